@@ -1,0 +1,1 @@
+//! The index of cluster objects, and the writes that each of them needs.

@@ -1,0 +1,1 @@
+//! Quota, queues, flavors and preemption, free of Kubernetes types and I/O.

@@ -1,0 +1,1 @@
+//! Job kinds as descriptions over raw JSON.

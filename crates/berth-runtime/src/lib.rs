@@ -1,0 +1,1 @@
+//! The asynchronous edge: watches, the writer and leader election.

@@ -1,0 +1,1 @@
+//! What listens: webhooks, conversion and health probes, with their certificates.
