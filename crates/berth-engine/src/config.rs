@@ -1,0 +1,142 @@
+//! What an administrator sets up: settings, flavors, cohorts and queues.
+
+use crate::{Amount, Name, Taint, Toleration};
+
+/// Choices that hold for the engine's whole life. The default is Kueue's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Settings {
+    /// Turns fair sharing on, with its preemption strategies. An empty list means both.
+    pub fair_sharing: Option<Vec<FairStrategy>>,
+    /// A resource that the queue does not cover is free instead of refused.
+    pub ignore_undeclared: bool,
+    /// Nothing reserves while the pods of any holder are not ready.
+    pub block_admission: bool,
+    pub partial_admission: bool,
+    pub flavor_fungibility: bool,
+    /// A flavor scan resumes after a skip, or a change in the cycle that followed it.
+    pub preserve_scan_progress: bool,
+    pub priority_sorting_within_cohort: bool,
+    /// Under fair sharing, a queue within its nominal quota reclaims whatever the shares are.
+    pub preempt_within_nominal: bool,
+    /// Under fair sharing, a head that does not borrow goes before one that does.
+    pub prioritize_non_borrowing: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            fair_sharing: None,
+            ignore_undeclared: false,
+            block_admission: false,
+            partial_admission: true,
+            flavor_fungibility: true,
+            preserve_scan_progress: true,
+            priority_sorting_within_cohort: true,
+            preempt_within_nominal: true,
+            prioritize_non_borrowing: true,
+        }
+    }
+}
+
+/// When the preemptor's share is low enough to take a victim from another queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum FairStrategy {
+    LessThanOrEqualToFinalShare,
+    LessThanInitialShare,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Flavor {
+    pub node_labels: Vec<(Name, Name)>,
+    pub taints: Vec<Taint>,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Quota {
+    pub resource: Name,
+    pub nominal: Amount,
+    pub borrowing_limit: Option<Amount>,
+    pub lending_limit: Option<Amount>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FlavorQuotas {
+    pub flavor: Name,
+    pub quotas: Vec<Quota>,
+}
+
+/// Resources that a pod set takes from one flavor, and the flavors to try in order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ResourceGroup {
+    pub resources: Vec<Name>,
+    pub flavors: Vec<FlavorQuotas>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cohort {
+    pub parent: Option<Name>,
+    pub groups: Vec<ResourceGroup>,
+    pub weight: f64,
+}
+
+impl Default for Cohort {
+    fn default() -> Self {
+        Self { parent: None, groups: Vec::new(), weight: 1.0 }
+    }
+}
+
+/// A ClusterQueue. The default is active, with Kueue's default policies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Queue {
+    pub cohort: Option<Name>,
+    pub groups: Vec<ResourceGroup>,
+    pub weight: f64,
+    /// An inactive queue admits nothing and offers no victims; its quota and usage still count.
+    pub active: bool,
+    pub strict_fifo: bool,
+    /// Admission fair sharing: the LocalQueue with the least usage goes first.
+    pub orders_by_usage: bool,
+    pub within_queue: Victims,
+    pub reclaim: Victims,
+    pub borrow_within_cohort: Option<BorrowWithinCohort>,
+    pub try_next_when_borrowing: bool,
+    pub try_next_when_preempting: bool,
+    /// Ranks a flavor that preempts without borrowing above one that fits by borrowing.
+    pub prefers_preemption: bool,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            cohort: None,
+            groups: Vec::new(),
+            weight: 1.0,
+            active: true,
+            strict_fifo: false,
+            orders_by_usage: false,
+            within_queue: Victims::Never,
+            reclaim: Victims::Never,
+            borrow_within_cohort: None,
+            try_next_when_borrowing: false,
+            try_next_when_preempting: true,
+            prefers_preemption: false,
+        }
+    }
+}
+
+/// Which holders a preemption policy exposes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Victims {
+    #[default]
+    Never,
+    LowerPriority,
+    LowerOrNewerEqualPriority,
+    Any,
+}
+
+/// Lets a Workload that borrows preempt holders of lower priority in other queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BorrowWithinCohort {
+    pub max_priority: Option<i32>,
+}

@@ -1,0 +1,100 @@
+//! Workloads as the engine sees them, and what it decides about them.
+
+use std::sync::Arc;
+
+use crate::{Amount, Name, Placement, Refusal, Seconds};
+
+/// A dense slot, chosen by the caller, who may reuse it after removing the Workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkloadId(pub u32);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodSet {
+    pub name: Name,
+    /// Less reclaimed pods.
+    pub count: i32,
+    pub min_count: Option<i32>,
+    /// Per pod. The engine adds `pods` where the queue covers it.
+    pub requests: Vec<(Name, Amount)>,
+    pub placement: Placement,
+    /// Pod sets of one group take the same flavors.
+    pub group: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Identity {
+    /// The last tie-break of every order.
+    pub uid: Name,
+    pub priority: i32,
+    pub queued_at: Seconds,
+    /// `namespace/name`.
+    pub local_queue: Name,
+}
+
+/// A reason to refuse a Workload that only the caller can see.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Obstacle {
+    NamespaceMismatch,
+    /// Holds the whole message.
+    Invalid(Name),
+}
+
+/// A Workload that wants quota.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Waiting {
+    pub identity: Identity,
+    pub queue: Name,
+    pub pod_sets: Arc<[PodSet]>,
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Usage {
+    pub flavor: Name,
+    pub resource: Name,
+    pub amount: Amount,
+}
+
+/// A Workload that holds quota.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Holding {
+    pub identity: Identity,
+    pub queue: Name,
+    /// May repeat a pair of flavor and resource.
+    pub usage: Vec<Usage>,
+    pub reserved_at: Seconds,
+    pub evicted: bool,
+    pub pods_ready: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Reservation {
+    pub queue: Name,
+    pub pod_sets: Vec<PodSetReservation>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct PodSetReservation {
+    pub name: Name,
+    pub count: i32,
+    /// By resource name. The flavor is empty where a request of zero got none.
+    pub usage: Vec<Usage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PreemptionReason {
+    InClusterQueue,
+    InCohortReclamation,
+    InCohortFairSharing,
+    InCohortReclaimWhileBorrowing,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// The engine now holds the Workload, charged, with its pods not ready.
+    Reserve { workload: WorkloadId, reservation: Reservation },
+    /// The victim is now marked evicted, and keeps its quota until the caller releases it.
+    Preempt { victim: WorkloadId, by: WorkloadId, reason: PreemptionReason },
+    /// `judged` is false for a Workload that only shares the verdict of an equal one.
+    Refuse { workload: WorkloadId, refusal: Arc<Refusal>, judged: bool },
+}
