@@ -1,1 +1,29 @@
 //! The kueue.x-k8s.io types, their conversion and validation, and the manager's settings.
+//!
+//! Nothing here does I/O. Types read tolerantly, as the Go ones do: unknown fields are ignored,
+//! and a missing or `null` field takes its default.
+
+mod duration;
+pub mod field;
+pub mod keys;
+mod kind;
+pub mod meta;
+pub mod names;
+mod quantity;
+mod record;
+mod schema;
+mod selector;
+mod time;
+pub mod v1beta2;
+
+pub use duration::{DurationError, GoDuration};
+pub use kind::{GROUP, Kind};
+pub use quantity::{Quantity, QuantityError};
+pub use smol_str::SmolStr;
+pub use time::Time;
+
+/// A map with string keys, in key order.
+pub type Map<V> = std::collections::BTreeMap<SmolStr, V>;
+
+/// Amounts by resource name.
+pub type ResourceList = Map<Quantity>;
