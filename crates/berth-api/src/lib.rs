@@ -11,6 +11,7 @@ pub mod meta;
 pub mod names;
 mod quantity;
 mod record;
+pub mod resource;
 mod schema;
 mod selector;
 mod time;
