@@ -125,6 +125,17 @@ impl Default for Queue {
     }
 }
 
+impl Queue {
+    pub(crate) fn preempts(&self) -> bool {
+        self.within_queue != Victims::Never || self.reclaim != Victims::Never
+    }
+
+    /// Whether two Workloads that differ only in age can have different victims.
+    pub(crate) fn preempts_by_age(&self) -> bool {
+        [self.within_queue, self.reclaim].contains(&Victims::LowerOrNewerEqualPriority)
+    }
+}
+
 /// Which holders a preemption policy exposes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Victims {

@@ -1,16 +1,34 @@
 //! Quota, queues, flavors and preemption, free of Kubernetes types and I/O.
+//!
+//! Start at [`Engine`]. `docs/scheduling.md` gives the rules that it follows.
 
+mod assign;
+mod backlog;
 mod config;
+mod demand;
+mod engine;
+mod forest;
+mod gate_index;
+mod gates;
+mod holders;
+mod judge;
+mod ledger;
+mod names;
 mod placement;
+mod preempt;
+mod reach;
 mod refusal;
+mod share;
+mod tournament;
 mod workload;
 
 pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
+pub use engine::Engine;
 pub use placement::{Placement, Requirement, Taint, Toleration};
-pub use refusal::Refusal;
+pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use workload::{
     Decision, Holding, Identity, Obstacle, PodSet, PodSetReservation, PreemptionReason, Reservation, Usage,
     Waiting, WorkloadId,

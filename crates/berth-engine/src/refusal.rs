@@ -1,19 +1,148 @@
-//! Why a Workload waits.
+//! Why a Workload waits, as a value and as the message that operators know.
+
+use crate::{Amount, Name, Obstacle, Taint, WorkloadId};
 
 /// Why a Workload waits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
+    /// Some pod set has no flavor with room. With `victims` above zero, their eviction will make it.
+    Unassigned {
+        pod_sets: Vec<PodSetRefusal>,
+        victims: usize,
+    },
+    Obstacle(Obstacle),
+    NoPodSets,
+    /// The head of another queue goes first, and has a claim on the room.
+    RoomTaken,
+    /// The head of another queue goes first, and waits for one of the same victims.
+    VictimsTaken,
     AwaitingPodsReady,
+    /// The head of its own queue cannot start yet, and does not step aside.
+    Behind {
+        head: WorkloadId,
+    },
+    InactiveQueue(Name),
+    MissingQueue(Name),
+    CohortCycle(Vec<Name>),
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PodSetRefusal {
+    pub name: Name,
+    pub causes: Vec<Cause>,
+}
+
+/// Why a pod set cannot have a flavor now.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Cause {
+    Uncovered {
+        resource: Name,
+    },
+    MissingFlavor {
+        flavor: Name,
+    },
+    Taint {
+        flavor: Name,
+        taint: Taint,
+    },
+    Affinity {
+        flavor: Name,
+    },
+    /// It would not fit even if nothing else ran. `earlier` is what its earlier pod sets take.
+    OverCapacity {
+        flavor: Name,
+        resource: Name,
+        earlier: Amount,
+        request: Amount,
+        capacity: Amount,
+        limit: Limit,
+    },
+    Short {
+        flavor: Name,
+        resource: Name,
+        missing: Amount,
+        limit: Limit,
+    },
+}
+
+/// The limit that binds, with the name of the queue or cohort that has it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Limit {
+    QueueQuota(Name),
+    QueueBorrowing(Name),
+    /// All that is lent within the tree of this root.
+    CohortQuota(Name),
+    CohortBorrowing(Name),
+}
+
+type Format<'a> = &'a dyn Fn(&str, Amount) -> String;
 
 impl Refusal {
     /// The message of the QuotaReserved condition. `format` spells an amount of a resource.
-    pub fn message(&self, _format: &dyn Fn(&str, crate::Amount) -> String) -> String {
-        "waiting for all admitted workloads to be in PodsReady condition".to_owned()
+    pub fn message(&self, format: &dyn Fn(&str, Amount) -> String) -> String {
+        match self {
+            Self::Unassigned { pod_sets, victims } => {
+                let causes = pod_sets.iter().map(|each| each.message(format)).collect::<Vec<_>>().join("; ");
+                match victims {
+                    0 => causes,
+                    _ => format!("{causes}. Pending the preemption of {victims} workload(s)"),
+                }
+            }
+            Self::Obstacle(Obstacle::NamespaceMismatch) => {
+                "workload namespace doesn't match ClusterQueue selector".into()
+            }
+            Self::Obstacle(Obstacle::Invalid(message)) => message.to_string(),
+            Self::NoPodSets => "Workload has no pod sets".into(),
+            Self::RoomTaken => "Workload no longer fits after processing another workload".into(),
+            Self::VictimsTaken => "Workload has overlapping preemption targets with another workload".into(),
+            Self::AwaitingPodsReady => {
+                "waiting for all admitted workloads to be in PodsReady condition".into()
+            }
+            Self::Behind { .. } => {
+                "Workload is behind the head of its ClusterQueue, which cannot start yet".into()
+            }
+            Self::InactiveQueue(queue) => format!("ClusterQueue {queue} is inactive"),
+            Self::MissingQueue(queue) => format!("ClusterQueue {queue} doesn't exist"),
+            Self::CohortCycle(cohorts) => format!("Cohorts {} form a cycle", cohorts.join(", ")),
+        }
     }
 
     pub fn awaits_pods_ready(&self) -> bool {
         matches!(self, Self::AwaitingPodsReady)
+    }
+}
+
+impl PodSetRefusal {
+    fn message(&self, format: Format) -> String {
+        let mut causes: Vec<_> = self.causes.iter().map(|cause| cause.message(format)).collect();
+        causes.sort();
+        format!("couldn't assign flavors to pod set {}: {}", self.name, causes.join(", "))
+    }
+}
+
+impl Cause {
+    fn message(&self, format: Format) -> String {
+        match self {
+            Self::Uncovered { resource } => format!("resource {resource} unavailable in ClusterQueue"),
+            Self::MissingFlavor { flavor } => format!("flavor {flavor} not found"),
+            Self::Taint { flavor, taint: Taint { key, value, effect } } => {
+                format!("untolerated taint {{{key} {value} {effect} <nil>}} in flavor {flavor}")
+            }
+            Self::Affinity { flavor } => format!("flavor {flavor} doesn't match node affinity"),
+            Self::OverCapacity { flavor, resource, earlier, request, capacity, .. } => {
+                let [earlier, request, capacity] =
+                    [earlier, request, capacity].map(|each| format(resource, *each));
+                format!(
+                    "insufficient quota for {resource} in flavor {flavor}, previously considered podsets \
+                     requests ({earlier}) + current podset request ({request}) > maximum capacity ({capacity})"
+                )
+            }
+            Self::Short { flavor, resource, missing, .. } => {
+                let missing = format(resource, *missing);
+                format!("insufficient unused quota for {resource} in flavor {flavor}, {missing} more needed")
+            }
+        }
     }
 }

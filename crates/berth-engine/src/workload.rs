@@ -77,7 +77,7 @@ pub struct Reservation {
 pub struct PodSetReservation {
     pub name: Name,
     pub count: i32,
-    /// By resource name. The flavor is empty where a request of zero got none.
+    /// By resource name. A resource that the queue does not cover is left out.
     pub usage: Vec<Usage>,
 }
 

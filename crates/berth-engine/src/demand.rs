@@ -1,0 +1,180 @@
+//! A Workload's pod sets read against one queue: all of a verdict that usage does not change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::names::{FlavorId, Names, ResourceId};
+use crate::{Amount, Cause, MAX_REQUEST, Name, PodSet, ResourceGroup, Settings};
+
+const PODS: Name = Name::new_static("pods");
+
+/// A count for each pod set.
+pub(crate) type Counts = SmallVec<[i32; 4]>;
+
+/// A queue's resource groups, by id.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    /// With the index of the first group that covers it.
+    resources: BTreeMap<Name, (ResourceId, usize)>,
+    flavors: Vec<Vec<FlavorId>>,
+}
+
+impl Layout {
+    pub(crate) fn new(groups: &[ResourceGroup], names: &mut Names) -> Self {
+        let mut layout = Self::default();
+        for group in groups.iter().filter(|group| !group.flavors.is_empty()) {
+            let index = layout.flavors.len();
+            for name in &group.resources {
+                layout.resources.entry(name.clone()).or_insert((names.resource_id(name), index));
+            }
+            layout.flavors.push(group.flavors.iter().map(|each| names.flavor_id(&each.flavor)).collect());
+        }
+        layout
+    }
+
+    pub(crate) fn uses(&self, flavor: FlavorId) -> bool {
+        self.flavors.iter().any(|group| group.contains(&flavor))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Demand {
+    pub pod_sets: Arc<[PodSet]>,
+    pub units: Vec<Unit>,
+    pub full_counts: Counts,
+    pub min_counts: Counts,
+}
+
+/// The pod sets that take their flavors together: a group, or one alone.
+#[derive(Debug)]
+pub(crate) struct Unit {
+    pub pod_sets: SmallVec<[usize; 2]>,
+    pub asks: Vec<Ask>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Ask {
+    Uncovered { resource: Name, request: Request },
+    Covered(GroupAsk),
+}
+
+/// What a unit wants from one resource group.
+#[derive(Debug)]
+pub(crate) struct GroupAsk {
+    group: usize,
+    pub resources: Vec<(ResourceId, Request)>,
+    /// Each with the reason, if any, why the unit can never run there.
+    pub flavors: Vec<(FlavorId, Option<Box<Cause>>)>,
+}
+
+/// Per pod, for each pod set that names the resource.
+#[derive(Debug, Default)]
+pub(crate) struct Request(SmallVec<[(usize, Amount); 1]>);
+
+impl Request {
+    pub(crate) fn by_pod_set(&self, counts: &[i32]) -> impl Iterator<Item = (usize, Amount)> {
+        self.0
+            .iter()
+            .map(|&(index, per_pod)| (index, (per_pod * Amount::from(counts[index])).min(MAX_REQUEST)))
+    }
+
+    pub(crate) fn total(&self, counts: &[i32]) -> Amount {
+        self.by_pod_set(counts).map(|(_, amount)| amount).sum()
+    }
+
+    fn add(&mut self, pod_set: usize, per_pod: Amount) {
+        let per_pod = per_pod.clamp(0, MAX_REQUEST);
+        match self.0.last_mut() {
+            Some((index, sum)) if *index == pod_set => *sum = (*sum + per_pod).min(MAX_REQUEST),
+            _ => self.0.push((pod_set, per_pod)),
+        }
+    }
+}
+
+impl Demand {
+    pub(crate) fn new(pod_sets: &Arc<[PodSet]>, layout: &Layout, names: &Names, settings: &Settings) -> Self {
+        let mut units: Vec<Unit> = Vec::with_capacity(pod_sets.len());
+        let mut unit_of_group = BTreeMap::new();
+        for (index, pod_set) in pod_sets.iter().enumerate() {
+            let fresh = units.len();
+            let unit =
+                pod_set.group.as_ref().map_or(fresh, |group| *unit_of_group.entry(group).or_insert(fresh));
+            if unit == fresh {
+                units.push(Unit { pod_sets: SmallVec::new(), asks: Vec::new() });
+            }
+            units[unit].pod_sets.push(index);
+        }
+        for unit in &mut units {
+            unit.ask(pod_sets, layout, names, settings);
+        }
+        let full = |pod_set: &PodSet| pod_set.count.max(0);
+        let least = |pod_set: &PodSet| match pod_set.min_count {
+            Some(min) if settings.partial_admission => min.clamp(0, full(pod_set)),
+            _ => full(pod_set),
+        };
+        Self {
+            full_counts: pod_sets.iter().map(full).collect(),
+            min_counts: pod_sets.iter().map(least).collect(),
+            pod_sets: pod_sets.clone(),
+            units,
+        }
+    }
+}
+
+impl Unit {
+    fn ask(&mut self, pod_sets: &[PodSet], layout: &Layout, names: &Names, settings: &Settings) {
+        for ((_, name), request) in self.requests(pod_sets, layout) {
+            let Some(&(resource, group)) = layout.resources.get(&name) else {
+                if !settings.ignore_undeclared {
+                    self.asks.push(Ask::Uncovered { resource: name, request });
+                }
+                continue;
+            };
+            let begun = self.asks.iter_mut().find_map(|ask| match ask {
+                Ask::Covered(ask) if ask.group == group => Some(ask),
+                _ => None,
+            });
+            if let Some(ask) = begun {
+                ask.resources.push((resource, request));
+                continue;
+            }
+            let judged = |&flavor: &FlavorId| (flavor, self.mismatch(pod_sets, flavor, names).map(Box::new));
+            let flavors = layout.flavors[group].iter().map(judged).collect();
+            self.asks.push(Ask::Covered(GroupAsk { group, resources: vec![(resource, request)], flavors }));
+        }
+    }
+
+    /// In Kueue's order of resources, which decides the cause that a refusal names.
+    fn requests(&self, pod_sets: &[PodSet], layout: &Layout) -> BTreeMap<(u64, Name), Request> {
+        let counts_pods = layout.resources.contains_key(&PODS);
+        let mut requests = BTreeMap::<_, Request>::new();
+        for &index in &self.pod_sets {
+            let named =
+                pod_sets[index].requests.iter().filter(|(name, _)| !counts_pods || *name != PODS).cloned();
+            for (name, per_pod) in named.chain(counts_pods.then_some((PODS, 1))) {
+                requests.entry((fnv_1a(&name), name)).or_default().add(index, per_pod);
+            }
+        }
+        requests
+    }
+
+    fn mismatch(&self, pod_sets: &[PodSet], id: FlavorId, names: &Names) -> Option<Cause> {
+        let Some(flavor) = names.flavor(id) else {
+            return Some(Cause::MissingFlavor { flavor: names.flavor_name(id) });
+        };
+        self.pod_sets.iter().map(|&index| &pod_sets[index].placement).find_map(|placement| {
+            match placement.untolerated_taint(flavor) {
+                Some(taint) => Some(Cause::Taint { flavor: names.flavor_name(id), taint: taint.clone() }),
+                None if placement.matches_labels(flavor) => None,
+                None => Some(Cause::Affinity { flavor: names.flavor_name(id) }),
+            }
+        })
+    }
+}
+
+fn fnv_1a(name: &str) -> u64 {
+    name.bytes()
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}

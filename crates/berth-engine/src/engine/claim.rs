@@ -1,0 +1,102 @@
+//! A preemptor's hold on its place, and on the quota that its victims give up.
+
+use super::Engine;
+use super::heads::Nominee;
+use crate::assign::Mode;
+use crate::forest::NodeId;
+use crate::holders::Holder;
+use crate::judge::Verdict;
+use crate::{Decision, WorkloadId};
+
+#[derive(Clone, Debug)]
+pub(super) struct Claim {
+    pub workload: WorkloadId,
+    /// Orders claims that are owed.
+    pub since: u64,
+    /// A victim has gone, so the claimant goes before every head that is not owed.
+    pub owed: bool,
+    /// Its victims are those that are still here.
+    plan: Verdict,
+}
+
+impl Claim {
+    pub(super) fn restored(workload: WorkloadId, since: u64) -> Self {
+        Self { workload, since, owed: true, plan: Verdict::default() }
+    }
+
+    /// The planned flavors may no longer be allowed.
+    pub(super) fn forget_flavors(&mut self) {
+        self.plan.assignment.mode = Mode::NoFit;
+    }
+}
+
+impl Engine {
+    /// Brings the queue's claim up to date with what has become of its victims.
+    pub(super) fn review_claim(&mut self, queue: NodeId) {
+        let Some(line) = self.lines.get_mut(&queue) else { return };
+        let Some(claim) = &mut line.claim else { return };
+        let mut reprieved = false;
+        claim.plan.victims.retain_mut(|victim| {
+            let same = |holder: &&Holder| holder.queue == victim.queue && holder.sequence == victim.sequence;
+            match self.facts.holders.get(victim.id).filter(same) {
+                Some(holder) if holder.evicted => {
+                    claim.owed |= victim.usage != holder.usage;
+                    victim.usage.clone_from(&holder.usage);
+                    return true;
+                }
+                Some(_) => reprieved = true,
+                None => claim.owed = true,
+            }
+            false
+        });
+        if reprieved && !claim.owed {
+            line.claim = None;
+        }
+    }
+
+    /// As victims go, a fresh search may no longer find the others, or may pick new ones. A claim
+    /// that is owed sticks to its plan for as long as that still makes room.
+    pub(super) fn standing_plan(&mut self, queue: NodeId, id: WorkloadId) -> Option<Verdict> {
+        let claim =
+            self.lines.get(&queue)?.claim.as_ref().filter(|claim| claim.workload == id && claim.owed)?;
+        let mut plan = Some(&claim.plan).filter(|plan| plan.assignment.mode == Mode::Preempt)?.clone();
+        if self.forest.fits(queue, &plan.assignment.usage) {
+            plan.assignment.mode = Mode::Fit;
+            plan.victims.clear();
+        }
+        self.forest
+            .without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
+            .then_some(plan)
+    }
+
+    /// Evicts the head's victims, and records its claim on their quota.
+    pub(super) fn preempt(&mut self, head: &Nominee) {
+        let uid = &self.tickets[&head.id].identity.uid;
+        let mut lineage = self.lines[&head.queue].displaced_by.get(uid).cloned().unwrap_or_default();
+        lineage.insert(uid.clone());
+        for victim in &head.verdict.victims {
+            let is_running = self.facts.holders.get(victim.id).is_some_and(|holder| !holder.evicted);
+            let Some(mut holder) = is_running.then(|| self.facts.holders.remove(victim.id)).flatten() else {
+                continue;
+            };
+            if !holder.identity.uid.is_empty() {
+                let displaced_by = self.line(victim.queue).displaced_by.entry(holder.identity.uid.clone());
+                displaced_by.or_default().extend(lineage.iter().cloned());
+            }
+            holder.evicted = true;
+            holder.unconfirmed_claim = None;
+            self.facts.holders.insert(victim.id, holder);
+            self.holders_changed(victim.queue);
+            self.decisions.push_back(Decision::Preempt {
+                victim: victim.id,
+                by: head.id,
+                reason: victim.reason,
+            });
+        }
+        let earlier = self.line(head.queue).claim.take().filter(|claim| claim.workload == head.id);
+        let (since, owed) =
+            earlier.map_or_else(|| (self.next_sequence(), false), |claim| (claim.since, claim.owed));
+        self.line(head.queue).claim =
+            Some(Claim { workload: head.id, since, owed, plan: head.verdict.clone() });
+    }
+}

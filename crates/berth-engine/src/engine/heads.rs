@@ -1,0 +1,195 @@
+//! The first steps of a cycle: finding each queue's head, and judging it.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::activity::Position;
+use super::{Engine, Facts, Line, Scan};
+use crate::assign::{Cursor, Mode};
+use crate::backlog::{Backlog, ClassId, Rank};
+use crate::demand::Demand;
+use crate::forest::NodeId;
+use crate::gates::{Clock, Gauge};
+use crate::judge::{Judge, Verdict};
+use crate::reach::Reach;
+use crate::{Refusal, WorkloadId};
+
+/// Flavor scans of different lengths can take very long to line up again; a tree rests anyway.
+const MAX_IDLE_CYCLES: usize = 256;
+
+/// A head with its verdict.
+pub(super) struct Nominee {
+    pub id: WorkloadId,
+    pub rank: Rank,
+    pub queue: NodeId,
+    pub root: NodeId,
+    pub verdict: Verdict,
+    /// Set where it was refused without a look at the quota.
+    pub barred: Option<Refusal>,
+    /// The number of its claim, if that is owed.
+    pub precedence: Option<u64>,
+    pub scan: Scan,
+}
+
+impl Engine {
+    /// The tree's heads for this cycle. With none, the tree has come to rest.
+    pub(super) fn heads(&mut self, root: NodeId, reach: &mut Reach) -> Vec<WorkloadId> {
+        if self.forest.is_halted(root) {
+            self.awake.remove(&root);
+            return Vec::new();
+        }
+        if take(&mut self.tree(root).released) {
+            self.stir(root, false);
+        }
+        loop {
+            let heads = self.current_heads(root, reach);
+            let position = self.position(&heads);
+            let tree = self.tree(root);
+            if !heads.is_empty()
+                && tree.positions.len() < MAX_IDLE_CYCLES
+                && !tree.positions.contains(&position)
+            {
+                tree.positions.push(position);
+                return heads;
+            }
+            let idle_cycles = tree.positions.len();
+            if self.park_endless_scans(&heads, idle_cycles, reach) {
+                continue;
+            }
+            if !take(&mut self.tree(root).recheck) {
+                self.rest(root, &heads);
+                return Vec::new();
+            }
+            self.stir(root, true);
+        }
+    }
+
+    /// Makes the tree's watchers read their gates, and forgets those that have none left.
+    fn stir(&mut self, root: NodeId, only_keen: bool) {
+        let tree = self.activity.entry(root).or_default();
+        let watchers = if only_keen { &mut tree.keen_watchers } else { &mut tree.watchers };
+        watchers.retain(|queue| {
+            let Some(line) = self.lines.get_mut(queue).filter(|line| line.backlog.has_gates()) else {
+                return false;
+            };
+            line.stirred = true;
+            tree.contenders.insert(*queue);
+            true
+        });
+    }
+
+    fn current_heads(&mut self, root: NodeId, reach: &mut Reach) -> Vec<WorkloadId> {
+        let mut contenders = take(&mut self.tree(root).contenders);
+        let (clock, mut heads) = (self.tree(root).clock, Vec::new());
+        contenders.retain(|&queue| {
+            self.review_claim(queue);
+            self.head(queue, clock, reach).map(|head| heads.push(head)).is_some()
+        });
+        self.tree(root).contenders = contenders;
+        heads
+    }
+
+    /// A parked class whose gate is open leaves its place only when its turn has come, so a release
+    /// costs the same however many classes it could have served.
+    fn head(&mut self, queue: NodeId, clock: Clock, reach: &mut Reach) -> Option<WorkloadId> {
+        let line = self.lines.get_mut(&queue)?;
+        let policy = line.policy.as_ref().filter(|policy| policy.active)?;
+        if let Some(claimant) = line.claimant_in_front() {
+            return Some(claimant);
+        }
+        let mut open = Vec::new();
+        if line.stirred {
+            let mut gauge =
+                Gauge { view: self.facts.view(queue, policy), forest: &self.forest, reach, clock };
+            open = line.backlog.first_open(|watch, rank| gauge.level(watch, rank));
+            line.stirred = !open.is_empty();
+        }
+        let class = self.facts.first_of(&line.backlog, line.backlog.first_active().chain(open))?;
+        line.backlog.unpark(class);
+        let head = line.backlog.class(class).first.id;
+        line.claim.take_if(|claim| claim.workload != head);
+        Some(head)
+    }
+
+    fn position(&self, heads: &[WorkloadId]) -> Position {
+        let state = |&id: &WorkloadId| {
+            let line = &self.lines[&self.tickets[&id].queue];
+            let cursor = line.scans.get(&id).map(|scan| scan.cursor.clone()).unwrap_or_default();
+            (id, cursor, line.claim.as_ref().map(|claim| claim.owed))
+        };
+        heads.iter().map(state).collect()
+    }
+
+    pub(super) fn demand(&mut self, queue: NodeId, class: ClassId) -> Arc<Demand> {
+        let Line { backlog, layout, .. } = self.lines.entry(queue).or_default();
+        let (class, Facts { names, settings, .. }) = (backlog.class_mut(class), &self.facts);
+        let read = || Arc::new(Demand::new(&class.likeness.pod_sets, layout, names, settings));
+        class.demand.get_or_insert_with(read).clone()
+    }
+
+    pub(super) fn nominate(&mut self, id: WorkloadId, root: NodeId, reach: &mut Reach) -> Nominee {
+        let ticket = &self.tickets[&id];
+        let (queue, class, rank) = (ticket.queue, ticket.class, Rank::new(id, &ticket.identity));
+        let began = self.tree(root).clock.changes;
+        let line = self.line(queue);
+        let scan = line.scans.remove(&id).unwrap_or(Scan { began, ..Scan::default() });
+        let precedence = line.claim.as_ref().filter(|claim| claim.owed).map(|claim| claim.since);
+        let likeness = &line.backlog.class(class).likeness;
+        let barred = (likeness.obstacle.clone().map(Refusal::Obstacle))
+            .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets));
+        let verdict = match barred {
+            Some(_) => Verdict::default(),
+            None => self.verdict(id, queue, class, &scan.cursor, reach),
+        };
+        Nominee { id, rank, queue, root, verdict, barred, precedence, scan }
+    }
+
+    fn verdict(
+        &mut self,
+        id: WorkloadId,
+        queue: NodeId,
+        class: ClassId,
+        cursor: &Cursor,
+        reach: &mut Reach,
+    ) -> Verdict {
+        let demand = self.demand(queue, class);
+        let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
+        let Some(policy) = &line.policy else { return Verdict::default() };
+        let (view, spared) = (self.facts.view(queue, policy), line.displaced_by.get(&identity.uid));
+        let mut judge = Judge { view, forest: &mut self.forest, reach, identity, spared };
+        let mut verdict = judge.verdict(&demand, cursor);
+        if !verdict.is_viable() && !cursor.is_at_start() {
+            // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.
+            let whole = judge.assign(&demand, demand.full_counts.clone(), &Cursor::default());
+            if !whole.refusals.is_empty() {
+                verdict.assignment.refusals = whole.refusals;
+            }
+        }
+        if verdict.assignment.mode == Mode::Fit && verdict.assignment.counts == demand.full_counts {
+            return verdict;
+        }
+        self.standing_plan(queue, id).unwrap_or(verdict)
+    }
+}
+
+impl Line {
+    /// A preemptor stays the head, except where a strict order by priority says otherwise.
+    pub(super) fn claimant_in_front(&self) -> Option<WorkloadId> {
+        let policy = self.policy.as_ref()?;
+        self.claim
+            .as_ref()
+            .filter(|_| !policy.strict_fifo || policy.orders_by_usage)
+            .map(|claim| claim.workload)
+    }
+}
+
+impl Facts {
+    fn first_of(&self, backlog: &Backlog, classes: impl Iterator<Item = ClassId>) -> Option<ClassId> {
+        classes.min_by_key(|&id| self.place(&backlog.class(id).likeness.lane, &backlog.class(id).first))
+    }
+
+    /// The order within a queue. Usage is never negative, so its bits sort as it does.
+    pub(super) fn place<'a>(&self, lane: &str, rank: &'a Rank) -> (u64, &'a Rank) {
+        (self.usage_of(lane).to_bits(), rank)
+    }
+}

@@ -1,0 +1,168 @@
+//! The middle of a cycle: serving the heads in order, each against what the earlier ones took.
+
+use std::cmp::Reverse;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Engine;
+use super::heads::Nominee;
+use crate::assign::Mode;
+use crate::forest::NodeId;
+use crate::holders::Holder;
+use crate::names::Amounts;
+use crate::preempt::Victim;
+use crate::tournament::{Entrant, Tournament};
+use crate::{Amount, Decision, Refusal, Seconds, Victims, WorkloadId};
+
+#[derive(Clone)]
+pub(super) enum Outcome {
+    Reserved,
+    Preempting,
+    /// It neither fits nor has victims.
+    Refused,
+    /// It could have started, but for another head.
+    Skipped(Refusal),
+    AwaitingPodsReady,
+}
+
+/// What the heads of one tree have laid hands on so far in this cycle.
+#[derive(Default)]
+struct Round {
+    victims: Vec<Victim>,
+    victim_ids: FxHashSet<WorkloadId>,
+    /// Supposed in use until the cycle ends.
+    bookings: Vec<(NodeId, Amounts)>,
+}
+
+impl Engine {
+    /// Sorts the heads, and returns what became of each.
+    pub(super) fn serve(&mut self, heads: &mut [Nominee], now: Seconds) -> Vec<Outcome> {
+        heads.sort_by(|left, right| self.turn(left).cmp(&self.turn(right)));
+        let mut tournaments = self.tournaments(heads);
+        let mut rounds = FxHashMap::<NodeId, Round>::default();
+        let mut outcomes = vec![Outcome::Refused; heads.len()];
+        for (turn, slot) in heads.iter().enumerate().filter(|(_, head)| head.barred.is_none()) {
+            let winner =
+                tournaments.get_mut(&slot.root).and_then(|tournament| tournament.next(&mut self.forest));
+            let index = winner.unwrap_or(turn);
+            outcomes[index] = self.serve_one(&heads[index], rounds.entry(slot.root).or_default(), now);
+        }
+        for (queue, usage) in rounds.into_values().flat_map(|round| round.bookings) {
+            self.forest.suppose_gone(queue, &usage);
+        }
+        outcomes
+    }
+
+    /// Under fair sharing this order only breaks ties, and interleaves the trees.
+    fn turn<'a>(&self, head: &'a Nominee) -> impl Ord + use<'a> {
+        let settings = &self.facts.settings;
+        let borrow_level =
+            if settings.fair_sharing.is_some() { 0 } else { head.verdict.assignment.borrow_level };
+        let priority = if settings.priority_sorting_within_cohort { head.rank.priority } else { Reverse(0) };
+        (head.precedence.unwrap_or(u64::MAX), borrow_level, priority, head.rank.queued_at, &head.rank)
+    }
+
+    fn tournaments(&mut self, heads: &[Nominee]) -> FxHashMap<NodeId, Tournament> {
+        let mut entrants = FxHashMap::<NodeId, Vec<Entrant>>::default();
+        if self.facts.settings.fair_sharing.is_some() {
+            for (index, head) in heads.iter().enumerate().filter(|(_, head)| head.barred.is_none()) {
+                let (usage, precedence) = (head.verdict.assignment.usage.clone(), head.precedence);
+                entrants.entry(head.root).or_default().push(Entrant {
+                    index,
+                    queue: head.queue,
+                    usage,
+                    precedence,
+                });
+            }
+        }
+        let prefers_non_borrowing = self.facts.settings.prioritize_non_borrowing;
+        (entrants.into_iter().filter(|(_, entrants)| entrants.len() > 1))
+            .map(|(root, entrants)| {
+                (root, Tournament::new(&mut self.forest, root, entrants, prefers_non_borrowing))
+            })
+            .collect()
+    }
+
+    fn serve_one(&mut self, head: &Nominee, round: &mut Round, now: Seconds) -> Outcome {
+        let (assignment, victims) = (&head.verdict.assignment, &head.verdict.victims);
+        if !head.verdict.is_viable() {
+            if assignment.mode == Mode::Preempt {
+                let irrecoverable = self.irrecoverable(head);
+                self.book(round, head.queue, irrecoverable);
+            }
+            return Outcome::Refused;
+        }
+        if let Some(refusal) = self.conflict(head, round) {
+            if head.precedence.is_some() {
+                self.book(round, head.queue, assignment.usage.clone());
+            }
+            return Outcome::Skipped(refusal);
+        }
+        if victims.is_empty() && (!self.facts.settings.block_admission || self.facts.holders.all_ready()) {
+            self.reserve(head, now);
+            return Outcome::Reserved;
+        }
+        self.book(round, head.queue, assignment.usage.clone());
+        if victims.is_empty() {
+            self.awaiting_pods_ready.insert(head.queue);
+            return Outcome::AwaitingPodsReady;
+        }
+        round.victim_ids.extend(victims.iter().map(|victim| victim.id));
+        round.victims.extend_from_slice(victims);
+        self.preempt(head);
+        Outcome::Preempting
+    }
+
+    fn conflict(&mut self, head: &Nominee, round: &Round) -> Option<Refusal> {
+        let (queue, usage, victims) = (head.queue, &head.verdict.assignment.usage, &head.verdict.victims);
+        if victims.iter().any(|victim| round.victim_ids.contains(&victim.id)) {
+            return Some(Refusal::VictimsTaken);
+        }
+        // Victims keep their quota until they have stopped, so nobody starts on it today.
+        let oversells =
+            victims.is_empty() && !round.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
+        let fits_later = self
+            .forest
+            .without(&round.victims, |forest| forest.without(victims, |forest| forest.fits(queue, usage)));
+        (oversells || !fits_later).then_some(Refusal::RoomTaken)
+    }
+
+    /// The room that a head without victims could not get back if later heads took it now.
+    fn irrecoverable(&self, head: &Nominee) -> Amounts {
+        if self.lines[&head.queue].policy.as_ref().is_some_and(|policy| policy.reclaim == Victims::Any) {
+            return Amounts::default();
+        }
+        let assignment = &head.verdict.assignment;
+        let within_limit = |(pair, amount): (_, Amount)| {
+            let account = self.forest.account(head.queue, pair);
+            let limit = if assignment.borrow_level > 0 { account.borrowing_limit() } else { Some(0) };
+            (pair, limit.map_or(amount, |limit| amount.min(account.unused() + limit)))
+        };
+        assignment.usage.iter().map(within_limit).collect()
+    }
+
+    fn book(&mut self, round: &mut Round, queue: NodeId, usage: Amounts) {
+        self.forest.suppose(queue, &usage);
+        round.bookings.push((queue, usage));
+    }
+
+    fn reserve(&mut self, head: &Nominee, now: Seconds) {
+        let assignment = &head.verdict.assignment;
+        let pod_sets = &self.lines[&head.queue].backlog.class(self.tickets[&head.id].class).likeness.pod_sets;
+        let reservation =
+            assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.facts.names);
+        let Some(ticket) = self.dequeue(head.id) else { return };
+        let holder = Holder {
+            identity: ticket.identity,
+            queue: head.queue,
+            usage: assignment.usage.clone(),
+            reserved_at: now,
+            sequence: self.next_sequence(),
+            evicted: false,
+            pods_ready: false,
+            unconfirmed_claim: head.precedence,
+        };
+        self.hold(head.id, holder);
+        self.decisions.push_back(Decision::Reserve { workload: head.id, reservation });
+    }
+}

@@ -1,0 +1,205 @@
+//! The shape of the cohort trees. Queues are their leaves, and a queue without a cohort is a tree.
+//!
+//! The edge that would close a cycle is remembered but not made, so every walk upwards ends. No
+//! walk recurses, so depth costs only time.
+
+use std::collections::HashMap;
+use std::iter::successors;
+use std::ops::{Index, IndexMut};
+
+use slab::Slab;
+
+use crate::Name;
+use crate::ledger::{Cell, Declared};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(usize);
+
+impl NodeId {
+    pub(crate) const FIRST: Self = Self(0);
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Node {
+    pub name: Name,
+    pub is_queue: bool,
+    /// False for a node that is only named by others.
+    pub defined: bool,
+    pub active: bool,
+    pub weight: f64,
+    pub parent: Option<NodeId>,
+    wanted_parent: Option<NodeId>,
+    pub cohorts: Vec<NodeId>,
+    pub queues: Vec<NodeId>,
+    /// The longest way down, inactive queues aside.
+    pub height: usize,
+    /// Sorted by pair.
+    pub cells: Vec<Cell>,
+}
+
+/// What a queue's or cohort's own object says.
+pub(crate) struct Definition<'a> {
+    pub parent: Option<&'a Name>,
+    pub quotas: Vec<Declared>,
+    pub weight: f64,
+    pub active: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Forest {
+    nodes: Slab<Node>,
+    queues: HashMap<Name, NodeId>,
+    cohorts: HashMap<Name, NodeId>,
+}
+
+impl Index<NodeId> for Forest {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.0]
+    }
+}
+
+impl IndexMut<NodeId> for Forest {
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.0]
+    }
+}
+
+impl Forest {
+    pub(crate) fn queue(&self, name: &str) -> Option<NodeId> {
+        self.queues.get(name).copied()
+    }
+
+    pub(crate) fn cohort(&self, name: &str) -> Option<NodeId> {
+        self.cohorts.get(name).copied()
+    }
+
+    pub(crate) fn cohort_names(&self) -> impl Iterator<Item = &Name> {
+        self.cohorts.keys()
+    }
+
+    pub(crate) fn contains(&self, id: NodeId) -> bool {
+        self.nodes.contains(id.0)
+    }
+
+    pub(crate) fn ensure_queue(&mut self, name: &str) -> NodeId {
+        self.queue(name).unwrap_or_else(|| self.create(name, true))
+    }
+
+    pub(crate) fn ensure_cohort(&mut self, name: &str) -> NodeId {
+        self.cohort(name).unwrap_or_else(|| self.create(name, false))
+    }
+
+    fn create(&mut self, name: &str, is_queue: bool) -> NodeId {
+        let name = Name::new(name);
+        let id =
+            NodeId(self.nodes.insert(Node { name: name.clone(), is_queue, weight: 1.0, ..Node::default() }));
+        if is_queue { &mut self.queues } else { &mut self.cohorts }.insert(name, id);
+        id
+    }
+
+    /// The node must be undefined and have no children.
+    pub(crate) fn delete(&mut self, id: NodeId) {
+        let node = self.nodes.remove(id.0);
+        if node.is_queue { &mut self.queues } else { &mut self.cohorts }.remove(&node.name);
+    }
+
+    /// Only the trees that the node leaves and joins are touched, along one path each.
+    pub(crate) fn define(&mut self, id: NodeId, definition: Option<Definition>) {
+        let (old_root, old_parent) = (self.root(id), self[id].parent);
+        self.detach(id);
+        let wanted_parent =
+            definition.as_ref().and_then(|each| each.parent).map(|name| self.ensure_cohort(name));
+        let node = &mut self[id];
+        node.wanted_parent = wanted_parent;
+        node.defined = definition.is_some();
+        node.active = definition.as_ref().is_some_and(|each| each.active);
+        node.weight = definition.as_ref().map_or(1.0, |each| each.weight);
+        self.declare(id, &definition.map(|each| each.quotas).unwrap_or_default());
+        self.attach(id);
+        // The change may have broken the cycle that kept the old root from its parent.
+        self.attach(old_root);
+        for cohort in old_parent.into_iter().chain([id]) {
+            let node = &self[cohort];
+            if !node.is_queue && !node.defined && node.cohorts.is_empty() && node.queues.is_empty() {
+                self.delete(cohort);
+            }
+        }
+    }
+
+    fn detach(&mut self, id: NodeId) {
+        let Some(parent) = self[id].parent else { return };
+        self.pass_up(id, -1);
+        self[id].parent = None;
+        self.siblings(id, parent).retain(|&sibling| sibling != id);
+        self.measure(parent);
+    }
+
+    fn attach(&mut self, id: NodeId) {
+        let (None, Some(parent)) = (self[id].parent, self[id].wanted_parent) else { return };
+        if self.root(parent) != id {
+            self[id].parent = Some(parent);
+            self.siblings(id, parent).push(id);
+            self.pass_up(id, 1);
+            self.measure(parent);
+        }
+    }
+
+    fn siblings(&mut self, id: NodeId, parent: NodeId) -> &mut Vec<NodeId> {
+        if self[id].is_queue { &mut self[parent].queues } else { &mut self[parent].cohorts }
+    }
+
+    fn measure(&mut self, cohort: NodeId) {
+        let mut next = Some(cohort);
+        while let Some(id) = next {
+            let tallest = self[id].cohorts.iter().map(|&child| self[child].height + 1).max();
+            let height =
+                tallest.unwrap_or_else(|| self[id].queues.iter().any(|&queue| self[queue].active).into());
+            next = self[id].parent.filter(|_| height != self[id].height);
+            self[id].height = height;
+        }
+    }
+
+    /// The node itself, then its ancestors.
+    pub(crate) fn path(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        successors(Some(id), |&node| self[node].parent)
+    }
+
+    pub(crate) fn root(&self, id: NodeId) -> NodeId {
+        self.path(id).last().unwrap_or(id)
+    }
+
+    /// The cohorts of the cycle above the node, starting from the first by name.
+    pub(crate) fn cycle(&self, id: NodeId) -> Option<Vec<Name>> {
+        let start = self[self.root(id)].wanted_parent?;
+        let mut names: Vec<Name> = self.path(start).map(|node| self[node].name.clone()).collect();
+        let first = (0..names.len()).min_by_key(|&index| &names[index])?;
+        names.rotate_left(first);
+        Some(names)
+    }
+
+    pub(crate) fn is_halted(&self, id: NodeId) -> bool {
+        self[self.root(id)].wanted_parent.is_some()
+    }
+
+    pub(crate) fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self[id].cohorts.iter().chain(&self[id].queues).copied()
+    }
+
+    /// The queues at or below `top` that are reached through nodes which pass `enter`.
+    pub(crate) fn queues_through(&self, top: NodeId, enter: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+        let (mut queues, mut pending) = (Vec::new(), vec![top]);
+        while let Some(id) = pending.pop() {
+            if self[id].is_queue {
+                queues.push(id);
+            }
+            pending.extend(self.children(id).filter(|&child| enter(child)));
+        }
+        queues
+    }
+
+    pub(crate) fn queues_below(&self, top: NodeId) -> Vec<NodeId> {
+        self.queues_through(top, |_| true)
+    }
+}

@@ -1,0 +1,181 @@
+//! The Workloads that hold quota, in the order in which they would be preempted.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included};
+
+use rustc_hash::FxHashMap;
+
+use crate::forest::NodeId;
+use crate::names::{Amounts, Pair};
+use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, WorkloadId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Holder {
+    pub identity: Identity,
+    pub queue: NodeId,
+    pub usage: Amounts,
+    pub reserved_at: Seconds,
+    /// Orders the engine's own reservations within a second; 0 for the others.
+    pub sequence: u64,
+    pub evicted: bool,
+    pub pods_ready: bool,
+    /// The claim that it had as a preemptor, which it gets back if the reservation is never stored.
+    pub unconfirmed_claim: Option<u64>,
+}
+
+/// The least is preempted first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seniority {
+    priority: i32,
+    reserved: Reverse<(Seconds, u64)>,
+    uid: Name,
+    pub id: WorkloadId,
+}
+
+impl Holder {
+    fn seniority(&self, id: WorkloadId) -> Seniority {
+        let reserved = Reverse((self.reserved_at, self.sequence));
+        Seniority { priority: self.identity.priority, reserved, uid: self.identity.uid.clone(), id }
+    }
+}
+
+/// The holders that a preemptor may take: those of a priority under `below`, and those of exactly
+/// that priority that were queued after `or_after`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cutoff {
+    below: i64,
+    or_after: Option<Seconds>,
+}
+
+impl Cutoff {
+    const NOBODY: Self = Self { below: i64::MIN, or_after: None };
+
+    pub(crate) fn new(policy: Victims, priority: i32, queued_at: Seconds) -> Self {
+        match policy {
+            Victims::Never => Self::NOBODY,
+            Victims::LowerPriority => Self { below: priority.into(), or_after: None },
+            Victims::LowerOrNewerEqualPriority => Self { below: priority.into(), or_after: Some(queued_at) },
+            Victims::Any => Self { below: i64::MAX, or_after: None },
+        }
+    }
+
+    pub(crate) fn while_borrowing(policy: Option<BorrowWithinCohort>, priority: i32) -> Self {
+        let Some(policy) = policy else { return Self::NOBODY };
+        let threshold = policy.max_priority.map_or(i64::MAX, |max| i64::from(max) + 1);
+        Self { below: threshold.min(priority.into()), or_after: None }
+    }
+
+    pub(crate) fn exposes(self, holder: &Identity) -> bool {
+        let priority = i64::from(holder.priority);
+        priority < self.below
+            || (priority == self.below && self.or_after.is_some_and(|at| holder.queued_at > at))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct OfQueue {
+    evicted: BTreeSet<Seniority>,
+    running: BTreeSet<Seniority>,
+    by_priority: BTreeMap<(Pair, i64), Amount>,
+    by_age: BTreeMap<(Pair, i64, Seconds), Amount>,
+}
+
+impl OfQueue {
+    fn tally(&mut self, holder: &Holder, sign: Amount) {
+        fn add<K: Ord + Copy>(totals: &mut BTreeMap<K, Amount>, key: K, amount: Amount) {
+            let total = totals.entry(key).or_default();
+            *total += amount;
+            if *total == 0 {
+                totals.remove(&key);
+            }
+        }
+        let priority = holder.identity.priority.into();
+        for (pair, amount) in holder.usage.positive() {
+            add(&mut self.by_priority, (pair, priority), sign * amount);
+            add(&mut self.by_age, (pair, priority, holder.identity.queued_at), sign * amount);
+        }
+    }
+
+    fn set(&mut self, holder: &Holder) -> &mut BTreeSet<Seniority> {
+        if holder.evicted { &mut self.evicted } else { &mut self.running }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Holders {
+    by_id: FxHashMap<WorkloadId, Holder>,
+    by_queue: FxHashMap<NodeId, OfQueue>,
+    unready: usize,
+}
+
+impl Holders {
+    pub(crate) fn get(&self, id: WorkloadId) -> Option<&Holder> {
+        self.by_id.get(&id)
+    }
+
+    pub(crate) fn any_in(&self, queue: NodeId) -> bool {
+        self.by_queue.contains_key(&queue)
+    }
+
+    pub(crate) fn all_ready(&self) -> bool {
+        self.unready == 0
+    }
+
+    pub(crate) fn insert(&mut self, id: WorkloadId, holder: Holder) {
+        let queue = self.by_queue.entry(holder.queue).or_default();
+        queue.set(&holder).insert(holder.seniority(id));
+        queue.tally(&holder, 1);
+        self.unready += usize::from(!holder.pods_ready);
+        self.by_id.insert(id, holder);
+    }
+
+    pub(crate) fn remove(&mut self, id: WorkloadId) -> Option<Holder> {
+        let holder = self.by_id.remove(&id)?;
+        let queue = self.by_queue.get_mut(&holder.queue)?;
+        queue.set(&holder).remove(&holder.seniority(id));
+        queue.tally(&holder, -1);
+        if queue.evicted.is_empty() && queue.running.is_empty() {
+            self.by_queue.remove(&holder.queue);
+        }
+        self.unready -= usize::from(!holder.pods_ready);
+        Some(holder)
+    }
+
+    /// Takes from the stored state what no verdict depends on.
+    pub(crate) fn confirm(&mut self, id: WorkloadId, ready: bool) {
+        if let Some(holder) = self.by_id.get_mut(&id) {
+            self.unready = self.unready + usize::from(!ready) - usize::from(!holder.pods_ready);
+            (holder.pods_ready, holder.unconfirmed_claim) = (ready, None);
+        }
+    }
+
+    /// The queue's holders within the cutoff: the evicted ones, then the rest, each by seniority.
+    pub(crate) fn exposed(
+        &self,
+        queue: NodeId,
+        cutoff: Cutoff,
+    ) -> impl Iterator<Item = (&Seniority, &Holder)> {
+        let in_range = move |each: &&Seniority| {
+            let priority = i64::from(each.priority);
+            priority < cutoff.below || (priority == cutoff.below && cutoff.or_after.is_some())
+        };
+        (self.by_queue.get(&queue).into_iter())
+            .flat_map(|queue| [&queue.evicted, &queue.running])
+            .flat_map(move |set| set.iter().take_while(in_range))
+            .map(|seniority| (seniority, &self.by_id[&seniority.id]))
+            .filter(move |(_, holder)| cutoff.exposes(&holder.identity))
+    }
+
+    /// How much of a pair the holders of [`Self::exposed`] have, without visiting them.
+    pub(crate) fn exposed_amount(&self, queue: NodeId, pair: Pair, cutoff: Cutoff) -> Amount {
+        let Some(queue) = self.by_queue.get(&queue) else { return 0 };
+        let lower = queue.by_priority.range((pair, i64::MIN)..(pair, cutoff.below)).map(|(_, amount)| amount);
+        let newer = cutoff.or_after.into_iter().flat_map(|after| {
+            let range =
+                (Excluded((pair, cutoff.below, after)), Included((pair, cutoff.below, Seconds(i64::MAX))));
+            queue.by_age.range(range).map(|(_, amount)| amount)
+        });
+        lower.chain(newer).sum()
+    }
+}

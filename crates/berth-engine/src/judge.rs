@@ -1,0 +1,91 @@
+//! The verdict on one head: its flavors, its victims, and how many of its pods.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::assign::{Assignment, Cursor, Mode};
+use crate::demand::{Counts, Demand};
+use crate::forest::{Forest, NodeId};
+use crate::holders::Holders;
+use crate::names::Names;
+use crate::preempt::Victim;
+use crate::reach::Reach;
+use crate::{Identity, Name, Queue, Settings, Victims};
+
+/// One queue, and all that a verdict reads without changing it.
+#[derive(Clone, Copy)]
+pub(crate) struct View<'a> {
+    pub settings: &'a Settings,
+    pub names: &'a Names,
+    pub holders: &'a Holders,
+    pub local_usage: &'a HashMap<Name, f64>,
+    pub orders_by_usage: &'a BTreeSet<NodeId>,
+    pub queue: NodeId,
+    pub policy: &'a Queue,
+}
+
+impl View<'_> {
+    /// Whether a request above the queue's nominal quota may look for victims at all.
+    pub(crate) fn preempts_while_borrowing(&self) -> bool {
+        self.policy.borrow_within_cohort.is_some()
+            || (self.settings.fair_sharing.is_some() && self.policy.reclaim != Victims::Never)
+    }
+}
+
+/// Tries moves on the forest in place, and leaves it as it was.
+pub(crate) struct Judge<'a> {
+    pub view: View<'a>,
+    pub forest: &'a mut Forest,
+    pub reach: &'a mut Reach,
+    pub identity: &'a Identity,
+    /// The uids of the holders that it must not preempt.
+    pub spared: Option<&'a BTreeSet<Name>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Verdict {
+    pub assignment: Assignment,
+    pub victims: Vec<Victim>,
+}
+
+impl Verdict {
+    /// Whether the head can start, at once or when its victims have gone.
+    pub(crate) fn is_viable(&self) -> bool {
+        self.assignment.mode == Mode::Fit || !self.victims.is_empty()
+    }
+}
+
+impl Judge<'_> {
+    pub(crate) fn verdict(&mut self, demand: &Demand, cursor: &Cursor) -> Verdict {
+        let full = self.verdict_at(demand, demand.full_counts.clone(), cursor);
+        if full.is_viable() { full } else { self.largest_part(demand, cursor).unwrap_or(full) }
+    }
+
+    fn verdict_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Verdict {
+        let assignment = self.assign(demand, counts, cursor);
+        let victims = match assignment.mode {
+            Mode::Preempt => self.victims(&assignment.usage, &assignment.contested),
+            Mode::Fit | Mode::NoFit => Vec::new(),
+        };
+        Verdict { assignment, victims }
+    }
+
+    /// Bisects the number of pods given up, which the pod sets share by how many each can spare.
+    fn largest_part(&mut self, demand: &Demand, cursor: &Cursor) -> Option<Verdict> {
+        let spans =
+            || demand.full_counts.iter().zip(&demand.min_counts).map(|(&full, &min)| (full, full - min));
+        let spare: i128 = spans().map(|(_, spare)| i128::from(spare)).sum();
+        let (mut low, mut high, mut best) = (0, spare + 1, None);
+        while spare > 0 && low < high {
+            let given_up = (low + high) / 2;
+            let cut = |own: i32| i32::try_from(i128::from(own) * given_up / spare).unwrap_or(own);
+            let verdict =
+                self.verdict_at(demand, spans().map(|(full, own)| full - cut(own)).collect(), cursor);
+            if verdict.is_viable() {
+                (high, best) = (given_up, Some(verdict));
+            } else {
+                low = given_up + 1;
+            }
+        }
+        best
+    }
+}

@@ -1,0 +1,92 @@
+//! Dense ids for flavors and resources, and amounts keyed by them.
+
+use indexmap::{IndexMap, IndexSet};
+use smallvec::SmallVec;
+
+use crate::{Amount, Flavor, Name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ResourceId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FlavorId(usize);
+
+/// What quota is counted in. Sorting keeps the flavors of one resource together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Pair {
+    pub resource: ResourceId,
+    pub flavor: FlavorId,
+}
+
+/// Only names that have had quota get an id, so waiting Workloads cannot grow this.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Names {
+    resources: IndexSet<Name>,
+    flavors: IndexMap<Name, Option<Flavor>>,
+}
+
+impl Names {
+    pub(crate) fn resource_id(&mut self, name: &Name) -> ResourceId {
+        ResourceId(self.resources.insert_full(name.clone()).0)
+    }
+
+    pub(crate) fn flavor_id(&mut self, name: &Name) -> FlavorId {
+        let entry = self.flavors.entry(name.clone());
+        let id = FlavorId(entry.index());
+        entry.or_default();
+        id
+    }
+
+    pub(crate) fn pair(&mut self, flavor: &Name, resource: &Name) -> Pair {
+        Pair { resource: self.resource_id(resource), flavor: self.flavor_id(flavor) }
+    }
+
+    pub(crate) fn resource_name(&self, id: ResourceId) -> Name {
+        self.resources[id.0].clone()
+    }
+
+    pub(crate) fn flavor_name(&self, id: FlavorId) -> Name {
+        self.flavors.keys()[id.0].clone()
+    }
+
+    pub(crate) fn flavor(&self, id: FlavorId) -> Option<&Flavor> {
+        self.flavors[id.0].as_ref()
+    }
+
+    pub(crate) fn set_flavor(&mut self, id: FlavorId, flavor: Option<Flavor>) {
+        self.flavors[id.0] = flavor;
+    }
+}
+
+/// One amount for each of a few pairs, sorted. An amount of zero is kept.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Amounts(SmallVec<[(Pair, Amount); 2]>);
+
+impl Amounts {
+    pub(crate) fn add(&mut self, pair: Pair, amount: Amount) {
+        match self.0.binary_search_by_key(&pair, |entry| entry.0) {
+            Ok(index) => self.0[index].1 += amount,
+            Err(index) => self.0.insert(index, (pair, amount)),
+        }
+    }
+
+    pub(crate) fn get(&self, pair: Pair) -> Option<Amount> {
+        self.iter().find(|entry| entry.0 == pair).map(|entry| entry.1)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Pair, Amount)> {
+        self.0.iter().copied()
+    }
+
+    pub(crate) fn positive(&self) -> impl Iterator<Item = (Pair, Amount)> {
+        self.iter().filter(|entry| entry.1 > 0)
+    }
+}
+
+impl FromIterator<(Pair, Amount)> for Amounts {
+    fn from_iter<I: IntoIterator<Item = (Pair, Amount)>>(entries: I) -> Self {
+        let mut amounts = Self::default();
+        entries.into_iter().for_each(|(pair, amount)| amounts.add(pair, amount));
+        amounts
+    }
+}

@@ -1,0 +1,131 @@
+//! Victims by priority, and by who is nearer to the quota in the cohort tree.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Candidates, Search, Trial, Victim};
+use crate::forest::{Forest, NodeId};
+use crate::holders::{Cutoff, Holder};
+use crate::{PreemptionReason, Victims};
+
+/// Why a queue's holders are candidates, in the order in which they are taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ground {
+    /// The request fits in a subtree that the other queue is outside of.
+    Hierarchy,
+    Priority,
+    OwnQueue,
+}
+
+struct Source {
+    queue: NodeId,
+    ground: Ground,
+    /// The lowest node above both this queue and the preemptor's.
+    meets_at: NodeId,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn classical(self, trial: &mut Trial) -> Vec<Victim> {
+        let queue = self.view.queue;
+        let mut sources = self.outside_sources(trial.forest);
+        let may_borrow = self.view.policy.borrow_within_cohort.is_some();
+        let under_nominal = self.contested.iter().all(|&pair| trial.forest.account(queue, pair).unused() > 0);
+        let attempts: &[bool] = if sources.is_empty() || !(may_borrow || under_nominal) {
+            &[true]
+        } else if may_borrow || sources.iter().any(|source| source.ground == Ground::Hierarchy) {
+            &[true, false]
+        } else {
+            &[false, true]
+        };
+        sources.push(Source { queue, ground: Ground::OwnQueue, meets_at: queue });
+        attempts.iter().find_map(|&borrowing| self.attempt(trial, &sources, borrowing)).unwrap_or_default()
+    }
+
+    fn outside_sources(self, forest: &Forest) -> Vec<Source> {
+        let (queue, policy) = (self.view.queue, self.view.policy.reclaim);
+        let mut sources = Vec::new();
+        if policy == Victims::Never {
+            return sources;
+        }
+        let mut headrooms: Vec<_> =
+            self.request.positive().map(|(pair, amount)| (forest.headroom(queue, pair), amount)).collect();
+        let mut ground = Ground::Priority;
+        for (node, meets_at) in forest.path(queue).zip(forest.path(queue).skip(1)) {
+            let levels = headrooms.iter_mut().filter_map(|(rooms, amount)| Some((rooms.next()?.1, *amount)));
+            if levels.filter(|(headroom, amount)| amount > headroom).count() == 0 {
+                ground = Ground::Hierarchy;
+            }
+            let borrowers =
+                forest.queues_through(meets_at, |child| child != node && self.borrows(forest, child));
+            let offers = |&queue: &NodeId| {
+                forest[queue].active && self.candidates(queue, self.cutoff(policy)).peek().is_some()
+            };
+            sources.extend(borrowers.into_iter().filter(offers).map(|queue| Source {
+                queue,
+                ground,
+                meets_at,
+            }));
+        }
+        sources
+    }
+
+    /// Merges the sources' candidates, and takes them until the request fits.
+    fn attempt(self, trial: &mut Trial, sources: &[Source], borrowing: bool) -> Option<Vec<Victim>> {
+        let queue = self.view.queue;
+        let fits = |forest: &mut Forest| {
+            let within_nominal = |(pair, amount)| amount <= forest.account(queue, pair).unused();
+            (borrowing || self.request.positive().all(within_nominal)) && forest.fits(queue, self.request)
+        };
+        let mut streams: Vec<_> = sources.iter().map(|source| self.stream(source, borrowing)).collect();
+        let front = |index: usize, stream: &mut Candidates<'a>| {
+            let &(seniority, holder) = stream.peek()?;
+            Some(Reverse((!holder.evicted, sources[index].ground, seniority, index)))
+        };
+        let mut fronts: BinaryHeap<_> =
+            streams.iter_mut().enumerate().filter_map(|(index, stream)| front(index, stream)).collect();
+        while let Some(Reverse((_, ground, _, index))) = fronts.pop() {
+            let Some(candidate) = streams[index].next() else { continue };
+            if !self.still_exposed(trial.forest, &sources[index]) {
+                continue;
+            }
+            trial.take(candidate, self.reason(ground, candidate.1));
+            if fits(trial.forest) {
+                trial.minimise(fits);
+                return Some(trial.undo());
+            }
+            fronts.extend(front(index, &mut streams[index]));
+        }
+        trial.undo();
+        None
+    }
+
+    fn stream(self, source: &Source, borrowing: bool) -> Candidates<'a> {
+        let cutoff = match source.ground {
+            Ground::OwnQueue => self.cutoff(self.view.policy.within_queue),
+            Ground::Priority if borrowing => self.cutoff_while_borrowing(),
+            Ground::Priority | Ground::Hierarchy => self.cutoff(self.view.policy.reclaim),
+        };
+        self.candidates(source.queue, cutoff)
+    }
+
+    fn cutoff_while_borrowing(self) -> Cutoff {
+        Cutoff::while_borrowing(self.view.policy.borrow_within_cohort, self.identity.priority)
+    }
+
+    fn still_exposed(self, forest: &Forest, source: &Source) -> bool {
+        forest
+            .path(source.queue)
+            .take_while(|&node| node != source.meets_at)
+            .all(|node| self.borrows(forest, node))
+    }
+
+    fn reason(self, ground: Ground, holder: &Holder) -> PreemptionReason {
+        match ground {
+            Ground::OwnQueue => PreemptionReason::InClusterQueue,
+            Ground::Priority if self.cutoff_while_borrowing().exposes(&holder.identity) => {
+                PreemptionReason::InCohortReclaimWhileBorrowing
+            }
+            Ground::Priority | Ground::Hierarchy => PreemptionReason::InCohortReclamation,
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Finding victims: what the classical and the fair search share.
+
+mod classical;
+mod fair;
+
+use std::collections::BTreeSet;
+use std::iter::Peekable;
+
+use crate::forest::{Forest, NodeId};
+use crate::holders::{Cutoff, Holder, Seniority};
+use crate::judge::{Judge, View};
+use crate::names::{Amounts, Pair};
+use crate::{Identity, Name, PreemptionReason, Victims, WorkloadId};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Victim {
+    pub id: WorkloadId,
+    pub queue: NodeId,
+    /// Tells this reservation from a later one of the same Workload.
+    pub sequence: u64,
+    pub usage: Amounts,
+    pub reason: PreemptionReason,
+}
+
+impl Forest {
+    /// Asks a question with the victims supposed gone.
+    pub(crate) fn without<T>(&mut self, victims: &[Victim], ask: impl FnOnce(&mut Self) -> T) -> T {
+        victims.iter().for_each(|victim| self.suppose_gone(victim.queue, &victim.usage));
+        let answer = ask(self);
+        victims.iter().for_each(|victim| self.suppose(victim.queue, &victim.usage));
+        answer
+    }
+}
+
+impl Judge<'_> {
+    /// Holders whose going makes room for the request, none of them spare; or else nobody.
+    pub(crate) fn victims(&mut self, request: &Amounts, contested: &[Pair]) -> Vec<Victim> {
+        let (view, Identity { priority, queued_at, .. }) = (self.view, self.identity);
+        let mut in_reach =
+            |(pair, amount)| amount <= self.reach.of(view, self.forest, pair, *priority, *queued_at);
+        if !view.policy.preempts() || !request.positive().all(&mut in_reach) {
+            return Vec::new();
+        }
+        let search = Search { view, identity: self.identity, spared: self.spared, request, contested };
+        let mut trial = Trial { forest: self.forest, victims: Vec::new() };
+        match &view.settings.fair_sharing {
+            Some(strategies) => search.fair(&mut trial, strategies),
+            None => search.classical(&mut trial),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Search<'a> {
+    view: View<'a>,
+    identity: &'a Identity,
+    spared: Option<&'a BTreeSet<Name>>,
+    request: &'a Amounts,
+    contested: &'a [Pair],
+}
+
+type Candidate<'a> = (&'a Seniority, &'a Holder);
+type Candidates<'a> = Peekable<Box<dyn Iterator<Item = Candidate<'a>> + 'a>>;
+
+impl<'a> Search<'a> {
+    fn cutoff(self, policy: Victims) -> Cutoff {
+        Cutoff::new(policy, self.identity.priority, self.identity.queued_at)
+    }
+
+    fn borrows(self, forest: &Forest, node: NodeId) -> bool {
+        forest.borrows_any(node, self.contested.iter().copied())
+    }
+
+    /// One queue's candidates in order, found only as they are asked for.
+    fn candidates(self, queue: NodeId, cutoff: Cutoff) -> Candidates<'a> {
+        let found = self.view.holders.exposed(queue, cutoff).filter(move |(_, holder)| {
+            self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
+                && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
+        });
+        let ordered: Box<dyn Iterator<Item = _>> = if self.view.orders_by_usage.contains(&queue) {
+            let usage =
+                |holder: &Holder| self.view.local_usage.get(&holder.identity.local_queue).map_or(0.0, |x| *x);
+            let mut all: Vec<_> = found.collect();
+            all.sort_by(|(_, a), (_, b)| b.evicted.cmp(&a.evicted).then(usage(b).total_cmp(&usage(a))));
+            Box::new(all.into_iter())
+        } else {
+            Box::new(found)
+        };
+        ordered.peekable()
+    }
+}
+
+/// The victims so far, each supposed gone from the forest.
+struct Trial<'a> {
+    forest: &'a mut Forest,
+    victims: Vec<Victim>,
+}
+
+impl Trial<'_> {
+    fn take(&mut self, (seniority, holder): Candidate, reason: PreemptionReason) {
+        self.forest.suppose_gone(holder.queue, &holder.usage);
+        self.victims.push(Victim {
+            id: seniority.id,
+            queue: holder.queue,
+            sequence: holder.sequence,
+            usage: holder.usage.clone(),
+            reason,
+        });
+    }
+
+    /// Spares each victim that is not needed, the latest first. The last one always is.
+    fn minimise(&mut self, fits: impl Fn(&mut Forest) -> bool) {
+        let mut needed: Vec<Victim> = self.victims.pop().into_iter().collect();
+        while let Some(victim) = self.victims.pop() {
+            self.forest.suppose(victim.queue, &victim.usage);
+            if !fits(self.forest) {
+                self.forest.suppose_gone(victim.queue, &victim.usage);
+                needed.push(victim);
+            }
+        }
+        needed.reverse();
+        self.victims = needed;
+    }
+
+    /// Puts the forest back as it was.
+    fn undo(&mut self) -> Vec<Victim> {
+        self.victims.iter().for_each(|victim| self.forest.suppose(victim.queue, &victim.usage));
+        std::mem::take(&mut self.victims)
+    }
+}
