@@ -3,8 +3,13 @@
 //! Nothing here does I/O. Types read tolerantly, as the Go ones do: unknown fields are ignored,
 //! and a missing or `null` field takes its default.
 
+pub mod config;
+pub mod documents;
 mod duration;
 pub mod field;
+mod findings;
+pub mod frameworks;
+pub mod gates;
 pub mod keys;
 mod kind;
 pub mod meta;

@@ -1,6 +1,6 @@
 //! Kubernetes' rules for names. Each check returns the cause of a refusal.
 
-fn at_most(text: &str, max_bytes: usize) -> Result<(), String> {
+pub(crate) fn at_most(text: &str, max_bytes: usize) -> Result<(), String> {
     if text.len() > max_bytes { Err(format!("must be no more than {max_bytes} characters")) } else { Ok(()) }
 }
 
