@@ -74,6 +74,11 @@ pub(crate) fn decode_tracked<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     })
 }
 
+/// Removes a field. Gives `null` if there is none, or if `object` is not an object.
+pub(crate) fn take(object: &mut Value, key: &str) -> Value {
+    object.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
+}
+
 /// One YAML document for each value, separated by `---`.
 pub fn to_yaml(values: &[Value]) -> Result<String, serde_saphyr::SerializeError> {
     let mut options = serde_saphyr::SerializerOptions::default();

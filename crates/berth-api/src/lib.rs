@@ -3,7 +3,9 @@
 //! Nothing here does I/O. Types read tolerantly, as the Go ones do: unknown fields are ignored,
 //! and a missing or `null` field takes its default.
 
+pub mod admission;
 pub mod config;
+pub mod convert;
 pub mod documents;
 mod duration;
 pub mod field;
@@ -12,6 +14,7 @@ pub mod frameworks;
 pub mod gates;
 pub mod keys;
 mod kind;
+pub mod manifests;
 pub mod meta;
 pub mod names;
 mod quantity;

@@ -14,7 +14,7 @@ pub use scheduling::*;
 use section::{non_empty, section};
 use serde_json::{Value, json};
 
-use crate::documents::{self, DocumentError};
+use crate::documents::{self, DocumentError, take};
 use crate::field::{FieldError, Path, summarize};
 use crate::gates::{Gate, GateError, Gates};
 use crate::meta::{LabelSelector, LabelSelectorRequirement};
@@ -167,17 +167,13 @@ impl Settings {
     }
 }
 
-fn all_namespaces_but(own_namespace: &str) -> LabelSelector {
+pub(crate) fn all_namespaces_but(own_namespace: &str) -> LabelSelector {
     let term = LabelSelectorRequirement {
         key: keys::NAMESPACE_NAME_LABEL.into(),
         operator: "NotIn".into(),
         values: vec!["kube-system".into(), own_namespace.into()],
     };
     LabelSelector { match_labels: Map::new(), match_expressions: vec![term] }
-}
-
-fn take(object: &mut Value, key: &str) -> Value {
-    object.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
 }
 
 fn take_version(value: &mut Value) -> Result<Value, FieldError> {

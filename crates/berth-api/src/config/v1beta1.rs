@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::section::section;
-use super::{ConfigError, PreemptionStrategy, Settings, decode_strictly, take, unknown_key};
+use super::{ConfigError, PreemptionStrategy, Settings, decode_strictly, unknown_key};
+use crate::documents::take;
 use crate::field::{FieldError, Path};
 use crate::meta::LabelSelector;
 use crate::record::Choice;

@@ -1,0 +1,151 @@
+//! What the webhooks of the group's own kinds default and refuse, on v1beta2 JSON.
+
+mod gated_by;
+mod pod_sets;
+mod queues;
+mod workload;
+
+pub use gated_by::{admission_gates, validate_gated_by, validate_gated_by_update};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::documents::decode;
+use crate::field::{FieldError, Path};
+use crate::findings::{Findings, NEGATIVE};
+use crate::gates::{Gate, Gates};
+use crate::meta::Toleration;
+use crate::v1beta2::{
+    AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig,
+    ProvisioningRequestConfig, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
+};
+use crate::{Kind, Quantity, keys, names};
+
+/// Applies the defaults of a new object, and changes nothing else. Fails if it does not decode.
+pub fn default_object(kind: Kind, object: &mut Value, gates: &Gates) -> Result<(), FieldError> {
+    check_shape(kind, object)?;
+    match kind {
+        Kind::ClusterQueue | Kind::ResourceFlavor => add_finalizer(object)?,
+        Kind::Workload if !gates.enabled(Gate::PartialAdmission) => {
+            let pod_sets = object.pointer_mut("/spec/podSets").and_then(Value::as_array_mut);
+            for pod_set in pod_sets.into_iter().flatten().filter_map(Value::as_object_mut) {
+                pod_set.remove("minCount");
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Every reason to refuse a create, or an update from `old`. None means that it is allowed.
+///
+/// An update that only removes finalizers is always allowed, so that nothing blocks a deletion.
+pub fn validate(kind: Kind, new: &Value, old: Option<&Value>, gates: &Gates) -> Vec<FieldError> {
+    let mut found = Findings::default();
+    if !old.is_some_and(|old| only_removes_finalizers(new, old))
+        && let Err(error) = check(kind, new, old, *gates, &mut found)
+    {
+        found.push(error);
+    }
+    found.0
+}
+
+/// Whether an update removes finalizers and does nothing else.
+pub fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
+    fn finalizers(object: &Value) -> &[Value] {
+        object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
+    }
+    fn same_but(new: &Value, old: &Value, ignored: &[&str]) -> bool {
+        let keys = [new, old].into_iter().filter_map(Value::as_object).flat_map(serde_json::Map::keys);
+        new.is_object() && keys.filter(|key| !ignored.contains(&key.as_str())).all(|key| new[key] == old[key])
+    }
+
+    let (kept, before) = (finalizers(new), finalizers(old));
+    kept.len() < before.len()
+        && kept.iter().all(|finalizer| before.contains(finalizer))
+        && same_but(new, old, &["metadata"])
+        && same_but(&new["metadata"], &old["metadata"], &["finalizers", "managedFields", "resourceVersion"])
+}
+
+fn check(
+    kind: Kind,
+    new: &Value,
+    old: Option<&Value>,
+    gates: Gates,
+    found: &mut Findings,
+) -> Result<(), FieldError> {
+    match kind {
+        Kind::ClusterQueue => queues::cluster_queue(&read(new)?, read_old(old).as_ref(), gates, found),
+        Kind::Cohort => queues::cohort(&read(new)?, found),
+        Kind::ResourceFlavor => flavor(&read(new)?, found),
+        Kind::Workload => {
+            workload::validate(&read(new)?, read_old(old).as_ref(), gates, found);
+            workload::require_condition_fields(new, found);
+        }
+        _ => check_shape(kind, new)?,
+    }
+    Ok(())
+}
+
+fn read<T: DeserializeOwned>(object: &Value) -> Result<T, FieldError> {
+    if object.is_object() { decode(object) } else { Err(FieldError::malformed("", "expected an object")) }
+}
+
+/// An update of an object that does not decode is judged as a create, so that it can be repaired.
+fn read_old<T: DeserializeOwned>(object: Option<&Value>) -> Option<T> {
+    read(object?).ok()
+}
+
+fn check_shape(kind: Kind, object: &Value) -> Result<(), FieldError> {
+    match kind {
+        Kind::AdmissionCheck => read::<AdmissionCheck>(object).map(drop),
+        Kind::ClusterQueue => read::<ClusterQueue>(object).map(drop),
+        Kind::Cohort => read::<Cohort>(object).map(drop),
+        Kind::LocalQueue => read::<LocalQueue>(object).map(drop),
+        Kind::MultiKueueCluster => read::<MultiKueueCluster>(object).map(drop),
+        Kind::MultiKueueConfig => read::<MultiKueueConfig>(object).map(drop),
+        Kind::ProvisioningRequestConfig => read::<ProvisioningRequestConfig>(object).map(drop),
+        Kind::ResourceFlavor => read::<ResourceFlavor>(object).map(drop),
+        Kind::Topology => read::<Topology>(object).map(drop),
+        Kind::Workload => read::<Workload>(object).map(drop),
+        Kind::WorkloadPriorityClass => read::<WorkloadPriorityClass>(object).map(drop),
+    }
+}
+
+fn add_finalizer(object: &mut Value) -> Result<(), FieldError> {
+    let metadata = &mut object["metadata"];
+    if !metadata.is_object() && !metadata.is_null() {
+        return Err(FieldError::malformed("metadata", "expected an object"));
+    }
+    match &mut metadata["finalizers"] {
+        Value::Array(finalizers) if finalizers.iter().any(|it| it == keys::IN_USE_FINALIZER) => {}
+        Value::Array(finalizers) => finalizers.push(keys::IN_USE_FINALIZER.into()),
+        absent => *absent = [keys::IN_USE_FINALIZER].into(),
+    }
+    Ok(())
+}
+
+fn flavor(flavor: &ResourceFlavor, found: &mut Findings) {
+    let spec = &flavor.spec;
+    found.extend(crate::meta::validate_labels(&spec.node_labels, &Path::root("spec.nodeLabels")));
+    let path = Path::root("spec.nodeTaints");
+    for (index, taint) in spec.node_taints.iter().enumerate() {
+        found.name(path.index(index).child("key"), &taint.key, names::qualified_name);
+        found.name(path.index(index).child("value"), &taint.value, names::label_value);
+    }
+    found.distinct(spec.node_taints.iter().map(|taint| (&taint.key, &taint.effect)), |index| {
+        path.index(index)
+    });
+    tolerations(&spec.tolerations, &Path::root("spec.tolerations"), found);
+}
+
+fn tolerations(tolerations: &[Toleration], path: &Path, found: &mut Findings) {
+    for (index, toleration) in tolerations.iter().enumerate().filter(|(_, it)| !it.key.is_empty()) {
+        found.name(path.index(index).child("key"), &toleration.key, names::qualified_name);
+    }
+}
+
+fn non_negative(amount: Quantity, path: impl FnOnce() -> Path, found: &mut Findings) {
+    if amount.is_negative() {
+        found.invalid(path(), amount, NEGATIVE);
+    }
+}

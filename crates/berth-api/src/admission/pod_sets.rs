@@ -1,0 +1,175 @@
+//! The rules for a Workload's pod sets.
+
+use serde_json::Value;
+
+use super::non_negative;
+use crate::documents::{decode, decode_at};
+use crate::field::{FieldError, Path};
+use crate::findings::Findings;
+use crate::gates::{Gate, Gates};
+use crate::meta::validate_labels;
+use crate::record::record;
+use crate::v1beta2::{PodSet, PodSetTopologyRequest};
+use crate::{Map, Quantity, ResourceList, SmolStr, names};
+
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+
+record! {
+    /// The parts of a pod template that are checked.
+    struct Template {
+        metadata: Metadata,
+        spec: PodSpec,
+    }
+
+    struct Metadata {
+        labels: Map<SmolStr>,
+        annotations: Map<SmolStr>,
+    }
+
+    struct PodSpec {
+        init_containers: Vec<Container>,
+        containers: Vec<Container>,
+        resources: Requirements,
+    }
+
+    struct Container {
+        resources: Requirements,
+    }
+
+    struct Requirements {
+        requests: ResourceList,
+        limits: ResourceList,
+    }
+}
+
+pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, found: &mut Findings) {
+    let path = Path::root("spec.podSets");
+    for (index, pod_set) in pod_sets.iter().enumerate() {
+        let (path, template_path) = (path.index(index), path.index(index).child("template"));
+        match decode_at::<Option<Template>>(&pod_set.template, &template_path) {
+            Ok(decoded) => template(&decoded.unwrap_or_default(), &template_path, gates, found),
+            Err(error) => found.push(error),
+        }
+        if let Some(request) = &pod_set.topology_request
+            && gates.enabled(Gate::TASValidateWorkloadSliceSize)
+        {
+            slice_sizes(request, &path.child("topologyRequest"), found);
+        }
+    }
+    let partial = pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
+    if partial > 1 {
+        found.invalid(path, partial, "only one pod set may have a minCount");
+    }
+}
+
+fn template(Template { metadata, spec }: &Template, path: &Path, gates: Gates, found: &mut Findings) {
+    if gates.enabled(Gate::WorkloadValidationForPodSetMetadata) {
+        found.extend(validate_labels(&metadata.labels, &path.child("metadata.labels")));
+        annotations(&metadata.annotations, &path.child("metadata.annotations"), found);
+    }
+    for (key, containers) in
+        [("spec.initContainers", &spec.init_containers), ("spec.containers", &spec.containers)]
+    {
+        for (index, container) in containers.iter().enumerate() {
+            requirements(&container.resources, &path.child(key).index(index), gates, found);
+        }
+    }
+    requirements(&spec.resources, &path.child("spec"), gates, found);
+}
+
+pub(super) fn annotations(annotations: &Map<SmolStr>, path: &Path, found: &mut Findings) {
+    for key in annotations.keys() {
+        found.name(path, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
+    }
+    if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ANNOTATION_BYTES {
+        found.push(FieldError::too_long(path, MAX_ANNOTATION_BYTES));
+    }
+}
+
+fn requirements(given: &Requirements, owner: &Path, gates: Gates, found: &mut Findings) {
+    for (key, amounts) in [("resources.requests", &given.requests), ("resources.limits", &given.limits)] {
+        for (resource, &amount) in amounts {
+            let path = || owner.child(key).key(resource);
+            if resource == "pods" {
+                found.invalid(path(), resource, "is reserved: pods are counted, not requested");
+            }
+            if gates.enabled(Gate::WorkloadValidateResourcesAreNonNegative) {
+                non_negative(amount, path, found);
+            }
+        }
+    }
+}
+
+fn slice_sizes(request: &PodSetTopologyRequest, path: &Path, found: &mut Findings) {
+    const NOT_POSITIVE: &str = "must be greater than 0";
+    let size_path = path.child("podSetSliceSize");
+    match (&request.pod_set_slice_required_topology, request.pod_set_slice_size) {
+        (Some(_), None) => {
+            found.push(FieldError::required(size_path, "goes with podSetSliceRequiredTopology"))
+        }
+        (None, Some(_)) => found.push(FieldError::forbidden(size_path, "needs podSetSliceRequiredTopology")),
+        (Some(_), Some(size @ ..=0)) => found.invalid(size_path, size, NOT_POSITIVE),
+        _ => {}
+    }
+    for (index, layer) in request.podset_slice_required_topology_constraints.iter().enumerate() {
+        if layer.size <= 0 {
+            let path = path.child("podsetSliceRequiredTopologyConstraints").index(index).child("size");
+            found.invalid(path, layer.size, NOT_POSITIVE);
+        }
+    }
+}
+
+/// While quota is held, the pod sets stay as they are, but for lower counts.
+pub(super) fn validate_frozen(new: &[PodSet], old: &[PodSet], gates: Gates, found: &mut Findings) {
+    const FROZEN: &str = "field is immutable while quota is reserved";
+    let path = Path::root("spec.podSets");
+    if new.len() != old.len() {
+        return found.push(FieldError::malformed(path, FROZEN));
+    }
+    for (index, (new, old)) in new.iter().zip(old).enumerate() {
+        let may_shrink = gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let fields = [
+            ("name", new.name == old.name),
+            ("count", new.count == old.count || may_shrink && new.count < old.count),
+            ("minCount", new.min_count == old.min_count),
+            ("topologyRequest", new.topology_request == old.topology_request),
+            ("template", means_the_same("", &new.template, &old.template)),
+        ];
+        let changed = fields.into_iter().filter(|(_, is_allowed)| !is_allowed);
+        found.extend(changed.map(|(key, _)| FieldError::malformed(path.index(index).child(key), FROZEN)));
+    }
+}
+
+/// Compares parts of a pod template under `key`, looking past what a Go client changes by reading
+/// and writing it: the spelling of quantities, and empty values that come or go.
+fn means_the_same(key: &str, left: &Value, right: &Value) -> bool {
+    fn same_as<T: serde::de::DeserializeOwned + Default + PartialEq>(left: &Value, right: &Value) -> bool {
+        let read = |value| decode::<Option<T>>(value).ok().map(Option::unwrap_or_default);
+        read(left).is_some_and(|left| Some(left) == read(right))
+    }
+
+    match (key, left, right) {
+        _ if left == right => true,
+        ("requests" | "limits" | "overhead", ..) => same_as::<ResourceList>(left, right),
+        ("sizeLimit" | "divisor", ..) => same_as::<Quantity>(left, right),
+        ("labels" | "annotations" | "nodeSelector" | "matchLabels", ..) => {
+            same_as::<Map<SmolStr>>(left, right)
+        }
+        (_, Value::Array(left), Value::Array(right)) => {
+            left.len() == right.len()
+                && left.iter().zip(right).all(|(left, right)| means_the_same("", left, right))
+        }
+        (_, Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let only_right = field_names(right).filter(|key| left.get(key).is_none());
+            field_names(left).chain(only_right).all(|key| means_the_same(key, &left[key], &right[key]))
+        }
+        (_, Value::Null, other) | (_, other, Value::Null) => {
+            other == "" || other == false || other == 0 || other.as_array().is_some_and(Vec::is_empty)
+        }
+        _ => false,
+    }
+}
+
+fn field_names(value: &Value) -> impl Iterator<Item = &String> {
+    value.as_object().into_iter().flat_map(serde_json::Map::keys)
+}

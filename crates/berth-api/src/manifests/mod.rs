@@ -1,0 +1,76 @@
+//! The objects that install the manager, under the names that Kueue's own install uses.
+
+mod crds;
+mod rbac;
+mod rules;
+mod v1beta1;
+mod webhooks;
+
+pub use crds::crds;
+use serde_json::{Value, json};
+pub use webhooks::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
+
+use crate::config::{WEBHOOK_SECRET, WEBHOOK_SERVICE};
+
+/// The ServiceAccount that the manager runs as.
+pub const SERVICE_ACCOUNT: &str = "kueue-controller-manager";
+const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
+const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
+
+/// Everything but the manager's Deployment and ConfigMap, in an order that can be applied.
+pub fn install(namespace: &str) -> Vec<Value> {
+    let mut objects = vec![object("v1", "Namespace", None, namespace, json!({}))];
+    objects.extend(crds(namespace));
+    objects.push(object("v1", "ServiceAccount", Some(namespace), SERVICE_ACCOUNT, json!({})));
+    objects.extend(rbac::for_manager(namespace));
+    objects.extend(rbac::for_people());
+    objects.push(object("v1", "Secret", Some(namespace), WEBHOOK_SECRET, json!({})));
+    objects.extend([
+        service(namespace, "kueue-controller-manager-metrics-service", "metrics", 8443, 8443),
+        service(namespace, VISIBILITY_SERVICE, "visibility", 443, 8082),
+        service(namespace, WEBHOOK_SERVICE, "webhook", 443, 9443),
+    ]);
+    objects.extend(visibility_api_services(namespace));
+    objects.extend([Verb::Mutate, Verb::Validate].map(|verb| webhooks::configuration(verb, namespace)));
+    objects
+}
+
+/// The APIServices that send the visibility API to the manager. [`install`] includes them.
+pub fn visibility_api_services(namespace: &str) -> Vec<Value> {
+    let api_service = |version| {
+        let spec = json!({
+            "group": VISIBILITY_GROUP,
+            "version": version,
+            "groupPriorityMinimum": 100,
+            "versionPriority": 100,
+            // That server signs its own certificate.
+            "insecureSkipTLSVerify": true,
+            "service": {"name": VISIBILITY_SERVICE, "namespace": namespace},
+        });
+        let name = format!("{version}.{VISIBILITY_GROUP}");
+        object("apiregistration.k8s.io/v1", "APIService", None, &name, json!({"spec": spec}))
+    };
+    ["v1beta1", "v1beta2"].map(api_service).into()
+}
+
+fn service(namespace: &str, name: &str, component: &str, port: u16, target_port: u16) -> Value {
+    let spec = json!({
+        "ports": [{"name": "https", "port": port, "protocol": "TCP", "targetPort": target_port}],
+        "selector": {"control-plane": "controller-manager"},
+    });
+    let mut service = object("v1", "Service", Some(namespace), name, json!({"spec": spec}));
+    service["metadata"]["labels"]["app.kubernetes.io/component"] = format!("{component}-service").into();
+    service
+}
+
+fn object(api_version: &str, kind: &str, namespace: Option<&str>, name: &str, mut body: Value) -> Value {
+    body["apiVersion"] = api_version.into();
+    body["kind"] = kind.into();
+    // Existing monitors and policies select by these labels.
+    let labels = json!({"app.kubernetes.io/name": "kueue", "control-plane": "controller-manager"});
+    body["metadata"] = json!({"name": name, "labels": labels});
+    if let Some(namespace) = namespace {
+        body["metadata"]["namespace"] = namespace.into();
+    }
+    body
+}
