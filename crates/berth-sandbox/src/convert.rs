@@ -17,7 +17,18 @@ use crate::webhook::WebhookTarget;
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Sandbox {
-    pub(crate) async fn convert(&self, mut object: Value, to: &Endpoint) -> Result<Value> {
+    /// Converts, then prunes and defaults for the new version.
+    pub(crate) async fn convert(&self, object: Value, to: &Endpoint) -> Result<Value> {
+        if object["apiVersion"] == to.api_version() {
+            return Ok(object);
+        }
+        let mut object = self.translate(object, to).await?;
+        decode(to.schema(), &mut object);
+        Ok(object)
+    }
+
+    /// Converts and no more, as the field manager does.
+    pub(crate) async fn translate(&self, mut object: Value, to: &Endpoint) -> Result<Value> {
         if object["apiVersion"] == to.api_version() {
             return Ok(object);
         }
@@ -33,7 +44,6 @@ impl Sandbox {
             _ => {}
         }
         object.set(&["apiVersion"], to.api_version());
-        decode(to.schema(), &mut object);
         Ok(object)
     }
 

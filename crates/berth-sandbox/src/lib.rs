@@ -25,11 +25,13 @@ mod sandbox;
 mod schema;
 mod selector;
 mod serve;
+mod standins;
 mod store;
 mod webhook;
 
 pub use rest::Body;
 pub use sandbox::{Sandbox, Settings};
 pub use serve::Server;
+pub use standins::{RunningStandIns, StandIns};
 pub use store::Change;
 pub use webhook::{WebhookCall, WebhookTarget};

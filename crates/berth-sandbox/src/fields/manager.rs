@@ -169,8 +169,8 @@ impl FieldManager<'_> {
             if entry.api_version != self.endpoint.api_version()
                 && !in_other_versions.contains_key(&entry.api_version)
             {
-                let old = self.sandbox.convert(old.clone(), &theirs).await?;
-                let new = self.sandbox.convert(new.clone(), &theirs).await?;
+                let old = self.sandbox.translate(old.clone(), &theirs).await?;
+                let new = self.sandbox.translate(new.clone(), &theirs).await?;
                 in_other_versions.insert(entry.api_version.clone(), self.difference(&theirs, &old, &new));
             }
             let difference = in_other_versions.get(&entry.api_version).unwrap_or(&takeover.difference);
@@ -193,7 +193,7 @@ impl FieldManager<'_> {
         let Some(home) = self.endpoint.in_version(&last.api_version) else { return Ok(merged) };
         let present = |at: &Endpoint, value: &Value| with_parents(at.schema(), field_set(at.schema(), value));
         let previous = with_parents(home.schema(), FieldSet::clone(&last.fields));
-        let mut merged = self.sandbox.convert(merged, &home).await?;
+        let mut merged = self.sandbox.translate(merged, &home).await?;
         let mut pruned = merged.clone();
         remove(home.schema(), &mut pruned, &previous);
 
@@ -206,9 +206,9 @@ impl FieldManager<'_> {
         }
         for ((_, version), owned) in owned {
             let Some(at) = self.endpoint.in_version(version) else { continue };
-            let mut restored = self.sandbox.convert(merged.clone(), &at).await?;
+            let mut restored = self.sandbox.translate(merged.clone(), &at).await?;
             let mut unowned = present(&at, &restored);
-            unowned.subtract(&present(&at, &self.sandbox.convert(pruned, &at).await?));
+            unowned.subtract(&present(&at, &self.sandbox.translate(pruned, &at).await?));
             unowned.subtract(&with_parents(at.schema(), owned));
             remove(at.schema(), &mut restored, &unowned);
             pruned = restored;
@@ -216,9 +216,9 @@ impl FieldManager<'_> {
 
         // Fields that never had an owner, such as defaults, stay for as long as their parent does.
         let mut gone = present(&home, &merged).intersection(&previous);
-        gone.subtract(&present(&home, &self.sandbox.convert(pruned, &home).await?));
+        gone.subtract(&present(&home, &self.sandbox.translate(pruned, &home).await?));
         remove(home.schema(), &mut merged, &gone);
-        self.sandbox.convert(merged, self.endpoint).await
+        self.sandbox.translate(merged, self.endpoint).await
     }
 
     /// kubectl may take over the fields that its own client-side apply set.

@@ -192,7 +192,7 @@ fn validate_status(job: &Value, old: &Value, problems: &mut Problems) {
         "completionTime",
         "field is immutable",
     );
-    let running = job["spec"]["suspend"] != true;
+    let running = job["spec"]["suspend"] != true && !old.has_condition("Suspended");
     refuse(
         running && !was["startTime"].is_null() && changed(&["startTime"]),
         "startTime",

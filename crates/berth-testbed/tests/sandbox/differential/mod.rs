@@ -8,6 +8,7 @@ mod operation;
 use std::collections::BTreeMap;
 
 use berth_testbed::{Api, ApiError, Cluster, Reply};
+use futures_util::{StreamExt, stream};
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -34,15 +35,22 @@ async fn random_writes_get_the_real_answers() {
     let first = setting("BERTH_DIFFERENTIAL_SEED", 0);
     let sequences = setting("BERTH_DIFFERENTIAL_OPERATIONS", 1500).div_ceil(SEQUENCE_LENGTH);
     let (mut codes, mut differences) = (BTreeMap::new(), Vec::new());
-    for seed in first..first + sequences {
-        differences.extend(run_sequence(&apis, seed, &mut codes).await.err());
+    let mut outcomes =
+        stream::iter(first..first + sequences).map(|seed| run_sequence(&apis, seed)).buffered(4);
+    while let Some(outcome) = outcomes.next().await {
+        match outcome {
+            Ok(answered) => answered.into_iter().for_each(|code| *codes.entry(code).or_insert(0) += 1),
+            Err(difference) => differences.push(difference),
+        }
     }
     println!("{} operations; answers by code: {codes:?}", codes.values().sum::<u64>());
     let shown = &differences[..differences.len().min(10)];
     assert!(differences.is_empty(), "{} sequences differ:\n\n{}", differences.len(), shown.join("\n\n"));
 }
 
-async fn run_sequence(apis: &[Api; 2], seed: u64, codes: &mut BTreeMap<u64, u64>) -> Result<(), String> {
+/// The code of each answer, or the first difference.
+async fn run_sequence(apis: &[Api; 2], seed: u64) -> Result<Vec<u64>, String> {
+    let mut codes = Vec::new();
     let mut dice = Dice(ChaCha8Rng::seed_from_u64(seed));
     let subject = Subject::choose(&mut dice, format!("object-{seed}"));
     let mut live = [Value::Null, Value::Null];
@@ -55,7 +63,7 @@ async fn run_sequence(apis: &[Api; 2], seed: u64, codes: &mut BTreeMap<u64, u64>
             *live = api.get(&subject.reference).await.unwrap_or_default();
             seen.push(json!({"answer": answer, "stored": comparable(live)}));
         }
-        *codes.entry(seen[0]["answer"]["code"].as_u64().unwrap()).or_default() += 1;
+        codes.push(seen[0]["answer"]["code"].as_u64().unwrap());
         let differences = differences("", &seen[0], &seen[1]);
         if !differences.is_empty() {
             let messages = [0, 1].map(|side| &seen[side]["answer"]["message"]);
@@ -65,7 +73,7 @@ async fn run_sequence(apis: &[Api; 2], seed: u64, codes: &mut BTreeMap<u64, u64>
             ));
         }
     }
-    Ok(())
+    Ok(codes)
 }
 
 fn outcome(result: Result<Reply, ApiError>) -> Value {
