@@ -1,1 +1,31 @@
 //! Job kinds as descriptions over raw JSON.
+//!
+//! A [`JobKind`] says where a kind keeps its suspend flag and its pod templates. Everything else is
+//! shared by all kinds: the compact [`Job`], its Workload, starting and stopping, and the webhook rules.
+//! Objects are only ever edited as JSON, so fields that Berth does not know are never lost.
+
+mod ancestors;
+mod batch;
+mod defaults;
+mod directives;
+mod draft;
+mod fingerprint;
+mod job;
+mod json;
+mod kind;
+mod run;
+mod topology;
+mod validation;
+
+pub use ancestors::{Ancestry, Owner, ancestry};
+pub use defaults::{Surroundings, apply_defaults, in_scope};
+pub use directives::Directives;
+pub use draft::{draft_workload, workload_name};
+pub use fingerprint::Fingerprint;
+pub use job::{Job, Outcome, Progress, RunState};
+pub use kind::{JobKind, built_kind, built_kinds, enabled_kinds};
+pub use run::{Edit, Grant, StartError};
+pub use validation::{validate, validate_unbuilt};
+
+#[cfg(test)]
+mod tests;

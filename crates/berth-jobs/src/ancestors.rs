@@ -1,0 +1,102 @@
+//! Finds the job, if any, whose Workload already covers a given one.
+
+use berth_api::config::Settings;
+use berth_api::frameworks::Framework;
+use berth_api::meta::{ObjectMeta, OwnerReference};
+use berth_api::resource::Resource;
+use berth_api::{SmolStr, keys};
+
+const DEEPEST: usize = 10;
+
+/// An object on the way up, as far as the search cares. The default stands for one that does not exist.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Owner {
+    uid: SmolStr,
+    has_queue: bool,
+    controller: Option<OwnerReference>,
+}
+
+impl Owner {
+    pub fn uid(&self) -> &SmolStr {
+        &self.uid
+    }
+}
+
+impl From<&ObjectMeta> for Owner {
+    fn from(metadata: &ObjectMeta) -> Self {
+        Self {
+            uid: metadata.uid.clone(),
+            has_queue: metadata.labels.get(keys::QUEUE_LABEL).is_some_and(|queue| !queue.is_empty()),
+            controller: metadata.controller().cloned(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ancestry {
+    TopLevel,
+    /// The UID of the topmost managed ancestor.
+    ManagedBy(SmolStr),
+    /// Read this object from the job's namespace, add it to the chain, and ask again.
+    Needs {
+        resource: Resource,
+        name: SmolStr,
+    },
+    /// More than ten levels, or a cycle.
+    TooDeep,
+}
+
+/// Follows controller references from `controller` through `chain`, the owners read so far.
+pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], settings: &Settings) -> Ancestry {
+    let (mut next, mut found) = (controller, Ancestry::TopLevel);
+    for depth in 0..=DEEPEST {
+        let Some((reference, resource)) =
+            next.and_then(|reference| Some((reference, known_kind(reference, settings)?)))
+        else {
+            return found;
+        };
+        let Some(owner) = chain.get(depth) else {
+            return Ancestry::Needs { resource, name: reference.name.clone() };
+        };
+        if owner.uid != reference.uid {
+            return found;
+        }
+        if is_managed_kind(reference, settings)
+            && (owner.has_queue || settings.manage_jobs_without_queue_name)
+        {
+            found = Ancestry::ManagedBy(owner.uid.clone());
+        }
+        next = owner.controller.as_ref();
+    }
+    Ancestry::TooDeep
+}
+
+pub(crate) fn is_managed_kind(owner: &OwnerReference, settings: &Settings) -> bool {
+    let enabled = built_in(owner).is_some_and(|framework| settings.integrations.enables(framework.name));
+    enabled || external(owner, settings).is_some()
+}
+
+fn known_kind(owner: &OwnerReference, settings: &Settings) -> Option<Resource> {
+    const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
+    let built_in =
+        built_in(owner).map(|it| resource(it.group, it.version, it.kind, Some(it.plural().into())));
+    let between = || REPLICA_SET.is(&owner.api_version, &owner.kind).then_some(REPLICA_SET);
+    built_in.or_else(|| external(owner, settings)).or_else(between)
+}
+
+fn built_in(owner: &OwnerReference) -> Option<&'static Framework> {
+    let mut of_kind = Framework::ALL.iter().filter(|it| owner.kind == it.kind);
+    of_kind.find(|it| resource(it.group, it.version, it.kind, None).is(&owner.api_version, &owner.kind))
+}
+
+fn external(owner: &OwnerReference, settings: &Settings) -> Option<Resource> {
+    let listed = settings.integrations.external_frameworks.iter();
+    listed
+        .map(|it| resource(&it.group, &it.version, &it.kind, None))
+        .find(|it| it.is(&owner.api_version, &owner.kind))
+}
+
+fn resource(group: &str, version: &str, kind: &str, plural: Option<SmolStr>) -> Resource {
+    let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}").into() };
+    Resource { api_version, kind: kind.into(), plural }
+}

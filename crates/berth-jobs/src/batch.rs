@@ -1,0 +1,227 @@
+//! `batch/v1` Job.
+
+use berth_api::field::{FieldError, Path};
+use berth_api::keys::{
+    ELASTIC_JOB, JOB_COMPLETION_INDEX_LABEL, JOB_COMPLETIONS_EQUAL_PARALLELISM, JOB_MIN_PARALLELISM,
+};
+use berth_api::resource::Resource;
+use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, ReclaimablePod};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::job::{Outcome, Progress};
+use crate::json::{self, parse_bool};
+use crate::kind::{JobKind, Shape, Slot};
+
+pub(crate) static JOB: JobKind = JobKind {
+    framework: "batch/job",
+    resource: Resource::of("batch/v1", "Job", "jobs"),
+    suspend: "/spec/suspend",
+    template_lock: Some("/status/startTime"),
+    generated_labels: &[
+        "job-name",
+        "controller-uid",
+        "batch.kubernetes.io/job-name",
+        "batch.kubernetes.io/controller-uid",
+    ],
+    private_labels: &["job-name", "controller-uid", "batch.kubernetes.io/controller-uid"],
+    size_fields: &[
+        "/spec/parallelism",
+        "/spec/completions",
+        "/metadata/annotations/kueue.x-k8s.io~1job-min-parallelism",
+        "/metadata/annotations/kueue.x-k8s.io~1job-completions-equal-parallelism",
+    ],
+    shape: &Batch,
+};
+
+#[derive(Debug)]
+struct Batch;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    parallelism: Option<i32>,
+    completions: Option<i32>,
+    completion_mode: Option<String>,
+    suspend: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    active: i32,
+    succeeded: i32,
+    ready: Option<i32>,
+    completed_indexes: Option<String>,
+    failed_indexes: Option<String>,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    #[serde(rename = "type")]
+    kind: String,
+    status: String,
+    message: String,
+}
+
+impl Spec {
+    fn parallelism(&self) -> i32 {
+        self.parallelism.unwrap_or(1)
+    }
+
+    fn pod_count(&self) -> i32 {
+        self.parallelism().min(self.completions.unwrap_or(i32::MAX))
+    }
+
+    fn is_indexed(&self) -> bool {
+        self.completion_mode.as_deref() == Some("Indexed")
+    }
+}
+
+fn annotation<'a>(job: &'a Value, key: &str) -> Option<&'a str> {
+    job["metadata"]["annotations"][key].as_str()
+}
+
+fn annotation_path(key: &str) -> Path {
+    Path::root("metadata.annotations").key(key)
+}
+
+fn completions_follow(job: &Value) -> bool {
+    annotation(job, JOB_COMPLETIONS_EQUAL_PARALLELISM).and_then(parse_bool) == Some(true)
+}
+
+impl Shape for Batch {
+    fn slots(&self, job: &Value) -> Result<Vec<Slot>, FieldError> {
+        Ok(vec![Slot {
+            name: DEFAULT_POD_SET_NAME,
+            template: "/spec/template".to_owned(),
+            count: json::read::<Spec>(job, "/spec")?.pod_count(),
+            min_count: annotation(job, JOB_MIN_PARALLELISM).and_then(|text| text.parse().ok()),
+            index_label: Some(JOB_COMPLETION_INDEX_LABEL),
+        }])
+    }
+
+    fn progress(&self, job: &Value, _: &[Slot]) -> Result<Progress, FieldError> {
+        let (spec, status): (Spec, Status) = (json::read(job, "/spec")?, json::read(job, "/status")?);
+        let uncounted = job["status"]["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
+        let counted = status.succeeded.saturating_add(status.ready.unwrap_or(0));
+        let reclaimable = reclaimable_pods(&spec, &status);
+        let ends_it = |condition: &&Condition| {
+            condition.status == "True" && matches!(&*condition.kind, "Complete" | "Failed")
+        };
+        Ok(Progress {
+            active: status.active != 0,
+            pods_ready: counted.saturating_add(uncounted.try_into().unwrap_or(i32::MAX)) >= spec.pod_count(),
+            outcome: status.conditions.iter().flatten().find(ends_it).map(|condition| {
+                Box::new(Outcome {
+                    succeeded: condition.kind == "Complete",
+                    message: condition.message.as_str().into(),
+                })
+            }),
+            reclaimable: (reclaimable > 0)
+                .then_some(ReclaimablePod { name: DEFAULT_POD_SET_NAME, count: reclaimable })
+                .into_iter()
+                .collect(),
+        })
+    }
+
+    fn resize(&self, job: &mut Value, _: &Slot, count: i32) {
+        json::set(job, "/spec/parallelism", count.into());
+        if completions_follow(job) {
+            json::set(job, "/spec/completions", count.into());
+        }
+    }
+
+    fn validate(&self, new: &Value, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+        let spec: Spec = json::read(new, "/spec")?;
+        let mut errors = check_following_completions(new, &spec);
+        // Once started, a partially admitted Job may run at exactly its minimum.
+        if old.is_none_or(|old| annotation(old, JOB_MIN_PARALLELISM) != annotation(new, JOB_MIN_PARALLELISM))
+        {
+            errors.extend(check_minimum(new, &spec));
+        }
+        let Some(old) = old else { return Ok(errors) };
+        let before: Spec = json::read(old, "/spec")?;
+        if before.suspend != Some(true) {
+            if annotation(old, JOB_MIN_PARALLELISM).is_some() && before.parallelism() != spec.parallelism() {
+                errors.push(FieldError::forbidden(
+                    "spec.parallelism",
+                    "cannot change while a Job that allows partial admission runs",
+                ));
+            }
+            if spec.suspend != Some(true) && completions_follow(old) != completions_follow(new) {
+                errors.push(FieldError::forbidden(
+                    annotation_path(JOB_COMPLETIONS_EQUAL_PARALLELISM),
+                    "cannot change while the Job runs",
+                ));
+            }
+        }
+        Ok(errors)
+    }
+}
+
+fn check_minimum(job: &Value, spec: &Spec) -> Option<FieldError> {
+    let text = annotation(job, JOB_MIN_PARALLELISM)?;
+    let cause = if annotation(job, ELASTIC_JOB) == Some("true") {
+        "an elastic Job cannot be partially admitted".to_owned()
+    } else if text.parse().is_ok_and(|minimum| (1..spec.pod_count()).contains(&minimum)) {
+        return None;
+    } else {
+        format!("must be a whole number above 0 and below the Job's {} pods", spec.pod_count())
+    };
+    Some(FieldError::invalid(annotation_path(JOB_MIN_PARALLELISM), text, cause))
+}
+
+fn check_following_completions(job: &Value, spec: &Spec) -> Vec<FieldError> {
+    let Some(text) = annotation(job, JOB_COMPLETIONS_EQUAL_PARALLELISM) else { return Vec::new() };
+    let invalid =
+        |cause| FieldError::invalid(annotation_path(JOB_COMPLETIONS_EQUAL_PARALLELISM), text, cause);
+    let mut errors = Vec::new();
+    match parse_bool(text) {
+        None => errors.push(invalid("must be true or false")),
+        Some(false) => {}
+        Some(true) => {
+            if !spec.is_indexed() {
+                errors.push(invalid("needs completionMode Indexed"));
+            }
+            if spec.parallelism() != spec.completions.unwrap_or(1) {
+                let cause =
+                    format!("must equal parallelism when {JOB_COMPLETIONS_EQUAL_PARALLELISM} is true");
+                errors.push(FieldError::invalid("spec.completions", spec.completions, cause));
+            }
+        }
+    }
+    errors
+}
+
+/// Counted from the pods that were charged, which are fewer than `parallelism` when `completions` is lower.
+fn reclaimable_pods(spec: &Spec, status: &Status) -> i32 {
+    let completions = spec.completions.unwrap_or(spec.parallelism());
+    let done = match spec.is_indexed() {
+        true => distinct_indexes([&status.completed_indexes, &status.failed_indexes], completions),
+        false => status.succeeded,
+    };
+    match spec.parallelism() > 1 && done > 0 {
+        true => spec.pod_count().saturating_sub(completions.saturating_sub(done).max(0)),
+        false => 0,
+    }
+}
+
+/// How many indexes below `limit` these lists name, each of the form `1,3-5`.
+fn distinct_indexes(lists: [&Option<String>; 2], limit: i32) -> i32 {
+    let range = |text: &str| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        Some((first.parse::<i32>().ok()?, last.parse::<i32>().ok()?.saturating_add(1).min(limit)))
+    };
+    let mut ranges: Vec<_> =
+        lists.into_iter().flatten().flat_map(|list| list.split(',')).filter_map(range).collect();
+    ranges.sort_unstable();
+    let (mut count, mut reached) = (0, 0);
+    for (start, end) in ranges {
+        count += end.saturating_sub(start.max(reached)).max(0);
+        reached = reached.max(end);
+    }
+    count
+}

@@ -1,0 +1,58 @@
+//! What the mutating webhook does to a new job.
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::Gate;
+use berth_api::{Map, SmolStr, keys};
+use serde_json::Value;
+
+use crate::ancestors::is_managed_kind;
+use crate::job::label;
+use crate::json;
+use crate::kind::JobKind;
+
+const DEFAULT: &str = "default";
+
+/// What the cluster holds around a job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Surroundings {
+    /// See [`in_scope`].
+    pub namespace_in_scope: bool,
+    /// Its namespace has a LocalQueue named `default`.
+    pub has_default_queue: bool,
+    /// There is a WorkloadPriorityClass named `default`.
+    pub has_default_class: bool,
+    /// See [`ancestry`](crate::ancestry).
+    pub has_managed_ancestor: bool,
+}
+
+/// Whether Berth manages jobs in a namespace with these labels.
+pub fn in_scope(settings: &Settings, namespace_labels: &Map<SmolStr>) -> bool {
+    settings.managed_jobs_namespace_selector.matches(namespace_labels)
+}
+
+pub fn apply_defaults(
+    kind: &JobKind,
+    job: &mut Value,
+    around: Surroundings,
+    settings: &Settings,
+) -> Result<(), FieldError> {
+    let metadata = json::metadata(job)?;
+    kind.shape.slots(job)?;
+    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, settings));
+    let mut default_label = |key, applies: bool| {
+        let missing = label(&metadata, key).is_empty();
+        if missing && applies && stands_alone {
+            json::set(job, &json::pointer_to("/metadata/labels", key), DEFAULT.into());
+        }
+        !missing || (applies && stands_alone)
+    };
+    let has_queue = default_label(keys::QUEUE_LABEL, around.has_default_queue && around.namespace_in_scope);
+    let queued = has_queue || (settings.manage_jobs_without_queue_name && around.namespace_in_scope);
+    let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
+    default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && around.has_default_class);
+    if queued && !around.has_managed_ancestor {
+        json::set(job, kind.suspend, true.into());
+    }
+    Ok(())
+}

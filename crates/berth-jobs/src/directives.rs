@@ -1,0 +1,110 @@
+//! The parts of a pod template that starting a job adds to, and stopping it puts back.
+
+use berth_api::meta::Toleration;
+use berth_api::{Map, SmolStr, keys};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::run::Grant;
+
+const LABELS: &str = "/metadata/labels";
+const ANNOTATIONS: &str = "/metadata/annotations";
+const NODE_SELECTOR: &str = "/spec/nodeSelector";
+const TOLERATIONS: &str = "/spec/tolerations";
+const SCHEDULING_GATES: &str = "/spec/schedulingGates";
+
+/// Keys that only a start writes. One left from an earlier run is replaced, not a conflict.
+const OWN_KEYS: [&str; 4] =
+    [keys::POD_SET_LABEL, keys::LOCAL_QUEUE_LABEL, keys::CLUSTER_QUEUE_LABEL, keys::WORKLOAD_ANNOTATION];
+
+/// A Workload's copy of those parts of one pod set, as JSON.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Directives {
+    pub(crate) count: i32,
+    template: Box<str>,
+}
+
+impl Directives {
+    pub(crate) const FIELDS: [&str; 5] = [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, SCHEDULING_GATES];
+
+    pub fn new(count: i32, template: &Value) -> Self {
+        let mut kept = Value::Null;
+        for field in Self::FIELDS {
+            json::project(template, field, &mut kept);
+        }
+        Self { count, template: kept.to_string().into() }
+    }
+
+    pub(crate) fn restore(&self, template: &mut Value, generated_labels: &[&str]) {
+        let mut wanted: Value = serde_json::from_str(&self.template).unwrap_or_default();
+        for pointer in generated_labels.iter().map(|label| json::pointer_to(LABELS, label)) {
+            if let Some(value) = template.pointer(&pointer) {
+                json::set(&mut wanted, &pointer, value.clone());
+            }
+        }
+        for field in Self::FIELDS {
+            match (filled(&wanted, field), filled(template, field)) {
+                (Some(value), _) => json::set(template, field, value.clone()),
+                (None, Some(_)) => json::remove(template, field),
+                (None, None) => {}
+            }
+        }
+    }
+}
+
+fn filled<'a>(template: &'a Value, field: &str) -> Option<&'a Value> {
+    template.pointer(field).filter(|value| match value {
+        Value::Object(entries) => !entries.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        _ => false,
+    })
+}
+
+/// Adds what `grant` brings. The error describes a key that the template sets to something else.
+pub(crate) fn merge(template: &mut Value, grant: &Grant) -> Result<(), String> {
+    for update in &grant.updates {
+        merge_map(template, LABELS, &update.labels)?;
+        merge_map(template, ANNOTATIONS, &update.annotations)?;
+        merge_map(template, NODE_SELECTOR, &update.node_selector)?;
+        for toleration in &update.tolerations {
+            let same = |item: &Value| {
+                Toleration::deserialize(item).is_ok_and(|present| tolerate_alike(&present, toleration))
+            };
+            add_missing(template, TOLERATIONS, json!(toleration), same);
+        }
+    }
+    for gate in &grant.scheduling_gates {
+        add_missing(template, SCHEDULING_GATES, json!({"name": gate}), |item| item["name"] == gate.as_str());
+    }
+    Ok(())
+}
+
+fn merge_map(template: &mut Value, field: &str, entries: &Map<SmolStr>) -> Result<(), String> {
+    for (key, value) in entries {
+        let pointer = json::pointer_to(field, key);
+        match template.pointer(&pointer) {
+            Some(present) if present != value.as_str() && !OWN_KEYS.contains(&key.as_str()) => {
+                let field = field.trim_start_matches('/').replace('/', ".");
+                return Err(format!("{field}[{key}] is {present}, but the admission needs {value:?}"));
+            }
+            _ => json::set(template, &pointer, value.as_str().into()),
+        }
+    }
+    Ok(())
+}
+
+fn add_missing(template: &mut Value, field: &str, item: Value, same: impl Fn(&Value) -> bool) {
+    match template.pointer_mut(field).and_then(Value::as_array_mut) {
+        Some(items) if items.iter().any(same) => {}
+        Some(items) => items.push(item),
+        None => json::set(template, field, json!([item])),
+    }
+}
+
+fn tolerate_alike(a: &Toleration, b: &Toleration) -> bool {
+    let operator = |toleration: &Toleration| {
+        if toleration.operator.is_empty() { "Equal".into() } else { toleration.operator.clone() }
+    };
+    (&a.key, operator(a), &a.value, &a.effect) == (&b.key, operator(b), &b.value, &b.effect)
+}

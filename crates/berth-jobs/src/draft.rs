@@ -1,0 +1,112 @@
+//! The Workload that stands for a job.
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::{Gate, Gates};
+use berth_api::meta::{ObjectMeta, OwnerReference};
+use berth_api::v1beta2::{PodSet, Workload, WorkloadSpec};
+use berth_api::{Map, SmolStr, keys, names};
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+use serde_json::Value;
+
+use crate::fingerprint::distinct_variables;
+use crate::job::{gated_by, label, max_seconds, min_count};
+use crate::kind::{JobKind, Slot};
+use crate::{json, topology};
+
+/// The same name that Kueue gives, so that each finds the other's Workloads.
+pub fn workload_name(kind: &JobKind, name: &str, uid: &str, gates: &Gates) -> SmolStr {
+    const SUFFIX_LENGTH: usize = 6;
+    let resource = &kind.resource;
+    let hash = digest(
+        &SHA1_FOR_LEGACY_USE_ONLY,
+        format!("{}\n{}\n{name}\n{uid}", resource.kind, resource.group()).as_bytes(),
+    );
+    let suffix: String = hash.as_ref().iter().take(3).map(|byte| format!("{byte:02x}")).collect();
+    let longest = if gates.enabled(Gate::ShortWorkloadNames) { 63 } else { 253 };
+    let prefix = format!("{}-{name}", resource.kind.to_lowercase());
+    let prefix = &prefix[..prefix.floor_char_boundary(longest - SUFFIX_LENGTH)];
+    // A dot before the dash would not be a valid name.
+    format!("{}-{}", prefix.trim_end_matches('.'), &suffix[..SUFFIX_LENGTH - 1]).into()
+}
+
+/// Everything but its priority, which depends on other objects.
+pub fn draft_workload(kind: &JobKind, job: &Value, settings: &Settings) -> Result<Workload, FieldError> {
+    let (source, gates) = (json::metadata(job)?, &settings.gates);
+    let mut labels = selected(&source.labels, |key| {
+        settings.integrations.label_keys_to_copy.iter().any(|copied| copied == key)
+    });
+    if names::label_value(&source.uid).is_ok() {
+        labels.insert(keys::JOB_UID_LABEL.into(), source.uid.clone());
+    }
+    let mut annotations = selected(&source.annotations, |key| key.starts_with(keys::PROVISIONING_PREFIX));
+    if let Some(gate) = Some(gated_by(&source, gates)).filter(|gate| !gate.is_empty()) {
+        annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
+    }
+    let metadata = ObjectMeta {
+        name: workload_name(kind, &source.name, &source.uid, gates),
+        namespace: source.namespace.clone(),
+        labels,
+        annotations,
+        finalizers: vec![keys::IN_USE_FINALIZER.into()],
+        owner_references: vec![kind.controller_reference(&source.name, &source.uid)],
+        ..ObjectMeta::default()
+    };
+    let spec = WorkloadSpec {
+        pod_sets: kind
+            .shape
+            .slots(job)?
+            .iter()
+            .map(|slot| pod_set(kind, job, slot, gates))
+            .collect::<Result<_, _>>()?,
+        queue_name: label(&source, keys::QUEUE_LABEL),
+        maximum_execution_time_seconds: max_seconds(&source),
+        ..WorkloadSpec::default()
+    };
+    Ok(Workload { metadata, spec, ..Workload::default() })
+}
+
+impl JobKind {
+    /// How a Workload names the job that controls it.
+    pub fn controller_reference(&self, name: &str, uid: &str) -> OwnerReference {
+        OwnerReference {
+            api_version: self.resource.api_version.clone(),
+            kind: self.resource.kind.clone(),
+            name: name.into(),
+            uid: uid.into(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        }
+    }
+}
+
+fn selected(entries: &Map<SmolStr>, wanted: impl Fn(&str) -> bool) -> Map<SmolStr> {
+    entries.iter().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
+}
+
+fn pod_set(kind: &JobKind, job: &Value, slot: &Slot, gates: &Gates) -> Result<PodSet, FieldError> {
+    let mut template = Value::Object(json::read(job, &slot.template)?);
+    if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|_, value| !value.is_null());
+    }
+    for label in kind.private_labels {
+        json::remove(&mut template, &json::pointer_to("/metadata/labels", label));
+    }
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        let containers = template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        for variables in containers.filter_map(|container| container.get_mut("env")?.as_array_mut()) {
+            *variables = distinct_variables(variables);
+        }
+    }
+    let topology_request = match gates.enabled(Gate::TopologyAwareScheduling) {
+        true => topology::request(job, slot, gates).map_err(|mut errors| errors.swap_remove(0))?,
+        false => None,
+    };
+    Ok(PodSet {
+        name: slot.name.clone(),
+        template,
+        count: slot.count,
+        min_count: min_count(slot, gates),
+        topology_request,
+    })
+}

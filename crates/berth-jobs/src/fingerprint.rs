@@ -1,0 +1,177 @@
+//! What tells whether a Workload still describes its job, in a few words of memory.
+
+use std::collections::BTreeMap;
+
+use berth_api::Quantity;
+use ring::digest::{Context, SHA256};
+use serde::Deserialize;
+use serde_json::Value;
+
+/// One pod set of a job or of a Workload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub count: i32,
+    pub min_count: Option<i32>,
+    pub containers: [u8; 16],
+    pub tolerations: [u8; 8],
+}
+
+/// The keys of containers and tolerations that Kueue's Workload schema has, at any depth; sorted.
+/// The API server prunes all others from a Workload, so comparing them would never find a match.
+#[rustfmt::skip]
+const STORED_KEYS: &[&str] = &[
+    "action", "add", "allowPrivilegeEscalation", "apiVersion", "appArmorProfile", "args", "capabilities",
+    "claims", "command", "configMapKeyRef", "configMapRef", "containerName", "containerPort", "containers",
+    "devicePath", "divisor", "drop", "effect", "env", "envFrom", "exec", "exitCodes", "failureThreshold",
+    "fieldPath", "fieldRef", "fileKeyRef", "gmsaCredentialSpec", "gmsaCredentialSpecName", "grpc", "host",
+    "hostIP", "hostPort", "hostProcess", "httpGet", "httpHeaders", "image", "imagePullPolicy",
+    "initContainers", "initialDelaySeconds", "key", "level", "lifecycle", "limits", "livenessProbe",
+    "localhostProfile", "mountPath", "mountPropagation", "name", "operator", "optional", "path",
+    "periodSeconds", "port", "ports", "postStart", "preStop", "prefix", "privileged", "procMount",
+    "protocol", "readOnly", "readOnlyRootFilesystem", "readinessProbe", "recursiveReadOnly", "request",
+    "requests", "resizePolicy", "resource", "resourceFieldRef", "resourceName", "resources",
+    "restartPolicy", "restartPolicyRules", "role", "runAsGroup", "runAsNonRoot", "runAsUser",
+    "runAsUserName", "runtimeClassName", "scheme", "seLinuxOptions", "seccompProfile", "seconds",
+    "secretKeyRef", "secretRef", "securityContext", "service", "sleep", "startupProbe", "stdin",
+    "stdinOnce", "stopSignal", "subPath", "subPathExpr", "successThreshold", "tcpSocket",
+    "terminationGracePeriodSeconds", "terminationMessagePath", "terminationMessagePolicy", "timeoutSeconds",
+    "tolerationSeconds", "tolerations", "tty", "type", "user", "value", "valueFrom", "values",
+    "volumeDevices", "volumeMounts", "volumeName", "windowsOptions", "workingDir",
+];
+
+impl Fingerprint {
+    pub fn new(count: i32, min_count: Option<i32>, template: &Value) -> Self {
+        let spec = &template["spec"];
+        Self {
+            count,
+            min_count,
+            // Pod-level resources and the runtime class set the charge just as containers do.
+            containers: digest(
+                ["initContainers", "containers", "resources", "runtimeClassName"]
+                    .map(|key| (key, &spec[key])),
+            ),
+            tolerations: digest([("tolerations", &spec["tolerations"])]),
+        }
+    }
+}
+
+fn digest<const BYTES: usize, const FIELDS: usize>(fields: [(&str, &Value); FIELDS]) -> [u8; BYTES] {
+    let mut text = String::new();
+    write_fields(fields.into_iter(), &mut text);
+    let mut context = Context::new(&SHA256);
+    context.update(text.as_bytes());
+    let hash = context.finish();
+    std::array::from_fn(|index| hash.as_ref()[index])
+}
+
+/// Writes a form in which two spellings of one meaning are equal: an empty or default value is
+/// left out, quantities stand by value, and of repeated variables only the last value counts.
+fn write_fields<'a>(fields: impl Iterator<Item = (&'a str, &'a Value)>, text: &mut String) {
+    for (key, value) in fields.filter(|(key, _)| STORED_KEYS.binary_search(key).is_ok()) {
+        let start = text.len();
+        text.push_str(key);
+        text.push('(');
+        let empty = text.len();
+        match (key, value) {
+            ("protocol", _) if value == "TCP" => {}
+            ("divisor", _) => write_quantity(value, text),
+            ("requests" | "limits", Value::Object(amounts)) => {
+                for (resource, amount) in amounts {
+                    text.push_str(&format!("{resource:?}"));
+                    write_quantity(amount, text);
+                }
+            }
+            ("env", Value::Array(variables)) => {
+                write_value(&Value::Array(distinct_variables(variables)), text)
+            }
+            _ => write_value(value, text),
+        }
+        match text.len() == empty {
+            true => text.truncate(start),
+            false => text.push(')'),
+        }
+    }
+}
+
+fn write_quantity(value: &Value, text: &mut String) {
+    match Quantity::deserialize(value) {
+        Ok(quantity) if quantity.is_zero() => {}
+        Ok(quantity) => text.push_str(&quantity.nanos().to_string()),
+        Err(_) => text.push_str(&value.to_string()),
+    }
+}
+
+fn write_value(value: &Value, text: &mut String) {
+    match value {
+        Value::Object(fields) => write_fields(fields.iter().map(|(key, value)| (key.as_str(), value)), text),
+        Value::Array(items) => {
+            for item in items {
+                write_value(item, text);
+                text.push(',');
+            }
+        }
+        _ if value.is_null() || *value == false || *value == 0 || value == "" => {}
+        _ => text.push_str(&value.to_string()),
+    }
+}
+
+/// A Workload's schema allows each name once. It keeps its first place and takes its last value.
+pub(crate) fn distinct_variables(variables: &[Value]) -> Vec<Value> {
+    let mut places = BTreeMap::new();
+    let mut distinct: Vec<Value> = Vec::with_capacity(variables.len());
+    for variable in variables {
+        let place = *places.entry(variable["name"].as_str()).or_insert(distinct.len());
+        match distinct.get_mut(place) {
+            Some(earlier) => *earlier = variable.clone(),
+            None => distinct.push(variable.clone()),
+        }
+    }
+    distinct
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn of(container: &Value) -> Fingerprint {
+        Fingerprint::new(1, None, &json!({"spec": {"containers": [container]}}))
+    }
+
+    #[test]
+    fn stored_keys_can_be_searched() {
+        assert!(STORED_KEYS.is_sorted());
+    }
+
+    #[test]
+    fn spelling_defaults_and_pruned_fields_make_no_difference() {
+        let job = json!({
+            "name": "c", "futureField": 1, "tty": false, "ports": [{"containerPort": 80}],
+            "env": [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}],
+            "resources": {"requests": {"cpu": 0.5, "memory": "1024Mi"}, "futureClaims": [1]},
+        });
+        let stored = json!({
+            "name": "c", "ports": [{"containerPort": 80, "protocol": "TCP"}], "securityContext": {},
+            "env": [{"name": "A", "value": "2"}, {"name": "B", "value": ""}],
+            "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}},
+        });
+        assert_eq!(of(&job), of(&stored));
+    }
+
+    #[test]
+    fn any_change_of_meaning_shows() {
+        let variants = [
+            json!({"name": "c"}),
+            json!({"name": "c", "image": "a"}),
+            json!({"name": "c", "args": ["a", "b"]}),
+            json!({"name": "c", "args": ["a,b"]}),
+            json!({"name": "c", "resources": {"requests": {"example.com/gpu": 0}}}),
+            json!({"name": "c", "resources": {"requests": {"example.com/gpu": 1}}}),
+            json!({"name": "c", "resources": {"limits": {"example.com/gpu": 1}}}),
+        ];
+        let distinct: std::collections::BTreeSet<_> =
+            variants.iter().map(|variant| of(variant).containers).collect();
+        assert_eq!(distinct.len(), variants.len());
+    }
+}

@@ -1,0 +1,94 @@
+//! Reading and editing JSON by pointer, without trusting its shape.
+
+use berth_api::field::FieldError;
+use berth_api::meta::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+/// The value at `pointer`, or the default where there is none. An error names the field.
+pub(crate) fn read<T: DeserializeOwned + Default>(object: &Value, pointer: &str) -> Result<T, FieldError> {
+    let field = || pointer.trim_start_matches('/').replace('/', ".");
+    match object.pointer(pointer) {
+        None | Some(Value::Null) => Ok(T::default()),
+        Some(value) => serde_path_to_error::deserialize(value).map_err(|error| {
+            let inner = error.path().to_string();
+            let path = if inner == "." { field() } else { format!("{}.{inner}", field()) };
+            FieldError::malformed(path.as_str(), error.into_inner().to_string())
+        }),
+    }
+}
+
+pub(crate) fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
+    match object.is_object() {
+        true => read(object, "/metadata"),
+        false => Err(FieldError::malformed("object", "must be a JSON object")),
+    }
+}
+
+pub(crate) fn pointer_to(parent: &str, key: &str) -> String {
+    format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
+}
+
+fn steps(pointer: &str) -> impl Iterator<Item = String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+}
+
+/// Creates the objects that are missing on the way. Does nothing where the way leads through another type.
+pub(crate) fn set(object: &mut Value, pointer: &str, value: Value) {
+    let place = steps(pointer).try_fold(object, |parent, step| {
+        if parent.is_null() {
+            *parent = Value::Object(Map::new());
+        }
+        match parent {
+            Value::Object(fields) => Some(fields.entry(step).or_insert(Value::Null)),
+            Value::Array(items) => items.get_mut(step.parse::<usize>().ok()?),
+            _ => None,
+        }
+    });
+    if let Some(place) = place {
+        *place = value;
+    }
+}
+
+pub(crate) fn remove(object: &mut Value, pointer: &str) {
+    let parent = pointer.rsplit_once('/').and_then(|(parent, _)| object.pointer_mut(parent)?.as_object_mut());
+    if let (Some(parent), Some(last)) = (parent, steps(pointer).last()) {
+        parent.remove(&last);
+    }
+}
+
+/// Copies what `source` has at `pointer` into `target`, along with every parent that exists, so that
+/// a JSON patch made from the copy fits the source.
+pub(crate) fn project(mut source: &Value, pointer: &str, mut target: &mut Value) {
+    for step in steps(pointer) {
+        match source {
+            Value::Object(fields) => {
+                if !target.is_object() {
+                    *target = Value::Object(Map::new());
+                }
+                let Some(child) = fields.get(&step) else { return };
+                (source, target) = (child, &mut target[step]);
+            }
+            Value::Array(items) => {
+                if !target.is_array() {
+                    *target = Value::Array(vec![Value::Null; items.len()]);
+                }
+                let Some(index) = step.parse::<usize>().ok().filter(|index| *index < items.len()) else {
+                    return;
+                };
+                (source, target) = (&items[index], &mut target[index]);
+            }
+            _ => break,
+        }
+    }
+    *target = source.clone();
+}
+
+/// The spellings that Go's `ParseBool` takes, since users' annotations were written for it.
+pub(crate) fn parse_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
+        "0" | "f" | "F" | "false" | "FALSE" | "False" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,127 @@
+//! Starting and stopping a job, one patch at a time.
+
+use berth_api::SmolStr;
+use berth_api::field::FieldError;
+use berth_api::v1beta2::PodSetUpdate;
+use serde_json::Value;
+
+use crate::directives::{self, Directives};
+use crate::job::{Job, RunState, stopping_mark};
+use crate::json;
+
+/// What an admission gives one pod set.
+#[derive(Clone, Debug, Default)]
+pub struct Grant {
+    pub count: i32,
+    /// From the flavors, the queues and each admission check, in that order.
+    pub updates: Vec<PodSetUpdate>,
+    pub scheduling_gates: Vec<SmolStr>,
+}
+
+/// A JSON patch that holds only the intended change.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    /// It goes to the status subresource.
+    pub status: bool,
+    pub patch: json_patch::Patch,
+    /// The job's state once it is stored.
+    pub leaves: RunState,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum StartError {
+    #[error("the admission has {granted} pod sets, but the job has {needed}")]
+    PodSetCount { granted: usize, needed: usize },
+    #[error("pod set {pod_set}: {conflict}")]
+    Conflict { pod_set: SmolStr, conflict: String },
+    #[error("{0}")]
+    Shape(FieldError),
+}
+
+impl Job {
+    /// The next edit towards running, for a suspended job.
+    pub fn start(&self, grants: &[Grant]) -> Result<Edit, StartError> {
+        let before = self.skeleton();
+        let slots = self.kind.shape.slots(&before).map_err(StartError::Shape)?;
+        if slots.len() != grants.len() {
+            return Err(StartError::PodSetCount { granted: grants.len(), needed: slots.len() });
+        }
+        let mut after = before.clone();
+        for (slot, grant) in slots.iter().zip(grants) {
+            if slot.min_count.is_some() {
+                self.kind.shape.resize(&mut after, slot, grant.count);
+            }
+            if let Some(template) = after.pointer_mut(&slot.template) {
+                directives::merge(template, grant)
+                    .map_err(|conflict| StartError::Conflict { pod_set: slot.name.clone(), conflict })?;
+            }
+        }
+        if let Some(unlock) = self.unlock(&before).filter(|_| after != before) {
+            return Ok(unlock);
+        }
+        json::set(&mut after, self.kind.suspend, false.into());
+        Ok(edit(&before, &after, RunState::Running))
+    }
+
+    /// The next edit towards being suspended with the templates of `original`; `None` once it is.
+    ///
+    /// Templates may change only in a suspended job, so this takes up to three steps: suspend and
+    /// mark it, clear the lock, then restore and unmark it. The mark lets any successor finish them.
+    pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
+        let before = self.skeleton();
+        let mut restored = before.clone();
+        let slots = self.kind.shape.slots(&before).unwrap_or_default();
+        let original = original.filter(|original| original.len() == slots.len()).unwrap_or_default();
+        for (slot, directives) in slots.iter().zip(original) {
+            if slot.min_count.is_some() && slot.count != directives.count {
+                self.kind.shape.resize(&mut restored, slot, directives.count);
+            }
+            if let Some(template) = restored.pointer_mut(&slot.template) {
+                directives.restore(template, self.kind.generated_labels);
+            }
+        }
+        match self.state {
+            RunState::Running => Some(self.interrupt()),
+            RunState::Suspended if restored == before => None,
+            RunState::Suspended | RunState::Stopping => self.unlock(&before).or_else(|| {
+                json::remove(&mut restored, &stopping_mark());
+                Some(edit(&before, &restored, RunState::Suspended))
+            }),
+        }
+    }
+
+    /// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
+    pub fn interrupt(&self) -> Edit {
+        let before = self.skeleton();
+        let mut after = before.clone();
+        json::set(&mut after, self.kind.suspend, true.into());
+        json::set(&mut after, &stopping_mark(), "true".into());
+        edit(&before, &after, RunState::Stopping)
+    }
+
+    /// Suspends it and nothing more, as for the child of another job.
+    pub fn suspend(&self) -> Edit {
+        let before = self.skeleton();
+        let mut after = before.clone();
+        json::set(&mut after, self.kind.suspend, true.into());
+        edit(&before, &after, RunState::Suspended)
+    }
+
+    fn unlock(&self, before: &Value) -> Option<Edit> {
+        let lock = self
+            .kind
+            .template_lock
+            .filter(|lock| before.pointer(lock).is_some_and(|value| !value.is_null()))?;
+        let mut after = before.clone();
+        json::remove(&mut after, lock);
+        Some(Edit { status: true, ..edit(before, &after, self.state) })
+    }
+
+    fn skeleton(&self) -> Value {
+        serde_json::from_str(&self.skeleton).unwrap_or_default()
+    }
+}
+
+fn edit(before: &Value, after: &Value, leaves: RunState) -> Edit {
+    Edit { status: false, patch: json_patch::diff(before, after), leaves }
+}

@@ -1,0 +1,137 @@
+//! The topology annotations of a pod template, read into a pod set's request.
+
+use berth_api::field::{FieldError, Path};
+use berth_api::gates::{Gate, Gates};
+use berth_api::keys::{
+    POD_SET_GROUP_NAME, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, SLICE_REQUIRED_TOPOLOGY,
+    SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE, UNCONSTRAINED_TOPOLOGY,
+};
+use berth_api::v1beta2::{PodSetTopologyRequest, PodsetSliceRequiredTopologyConstraint as Layer};
+use berth_api::{Map, SmolStr, names};
+use serde_json::Value;
+
+use crate::json::{self, parse_bool};
+use crate::kind::Slot;
+
+/// The error holds at least one fault.
+pub(crate) fn request(
+    job: &Value,
+    slot: &Slot,
+    gates: &Gates,
+) -> Result<Option<PodSetTopologyRequest>, Vec<FieldError>> {
+    let pointer = format!("{}/metadata/annotations", slot.template);
+    let annotations = json::read(job, &pointer).map_err(|error| vec![error])?;
+    let path = Path::root(&pointer.trim_start_matches('/').replace('/', "."));
+    let mut reader = Reader { annotations, path, errors: Vec::new() };
+    let request = PodSetTopologyRequest {
+        required: reader.value(REQUIRED_TOPOLOGY, level),
+        preferred: reader.value(PREFERRED_TOPOLOGY, level),
+        unconstrained: reader
+            .value(UNCONSTRAINED_TOPOLOGY, |text| parse_bool(text).ok_or("must be true or false".to_owned())),
+        pod_set_group_name: reader.value(POD_SET_GROUP_NAME, group_name),
+        pod_set_slice_required_topology: reader.value(SLICE_REQUIRED_TOPOLOGY, level),
+        pod_set_slice_size: reader.value(SLICE_SIZE, slice_size),
+        podset_slice_required_topology_constraints: reader
+            .value(SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, |text| layers(text, gates))
+            .unwrap_or_default(),
+        pod_index_label: slot.index_label.map(SmolStr::new_static),
+        ..PodSetTopologyRequest::default()
+    };
+    reader.check_combination();
+    let outer_layer = request.podset_slice_required_topology_constraints.first().map(|layer| layer.size);
+    for (key, size) in
+        [(SLICE_SIZE, request.pod_set_slice_size), (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, outer_layer)]
+    {
+        if let Some(size) = size.filter(|size| *size > slot.count) {
+            let cause = format!("must not be greater than the pod set's count, {}", slot.count);
+            reader.errors.push(FieldError::invalid(reader.path.key(key), size, cause));
+        }
+    }
+    match reader.errors.is_empty() {
+        true => Ok(Some(request).filter(|request| *request != PodSetTopologyRequest::default())),
+        false => Err(reader.errors),
+    }
+}
+
+struct Reader {
+    annotations: Map<SmolStr>,
+    path: Path,
+    errors: Vec<FieldError>,
+}
+
+impl Reader {
+    fn value<T>(&mut self, key: &str, parse: impl Fn(&str) -> Result<T, String>) -> Option<T> {
+        let text = self.annotations.get(key)?;
+        parse(text)
+            .map_err(|cause| self.errors.push(FieldError::invalid(self.path.key(key), text, cause)))
+            .ok()
+    }
+
+    fn check_combination(&mut self) {
+        let has = |key: &str| self.annotations.contains_key(key);
+        let mut forbid =
+            |key, cause: String| self.errors.push(FieldError::forbidden(self.path.key(key), cause));
+        let exclusive = [
+            (PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY),
+            (UNCONSTRAINED_TOPOLOGY, REQUIRED_TOPOLOGY),
+            (UNCONSTRAINED_TOPOLOGY, PREFERRED_TOPOLOGY),
+            (POD_SET_GROUP_NAME, SLICE_SIZE),
+            (POD_SET_GROUP_NAME, SLICE_REQUIRED_TOPOLOGY),
+            (POD_SET_GROUP_NAME, SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS),
+            (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_REQUIRED_TOPOLOGY),
+            (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE),
+        ];
+        for (key, other) in exclusive.into_iter().filter(|(key, other)| has(key) && has(other)) {
+            forbid(key, format!("may not be set together with {other}"));
+        }
+        if has(POD_SET_GROUP_NAME) && !has(REQUIRED_TOPOLOGY) && !has(PREFERRED_TOPOLOGY) {
+            forbid(POD_SET_GROUP_NAME, format!("needs {REQUIRED_TOPOLOGY} or {PREFERRED_TOPOLOGY}"));
+        }
+        if has(SLICE_SIZE) && !has(SLICE_REQUIRED_TOPOLOGY) {
+            forbid(SLICE_SIZE, format!("needs {SLICE_REQUIRED_TOPOLOGY}"));
+        }
+        if has(SLICE_REQUIRED_TOPOLOGY) && !has(SLICE_SIZE) {
+            let cause = format!("must be set together with {SLICE_REQUIRED_TOPOLOGY}");
+            self.errors.push(FieldError::required(self.path.key(SLICE_SIZE), cause));
+        }
+    }
+}
+
+fn level(text: &str) -> Result<SmolStr, String> {
+    names::qualified_name(text).map(|()| text.into())
+}
+
+fn group_name(text: &str) -> Result<SmolStr, String> {
+    match text.parse::<u64>() {
+        Ok(_) => Err("must not be a number".to_owned()),
+        Err(_) => Ok(text.into()),
+    }
+}
+
+fn slice_size(text: &str) -> Result<i32, String> {
+    text.parse().ok().filter(|size| *size > 0).ok_or("must be a whole number above 0".to_owned())
+}
+
+fn layers(text: &str, gates: &Gates) -> Result<Vec<Layer>, String> {
+    if !gates.enabled(Gate::TASMultiLayerTopology) {
+        return Err("needs the feature gate TASMultiLayerTopology".to_owned());
+    }
+    let layers: Vec<Layer> = serde_json::from_str(text)
+        .map_err(|error| format!("must be a JSON list of topology and size: {error}"))?;
+    if !(1..=3).contains(&layers.len()) {
+        return Err("must have 1 to 3 layers".to_owned());
+    }
+    for (index, layer) in layers.iter().enumerate() {
+        let outer = &layers[..index];
+        names::qualified_name(&layer.topology).map_err(|cause| format!("[{index}].topology: {cause}"))?;
+        if outer.iter().any(|other| other.topology == layer.topology) {
+            return Err(format!("[{index}].topology: {} is repeated", layer.topology));
+        }
+        if layer.size < 1 || outer.last().is_some_and(|parent| parent.size % layer.size != 0) {
+            return Err(format!(
+                "[{index}].size: must be above 0 and divide the size of the layer before it"
+            ));
+        }
+    }
+    Ok(layers)
+}

@@ -1,0 +1,150 @@
+//! What the validating webhook refuses, for every kind.
+
+use berth_api::config::Settings;
+use berth_api::field::{FieldError, Path};
+use berth_api::gates::Gate;
+use berth_api::meta::ObjectMeta;
+use berth_api::{admission, keys, names};
+use serde_json::Value;
+
+use crate::job::{RunState, label, max_seconds, prebuilt_name, run_state};
+use crate::kind::JobKind;
+use crate::{json, topology};
+
+/// `old` is given for an update. `has_default_queue`: the namespace has a LocalQueue named `default`.
+pub fn validate(
+    kind: &JobKind,
+    new: &Value,
+    old: Option<&Value>,
+    has_default_queue: bool,
+    settings: &Settings,
+) -> Vec<FieldError> {
+    let check = || {
+        let after = Version::read(kind, new)?;
+        let mut errors = check_keys(&after.metadata, settings);
+        errors.extend(kind.shape.validate(new, old)?);
+        if settings.gates.enabled(Gate::TopologyAwareScheduling) {
+            let slots = kind.shape.slots(new)?;
+            errors.extend(
+                slots.iter().filter_map(|slot| topology::request(new, slot, &settings.gates).err()).flatten(),
+            );
+        }
+        let Some(old) = old else { return Ok(errors) };
+        // A job that slipped past the webhook must still be able to stop and go away.
+        let inherited = validate(kind, old, None, has_default_queue, settings);
+        errors.retain(|error| !inherited.contains(error));
+        errors.extend(check_change(&Version::read(kind, old)?, &after, has_default_queue, settings));
+        Ok(errors)
+    };
+    check().unwrap_or_else(|malformed| vec![malformed])
+}
+
+/// For an enabled kind that Berth cannot queue yet: an object that asks for a queue would run past it.
+pub fn validate_unbuilt(framework: &str, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+    let queue = |object| json::metadata(object).map(|metadata| label(&metadata, keys::QUEUE_LABEL));
+    match queue(new) {
+        Err(malformed) => vec![malformed],
+        // One that is already stored may still be edited, or it could never be deleted.
+        Ok(name) if name.is_empty() || old.is_some_and(|old| queue(old).as_ref() == Ok(&name)) => Vec::new(),
+        Ok(_) => {
+            let cause = format!("this version of Berth cannot queue {framework} objects");
+            vec![FieldError::forbidden(label_path(keys::QUEUE_LABEL), cause)]
+        }
+    }
+}
+
+struct Version {
+    metadata: ObjectMeta,
+    suspended: bool,
+}
+
+impl Version {
+    fn read(kind: &JobKind, job: &Value) -> Result<Self, FieldError> {
+        Ok(Self { metadata: json::metadata(job)?, suspended: run_state(kind, job)? == RunState::Suspended })
+    }
+
+    fn is_elastic(&self) -> bool {
+        self.metadata.annotations.get(keys::ELASTIC_JOB).is_some_and(|value| value == "true")
+    }
+}
+
+fn gates(metadata: &ObjectMeta) -> Option<&str> {
+    metadata.annotations.get(keys::ADMISSION_GATED_BY).map(|gates| gates.as_str())
+}
+
+fn label_path(key: &str) -> Path {
+    Path::root("metadata.labels").key(key)
+}
+
+fn prebuilt_path(metadata: &ObjectMeta) -> Path {
+    match metadata.annotations.contains_key(keys::PREBUILT_WORKLOAD) {
+        true => Path::root("metadata.annotations").key(keys::PREBUILT_WORKLOAD),
+        false => label_path(keys::PREBUILT_WORKLOAD),
+    }
+}
+
+fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<FieldError> {
+    let mut errors = Vec::new();
+    let prebuilt = Some(prebuilt_name(metadata)).filter(|name| !name.is_empty());
+    let queue = metadata.labels.get(keys::QUEUE_LABEL).cloned();
+    for (name, path) in [(queue, label_path(keys::QUEUE_LABEL)), (prebuilt, prebuilt_path(metadata))] {
+        if let Some(Err(cause)) = name.as_deref().map(names::dns_subdomain) {
+            errors.push(FieldError::invalid(path, name, cause));
+        }
+    }
+    if let Some(text) =
+        metadata.labels.get(keys::MAX_EXEC_TIME_LABEL).filter(|_| max_seconds(metadata).is_none())
+    {
+        errors.push(FieldError::invalid(
+            label_path(keys::MAX_EXEC_TIME_LABEL),
+            text,
+            "must be a whole number from 1 to 2147483647",
+        ));
+    }
+    if settings.gates.enabled(Gate::AdmissionGatedBy) {
+        errors.extend(admission::validate_gated_by(gates(metadata)));
+    }
+    errors
+}
+
+fn check_change(
+    old: &Version,
+    new: &Version,
+    has_default_queue: bool,
+    settings: &Settings,
+) -> Vec<FieldError> {
+    let (mut errors, labels) = (Vec::new(), |key| (label(&old.metadata, key), label(&new.metadata, key)));
+    let mut refuse =
+        |key, value: &str, cause: &str| errors.push(FieldError::invalid(label_path(key), value, cause));
+
+    let (before, after) = labels(keys::QUEUE_LABEL);
+    if before != after && !new.suspended {
+        refuse(keys::QUEUE_LABEL, &after, "field is immutable while the job is not suspended");
+    } else if before != after && after.is_empty() && has_default_queue {
+        refuse(keys::QUEUE_LABEL, &after, "cannot be removed in a namespace that has a default LocalQueue");
+    }
+    let (before, after) = labels(keys::MAX_EXEC_TIME_LABEL);
+    if before != after && !(old.suspended && new.suspended) {
+        refuse(keys::MAX_EXEC_TIME_LABEL, &after, "field is immutable while the job is not suspended");
+    }
+    let (before, after) = labels(keys::PRIORITY_CLASS_LABEL);
+    if before != after && after.is_empty() {
+        refuse(keys::PRIORITY_CLASS_LABEL, &after, "cannot be removed");
+    } else if before != after && before.is_empty() && !new.suspended {
+        refuse(keys::PRIORITY_CLASS_LABEL, &after, "cannot be added while the job is not suspended");
+    }
+    let prebuilt = prebuilt_name(&new.metadata);
+    if prebuilt != prebuilt_name(&old.metadata) && !new.suspended && !old.is_elastic() {
+        errors.push(FieldError::immutable(prebuilt_path(&new.metadata), prebuilt));
+    }
+    if old.is_elastic() != new.is_elastic() && settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices) {
+        errors.push(FieldError::immutable(
+            Path::root("metadata.annotations").key(keys::ELASTIC_JOB),
+            new.is_elastic(),
+        ));
+    }
+    if settings.gates.enabled(Gate::AdmissionGatedBy) && gates(&new.metadata) != gates(&old.metadata) {
+        errors.extend(admission::validate_gated_by_update(gates(&new.metadata), gates(&old.metadata)));
+    }
+    errors
+}
