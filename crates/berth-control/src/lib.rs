@@ -1,1 +1,29 @@
-//! The index of cluster objects, and the writes that each of them needs.
+//! The index of a cluster's objects, and for each of them the write that it needs next.
+//!
+//! [`Control`] is synchronous and has no clock or socket. Changes and replies go in; requests come out.
+
+mod agenda;
+mod control;
+mod demand;
+mod events;
+mod forecast;
+mod index;
+mod ingest;
+mod lifecycle;
+mod outcome;
+mod reconcile;
+mod request;
+mod scheduling;
+mod source;
+mod unbuilt;
+mod versions;
+mod view;
+
+pub use agenda::Lane;
+pub use control::Control;
+pub use forecast::{Admit, Forecast, Preempt, Snapshot, Wait};
+pub use outcome::Ticket;
+pub use request::{Failure, Request, Verb};
+pub use source::{Change, Source};
+pub use unbuilt::unbuilt;
+pub use view::AdmissionView;

@@ -1,0 +1,210 @@
+//! Which objects need a look, which need a write, in what order, and when.
+//!
+//! It holds no writes, only whose turn it is: a write is built when it is sent.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::source::{Source, Target};
+
+/// How urgent a write is, most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    /// Stop, evict, release, reserve, start: whatever moves quota.
+    Decide,
+    /// Create or correct a Workload.
+    Create,
+    /// Finalizers, readiness, retention.
+    Tidy,
+    /// What only informs: reasons for waiting, counts, events.
+    Inform,
+}
+
+/// Queue status has a line of its own, so that a long backlog's reasons do not hold it up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Line {
+    Of(Lane),
+    QueueStatus,
+}
+
+const FIRST_RETRY: Duration = Duration::from_millis(25);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+#[derive(Default, PartialEq)]
+struct Slot {
+    dirty: bool,
+    in_flight: bool,
+    place: Option<(Line, u64)>,
+    wake_at: Option<Timestamp>,
+    /// Writes of this lane wait until then: after a failure, or to coalesce.
+    pause: Option<(Lane, Timestamp)>,
+    failures: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Agenda {
+    slots: BTreeMap<Target, Slot>,
+    dirty: VecDeque<Target>,
+    lines: BTreeMap<(Line, u64), Target>,
+    timers: BTreeSet<(Timestamp, Target)>,
+    arrivals: u64,
+}
+
+impl Agenda {
+    /// Something that its next write depends on has changed.
+    pub(crate) fn touch(&mut self, target: Target) {
+        let slot = self.slots.entry(target.clone()).or_default();
+        if !std::mem::replace(&mut slot.dirty, true) {
+            self.dirty.push_back(target);
+        }
+    }
+
+    /// Like [`Self::touch`], unless it is going to be looked at soon anyway.
+    pub(crate) fn nudge(&mut self, target: Target) {
+        if !self.slots.get(&target).is_some_and(|slot| slot.place.is_some() || slot.in_flight) {
+            self.touch(target);
+        }
+    }
+
+    pub(crate) fn next_dirty(&mut self) -> Option<Target> {
+        let target = self.dirty.pop_front()?;
+        self.slots.entry(target.clone()).or_default().dirty = false;
+        Some(target)
+    }
+
+    pub(crate) fn has_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    /// Records what a look found: a write in `lane`, and a time to look again.
+    pub(crate) fn schedule(
+        &mut self,
+        target: &Target,
+        lane: Option<Lane>,
+        wake_at: Option<Timestamp>,
+        now: Timestamp,
+    ) {
+        let slot = self.slots.entry(target.clone()).or_default();
+        slot.pause = slot.pause.filter(|(_, until)| *until > now);
+        if lane.is_none() && !slot.in_flight {
+            slot.failures = 0;
+        }
+        let paused = |lane: &Lane| slot.pause.is_some_and(|(paused, _)| paused == *lane);
+        let line =
+            lane.filter(|lane| !slot.in_flight && !paused(lane)).map(|lane| match (lane, target.source) {
+                (Lane::Inform, Source::ClusterQueue | Source::LocalQueue | Source::Cohort) => {
+                    Line::QueueStatus
+                }
+                _ => Line::Of(lane),
+            });
+        if slot.place.map(|(line, _)| line) != line {
+            slot.place.take().and_then(|place| self.lines.remove(&place));
+            self.arrivals += 1;
+            slot.place = line.map(|line| (line, self.arrivals));
+            self.lines.extend(slot.place.map(|place| (place, target.clone())));
+        }
+        let wake_at = wake_at.into_iter().chain(slot.pause.map(|(_, until)| until)).min();
+        if slot.wake_at != wake_at {
+            if let Some(old) = std::mem::replace(&mut slot.wake_at, wake_at) {
+                self.timers.remove(&(old, target.clone()));
+            }
+            self.timers.extend(wake_at.map(|time| (time, target.clone())));
+        }
+        if *slot == Slot::default() {
+            self.slots.remove(target);
+        }
+    }
+
+    pub(crate) fn first_in(&self, line: Line) -> Option<&Target> {
+        self.lines.range((line, 0)..=(line, u64::MAX)).next().map(|(_, target)| target)
+    }
+
+    pub(crate) fn is_lined_up(&self, target: &Target, line: Line) -> bool {
+        self.slots.get(target).and_then(|slot| slot.place).is_some_and(|(own, _)| own == line)
+    }
+
+    pub(crate) fn begin_write(&mut self, target: &Target) {
+        let slot = self.slots.entry(target.clone()).or_default();
+        slot.in_flight = true;
+        slot.place.take().and_then(|place| self.lines.remove(&place));
+    }
+
+    pub(crate) fn end_write(&mut self, target: &Target) {
+        self.slots.entry(target.clone()).or_default().in_flight = false;
+        self.touch(target.clone());
+    }
+
+    /// After a success: further writes of that lane wait until `rest_until`.
+    pub(crate) fn succeeded(&mut self, target: &Target, lane: Lane, rest_until: Option<Timestamp>) {
+        let slot = self.slots.entry(target.clone()).or_default();
+        (slot.failures, slot.pause) = (0, rest_until.map(|until| (lane, until)));
+    }
+
+    /// Pauses the lane for longer each time, and returns how many failures in a row this makes.
+    pub(crate) fn failed(&mut self, target: &Target, lane: Lane, at_least: Duration, now: Timestamp) -> u32 {
+        let slot = self.slots.entry(target.clone()).or_default();
+        let wait =
+            FIRST_RETRY.saturating_mul(2u32.saturating_pow(slot.failures)).min(LONGEST_RETRY).max(at_least);
+        slot.pause = Some((lane, later(now, wait)));
+        slot.failures = slot.failures.saturating_add(1);
+        slot.failures
+    }
+
+    pub(crate) fn fire_timers(&mut self, now: Timestamp) {
+        while self.next_deadline().is_some_and(|due| due <= now) {
+            if let Some((_, target)) = self.timers.pop_first() {
+                self.slots.entry(target.clone()).or_default().wake_at = None;
+                self.touch(target);
+            }
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+}
+
+pub(crate) fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.checked_add(by).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::UNIX_EPOCH;
+
+    #[test]
+    fn a_newer_need_replaces_the_queued_one() {
+        let (mut agenda, target) = (Agenda::default(), Source::Workload.named("train"));
+        agenda.schedule(&target, Some(Lane::Inform), None, NOW);
+        agenda.schedule(&target, Some(Lane::Decide), None, NOW);
+        assert_eq!(agenda.first_in(Line::Of(Lane::Inform)), None);
+        assert_eq!(agenda.first_in(Line::Of(Lane::Decide)), Some(&target));
+        agenda.schedule(&target, None, None, NOW);
+        assert!(agenda.slots.is_empty() && agenda.lines.is_empty());
+    }
+
+    #[test]
+    fn an_object_has_one_write_in_flight() {
+        let (mut agenda, target) = (Agenda::default(), Source::Workload.named("train"));
+        agenda.begin_write(&target);
+        agenda.schedule(&target, Some(Lane::Decide), None, NOW);
+        assert_eq!(agenda.first_in(Line::Of(Lane::Decide)), None);
+    }
+
+    #[test]
+    fn a_failed_write_waits_but_does_not_hold_up_a_more_urgent_one() {
+        let (mut agenda, target) = (Agenda::default(), Source::Workload.named("train"));
+        agenda.failed(&target, Lane::Inform, Duration::ZERO, NOW);
+        agenda.schedule(&target, Some(Lane::Inform), None, NOW);
+        assert_eq!(
+            (agenda.first_in(Line::Of(Lane::Inform)), agenda.next_deadline()),
+            (None, Some(later(NOW, FIRST_RETRY)))
+        );
+        agenda.schedule(&target, Some(Lane::Decide), None, NOW);
+        assert_eq!(agenda.first_in(Line::Of(Lane::Decide)), Some(&target));
+    }
+}

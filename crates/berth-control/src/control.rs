@@ -1,0 +1,273 @@
+//! The one owner of state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use berth_engine::{Decision, Seconds, Waiting, WorkloadId};
+use jiff::Timestamp;
+
+use crate::agenda::{Agenda, Lane, Line};
+use crate::events::{Event, Outbox};
+use crate::index::Index;
+use crate::reconcile::{Cluster, Plan, Role};
+use crate::scheduling::{Scheduler, Standing};
+use crate::source::{Source, Target};
+use crate::versions::{Stamp, Versions};
+use crate::view::AdmissionView;
+
+/// Cycles and looks in one call of [`Control::advance`], so that replies and watches get their turn.
+const CYCLES_AT_ONCE: usize = 64;
+const LOOKS_AT_ONCE: usize = 4096;
+
+/// Call it in this order, over and over:
+///
+/// 1. [`observe`](Self::observe) each change, and [`complete`](Self::complete) each request that has ended;
+/// 2. [`advance`](Self::advance);
+/// 3. send what [`next_request`](Self::next_request) gives, for as long as a lane [`has_work`](Self::has_work);
+/// 4. sleep until a change, a reply or [`next_deadline`](Self::next_deadline).
+///
+/// It asks for nothing before [`lead`](Self::lead), nor before every source has been listed since.
+pub struct Control {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) sources: Vec<Source>,
+    pub(crate) versions: BTreeMap<Source, Versions>,
+    pub(crate) index: Index,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) agenda: Agenda,
+    pub(crate) outbox: Outbox,
+    pub(crate) view: AdmissionView,
+    pub(crate) mode: Mode,
+    /// The last remark made about each object that has one.
+    pub(crate) remarks: BTreeMap<Target, Event>,
+    /// By the object whose write met a conflict: what to read again, unless it moves past that version first.
+    pub(crate) stale: BTreeMap<Target, (Target, u64)>,
+    /// Whose turn it is among the lines that only inform.
+    pub(crate) informing_turn: usize,
+    at_rest: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Following,
+    /// Elected, and waiting for fresh lists.
+    CatchingUp,
+    Leading,
+    /// Working on a fixed set of objects.
+    Offline,
+}
+
+impl Control {
+    /// `instance` names this process in the Events that it writes.
+    pub fn new(settings: Arc<Settings>, instance: &str) -> Self {
+        let sources = Source::all(&settings);
+        Self {
+            versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
+            sources,
+            index: Index::default(),
+            scheduler: Scheduler::new(&settings),
+            agenda: Agenda::default(),
+            outbox: Outbox::new(instance),
+            view: AdmissionView::default(),
+            mode: Mode::Following,
+            remarks: BTreeMap::new(),
+            stale: BTreeMap::new(),
+            informing_turn: 0,
+            at_rest: true,
+            settings,
+        }
+    }
+
+    /// What must be listed and watched.
+    pub fn sources(&self) -> Vec<Source> {
+        self.sources.clone()
+    }
+
+    pub fn view(&self) -> AdmissionView {
+        self.view.clone()
+    }
+
+    pub fn is_view_loaded(&self) -> bool {
+        let needed = [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass];
+        needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.loaded))
+    }
+
+    /// This replica is the leader from now on. The caller must list every source anew.
+    pub fn lead(&mut self) {
+        self.mode = Mode::CatchingUp;
+        self.versions.values_mut().for_each(|versions| versions.loaded = false);
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.versions.values().all(|versions| versions.loaded)
+    }
+
+    /// Whether the index is complete, so that a change must reach whatever depends on it.
+    pub(crate) fn is_current(&self) -> bool {
+        self.mode == Mode::Leading || self.is_loaded()
+    }
+
+    pub(crate) fn cluster(&self, now: Timestamp) -> Cluster<'_> {
+        Cluster {
+            index: &self.index,
+            scheduler: &self.scheduler,
+            settings: &self.settings,
+            now,
+            live: self.mode != Mode::Offline,
+        }
+    }
+
+    pub(crate) fn stamp(&self, target: &Target) -> Option<&Stamp> {
+        self.versions.get(&target.source)?.get(&target.key)
+    }
+
+    /// Fires the timers that are due, works through what has changed, and lets the engine decide.
+    pub fn advance(&mut self, now: Timestamp) {
+        if !self.is_current() {
+            return;
+        }
+        self.agenda.fire_timers(now);
+        // The engine must not decide while a change is still on its way to it.
+        for _ in 0..CYCLES_AT_ONCE {
+            if !self.look_at_changes(now, LOOKS_AT_ONCE) || self.mode != Mode::Leading {
+                return;
+            }
+            self.at_rest = !self.scheduler.engine.cycle(Seconds(now.as_second()));
+            while let Some(decision) = self.scheduler.engine.poll_decision() {
+                let id = self.adopt(&decision, now);
+                self.touch_workloads([id]);
+            }
+            if self.at_rest {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether none is left.
+    pub(crate) fn look_at_changes(&mut self, now: Timestamp, limit: usize) -> bool {
+        for _ in 0..limit {
+            let Some(target) = self.agenda.next_dirty() else { break };
+            self.look_at(&target, now);
+        }
+        !self.agenda.has_dirty()
+    }
+
+    pub(crate) fn adopt(&mut self, decision: &Decision, now: Timestamp) -> WorkloadId {
+        let basis = match decision {
+            Decision::Reserve { workload: id, .. } => {
+                self.index.workloads.get(*id).map(|it| self.cluster(now).standing(*id, it))
+            }
+            Decision::Preempt { .. } | Decision::Refuse { .. } => None,
+        };
+        let basis = if let Some(Standing::Waiting(waiting)) = basis { waiting } else { Waiting::default() };
+        self.scheduler.adopt(decision, basis, &self.index)
+    }
+
+    /// Brings the engine up to date on the object, and puts its next write on the agenda.
+    pub(crate) fn look_at(&mut self, target: &Target, now: Timestamp) -> Plan {
+        match target.source {
+            Source::Workload => self.place(target, now),
+            Source::LocalQueue if self.mode == Mode::Leading => {
+                self.scheduler.sample_usage(&target.key, &self.index, now)
+            }
+            Source::Job(_) => self.drop_unneeded_draft(target, now),
+            _ => {}
+        }
+        let mut plan =
+            if self.mode == Mode::Leading { self.cluster(now).plan(target) } else { Plan::default() };
+        if plan.write.is_none() {
+            self.settled(target);
+        }
+        self.note_remark(target, plan.remark.take(), now);
+        self.agenda.schedule(target, plan.write.as_ref().map(|write| write.lane), plan.wake_at, now);
+        plan
+    }
+
+    fn place(&mut self, target: &Target, now: Timestamp) {
+        let Some((id, workload)) = self.index.workloads.find(&target.key) else { return };
+        let (standing, intents) = (self.cluster(now).standing(id, workload), &self.scheduler.intents);
+        let reserved_in =
+            intents.reservation(id).map(|reservation| reservation.admission.cluster_queue.clone());
+        let was_victim = intents.preemption(id).is_some();
+        let affected = self.scheduler.place(id, workload, standing, &self.index);
+
+        if let Some(job) =
+            workload.job.clone().filter(|_| was_victim && self.scheduler.intents.preemption(id).is_none())
+        {
+            self.agenda.touch(job);
+        }
+        if let Some(queue) = reserved_in.filter(|_| self.scheduler.intents.reservation(id).is_none()) {
+            self.nudge_cluster_queue(&queue);
+        }
+        self.touch_workloads(affected);
+        self.at_rest = false;
+    }
+
+    fn drop_unneeded_draft(&mut self, target: &Target, now: Timestamp) {
+        if self
+            .index
+            .jobs
+            .get(target)
+            .is_some_and(|entry| entry.draft.is_some() && !self.needs_draft(entry, now))
+            && let Some(entry) = self.index.jobs.get_mut(target)
+        {
+            entry.draft = None;
+        }
+    }
+
+    pub(crate) fn needs_draft(&self, entry: &crate::index::JobEntry, now: Timestamp) -> bool {
+        let cluster = self.cluster(now);
+        let may_be_queued =
+            || matches!(cluster.role(entry), Role::Queued | Role::Unknown | Role::NeedsOwner { .. });
+        self.mode == Mode::Offline
+            || (entry.job.progress.outcome.is_none()
+                && may_be_queued()
+                && cluster.current_workload(entry).is_none())
+    }
+
+    /// It needs no write, so what was waiting to be written is known to be stored.
+    fn settled(&mut self, target: &Target) {
+        self.stale.remove(target);
+        if let Some(id) = self.index.workloads.id(&target.key).filter(|_| target.source == Source::Workload) {
+            self.scheduler.judged.remove(&id);
+            if let Some(workload) = self.index.workloads.get_mut(id) {
+                workload.marks.repriced = false;
+            }
+        }
+    }
+
+    fn note_remark(&mut self, target: &Target, remark: Option<Event>, now: Timestamp) {
+        match remark {
+            None => drop(self.remarks.remove(target)),
+            Some(remark) if self.remarks.get(target) == Some(&remark) => {}
+            Some(remark) => {
+                self.record(target.clone(), remark.clone(), now);
+                self.remarks.insert(target.clone(), remark);
+            }
+        }
+    }
+
+    pub(crate) fn record(&mut self, about: Target, event: Event, now: Timestamp) {
+        if let Some(uid) = self.stamp(&about).map(|stamp| stamp.uid.clone()) {
+            self.outbox.push(about, uid, event, now);
+        }
+    }
+
+    pub fn has_work(&self, lane: Lane) -> bool {
+        let lined_up = |line| self.agenda.first_in(line).is_some();
+        let work = lined_up(Line::Of(lane))
+            || (lane == Lane::Inform && (lined_up(Line::QueueStatus) || !self.outbox.is_empty()));
+        // A write must be built from all that is known.
+        work && !self.agenda.has_dirty()
+    }
+
+    /// When to call [`Self::advance`] if nothing else happens. It may have passed already.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let unfinished = self.agenda.has_dirty() || (!self.at_rest && self.mode == Mode::Leading);
+        match self.is_current() {
+            true if unfinished => Some(Timestamp::UNIX_EPOCH),
+            true => self.agenda.next_deadline(),
+            false => None,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! A pod template, reduced to its resources and where it may run.
+
+use berth_api::field::{FieldError, Path};
+use berth_api::meta::Toleration;
+use berth_api::{Map, Quantity, ResourceList, SmolStr};
+use berth_engine::{Placement, Requirement};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::limits::Limits;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PodShape {
+    pub(super) init_containers: Vec<Container>,
+    pub(super) containers: Vec<Container>,
+    pod_level: Option<Resources>,
+    pub(super) overhead: ResourceList,
+    pub(super) runtime_class: Option<SmolStr>,
+    pub(super) claims_devices: bool,
+    pub(crate) placement: Placement,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    #[serde(deserialize_with = "or_default")]
+    pub(super) resources: Resources,
+    restart_policy: Option<SmolStr>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(super) struct Resources {
+    #[serde(deserialize_with = "or_default")]
+    pub(super) requests: ResourceList,
+    #[serde(deserialize_with = "or_default")]
+    pub(super) limits: ResourceList,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    init_containers: Option<Vec<Container>>,
+    containers: Option<Vec<Container>>,
+    resources: Option<Resources>,
+    overhead: Option<ResourceList>,
+    runtime_class_name: Option<SmolStr>,
+    resource_claims: Option<Vec<IgnoredAny>>,
+    tolerations: Option<Vec<Toleration>>,
+    node_selector: Option<Map<SmolStr>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Term {
+    match_expressions: Option<Vec<Expression>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Expression {
+    key: SmolStr,
+    operator: SmolStr,
+    values: Option<Vec<SmolStr>>,
+}
+
+pub(super) fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
+    value: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(value)?.unwrap_or_default())
+}
+
+fn decode<T: for<'de> Deserialize<'de> + Default>(value: &Value, place: &str) -> Result<T, SmolStr> {
+    let decoded: Result<Option<T>, _> = serde_path_to_error::deserialize(value);
+    decoded.map(Option::unwrap_or_default).map_err(|error| format!("{place}{error}").into())
+}
+
+pub(crate) fn engine_toleration(toleration: &Toleration) -> berth_engine::Toleration {
+    let Toleration { key, operator, value, effect, .. } = toleration.clone();
+    berth_engine::Toleration { key, operator, value, effect }
+}
+
+impl PodShape {
+    pub(super) fn read(template: &Value) -> Result<Self, SmolStr> {
+        let spec: Spec = decode(&template["spec"], "")?;
+        let required =
+            &template["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let terms: Vec<Term> =
+            decode(&required["nodeSelectorTerms"], "required node affinity: nodeSelectorTerms")?;
+        let requirement = |Expression { key, operator, values }| Requirement {
+            key,
+            operator,
+            values: values.unwrap_or_default(),
+        };
+        let requirements =
+            |term: Term| term.match_expressions.into_iter().flatten().map(requirement).collect();
+        Ok(Self {
+            init_containers: spec.init_containers.unwrap_or_default(),
+            containers: spec.containers.unwrap_or_default(),
+            pod_level: spec.resources,
+            overhead: spec.overhead.unwrap_or_default(),
+            runtime_class: spec.runtime_class_name.filter(|name| !name.is_empty()),
+            claims_devices: spec.resource_claims.is_some_and(|claims| !claims.is_empty()),
+            placement: Placement {
+                tolerations: spec.tolerations.iter().flatten().map(engine_toleration).collect(),
+                node_selector: spec.node_selector.into_iter().flatten().collect(),
+                required_terms: terms.into_iter().map(requirements).collect(),
+            },
+        })
+    }
+
+    /// In the API server's order: a container's own limits come before the LimitRange's defaults.
+    pub(super) fn with_defaults(&self, limits: &Limits) -> Self {
+        let mut pod = Self { placement: Placement::default(), ..self.clone() };
+        let containers = pod.init_containers.iter_mut().chain(&mut pod.containers);
+        let all = containers.map(|container| (&mut container.resources, &limits.container));
+        for (resources, range) in
+            all.chain(pod.pod_level.iter_mut().map(|resources| (resources, &limits.pod)))
+        {
+            fill(&mut resources.requests, &resources.limits);
+            fill(&mut resources.limits, &range.default);
+            fill(&mut resources.requests, &range.default_request);
+        }
+        pod
+    }
+
+    /// The most that the pod needs at any one time, as the kubelet counts it.
+    pub(super) fn total_requests(&self, overhead: &ResourceList) -> ResourceList {
+        let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
+        for container in &self.init_containers {
+            let mut during = running.clone();
+            add(&mut during, &container.resources.requests);
+            combine(&mut peak, &during, Ord::max);
+            if container.restart_policy.as_deref() == Some("Always") {
+                running = during;
+            }
+        }
+        for container in &self.containers {
+            add(&mut running, &container.resources.requests);
+        }
+        combine(&mut peak, &running, Ord::max);
+        for (name, quantity) in self.pod_level.iter().flat_map(|resources| &resources.requests) {
+            if matches!(name.as_str(), "cpu" | "memory") || name.starts_with("hugepages-") {
+                peak.insert(name.clone(), (*quantity).max(Quantity::ZERO));
+            }
+        }
+        add(&mut peak, overhead);
+        peak
+    }
+
+    pub(super) fn each_container<'a>(
+        &'a self,
+        path: &'a impl Fn() -> Path,
+    ) -> impl Iterator<Item = (&'a Resources, impl Fn() -> Path)> {
+        [("initContainers", &self.init_containers), ("containers", &self.containers)].into_iter().flat_map(
+            move |(list, containers)| {
+                let place = move |index| move || path().child(list).index(index);
+                containers
+                    .iter()
+                    .enumerate()
+                    .map(move |(index, container)| (&container.resources, place(index)))
+            },
+        )
+    }
+
+    pub(super) fn requests_over_limits(&self, path: &impl Fn() -> Path) -> Vec<FieldError> {
+        const CAUSE: &str = "requests must not exceed its limits";
+        let containers = self
+            .each_container(path)
+            .filter_map(|(own, path)| excess(&own.requests, &own.limits, path, CAUSE));
+        let pod_level = self
+            .pod_level
+            .iter()
+            .filter_map(|own| excess(&own.requests, &own.limits, || path().child("resources"), CAUSE));
+        containers.chain(pod_level).collect()
+    }
+}
+
+/// An error naming the resources of which `amounts` has more than `bounds`.
+pub(super) fn excess(
+    amounts: &ResourceList,
+    bounds: &ResourceList,
+    path: impl Fn() -> Path,
+    cause: &str,
+) -> Option<FieldError> {
+    let over = amounts.iter().filter(|(name, amount)| bounds.get(*name).is_some_and(|bound| *amount > bound));
+    let names: Vec<_> = over.map(|(name, _)| name).collect();
+    (!names.is_empty()).then(|| FieldError::invalid(path(), names, cause))
+}
+
+pub(super) fn combine(
+    into: &mut ResourceList,
+    other: &ResourceList,
+    merge: impl Fn(Quantity, Quantity) -> Quantity,
+) {
+    for (name, quantity) in other {
+        into.entry(name.clone())
+            .and_modify(|present| *present = merge(*present, *quantity))
+            .or_insert(*quantity);
+    }
+}
+
+pub(super) fn fill(into: &mut ResourceList, defaults: &ResourceList) {
+    combine(into, defaults, |present, _| present);
+}
+
+/// A negative request earns no credit.
+fn add(into: &mut ResourceList, other: &ResourceList) {
+    for (name, quantity) in other {
+        let sum = into.entry(name.clone()).or_insert(Quantity::ZERO);
+        *sum = sum.saturating_add((*quantity).max(Quantity::ZERO));
+    }
+}

@@ -1,0 +1,95 @@
+use berth_api::config::Settings;
+use serde_json::{Value, json};
+
+use super::*;
+
+/// The charge for a pod with this spec, or its fault.
+fn charged(spec: Value, limit: Value, resources: Value) -> String {
+    let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "resources": resources});
+    let settings = Settings::from_value(config, None, None).unwrap();
+    let range: LimitRange = serde_json::from_value(json!({"spec": {"limits": [limit]}})).unwrap();
+    let runtime_overheads = serde_json::from_value(json!({"sandbox": {"cpu": "250m"}})).unwrap();
+    let context = Context {
+        limits: Limits::merged([&range].into_iter()),
+        runtime_overheads: &runtime_overheads,
+        settings: &settings.resources,
+    };
+    let charge = charge(
+        0,
+        &PodSetShape::new(&PodSet { template: json!({"spec": spec}), ..PodSet::default() }),
+        &context,
+    );
+    let amounts: Vec<_> = charge
+        .requests
+        .iter()
+        .map(|(name, amount)| format!("{name}={}", to_quantity(name, *amount)))
+        .collect();
+    charge.fault.unwrap_or(amounts.join(" "))
+}
+
+fn plain(spec: Value) -> String {
+    charged(spec, json!({}), json!({}))
+}
+
+fn asking(requests: Value) -> Value {
+    json!({"resources": {"requests": requests}})
+}
+
+#[test]
+fn an_init_container_runs_beside_the_sidecars_before_it() {
+    let sidecar = json!({"restartPolicy": "Always", "resources": {"requests": {"cpu": 1, "memory": "1Gi"}}});
+    let init = [asking(json!({"cpu": 4})), sidecar, asking(json!({"cpu": "3500m"}))];
+    let spec = json!({"initContainers": init, "containers": [asking(json!({"cpu": 2, "memory": "1Gi"}))]});
+    assert_eq!(plain(spec), "cpu=4500m memory=2Gi");
+}
+
+#[test]
+fn pod_level_requests_override_and_overhead_adds() {
+    let containers = [asking(json!({"cpu": 1, "example.com/gpu": 2}))];
+    let spec =
+        json!({"containers": containers, "resources": {"limits": {"cpu": 3}}, "runtimeClassName": "sandbox"});
+    assert_eq!(plain(spec), "cpu=3250m example.com/gpu=2");
+}
+
+#[test]
+fn own_limits_come_before_the_limit_range() {
+    let range = json!({"type": "Container", "defaultRequest": {"cpu": 1}, "default": {"memory": "2Gi"}});
+    let spec = json!({"containers": [{"resources": {"limits": {"cpu": 3}}}, {}]});
+    assert_eq!(charged(spec, range, json!({})), "cpu=4 memory=4Gi");
+}
+
+#[test]
+fn a_negative_request_offsets_nothing_and_fractions_round_up() {
+    let spec = json!({"containers": [asking(json!({"cpu": "100u", "memory": "1500m"})), asking(json!({"cpu": -5}))]});
+    assert_eq!(plain(spec), "cpu=1m memory=2");
+}
+
+#[test]
+fn exclusions_go_first_and_transformations_take_one_pass() {
+    let resources = json!({"excludeResourcePrefixes": ["free/"], "transformations": [
+        {"input": "x/vram", "strategy": "Replace", "multiplyBy": "x/card", "outputs": {"x/card": "500m"}},
+        {"input": "x/card", "outputs": {"x/credits": 10}},
+        {"input": "free/nic", "outputs": {"x/credits": 1}},
+    ]});
+    let spec = json!({"containers": [asking(json!({"x/card": 2, "x/vram": 8, "free/nic": 1}))]});
+    assert_eq!(charged(spec, json!({}), resources), "x/card=10 x/credits=20");
+}
+
+#[test]
+fn faults_name_their_field() {
+    let over = json!({"containers": [{}, {"resources": {"requests": {"cpu": 2}, "limits": {"cpu": 1}}}]});
+    assert!(
+        plain(over).starts_with("resources validation failed: spec.podSets[0].template.spec.containers[1]: ")
+    );
+    let large = json!({"containers": [asking(json!({"cpu": 1})), asking(json!({"cpu": 2}))]});
+    assert!(
+        charged(large, json!({"type": "Pod", "max": {"cpu": 2}}), json!({}))
+            .ends_with("above the limitRange max")
+    );
+    let garbled = plain(json!({"containers": [asking(json!({"cpu": "lots"}))]}));
+    assert!(
+        garbled.starts_with("spec.podSets[0].template.spec: containers[0].resources.requests.cpu: "),
+        "{garbled}"
+    );
+    assert!(plain(json!({"runtimeClassName": "absent"})).ends_with("RuntimeClass absent doesn't exist"));
+}

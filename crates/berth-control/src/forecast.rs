@@ -1,0 +1,206 @@
+//! What a freshly started scheduler would decide about a fixed set of objects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::resource::Key;
+use berth_api::v1beta2::Admission;
+use berth_api::{SmolStr, Time};
+use berth_engine::{Decision, Seconds, WorkloadId};
+use berth_jobs::Owner;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::control::{Control, Mode};
+use crate::index::{JobEntry, WorkloadEntry};
+use crate::ingest::Arrival;
+use crate::lifecycle::{Phase, hold};
+use crate::reconcile::{Action, Role};
+use crate::scheduling::describe;
+use crate::source::{Source, Target};
+use crate::versions::Stamp;
+
+/// Each list is sorted by Workload.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Forecast {
+    pub admit: Vec<Admit>,
+    pub preempt: Vec<Preempt>,
+    pub waiting: Vec<Wait>,
+}
+
+/// `workload` is `namespace/name`, here and below.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Admit {
+    pub workload: SmolStr,
+    pub admission: Admission,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Preempt {
+    pub workload: SmolStr,
+    pub by: SmolStr,
+    pub reason: &'static str,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Wait {
+    pub workload: SmolStr,
+    pub reason: String,
+}
+
+/// The manager's own index and engine, loaded once and never written back.
+pub struct Snapshot {
+    control: Control,
+    now: Timestamp,
+    /// Jobs that come without a Workload queue by their own age.
+    job_ages: BTreeMap<Target, Time>,
+}
+
+impl Snapshot {
+    pub fn new(settings: Arc<Settings>, now: Timestamp) -> Self {
+        let mut control = Control::new(settings, "");
+        control.mode = Mode::Offline;
+        Self { control, now, job_ages: BTreeMap::new() }
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        self.control.sources()
+    }
+
+    /// The object needs a name, a UID and, if it has one, its namespace.
+    pub fn add(&mut self, source: Source, object: &Value) -> Result<(), FieldError> {
+        let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
+        let (target, uid) =
+            (source.at(&Key::new(field("namespace"), field("name"))), SmolStr::from(field("uid")));
+        if let (Source::Job(_), Ok(created)) = (source, field("creationTimestamp").parse()) {
+            self.job_ages.insert(target.clone(), Time(created));
+        }
+        if let Some(versions) = self.control.versions.get_mut(&source) {
+            versions.watched(&target.key, &Stamp { uid: uid.clone(), version: 1 });
+        }
+        self.control.store(&Arrival {
+            target: &target,
+            uid: &uid,
+            json: object.to_string().as_bytes(),
+            now: self.now,
+        })
+    }
+
+    /// Asks `find` for each object above a job, so that the child of a queued job gets no Workload.
+    pub fn resolve_owners(
+        &mut self,
+        mut find: impl FnMut(&berth_api::resource::Resource, &Key) -> Option<Owner>,
+    ) {
+        let jobs: Vec<_> = self.control.index.jobs.all().map(|job| job.target.clone()).collect();
+        for job in jobs {
+            while let Some(Role::NeedsOwner { resource, name }) =
+                self.control.index.jobs.get(&job).map(|it| self.control.cluster(self.now).role(it))
+            {
+                self.control.add_owner(&job, find(&resource, &job.key.sibling(&name)).unwrap_or_default());
+            }
+        }
+    }
+
+    /// Runs the scheduler until it rests. Nothing else acts meanwhile: a victim keeps its quota.
+    pub fn forecast(mut self) -> Forecast {
+        let mut forecast = Forecast { waiting: self.create_workloads(), ..Forecast::default() };
+        let (control, now) = (&mut self.control, self.now);
+        control.versions.values_mut().for_each(|versions| versions.loaded = true);
+        control.start_afresh();
+        control.look_at_changes(now, usize::MAX);
+
+        let mut second = now.as_second() + 1;
+        while control.scheduler.engine.cycle(Seconds(second)) {
+            second += 1;
+            while let Some(decision) = control.scheduler.engine.poll_decision() {
+                let id = control.adopt(&decision, now);
+                let name =
+                    |id| control.index.workloads.get(id).map(|it| it.key.text().clone()).unwrap_or_default();
+                let intents = &control.scheduler.intents;
+                match (decision, intents.reservation(id), intents.preemption(id)) {
+                    (Decision::Reserve { .. }, Some(it), _) => {
+                        forecast.admit.push(Admit { workload: name(id), admission: it.admission.clone() })
+                    }
+                    (Decision::Preempt { .. }, _, Some(it)) => forecast.preempt.push(Preempt {
+                        workload: name(id),
+                        by: name(it.by),
+                        reason: it.reason,
+                    }),
+                    _ => {}
+                }
+            }
+        }
+        forecast
+            .waiting
+            .extend(self.control.index.workloads.all().filter_map(|(id, workload)| self.wait(id, workload)));
+        forecast.admit.sort_by(|a, b| a.workload.cmp(&b.workload));
+        forecast.preempt.sort_by(|a, b| a.workload.cmp(&b.workload));
+        forecast.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
+        forecast
+    }
+
+    /// Gives each queued job that lacks one its Workload, and returns those that cannot have one.
+    fn create_workloads(&mut self) -> Vec<Wait> {
+        let cluster = self.control.cluster(self.now);
+        let lacks_workload = |job: &&JobEntry| {
+            let unfinished = job.job.progress.outcome.is_none() && !job.job.deleting;
+            let has_one = self.control.index.workloads.controlled_by(&job.uid).next().is_some()
+                || job.prebuilt().is_some();
+            unfinished && !has_one && cluster.role(job) == Role::Queued
+        };
+        let (mut created, mut waiting) = (Vec::new(), Vec::new());
+        for job in self.control.index.jobs.all().filter(lacks_workload) {
+            let plan = cluster.create_workload(job);
+            if let Some(Action::Create { draft, priority }) = plan.write.map(|write| write.action) {
+                let mut workload = draft.workload(&priority);
+                workload.metadata.uid = job.uid.clone();
+                workload.metadata.creation_timestamp =
+                    Some(self.job_ages.get(&job.target).copied().unwrap_or(Time::truncated(self.now)));
+                created.push(json!(workload));
+            } else if let Some(remark) = plan.remark {
+                let name = berth_jobs::workload_name(
+                    job.job.kind,
+                    job.target.key.name(),
+                    &job.uid,
+                    &self.control.settings.gates,
+                );
+                waiting.push(Wait {
+                    workload: job.target.key.sibling(&name).text().clone(),
+                    reason: remark.note.into(),
+                });
+            }
+        }
+        for workload in created {
+            // What is wrong with one shows as its reason for waiting.
+            let _ = self.add(Source::Workload, &workload);
+        }
+        waiting
+    }
+
+    fn wait(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Wait> {
+        let Control { index, scheduler, .. } = &self.control;
+        if Phase::of(&workload.status) != Phase::Waiting || scheduler.intents.reservation(id).is_some() {
+            return None;
+        }
+        let route = index.route(&workload.local_queue, None);
+        let detail = route.cluster.and_then(|queue| queue.inactive.as_ref());
+        let reason = match (hold(workload, route, self.now), detail) {
+            (Some(hold @ crate::lifecycle::Hold::ClusterQueueInactive(_)), Some(detail)) => {
+                format!("{}: {}", hold.message(), detail.message)
+            }
+            (Some(hold), _) => hold.message(),
+            (None, _) => match scheduler.engine.why_waiting(id) {
+                Some(refusal) => describe(&refusal),
+                None => "The workload has to be brought in line with its job first".to_owned(),
+            },
+        };
+        Some(Wait { workload: workload.key.text().clone(), reason })
+    }
+}

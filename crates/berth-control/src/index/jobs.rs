@@ -1,0 +1,124 @@
+//! All jobs of the kinds that Berth queues.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_api::v1beta2::Workload;
+use berth_jobs::{Job, Owner};
+
+use super::{Multimap, Sent};
+use crate::source::{Source, Target};
+
+#[derive(Debug)]
+pub(crate) struct JobEntry {
+    pub(crate) target: Target,
+    pub(crate) uid: SmolStr,
+    pub(crate) job: Job,
+    /// The owners above it that have been read so far.
+    pub(crate) owners: Vec<Owner>,
+    /// Kept only while it has no Workload to match. The error says why it cannot have one.
+    pub(crate) draft: Option<Result<Arc<Draft>, SmolStr>>,
+    /// A start.
+    pub(crate) sent: Sent,
+}
+
+/// A job's Workload before it is written. As text it takes a fraction of the memory.
+#[derive(Debug)]
+pub(crate) struct Draft {
+    pub(crate) name: SmolStr,
+    /// That of the first pod set that names one.
+    pub(crate) pod_class: SmolStr,
+    json: Box<str>,
+}
+
+impl Draft {
+    pub(crate) fn new(workload: &Workload) -> Self {
+        let classes = workload
+            .spec
+            .pod_sets
+            .iter()
+            .filter_map(|pod_set| pod_set.template["spec"]["priorityClassName"].as_str());
+        Self {
+            name: workload.metadata.name.clone(),
+            pod_class: classes.into_iter().find(|name| !name.is_empty()).unwrap_or_default().into(),
+            json: serde_json::to_string(workload).unwrap_or_default().into(),
+        }
+    }
+
+    pub(crate) fn workload(&self, priority: &super::Priority) -> Workload {
+        let mut workload: Workload = serde_json::from_str(&self.json).unwrap_or_default();
+        workload.spec.priority = Some(priority.value);
+        workload.spec.priority_class_ref.clone_from(&priority.class);
+        workload
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Jobs {
+    entries: BTreeMap<Target, Box<JobEntry>>,
+    by_prebuilt: Multimap<Key, Target>,
+    by_ancestor: Multimap<SmolStr, Target>,
+}
+
+impl Jobs {
+    pub(crate) fn get(&self, target: &Target) -> Option<&JobEntry> {
+        self.entries.get(target).map(Box::as_ref)
+    }
+
+    /// Only for `draft` and `sent`: the rest is indexed.
+    pub(crate) fn get_mut(&mut self, target: &Target) -> Option<&mut JobEntry> {
+        self.entries.get_mut(target).map(Box::as_mut)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &JobEntry> {
+        self.entries.values().map(Box::as_ref)
+    }
+
+    pub(crate) fn in_namespace<'a>(
+        &'a self,
+        source: Source,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = &'a Target> {
+        let following = self.entries.range(source.at(&Key::new(namespace, ""))..).map(|(target, _)| target);
+        following.take_while(move |target| target.source == source && target.key.namespace() == namespace)
+    }
+
+    /// The jobs that name this Workload as their prebuilt one.
+    pub(crate) fn claiming<'a>(&'a self, workload: &Key) -> impl Iterator<Item = &'a JobEntry> + use<'a> {
+        self.by_prebuilt.get(workload).filter_map(|target| self.get(target))
+    }
+
+    pub(crate) fn descendants<'a>(&'a self, uid: &SmolStr) -> impl Iterator<Item = &'a Target> + use<'a> {
+        self.by_ancestor.get(uid)
+    }
+
+    pub(crate) fn insert(&mut self, entry: Box<JobEntry>) {
+        self.remove(&entry.target);
+        self.link(&entry, true);
+        self.entries.insert(entry.target.clone(), entry);
+    }
+
+    pub(crate) fn remove(&mut self, target: &Target) -> Option<Box<JobEntry>> {
+        let entry = self.entries.remove(target)?;
+        self.link(&entry, false);
+        Some(entry)
+    }
+
+    fn link(&mut self, entry: &JobEntry, present: bool) {
+        if let Some(workload) = entry.prebuilt() {
+            self.by_prebuilt.set(&workload, entry.target.clone(), present);
+        }
+        for owner in &entry.owners {
+            self.by_ancestor.set(owner.uid(), entry.target.clone(), present);
+        }
+    }
+}
+
+impl JobEntry {
+    pub(crate) fn prebuilt(&self) -> Option<Key> {
+        let name = &self.job.prebuilt_workload;
+        (!name.is_empty()).then(|| self.target.key.sibling(name))
+    }
+}

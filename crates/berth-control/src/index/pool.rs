@@ -1,0 +1,45 @@
+//! One shared copy of each distinct value.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Arc;
+
+pub(super) struct Pool<T> {
+    values: HashSet<Arc<T>>,
+    sweep_at: usize,
+}
+
+impl<T> Default for Pool<T> {
+    fn default() -> Self {
+        Self { values: HashSet::new(), sweep_at: 0 }
+    }
+}
+
+impl<T: Eq + Hash> Pool<T> {
+    pub(super) fn share(&mut self, value: Arc<T>) -> Arc<T> {
+        if let Some(shared) = self.values.get(&value) {
+            return Arc::clone(shared);
+        }
+        if self.values.len() >= self.sweep_at {
+            self.values.retain(|value| Arc::strong_count(value) > 1);
+            self.sweep_at = self.values.len() * 5 / 4 + 64;
+            self.values.shrink_to(self.sweep_at);
+        }
+        self.values.insert(Arc::clone(&value));
+        value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn equal_values_are_shared_and_unused_ones_let_go() {
+        let mut pool = Pool::default();
+        let kept = pool.share(Arc::new(0));
+        (1..10_000).for_each(|value| drop(pool.share(Arc::new(value))));
+        assert!(Arc::ptr_eq(&kept, &pool.share(Arc::new(0))));
+        assert!(pool.values.len() < 100);
+    }
+}

@@ -1,0 +1,160 @@
+//! One Workload, without its pod templates.
+
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use berth_api::gates::Gate;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{Admission, PriorityClassRef, Workload, WorkloadStatus};
+use berth_api::{SmolStr, Time, keys};
+use berth_engine::Usage;
+use berth_jobs::{Directives, Fingerprint};
+
+use super::Sent;
+use crate::demand::{PodSetShape, to_amount};
+use crate::lifecycle::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
+use crate::source::{Source, Target};
+
+#[derive(Debug)]
+pub(crate) struct WorkloadEntry {
+    pub(crate) key: Key,
+    pub(crate) uid: SmolStr,
+    pub(crate) generation: i64,
+    pub(crate) created: Time,
+    pub(crate) deleting: bool,
+    /// The place of ours in its finalizers.
+    pub(crate) finalizer: Option<usize>,
+    pub(crate) has_owners: bool,
+    pub(crate) has_labels: bool,
+    pub(crate) has_job_label: bool,
+    pub(crate) controller_uid: Option<SmolStr>,
+    /// Its controller, if that is of a kind that Berth queues.
+    pub(crate) job: Option<Target>,
+    pub(crate) gated_by: SmolStr,
+    pub(crate) local_queue: Key,
+    pub(crate) priority: i32,
+    pub(crate) priority_class: Option<Box<PriorityClassRef>>,
+    pub(crate) active: bool,
+    pub(crate) max_seconds: Option<i32>,
+    pub(crate) shapes: Arc<Vec<PodSetShape>>,
+    pub(crate) pod_sets: Box<[PodSetEntry]>,
+    pub(crate) status: Arc<WorkloadStatus>,
+    /// Why its spec could not be read.
+    pub(crate) fault: Option<SmolStr>,
+    /// A reservation.
+    pub(crate) sent: Sent,
+    pub(crate) marks: Marks,
+}
+
+#[derive(Debug)]
+pub(crate) struct PodSetEntry {
+    pub(crate) fingerprint: Fingerprint,
+    pub(crate) directives: Directives,
+}
+
+/// What was learnt about it from other objects. It carries over to its next version.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Marks {
+    /// Its job was seen to be deleted, or a live read did not find it.
+    pub(crate) job_gone: bool,
+    /// The value of its WorkloadPriorityClass has changed.
+    pub(crate) repriced: bool,
+}
+
+impl WorkloadEntry {
+    pub(crate) fn new(
+        key: Key,
+        uid: SmolStr,
+        workload: Workload,
+        sources: &[Source],
+        settings: &Settings,
+    ) -> Self {
+        let Workload { metadata, spec, status } = workload;
+        let controller = metadata.controller();
+        let job = controller.and_then(|owner| {
+            let of_kind = |source: &&Source| {
+                source.job_kind().is_some_and(|kind| kind.resource.is(&owner.api_version, &owner.kind))
+            };
+            Some(sources.iter().find(of_kind)?.at(&key.sibling(&owner.name)))
+        });
+        let gated_by = metadata
+            .annotations
+            .get(keys::ADMISSION_GATED_BY)
+            .filter(|_| settings.gates.enabled(Gate::AdmissionGatedBy));
+        let pod_sets = spec.pod_sets.iter().map(|pod_set| PodSetEntry {
+            fingerprint: Fingerprint::new(pod_set.count, pod_set.min_count, &pod_set.template),
+            directives: Directives::new(pod_set.count, &pod_set.template),
+        });
+        Self {
+            uid,
+            generation: metadata.generation,
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            finalizer: metadata.finalizers.iter().position(|name| name == keys::IN_USE_FINALIZER),
+            has_owners: !metadata.owner_references.is_empty(),
+            has_labels: !metadata.labels.is_empty(),
+            has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
+            controller_uid: controller.map(|owner| owner.uid.clone()),
+            job,
+            gated_by: gated_by.cloned().unwrap_or_default(),
+            local_queue: key.sibling(&spec.queue_name),
+            priority: spec.priority.unwrap_or_default(),
+            active: spec.active,
+            max_seconds: spec.maximum_execution_time_seconds,
+            shapes: Arc::new(spec.pod_sets.iter().map(PodSetShape::new).collect()),
+            pod_sets: pod_sets.collect(),
+            priority_class: spec.priority_class_ref.map(Box::new),
+            status: Arc::new(status),
+            fault: None,
+            sent: Sent::Nothing,
+            marks: Marks::default(),
+            key,
+        }
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        Source::Workload.at(&self.key)
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.status.holds(FINISHED)
+    }
+
+    /// Its admission, for as long as that counts against quota.
+    ///
+    /// A deactivated job's pods run until it is stopped, so its quota is held until then. Without
+    /// a job that we stop, nothing would release it, so deactivation does.
+    pub(crate) fn held(&self) -> Option<&Admission> {
+        let counts =
+            self.status.holds(QUOTA_RESERVED) && !self.is_finished() && (self.active || self.job.is_some());
+        self.status.admission.as_deref().filter(|_| counts)
+    }
+
+    /// The pods of a pod set that still need quota.
+    pub(crate) fn needed_pods(&self, shape: &PodSetShape, reclaims: bool) -> i32 {
+        let reclaimed =
+            self.status.reclaimable_pods.iter().find(|entry| reclaims && entry.name == shape.name);
+        shape.count.saturating_sub(reclaimed.map_or(0, |entry| entry.count.max(0))).max(0)
+    }
+
+    /// What `admission` charges, less the share of pods that are no longer needed.
+    pub(crate) fn usage(&self, admission: &Admission, reclaims: bool) -> Vec<Usage> {
+        let mut usage = Vec::new();
+        for assignment in &admission.pod_set_assignments {
+            let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
+            let granted = assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default();
+            let needed = shape.map_or(granted, |shape| self.needed_pods(shape, reclaims));
+            for (resource, quantity) in &assignment.resource_usage {
+                let Some(flavor) = assignment.flavors.get(resource) else { continue };
+                let whole = to_amount(resource, *quantity);
+                let amount = if needed < granted && granted > 0 {
+                    whole / i128::from(granted) * i128::from(needed)
+                } else {
+                    whole
+                };
+                usage.push(Usage { flavor: flavor.clone(), resource: resource.clone(), amount });
+            }
+        }
+        usage
+    }
+}

@@ -1,0 +1,118 @@
+//! All Workloads, by slot and by what they belong to.
+
+use std::collections::BTreeMap;
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_api::v1beta2::WorkloadStatus;
+use berth_engine::WorkloadId;
+
+use super::ledger::Ledger;
+use super::pool::Pool;
+use super::{Multimap, WorkloadEntry, in_namespace};
+use crate::demand::PodSetShape;
+
+#[derive(Default)]
+pub(crate) struct Workloads {
+    slots: Vec<Option<Box<WorkloadEntry>>>,
+    free: Vec<WorkloadId>,
+    ids: BTreeMap<Key, WorkloadId>,
+    by_controller: Multimap<SmolStr, WorkloadId>,
+    by_local_queue: Multimap<Key, WorkloadId>,
+    pub(crate) ledger: Ledger,
+    shapes: Pool<Vec<PodSetShape>>,
+    statuses: Pool<WorkloadStatus>,
+}
+
+impl Workloads {
+    pub(crate) fn get(&self, id: WorkloadId) -> Option<&WorkloadEntry> {
+        self.slots.get(id.0 as usize)?.as_deref()
+    }
+
+    /// Only for `sent` and `marks`: the rest is indexed.
+    pub(crate) fn get_mut(&mut self, id: WorkloadId) -> Option<&mut WorkloadEntry> {
+        self.slots.get_mut(id.0 as usize)?.as_deref_mut()
+    }
+
+    pub(crate) fn id(&self, key: &Key) -> Option<WorkloadId> {
+        self.ids.get(key).copied()
+    }
+
+    pub(crate) fn find(&self, key: &Key) -> Option<(WorkloadId, &WorkloadEntry)> {
+        self.with_id(self.ids.get(key)?)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = (WorkloadId, &WorkloadEntry)> {
+        self.ids.values().filter_map(|id| self.with_id(id))
+    }
+
+    pub(crate) fn in_namespace<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> {
+        in_namespace(&self.ids, namespace).filter_map(|(_, id)| self.with_id(id))
+    }
+
+    pub(crate) fn controlled_by<'a>(
+        &'a self,
+        uid: &SmolStr,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> + use<'a> {
+        self.by_controller.get(uid).filter_map(|id| self.with_id(id))
+    }
+
+    pub(crate) fn in_local_queue<'a>(
+        &'a self,
+        queue: &Key,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> + use<'a> {
+        self.by_local_queue.get(queue).filter_map(|id| self.with_id(id))
+    }
+
+    pub(crate) fn holding_in<'a>(
+        &'a self,
+        queue: &SmolStr,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> + use<'a> {
+        self.ledger.holders.get(queue).filter_map(|id| self.with_id(id))
+    }
+
+    fn with_id(&self, id: &WorkloadId) -> Option<(WorkloadId, &WorkloadEntry)> {
+        Some((*id, self.get(*id)?))
+    }
+
+    /// Stores a new Workload or a new version of one. A namesake must be removed first.
+    pub(crate) fn insert(&mut self, mut entry: WorkloadEntry, reclaims: bool) -> Option<Box<WorkloadEntry>> {
+        let id = self.id(&entry.key).or_else(|| self.free.pop()).unwrap_or_else(|| {
+            self.slots.push(None);
+            WorkloadId(u32::try_from(self.slots.len() - 1).unwrap_or(u32::MAX))
+        });
+        let old = self.take(id, reclaims);
+        if let Some(old) = old.as_ref().filter(|old| old.controller_uid == entry.controller_uid) {
+            entry.marks = old.marks;
+        }
+        entry.shapes = self.shapes.share(entry.shapes);
+        entry.status = self.statuses.share(entry.status);
+        self.link(id, &entry, true, reclaims);
+        self.ids.insert(entry.key.clone(), id);
+        *self.slots.get_mut(id.0 as usize)? = Some(Box::new(entry));
+        old
+    }
+
+    pub(crate) fn remove(&mut self, key: &Key, reclaims: bool) -> Option<(WorkloadId, Box<WorkloadEntry>)> {
+        let id = self.ids.remove(key)?;
+        self.free.push(id);
+        Some((id, self.take(id, reclaims)?))
+    }
+
+    fn take(&mut self, id: WorkloadId, reclaims: bool) -> Option<Box<WorkloadEntry>> {
+        let entry = self.slots.get_mut(id.0 as usize)?.take()?;
+        self.link(id, &entry, false, reclaims);
+        Some(entry)
+    }
+
+    fn link(&mut self, id: WorkloadId, entry: &WorkloadEntry, present: bool, reclaims: bool) {
+        if let Some(uid) = &entry.controller_uid {
+            self.by_controller.set(uid, id, present);
+        }
+        self.by_local_queue.set(&entry.local_queue, id, present);
+        self.ledger.count(id, entry, present, reclaims);
+    }
+}

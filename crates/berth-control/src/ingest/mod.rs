@@ -1,0 +1,225 @@
+//! Takes objects into the index, and marks what depends on them for another look.
+
+mod ambient;
+mod queues;
+mod work;
+
+use berth_api::field::FieldError;
+use berth_api::resource::Key;
+use berth_api::{SmolStr, documents};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use crate::control::{Control, Mode};
+use crate::source::{Change, Source, Target};
+use crate::versions::{Stamp, Versions};
+
+/// Enough of an object to tell whether it is news.
+#[derive(Deserialize)]
+pub(crate) struct Head {
+    pub(crate) metadata: HeadMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct HeadMetadata {
+    namespace: SmolStr,
+    name: SmolStr,
+    pub(crate) uid: SmolStr,
+    resource_version: SmolStr,
+    pub(crate) deletion_timestamp: Option<IgnoredAny>,
+    pub(crate) finalizers: Option<Vec<IgnoredAny>>,
+}
+
+impl Head {
+    pub(crate) fn read(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json)
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        Stamp {
+            uid: self.metadata.uid.clone(),
+            version: self.metadata.resource_version.parse().unwrap_or_default(),
+        }
+    }
+}
+
+/// An object's JSON, with where and which it is.
+pub(crate) struct Arrival<'a> {
+    pub(crate) target: &'a Target,
+    pub(crate) uid: &'a SmolStr,
+    pub(crate) json: &'a [u8],
+    pub(crate) now: Timestamp,
+}
+
+impl Arrival<'_> {
+    /// The slow way is only for finding the field to blame.
+    fn decode<T: DeserializeOwned>(&self) -> Result<T, FieldError> {
+        serde_json::from_slice(self.json).or_else(|_| documents::decode(&self.value()?))
+    }
+
+    fn value(&self) -> Result<Value, FieldError> {
+        serde_json::from_slice(self.json).map_err(|error| FieldError::malformed("object", error.to_string()))
+    }
+
+    /// An object whose spec makes no sense still has a status, in which to say so.
+    fn decode_or_blame<T: DeserializeOwned>(&self) -> Result<(T, Option<FieldError>), FieldError> {
+        self.decode().map(|object| (object, None)).or_else(|fault| {
+            let mut value = self.value()?;
+            value.as_object_mut().and_then(|fields| fields.remove("spec"));
+            Ok((documents::decode(&value)?, Some(fault)))
+        })
+    }
+}
+
+impl Control {
+    pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
+        let Some(versions) = self.versions.get_mut(&source) else { return };
+        match change {
+            Change::ListBegan => versions.begin_list(),
+            Change::ListEnded { version } => {
+                let was_loaded = versions.loaded;
+                versions.end_list(version).iter().for_each(|key| self.discard(&source.at(key)));
+                if !was_loaded && self.is_loaded() {
+                    self.start_afresh();
+                }
+            }
+            Change::Stored(json) => {
+                let Some((key, stamp)) = identify(versions, source, json.as_ref()) else { return };
+                let before = versions.get(&key).map(|stamp| stamp.uid.clone());
+                if versions.watched(&key, &stamp) {
+                    self.replace(
+                        &Arrival { target: &source.at(&key), uid: &stamp.uid, json: json.as_ref(), now },
+                        before,
+                    );
+                }
+            }
+            Change::Deleted(json) => {
+                let Some((key, stamp)) = identify(versions, source, json.as_ref()) else { return };
+                if versions.deleted(&key, &stamp) {
+                    self.discard(&source.at(&key));
+                }
+            }
+        }
+    }
+
+    /// A reply goes straight into the index, so that the next step need not wait for the watch.
+    pub(crate) fn take_reply(&mut self, target: &Target, head: &Head, json: &[u8], now: Timestamp) {
+        let Some(versions) = self.versions.get_mut(&target.source) else { return };
+        let (stamp, before) = (head.stamp(), versions.get(&target.key).cloned());
+        if versions.replied(&target.key, &stamp) {
+            self.replace(&Arrival { target, uid: &stamp.uid, json, now }, before.map(|stamp| stamp.uid));
+        } else if before.as_ref() == Some(&stamp) {
+            self.supply_draft(&Arrival { target, uid: &stamp.uid, json, now });
+        }
+    }
+
+    pub(crate) fn take_absence(&mut self, target: &Target, uid: &str) {
+        if self.versions.get_mut(&target.source).is_some_and(|versions| versions.missed(&target.key, uid)) {
+            self.discard(target);
+        }
+    }
+
+    /// `before` is the UID of what the index had under that name.
+    fn replace(&mut self, arrival: &Arrival, before: Option<SmolStr>) {
+        if before.is_some_and(|uid| uid != *arrival.uid) {
+            self.discard(arrival.target);
+        }
+        if let Err(fault) = self.store(arrival) {
+            let Target { source, key } = arrival.target;
+            tracing::error!(kind = %source.resource().kind, object = %key, %fault, "cannot read a stored object");
+        }
+    }
+
+    /// After an error the index has what could be read of the object, or else its last readable version.
+    pub(crate) fn store(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
+        self.touch(arrival.target.clone());
+        let (key, mut fault) = (&arrival.target.key, None);
+        match arrival.target.source {
+            Source::Namespace => self.set_namespace(key, Some(arrival.decode()?)),
+            Source::LimitRange => self.set_limit_range(key, Some(arrival.decode()?)),
+            Source::RuntimeClass => self.set_runtime_class(key, Some(arrival.decode()?)),
+            Source::PriorityClass => self.set_pod_class(key, Some(arrival.decode()?)),
+            Source::WorkloadPriorityClass => self.set_workload_class(key, Some(arrival.decode()?)),
+            Source::Topology => self.set_topology(key, Some(arrival.decode()?)),
+            Source::Flavor => self.set_flavor(key, Some(arrival.decode()?)),
+            Source::AdmissionCheck => self.set_check(key, Some(arrival.decode()?)),
+            Source::Cohort => self.set_cohort(key, Some(arrival.decode()?)),
+            Source::LocalQueue => self.set_local_queue(key, Some(arrival.decode()?)),
+            Source::ClusterQueue => {
+                let queue;
+                (queue, fault) = arrival.decode_or_blame()?;
+                self.set_cluster_queue(key, Some((queue, fault.as_ref())));
+            }
+            Source::Workload => {
+                let workload;
+                (workload, fault) = arrival.decode_or_blame()?;
+                self.set_workload(arrival, workload, fault.as_ref());
+            }
+            Source::Job(id) => self.set_job(arrival, id.kind())?,
+        }
+        fault.map_or(Ok(()), Err)
+    }
+
+    fn discard(&mut self, target: &Target) {
+        self.touch(target.clone());
+        let key = &target.key;
+        match target.source {
+            Source::Namespace => self.set_namespace(key, None),
+            Source::LimitRange => self.set_limit_range(key, None),
+            Source::RuntimeClass => self.set_runtime_class(key, None),
+            Source::PriorityClass => self.set_pod_class(key, None),
+            Source::WorkloadPriorityClass => self.set_workload_class(key, None),
+            Source::Topology => self.set_topology(key, None),
+            Source::Flavor => self.set_flavor(key, None),
+            Source::AdmissionCheck => self.set_check(key, None),
+            Source::Cohort => self.set_cohort(key, None),
+            Source::LocalQueue => self.set_local_queue(key, None),
+            Source::ClusterQueue => self.set_cluster_queue(key, None),
+            Source::Workload => self.remove_workload(key),
+            Source::Job(_) => self.remove_job(target),
+        }
+    }
+
+    /// While lists are loading nothing is marked: [`Self::start_afresh`] then marks everything.
+    pub(crate) fn touch(&mut self, target: Target) {
+        if self.is_current() {
+            self.agenda.touch(target);
+        }
+    }
+
+    /// The index has just become complete.
+    pub(crate) fn start_afresh(&mut self) {
+        for key in self.index.local_queues.keys() {
+            self.scheduler.sync_usage(key, false, &self.index);
+        }
+        if self.mode == Mode::CatchingUp {
+            self.mode = Mode::Leading;
+            self.reprice_after_absence();
+            tracing::info!("caches are loaded; scheduling");
+        }
+        self.reassess_queues(|_| true);
+        for (source, versions) in &self.versions {
+            versions.keys().for_each(|key| self.agenda.touch(source.at(key)));
+        }
+    }
+}
+
+fn identify(versions: &Versions, source: Source, json: &[u8]) -> Option<(Key, Stamp)> {
+    let head = Head::read(json)
+        .inspect_err(
+            |error| tracing::error!(kind = %source.resource().kind, %error, "a watch sent no object"),
+        )
+        .ok()?;
+    Some((versions.shared(Key::new(&head.metadata.namespace, &head.metadata.name)), head.stamp()))
+}
+
+/// Stores or removes a value, and returns the one before.
+fn put<K: Ord, V>(map: &mut std::collections::BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    }
+}

@@ -1,0 +1,177 @@
+//! Jobs and Workloads.
+
+use std::sync::Arc;
+
+use berth_api::SmolStr;
+use berth_api::field::FieldError;
+use berth_api::gates::Gate;
+use berth_api::resource::Key;
+use berth_api::v1beta2::Workload;
+use berth_engine::WorkloadId;
+use berth_jobs::{Job, JobKind, Owner, draft_workload};
+use serde_json::Value;
+
+use super::Arrival;
+use crate::control::{Control, Mode};
+use crate::index::{Draft, JobEntry, Sent, WorkloadEntry};
+use crate::source::{Source, Target};
+
+impl Control {
+    pub(super) fn set_workload(&mut self, arrival: &Arrival, workload: Workload, fault: Option<&FieldError>) {
+        let key = &arrival.target.key;
+        let mut entry =
+            WorkloadEntry::new(key.clone(), arrival.uid.clone(), workload, &self.sources, &self.settings);
+        entry.fault = fault.map(|fault| fault.to_string().into());
+        // Names that the index holds already are shared, not kept twice.
+        if let Some(job) = entry.job.as_ref().and_then(|target| self.index.jobs.get(target)) {
+            entry.controller_uid =
+                entry.controller_uid.map(|uid| if uid == job.uid { job.uid.clone() } else { uid });
+            entry.job = Some(job.target.clone());
+        }
+        if let Some(before) =
+            self.index.workloads.insert(entry, self.settings.gates.enabled(Gate::ReclaimablePods))
+        {
+            self.touch_around(&before);
+        }
+        self.touch_related(arrival.target);
+    }
+
+    pub(super) fn remove_workload(&mut self, key: &Key) {
+        let Some((id, before)) =
+            self.index.workloads.remove(key, self.settings.gates.enabled(Gate::ReclaimablePods))
+        else {
+            return;
+        };
+        let affected = self.scheduler.forget(id, &before, &self.index);
+        self.touch_workloads(affected);
+        self.touch_around(&before);
+        // A job may be waiting for the name.
+        if before.job.is_none() || before.marks.job_gone {
+            self.touch_held_up();
+        }
+    }
+
+    pub(super) fn set_job(&mut self, arrival: &Arrival, kind: &'static JobKind) -> Result<(), FieldError> {
+        let object = arrival.value()?;
+        let job = Job::read(kind, &object, &self.settings.gates)?;
+        self.touch_related(arrival.target);
+        let before =
+            self.index.jobs.remove(arrival.target).filter(|before| before.job.controller == job.controller);
+        let owners = before.map(|before| before.owners).unwrap_or_default();
+        let (target, uid) = (arrival.target.clone(), arrival.uid.clone());
+        let mut entry = Box::new(JobEntry { target, uid, job, owners, draft: None, sent: Sent::Nothing });
+        // While lists load, it is not known which jobs have a Workload. The few that lack one are read again.
+        if matches!(self.mode, Mode::Leading | Mode::Offline) && self.needs_draft(&entry, arrival.now) {
+            entry.draft = Some(self.draft(kind, &object));
+        }
+        self.index.jobs.insert(entry);
+        self.touch_related(arrival.target);
+        Ok(())
+    }
+
+    /// For a job that was read again only because its draft is needed.
+    pub(super) fn supply_draft(&mut self, arrival: &Arrival) {
+        let (Some(kind), Ok(object)) = (arrival.target.source.job_kind(), arrival.value()) else { return };
+        let draft = self.draft(kind, &object);
+        if let Some(entry) = self.index.jobs.get_mut(arrival.target) {
+            entry.draft = Some(draft);
+        }
+        self.touch(arrival.target.clone());
+    }
+
+    fn draft(&self, kind: &JobKind, object: &Value) -> Result<Arc<Draft>, SmolStr> {
+        draft_workload(kind, object, &self.settings)
+            .map(|workload| Arc::new(Draft::new(&workload)))
+            .map_err(|fault| fault.to_string().into())
+    }
+
+    pub(super) fn remove_job(&mut self, target: &Target) {
+        self.touch_related(target);
+        let Some(before) = self.index.jobs.remove(target) else { return };
+        let orphans: Vec<_> = self.index.workloads.controlled_by(&before.uid).map(|(id, _)| id).collect();
+        orphans.into_iter().for_each(|id| self.mark_job_gone(id));
+    }
+
+    /// A live read for the Workload's job found an object with this UID, or none.
+    pub(crate) fn confirm_job(&mut self, workload: &Key, found: Option<&SmolStr>) {
+        if let Some((id, _)) =
+            self.index.workloads.find(workload).filter(|(_, it)| it.controller_uid.as_ref() != found)
+        {
+            self.mark_job_gone(id);
+        }
+    }
+
+    fn mark_job_gone(&mut self, id: WorkloadId) {
+        if let Some(workload) = self.index.workloads.get_mut(id) {
+            workload.marks.job_gone = true;
+        }
+    }
+
+    pub(crate) fn add_owner(&mut self, job: &Target, owner: Owner) {
+        if let Some(mut entry) = self.index.jobs.remove(job) {
+            entry.owners.push(owner);
+            self.index.jobs.insert(entry);
+            self.touch_related(job);
+        }
+    }
+
+    pub(crate) fn touch_workloads(&mut self, ids: impl IntoIterator<Item = WorkloadId>) {
+        let workloads = ids.into_iter().filter_map(|id| self.index.workloads.get(id));
+        workloads.for_each(|workload| self.agenda.touch(workload.target()));
+    }
+
+    /// Marks the objects whose plans depend on this job or Workload.
+    pub(crate) fn touch_related(&mut self, target: &Target) {
+        if !self.is_current() {
+            return;
+        }
+        if let Some(job) = self.index.jobs.get(target) {
+            let own = self.index.workloads.controlled_by(&job.uid).map(|(_, workload)| workload.target());
+            own.chain(job.prebuilt().map(|key| Source::Workload.at(&key)))
+                .for_each(|workload| self.agenda.touch(workload));
+        } else if let Some((_, workload)) =
+            self.index.workloads.find(&target.key).filter(|_| target.source == Source::Workload)
+        {
+            let around = self.around(workload);
+            self.mark(around);
+        }
+    }
+
+    fn touch_around(&mut self, workload: &WorkloadEntry) {
+        if self.is_current() {
+            let around = self.around(workload);
+            self.mark(around);
+        }
+    }
+
+    fn around(&self, workload: &WorkloadEntry) -> Around {
+        let (jobs, workloads) = (&self.index.jobs, &self.index.workloads);
+        let mut work: Vec<_> =
+            workload.job.iter().chain(jobs.claiming(&workload.key).map(|job| &job.target)).cloned().collect();
+        if let Some(uid) = &workload.controller_uid {
+            work.extend(jobs.descendants(uid).cloned());
+            // Siblings matter to each other only as candidates for one job.
+            work.extend(
+                workloads
+                    .controlled_by(uid)
+                    .take_while(|_| workload.job.is_some())
+                    .map(|(_, sibling)| sibling.target()),
+            );
+        }
+        let cluster_queue = self.index.route(&workload.local_queue, workload.held()).cluster_name.into();
+        Around { work, local_queue: workload.local_queue.clone(), cluster_queue }
+    }
+
+    fn mark(&mut self, around: Around) {
+        around.work.into_iter().for_each(|target| self.agenda.touch(target));
+        self.agenda.nudge(Source::LocalQueue.at(&around.local_queue));
+        self.nudge_cluster_queue(&around.cluster_queue);
+    }
+}
+
+/// What depends on one Workload.
+struct Around {
+    work: Vec<Target>,
+    local_queue: Key,
+    cluster_queue: SmolStr,
+}

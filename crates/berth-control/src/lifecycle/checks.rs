@@ -1,0 +1,93 @@
+//! Admission checks: their entries in a Workload's status, and what their verdicts lead to.
+
+use berth_api::v1beta2::{AdmissionCheckState, CheckState};
+
+use super::eviction::{BY_CHECK, Eviction};
+use super::{Step, after_seconds};
+use crate::agenda::Lane;
+use crate::events::Event;
+
+pub(super) const RESET: &str = "Reset to Pending after eviction. Previously: ";
+
+impl Step<'_> {
+    /// Entries that are no longer wanted are [`leftovers`](super::leftovers).
+    pub(super) fn add_missing_checks(&mut self) {
+        let checks = &mut self.next.status.admission_checks;
+        let before = checks.len();
+        for name in self.situation.wanted_checks().into_iter().flatten() {
+            if !checks.iter().any(|check| check.name == name) {
+                let (state, last_transition_time) = (CheckState::Pending, self.at.time);
+                checks.push(AdmissionCheckState {
+                    name,
+                    state,
+                    last_transition_time,
+                    ..AdmissionCheckState::default()
+                });
+            }
+        }
+        if checks.len() > before {
+            checks.sort_by(|a, b| a.name.cmp(&b.name));
+            self.hurry(Lane::Tidy);
+        }
+    }
+
+    pub(super) fn checks_are_ready(&self) -> bool {
+        self.status().admission_checks.iter().all(|check| check.state == CheckState::Ready)
+    }
+
+    /// Acts on a Rejected or Retry, and returns whether there was one.
+    pub(super) fn follow_failed_checks(&mut self) -> bool {
+        if let Some(rejected) = self.describe_checks(CheckState::Rejected) {
+            self.next
+                .events
+                .push(Event::warning("AdmissionCheckRejected", format!("Deactivated due to {rejected}")));
+            self.call_for_deactivation(BY_CHECK, &rejected);
+            return true;
+        }
+        let Some(retrying) = self.describe_checks(CheckState::Retry) else { return false };
+        let asking = self.status().admission_checks.iter().filter(|check| check.state == CheckState::Retry);
+        let times = asking.filter_map(|check| {
+            Some(after_seconds(check.last_transition_time, check.requeue_after_seconds?.into()))
+        });
+        if let Some(latest) = times.max().filter(|latest| *latest > self.situation.now) {
+            self.back_off_until(latest);
+        }
+        self.evict(Eviction { reason: BY_CHECK, cause: "", message: &format!("Evicted due to {retrying}") });
+        true
+    }
+
+    fn describe_checks(&self, state: CheckState) -> Option<String> {
+        let describe = |check: &AdmissionCheckState| match check.message.as_str() {
+            "" => format!("{:?}", check.name),
+            message => format!("{:?} ({message})", check.name),
+        };
+        let checks: Vec<_> = self
+            .status()
+            .admission_checks
+            .iter()
+            .filter(|check| check.state == state)
+            .map(describe)
+            .collect();
+        let plural = if checks.len() > 1 { "s" } else { "" };
+        (!checks.is_empty())
+            .then(|| format!("AdmissionCheck{plural} in {state:?} state: {}", checks.join("; ")))
+    }
+
+    /// A verdict belongs to one reservation.
+    pub(super) fn reset_checks(&mut self) {
+        for check in
+            self.next.status.admission_checks.iter_mut().filter(|check| check.state != CheckState::Pending)
+        {
+            *check = AdmissionCheckState {
+                name: check.name.clone(),
+                state: CheckState::Pending,
+                last_transition_time: self.at.time,
+                message: format!("{RESET}{:?}", check.state).into(),
+                requeue_after_seconds: check.requeue_after_seconds,
+                retry_count: (check.state == CheckState::Retry)
+                    .then(|| check.retry_count.unwrap_or(0).saturating_add(1)),
+                pod_set_updates: Vec::new(),
+            };
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Holding quota: the reservation, admission, and every cause that ends them.
+
+use berth_api::config::RequeuingStrategy;
+use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
+
+use super::conditions::{
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED,
+    REQUEUED,
+};
+use super::eviction::{BY_CLUSTER_QUEUE, BY_LOCAL_QUEUE, BY_PREEMPTION, BY_TIMEOUT, Eviction, OUT_OF_TIME};
+use super::holds::INADMISSIBLE;
+use super::{Order, Step, after_seconds};
+use crate::agenda::{Lane, later};
+use crate::events::Event;
+
+const WAIT_FOR_START: &str = "WaitForStart";
+const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
+
+impl Step<'_> {
+    pub(super) fn reserve(&mut self, admission: &Admission) {
+        let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
+        let queued = self
+            .status()
+            .condition(REQUEUED)
+            .map_or(self.situation.workload.created, |back| back.last_transition_time);
+        let note = format!("{message}, wait time since queued was {}s", self.seconds_since(queued));
+        self.next.events.push(Event::normal(QUOTA_RESERVED, note));
+
+        self.hurry(Lane::Decide);
+        self.next.status.admission = Some(Box::new(admission.clone()));
+        self.next.status.resource_requests.clear();
+        self.set(QUOTA_RESERVED, true, QUOTA_RESERVED, &message);
+        for kind in [EVICTED, PREEMPTED, BLOCKED_ON_PREEMPTION_GATES] {
+            if let Some(previous) =
+                self.status().affirmed(kind).map(|condition| format!("Previously: {}", condition.message))
+            {
+                self.set(kind, false, QUOTA_RESERVED, &previous);
+            }
+        }
+        self.add_missing_checks();
+        self.admit_if_ready();
+        self.report_pods_ready();
+    }
+
+    pub(super) fn while_holding(&mut self) {
+        self.add_missing_checks();
+        self.report_pods_ready();
+        let ended = self.follow_deactivation()
+            || self.follow_failed_checks()
+            || self.follow_preemption()
+            || self.follow_stop_policies()
+            || self.enforce_execution_time()
+            || self.enforce_readiness();
+        if !ended {
+            self.admit_if_ready();
+        }
+    }
+
+    fn admit_if_ready(&mut self) {
+        let status = self.status();
+        let (Some(admission), Some(reserved)) = (&status.admission, status.affirmed(QUOTA_RESERVED)) else {
+            return;
+        };
+        let delayed = Some(DelayedTopologyRequestState::Pending);
+        let unplaced =
+            admission.pod_set_assignments.iter().any(|pod_set| pod_set.delayed_topology_request == delayed);
+        if status.holds(ADMITTED) || unplaced || !self.checks_are_ready() {
+            return;
+        }
+        let (queue, waited) = (&admission.cluster_queue, self.seconds_since(reserved.last_transition_time));
+        let note = format!("Admitted by ClusterQueue {queue}, wait time since reservation was {waited}s");
+        self.next.events.push(Event::normal(ADMITTED, note));
+        self.hurry(Lane::Decide);
+        self.set(ADMITTED, true, ADMITTED, "The workload is admitted");
+    }
+
+    fn follow_preemption(&mut self) -> bool {
+        let Some(Order::Preempt { reason, message }) = self.situation.order else { return false };
+        self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
+        self.set(PREEMPTED, true, reason, message);
+        self.next.events.push(Event::normal(PREEMPTED, message));
+        true
+    }
+
+    /// Only a drain ends an admission. A mere reservation also ends when its queue stops or goes.
+    fn follow_stop_policies(&mut self) -> bool {
+        let (route, admitted) = (self.situation.route, self.status().holds(ADMITTED));
+        let local = route.local.map(|queue| (queue.spec.stop_policy, &queue.metadata));
+        let cluster = route.cluster.map(|queue| (queue.object.spec.stop_policy, &queue.object.metadata));
+        let queues = [
+            ("LocalQueue", self.situation.workload.local_queue.name(), local, BY_LOCAL_QUEUE),
+            ("ClusterQueue", route.cluster_name, cluster, BY_CLUSTER_QUEUE),
+        ];
+        for (kind, name, queue, reason) in queues {
+            let state = match queue {
+                Some((StopPolicy::HoldAndDrain, _)) if admitted => {
+                    self.evict(Eviction { reason, cause: "", message: &format!("The {kind} is stopped") });
+                    return true;
+                }
+                _ if admitted => continue,
+                Some((StopPolicy::None, metadata)) if metadata.deletion_timestamp.is_none() => continue,
+                Some((StopPolicy::Hold | StopPolicy::HoldAndDrain, _)) => "is stopped",
+                Some((StopPolicy::None, _)) | None => "is terminating or missing",
+            };
+            self.reset_checks();
+            self.release(INADMISSIBLE, &format!("{kind} {name} {state}"));
+            return true;
+        }
+        false
+    }
+
+    fn enforce_execution_time(&mut self) -> bool {
+        let (Some(limit), Some(admitted)) =
+            (self.situation.workload.max_seconds, self.status().affirmed(ADMITTED))
+        else {
+            return false;
+        };
+        let left =
+            i64::from(limit) - i64::from(self.status().accumulated_past_execution_time_seconds.unwrap_or(0));
+        if !self.is_due(after_seconds(admitted.last_transition_time, left)) {
+            return false;
+        }
+        self.next.status.accumulated_past_execution_time_seconds = None;
+        self.next
+            .events
+            .push(Event::warning(OUT_OF_TIME, format!("The maximum execution time ({limit}s) exceeded")));
+        self.call_for_deactivation(OUT_OF_TIME, "exceeding the maximum execution time");
+        true
+    }
+
+    fn enforce_readiness(&mut self) -> bool {
+        let (Some(policy), Some(admitted)) =
+            (&self.situation.settings.wait_for_pods_ready, self.status().affirmed(ADMITTED))
+        else {
+            return false;
+        };
+        let (cause, since, timeout) = match self.status().condition(PODS_READY) {
+            Some(ready) if ready.is_true() => return false,
+            Some(lost) if lost.reason == WAIT_FOR_RECOVERY => {
+                (WAIT_FOR_RECOVERY, lost.last_transition_time, policy.recovery_timeout)
+            }
+            _ => (WAIT_FOR_START, admitted.last_transition_time, Some(policy.timeout)),
+        };
+        if !timeout.is_some_and(|timeout| self.is_due(later(since.0, timeout))) {
+            return false;
+        }
+        let attempt =
+            self.status().requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
+        if policy.requeuing_strategy.backoff_limit_count.is_some_and(|limit| attempt > limit) {
+            self.call_for_deactivation(
+                "RequeuingLimitExceeded",
+                "exceeding the maximum number of re-queuing retries",
+            );
+            return true;
+        }
+        self.back_off_until(after_seconds(
+            self.at.time,
+            backoff_seconds(&policy.requeuing_strategy, attempt).into(),
+        ));
+        self.next.status.requeue_state.get_or_insert_default().count = Some(attempt);
+        let message = format!("Exceeded the PodsReady timeout {}", self.situation.workload.key);
+        self.evict(Eviction { reason: BY_TIMEOUT, cause, message: &message });
+        true
+    }
+
+    pub(super) fn report_pods_ready(&mut self) {
+        let Some(job) = self.situation.job.filter(|_| self.situation.settings.wait_for_pods_ready.is_some())
+        else {
+            return;
+        };
+        let (admitted, before) = (self.status().holds(ADMITTED), self.status().condition(PODS_READY));
+        let had_started = before.is_some_and(|before| before.is_true() || before.reason == WAIT_FOR_RECOVERY);
+        let had_lost_pods =
+            before.is_some_and(|before| matches!(before.reason.as_str(), WAIT_FOR_RECOVERY | "Recovered"));
+        let ready = admitted && job.pods_ready;
+        let (reason, message) = if ready {
+            (
+                if had_lost_pods { "Recovered" } else { "Started" },
+                "All pods reached readiness and the workload is running",
+            )
+        } else if admitted && had_started {
+            (WAIT_FOR_RECOVERY, "At least one pod has failed, waiting for recovery")
+        } else {
+            (WAIT_FOR_START, "Not all pods are ready or succeeded")
+        };
+        if before.is_none_or(|before| before.reason != reason || before.is_true() != ready) {
+            self.set(PODS_READY, ready, reason, message);
+            self.hurry(if admitted { Lane::Tidy } else { Lane::Inform });
+        }
+    }
+}
+
+fn backoff_seconds(strategy: &RequeuingStrategy, attempt: i32) -> i32 {
+    let doublings = attempt.saturating_sub(1).try_into().unwrap_or(0);
+    strategy
+        .backoff_base_seconds
+        .saturating_mul(2i32.saturating_pow(doublings))
+        .min(strategy.backoff_max_seconds)
+}

@@ -1,0 +1,140 @@
+//! What keeps a Workload from the scheduler, or its job from starting.
+
+use berth_api::resource::Key;
+use berth_api::v1beta2::{CheckState, StopPolicy};
+use berth_api::{SmolStr, Time};
+use jiff::Timestamp;
+
+use super::Phase;
+use super::conditions::{
+    Conditions, DEACTIVATION_TARGET, QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENT_PODS,
+};
+use crate::index::{Route, WorkloadEntry};
+
+pub(super) const GATED: &str = "AdmissionGated";
+pub(super) const INADMISSIBLE: &str = "Inadmissible";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Hold {
+    Deleting,
+    Deactivated,
+    Gated(SmolStr),
+    /// Its job's controller has put it aside.
+    OnHold,
+    NoLocalQueue(Key),
+    LocalQueueStopped(Key),
+    NoClusterQueue(SmolStr),
+    ClusterQueueInactive(SmolStr),
+    BackingOff(Time),
+    /// Evicted for this reason, and not yet back.
+    NotRequeued(SmolStr),
+    FailedChecks,
+}
+
+impl Hold {
+    /// The reason that its QuotaReserved condition gives, where another condition does not tell already.
+    pub(super) fn reason(&self) -> Option<&'static str> {
+        match self {
+            Self::Gated(_) => Some(GATED),
+            Self::NoLocalQueue(_)
+            | Self::LocalQueueStopped(_)
+            | Self::NoClusterQueue(_)
+            | Self::ClusterQueueInactive(_) => Some(INADMISSIBLE),
+            Self::Deleting
+            | Self::Deactivated
+            | Self::OnHold
+            | Self::BackingOff(_)
+            | Self::NotRequeued(_)
+            | Self::FailedChecks => None,
+        }
+    }
+
+    pub(crate) fn message(&self) -> String {
+        match self {
+            Self::Deleting => "The workload is being deleted".to_owned(),
+            Self::Deactivated => "The workload is deactivated".to_owned(),
+            Self::Gated(gates) => format!("Admission is gated by: {gates}"),
+            Self::OnHold => "The workload is on hold".to_owned(),
+            Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
+            Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),
+            Self::NoClusterQueue(name) => format!("ClusterQueue {name} doesn't exist"),
+            Self::ClusterQueueInactive(name) => format!("ClusterQueue {name} is inactive"),
+            Self::BackingOff(until) => format!("The workload is backing off until {until}"),
+            Self::NotRequeued(reason) => {
+                format!("The workload has not been requeued after its eviction ({reason})")
+            }
+            Self::FailedChecks => "The workload has failed admission checks".to_owned(),
+        }
+    }
+}
+
+/// For a Workload in [`Phase::Waiting`].
+pub(crate) fn hold(workload: &WorkloadEntry, route: Route, now: Timestamp) -> Option<Hold> {
+    own_hold(workload)
+        .or_else(|| queue_hold(workload, route))
+        .or_else(|| eviction_hold(workload, now))
+        .or_else(|| {
+            route.cluster?.inactive.as_ref()?;
+            Some(Hold::ClusterQueueInactive(route.cluster_name.into()))
+        })
+}
+
+/// Whether it counts among its queue's pending Workloads.
+pub(crate) fn is_pending(workload: &WorkloadEntry) -> bool {
+    Phase::of(&workload.status) == Phase::Waiting && own_hold(workload).is_none()
+}
+
+/// Whether it is admitted, with no eviction on its way.
+pub(crate) fn may_start(workload: &WorkloadEntry) -> bool {
+    Phase::of(&workload.status) == Phase::Admitted
+        && own_hold(workload).is_none()
+        && !has_failed_checks(workload)
+}
+
+fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
+    let status = &workload.status;
+    let waits = !status.holds(QUOTA_RESERVED);
+    let put_aside = status.denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == "OnHold");
+    if workload.deleting {
+        Some(Hold::Deleting)
+    } else if !workload.active || status.holds(DEACTIVATION_TARGET) {
+        Some(Hold::Deactivated)
+    } else if put_aside || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {
+        Some(Hold::OnHold)
+    } else {
+        (waits && !workload.gated_by.is_empty()).then(|| Hold::Gated(workload.gated_by.clone()))
+    }
+}
+
+fn queue_hold(workload: &WorkloadEntry, route: Route) -> Option<Hold> {
+    match route.local {
+        None => Some(Hold::NoLocalQueue(workload.local_queue.clone())),
+        Some(local) if local.spec.stop_policy != StopPolicy::None => {
+            Some(Hold::LocalQueueStopped(workload.local_queue.clone()))
+        }
+        Some(_) => route.cluster.is_none().then(|| Hold::NoClusterQueue(route.cluster_name.into())),
+    }
+}
+
+fn eviction_hold(workload: &WorkloadEntry, now: Timestamp) -> Option<Hold> {
+    let backoff = workload
+        .status
+        .requeue_state
+        .as_ref()
+        .and_then(|state| state.requeue_at)
+        .filter(|until| until.0 > now);
+    let not_requeued =
+        || workload.status.denied(REQUEUED).map(|condition| Hold::NotRequeued(condition.reason.clone()));
+    backoff
+        .map(Hold::BackingOff)
+        .or_else(not_requeued)
+        .or_else(|| has_failed_checks(workload).then_some(Hold::FailedChecks))
+}
+
+fn has_failed_checks(workload: &WorkloadEntry) -> bool {
+    workload
+        .status
+        .admission_checks
+        .iter()
+        .any(|check| matches!(check.state, CheckState::Retry | CheckState::Rejected))
+}

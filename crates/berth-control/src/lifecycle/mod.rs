@@ -1,0 +1,192 @@
+//! A Workload's life, as a pure function from its situation to its next status.
+//!
+//! ```text
+//! Waiting ──reserve──▶ Reserved ──checks ready──▶ Admitted ──job ends──▶ Finished
+//!    ▲                    │                           │
+//!    └───job stopped─── Evicted ◀─────────────────────┘
+//! ```
+//!
+//! Every timer is worked out from times stored in the status, so a restart loses none.
+
+mod checks;
+pub(crate) mod conditions;
+mod eviction;
+mod holding;
+mod holds;
+mod leftovers;
+mod waiting;
+
+use std::collections::BTreeSet;
+
+use berth_api::config::Settings;
+use berth_api::v1beta2::{Admission, PodSetRequest, WorkloadStatus};
+use berth_api::{SmolStr, Time};
+use jiff::Timestamp;
+
+use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
+pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
+pub(crate) use self::holds::{Hold, hold, is_pending, may_start};
+pub(crate) use self::leftovers::leftovers;
+use crate::agenda::Lane;
+use crate::events::Event;
+use crate::index::{Route, WorkloadEntry};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Waiting,
+    /// It holds quota, and waits for its admission checks.
+    Reserved,
+    Admitted,
+    /// It holds quota until its job has stopped.
+    Evicted,
+    Finished,
+}
+
+impl Phase {
+    pub(crate) fn of(status: &WorkloadStatus) -> Self {
+        match (
+            status.holds(FINISHED),
+            status.holds(QUOTA_RESERVED),
+            status.holds(EVICTED),
+            status.holds(ADMITTED),
+        ) {
+            (true, ..) => Self::Finished,
+            (_, false, ..) => Self::Waiting,
+            (_, _, true, _) => Self::Evicted,
+            (_, _, _, true) => Self::Admitted,
+            _ => Self::Reserved,
+        }
+    }
+}
+
+/// Everything that the next status depends on.
+pub(crate) struct Situation<'a> {
+    pub(crate) now: Timestamp,
+    pub(crate) settings: &'a Settings,
+    pub(crate) workload: &'a WorkloadEntry,
+    pub(crate) route: Route<'a>,
+    pub(crate) job: Option<JobFacts>,
+    pub(crate) order: Option<Order<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct JobFacts {
+    /// It is suspended, and its pods are gone.
+    pub(crate) stopped: bool,
+    pub(crate) pods_ready: bool,
+}
+
+/// What the scheduler or the job calls for.
+pub(crate) enum Order<'a> {
+    Finish {
+        reason: &'static str,
+        message: SmolStr,
+    },
+    Reserve(&'a Admission),
+    /// A reservation that had no answer is no longer wanted. Any write to this version shuts it out.
+    Withdraw {
+        sequence: u64,
+    },
+    Preempt {
+        reason: &'static str,
+        message: &'a str,
+    },
+    Wait(Verdict),
+}
+
+/// Why the scheduler leaves it waiting.
+pub(crate) struct Verdict {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    pub(crate) requests: Vec<PodSetRequest>,
+    /// It was judged itself, as opposed to parked with its look-alikes.
+    pub(crate) judged: bool,
+}
+
+pub(crate) struct Next {
+    /// Equal to the stored one if there is nothing to write.
+    pub(crate) status: WorkloadStatus,
+    pub(crate) lane: Lane,
+    pub(crate) events: Vec<Event>,
+    pub(crate) wake_at: Option<Timestamp>,
+}
+
+impl Situation<'_> {
+    /// The checks that it should have; `None` while its ClusterQueue is missing.
+    pub(crate) fn wanted_checks(&self) -> Option<BTreeSet<SmolStr>> {
+        let admission = match self.order {
+            Some(Order::Reserve(admission)) => Some(admission),
+            _ => self.workload.status.admission.as_deref(),
+        };
+        Some(self.route.cluster?.checks_for(admission))
+    }
+
+    pub(crate) fn next(&self) -> Next {
+        let mut step = Step {
+            at: Moment { time: Time::truncated(self.now), generation: self.workload.generation },
+            next: Next {
+                status: (*self.workload.status).clone(),
+                lane: Lane::Inform,
+                events: Vec::new(),
+                wake_at: None,
+            },
+            situation: self,
+        };
+        match (Phase::of(&self.workload.status), &self.order) {
+            (Phase::Finished, _) => {}
+            (_, Some(Order::Finish { reason, message })) => step.finish(reason, message),
+            (Phase::Waiting, Some(Order::Reserve(admission))) => step.reserve(admission),
+            (Phase::Waiting, Some(Order::Withdraw { sequence })) => step.withdraw(*sequence),
+            (Phase::Waiting, _) => step.while_waiting(),
+            (Phase::Reserved | Phase::Admitted, _) => step.while_holding(),
+            (Phase::Evicted, _) => step.while_evicted(),
+        }
+        step.next
+    }
+}
+
+/// A next status in the making.
+struct Step<'a> {
+    situation: &'a Situation<'a>,
+    at: Moment,
+    next: Next,
+}
+
+impl Step<'_> {
+    fn status(&self) -> &WorkloadStatus {
+        &self.next.status
+    }
+
+    fn set(&mut self, kind: &'static str, holds: bool, reason: &str, message: &str) {
+        self.at.set(&mut self.next.status.conditions, kind, holds, reason, message);
+    }
+
+    fn unset(&mut self, kind: &str) {
+        self.next.status.conditions.retain(|condition| condition.kind != kind);
+    }
+
+    fn hurry(&mut self, lane: Lane) {
+        self.next.lane = self.next.lane.min(lane);
+    }
+
+    /// Whether `time` has come. If not, the Workload is looked at again then.
+    fn is_due(&mut self, time: Timestamp) -> bool {
+        if time > self.situation.now {
+            self.next.wake_at = Some(self.next.wake_at.map_or(time, |other| other.min(time)));
+        }
+        time <= self.situation.now
+    }
+
+    fn seconds_since(&self, time: Time) -> i64 {
+        (self.at.time.0.as_second() - time.0.as_second()).max(0)
+    }
+
+    fn finish(&mut self, reason: &str, message: &str) {
+        self.hurry(if self.status().holds(QUOTA_RESERVED) { Lane::Decide } else { Lane::Tidy });
+        self.set(FINISHED, true, reason, message);
+    }
+}
+
+fn after_seconds(time: Time, seconds: i64) -> Timestamp {
+    crate::agenda::later(time.0, std::time::Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}

@@ -1,0 +1,106 @@
+//! Waiting for quota: coming back after an eviction, and saying why it waits.
+
+use berth_api::v1beta2::StopPolicy;
+
+use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
+use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
+use super::holds::{GATED, Hold, INADMISSIBLE, hold};
+use super::{Order, Step, Verdict};
+use crate::agenda::Lane;
+use crate::events::Event;
+
+const PENDING: &str = "Pending";
+
+impl Step<'_> {
+    pub(super) fn while_waiting(&mut self) {
+        if self.status().holds(ADMITTED) {
+            self.release(PENDING, "The workload has no reservation");
+        }
+        self.add_missing_checks();
+        self.report_pods_ready();
+        if !self.follow_deactivation() && !self.follow_failed_checks() {
+            self.requeue_if_due();
+            self.explain();
+        }
+    }
+
+    pub(super) fn withdraw(&mut self, sequence: u64) {
+        // The number makes the message new, so that the write cannot be one that changes nothing.
+        self.release(PENDING, &format!("Reservation {sequence} was withdrawn at {}", self.at.time));
+    }
+
+    fn requeue_if_due(&mut self) {
+        if let Some(until) = self.status().requeue_state.as_ref().and_then(|state| state.requeue_at)
+            && !self.is_due(until.0)
+        {
+            return;
+        }
+        let Some(barred) = self.status().denied(REQUEUED) else { return };
+        let route = self.situation.route;
+        let (reason, message) = match barred.reason.as_str() {
+            reason if reason.starts_with(BY_DEACTIVATION) => ("Reactivated", "The workload was reactivated"),
+            BY_TIMEOUT | BY_CHECK => ("BackoffFinished", "The workload backoff was finished"),
+            BY_LOCAL_QUEUE if route.local.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None) => {
+                ("LocalQueueRestarted", "The LocalQueue was restarted after being stopped")
+            }
+            BY_CLUSTER_QUEUE
+                if route.cluster.is_some_and(|queue| queue.object.spec.stop_policy == StopPolicy::None) =>
+            {
+                ("ClusterQueueRestarted", "The ClusterQueue was restarted after being stopped")
+            }
+            _ => return,
+        };
+        self.hurry(Lane::Decide);
+        self.set(REQUEUED, true, reason, message);
+        if let Some(state) = &mut self.next.status.requeue_state {
+            state.requeue_at = None;
+        }
+    }
+
+    fn explain(&mut self) {
+        let situation = self.situation;
+        let told = self
+            .status()
+            .condition(QUOTA_RESERVED)
+            .map(|condition| condition.reason.clone())
+            .unwrap_or_default();
+        let hold = hold(situation.workload, situation.route, situation.now);
+        match (&hold, told == GATED) {
+            (Some(Hold::Gated(gates)), false) => {
+                self.next
+                    .events
+                    .push(Event::normal(GATED, format!("Workload admission is gated by: {gates}")));
+            }
+            (Some(Hold::Gated(_)), true) | (_, false) => {}
+            (_, true) => {
+                self.next.events.push(Event::normal(
+                    "AdmissionGateCleared",
+                    "Admission gate cleared, workload is now admissible",
+                ));
+            }
+        }
+        match (hold.as_ref().and_then(|hold| Some((hold.reason()?, hold.message()))), &situation.order) {
+            (Some((reason, message)), _) => self.set(QUOTA_RESERVED, false, reason, &message),
+            (None, Some(Order::Wait(verdict))) if hold.is_none() => self.tell(verdict),
+            _ if told == GATED || told == INADMISSIBLE => {
+                self.set(QUOTA_RESERVED, false, PENDING, "The workload is waiting for quota reservation");
+            }
+            _ => {}
+        }
+    }
+
+    /// A look-alike is told once. Rewriting them all whenever their numbers move would cost a write each.
+    fn tell(&mut self, verdict: &Verdict) {
+        let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
+        let has_verdict =
+            before.reason == verdict.reason && self.status().resource_requests == verdict.requests;
+        if has_verdict && !verdict.judged && before.observed_generation.unwrap_or(0) == self.at.generation {
+            return;
+        }
+        self.set(QUOTA_RESERVED, false, verdict.reason, &verdict.message);
+        self.next.status.resource_requests.clone_from(&verdict.requests);
+        if verdict.judged {
+            self.next.events.push(Event::warning(verdict.reason, &verdict.message));
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What an admission adds to a job's pod templates.
+
+use berth_api::gates::Gate;
+use berth_api::v1beta2::{Admission, PodSetAssignment, PodSetUpdate};
+use berth_api::{keys, names};
+use berth_engine::WorkloadId;
+use berth_jobs::{Edit, Grant, RunState, StartError};
+
+use super::Cluster;
+use crate::index::{JobEntry, WorkloadEntry};
+use crate::lifecycle::may_start;
+
+pub(super) enum Start {
+    /// The job is not suspended, or not admitted.
+    NotDue,
+    MissingFlavor(String),
+    Impossible(StartError),
+    Next(Edit),
+}
+
+impl Cluster<'_> {
+    pub(super) fn start(&self, job: &JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Start {
+        let due = job.job.state == RunState::Suspended
+            && may_start(workload)
+            && self.scheduler.intents.preemption(id).is_none();
+        let Some(admission) = workload.held().filter(|_| due) else { return Start::NotDue };
+        let grants = admission
+            .pod_set_assignments
+            .iter()
+            .map(|assignment| self.grant(workload, admission, assignment));
+        match grants.collect::<Result<Vec<_>, _>>() {
+            Err(missing) => Start::MissingFlavor(missing),
+            Ok(grants) => job.job.start(&grants).map_or_else(Start::Impossible, Start::Next),
+        }
+    }
+
+    fn grant(
+        &self,
+        workload: &WorkloadEntry,
+        admission: &Admission,
+        assignment: &PodSetAssignment,
+    ) -> Result<Grant, String> {
+        let gates = self.settings.gates;
+        let shape = workload.shapes.iter().find(|shape| shape.name == assignment.name);
+        let (mut own, mut scheduling_gates) = (PodSetUpdate::default(), Vec::new());
+        for name in assignment.flavors.values() {
+            let flavor =
+                self.index.flavors.get(name).ok_or_else(|| format!("ResourceFlavor {name} doesn't exist"))?;
+            own.node_selector.extend(flavor.spec.node_labels.clone());
+            own.tolerations.extend_from_slice(&flavor.spec.tolerations);
+        }
+        own.labels.insert(keys::POD_SET_LABEL.into(), assignment.name.clone());
+        if gates.enabled(Gate::AssignQueueLabelsForPods) {
+            let queues = [
+                (keys::LOCAL_QUEUE_LABEL, workload.local_queue.name()),
+                (keys::CLUSTER_QUEUE_LABEL, &admission.cluster_queue),
+            ];
+            let fits = |key, name| {
+                if key == keys::CLUSTER_QUEUE_LABEL {
+                    names::dns_label(name)
+                } else {
+                    names::label_value(name)
+                }
+                .is_ok()
+            };
+            own.labels.extend(
+                queues
+                    .into_iter()
+                    .filter(|(key, name)| fits(*key, *name))
+                    .map(|(key, name)| (key.into(), name.into())),
+            );
+        }
+        if gates.enabled(Gate::TopologyAwareScheduling) {
+            own.annotations.insert(keys::WORKLOAD_ANNOTATION.into(), workload.key.name().into());
+            if assignment.topology_assignment.is_some() {
+                scheduling_gates.push(keys::TOPOLOGY_GATE.into());
+                if !shape.is_some_and(|shape| shape.names_topology_mode) {
+                    own.annotations.insert(keys::UNCONSTRAINED_TOPOLOGY.into(), "true".into());
+                }
+            }
+        }
+        let checks = workload.status.admission_checks.iter();
+        let from_checks = checks
+            .filter_map(|check| check.pod_set_updates.iter().find(|update| update.name == assignment.name));
+        Ok(Grant {
+            count: assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default(),
+            updates: std::iter::once(own).chain(from_checks.cloned()).collect(),
+            scheduling_gates,
+        })
+    }
+}

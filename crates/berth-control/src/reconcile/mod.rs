@@ -1,0 +1,93 @@
+//! For each kind, a pure function from the state to the next write that an object needs.
+
+mod finalizers;
+mod grants;
+mod job;
+mod queue_status;
+mod tie;
+mod workload;
+mod workload_spec;
+mod write;
+
+use berth_api::config::Settings;
+use jiff::Timestamp;
+
+pub(crate) use self::tie::Role;
+pub(crate) use self::write::{Action, Write};
+use crate::events::Event;
+use crate::index::Index;
+use crate::scheduling::Scheduler;
+use crate::source::{Source, Target};
+
+/// All that a plan may depend on.
+#[derive(Clone, Copy)]
+pub(crate) struct Cluster<'a> {
+    pub(crate) index: &'a Index,
+    pub(crate) scheduler: &'a Scheduler,
+    pub(crate) settings: &'a Settings,
+    pub(crate) now: Timestamp,
+    /// False for a set of files, where an object that is absent need not be gone.
+    pub(crate) live: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) write: Option<Write>,
+    /// When the plan changes by the mere passing of time.
+    pub(crate) wake_at: Option<Timestamp>,
+    /// What holds it up. This becomes an Event whenever it is new.
+    pub(crate) remark: Option<Event>,
+}
+
+impl From<Option<Write>> for Plan {
+    fn from(write: Option<Write>) -> Self {
+        Self { write, ..Self::default() }
+    }
+}
+
+impl From<Write> for Plan {
+    fn from(write: Write) -> Self {
+        Some(write).into()
+    }
+}
+
+impl From<Event> for Plan {
+    fn from(remark: Event) -> Self {
+        Self { remark: Some(remark), ..Self::default() }
+    }
+}
+
+impl Cluster<'_> {
+    pub(crate) fn plan(&self, target: &Target) -> Plan {
+        let (index, name) = (self.index, target.key.name());
+        let plan = match target.source {
+            Source::Job(_) => index.jobs.get(target).map(|job| self.plan_job(job)),
+            Source::Workload => {
+                index.workloads.find(&target.key).map(|(id, workload)| self.plan_workload(id, workload))
+            }
+            Source::LocalQueue => {
+                index.local_queues.get(&target.key).map(|queue| self.plan_local_queue(target, queue))
+            }
+            Source::ClusterQueue => index.cluster_queues.get(name).map(|queue| {
+                self.guard_cluster_queue(target, queue)
+                    .or_else(|| self.cluster_queue_status(target, queue))
+                    .into()
+            }),
+            Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
+            Source::Flavor | Source::AdmissionCheck | Source::Topology => {
+                Some(self.guard_referenced(target).into())
+            }
+            Source::Namespace
+            | Source::LimitRange
+            | Source::RuntimeClass
+            | Source::PriorityClass
+            | Source::WorkloadPriorityClass => None,
+        };
+        plan.unwrap_or_default()
+    }
+
+    /// `write`, once `time` has come.
+    fn not_before(&self, time: Timestamp, write: impl FnOnce() -> Write) -> Plan {
+        if time <= self.now { write().into() } else { Plan { wake_at: Some(time), ..Plan::default() } }
+    }
+}

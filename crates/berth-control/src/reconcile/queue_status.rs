@@ -1,0 +1,171 @@
+//! The status of ClusterQueues, LocalQueues and Cohorts, derived from the ledger.
+
+use berth_api::Time;
+use berth_api::meta::{Condition, ObjectMeta};
+use berth_api::v1beta2::{
+    ClusterQueueStatus, Cohort, CohortStatus, FairSharingStatus, FlavorUsage, LocalQueue,
+    LocalQueueFairSharingStatus, LocalQueueFlavorUsage, LocalQueueResourceUsage, LocalQueueStatus,
+    ResourceUsage, StopPolicy,
+};
+use serde::Serialize;
+
+use super::write::add;
+use super::{Action, Cluster, Plan, Write};
+use crate::agenda::Lane;
+use crate::demand::{to_amount, to_quantity};
+use crate::index::{QueueEntry, Totals};
+use crate::lifecycle::conditions::{ACTIVE, Moment};
+use crate::source::Target;
+
+/// The schema's limit, which a spec of several resource groups can pass.
+const MOST_FLAVORS: usize = 64;
+
+impl Cluster<'_> {
+    pub(super) fn cluster_queue_status(&self, target: &Target, queue: &QueueEntry) -> Option<Write> {
+        let (object, name) = (&queue.object, &queue.object.metadata.name);
+        let tally = self.index.workloads.ledger.cluster_queue(name);
+        let inactive = queue.inactive.as_ref().map(|it| (it.reason, it.message.as_str()));
+        let status = ClusterQueueStatus {
+            conditions: self.with_activity(
+                &object.metadata,
+                &object.status.conditions,
+                inactive,
+                "Can admit new workloads",
+            ),
+            flavors_reservation: flavor_usage(queue, &tally.reserved_usage),
+            flavors_usage: flavor_usage(queue, &tally.admitted_usage),
+            pending_workloads: self.index.feeders.get(name).map(|key| self.pending_in(key)).sum(),
+            reserving_workloads: tally.reserving,
+            admitted_workloads: tally.admitted,
+            fair_sharing: self.fair_sharing(self.scheduler.engine.queue_share(name)),
+        };
+        status_write(target, &status, &object.status, status.conditions != object.status.conditions)
+    }
+
+    pub(super) fn cohort_status(&self, target: &Target, cohort: &Cohort) -> Option<Write> {
+        let status = CohortStatus {
+            fair_sharing: self.fair_sharing(self.scheduler.engine.cohort_share(&cohort.metadata.name)),
+        };
+        status_write(target, &status, &cohort.status, false)
+    }
+
+    pub(super) fn plan_local_queue(&self, target: &Target, queue: &LocalQueue) -> Plan {
+        const CLOSED: &str = "Can't submit new workloads to clusterQueue";
+        let (key, cluster) = (&target.key, self.index.cluster_queues.get(&queue.spec.cluster_queue));
+        let inactive = match cluster {
+            _ if queue.spec.stop_policy != StopPolicy::None => Some(("Stopped", "LocalQueue is stopped")),
+            None => Some(("ClusterQueueDoesNotExist", CLOSED)),
+            Some(cluster) => cluster.inactive.as_ref().map(|_| ("ClusterQueueIsInactive", CLOSED)),
+        };
+        let (tally, history) =
+            (self.index.workloads.ledger.local_queue(key), self.scheduler.history.as_ref());
+        let usage = |totals| {
+            cluster
+                .into_iter()
+                .flat_map(|cluster| flavor_usage(cluster, totals))
+                .map(without_borrowing)
+                .collect()
+        };
+        let sharing =
+            history.and_then(|history| history.account(key)).map(|account| LocalQueueFairSharingStatus {
+                weighted_share: 0,
+                admission_fair_sharing_status: Some(account.clone()),
+            });
+        let status = LocalQueueStatus {
+            conditions: self.with_activity(
+                &queue.metadata,
+                &queue.status.conditions,
+                inactive,
+                "Can submit new workloads to localQueue",
+            ),
+            pending_workloads: self.pending_in(key),
+            reserving_workloads: tally.reserving,
+            admitted_workloads: tally.admitted,
+            flavors_reservation: usage(&tally.reserved_usage),
+            flavors_usage: usage(&tally.admitted_usage),
+            fair_sharing: sharing.or_else(|| queue.status.fair_sharing.clone()),
+        };
+        let write =
+            status_write(target, &status, &queue.status, status.conditions != queue.status.conditions);
+        Plan { write, wake_at: history.and_then(|history| history.next_sample(key)), remark: None }
+    }
+
+    fn pending_in(&self, local_queue: &berth_api::resource::Key) -> i32 {
+        let open = self
+            .index
+            .local_queues
+            .get(local_queue)
+            .is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None);
+        if open { self.index.workloads.ledger.local_queue(local_queue).pending } else { 0 }
+    }
+
+    fn with_activity(
+        &self,
+        metadata: &ObjectMeta,
+        stored: &[Condition],
+        inactive: Option<(&str, &str)>,
+        ready: &str,
+    ) -> Vec<Condition> {
+        let (mut conditions, (reason, message)) = (stored.to_vec(), inactive.unwrap_or(("Ready", ready)));
+        let at = Moment { time: Time::truncated(self.now), generation: metadata.generation };
+        at.set(&mut conditions, ACTIVE, inactive.is_none(), reason, message);
+        conditions
+    }
+
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "the cast saturates, and an infinite share is reported as the largest"
+    )]
+    fn fair_sharing(&self, share: Option<f64>) -> Option<FairSharingStatus> {
+        self.settings
+            .fair_sharing
+            .as_ref()
+            .map(|_| FairSharingStatus { weighted_share: share.unwrap_or_default().ceil() as i64 })
+    }
+}
+
+/// People and programs wait for a queue to turn active, so that does not wait with the counts.
+fn status_write<T: PartialEq + Serialize>(
+    target: &Target,
+    status: &T,
+    stored: &T,
+    activity_changed: bool,
+) -> Option<Write> {
+    let lane = if activity_changed { Lane::Tidy } else { Lane::Inform };
+    (status != stored)
+        .then(|| Write::new(lane, target.clone(), Action::PatchStatus(vec![add("/status", status)])))
+}
+
+fn flavor_usage(queue: &QueueEntry, totals: &Totals) -> Vec<FlavorUsage> {
+    let spec = &queue.object.spec;
+    let mut flavors: Vec<FlavorUsage> = Vec::new();
+    for flavor in spec.resource_groups.iter().flat_map(|group| &group.flavors) {
+        if flavors.len() == MOST_FLAVORS || flavors.iter().any(|listed| listed.name == flavor.name) {
+            continue;
+        }
+        let resources = flavor.resources.iter().map(|quota| {
+            let name = &quota.name;
+            let used = totals.get(&(flavor.name.clone(), name.clone())).copied().unwrap_or_default();
+            let borrowed = if spec.cohort_name.is_empty() {
+                0
+            } else {
+                (used - to_amount(name, quota.nominal_quota)).max(0)
+            };
+            ResourceUsage {
+                name: name.clone(),
+                total: to_quantity(name, used),
+                borrowed: to_quantity(name, borrowed),
+            }
+        });
+        let mut resources: Vec<_> = resources.collect();
+        resources.sort_by(|a, b| a.name.cmp(&b.name));
+        flavors.push(FlavorUsage { name: flavor.name.clone(), resources });
+    }
+    flavors
+}
+
+fn without_borrowing(flavor: FlavorUsage) -> LocalQueueFlavorUsage {
+    let resources =
+        flavor.resources.into_iter().map(|it| LocalQueueResourceUsage { name: it.name, total: it.total });
+    LocalQueueFlavorUsage { name: flavor.name, resources: resources.collect() }
+}

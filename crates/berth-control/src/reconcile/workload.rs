@@ -1,0 +1,218 @@
+//! A Workload: its end, its spec, and the one write that carries its next status.
+
+use berth_api::gates::Gate;
+use berth_engine::WorkloadId;
+use berth_jobs::RunState;
+
+use super::grants::Start;
+use super::tie::Tie;
+use super::write::{add, remove};
+use super::{Action, Cluster, Plan, Write};
+use crate::agenda::{Lane, later};
+use crate::events::Event;
+use crate::index::{JobEntry, WorkloadEntry};
+use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
+use crate::lifecycle::{JobFacts, Order, Phase, Situation, Verdict, leftovers};
+use crate::scheduling::{describe, total_requests};
+
+impl<'a> Cluster<'a> {
+    pub(super) fn plan_workload(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> Plan {
+        let tie = self.tie(id, workload);
+        if let Some(reservation) = self.scheduler.intents.reservation(id) {
+            let order = match reservation.withdrawn {
+                true => Order::Withdraw { sequence: reservation.sequence },
+                false => Order::Reserve(&reservation.admission),
+            };
+            return self.next_status(workload, &tie, Some(order));
+        }
+        if let Some(finished) = workload.status.affirmed(FINISHED) {
+            return self.retire(workload, &tie, finished.last_transition_time.0);
+        }
+        if let Some(ending) = self.ending(id, workload, &tie) {
+            return self.next_status(workload, &tie, Some(ending));
+        }
+        match tie {
+            Tie::Unconfirmed(job) => Write::new(Lane::Create, job.clone(), Action::Read).into(),
+            Tie::Orphaned => drop_finalizer(workload, Lane::Decide).into(),
+            _ if workload.deleting => self.let_go(workload, &tie).into(),
+            Tie::Surplus(job) => delete_surplus(workload, job).into(),
+            Tie::Outdated(job) => self.rewrite(workload, job),
+            Tie::Unadopted(job) => self.adopt(workload, job).into(),
+            Tie::Free | Tie::Bystander { .. } | Tie::Current(_) => self.carry_on(id, workload, &tie),
+        }
+    }
+
+    /// Whether a waiting Workload may be given quota: its job wants it as it is.
+    pub(crate) fn agrees_with_job(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> bool {
+        match self.tie(id, workload) {
+            Tie::Free | Tie::Unadopted(_) => true,
+            Tie::Bystander { job, decided } => decided && job.job.progress.outcome.is_none(),
+            Tie::Current(job) => {
+                let settled = job.job.progress.outcome.is_none() && job.job.state != RunState::Stopping;
+                settled && self.follow_job(workload, job).write.is_none()
+            }
+            Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Outdated(_) | Tie::Surplus(_) => false,
+        }
+    }
+
+    fn ending(&self, id: WorkloadId, workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'a>> {
+        let finish = |reason, message: &str| Some(Order::Finish { reason, message: message.into() });
+        if let Some(outcome) = tie.job().and_then(|job| job.job.progress.outcome.as_ref()) {
+            return finish(if outcome.succeeded { "Succeeded" } else { "Failed" }, &outcome.message);
+        }
+        match *tie {
+            _ if workload.deleting => None,
+            Tie::Orphaned if self.settings.gates.enabled(Gate::FinishOrphanedWorkloads) => {
+                finish("OwnerNotFound", "The workload's owner no longer exists")
+            }
+            Tie::Outdated(job)
+                if job.prebuilt().is_some() && (workload.held().is_none() || self.is_stopped(job)) =>
+            {
+                finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
+            }
+            Tie::Current(job) if !job.sent.may_land() => match self.start(job, id, workload) {
+                Start::Impossible(error) => finish("FailedToStart", &error.to_string()),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    fn retire(&self, workload: &WorkloadEntry, tie: &Tie, finished_at: jiff::Timestamp) -> Plan {
+        if let Some(write) = drop_finalizer(workload, Lane::Tidy) {
+            return write.into();
+        }
+        let target = workload.target();
+        match (tie, self.settings.object_retention_policies.workloads.after_finished) {
+            _ if workload.deleting => Plan::default(),
+            // The job was changed after its Workload ended, and gets another.
+            (Tie::Surplus(job), _) if job.job.progress.outcome.is_none() => {
+                delete_surplus(workload, job).into()
+            }
+            (_, Some(retention)) => self.not_before(later(finished_at, retention), || {
+                let event = Event::normal("Deleted", "Deleted finished workload due to elapsed retention");
+                Write::new(Lane::Tidy, target.clone(), Action::Delete).with(&target, event)
+            }),
+            (_, None) => Plan::default(),
+        }
+    }
+
+    /// A Workload that is being deleted keeps its quota, and its copy of the templates, until its job has stopped.
+    fn let_go(&self, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Option<Write> {
+        let needed = match *tie {
+            // Its owner's own controller removes the finalizer.
+            Tie::Free | Tie::Bystander { decided: false, .. } => true,
+            Tie::Current(job) | Tie::Outdated(job) => self.is_in_use(workload, job),
+            Tie::Surplus(job) => {
+                self.role(job) == super::Role::Queued
+                    && self.current_workload(job).is_none()
+                    && self.is_in_use(workload, job)
+            }
+            Tie::Bystander { .. } | Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Unadopted(_) => false,
+        };
+        drop_finalizer(workload, Lane::Decide).filter(|_| !needed)
+    }
+
+    fn is_in_use(&self, workload: &WorkloadEntry, job: &'a JobEntry) -> bool {
+        job.job.state != RunState::Suspended || (workload.held().is_some() && !self.is_stopped(job))
+    }
+
+    fn carry_on(&self, id: WorkloadId, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Plan {
+        if workload.active && workload.status.holds(DEACTIVATION_TARGET) {
+            return Write::new(
+                Lane::Decide,
+                workload.target(),
+                Action::Patch(vec![add("/spec/active", false)]),
+            )
+            .into();
+        }
+        let spec = match *tie {
+            Tie::Current(job) => self.follow_job(workload, job),
+            _ => Plan::default(),
+        };
+        let preemption = self.scheduler.intents.preemption(id);
+        let order = preemption
+            .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
+            .or_else(|| self.verdict(id, workload));
+        let mut plan = self.next_status(workload, tie, order);
+        if let (Some(write), Some(by)) =
+            (&mut plan.write, preemption.and_then(|it| self.index.workloads.get(it.by)))
+        {
+            let queue = workload.held().map_or("", |admission| &admission.cluster_queue);
+            let note = format!(
+                "Preempted workload {} (UID: {}) in ClusterQueue {queue}",
+                workload.key, workload.uid
+            );
+            write.events.push((by.target(), Event::normal("PreemptedWorkload", note)));
+        }
+        let writes = [plan.write, spec.write.or_else(|| self.reprice(workload))];
+        let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
+        Plan {
+            write: writes.into_iter().flatten().min_by_key(|write| write.lane),
+            wake_at: plan.wake_at.into_iter().chain(retry_at).min(),
+            remark: spec.remark,
+        }
+    }
+
+    fn verdict(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Order<'a>> {
+        let refusal = (Phase::of(&workload.status) == Phase::Waiting)
+            .then(|| self.scheduler.engine.why_waiting(id))??;
+        Some(Order::Wait(Verdict {
+            reason: if refusal.awaits_pods_ready() { "Waiting" } else { "Pending" },
+            message: describe(&refusal),
+            requests: total_requests(&self.demand(workload).0),
+            judged: self.scheduler.judged.contains(&id),
+        }))
+    }
+
+    fn next_status(&self, workload: &'a WorkloadEntry, tie: &Tie<'a>, order: Option<Order>) -> Plan {
+        let (target, ends) = (workload.target(), matches!(order, Some(Order::Finish { .. })));
+        let (reserves, admission) = match order {
+            Some(Order::Reserve(admission)) => (true, Some(admission)),
+            _ => (false, workload.status.admission.as_deref()),
+        };
+        let evicted = Phase::of(&workload.status) == Phase::Evicted;
+        let job = tie.job().map(|job| JobFacts {
+            stopped: evicted && self.is_stopped(job),
+            pods_ready: job.job.progress.pods_ready,
+        });
+        let route = self.index.route(&workload.local_queue, admission);
+        let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };
+
+        let leftovers = if ends { Vec::new() } else { leftovers(&situation) };
+        if !leftovers.is_empty() {
+            let removals = leftovers.iter().map(|pointer| remove(pointer)).collect();
+            return Write::new(Lane::Decide, target, Action::PatchStatus(removals)).into();
+        }
+        let next = situation.next();
+        let write = (next.status != *workload.status).then(|| {
+            let mut write = Write::new(
+                next.lane,
+                target.clone(),
+                Action::ApplyStatus { status: Box::new(next.status), reserves },
+            );
+            write.events.extend(next.events.into_iter().map(|event| (target.clone(), event)));
+            match tie.job().filter(|_| ends) {
+                Some(job) => {
+                    let note = format!("Workload '{}' is declared finished", workload.key);
+                    write.with(&job.target, Event::normal("FinishedWorkload", note))
+                }
+                None => write,
+            }
+        });
+        Plan { write, wake_at: next.wake_at, remark: None }
+    }
+}
+
+fn drop_finalizer(workload: &WorkloadEntry, lane: Lane) -> Option<Write> {
+    Some(Write::new(lane, workload.target(), Action::Patch(super::finalizers::removal(workload.finalizer?))))
+}
+
+fn delete_surplus(workload: &WorkloadEntry, job: &JobEntry) -> Option<Write> {
+    let event = Event::normal("DeletedWorkload", format!("Deleted not matching Workload: {}", workload.key));
+    // Without our finalizer it would take its quota with it, so the job has to stop first.
+    let in_use = workload.finalizer.is_none()
+        && workload.held().is_some()
+        && (job.job.state != RunState::Suspended || job.job.progress.active);
+    (!in_use).then(|| Write::new(Lane::Create, workload.target(), Action::Delete).with(&job.target, event))
+}

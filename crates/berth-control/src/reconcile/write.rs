@@ -1,0 +1,125 @@
+//! A planned write, and the request that carries it out.
+
+use std::sync::Arc;
+
+use berth_api::keys::{ADMISSION_MANAGER, RECLAIMABLE_PODS_MANAGER};
+use berth_api::resource::{Key, Resource};
+use berth_api::v1beta2::{ReclaimablePod, WorkloadStatus};
+use berth_jobs::Edit;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::agenda::Lane;
+use crate::events::Event;
+use crate::index::{Draft, Priority};
+use crate::lifecycle::conditions::OWNED;
+use crate::request::{Request, Verb};
+use crate::source::{Source, Target};
+use crate::versions::Stamp;
+
+pub(crate) struct Write {
+    pub(crate) lane: Lane,
+    /// The object that is written or read; not always the one whose plan this is.
+    pub(crate) subject: Target,
+    pub(crate) action: Action,
+    /// Recorded once the write is stored.
+    pub(crate) events: Vec<(Target, Event)>,
+}
+
+pub(crate) enum Action {
+    Read,
+    /// The next owner above the subject, which is a job.
+    ReadOwner {
+        resource: Resource,
+        key: Key,
+    },
+    Create {
+        draft: Arc<Draft>,
+        priority: Priority,
+    },
+    /// `reserves`: it takes quota.
+    ApplyStatus {
+        status: Box<WorkloadStatus>,
+        reserves: bool,
+    },
+    ApplyReclaimable(Vec<ReclaimablePod>),
+    /// JSON patch operations.
+    Patch(Vec<Value>),
+    PatchStatus(Vec<Value>),
+    EditJob(Edit),
+    Delete,
+}
+
+pub(super) fn add(path: &str, value: impl Serialize) -> Value {
+    json!({"op": "add", "path": path, "value": value})
+}
+
+pub(super) fn remove(path: &str) -> Value {
+    json!({"op": "remove", "path": path})
+}
+
+impl Write {
+    pub(crate) fn new(lane: Lane, subject: Target, action: Action) -> Self {
+        Self { lane, subject, action, events: Vec::new() }
+    }
+
+    pub(super) fn with(mut self, about: &Target, event: Event) -> Self {
+        self.events.push((about.clone(), event));
+        self
+    }
+
+    /// Each write is conditional on `stamp`, the version of the subject that it was planned from.
+    pub(crate) fn request(&self, stamp: &Stamp) -> Request {
+        let (resource, key) = (self.subject.source.resource(), &self.subject.key);
+        let version = stamp.version.to_string();
+        let object = |mut body: Value| {
+            body["apiVersion"] = json!(resource.api_version);
+            body["kind"] = json!(resource.kind);
+            body
+        };
+        let apply = |manager, status: Value| {
+            let metadata = json!({"namespace": key.namespace(), "name": key.name(), "uid": stamp.uid, "resourceVersion": version});
+            (Verb::Apply(manager), true, object(json!({"metadata": metadata, "status": status})))
+        };
+        let patch = |status: bool, operations: Value| {
+            let may_patch = status || matches!(self.subject.source, Source::Workload | Source::Job(_));
+            let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
+            let body =
+                std::iter::once(guard).chain(operations.as_array().into_iter().flatten().cloned()).collect();
+            (if may_patch { Verb::Patch } else { Verb::PatchByUpdate }, status, body)
+        };
+        let (verb, status, body) = match &self.action {
+            Action::Read => (Verb::Get, false, Value::Null),
+            Action::ReadOwner { resource, key } => {
+                return Request::new(Verb::GetMetadata, resource, key, Value::Null);
+            }
+            Action::Create { draft, priority } => {
+                (Verb::Create, false, object(json!(draft.workload(priority))))
+            }
+            Action::ApplyStatus { status, .. } => apply(ADMISSION_MANAGER, owned_part(status)),
+            Action::ApplyReclaimable(pods) => {
+                apply(RECLAIMABLE_PODS_MANAGER, json!({"reclaimablePods": pods}))
+            }
+            Action::Patch(operations) => patch(false, json!(operations)),
+            Action::PatchStatus(operations) => patch(true, json!(operations)),
+            Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
+            Action::Delete => {
+                let preconditions = json!({"uid": stamp.uid, "resourceVersion": version});
+                (
+                    Verb::Delete,
+                    false,
+                    json!({"propagationPolicy": "Background", "preconditions": preconditions}),
+                )
+            }
+        };
+        Request { verb, resource: resource.clone(), key: key.clone(), status, body }
+    }
+}
+
+/// Everything that `kueue-admission` owns. What an apply leaves out is deleted, so none may send less.
+fn owned_part(status: &WorkloadStatus) -> Value {
+    let mut owned = status.clone();
+    owned.conditions.retain(|condition| OWNED.contains(&condition.kind.as_str()));
+    owned.reclaimable_pods.clear();
+    json!(owned)
+}

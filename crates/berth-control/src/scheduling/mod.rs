@@ -1,0 +1,214 @@
+//! Keeps the engine in step with the index, and turns its decisions into intents.
+//!
+//! The engine's usage is always the stored admissions plus the reservations under way. Quota is
+//! charged at the decision and released only once the release is stored.
+
+mod history;
+mod intents;
+mod model;
+mod standing;
+mod usage;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::config::Settings;
+use berth_api::v1beta2::{PodSetRequest, QueueingStrategy};
+use berth_engine::{Decision, Engine, PodSet, PreemptionReason, Refusal, Waiting, WorkloadId};
+use jiff::Timestamp;
+
+use self::history::UsageHistory;
+use self::intents::{Intents, Preemption, Reservation};
+pub(crate) use self::standing::Standing;
+use crate::demand::to_quantity;
+use crate::index::{Index, WorkloadEntry};
+use crate::lifecycle::conditions::{ADMITTED, Conditions};
+
+pub(crate) struct Scheduler {
+    pub(crate) engine: Engine,
+    pub(crate) intents: Intents,
+    pub(crate) history: Option<UsageHistory>,
+    /// Judged as the head of their queue, with that verdict not yet in their status.
+    pub(crate) judged: BTreeSet<WorkloadId>,
+    /// Why the API server refused a Workload's reservation, and when to try again.
+    rebuffs: BTreeMap<WorkloadId, (String, Timestamp)>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self {
+            engine: Engine::new(model::settings(settings)),
+            intents: Intents::default(),
+            history: settings.admission_fair_sharing.clone().map(UsageHistory::new),
+            judged: BTreeSet::new(),
+            rebuffs: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn sync_flavor(&mut self, name: &str, index: &Index) {
+        self.engine.set_flavor(name, index.flavors.get(name).map(|flavor| model::flavor(&flavor.spec)));
+    }
+
+    pub(crate) fn sync_cohort(&mut self, name: &str, index: &Index) {
+        self.engine.set_cohort(name, index.cohorts.get(name).map(|cohort| model::cohort(&cohort.spec)));
+    }
+
+    pub(crate) fn sync_queue(&mut self, name: &str, active: bool, index: &Index, settings: &Settings) {
+        let queue = index.cluster_queues.get(name);
+        self.engine.set_queue(name, queue.map(|queue| model::queue(&queue.object.spec, active, settings)));
+    }
+
+    /// Takes back every decision that is not stored yet, and returns whose they are.
+    pub(crate) fn reconsider(&mut self) -> Vec<WorkloadId> {
+        self.intents.withdraw_all()
+    }
+
+    /// Tells the engine what is stored, unless a decision about the Workload still stands.
+    /// Returns the Workloads whose decisions fall with that.
+    pub(crate) fn place(
+        &mut self,
+        id: WorkloadId,
+        workload: &WorkloadEntry,
+        mut standing: Standing,
+        index: &Index,
+    ) -> Vec<WorkloadId> {
+        let mut affected = Vec::new();
+        if let Some(reservation) = self.intents.reservation(id) {
+            let stored = matches!(standing, Standing::Holding(_));
+            let unchanged = matches!(&standing, Standing::Waiting(waiting) if *waiting == reservation.basis);
+            if !stored && !unchanged {
+                affected = self.withdraw(id, index);
+            }
+            let stands = self.intents.reservation(id).is_some_and(|reservation| !reservation.withdrawn);
+            // A victim that has not started needs no eviction: it just does not get its quota.
+            if !stored && (workload.sent.may_land() || (stands && self.intents.preemption(id).is_none())) {
+                return affected;
+            }
+            self.intents.end_reservation(id);
+        }
+        let evicting =
+            self.intents.preemption(id).is_some_and(|preemption| self.still_needs_room(preemption.by, index));
+        match &mut standing {
+            Standing::Holding(holding) if evicting && !holding.evicted => holding.evicted = true,
+            _ => drop(self.intents.preemptions.remove(&id)),
+        }
+        let admitted = workload.status.holds(ADMITTED);
+        if admitted || !matches!(standing, Standing::Holding(_)) {
+            self.settle_penalty(id, &workload.local_queue, admitted, index);
+        }
+        match standing {
+            Standing::Outside => self.engine.remove(id),
+            Standing::Waiting(waiting) => self.engine.set_waiting(id, waiting),
+            Standing::Holding(holding) => self.engine.set_holding(id, holding),
+        }
+        affected
+    }
+
+    /// Returns the Workloads whose decisions fall with it.
+    pub(crate) fn forget(
+        &mut self,
+        id: WorkloadId,
+        workload: &WorkloadEntry,
+        index: &Index,
+    ) -> Vec<WorkloadId> {
+        let mut affected = self.withdraw(id, index);
+        affected.extend(
+            self.intents
+                .preemptions
+                .extract_if(.., |victim, it| *victim == id || it.by == id)
+                .map(|(victim, _)| victim),
+        );
+        self.intents.end_reservation(id);
+        self.settle_penalty(id, &workload.local_queue, false, index);
+        self.judged.remove(&id);
+        self.rebuffs.remove(&id);
+        self.engine.remove(id);
+        affected
+    }
+
+    fn withdraw(&mut self, id: WorkloadId, index: &Index) -> Vec<WorkloadId> {
+        let Some(mut reservation) = self.intents.end_reservation(id) else { return Vec::new() };
+        let queue = index.cluster_queues.get(&reservation.admission.cluster_queue);
+        let keeps_order =
+            queue.is_some_and(|queue| queue.object.spec.queueing_strategy == QueueingStrategy::StrictFIFO);
+        let stood = !std::mem::replace(&mut reservation.withdrawn, true);
+        let affected =
+            if stood { self.intents.withdraw_after(&reservation, keeps_order) } else { Vec::new() };
+        self.intents.reserve(id, reservation);
+        affected
+    }
+
+    fn still_needs_room(&self, id: WorkloadId, index: &Index) -> bool {
+        self.intents.reservation(id).is_none()
+            && index.workloads.get(id).is_some_and(crate::lifecycle::is_pending)
+    }
+
+    /// Records a decision, and returns whom it concerns. `basis` is how the engine saw a reserved Workload.
+    pub(crate) fn adopt(&mut self, decision: &Decision, basis: Waiting, index: &Index) -> WorkloadId {
+        let sequence = self.intents.next_sequence();
+        match *decision {
+            Decision::Reserve { workload, ref reservation } => {
+                self.penalize(workload, reservation, index);
+                let admission = model::admission(reservation);
+                self.intents.reserve(workload, Reservation { admission, basis, withdrawn: false, sequence });
+                workload
+            }
+            Decision::Preempt { victim, by, reason } => {
+                let message = self.preemption_message(victim, by, reason, index);
+                let reason = model::preemption_reason(reason).0;
+                self.intents.preemptions.insert(victim, Preemption { by, reason, message, sequence });
+                victim
+            }
+            Decision::Refuse { workload, judged, .. } => {
+                if judged {
+                    self.judged.insert(workload);
+                }
+                workload
+            }
+        }
+    }
+
+    fn preemption_message(
+        &self,
+        victim: WorkloadId,
+        by: WorkloadId,
+        reason: PreemptionReason,
+        index: &Index,
+    ) -> String {
+        const UNKNOWN: &str = "UNKNOWN";
+        let path = |id| {
+            let Some(workload) = index.workloads.get(id) else { return UNKNOWN.to_owned() };
+            let queue = index.route(&workload.local_queue, workload.held()).cluster_name;
+            let cohorts: String =
+                self.engine.cohort_path(queue).iter().rev().map(|cohort| format!("/{cohort}")).collect();
+            format!("{cohorts}/{queue}")
+        };
+        let preemptor = index.workloads.get(by);
+        let uid = preemptor.map_or(UNKNOWN, |it| &it.uid);
+        let job_uid = preemptor.and_then(|it| it.controller_uid.as_deref()).unwrap_or(UNKNOWN);
+        let (cause, from, to) = (model::preemption_reason(reason).1, path(by), path(victim));
+        format!(
+            "Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {cause}; \
+             preemptor path: {from}; preemptee path: {to}"
+        )
+    }
+
+    /// Until then it keeps its place in the queue, but takes no quota.
+    pub(crate) fn rebuffed(&mut self, id: WorkloadId, message: &str, until: Timestamp) {
+        self.rebuffs.insert(id, (format!("The API server refused the reservation: {message}"), until));
+    }
+
+    pub(crate) fn rebuff(&self, id: WorkloadId, now: Timestamp) -> Option<(&str, Timestamp)> {
+        self.rebuffs
+            .get(&id)
+            .filter(|(_, until)| *until > now)
+            .map(|(message, until)| (message.as_str(), *until))
+    }
+}
+
+pub(crate) fn describe(refusal: &Refusal) -> String {
+    refusal.message(&|resource, amount| to_quantity(resource, amount).to_string())
+}
+
+pub(crate) fn total_requests(pod_sets: &[PodSet]) -> Vec<PodSetRequest> {
+    pod_sets.iter().map(model::requests).collect()
+}

@@ -1,0 +1,95 @@
+//! How the engine should see a stored Workload.
+
+use berth_api::gates::Gate;
+use berth_engine::{Holding, Identity, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
+
+use crate::demand::{Context, Limits, charge};
+use crate::index::{WorkloadEntry, in_namespace};
+use crate::lifecycle::conditions::{Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
+use crate::lifecycle::{Hold, Phase, hold, queued_at};
+use crate::reconcile::Cluster;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Standing {
+    /// It neither holds quota nor may ask for it now.
+    Outside,
+    Waiting(Waiting),
+    Holding(Holding),
+}
+
+impl Cluster<'_> {
+    pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Standing {
+        let identity = Identity {
+            uid: workload.uid.clone(),
+            priority: workload.priority,
+            queued_at: Seconds(queued_at(workload, self.settings).0.as_second()),
+            local_queue: workload.local_queue.text().clone(),
+        };
+        let status = &workload.status;
+        if let Some(admission) = workload.held() {
+            return Standing::Holding(Holding {
+                identity,
+                queue: admission.cluster_queue.clone(),
+                usage: workload.usage(admission, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                reserved_at: Seconds(
+                    status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),
+                ),
+                evicted: status.holds(EVICTED),
+                pods_ready: status.holds(PODS_READY),
+            });
+        }
+        let route = self.index.route(&workload.local_queue, None);
+        // The engine keeps an inactive queue's Workloads in order, and admits none of them.
+        let queued = || matches!(hold(workload, route, self.now), None | Some(Hold::ClusterQueueInactive(_)));
+        match (route.cluster, self.index.namespaces.get(workload.key.namespace())) {
+            (Some(queue), Some(labels))
+                if Phase::of(status) == Phase::Waiting && queued() && self.agrees_with_job(id, workload) =>
+            {
+                let (pod_sets, fault) = self.demand(workload);
+                let selected = queue
+                    .object
+                    .spec
+                    .namespace_selector
+                    .as_ref()
+                    .is_some_and(|selector| selector.matches(labels));
+                let fault = fault
+                    .or_else(|| self.scheduler.rebuff(id, self.now).map(|(message, _)| message.to_owned()));
+                Standing::Waiting(Waiting {
+                    identity,
+                    queue: queue.object.metadata.name.clone(),
+                    pod_sets: pod_sets.into(),
+                    obstacle: if selected {
+                        fault.map(|it| Obstacle::Invalid(it.into()))
+                    } else {
+                        Some(Obstacle::NamespaceMismatch)
+                    },
+                })
+            }
+            _ => Standing::Outside,
+        }
+    }
+
+    /// What it asks for, and the first reason why that is not valid.
+    pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<String>) {
+        let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
+        let context = Context {
+            limits: Limits::merged(ranges),
+            runtime_overheads: &self.index.runtime_overheads,
+            settings: &self.settings.resources,
+        };
+        let mut fault = workload.fault.as_ref().map(ToString::to_string);
+        let pod_sets = workload.shapes.iter().enumerate().map(|(index, shape)| {
+            let charge = charge(index, shape, &context);
+            fault = fault.take().or(charge.fault);
+            PodSet {
+                name: shape.name.clone(),
+                count: workload.needed_pods(shape, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                min_count: shape.min_count,
+                requests: charge.requests,
+                placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),
+                group: shape.group.clone(),
+            }
+        });
+        (pod_sets.collect(), fault)
+    }
+}

@@ -1,0 +1,64 @@
+//! Feeds the usage history from the index, and the engine from the history.
+
+use berth_api::resource::Key;
+use berth_engine::WorkloadId;
+use jiff::Timestamp;
+
+use super::{Scheduler, model};
+use crate::index::Index;
+
+impl Scheduler {
+    /// A leader's own figures are newer than the stored ones; a follower has only those.
+    pub(crate) fn sync_usage(&mut self, key: &Key, leading: bool, index: &Index) {
+        let queue = index.local_queues.get(key);
+        if let Some(history) = &mut self.history
+            && (!leading || queue.is_none() || history.account(key).is_none())
+        {
+            history.load(key, queue);
+        }
+        self.publish_usage(key, index);
+    }
+
+    pub(crate) fn sample_usage(&mut self, key: &Key, index: &Index, now: Timestamp) {
+        if let Some(history) = self.history.as_mut().filter(|_| index.local_queues.contains_key(key)) {
+            history.sample_if_due(key, &index.workloads.ledger.local_queue(key).admitted_usage, now);
+            self.publish_usage(key, index);
+        }
+    }
+
+    pub(super) fn penalize(
+        &mut self,
+        id: WorkloadId,
+        reservation: &berth_engine::Reservation,
+        index: &Index,
+    ) {
+        let by_usage = index
+            .cluster_queues
+            .get(&reservation.queue)
+            .is_some_and(|queue| model::orders_by_usage(&queue.object.spec));
+        if let (Some(history), Some(workload), true) = (&mut self.history, index.workloads.get(id), by_usage)
+        {
+            let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
+            history.penalize(&workload.local_queue, id, usage.map(|it| (&it.resource, it.amount)));
+            self.publish_usage(&workload.local_queue, index);
+        }
+    }
+
+    pub(super) fn settle_penalty(&mut self, id: WorkloadId, key: &Key, admitted: bool, index: &Index) {
+        if self.history.as_mut().is_some_and(|history| history.settle(key, id, admitted)) {
+            self.publish_usage(key, index);
+        }
+    }
+
+    /// `None` without admission fair sharing, or without such a LocalQueue.
+    pub(crate) fn usage(&self, key: &Key, index: &Index) -> Option<f64> {
+        let weight = model::weight(index.local_queues.get(key)?.spec.fair_sharing.as_ref());
+        Some(self.history.as_ref()?.usage(key, weight))
+    }
+
+    fn publish_usage(&mut self, key: &Key, index: &Index) {
+        if self.history.is_some() {
+            self.engine.set_local_queue_usage(key.text(), self.usage(key, index).unwrap_or_default());
+        }
+    }
+}

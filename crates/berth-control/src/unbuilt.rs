@@ -1,0 +1,68 @@
+//! What a valid Configuration can ask for that Berth does not do yet.
+
+use berth_api::config::Settings;
+use berth_api::gates::Gate;
+
+/// Gates whose features are missing while they are on.
+const GATES: &[Gate] = &[
+    Gate::ConcurrentAdmission,
+    Gate::CustomMetricLabels,
+    Gate::ElasticJobsViaWorkloadSlices,
+    Gate::ElasticJobsViaWorkloadSlicesWithTAS,
+    Gate::FailureRecoveryPolicy,
+    Gate::FastQuotaReleaseInPodIntegration,
+    Gate::KueueDRAIntegration,
+    Gate::KueueDRAIntegrationConsumableCapacity,
+    Gate::MultiKueue,
+    Gate::MultiKueueClusterProfile,
+    Gate::MultiKueueKubeConfigPathValidation,
+    Gate::MultiKueueManagerQuotaAutomation,
+    Gate::MultiKueueOrchestratedPreemption,
+    Gate::PrioritizePreemptorWorkloads,
+    Gate::PriorityBoost,
+    Gate::RecomputeAssignmentUponPreemptionTargetsOverlap,
+    Gate::SchedulerLibraryIntegration,
+    Gate::SchedulerTimestampPreemptionBuffer,
+    Gate::TASBalancedPlacement,
+    Gate::TASReplaceNodeDueToNotReadyOverFixedTime,
+    Gate::TASRespectNodeAffinityPreferred,
+    Gate::TopologyAwareScheduling,
+    Gate::UnadmittedWorkloadsExplicitStatus,
+    Gate::UnadmittedWorkloadsObservability,
+    Gate::VisibilityOnDemand,
+    Gate::WorkloadRequestUseMergePatch,
+];
+
+/// The job kinds, gates and settings that are switched on and have no effect, each by its name.
+pub fn unbuilt(settings: &Settings) -> Vec<String> {
+    let kinds = settings.integrations.frameworks.iter().filter(|name| berth_jobs::built_kind(name).is_none());
+    let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
+    let keys = [
+        ("metrics", settings.metrics.bind_address != "0"),
+        ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
+        ("resources.deviceClassMappings", !settings.resources.device_class_mappings.is_empty()),
+        ("multiKueue", settings.multi_kueue != Settings::default().multi_kueue),
+    ];
+    let keys = keys.into_iter().filter(|(_, set)| *set).map(|(key, _)| format!("setting {key}"));
+    kinds
+        .map(|name| format!("job kind {name}"))
+        .chain(gates.map(|gate| format!("gate {}", gate.as_str())))
+        .chain(keys)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_only_what_is_on_and_missing() {
+        let config = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nintegrations: {frameworks: [batch/job, pod]}";
+        let names = unbuilt(
+            &Settings::load(Some(config), Some("PriorityBoost=true,MultiKueue=false"), None).unwrap(),
+        );
+        let named = |name: &str| names.iter().any(|own| own == name);
+        assert!(named("job kind pod") && named("gate PriorityBoost"));
+        assert!(!named("job kind batch/job") && !named("gate MultiKueue") && !named("setting multiKueue"));
+    }
+}

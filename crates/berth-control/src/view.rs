@@ -1,0 +1,41 @@
+//! The few facts that webhooks need, published so that they never wait for the scheduler.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use berth_api::SmolStr;
+
+#[derive(Clone, Default)]
+pub struct AdmissionView(Arc<RwLock<Facts>>);
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub(crate) in_scope: BTreeMap<SmolStr, bool>,
+    pub(crate) with_default_queue: BTreeSet<SmolStr>,
+    pub(crate) has_default_class: bool,
+}
+
+impl AdmissionView {
+    /// Whether jobs in the namespace are managed; `None` if its watch has not reported it yet.
+    pub fn in_scope(&self, namespace: &str) -> Option<bool> {
+        self.read().in_scope.get(namespace).copied()
+    }
+
+    /// Whether the namespace has a LocalQueue named `default`.
+    pub fn has_default_queue(&self, namespace: &str) -> bool {
+        self.read().with_default_queue.contains(namespace)
+    }
+
+    /// Whether there is a WorkloadPriorityClass named `default`.
+    pub fn has_default_class(&self) -> bool {
+        self.read().has_default_class
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Facts> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Facts> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
