@@ -1,1 +1,21 @@
-//! The asynchronous edge: watches, the writer and leader election.
+//! The asynchronous edge of the manager: watches in, writes out, and the Lease that allows them.
+//!
+//! [`Manager`] owns a [`berth_control::Control`] and feeds it; it never knows why a write is wanted.
+
+mod client;
+mod clock;
+mod connect;
+mod lease;
+mod manager;
+mod pacing;
+mod snapshot;
+mod watch;
+mod writer;
+
+pub use client::{BoxError, Client, ResponseBody, Transport};
+pub use clock::Clock;
+pub use connect::{ConnectError, connect, own_namespace};
+pub use lease::LeaseLost;
+pub use manager::{Handle, Manager};
+pub use snapshot::{SnapshotError, list_all};
+pub use watch::{Watch, Watcher};

@@ -1,0 +1,101 @@
+//! Credentials, and the HTTP/2 connection to a real API server.
+
+use std::path::Path;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body_util::{BodyExt, Full};
+use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::Config;
+use kube::client::ConfigExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tower::util::BoxCloneSyncService;
+use tower::{ServiceBuilder, ServiceExt};
+
+use crate::client::{BoxError, ResponseBody, Transport};
+
+const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("cannot load credentials from {origin}: {cause}")]
+    Credentials { origin: String, cause: BoxError },
+    #[error("cannot set up the connection to the API server: {0}")]
+    Connection(BoxError),
+}
+
+/// The namespace of the ServiceAccount, when running in a pod.
+pub fn own_namespace() -> Option<String> {
+    let name = std::fs::read_to_string(NAMESPACE_FILE).ok()?;
+    Some(name.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
+/// Takes credentials from `kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`.
+pub async fn connect(kubeconfig: Option<&Path>) -> Result<impl Transport + use<>, ConnectError> {
+    let config = load_credentials(kubeconfig).await?;
+    open(&config).map_err(ConnectError::Connection)
+}
+
+async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectError> {
+    let named_by_environment = std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+    let (origin, file) = match kubeconfig {
+        Some(path) => (path.display().to_string(), Kubeconfig::read_from(path)),
+        None if named_by_environment => ("KUBECONFIG".to_owned(), Kubeconfig::read()),
+        None => match Config::incluster() {
+            Ok(config) => return Ok(config),
+            Err(_) => ("--kubeconfig, KUBECONFIG, the pod or ~/.kube/config".to_owned(), Kubeconfig::read()),
+        },
+    };
+    let config = match file {
+        Ok(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await,
+        Err(error) => Err(error),
+    };
+    config.map_err(|error| ConnectError::Credentials { origin, cause: error.into() })
+}
+
+struct Connection(BoxCloneSyncService<http::Request<Full<Bytes>>, http::Response<ResponseBody>, BoxError>);
+
+impl Transport for Connection {
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, BoxError>> {
+        Box::pin(self.0.clone().oneshot(request.map(Full::new)))
+    }
+}
+
+/// kube's own stack is HTTP/1.1, which costs a TLS connection for each request in flight.
+fn open(config: &Config) -> Result<Connection, BoxError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(Duration::from_secs(10)));
+
+    let mut tls =
+        HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+    if let Some(name) = &config.tls_server_name {
+        tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into()?));
+    }
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .http2_keep_alive_interval(Duration::from_secs(15))
+        .http2_keep_alive_timeout(Duration::from_secs(15))
+        // Watches that wait for the index must not use up the window that replies to writes need.
+        .http2_initial_stream_window_size(1 << 20)
+        .http2_initial_connection_window_size(1 << 30)
+        .build(tls.enable_all_versions().wrap_connector(tcp));
+
+    let service = ServiceBuilder::new()
+        .map_response(|response: http::Response<hyper::body::Incoming>| {
+            response.map(|body| body.map_err(BoxError::from).boxed_unsync())
+        })
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .map_err(BoxError::from)
+        .service(http);
+    Ok(Connection(BoxCloneSyncService::new(service)))
+}

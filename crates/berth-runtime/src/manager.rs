@@ -1,0 +1,213 @@
+//! The loop that owns the state: changes go in, requests come out.
+
+use std::future::pending;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::config::Settings;
+use berth_api::resource::Key;
+use berth_control::{AdmissionView, Change, Control, Source};
+use bytes::Bytes;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::client::Client;
+use crate::clock::Clock;
+use crate::lease::{Elector, LeaseLost, Term, Timing};
+use crate::watch::{Watch, Watcher};
+use crate::writer::Writer;
+
+/// Changes taken in before deciding again. It also bounds how far the watches read ahead.
+const BATCH: usize = 512;
+const SHUTDOWN_STEP: Duration = Duration::from_secs(3);
+
+type Question = Box<dyn FnOnce(&mut Control) + Send>;
+
+/// How the servers reach a running [`Manager`].
+#[derive(Clone)]
+pub struct Handle {
+    view: AdmissionView,
+    loaded: watch::Receiver<bool>,
+    questions: mpsc::Sender<Question>,
+}
+
+impl Handle {
+    /// What the webhooks need. Reading it never waits for the scheduler.
+    pub fn view(&self) -> &AdmissionView {
+        &self.view
+    }
+
+    /// Returns once [`Self::view`] is complete, and never if the manager stops before that.
+    pub async fn view_loaded(&self) {
+        if self.loaded.clone().wait_for(|loaded| *loaded).await.is_err() {
+            pending::<()>().await;
+        }
+    }
+
+    /// Runs `question` between two steps of the manager, so it must be quick. `None` once that has stopped.
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Control) -> T + Send + 'static,
+    ) -> Option<T> {
+        let (answer, answered) = oneshot::channel();
+        self.questions.send(Box::new(move |control| drop(answer.send(question(control))))).await.ok()?;
+        answered.await.ok()
+    }
+}
+
+pub struct Manager {
+    state: State,
+    elector: Option<Elector>,
+    handle: Handle,
+}
+
+struct State {
+    control: Control,
+    client: Client,
+    clock: Clock,
+    writer: Writer,
+    loaded: watch::Sender<bool>,
+    questions: mpsc::Receiver<Question>,
+}
+
+impl Manager {
+    /// `identity` names this replica in the Lease, and must be unique to this run of it.
+    pub fn new(settings: Arc<Settings>, client: Client, clock: Clock, identity: String) -> Self {
+        let election = &settings.leader_election;
+        let elector = election.leader_elect.then(|| {
+            let timing = Timing {
+                duration: election.lease_duration,
+                renew_deadline: election.renew_deadline,
+                retry_period: election.retry_period,
+            };
+            let lease = Key::new(&election.resource_namespace, &election.resource_name);
+            Elector::new(&client, clock, lease, identity.clone(), timing)
+        });
+        let control = Control::new(settings, &identity);
+        let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
+        let handle = Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask };
+        let writer = Writer::new(client.clone());
+        Self { state: State { control, client, clock, writer, loaded, questions }, elector, handle }
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Runs until `shutdown`, then lets writes in flight end and hands the Lease back.
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), LeaseLost> {
+        let terms = watch::Sender::new(None);
+        let contending = self.elector.is_some().then(|| terms.subscribe());
+        let election = async {
+            match &mut self.elector {
+                Some(elector) => elector.run(&terms).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            () = shutdown => {}
+            lost = election => return Err(lost),
+            () = self.state.serve(contending) => {}
+        }
+        let _ = timeout(SHUTDOWN_STEP, self.state.drain()).await;
+        // A write that may still land must do so before a successor reads the state.
+        if let Some(elector) = self.elector.filter(|_| self.state.writer.is_settled())
+            && let Ok(Err(error)) = timeout(SHUTDOWN_STEP, elector.release()).await
+        {
+            tracing::warn!(%error, "cannot release the Lease; it will expire instead");
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    async fn serve(&mut self, mut terms: Option<watch::Receiver<Option<Term>>>) {
+        if let Some(terms) = &mut terms {
+            let elected = async {
+                if terms.wait_for(Option::is_some).await.is_err() {
+                    pending::<()>().await;
+                }
+            };
+            self.follow_until(elected, None).await;
+            tracing::info!("elected leader");
+        }
+        // New lists: a follower's watches may lag behind the last writes of the leader before it.
+        self.control.lead();
+        self.follow_until(pending(), terms).await;
+    }
+
+    async fn follow_until(
+        &mut self,
+        end: impl Future<Output = ()>,
+        mut terms: Option<watch::Receiver<Option<Term>>>,
+    ) {
+        let (_watches, mut changes) = self.start_watches();
+        let (mut end, mut batch) = (pin!(end), Vec::new());
+        loop {
+            let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
+            let wake_at = self.act(term);
+            tokio::select! {
+                biased;
+                () = &mut end => return,
+                reply = self.writer.reply() => self.writer.settle(&mut self.control, self.clock.now(), reply),
+                Some(question) = self.questions.recv() => question(&mut self.control),
+                _ = changes.recv_many(&mut batch, BATCH) => {}
+                () = renewed(&mut terms) => {}
+                () = alarm(wake_at) => {}
+            }
+            // Decide on all that is known, so that a stream of replies cannot keep changes waiting.
+            batch.extend(std::iter::from_fn(|| changes.try_recv().ok()).take(BATCH));
+            let now = self.clock.now();
+            for (source, change) in batch.drain(..) {
+                self.control.observe(now, source, change);
+            }
+        }
+    }
+
+    fn act(&mut self, term: Option<Term>) -> Option<Instant> {
+        let now = self.clock.now();
+        self.control.advance(now);
+        let loaded = self.control.is_view_loaded();
+        self.loaded.send_if_modified(|published| loaded && !std::mem::replace(published, true));
+        let next_dispatch = self.writer.dispatch(&mut self.control, now, term);
+        let next_timer = self.control.next_deadline().map(|time| self.clock.instant_of(time));
+        next_dispatch.into_iter().chain(next_timer).min()
+    }
+
+    /// The watches end when the set is dropped.
+    fn start_watches(&self) -> (JoinSet<()>, mpsc::Receiver<(Source, Change<Bytes>)>) {
+        let (mut watches, (sender, receiver)) = (JoinSet::new(), mpsc::channel(BATCH));
+        for source in self.control.sources() {
+            let mut watcher = Watcher::new(self.client.clone(), Watch::all(source.resource().clone()));
+            let sender = sender.clone();
+            watches.spawn(async move { while sender.send((source, watcher.next().await)).await.is_ok() {} });
+        }
+        (watches, receiver)
+    }
+
+    async fn drain(&mut self) {
+        while !self.writer.is_idle() {
+            let reply = self.writer.reply().await;
+            self.writer.settle(&mut self.control, self.clock.now(), reply);
+        }
+    }
+}
+
+async fn renewed(terms: &mut Option<watch::Receiver<Option<Term>>>) {
+    let Some(terms) = terms else { return pending().await };
+    if terms.changed().await.is_err() {
+        pending().await
+    }
+}
+
+async fn alarm(at: Option<Instant>) {
+    match at {
+        // A timer would round work that is due now up to the next millisecond.
+        Some(at) if at <= Instant::now() => tokio::task::yield_now().await,
+        Some(at) => sleep_until(at).await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,36 @@
+//! One read of a whole collection, for commands that ask and exit.
+
+use berth_api::resource::Resource;
+use berth_control::Failure;
+use bytes::Bytes;
+
+use crate::client::Client;
+use crate::watch::Watch;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot list the cluster's {kind} objects: {cause}")]
+pub struct SnapshotError {
+    kind: smol_str::SmolStr,
+    cause: Failure,
+}
+
+/// Hands the JSON of each object to `each`, a page at a time.
+pub async fn list_all(
+    client: &Client,
+    resource: &Resource,
+    mut each: impl FnMut(Bytes),
+) -> Result<(), SnapshotError> {
+    let watch = Watch::all(resource.clone());
+    let mut next = String::new();
+    loop {
+        let page = watch
+            .page(client, &next)
+            .await
+            .map_err(|cause| SnapshotError { kind: resource.kind.clone(), cause })?;
+        page.items.into_iter().for_each(&mut each);
+        next = page.position.next;
+        if next.is_empty() {
+            return Ok(());
+        }
+    }
+}
