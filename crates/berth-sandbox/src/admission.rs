@@ -126,6 +126,7 @@ impl Admission<'_> {
         operations.retain(|operation| !operation.path().as_str().starts_with("/metadata/managedFields"));
         let mut patched = converted.unwrap_or_else(|| object.take());
         patch::apply_operations(&mut patched, operations).map_err(|error| broken(error.message))?;
+        patched.unset(&["metadata", "managedFields"]);
         if let Some(why) = endpoint.decode(&mut patched).malformed {
             return Err(broken(why));
         }

@@ -84,6 +84,17 @@ impl Call {
         admission.validate(&Value::Null, &[]).await?;
         let mut state = self.sandbox.state();
         let stored = self.deletable(state.get(&resource.name, &self.key()).cloned(), options)?;
+        // The real server loses this precondition when the propagation policy lifts the last finalizer.
+        if !options["preconditions"]["resourceVersion"].is_null()
+            && !stored.value.meta("finalizers").items().is_empty()
+            && let Deleted::Gone(_) = state.delete(resource, &stored, Deletion { dry_run: true, ..deletion })
+        {
+            self.check_precondition(
+                "ResourceVersion",
+                &"".into(),
+                stored.value.meta("resourceVersion").text(),
+            )?;
+        }
         let deleted = state.delete(resource, &stored, deletion);
         state.collect();
         Ok(deleted)

@@ -52,6 +52,13 @@ fn merge_field(
     match (patch, &schema.shape) {
         (Value::Object(_), _) => merge(schema, live.slot(&[name]), patch)?,
         (Value::Array(items), Shape::List(list)) => match list.merge_key {
+            Some(_) if live[name].is_null() && items.iter().all(|item| item.get("$patch").is_none()) => {
+                let mut added = vec![Value::Null; items.len()];
+                for (item, patch) in added.iter_mut().zip(items) {
+                    if patch.is_object() { merge(&list.items, item, patch)? } else { *item = patch.clone() }
+                }
+                live.set(&[name], added);
+            }
             Some(key) => {
                 let list = MergedList { items: &list.items, key };
                 let merged =

@@ -80,6 +80,7 @@ impl Call {
             )));
         }
         self.check_identity(&mut object)?;
+        drop_repeated_owners(&mut object);
         Ok(Draft { object, entries })
     }
 
@@ -164,6 +165,7 @@ impl Call {
 
         self.check_identity(&mut object)?;
         forget_system_fields(&mut object);
+        drop_repeated_owners(&mut object);
         self.sandbox.state().stamp(&mut object);
         object.set(&["metadata", "generation"], behavior.has_generation.then_some(1));
         // A kubelet registers its Node complete with status.
@@ -237,6 +239,7 @@ impl Call {
         let admission = Admission { call: self, operation: Operation::Update, old: Some(live) };
         admission.mutate(&mut object, &entries).await?;
         self.check_identity(&mut object)?;
+        drop_repeated_owners(&mut object);
         self.check_version(&object, &live.value)?;
         self.keep_protected_fields(&mut object, &live.value);
         let defined = self.validate(&mut object, Some(&live.value))?;
@@ -344,6 +347,15 @@ impl Call {
         state.commit(&self.endpoint.resource.name, stored.key(), Some(stored.clone()));
         state.collect();
         Ok(stored)
+    }
+}
+
+fn drop_repeated_owners(object: &mut Value) {
+    if let Some(Value::Array(owners)) = object.at_mut(&["metadata", "ownerReferences"])
+        && owners.len() > 1
+    {
+        let mut seen = std::collections::BTreeSet::new();
+        owners.retain(|owner| seen.insert(owner.to_string()));
     }
 }
 

@@ -5,8 +5,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use kube_cel::KubeCelExt;
+use kube_cel::cel::common::ast::{CallExpr, Expr, IdedExpr};
 use kube_cel::cel::objects::{Key, Map};
-use kube_cel::cel::{Context, Program, Value as Cel};
+use kube_cel::cel::{Context, ExecutionError, Program, Value as Cel};
 use serde_json::Value;
 
 use super::reads::{Reads, escape};
@@ -16,6 +17,7 @@ use crate::json::{Json, Path};
 use crate::sandbox::lock;
 
 const MAX_RULE_BYTES: usize = 4096;
+const MAX_NESTING: usize = 64;
 const MAX_REMEMBERED_INPUTS: usize = 1024;
 const MAX_REMEMBERED_INPUT_BYTES: usize = 2048;
 
@@ -119,11 +121,49 @@ fn parse(text: &str) -> Result<Program, String> {
     if text.len() > MAX_RULE_BYTES {
         return Err(format!("the sandbox does not support rules of more than {MAX_RULE_BYTES} bytes"));
     }
-    // The parser panics on some malformed input.
-    match catch_unwind(|| Program::compile(text)) {
-        Ok(result) => result.map_err(|error| format!("compilation failed: {error}")),
-        Err(_) => Err("compilation failed".into()),
+    if nesting(text) > MAX_NESTING {
+        return Err("the sandbox does not support rules that nest so deeply".into());
     }
+    // The parser panics on some malformed input.
+    let program = match catch_unwind(|| Program::compile(text)) {
+        Ok(result) => result.map_err(|error| format!("compilation failed: {error}"))?,
+        Err(_) => return Err("compilation failed".into()),
+    };
+    let unknown =
+        program.references().functions().into_iter().filter(|name| !is_defined(name)).min().map(String::from);
+    unknown.map_or(Ok(program), |name| Err(format!("the sandbox does not support the function {name}")))
+}
+
+/// An upper bound on the depth of a rule's syntax tree, found without the recursion that parsing needs.
+fn nesting(text: &str) -> usize {
+    const PER_BRACKET: usize = 6;
+    let (mut open, mut depth, mut deepest, mut quote) = (Vec::new(), 0, 0, None);
+    let mut characters = text.chars();
+    while let Some(character) = characters.next() {
+        match (quote, character) {
+            (Some(_), '\\') => drop(characters.next()),
+            (Some(closer), _) => quote = (character != closer).then_some(closer),
+            (None, '"' | '\'') => quote = Some(character),
+            (None, '(' | '[' | '{') => {
+                depth += PER_BRACKET;
+                open.push(depth);
+            }
+            (None, ')' | ']' | '}') => depth = open.pop().map_or(depth, |inside| inside - PER_BRACKET) + 1,
+            (None, '&' | '|' | ',') => depth = open.last().copied().unwrap_or(0),
+            (None, _) => depth += usize::from(character.is_ascii_punctuation()),
+        }
+        deepest = deepest.max(depth);
+    }
+    deepest + text.matches('?').count() + text.matches(" in ").count()
+}
+
+/// The interpreter has no list of its functions, but it does say when it cannot find one.
+fn is_defined(name: &str) -> bool {
+    let resolves = |func_name: String| {
+        let call = IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name, ..CallExpr::default() }) };
+        !matches!(FUNCTIONS.resolve(&call), Err(ExecutionError::UndeclaredReference(_)))
+    };
+    !name.starts_with(char::is_alphabetic) || resolves(name.into()) || resolves(format!("sets.{name}"))
 }
 
 fn to_cel(schema: &Schema, value: &Value) -> Cel {

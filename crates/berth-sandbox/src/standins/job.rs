@@ -48,6 +48,11 @@ impl StandIn for JobController {
             [&change.old, &change.new].map(|side| side.as_deref().and_then(controlling_job));
         let pods = was_of.and_then(|owner| self.pods.get_mut(owner["uid"].text()));
         let was_unfinished = pods.and_then(|pods| pods.unfinished.remove(object.name())).is_some();
+        if let Some(uid) = was_of.map(|owner| owner["uid"].text())
+            && self.pods.get(uid).is_some_and(|pods| pods.unfinished.is_empty() && pods.uncounted.is_empty())
+        {
+            self.pods.remove(uid);
+        }
         if let Some(owner) = is_of {
             if !has_ended(object) {
                 self.pods

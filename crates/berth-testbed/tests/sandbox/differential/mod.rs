@@ -101,6 +101,10 @@ fn comparable(object: &Value) -> Value {
     for field in ["resourceVersion", "creationTimestamp", "deletionTimestamp"] {
         metadata.entry(field).and_modify(|value| *value = "set".into());
     }
+    // The real answer to a write that removes its object can spell an absent field as null or empty.
+    if metadata.contains_key("deletionTimestamp") {
+        metadata.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
+    }
     if let Some(Value::Array(entries)) = metadata.remove("managedFields") {
         let identity = |entry: &Value| {
             ["manager", "operation", "apiVersion", "subresource"]

@@ -43,7 +43,7 @@ impl Operation {
                     operation.strategic(dice, content, live)
                 }
                 13..24 => operation.json_patch(dice, &content, live),
-                _ => operation.delete(dice, subject),
+                _ => operation.delete(dice),
             },
         }
         if operation.method != "DELETE" {
@@ -132,10 +132,7 @@ impl Operation {
         (self.content_type, self.body) = ("application/json-patch+json", operations.into());
     }
 
-    /// Always in the storage version. In another, kube-apiserver 1.34 can lose a resourceVersion precondition
-    /// and answer 409, which the sandbox does not copy.
-    fn delete(&mut self, dice: &mut Dice, subject: &Subject) {
-        self.address = subject.reference.clone();
+    fn delete(&mut self, dice: &mut Dice) {
         (self.method, self.status) = ("DELETE", false);
         self.add_preconditions(dice, 30);
         let policy = dice.pick(&[
