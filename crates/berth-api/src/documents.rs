@@ -12,7 +12,7 @@ use crate::field::{FieldError, Path};
 /// The largest file that is read.
 pub const MAX_BYTES: usize = 1 << 30;
 /// The deepest nesting of objects and lists.
-pub const MAX_DEPTH: usize = 100;
+pub const MAX_DEPTH: usize = 64;
 /// How much YAML aliases may add to a file of any size, in the units of [`weight`].
 const ALIAS_ALLOWANCE: usize = 1_000_000;
 const BYTES_PER_WEIGHT: usize = 16;
@@ -153,6 +153,8 @@ fn yaml_options(allowance: usize) -> serde_saphyr::Options {
     options.budget = Some(budget);
     options.alias_limits.max_total_replayed_events = allowance;
     options.legacy_octal_numbers = true;
+    // This passes a repeated key on to `Node`, which gives its path and the line of its mapping.
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     options.emit_comments = false;
     options.with_snippet = false;
     options
