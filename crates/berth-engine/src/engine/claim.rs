@@ -55,10 +55,19 @@ impl Engine {
     }
 
     /// As victims go, a fresh search may no longer find the others, or may pick new ones. A claim
-    /// that is owed sticks to its plan for as long as that still makes room.
-    pub(super) fn standing_plan(&mut self, queue: NodeId, id: WorkloadId) -> Option<Verdict> {
-        let claim =
-            self.lines.get(&queue)?.claim.as_ref().filter(|claim| claim.workload == id && claim.owed)?;
+    /// that is owed, or finds nothing afresh, sticks to its plan for as long as that makes room.
+    pub(super) fn standing_plan(
+        &mut self,
+        queue: NodeId,
+        id: WorkloadId,
+        fresh: &Verdict,
+    ) -> Option<Verdict> {
+        let claim = self
+            .lines
+            .get(&queue)?
+            .claim
+            .as_ref()
+            .filter(|claim| claim.workload == id && (claim.owed || !fresh.is_viable()))?;
         let mut plan = Some(&claim.plan).filter(|plan| plan.assignment.mode == Mode::Preempt)?.clone();
         if self.forest.fits(queue, &plan.assignment.usage) {
             plan.assignment.mode = Mode::Fit;

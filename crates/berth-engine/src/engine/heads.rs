@@ -24,6 +24,10 @@ pub(super) struct Nominee {
     pub queue: NodeId,
     pub root: NodeId,
     pub verdict: Verdict,
+    /// The plan of its claim, for when the verdict is a fit elsewhere that an earlier head takes.
+    pub fallback: Option<Box<Verdict>>,
+    /// The verdict is the plan of its claim.
+    pub follows_plan: bool,
     /// Set where it was refused without a look at the quota.
     pub barred: Option<Refusal>,
     /// The number of its claim, if that is owed.
@@ -137,13 +141,14 @@ impl Engine {
         let likeness = &line.backlog.class(class).likeness;
         let barred = (likeness.obstacle.clone().map(Refusal::Obstacle))
             .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets));
-        let verdict = match barred {
-            Some(_) => Verdict::default(),
+        let (verdict, fallback, follows_plan) = match barred {
+            Some(_) => Default::default(),
             None => self.verdict(id, queue, class, &scan.cursor, reach),
         };
-        Nominee { id, rank, queue, root, verdict, barred, precedence, scan }
+        Nominee { id, rank, queue, root, verdict, fallback, follows_plan, barred, precedence, scan }
     }
 
+    /// With the nominee's `fallback` and `follows_plan`.
     fn verdict(
         &mut self,
         id: WorkloadId,
@@ -151,10 +156,10 @@ impl Engine {
         class: ClassId,
         cursor: &Cursor,
         reach: &mut Reach,
-    ) -> Verdict {
+    ) -> (Verdict, Option<Box<Verdict>>, bool) {
         let demand = self.demand(queue, class);
         let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
-        let Some(policy) = &line.policy else { return Verdict::default() };
+        let Some(policy) = &line.policy else { return Default::default() };
         let (view, spared) = (self.facts.view(queue, policy), line.displaced_by.get(&identity.uid));
         let mut judge = Judge { view, forest: &mut self.forest, reach, identity, spared };
         let mut verdict = judge.verdict(&demand, cursor);
@@ -165,10 +170,12 @@ impl Engine {
                 verdict.assignment.refusals = whole.refusals;
             }
         }
-        if verdict.assignment.mode == Mode::Fit && verdict.assignment.counts == demand.full_counts {
-            return verdict;
+        let fits_whole =
+            verdict.assignment.mode == Mode::Fit && verdict.assignment.counts == demand.full_counts;
+        match self.standing_plan(queue, id, &verdict) {
+            Some(plan) if !fits_whole => (plan, None, true),
+            plan => (verdict, plan.map(Box::new), false),
         }
-        self.standing_plan(queue, id).unwrap_or(verdict)
     }
 }
 

@@ -7,8 +7,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Engine;
 use super::heads::Nominee;
 use crate::assign::Mode;
-use crate::forest::NodeId;
+use crate::forest::{Forest, NodeId};
 use crate::holders::Holder;
+use crate::judge::Verdict;
 use crate::names::Amounts;
 use crate::preempt::Victim;
 use crate::tournament::{Entrant, Tournament};
@@ -28,6 +29,8 @@ pub(super) enum Outcome {
 /// What the heads of one tree have laid hands on so far in this cycle.
 #[derive(Default)]
 struct Round {
+    /// By queue, the plans of the preemptors that have not started yet, and whether each is owed.
+    claims: FxHashMap<NodeId, (Verdict, bool)>,
     victims: Vec<Victim>,
     victim_ids: FxHashSet<WorkloadId>,
     /// Supposed in use until the cycle ends.
@@ -41,11 +44,23 @@ impl Engine {
         let mut tournaments = self.tournaments(heads);
         let mut rounds = FxHashMap::<NodeId, Round>::default();
         let mut outcomes = vec![Outcome::Refused; heads.len()];
-        for (turn, slot) in heads.iter().enumerate().filter(|(_, head)| head.barred.is_none()) {
-            let winner =
-                tournaments.get_mut(&slot.root).and_then(|tournament| tournament.next(&mut self.forest));
+        for head in heads.iter() {
+            let claims = head.follows_plan
+                || (self.lines[&head.queue].claim.is_some() && !head.verdict.victims.is_empty());
+            if let Some(plan) = head.fallback.as_deref().or(claims.then_some(&head.verdict)) {
+                let claim = (plan.clone(), head.precedence.is_some());
+                rounds.entry(head.root).or_default().claims.insert(head.queue, claim);
+            }
+        }
+        for turn in 0..heads.len() {
+            let (root, None) = (heads[turn].root, &heads[turn].barred) else { continue };
+            let winner = tournaments.get_mut(&root).and_then(|tournament| tournament.next(&mut self.forest));
             let index = winner.unwrap_or(turn);
-            outcomes[index] = self.serve_one(&heads[index], rounds.entry(slot.root).or_default(), now);
+            let (head, round) = (&mut heads[index], rounds.entry(root).or_default());
+            if let Some(plan) = head.fallback.take().filter(|_| self.conflict(head, round).is_some()) {
+                (head.verdict, head.follows_plan) = (*plan, true);
+            }
+            outcomes[index] = self.serve_one(head, round, now);
         }
         for (queue, usage) in rounds.into_values().flat_map(|round| round.bookings) {
             self.forest.suppose_gone(queue, &usage);
@@ -99,6 +114,7 @@ impl Engine {
             return Outcome::Skipped(refusal);
         }
         if victims.is_empty() && (!self.facts.settings.block_admission || self.facts.holders.all_ready()) {
+            round.claims.remove(&head.queue);
             self.reserve(head, now);
             return Outcome::Reserved;
         }
@@ -107,6 +123,7 @@ impl Engine {
             self.awaiting_pods_ready.insert(head.queue);
             return Outcome::AwaitingPodsReady;
         }
+        round.claims.insert(head.queue, (head.verdict.clone(), head.precedence.is_some()));
         round.victim_ids.extend(victims.iter().map(|victim| victim.id));
         round.victims.extend_from_slice(victims);
         self.preempt(head);
@@ -124,7 +141,34 @@ impl Engine {
         let fits_later = self
             .forest
             .without(&round.victims, |forest| forest.without(victims, |forest| forest.fits(queue, usage)));
-        (oversells || !fits_later).then_some(Refusal::RoomTaken)
+        let taken = oversells || !fits_later || (victims.is_empty() && self.spoils_a_claim(head, round));
+        taken.then_some(Refusal::RoomTaken)
+    }
+
+    /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
+    /// a claim is owed only past victims must respect it, or they could undo each other for ever.
+    fn spoils_a_claim(&mut self, head: &Nominee, round: &Round) -> bool {
+        if round.claims.is_empty() || head.follows_plan {
+            return false;
+        }
+        let was_victim =
+            self.lines[&head.queue].displaced_by.contains_key(&self.tickets[&head.id].identity.uid);
+        let sound_claims = |forest: &mut Forest| {
+            let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, bool))| {
+                queue != head.queue
+                    && (*owed || was_victim)
+                    && forest.without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
+            };
+            round.claims.iter().filter(is_sound).count()
+        };
+        let (forest, usage) = (&mut self.forest, &head.verdict.assignment.usage);
+        round.bookings.iter().for_each(|(queue, booked)| forest.suppose_gone(*queue, booked));
+        let before = sound_claims(forest);
+        forest.suppose(head.queue, usage);
+        let after = sound_claims(forest);
+        forest.suppose_gone(head.queue, usage);
+        round.bookings.iter().for_each(|(queue, booked)| forest.suppose(*queue, booked));
+        after < before
     }
 
     /// The room that a head without victims could not get back if later heads took it now.

@@ -1,0 +1,291 @@
+//! A small language for scenarios. Each line is a verb, a name and options.
+//!
+//! Amounts are `cpu=4` in the flavor `default`, or `spot/cpu=4`. A quota may go on with
+//! `,borrow=N` and `,lend=N`. `gpu` is a resource group of its own. A `+` starts another pod set.
+//! The engine runs at each `run` and at the end; `run loud` also prints its refusals.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use berth_engine::*;
+use expect_test::Expect;
+
+pub(crate) fn check(script: &str, expected: Expect) {
+    let mut runner = Runner::default();
+    runner.reset(Settings::default());
+    for line in script.lines().chain(["run"]) {
+        if let Some((verb, rest)) = line.split_whitespace().collect::<Vec<_>>().split_first() {
+            runner.step(verb, Words(rest));
+        }
+    }
+    expected.assert_eq(&runner.output);
+}
+
+#[derive(Clone, Copy)]
+struct Words<'a>(&'a [&'a str]);
+
+impl<'a> Words<'a> {
+    fn has(self, flag: &str) -> bool {
+        self.0.contains(&flag)
+    }
+
+    fn get<T: std::str::FromStr>(self, key: &str) -> Option<T> {
+        let value = self.0.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))?;
+        Some(value.parse().ok().unwrap())
+    }
+
+    fn pairs(self, prefix: &str) -> Vec<(Name, Name)> {
+        let pairs = self.0.iter().filter_map(|word| word.strip_prefix(prefix)?.split_once('='));
+        pairs.map(|(key, value)| (key.into(), value.into())).collect()
+    }
+
+    /// Flavor, resource, and what follows the `=`.
+    fn amounts(self) -> impl Iterator<Item = (Name, Name, &'a str)> {
+        self.0.iter().filter_map(|word| {
+            let (key, value) = word.split_once('=')?;
+            let (flavor, resource) = key.split_once('/').unwrap_or(("default", key));
+            ["cpu", "memory", "gpu", "pods"]
+                .contains(&resource)
+                .then(|| (flavor.into(), resource.into(), value))
+        })
+    }
+
+    fn groups(self) -> Vec<ResourceGroup> {
+        let mut groups = vec![ResourceGroup::default(); 2];
+        for (flavor, resource, value) in self.amounts() {
+            let group = &mut groups[usize::from(resource == "gpu")];
+            let terms: Vec<_> = value.split(',').collect();
+            let (borrowing_limit, lending_limit) = (Words(&terms).get("borrow"), Words(&terms).get("lend"));
+            group.resources.push(resource.clone());
+            if group.flavors.last().is_none_or(|last| last.flavor != flavor) {
+                group.flavors.push(FlavorQuotas { flavor, quotas: Vec::new() });
+            }
+            let quota =
+                Quota { resource, nominal: terms[0].parse().unwrap(), borrowing_limit, lending_limit };
+            group.flavors.last_mut().unwrap().quotas.push(quota);
+        }
+        groups
+    }
+
+    fn victims(self, key: &str) -> Victims {
+        match self.get::<Name>(key).as_deref() {
+            None => Victims::Never,
+            Some("lower") => Victims::LowerPriority,
+            Some("newer") => Victims::LowerOrNewerEqualPriority,
+            Some("any") => Victims::Any,
+            Some(other) => panic!("no policy {other}"),
+        }
+    }
+
+    fn settings(self) -> Settings {
+        let only = |strategy, flag| self.has(flag).then(|| vec![strategy]);
+        Settings {
+            fair_sharing: (self.has("fair").then(Vec::new))
+                .or(only(FairStrategy::LessThanOrEqualToFinalShare, "fair-final"))
+                .or(only(FairStrategy::LessThanInitialShare, "fair-initial")),
+            ignore_undeclared: self.has("ignore-undeclared"),
+            block_admission: self.has("block"),
+            partial_admission: !self.has("no-partial"),
+            flavor_fungibility: !self.has("no-fungibility"),
+            priority_sorting_within_cohort: !self.has("no-priority-sorting"),
+            ..Settings::default()
+        }
+    }
+
+    fn flavor(self) -> Flavor {
+        let taint = |(key, value)| Taint { key, value, effect: "NoSchedule".into() };
+        let taints = self.pairs("taint:").into_iter().map(taint).collect();
+        Flavor { node_labels: self.pairs("label:"), taints, tolerations: self.tolerations() }
+    }
+
+    fn tolerations(self) -> Vec<Toleration> {
+        let toleration = |(key, value)| Toleration { key, value, ..Toleration::default() };
+        self.pairs("tolerate:").into_iter().map(toleration).collect()
+    }
+
+    fn queue(self) -> Queue {
+        Queue {
+            cohort: self.get("cohort"),
+            groups: self.groups(),
+            weight: self.get("weight").unwrap_or(1.0),
+            active: !self.has("inactive"),
+            strict_fifo: self.has("strict"),
+            orders_by_usage: self.has("by-usage"),
+            within_queue: self.victims("within"),
+            reclaim: self.victims("reclaim"),
+            borrow_within_cohort: self
+                .get("borrowing-up-to")
+                .map(|max| BorrowWithinCohort { max_priority: Some(max) }),
+            try_next_when_borrowing: self.has("next-if-borrowing"),
+            try_next_when_preempting: !self.has("stop-if-preempting"),
+            prefers_preemption: self.has("prefer-preemption"),
+        }
+    }
+
+    fn pod_set(self, name: &str) -> PodSet {
+        let term = |(key, test): (Name, Name)| {
+            let mut words = test.split(',').map(Name::new);
+            vec![Requirement { key, operator: words.next().unwrap(), values: words.collect() }]
+        };
+        PodSet {
+            name: name.into(),
+            count: self.get("count").unwrap_or(1),
+            min_count: self.get("min"),
+            requests: self.amounts().map(|(_, resource, value)| (resource, value.parse().unwrap())).collect(),
+            placement: Placement {
+                tolerations: self.tolerations(),
+                node_selector: self.pairs("select:"),
+                required_terms: self.pairs("term:").into_iter().map(term).collect(),
+            },
+            group: self.get("group"),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Runner {
+    engine: Engine,
+    ids: BTreeMap<Name, WorkloadId>,
+    /// By id. The uid is the name.
+    workloads: Vec<(Waiting, Holding)>,
+    output: String,
+}
+
+impl Runner {
+    fn reset(&mut self, settings: Settings) {
+        self.engine = Engine::new(settings);
+        for flavor in ["default", "spot", "reserved"] {
+            self.engine.set_flavor(flavor, Some(Flavor::default()));
+        }
+    }
+
+    fn step(&mut self, verb: &str, words: Words) {
+        let name = words.0.first().copied().unwrap_or_default();
+        let kept = !words.has("deleted");
+        match verb {
+            "settings" => self.reset(words.settings()),
+            "flavor" => self.engine.set_flavor(name, kept.then(|| words.flavor())),
+            "queue" => self.engine.set_queue(name, kept.then(|| words.queue())),
+            "cohort" => {
+                let weight = words.get("weight").unwrap_or(1.0);
+                let cohort = Cohort { parent: words.get("parent"), groups: words.groups(), weight };
+                self.engine.set_cohort(name, kept.then_some(cohort));
+            }
+            "usage" => self.engine.set_local_queue_usage(name, words.get("is").unwrap()),
+            "submit" | "hold" => self.add(name, words, verb == "hold"),
+            "run" => self.run(words.has("loud")),
+            "show" => self.show(name, words.0[1]),
+            _ => self.update(verb, name),
+        }
+    }
+
+    fn add(&mut self, name: &str, words: Words, holds: bool) {
+        let fresh = u32::try_from(self.workloads.len()).unwrap();
+        let id = *self.ids.entry(name.into()).or_insert(WorkloadId(fresh));
+        let identity = Identity {
+            uid: name.into(),
+            priority: words.get("priority").unwrap_or(0),
+            queued_at: Seconds(words.get("at").unwrap_or(id.0.into())),
+            local_queue: words.get("from").unwrap_or_default(),
+        };
+        let queue: Name = words.get("in").unwrap();
+        let parts = words.0.split(|word| *word == "+").filter(|_| !words.has("empty"));
+        let pod_sets =
+            parts.zip(["main", "second", "third"]).map(|(part, name)| Words(part).pod_set(name)).collect();
+        let obstacle = words.has("foreign").then_some(Obstacle::NamespaceMismatch);
+        let obstacle = obstacle.or(words.get("invalid").map(Obstacle::Invalid));
+        let waiting = Waiting { identity: identity.clone(), queue: queue.clone(), pod_sets, obstacle };
+        let usage = |(flavor, resource, value): (_, _, &str)| Usage {
+            flavor,
+            resource,
+            amount: value.parse().unwrap(),
+        };
+        let (usage, reserved_at) = (words.amounts().map(usage).collect(), identity.queued_at);
+        let holding = Holding { identity, queue, usage, reserved_at, evicted: false, pods_ready: true };
+        if id.0 == fresh {
+            self.workloads.push(Default::default());
+        }
+        self.workloads[id.0 as usize] = (waiting, holding);
+        self.update(if holds { "ready" } else { "requeue" }, name);
+    }
+
+    fn update(&mut self, verb: &str, name: &str) {
+        let id = self.ids[name];
+        let (waiting, holding) = self.workloads[id.0 as usize].clone();
+        match verb {
+            "finish" => self.engine.remove(id),
+            "requeue" => self.engine.set_waiting(id, waiting),
+            "ready" => self.engine.set_holding(id, holding),
+            _ => panic!("no verb {verb}"),
+        }
+    }
+
+    fn name(&self, id: WorkloadId) -> &Name {
+        &self.workloads[id.0 as usize].0.identity.uid
+    }
+
+    fn show(&mut self, what: &str, name: &str) {
+        let engine = &self.engine;
+        let answer = match what {
+            "why" => engine.why_waiting(self.ids[name]).map_or("-".into(), |refusal| message(&refusal)),
+            "refusal" => format!("{:?}", engine.why_waiting(self.ids[name]).unwrap()),
+            "order" => {
+                format!("{:?}", Vec::from_iter(engine.waiting_in_order(name).iter().map(|&id| self.name(id))))
+            }
+            "counts" => format!("{:?}", engine.waiting_counts(name)),
+            "share" => format!("{:?}", engine.queue_share(name).or(engine.cohort_share(name))),
+            "path" => format!("{:?}, cycle {:?}", engine.cohort_path(name), engine.cohort_cycle(name)),
+            "totals" => format!("{:?} among {:?}", engine.cohort_totals(name), engine.cohort_names()),
+            _ => panic!("cannot show {what}"),
+        };
+        writeln!(self.output, "{what} {name}: {answer}").unwrap();
+    }
+
+    fn run(&mut self, loud: bool) {
+        let mut cycles = 0;
+        while self.engine.cycle(Seconds(1000)) {
+            cycles += 1;
+            assert!(cycles < 1000, "never comes to rest");
+            while let Some(decision) = self.engine.poll_decision() {
+                if loud || !matches!(decision, Decision::Refuse { .. }) {
+                    let line = self.record(decision);
+                    writeln!(self.output, "{line}").unwrap();
+                }
+            }
+        }
+        assert_eq!(self.engine.poll_decision(), None);
+        if loud {
+            writeln!(self.output, "at rest after {cycles} cycles").unwrap();
+        }
+    }
+
+    fn record(&mut self, decision: Decision) -> String {
+        match decision {
+            Decision::Reserve { workload, reservation } => {
+                let usage = reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect();
+                let holding = &mut self.workloads[workload.0 as usize].1;
+                (holding.usage, holding.reserved_at) = (usage, Seconds(1000));
+                let pod_sets: Vec<_> = reservation.pod_sets.iter().map(describe).collect();
+                format!("admit {}:{}", self.name(workload), pod_sets.join(" +"))
+            }
+            Decision::Preempt { victim, by, reason } => {
+                format!("preempt {} for {}: {reason:?}", self.name(victim), self.name(by))
+            }
+            Decision::Refuse { workload, refusal, judged: true } => {
+                format!("refuse {}: {}", self.name(workload), message(&refusal))
+            }
+            Decision::Refuse { workload, .. } => format!("refuse {} likewise", self.name(workload)),
+        }
+    }
+}
+
+fn describe(pod_set: &PodSetReservation) -> String {
+    let count = (pod_set.count != 1).then(|| format!(" count={}", pod_set.count));
+    let usage =
+        pod_set.usage.iter().map(|each| format!(" {}/{}={}", each.flavor, each.resource, each.amount));
+    count.into_iter().chain(usage).collect::<String>().replace("default/", "")
+}
+
+fn message(refusal: &Refusal) -> String {
+    refusal.message(&|_, amount| amount.to_string())
+}
