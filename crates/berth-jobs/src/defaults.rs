@@ -56,3 +56,20 @@ pub fn apply_defaults(
     }
     Ok(())
 }
+
+/// Where every job must name a queue, a bare pod that names none is held by the gates that Kueue would
+/// give it. It gets no finalizer, which nothing would remove: Berth does not queue pods yet.
+pub fn hold_unqueued_pod(pod: &mut Value, around: Surroundings) -> Result<(), FieldError> {
+    let mut gates: Vec<Value> = json::read(pod, "/spec/schedulingGates")?;
+    let is_bound = !json::read::<SmolStr>(pod, "/spec/nodeName")?.is_empty();
+    if around.namespace_in_scope && !around.has_managed_ancestor && !is_bound {
+        for name in [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE] {
+            if !gates.iter().any(|gate| gate["name"] == name) {
+                gates.push(serde_json::json!({"name": name}));
+            }
+        }
+        json::set(pod, "/spec/schedulingGates", gates.into());
+        json::set(pod, &json::pointer_to("/metadata/labels", keys::MANAGED_LABEL), "true".into());
+    }
+    Ok(())
+}

@@ -18,7 +18,7 @@ mod topology;
 mod validation;
 
 pub use ancestors::{Ancestry, Owner, ancestry};
-pub use defaults::{Surroundings, apply_defaults, in_scope};
+pub use defaults::{Surroundings, apply_defaults, hold_unqueued_pod, in_scope};
 pub use directives::Directives;
 pub use draft::{draft_workload, workload_name};
 pub use fingerprint::Fingerprint;

@@ -1,0 +1,123 @@
+//! Gathers what the rules for jobs need to know about the cluster.
+
+use std::time::Duration;
+
+use berth_api::field::FieldError;
+use berth_api::frameworks::Framework;
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::{Key, Resource};
+use berth_api::{documents, keys};
+use berth_control::{Failure, Request, Source, Verb};
+use berth_jobs::{Ancestry, Owner, Surroundings, ancestry, built_kind};
+use serde_json::Value;
+
+use super::Webhooks;
+use super::review::{Denial, Review};
+
+/// Less than the API server's timeout, so that the user gets our message.
+const LOADING_PATIENCE: Duration = Duration::from_secs(8);
+
+impl Webhooks {
+    pub(super) async fn mutate_job(
+        &self,
+        framework: &Framework,
+        review: &Review,
+    ) -> Result<Option<Value>, Denial> {
+        let (settings, kind) = (&self.settings, built_kind(framework.name));
+        let holds_pods = framework.name == "pod" && settings.manage_jobs_without_queue_name;
+        if !settings.integrations.enables(framework.name) || (kind.is_none() && !holds_pods) {
+            return Ok(None);
+        }
+        let (around, mut object) = (self.surroundings(review).await?, review.object.clone());
+        match kind {
+            Some(kind) => berth_jobs::apply_defaults(kind, &mut object, around, settings)?,
+            None => berth_jobs::hold_unqueued_pod(&mut object, around)?,
+        }
+        Ok(Some(object))
+    }
+
+    pub(super) async fn validate_job(
+        &self,
+        framework: &Framework,
+        review: &Review,
+    ) -> Result<Vec<FieldError>, Denial> {
+        let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
+        if !settings.integrations.enables(framework.name) {
+            return Ok(Vec::new());
+        }
+        if let Some(kind) = built_kind(framework.name) {
+            return Ok(berth_jobs::validate(
+                kind,
+                new,
+                old,
+                self.manager.view().has_default_queue(&review.namespace),
+                settings,
+            ));
+        }
+        let errors = berth_jobs::validate_unbuilt(framework.name, new, old);
+        // The pods of a queued Job may carry its label. Those of a serving kind need quota of their own.
+        let may_be_covered =
+            !errors.is_empty() && new["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].is_null();
+        let covered = may_be_covered && self.has_managed_ancestor(&metadata(new)?, &review.namespace).await?;
+        Ok(if covered { Vec::new() } else { errors })
+    }
+
+    async fn surroundings(&self, review: &Review) -> Result<Surroundings, Denial> {
+        let loading = tokio::time::timeout(LOADING_PATIENCE, self.manager.view_loaded());
+        loading
+            .await
+            .map_err(|_| Denial::undecided("the manager has not loaded the LocalQueues yet".to_owned()))?;
+        let (view, metadata) = (self.manager.view(), metadata(&review.object)?);
+        let has_default_queue = view.has_default_queue(&review.namespace);
+        let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;
+        let may_be_queued = takes_unlabelled || metadata.labels.contains_key(keys::QUEUE_LABEL);
+        Ok(Surroundings {
+            namespace_in_scope: takes_unlabelled && self.is_in_scope(&review.namespace).await?,
+            has_default_queue,
+            has_default_class: view.has_default_class(),
+            has_managed_ancestor: may_be_queued
+                && self.has_managed_ancestor(&metadata, &review.namespace).await?,
+        })
+    }
+
+    async fn is_in_scope(&self, namespace: &str) -> Result<bool, Denial> {
+        if let Some(in_scope) = self.manager.view().in_scope(namespace) {
+            return Ok(in_scope);
+        }
+        let found = self.read_metadata(&Source::Namespace.resource(), &Key::cluster(namespace)).await?;
+        Ok(found.is_some_and(|metadata| berth_jobs::in_scope(&self.settings, &metadata.labels)))
+    }
+
+    async fn has_managed_ancestor(&self, metadata: &ObjectMeta, namespace: &str) -> Result<bool, Denial> {
+        let mut chain = Vec::new();
+        loop {
+            match ancestry(metadata.controller(), &chain, &self.settings) {
+                Ancestry::TopLevel => return Ok(false),
+                Ancestry::ManagedBy(_) => return Ok(true),
+                Ancestry::TooDeep => {
+                    return Err(FieldError::forbidden(
+                        "metadata.ownerReferences",
+                        "there are more than 10 levels of owners, or they form a cycle",
+                    )
+                    .into());
+                }
+                Ancestry::Needs { resource, name } => {
+                    let owner = self.read_metadata(&resource, &Key::new(namespace, &name)).await?;
+                    chain.push(owner.as_ref().map(Owner::from).unwrap_or_default());
+                }
+            }
+        }
+    }
+
+    async fn read_metadata(&self, resource: &Resource, key: &Key) -> Result<Option<ObjectMeta>, Denial> {
+        match self.client.call_json(&Request::new(Verb::GetMetadata, resource, key, Value::Null)).await {
+            Ok(object) => Ok(Some(metadata(&object)?)),
+            Err(Failure::Gone) => Ok(None),
+            Err(error) => Err(Denial::undecided(format!("cannot read {} {key}: {error}", resource.kind))),
+        }
+    }
+}
+
+fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
+    documents::decode_at::<Option<_>>(&object["metadata"], &"metadata".into()).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,100 @@
+//! The admission and conversion webhooks, apart from any socket.
+
+mod conversion;
+mod jobs;
+mod review;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::admission;
+use berth_api::config::Settings;
+use berth_api::manifests::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
+use berth_runtime::{Client, Handle};
+use bytes::Bytes;
+use http::{Method, Request, Response, StatusCode};
+use serde_json::Value;
+
+use self::review::{Denial, Review};
+use crate::listen::{Responder, reply, text};
+
+/// Two objects of the API server's largest size, and their envelope.
+const LARGEST_REVIEW: usize = 7 << 20;
+/// A conversion carries a whole list.
+const LARGEST_CONVERSION: usize = 128 << 20;
+
+pub struct Webhooks {
+    settings: Arc<Settings>,
+    client: Client,
+    manager: Handle,
+    routes: BTreeMap<String, Webhook>,
+}
+
+impl Webhooks {
+    pub fn new(settings: Arc<Settings>, client: Client, manager: Handle) -> Self {
+        Self {
+            settings,
+            client,
+            manager,
+            routes: webhooks().map(|webhook| (webhook.path(), webhook)).collect(),
+        }
+    }
+
+    /// Answers a review that was posted to `path`.
+    pub async fn review(&self, path: &str, body: &[u8]) -> Response<Bytes> {
+        let answer = match self.routes.get(path) {
+            Some(webhook) => self.admit(*webhook, body).await,
+            None if path == CONVERT_PATH => conversion::answer(body),
+            None => return text(StatusCode::NOT_FOUND, "no webhook has this path"),
+        };
+        match answer {
+            Ok(answer) => reply(StatusCode::OK, "application/json", answer.to_string()),
+            Err(error) => text(StatusCode::BAD_REQUEST, format!("the review is malformed: {error}")),
+        }
+    }
+
+    async fn admit(&self, webhook: Webhook, body: &[u8]) -> serde_json::Result<Value> {
+        let review = Review::read(body)?;
+        let verdict = match (webhook.verb, review.object.is_object()) {
+            (_, false) => Err(Denial::malformed("request.object must be a JSON object")),
+            (Verb::Mutate, true) => self.mutate(webhook.subject, &review).await,
+            (Verb::Validate, true) => self.validate(webhook.subject, &review).await.map(|()| None),
+        };
+        Ok(review.answer(verdict))
+    }
+
+    /// The object as it should be stored, unless it is to stay as it is.
+    async fn mutate(&self, subject: Subject, review: &Review) -> Result<Option<Value>, Denial> {
+        match subject {
+            Subject::Own(kind) => {
+                let mut object = review.object.clone();
+                admission::default_object(kind, &mut object, &self.settings.gates)?;
+                Ok(Some(object))
+            }
+            Subject::Job(framework) => self.mutate_job(framework, review).await,
+        }
+    }
+
+    async fn validate(&self, subject: Subject, review: &Review) -> Result<(), Denial> {
+        let errors = match subject {
+            Subject::Own(kind) => {
+                admission::validate(kind, &review.object, review.old_object.as_ref(), &self.settings.gates)
+            }
+            Subject::Job(framework) => self.validate_job(framework, review).await?,
+        };
+        if errors.is_empty() { Ok(()) } else { Err(Denial::invalid(&errors)) }
+    }
+}
+
+impl Responder for Webhooks {
+    fn largest_body(&self, path: &str) -> usize {
+        if path == CONVERT_PATH { LARGEST_CONVERSION } else { LARGEST_REVIEW }
+    }
+
+    async fn respond(&self, request: Request<Bytes>) -> Response<Bytes> {
+        match *request.method() {
+            Method::POST => self.review(request.uri().path(), request.body()).await,
+            _ => text(StatusCode::METHOD_NOT_ALLOWED, "reviews are posted"),
+        }
+    }
+}
