@@ -1,1 +1,7 @@
-//! Questions put to the state of a cluster.
+//! Questions put to the state of a cluster, answered by the manager's own index and engine.
+
+mod objects;
+mod plan;
+
+pub use objects::{InputError, Objects};
+pub use plan::{Answer, plan};

@@ -1,3 +1,31 @@
-//! The `berth` binary.
+//! The `berth` binary: Kueue's flags and no subcommand make it the manager.
 
-fn main() {}
+mod cli;
+mod commands;
+mod logging;
+
+use std::process::ExitCode;
+
+use cli::Command;
+
+fn main() -> ExitCode {
+    let cli = match cli::parse(std::env::args_os()) {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let result = match cli.command {
+        None => return commands::manager::run(&cli.manager),
+        Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
+        Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", commands::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}

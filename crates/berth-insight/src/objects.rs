@@ -1,0 +1,131 @@
+//! The objects of a cluster or of a user's files, as the API server would store them.
+
+use std::collections::BTreeMap;
+
+use berth_api::config::{self, Settings};
+use berth_api::convert::convert;
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::Key;
+use berth_api::{GROUP, Kind, SmolStr, documents};
+use serde_json::{Value, json};
+
+const STORED_VERSION: &str = "kueue.x-k8s.io/v1beta2";
+/// Where Kueue's install keeps the Configuration, in its ConfigMap.
+const CONFIGURATION_KEY: &str = "controller_manager_config.yaml";
+
+/// Names the file, the document and the field.
+#[derive(Debug, thiserror::Error)]
+#[error("{origin}: {cause}")]
+pub struct InputError {
+    origin: String,
+    cause: String,
+}
+
+impl InputError {
+    pub(crate) fn new(origin: &str, cause: impl ToString) -> Self {
+        Self { origin: origin.to_owned(), cause: cause.to_string() }
+    }
+}
+
+pub(crate) struct Object {
+    pub(crate) origin: String,
+    pub(crate) api_version: SmolStr,
+    /// It has not been through an API server, so it still lacks defaults and validation.
+    pub(crate) is_new: bool,
+    pub(crate) from_file: bool,
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) value: Value,
+}
+
+/// The order in which objects are added changes nothing, except that a later copy replaces an earlier one.
+#[derive(Default)]
+pub struct Objects {
+    /// By kind, group and key. Whether a kind is namespaced is not known here, so the key is as given.
+    pub(crate) objects: BTreeMap<(SmolStr, SmolStr, Key), Object>,
+    pub(crate) settings: Option<Settings>,
+    pub(crate) warnings: Vec<String>,
+    generated_names: usize,
+}
+
+impl Objects {
+    /// Reads YAML or JSON: one or many documents, Lists too.
+    pub fn add_file(&mut self, name: &str, content: &[u8]) -> Result<(), InputError> {
+        let documents = documents::read(content).map_err(|error| InputError::new(name, error))?;
+        documents
+            .into_iter()
+            .try_for_each(|(number, value)| self.add(format!("{name}: document {number}"), value, true))
+    }
+
+    /// Takes an object that was read from a cluster. One that makes no sense is left out, with a warning.
+    pub fn add_stored(&mut self, value: Value) {
+        if let Err(error) = self.add("the cluster".to_owned(), value, false) {
+            self.warnings.push(error.to_string());
+        }
+    }
+
+    pub fn settings(&self) -> Option<&Settings> {
+        self.settings.as_ref()
+    }
+
+    fn add(&mut self, place: String, mut value: Value, from_file: bool) -> Result<(), InputError> {
+        let required = |field: &str| match value[field].as_str().filter(|text| !text.is_empty()) {
+            Some(text) => Ok(SmolStr::from(text)),
+            None => Err(InputError::new(&place, format!("{field}: Required value"))),
+        };
+        let (api_version, kind) = (required("apiVersion")?, required("kind")?);
+        let group = SmolStr::from(api_version.rsplit_once('/').map_or("", |(group, _)| group));
+        if group == config::GROUP {
+            return self.configure(&place, Settings::from_value(value, None, None));
+        }
+        if let Some(text) = value["data"][CONFIGURATION_KEY]
+            .as_str()
+            .filter(|text| kind == "ConfigMap" && text.contains(config::GROUP))
+        {
+            return self.configure(
+                &place,
+                Settings::load(Some(text), None, value["metadata"]["namespace"].as_str()),
+            );
+        }
+        let metadata = documents::decode_at::<Option<ObjectMeta>>(&value["metadata"], &"metadata".into());
+        let mut metadata = metadata.map_err(|error| InputError::new(&place, error))?.unwrap_or_default();
+        if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
+            self.generated_names += 1;
+            metadata.name = format!("{}{:05}", metadata.generate_name, self.generated_names).into();
+            value["metadata"]["name"] = json!(metadata.name);
+        }
+        let origin = format!("{place} ({kind} {:?})", metadata.name);
+        if group == GROUP {
+            Kind::parse(&kind)
+                .ok_or_else(|| InputError::new(&place, format!("kind: {GROUP} has no kind {kind:?}")))?;
+            value = convert(value, STORED_VERSION).map_err(|error| InputError::new(&origin, error))?;
+        }
+        if let Some(fields) = value.get_mut("metadata").and_then(Value::as_object_mut) {
+            fields.remove("managedFields");
+        }
+        let namespace = if metadata.namespace.is_empty() { "default" } else { &metadata.namespace };
+        let id = (kind, group, Key::new(namespace, &metadata.name));
+        let object = Object {
+            origin: origin.clone(),
+            api_version,
+            is_new: metadata.uid.is_empty(),
+            from_file,
+            metadata,
+            value,
+        };
+        if let Some(earlier) = self.objects.insert(id, object) {
+            self.warnings.push(format!("{origin} replaces {}", earlier.origin));
+        }
+        Ok(())
+    }
+
+    fn configure(
+        &mut self,
+        place: &str,
+        settings: Result<Settings, config::ConfigError>,
+    ) -> Result<(), InputError> {
+        match self.settings.replace(settings.map_err(|error| InputError::new(place, error))?) {
+            Some(_) => Err(InputError::new(place, "there is more than one Configuration")),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What a freshly started scheduler would do with a set of objects.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use berth_api::field::{FieldError, summarize};
+use berth_api::frameworks::Framework;
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::{Key, Resource};
+use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
+use berth_control::{Forecast, Snapshot, Source};
+use berth_jobs::{Owner, Surroundings};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::objects::{InputError, Object, Objects};
+
+#[non_exhaustive]
+pub struct Answer {
+    pub forecast: Forecast,
+    /// What was left out or may have been misread.
+    pub warnings: Vec<String>,
+}
+
+/// `read_owner` is asked for the owner of a job when that is not among the objects.
+pub fn plan(
+    mut objects: Objects,
+    now: Timestamp,
+    mut read_owner: impl FnMut(&Resource, &Key) -> Option<ObjectMeta>,
+) -> Result<Answer, InputError> {
+    let (settings, mut warnings) =
+        (Arc::new(objects.settings.take().unwrap_or_default()), std::mem::take(&mut objects.warnings));
+    let mut snapshot = Snapshot::new(Arc::clone(&settings), now);
+    let (sources, mut namespaces) = (snapshot.sources(), BTreeSet::new());
+    for ((kind, _, key), object) in &objects.objects {
+        let Some(source) =
+            sources.iter().copied().find(|source| source.resource().is(&object.api_version, kind))
+        else {
+            if object.metadata.labels.contains_key(keys::QUEUE_LABEL)
+                && Framework::ALL.iter().any(|it| it.kind == kind)
+            {
+                warnings.push(format!(
+                    "{} is left out: its kind is not enabled, or Berth cannot queue it yet",
+                    object.origin
+                ));
+            }
+            continue;
+        };
+        namespaces.extend(source.is_namespaced().then(|| key.namespace()));
+        warnings.extend(
+            unknown_fields(source, &object.value)
+                .iter()
+                .map(|field| format!("{}: {field}: unknown field", object.origin)),
+        );
+        let added = objects
+            .as_stored(source, key, object, now, &settings)
+            .and_then(|value| Ok(snapshot.add(source, &value).map_err(|it| vec![it])?));
+        match added.map_err(|errors| InputError::new(&object.origin, summarize(&errors))) {
+            Err(error) if object.from_file => return Err(error),
+            Err(error) => warnings.push(error.to_string()),
+            Ok(()) => {}
+        }
+    }
+    for name in namespaces.into_iter().filter(|name| objects.find("Namespace", "", "", name).is_none()) {
+        let implied =
+            json!({"metadata": {"name": name, "uid": name, "labels": objects.namespace_labels(name)}});
+        snapshot.add(Source::Namespace, &implied).map_err(|error| InputError::new(name, error))?;
+    }
+    snapshot.resolve_owners(|resource, key| {
+        match objects.find(&resource.kind, resource.group(), key.namespace(), key.name()) {
+            Some(owner) => Some(Owner::from(&owner.metadata)),
+            None => read_owner(resource, key).as_ref().map(Owner::from),
+        }
+    });
+    Ok(Answer { forecast: snapshot.forecast(), warnings })
+}
+
+impl Objects {
+    fn find(&self, kind: &str, group: &str, namespace: &str, name: &str) -> Option<&Object> {
+        let namespace = if namespace.is_empty() { "default" } else { namespace };
+        self.objects.get(&(kind.into(), group.into(), Key::new(namespace, name)))
+    }
+
+    fn namespace_labels(&self, name: &str) -> Map<SmolStr> {
+        let mut labels =
+            self.find("Namespace", "", "", name).map(|it| it.metadata.labels.clone()).unwrap_or_default();
+        labels.insert(keys::NAMESPACE_NAME_LABEL.into(), name.into());
+        labels
+    }
+
+    /// With what the API server and the webhooks would add, or their reasons to refuse it.
+    fn as_stored(
+        &self,
+        source: Source,
+        key: &Key,
+        object: &Object,
+        now: Timestamp,
+        settings: &Settings,
+    ) -> Result<Value, Vec<FieldError>> {
+        if key.name().is_empty() {
+            return Err(vec![FieldError::required("metadata.name", "")]);
+        }
+        let mut value = object.value.clone();
+        let metadata = &mut value["metadata"];
+        metadata["namespace"] = json!(source.is_namespaced().then(|| key.namespace()).unwrap_or_default());
+        metadata["creationTimestamp"] =
+            json!(object.metadata.creation_timestamp.unwrap_or(Time::truncated(now)));
+        if source == Source::Namespace {
+            metadata["labels"] = json!(self.namespace_labels(key.name()));
+        }
+        if !object.is_new {
+            return Ok(value);
+        }
+        // UIDs break ties, so that objects of the same age queue by name.
+        metadata["uid"] = json!(key.text());
+        let errors = match (source.job_kind(), Kind::parse(&source.resource().kind)) {
+            (Some(kind), _) => {
+                let around = Surroundings {
+                    namespace_in_scope: berth_jobs::in_scope(
+                        settings,
+                        &self.namespace_labels(key.namespace()),
+                    ),
+                    has_default_queue: self
+                        .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
+                        .is_some(),
+                    has_default_class: self
+                        .find("WorkloadPriorityClass", berth_api::GROUP, "", "default")
+                        .is_some(),
+                    has_managed_ancestor: false,
+                };
+                berth_jobs::apply_defaults(kind, &mut value, around, settings)
+                    .map_err(|error| vec![error])?;
+                berth_jobs::validate(kind, &value, None, around.has_default_queue, settings)
+            }
+            (None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
+            (None, None) => Vec::new(),
+        };
+        if errors.is_empty() { Ok(value) } else { Err(errors) }
+    }
+}
+
+/// A misspelt limit would otherwise be no limit, without a word.
+fn unknown_fields(source: Source, object: &Value) -> Vec<String> {
+    fn of<Spec: DeserializeOwned>(spec: &Value) -> Vec<String> {
+        let mut fields = Vec::new();
+        // A spec that does not decode is reported elsewhere.
+        let _ = serde_ignored::deserialize::<_, _, Spec>(spec, |path| {
+            fields.push(format!("spec.{}", path.to_string().replace(".?", "")))
+        });
+        fields
+    }
+    let spec = &object["spec"];
+    match source {
+        Source::ClusterQueue => of::<v1beta2::ClusterQueueSpec>(spec),
+        Source::Cohort => of::<v1beta2::CohortSpec>(spec),
+        Source::LocalQueue => of::<v1beta2::LocalQueueSpec>(spec),
+        Source::Flavor => of::<v1beta2::ResourceFlavorSpec>(spec),
+        Source::Workload => of::<v1beta2::WorkloadSpec>(spec),
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,117 @@
+//! The manager process.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use berth_api::config::Settings;
+use berth_runtime::{Client, Clock, Manager};
+use berth_server::Servers;
+use clap::Args;
+use tokio::runtime;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::logging::{self, LogFlags};
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// The Configuration file; without one, the defaults
+    #[arg(long, value_name = "FILE")]
+    config: Option<String>,
+    /// Comma-separated pairs, such as PartialAdmission=false
+    #[arg(long, value_name = "GATES")]
+    feature_gates: Option<String>,
+    /// Credentials; otherwise KUBECONFIG, the pod's ServiceAccount, or ~/.kube/config
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    logging: LogFlags,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> ExitCode {
+    logging::start(&arguments.logging);
+    // A task that dies of a bug would leave a manager that looks alive and does only part of its work.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!(target: logging::FATAL, %panic, "the manager has a bug");
+        std::process::exit(1);
+    }));
+    match load_settings(arguments).and_then(|settings| manage(Arc::new(settings), arguments)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!(target: logging::FATAL, error = format!("{error:#}"), "the manager cannot go on");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
+    let path = arguments.config.as_deref().filter(|path| !path.is_empty());
+    let text = path
+        .map(|path| std::fs::read_to_string(path).with_context(|| format!("cannot read {path}")))
+        .transpose()?;
+    let settings = Settings::load(
+        text.as_deref(),
+        arguments.feature_gates.as_deref(),
+        berth_runtime::own_namespace().as_deref(),
+    );
+    settings.with_context(|| {
+        path.map_or("invalid settings".to_owned(), |path| format!("invalid settings ({path})"))
+    })
+}
+
+fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> {
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
+    let unbuilt = berth_control::unbuilt(&settings);
+    if !unbuilt.is_empty() {
+        tracing::warn!(
+            unbuilt = unbuilt.join(", "),
+            "these are switched on, but this version of Berth does not have them"
+        );
+    }
+    // The servers have a thread of their own, so that a webhook never waits for the scheduler.
+    let serving =
+        runtime::Builder::new_multi_thread().worker_threads(1).thread_name("servers").enable_all().build()?;
+    let result = runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let shutdown = shutdown_signal()?;
+        let limit = &settings.client_connection;
+        let connect = async || {
+            anyhow::Ok(
+                Client::new(berth_runtime::connect(arguments.kubeconfig.as_deref()).await?)
+                    .limited(limit.qps, limit.burst),
+            )
+        };
+        let manager = Manager::new(Arc::clone(&settings), connect().await?, Clock::System, identity());
+        let _servers = serving
+            .spawn(Servers::start(Arc::clone(&settings), connect().await?, manager.handle()))
+            .await??;
+        Ok(manager.run(shutdown).await?)
+    });
+    serving.shutdown_background();
+    result
+}
+
+fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    // Kueue dumps its caches on this one, so it must not end the process.
+    let mut dump = signal(SignalKind::user_defined2())?;
+    Ok(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => break,
+                _ = interrupt.recv() => break,
+                _ = dump.recv() => tracing::info!("`berth plan` shows what waits, and why"),
+            }
+        }
+        tracing::info!("shutting down");
+    })
+}
+
+/// The host's name, and a random part that tells this run from an earlier one in the same pod.
+fn identity() -> String {
+    let host =
+        std::fs::read_to_string("/proc/sys/kernel/hostname").ok().or_else(|| std::env::var("HOSTNAME").ok());
+    let random = |seed| RandomState::new().hash_one(seed);
+    format!("{}_{:016x}{:016x}", host.as_deref().unwrap_or("berth").trim(), random(0), random(1))
+}

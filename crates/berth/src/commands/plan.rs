@@ -1,0 +1,182 @@
+//! `berth plan`.
+
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use berth_api::config::DEFAULT_NAMESPACE;
+use berth_api::documents::MAX_BYTES;
+use berth_api::resource::{Key, Resource};
+use berth_api::v1beta2::{Admission, PodSetAssignment};
+use berth_control::{Forecast, Source};
+use berth_insight::{Answer, Objects};
+use berth_runtime::Client;
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{print, printable};
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// A file, a folder of .yaml, .yml and .json files, or - for standard input; without any, the live cluster
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// The time to plan for, such as 2026-01-01T10:00:00Z [default: now]
+    #[arg(long, value_name = "TIME")]
+    now: Option<Timestamp>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+    /// The manager's Configuration; otherwise the one among the files or in the cluster
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Credentials for the live cluster
+    #[arg(long, value_name = "FILE", conflicts_with = "files")]
+    kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (mut objects, now) = (Objects::default(), arguments.now.unwrap_or_else(Timestamp::now));
+    for path in arguments.config.iter().chain(&arguments.files) {
+        read_path(path, &mut objects)?;
+    }
+    let answer = match arguments.files.is_empty() {
+        true => plan_live(objects, now, arguments.kubeconfig.as_deref())?,
+        false => berth_insight::plan(objects, now, |_, _| None)?,
+    };
+    answer.warnings.iter().for_each(|warning| warn(warning));
+    Ok(print(&match arguments.output {
+        Format::Json => serde_json::to_string_pretty(&answer.forecast)? + "\n",
+        Format::Table => table(&answer.forecast)?,
+    })?)
+}
+
+fn warn(warning: &str) {
+    eprintln!("warning: {}", printable(warning));
+}
+
+fn read_path(path: &Path, objects: &mut Objects) -> anyhow::Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    if path == Path::new("-") {
+        return read_file("standard input", std::io::stdin().lock(), objects);
+    }
+    if !path.is_dir() {
+        return read_file(
+            &path.display().to_string(),
+            std::fs::File::open(path).with_context(unreadable)?,
+            objects,
+        );
+    }
+    let mut files: Vec<_> = path
+        .read_dir()
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .with_context(unreadable)?;
+    let is_manifest = |file: &PathBuf| {
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
+    };
+    files.retain(|file| file.is_file() && is_manifest(file));
+    files.sort();
+    if files.is_empty() {
+        bail!("{} holds no .yaml, .yml or .json file", path.display());
+    }
+    files.iter().try_for_each(|file| read_path(file, objects))
+}
+
+fn read_file(name: &str, reader: impl Read, objects: &mut Objects) -> anyhow::Result<()> {
+    let mut content = Vec::new();
+    reader
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut content)
+        .with_context(|| format!("cannot read {name}"))?;
+    Ok(objects.add_file(name, &content)?)
+}
+
+fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) -> anyhow::Result<Answer> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let client = runtime.block_on(async {
+        let client = Client::new(berth_runtime::connect(kubeconfig).await?);
+        read_cluster(&client, &mut objects).await?;
+        anyhow::Ok(client)
+    })?;
+    let read_owner = |resource: &Resource, key: &Key| {
+        let found = runtime
+            .block_on(client.find(resource, key))
+            .inspect_err(|error| warn(&format!("cannot read {} {key}: {error}", resource.kind)));
+        serde_json::from_value(found.ok()??["metadata"].take()).ok()
+    };
+    Ok(berth_insight::plan(objects, now, read_owner)?)
+}
+
+async fn read_cluster(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
+    if objects.settings().is_none()
+        && let Ok(Some(config_map)) =
+            client.find(&Resource::of("v1", "ConfigMap", "configmaps"), &place).await
+    {
+        objects.add_stored(config_map);
+    }
+    for source in Source::all(&objects.settings().cloned().unwrap_or_default()) {
+        let resource = source.resource();
+        berth_runtime::list_all(client, &resource, |json| {
+            // The items of a list may leave these out.
+            if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
+                object.extend([
+                    ("apiVersion".to_owned(), json!(resource.api_version)),
+                    ("kind".to_owned(), json!(resource.kind)),
+                ]);
+                objects.add_stored(object.into());
+            }
+        })
+        .await?;
+    }
+    if objects.settings().is_none() {
+        warn(&format!(
+            "cannot read a Configuration from ConfigMap {place}, so the defaults apply; name one with --config"
+        ));
+    }
+    Ok(())
+}
+
+fn table(forecast: &Forecast) -> anyhow::Result<String> {
+    let admitted = forecast.admit.iter().map(|it| ("admit", &it.workload, placement(&it.admission)));
+    let preempted =
+        forecast.preempt.iter().map(|it| ("preempt", &it.workload, format!("for {} ({})", it.by, it.reason)));
+    let waiting = forecast.waiting.iter().map(|it| ("wait", &it.workload, it.reason.clone()));
+    let rows: Vec<_> = admitted.chain(preempted).chain(waiting).collect();
+    if rows.is_empty() {
+        return Ok("No Workload is waiting.\n".to_owned());
+    }
+    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    writeln!(table, "ACTION\tWORKLOAD\tDETAILS")?;
+    for (action, workload, details) in rows {
+        writeln!(table, "{action}\t{}\t{}", printable(workload), printable(&details))?;
+    }
+    Ok(String::from_utf8(table.into_inner()?)?)
+}
+
+fn placement(admission: &Admission) -> String {
+    let pod_set = |assignment: &PodSetAssignment| {
+        let amounts = assignment.resource_usage.iter().map(|(resource, amount)| {
+            match assignment.flavors.get(resource) {
+                Some(flavor) => format!(", {resource} {amount} on {flavor}"),
+                None => format!(", {resource} {amount}"),
+            }
+        });
+        format!(
+            "{} x{}{}",
+            assignment.name,
+            assignment.count.unwrap_or_default(),
+            amounts.collect::<String>()
+        )
+    };
+    let pod_sets: Vec<_> = admission.pod_set_assignments.iter().map(pod_set).collect();
+    format!("in {}: {}", admission.cluster_queue, pod_sets.join("; "))
+}
