@@ -56,7 +56,7 @@ pub fn plan(
         );
         let added = objects
             .as_stored(source, key, object, now, &settings)
-            .and_then(|value| Ok(snapshot.add(source, &value).map_err(|it| vec![it])?));
+            .and_then(|value| snapshot.add(source, &value).map_err(|it| vec![it]));
         match added.map_err(|errors| InputError::new(&object.origin, summarize(&errors))) {
             Err(error) if object.from_file => return Err(error),
             Err(error) => warnings.push(error.to_string()),
@@ -104,7 +104,7 @@ impl Objects {
         }
         let mut value = object.value.clone();
         let metadata = &mut value["metadata"];
-        metadata["namespace"] = json!(source.is_namespaced().then(|| key.namespace()).unwrap_or_default());
+        metadata["namespace"] = json!(if source.is_namespaced() { key.namespace() } else { "" });
         metadata["creationTimestamp"] =
             json!(object.metadata.creation_timestamp.unwrap_or(Time::truncated(now)));
         if source == Source::Namespace {

@@ -20,7 +20,7 @@ pub(crate) enum Hold {
     Deactivated,
     Gated(SmolStr),
     /// Its job's controller has put it aside.
-    OnHold,
+    PutAside,
     NoLocalQueue(Key),
     LocalQueueStopped(Key),
     NoClusterQueue(SmolStr),
@@ -42,7 +42,7 @@ impl Hold {
             | Self::ClusterQueueInactive(_) => Some(INADMISSIBLE),
             Self::Deleting
             | Self::Deactivated
-            | Self::OnHold
+            | Self::PutAside
             | Self::BackingOff(_)
             | Self::NotRequeued(_)
             | Self::FailedChecks => None,
@@ -54,7 +54,7 @@ impl Hold {
             Self::Deleting => "The workload is being deleted".to_owned(),
             Self::Deactivated => "The workload is deactivated".to_owned(),
             Self::Gated(gates) => format!("Admission is gated by: {gates}"),
-            Self::OnHold => "The workload is on hold".to_owned(),
+            Self::PutAside => "The workload is on hold".to_owned(),
             Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
             Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),
             Self::NoClusterQueue(name) => format!("ClusterQueue {name} doesn't exist"),
@@ -100,7 +100,7 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {
         Some(Hold::Deactivated)
     } else if put_aside || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {
-        Some(Hold::OnHold)
+        Some(Hold::PutAside)
     } else {
         (waits && !workload.gated_by.is_empty()).then(|| Hold::Gated(workload.gated_by.clone()))
     }

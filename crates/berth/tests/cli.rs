@@ -1,0 +1,103 @@
+//! The command line, run as a user runs it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+const QUEUES: &str = include_str!("../../../examples/quickstart/queues.yaml");
+const JOBS: &str = include_str!("../../../examples/quickstart/jobs.yaml");
+
+struct Output {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+fn berth(arguments: &[&str], input: &str) -> Output {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    // No test may reach the developer's own cluster.
+    command.args(arguments).env("KUBECONFIG", "/nonexistent").env_remove("KUBERNETES_SERVICE_HOST");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // It may exit before it reads.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+fn plan(documents: &[&str]) -> Value {
+    let output = berth(
+        &["plan", "-f", "-", "-o", "json", "--now", "2026-01-01T00:00:00Z"],
+        &documents.join("\n---\n"),
+    );
+    assert_eq!(output.code, Some(0), "{}", output.stderr);
+    serde_json::from_str(&output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_fails(output: &Output, naming: &[&str]) {
+    assert_eq!(output.code, Some(1), "{}", output.stderr);
+    for part in naming {
+        assert!(output.stderr.contains(part), "{part:?} is not in: {}", output.stderr);
+    }
+}
+
+#[test]
+fn plan_admits_what_fits_and_says_why_the_rest_waits() {
+    let plan = plan(&[QUEUES, JOBS]);
+    let assignment = &plan["admit"][0]["admission"]["podSetAssignments"][0];
+    assert_eq!(assignment["resourceUsage"], json!({"cpu": "8", "nvidia.com/gpu": "6"}));
+    assert_eq!((plan["admit"].as_array().unwrap().len(), &plan["preempt"]), (1, &json!([])));
+    let reason = plan["waiting"][0]["reason"].as_str().unwrap();
+    assert!(reason.contains("nvidia.com/gpu") && reason.contains("2 more needed"), "{reason}");
+}
+
+#[test]
+fn plan_does_not_depend_on_the_order_or_version_of_its_input() {
+    let older = QUEUES.replace("v1beta2", "v1beta1");
+    assert_eq!(plan(&[JOBS, &older]), plan(&[QUEUES, JOBS]));
+}
+
+#[test]
+fn plan_reads_a_folder_and_prints_a_table() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/quickstart");
+    let table = berth(&["plan", "-f", folder], "").stdout;
+    let actions: Vec<_> = table.lines().filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(actions, ["ACTION", "admit", "wait"]);
+}
+
+#[test]
+fn a_malformed_file_is_named_with_its_document_and_field() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("team.yaml");
+    std::fs::write(&file, QUEUES.replace("nominalQuota: 8", "nominalQuota: plenty")).unwrap();
+    let output = berth(&["plan", "-f", file.to_str().unwrap()], "");
+    assert_fails(&output, &["team.yaml", "document 2", "nominalQuota"]);
+}
+
+#[test]
+fn a_misspelt_field_is_warned_of() {
+    let output = berth(&["plan", "-f", "-"], &QUEUES.replace("namespaceSelector", "namespaceSelecter"));
+    assert!(output.stderr.contains("spec.namespaceSelecter: unknown field"), "{}", output.stderr);
+}
+
+#[test]
+fn a_wrong_flag_gate_or_key_exits_1_and_is_named() {
+    assert_fails(&berth(&["--no-such-flag"], ""), &["no-such-flag"]);
+    assert_fails(&berth(&["--feature-gates=NoSuchGate=true"], ""), &["NoSuchGate"]);
+    let mut config = tempfile::NamedTempFile::new().unwrap();
+    write!(config, "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\nnoSuchKey: 1").unwrap();
+    assert_fails(&berth(&["--config", config.path().to_str().unwrap()], ""), &["noSuchKey"]);
+}
+
+#[test]
+fn manifests_can_be_limited_to_the_crds() {
+    let kinds = |arguments| {
+        let documents = berth_api::documents::read(berth(arguments, "").stdout.as_bytes()).unwrap();
+        documents.into_iter().map(|(_, object)| object["kind"].clone()).collect::<Vec<_>>()
+    };
+    assert_eq!(kinds(&["manifests", "--crds"]), vec![json!("CustomResourceDefinition"); 11]);
+    assert!(kinds(&["manifests"]).contains(&json!("ValidatingWebhookConfiguration")));
+}
