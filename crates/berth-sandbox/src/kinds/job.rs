@@ -192,7 +192,9 @@ fn validate_status(job: &Value, old: &Value, problems: &mut Problems) {
         "completionTime",
         "field is immutable",
     );
-    let running = job["spec"]["suspend"] != true && !old.has_condition("Suspended");
+    let is_resumed = |condition: &Value| condition["type"] == "Suspended" && condition["status"] == "False";
+    let resuming = old.has_condition("Suspended") && status["conditions"].items().iter().any(is_resumed);
+    let running = job["spec"]["suspend"] != true && !resuming;
     refuse(
         running && !was["startTime"].is_null() && changed(&["startTime"]),
         "startTime",

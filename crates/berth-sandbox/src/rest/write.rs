@@ -135,7 +135,7 @@ impl Call {
 
     /// What an edit makes of an object that does not exist.
     async fn first_draft(&self, edit: &Edit) -> Result<Draft> {
-        let mut draft = match edit {
+        let draft = match edit {
             _ if self.status => return Err(self.not_found()),
             Edit::Replace(draft) if self.endpoint.resource.behavior.update_creates => {
                 self.check_precondition("UID", draft.object.meta("uid"), "")?;
@@ -150,7 +150,6 @@ impl Call {
             );
             return Err(Error::conflict(&self.endpoint, &self.name, why));
         }
-        draft.object.unset(&["metadata", "resourceVersion"]);
         Ok(draft)
     }
 
@@ -176,7 +175,8 @@ impl Call {
         (behavior.defaults)(&mut object);
         let defined = self.validate(&mut object, None)?;
         admission.validate(&object, &entries).await?;
-        if !object.meta("resourceVersion").is_null() {
+        // Only a POST that reaches storage minds a resourceVersion.
+        if self.name.is_empty() && !self.dry_run && !object.meta("resourceVersion").is_null() {
             return Err(Error::unclassified("resourceVersion should not be set on objects to be created"));
         }
         if object["status"].is_null()

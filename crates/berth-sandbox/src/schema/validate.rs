@@ -28,7 +28,7 @@ fn for_each_child(
     value: &Value,
     old: Option<&Value>,
     path: &Path,
-    visit: &mut dyn FnMut(&Schema, &Value, Option<&Value>, &Path),
+    visit: &mut impl FnMut(&Schema, &Value, Option<&Value>, &Path),
 ) {
     match &schema.shape {
         Shape::Object(object) => {
