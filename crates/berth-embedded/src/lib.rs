@@ -1,0 +1,82 @@
+//! The real manager, its webhooks and its install on a [`Sandbox`], with no socket between them.
+//!
+//! On one tokio thread in paused time, the same settings and requests give the same run.
+
+mod load;
+mod replica;
+
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use berth_api::manifests;
+use berth_runtime::{BoxError, ResponseBody, Transport};
+use berth_sandbox::Sandbox;
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+pub use load::Refusal;
+use replica::Service;
+pub use replica::{Exit, Replica};
+
+/// A sandbox with Berth installed. Clones share it.
+///
+/// As on a cluster, writes that need a webhook fail while no [`Replica`] runs.
+#[derive(Clone)]
+pub struct Embedded {
+    sandbox: Sandbox,
+    service: Service,
+}
+
+impl Embedded {
+    /// Installs what `berth manifests` prints for `namespace`.
+    pub async fn install(sandbox: Sandbox, namespace: &str) -> Result<Self, Refusal> {
+        let embedded = Self::around(sandbox);
+        for object in manifests::install(namespace) {
+            embedded.load(object).await?;
+        }
+        Ok(embedded)
+    }
+
+    /// An independent copy with no replica. It costs far less than another install.
+    pub fn fork(&self, settings: berth_sandbox::Settings) -> Self {
+        Self::around(self.sandbox.fork(settings))
+    }
+
+    fn around(sandbox: Sandbox) -> Self {
+        let service = Service::default();
+        let callee = service.clone();
+        sandbox.set_webhook_caller(move |call| callee.clone().review(call));
+        Self { sandbox, service }
+    }
+
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+
+    /// Starts a replica on the current runtime. Its webhooks answer at once.
+    pub fn start(&self, settings: Arc<Settings>) -> Replica {
+        self.start_over(settings, Direct(self.sandbox.clone()))
+    }
+
+    /// Like [`Self::start`], for a replica that reaches the sandbox through `transport`.
+    pub fn start_over(&self, settings: Arc<Settings>, transport: impl Transport) -> Replica {
+        Replica::start(self, settings, transport)
+    }
+}
+
+/// Hands each request straight to a sandbox.
+pub struct Direct(pub Sandbox);
+
+impl Transport for Direct {
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, BoxError>> {
+        let sandbox = self.0.clone();
+        Box::pin(async move {
+            // A request is a chance for others to run, as it is over a socket.
+            tokio::task::yield_now().await;
+            Ok(sandbox.handle(request).await.map(|body| body.map_err(BoxError::from).boxed_unsync()))
+        })
+    }
+}
