@@ -1,16 +1,19 @@
 //! Test support: a real etcd and kube-apiserver on loopback, and one JSON client that works the same on them
-//! and on an in-process sandbox, so that a scenario is written once.
+//! and on an in-process sandbox, so that a scenario is written once. A [`Scene`] adds Berth to either.
 //!
 //! Tests that start a [`Cluster`] are marked `#[ignore = "needs etcd and kube-apiserver"]`.
 
 mod api;
 mod cluster;
+pub mod fixtures;
 mod programs;
+mod scene;
 mod transport;
 
 pub use api::{Api, ApiError, Patch, Reply, Watch, reference};
 pub use cluster::Cluster;
 pub use programs::{Process, free_port, program};
+pub use scene::{Scene, Subject, installed_sandbox};
 use serde_json::Value;
 
 /// The objects in a YAML stream of any size.

@@ -1,0 +1,189 @@
+//! Berth on either kind of server, for scenarios that are written once.
+//!
+//! ```ignore
+//! #[tokio::test(start_paused = true)]
+//! async fn a_job_that_fits_starts() {
+//!     let scene = Scene::in_sandbox(json!({})).await;
+//!     scene.queue(cluster_queue("team", &[("plain", 2)])).await;
+//!     scene.create([job("train", "team", 2)]).await;
+//!     scene.workload("train").is("Admitted=True").await;
+//!     scene.job("train").has("/spec/suspend", false).await;
+//! }
+//! ```
+//!
+//! No controller but Berth runs, and no garbage is collected: a scenario plays the Job controller itself.
+//! Everything here panics on failure.
+
+mod real;
+mod subject;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::config::{DEFAULT_NAMESPACE, Settings};
+use berth_embedded::{Embedded, Replica};
+use berth_sandbox::Sandbox;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use self::real::Deployment;
+pub use self::subject::Subject;
+use crate::fixtures::{self, With, named};
+use crate::programs::retry;
+use crate::{Api, Patch, reference};
+
+/// How long anything that is expected may take.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A sandbox with Berth installed and no replica, made by copying one that the whole process shares.
+pub async fn installed_sandbox(change: impl FnOnce(&mut berth_sandbox::Settings)) -> Embedded {
+    static ORIGINAL: OnceCell<Embedded> = OnceCell::const_new();
+    let start = jiff::Timestamp::constant(1_767_225_600, 0);
+    let mut settings = berth_sandbox::Settings { start, ..Default::default() };
+    let install = || Embedded::install(Sandbox::new(settings.clone()), DEFAULT_NAMESPACE);
+    let original = ORIGINAL.get_or_try_init(install).await.expect("the install is valid");
+    change(&mut settings);
+    original.fork(settings)
+}
+
+pub struct Scene {
+    /// A client with every right.
+    pub api: Api,
+    configuration: Value,
+    stage: Stage,
+}
+
+enum Stage {
+    Sandbox(Embedded, Option<Replica>),
+    Real(Box<Deployment>),
+}
+
+impl Scene {
+    /// `configuration` holds fields of the manager's Configuration.
+    pub async fn in_sandbox(configuration: Value) -> Self {
+        let embedded = installed_sandbox(|settings| settings.collect_garbage = false).await;
+        let api = Api::in_process(embedded.sandbox());
+        Self::open(api, configuration, Stage::Sandbox(embedded, None)).await
+    }
+
+    /// Starts a real control plane, installs what `binary manifests` prints, and runs `binary` under that
+    /// install's ServiceAccount.
+    pub async fn on_cluster(binary: &Path, configuration: Value) -> Self {
+        let deployment = Deployment::install(binary).await.expect("cannot install Berth");
+        Self::open(deployment.cluster.api(), configuration, Stage::Real(Box::new(deployment))).await
+    }
+
+    async fn open(api: Api, configuration: Value, stage: Stage) -> Self {
+        let mut scene = Self { api, configuration, stage };
+        scene.start_manager().await;
+        scene
+    }
+
+    /// The sandbox and its replica, unless this is a real cluster or the manager is down.
+    pub fn embedded(&self) -> Option<(&Embedded, &Replica)> {
+        match &self.stage {
+            Stage::Sandbox(embedded, replica) => Some((embedded, replica.as_ref()?)),
+            Stage::Real(_) => None,
+        }
+    }
+
+    /// Kills the manager, and removes its Lease so that the next one need not wait.
+    pub async fn kill_manager(&mut self) {
+        match &mut self.stage {
+            Stage::Sandbox(_, replica) => drop(replica.take()),
+            Stage::Real(deployment) => deployment.kill(),
+        }
+        let leases = reference("coordination.k8s.io/v1", "Lease", DEFAULT_NAMESPACE, "");
+        self.api.delete(&leases).await.expect("cannot remove the Lease");
+    }
+
+    /// Returns once its webhooks answer.
+    pub async fn start_manager(&mut self) {
+        let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"})
+            .with(self.configuration.clone());
+        match &mut self.stage {
+            Stage::Sandbox(embedded, replica) => {
+                let settings = Settings::from_value(configuration, None, None).expect("bad Configuration");
+                *replica = Some(embedded.start(Arc::new(settings)));
+            }
+            Stage::Real(deployment) => deployment.start(configuration).expect("cannot run the manager"),
+        }
+        let (trial, probe) = (self.api.with("dryRun", "All"), fixtures::job("probe", "probe", 1));
+        let suspended = async || match trial.create(&probe).await {
+            Ok(job) if job["spec"]["suspend"] == true => Ok(()),
+            other => Err(format!("{other:?}")),
+        };
+        let answered = retry(PATIENCE * 2, suspended).await;
+        answered.unwrap_or_else(|last| panic!("the webhooks do not answer: {last}\n{}", self.log()));
+    }
+
+    /// Makes way for the next scenario: removes the last one's objects, and changes the Configuration.
+    pub async fn clear(&mut self, configuration: Value) {
+        let kinds = ["Workload", "LocalQueue", "ClusterQueue", "Cohort", "AdmissionCheck", "ResourceFlavor"];
+        let own = kinds.into_iter().chain(["WorkloadPriorityClass"]).map(|kind| named(kind, ""));
+        for collection in [reference("batch/v1", "Job", "default", "")].into_iter().chain(own) {
+            let emptied = async || {
+                self.api.delete(&collection).await.map_err(|error| error.to_string())?;
+                let left = self.api.list(&collection).await.map_err(|error| error.to_string())?;
+                left.first().map_or(Ok(()), |object| Err(object.to_string()))
+            };
+            retry(PATIENCE, emptied).await.unwrap_or_else(|left| panic!("cannot remove {left}"));
+        }
+        if std::mem::replace(&mut self.configuration, configuration) != self.configuration {
+            self.kill_manager().await;
+            self.start_manager().await;
+        }
+    }
+
+    /// What the manager's process has printed.
+    pub fn log(&self) -> String {
+        match &self.stage {
+            Stage::Sandbox(..) => String::new(),
+            Stage::Real(deployment) => deployment.log(),
+        }
+    }
+
+    /// Creates each object, and writes its status if it has one.
+    pub async fn create(&self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            self.api.create(&object).await.unwrap_or_else(|error| panic!("cannot create {object}: {error}"));
+            if let Some(status) = object.get("status") {
+                let patch = Patch::Merge(json!({"status": status}));
+                self.api.status().patch(&object, patch).await.expect("cannot write a status");
+            }
+        }
+    }
+
+    /// Creates a ClusterQueue with its flavors and a LocalQueue of its name, and waits until they are active.
+    pub async fn queue(&self, cluster_queue: Value) {
+        for flavor in cluster_queue["spec"]["resourceGroups"][0]["flavors"].as_array().into_iter().flatten() {
+            let flavor = fixtures::flavor(flavor["name"].as_str().unwrap_or_default());
+            if self.api.get(&flavor).await.is_err() {
+                self.create([flavor]).await;
+            }
+        }
+        let name = cluster_queue["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        self.create([cluster_queue, fixtures::local_queue(&name)]).await;
+        self.object("LocalQueue", &name).is("Active=True").await;
+    }
+
+    /// An object of one of Kueue's kinds.
+    pub fn object(&self, kind: &str, name: &str) -> Subject<'_> {
+        self.subject(named(kind, name))
+    }
+
+    pub fn job(&self, name: &str) -> Subject<'_> {
+        self.subject(reference("batch/v1", "Job", "default", name))
+    }
+
+    /// The Workload that the Job of this name controls.
+    pub fn workload(&self, job: &str) -> Subject<'_> {
+        Subject::controlled_by(self, named("Workload", ""), job)
+    }
+
+    /// Any object that `like` names.
+    pub fn subject(&self, like: Value) -> Subject<'_> {
+        Subject::named(self, like)
+    }
+}

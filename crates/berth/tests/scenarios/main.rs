@@ -1,0 +1,84 @@
+//! Each feature of the manager from end to end. Every scenario runs on the sandbox, and with `--ignored` on a
+//! real kube-apiserver, against the `berth` binary under its own install.
+#![allow(clippy::unwrap_used)]
+
+mod checks;
+mod cohorts;
+mod jobs;
+mod lifecycle;
+mod process;
+mod queues;
+mod webhooks;
+
+use berth_testbed::Scene;
+use berth_testbed::fixtures::{With, cluster_queue, job};
+use serde_json::{Value, json};
+
+/// Makes each `scenario`, or `scenario with configuration`, a test on the sandbox, and all of them one test on a
+/// real server.
+macro_rules! scenarios {
+    ($($scenario:ident $(with $configuration:expr)?),+ $(,)?) => {
+        mod in_sandbox {
+            $(#[tokio::test(start_paused = true)]
+            async fn $scenario() {
+                use super::*;
+                let configuration = crate::scenarios!(@ $($configuration)?);
+                super::$scenario(&mut Scene::in_sandbox(configuration).await).await;
+            })+
+        }
+
+        #[tokio::test]
+        #[ignore = "needs etcd and kube-apiserver"]
+        async fn on_a_real_server() {
+            let mut scene = Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), json!({})).await;
+            $(
+                println!("{}", stringify!($scenario));
+                scene.clear(crate::scenarios!(@ $($configuration)?)).await;
+                $scenario(&mut scene).await;
+            )+
+        }
+    };
+    (@) => { json!({}) };
+    (@ $configuration:expr) => { $configuration };
+}
+use scenarios;
+
+const PRIORITY: &str = "kueue.x-k8s.io/priority-class";
+
+/// The queue `team`, with so many cores of the flavor `plain`.
+fn team(cores: i64) -> Value {
+    cluster_queue("team", &[("plain", cores)])
+}
+
+fn preempting(queue: Value) -> Value {
+    queue.with_spec(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))
+}
+
+/// Submits a Job, and sees it start.
+async fn run(scene: &Scene, job: Value) -> Value {
+    let name = job["metadata"]["name"].as_str().unwrap().to_owned();
+    scene.create([job]).await;
+    scene.job(&name).runs().await
+}
+
+/// Submits a Job, and sees it refused. Returns the reason given.
+async fn leave_waiting(scene: &Scene, job: Value) -> String {
+    let name = job["metadata"]["name"].as_str().unwrap().to_owned();
+    scene.create([job]).await;
+    let verdict = scene.workload(&name).is("QuotaReserved=False/Pending").await;
+    scene.job(&name).has("/spec/suspend", true).await;
+    verdict["message"].as_str().unwrap().to_owned()
+}
+
+/// Sees a running Job evicted for `reason`, and its quota released once its pods are gone.
+async fn see_evicted(scene: &Scene, name: &str, reason: &str) {
+    scene.workload(name).is(&format!("Evicted=True/{reason}")).await;
+    scene.job(name).stops().await;
+    scene.workload(name).is("QuotaReserved=False").await;
+}
+
+/// The queue `team`, full with the running Job `train`.
+async fn full_queue(scene: &Scene) {
+    scene.queue(team(2)).await;
+    run(scene, job("train", "team", 2)).await;
+}
