@@ -121,5 +121,7 @@ fn owned_part(status: &WorkloadStatus) -> Value {
     let mut owned = status.clone();
     owned.conditions.retain(|condition| OWNED.contains(&condition.kind.as_str()));
     owned.reclaimable_pods.clear();
+    // Applying an empty object in place of a filled one turns it into a null, which the schema refuses.
+    owned.requeue_state.take_if(|state| *state == Default::default());
     json!(owned)
 }

@@ -55,7 +55,8 @@ impl Engine {
     }
 
     /// As victims go, a fresh search may no longer find the others, or may pick new ones. A claim
-    /// that is owed, or finds nothing afresh, sticks to its plan for as long as that makes room.
+    /// sticks to its plan, for as long as that makes room, if it is owed, finds nothing afresh, or
+    /// would evict one of its past victims again.
     pub(super) fn standing_plan(
         &mut self,
         queue: NodeId,
@@ -67,7 +68,8 @@ impl Engine {
             .get(&queue)?
             .claim
             .as_ref()
-            .filter(|claim| claim.workload == id && (claim.owed || !fresh.is_viable()))?;
+            .filter(|claim| claim.workload == id)
+            .filter(|claim| claim.owed || !fresh.is_viable() || self.evicts_again(id, fresh))?;
         let mut plan = Some(&claim.plan).filter(|plan| plan.assignment.mode == Mode::Preempt)?.clone();
         if self.forest.fits(queue, &plan.assignment.usage) {
             plan.assignment.mode = Mode::Fit;
@@ -76,6 +78,15 @@ impl Engine {
         self.forest
             .without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
             .then_some(plan)
+    }
+
+    fn evicts_again(&self, id: WorkloadId, verdict: &Verdict) -> bool {
+        let uid = &self.tickets[&id].identity.uid;
+        let running = verdict.victims.iter().filter_map(|victim| self.facts.holders.get(victim.id));
+        running.filter(|holder| !holder.evicted).any(|holder| {
+            let displaced_by = self.lines[&holder.queue].displaced_by.get(&holder.identity.uid);
+            displaced_by.is_some_and(|preemptors| preemptors.contains(uid))
+        })
     }
 
     /// Evicts the head's victims, and records its claim on their quota.

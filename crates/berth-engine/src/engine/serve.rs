@@ -29,8 +29,8 @@ pub(super) enum Outcome {
 /// What the heads of one tree have laid hands on so far in this cycle.
 #[derive(Default)]
 struct Round {
-    /// By queue, the plans of the preemptors that have not started yet, and whether each is owed.
-    claims: FxHashMap<NodeId, (Verdict, bool)>,
+    /// By queue, the plans of the preemptors that have not started yet, and the number of each that is owed.
+    claims: FxHashMap<NodeId, (Verdict, Option<u64>)>,
     victims: Vec<Victim>,
     victim_ids: FxHashSet<WorkloadId>,
     /// Supposed in use until the cycle ends.
@@ -48,7 +48,7 @@ impl Engine {
             let claims = head.follows_plan
                 || (self.lines[&head.queue].claim.is_some() && !head.verdict.victims.is_empty());
             if let Some(plan) = head.fallback.as_deref().or(claims.then_some(&head.verdict)) {
-                let claim = (plan.clone(), head.precedence.is_some());
+                let claim = (plan.clone(), head.precedence);
                 rounds.entry(head.root).or_default().claims.insert(head.queue, claim);
             }
         }
@@ -123,7 +123,7 @@ impl Engine {
             self.awaiting_pods_ready.insert(head.queue);
             return Outcome::AwaitingPodsReady;
         }
-        round.claims.insert(head.queue, (head.verdict.clone(), head.precedence.is_some()));
+        round.claims.insert(head.queue, (head.verdict.clone(), head.precedence));
         round.victim_ids.extend(victims.iter().map(|victim| victim.id));
         round.victims.extend_from_slice(victims);
         self.preempt(head);
@@ -147,6 +147,7 @@ impl Engine {
 
     /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
     /// a claim is owed only past victims must respect it, or they could undo each other for ever.
+    /// Of two that are owed the later gives way, or each could wait for the other.
     fn spoils_a_claim(&mut self, head: &Nominee, round: &Round) -> bool {
         if round.claims.is_empty() || head.follows_plan {
             return false;
@@ -154,9 +155,9 @@ impl Engine {
         let was_victim =
             self.lines[&head.queue].displaced_by.contains_key(&self.tickets[&head.id].identity.uid);
         let sound_claims = |forest: &mut Forest| {
-            let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, bool))| {
+            let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, Option<u64>))| {
                 queue != head.queue
-                    && (*owed || was_victim)
+                    && owed.map_or(was_victim, |since| head.precedence.is_none_or(|own| since < own))
                     && forest.without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
             };
             round.claims.iter().filter(is_sound).count()

@@ -1,7 +1,7 @@
 //! Properties of random histories. Even seeds are classical and odd ones fair. In every one of
 //! them, each reservation is checked against every limit as it is made.
 //!
-//! `BERTH_SEEDS=10000` runs more seeds.
+//! `BERTH_SEEDS=10000` runs more seeds, and `BERTH_SEEDS=42..43` only one.
 
 mod model;
 mod world;
@@ -16,16 +16,18 @@ use rand::seq::IndexedRandom;
 use self::model::Model;
 use self::world::{FLAVORS, RESOURCES, World};
 
-/// Histories in which a weaker rule for claims lets a victim undo a preemption again and again.
-const CIRCLING_SEEDS: [u64; 3] = [8, 15, 73];
+/// Histories in which a weaker rule for claims evicts in circles, or has two claims wait for each other.
+const HARD_SEEDS: [u64; 5] = [8, 15, 73, 399, 528];
 
 fn seeds(usual: u64) -> Range<u64> {
-    0..std::env::var("BERTH_SEEDS").map_or(usual, |count| count.parse().unwrap())
+    let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..usual };
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().unwrap()..end.parse().unwrap()
 }
 
 /// Calls `check` each time that a history comes to rest.
 fn at_each_rest(usual_seeds: u64, mut check: impl FnMut(&mut World)) {
-    for seed in seeds(usual_seeds).chain(CIRCLING_SEEDS) {
+    for seed in seeds(usual_seeds).chain(HARD_SEEDS) {
         let mut world = World::new(seed, false);
         for _ in 0..30 {
             for _ in 0..world.rng.random_range(1..8) {
