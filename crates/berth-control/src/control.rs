@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use berth_api::config::Settings;
 use berth_engine::{Decision, Seconds, Waiting, WorkloadId};
+use berth_jobs::Kinds;
 use jiff::Timestamp;
 
 use crate::agenda::{Agenda, Lane, Line};
@@ -30,7 +31,10 @@ const LOOKS_AT_ONCE: usize = 4096;
 /// It asks for nothing before [`lead`](Self::lead), nor before every source has been listed since.
 pub struct Control {
     pub(crate) settings: Arc<Settings>,
+    pub(crate) kinds: Arc<Kinds>,
     pub(crate) sources: Vec<Source>,
+    /// Grows whenever a source is added, dropped, or to be listed anew.
+    pub(crate) sources_edition: u64,
     pub(crate) versions: BTreeMap<Source, Versions>,
     pub(crate) index: Index,
     pub(crate) scheduler: Scheduler,
@@ -60,15 +64,18 @@ pub(crate) enum Mode {
 impl Control {
     /// `instance` names this process in the Events that it writes.
     pub fn new(settings: Arc<Settings>, instance: &str) -> Self {
-        let sources = Source::all(&settings);
+        let kinds = Arc::new(Kinds::new(Arc::clone(&settings)));
+        let sources = Source::all(&kinds);
         Self {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             sources,
+            sources_edition: 0,
             index: Index::default(),
             scheduler: Scheduler::new(&settings),
             agenda: Agenda::default(),
             outbox: Outbox::new(instance),
-            view: AdmissionView::default(),
+            view: AdmissionView::new(Arc::clone(&kinds)),
+            kinds,
             mode: Mode::Following,
             remarks: BTreeMap::new(),
             stale: BTreeMap::new(),
@@ -81,6 +88,20 @@ impl Control {
     /// What must be listed and watched.
     pub fn sources(&self) -> Vec<Source> {
         self.sources.clone()
+    }
+
+    /// While this stays the same, so do [`Self::sources`] and the edition of each.
+    pub fn sources_edition(&self) -> u64 {
+        self.sources_edition
+    }
+
+    /// When this changes, the source must be listed anew.
+    pub fn edition_of(&self, source: Source) -> Option<u64> {
+        self.versions.get(&source).map(|versions| versions.edition)
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub fn view(&self) -> AdmissionView {
@@ -112,6 +133,7 @@ impl Control {
             index: &self.index,
             scheduler: &self.scheduler,
             settings: &self.settings,
+            kinds: &self.kinds,
             now,
             live: self.mode != Mode::Offline,
         }

@@ -100,7 +100,7 @@ impl Outbox {
         let namespace = if about.source.is_namespaced() { about.key.namespace() } else { "default" };
         let key = Key::new(namespace, &format!("{stem}.{:x}", time.as_nanosecond()));
         let controller = match (about.source, event.reason.as_str()) {
-            (Source::Job(id), _) => format!("{}-kueue-controller", id.kind().framework),
+            (Source::Job(id), _) => format!("{}-kueue-controller", id.framework()),
             (_, "QuotaReserved" | "Admitted" | "Pending" | "Waiting" | "Preempted" | "PreemptedWorkload") => {
                 "kueue-admission".to_owned()
             }

@@ -9,7 +9,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::Admission;
 use berth_api::{SmolStr, Time};
 use berth_engine::{Decision, Seconds, WorkloadId};
-use berth_jobs::Owner;
+use berth_jobs::{Kinds, Owner};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -72,6 +72,10 @@ impl Snapshot {
 
     pub fn sources(&self) -> Vec<Source> {
         self.control.sources()
+    }
+
+    pub fn kinds(&self) -> Arc<Kinds> {
+        Arc::clone(&self.control.kinds)
     }
 
     /// The object needs a name, a UID and, if it has one, its namespace.
@@ -166,9 +170,10 @@ impl Snapshot {
                 created.push(json!(workload));
             } else if let Some(remark) = plan.remark {
                 let name = berth_jobs::workload_name(
-                    job.job.kind,
+                    &job.job.kind.resource,
                     job.target.key.name(),
                     &job.uid,
+                    "",
                     &self.control.settings.gates,
                 );
                 waiting.push(Wait {

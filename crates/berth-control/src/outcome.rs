@@ -104,9 +104,19 @@ impl Control {
             (Action::ReadOwner { .. }, Ok(body)) => self.owner_found(attempt, body, now),
             (Action::ReadOwner { .. }, Err(Failure::Gone)) => self.owner_found(attempt, b"{}", now),
             (Action::Read, Ok(_) | Err(Failure::Gone)) => self.read(&attempt, result.ok(), now),
+            (Action::Read, Err(Failure::Refused { code: 404, .. })) if self.went_with_its_kind(&attempt) => {
+                self.read(&attempt, None, now)
+            }
             (_, Ok(body)) => self.stored(attempt, body, now),
             (_, Err(failure)) => self.failed(&attempt, failure, now),
         }
+    }
+
+    /// A job's kind is not served, and the garbage collector has come for its Workload.
+    fn went_with_its_kind(&self, Attempt { actor, write, .. }: &Attempt) -> bool {
+        let workload = self.index.workloads.find(&actor.key).filter(|_| actor.source == Source::Workload);
+        workload.is_some_and(|(_, workload)| workload.deleting)
+            && self.versions.get(&write.subject.source).is_some_and(|versions| versions.unavailable)
     }
 
     fn owner_found(&mut self, attempt: Attempt, body: &[u8], now: Timestamp) {
@@ -133,7 +143,7 @@ impl Control {
             (Some(_), None) => {
                 return self.failed(attempt, &Failure::unanswered("the reply is not an object"), now);
             }
-            (None, _) => self.take_absence(subject, &attempt.stamp.uid),
+            (None, _) => self.take_absence(subject, &attempt.stamp.uid, now),
         }
         if self.stamp(actor) == Some(&attempt.actor_stamp)
             && actor.source == Source::Workload
@@ -167,7 +177,7 @@ impl Control {
             self.record(about.clone(), event.clone(), now);
         }
         match gone {
-            true => self.take_absence(&write.subject, &stamp.uid),
+            true => self.take_absence(&write.subject, &stamp.uid, now),
             false => self.take_reply(&write.subject, &head, body, now),
         }
         if let (Action::ApplyStatus { .. }, Lane::Inform, Some(id)) =
@@ -188,7 +198,9 @@ impl Control {
             self.touch_related(&write.subject);
         }
         let at_least = match failure {
-            Failure::Gone if !stamp.uid.is_empty() => return self.take_absence(&write.subject, &stamp.uid),
+            Failure::Gone if !stamp.uid.is_empty() => {
+                return self.take_absence(&write.subject, &stamp.uid, now);
+            }
             // A JSON patch that no longer fits its object is refused before its version is compared.
             Failure::Conflict | Failure::Refused { .. } if !unmoved => return,
             Failure::Conflict => {

@@ -1,8 +1,12 @@
 //! The collections that the index follows.
 
+use std::sync::OnceLock;
+
+use berth_api::SmolStr;
 use berth_api::config::Settings;
+use berth_api::frameworks::Framework;
 use berth_api::resource::{Key, Resource};
-use berth_jobs::{JobKind, built_kinds, enabled_kinds};
+use berth_jobs::{Companion, Kinds};
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
@@ -20,16 +24,37 @@ pub enum Source {
     ClusterQueue,
     LocalQueue,
     Workload,
+    Companion(Companion),
     Job(JobKindId),
 }
 
-/// A place in the list of built job kinds.
+/// Stands for a job kind's collection, so that an address stays small.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobKindId(u8);
 
+/// Every collection of jobs that the process has followed. An entry never changes, whatever its description does.
+static COLLECTIONS: [OnceLock<Resource>; 256] = [const { OnceLock::new() }; 256];
+
 impl JobKindId {
-    pub(crate) fn kind(self) -> &'static JobKind {
-        built_kinds()[usize::from(self.0)]
+    /// `None` once there are too many. A built-in kind always has the same place, so sources keep their order.
+    pub(crate) fn of(resource: &Resource) -> Option<Self> {
+        let first = Self::built_in(resource).unwrap_or(Framework::ALL.len());
+        let mut places = (0..=u8::MAX).zip(&COLLECTIONS).skip(first);
+        places.find(|(_, place)| place.get_or_init(|| resource.clone()) == resource).map(|(id, _)| Self(id))
+    }
+
+    fn built_in(resource: &Resource) -> Option<usize> {
+        Framework::ALL.iter().position(|it| it.kind == resource.kind && it.group == resource.group())
+    }
+
+    fn resource(self) -> Resource {
+        COLLECTIONS[usize::from(self.0)].get().cloned().expect("an id is made only for a filled place")
+    }
+
+    /// Its name in the Configuration, or one made the same way.
+    pub(crate) fn framework(self) -> String {
+        let resource = self.resource();
+        format!("{}/{}", resource.group(), resource.kind.to_lowercase())
     }
 }
 
@@ -49,11 +74,15 @@ impl Source {
         Self::Workload,
     ];
 
-    pub fn all(settings: &Settings) -> Vec<Self> {
-        let enabled =
-            |id: &JobKindId| enabled_kinds(settings).any(|kind| kind.framework == id.kind().framework);
-        let jobs = (0..).take(built_kinds().len()).map(JobKindId).filter(enabled).map(Self::Job);
-        Self::FIXED.into_iter().chain(jobs).collect()
+    pub fn all(kinds: &Kinds) -> Vec<Self> {
+        let jobs = kinds.all().filter_map(|kind| JobKindId::of(&kind.resource)).map(Self::Job);
+        let mut all: Vec<_> = Self::FIXED.into_iter().chain(jobs).collect();
+        for companion in kinds.all().flat_map(|kind| kind.companions()) {
+            if !all.iter().any(|source| source.companion() == Some(*companion)) {
+                all.push(Self::Companion(*companion));
+            }
+        }
+        all
     }
 
     pub fn resource(self) -> Resource {
@@ -72,17 +101,34 @@ impl Source {
             Self::ClusterQueue => Resource::of(KUEUE, "ClusterQueue", "clusterqueues"),
             Self::LocalQueue => Resource::of(KUEUE, "LocalQueue", "localqueues"),
             Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
-            Self::Job(id) => id.kind().resource.clone(),
+            Self::Companion(companion) => companion.resource(),
+            Self::Job(id) => id.resource(),
         }
     }
 
     pub fn is_namespaced(self) -> bool {
         matches!(self, Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_))
+            || self.companion().is_some_and(Companion::is_namespaced)
     }
 
-    pub fn job_kind(self) -> Option<&'static JobKind> {
+    /// Whether the manager works without it, as it must where a CRD may not be installed.
+    pub fn is_optional(self) -> bool {
         match self {
-            Self::Job(id) => Some(id.kind()),
+            Self::Job(id) => id.resource().group() != "batch",
+            _ => matches!(self, Self::Companion(_)),
+        }
+    }
+
+    /// The namespace and the label selector to which it is limited; each is empty for none.
+    pub fn scope(self, _: &Settings) -> (SmolStr, SmolStr) {
+        Default::default()
+    }
+
+    /// What its objects are to jobs. RayClusters are followed once, even if they are jobs too.
+    pub(crate) fn companion(self) -> Option<Companion> {
+        match self {
+            Self::Companion(companion) => Some(companion),
+            Self::Job(id) => Some(Companion::RayCluster).filter(|it| it.resource() == id.resource()),
             _ => None,
         }
     }
@@ -113,4 +159,6 @@ pub enum Change<T> {
     },
     Stored(T),
     Deleted(T),
+    /// An optional source cannot be listed. Nothing is known of its objects until a list ends.
+    Unavailable,
 }

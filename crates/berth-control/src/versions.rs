@@ -36,6 +36,9 @@ pub(crate) struct Versions {
     delivered: u64,
     listing: bool,
     pub(crate) loaded: bool,
+    /// It cannot be listed, so no watch would keep a copy of an object up to date.
+    pub(crate) unavailable: bool,
+    pub(crate) edition: u64,
 }
 
 impl Versions {
@@ -60,12 +63,19 @@ impl Versions {
     /// Returns the objects that the list shows to be gone.
     pub(crate) fn end_list(&mut self, version: u64) -> Vec<Key> {
         (self.listing, self.loaded, self.delivered) = (false, true, version);
+        self.unavailable = false;
         let absent = |_: &Key, known: &mut Known| match known.heard {
             Heard::BeforeList => true,
             Heard::ByReply => known.stamp.version <= version,
             Heard::ByWatch => false,
         };
         self.known.extract_if(.., absent).filter(|(_, known)| !known.gone).map(|(key, _)| key).collect()
+    }
+
+    /// Returns the objects of which nothing is known any more.
+    pub(crate) fn abandon(&mut self) -> Vec<Key> {
+        (self.loaded, self.unavailable) = (true, true);
+        std::mem::take(&mut self.known).into_keys().collect()
     }
 
     /// Whether the index must take this version from the watch or list.
@@ -100,7 +110,7 @@ impl Versions {
             }
             None => stamp.version > self.delivered,
         };
-        newer && self.record(key, stamp, Heard::ByReply)
+        newer && !self.unavailable && self.record(key, stamp, Heard::ByReply)
     }
 
     /// Whether the index must drop the object, now that a request about `uid` found nothing.

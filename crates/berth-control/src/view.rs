@@ -4,18 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use berth_api::SmolStr;
+use berth_jobs::Kinds;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct AdmissionView(Arc<RwLock<Facts>>);
 
-#[derive(Default)]
 pub(crate) struct Facts {
+    pub(crate) kinds: Arc<Kinds>,
     pub(crate) in_scope: BTreeMap<SmolStr, bool>,
     pub(crate) with_default_queue: BTreeSet<SmolStr>,
     pub(crate) has_default_class: bool,
 }
 
 impl AdmissionView {
+    pub(crate) fn new(kinds: Arc<Kinds>) -> Self {
+        let (in_scope, with_default_queue) = Default::default();
+        Self(Arc::new(RwLock::new(Facts { kinds, in_scope, with_default_queue, has_default_class: false })))
+    }
+
+    pub fn kinds(&self) -> Arc<Kinds> {
+        Arc::clone(&self.read().kinds)
+    }
+
     /// Whether jobs in the namespace are managed; `None` if its watch has not reported it yet.
     pub fn in_scope(&self, namespace: &str) -> Option<bool> {
         self.read().in_scope.get(namespace).copied()

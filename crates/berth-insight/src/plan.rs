@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use berth_api::config::Settings;
 use berth_api::field::{FieldError, summarize};
 use berth_api::frameworks::Framework;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
 use berth_control::{Forecast, Snapshot, Source};
-use berth_jobs::{Owner, Surroundings};
+use berth_jobs::{Kinds, Owner, Surroundings};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -55,7 +54,7 @@ pub fn plan(
                 .map(|field| format!("{}: {field}: unknown field", object.origin)),
         );
         let added = objects
-            .as_stored(source, key, object, now, &settings)
+            .as_stored(source, key, object, now, &snapshot.kinds())
             .and_then(|value| snapshot.add(source, &value).map_err(|it| vec![it]));
         match added.map_err(|errors| InputError::new(&object.origin, summarize(&errors))) {
             Err(error) if object.from_file => return Err(error),
@@ -97,8 +96,9 @@ impl Objects {
         key: &Key,
         object: &Object,
         now: Timestamp,
-        settings: &Settings,
+        kinds: &Kinds,
     ) -> Result<Value, Vec<FieldError>> {
+        let (settings, resource) = (kinds.settings(), source.resource());
         if key.name().is_empty() {
             return Err(vec![FieldError::required("metadata.name", "")]);
         }
@@ -115,7 +115,7 @@ impl Objects {
         }
         // UIDs break ties, so that objects of the same age queue by name.
         metadata["uid"] = json!(key.text());
-        let errors = match (source.job_kind(), Kind::parse(&source.resource().kind)) {
+        let errors = match (kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {
             (Some(kind), _) => {
                 let around = Surroundings {
                     namespace_in_scope: berth_jobs::in_scope(
@@ -130,9 +130,12 @@ impl Objects {
                         .is_some(),
                     has_managed_ancestor: false,
                 };
-                berth_jobs::apply_defaults(kind, &mut value, around, settings)
-                    .map_err(|error| vec![error])?;
-                berth_jobs::validate(kind, &value, None, around.has_default_queue, settings)
+                berth_jobs::apply_defaults(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
+                let companion = kind.companion(&value, &settings.gates).and_then(|(companion, key)| {
+                    let resource = companion.resource();
+                    Some(&self.find(&resource.kind, resource.group(), key.namespace(), key.name())?.value)
+                });
+                berth_jobs::validate(kind, &value, None, companion, around.has_default_queue, settings)
             }
             (None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
             (None, None) => Vec::new(),

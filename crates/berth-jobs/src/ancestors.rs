@@ -6,6 +6,8 @@ use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::resource::Resource;
 use berth_api::{SmolStr, keys};
 
+use crate::kinds::Kinds;
+
 const DEEPEST: usize = 10;
 
 /// An object on the way up, as far as the search cares. The default stands for one that does not exist.
@@ -47,11 +49,11 @@ pub enum Ancestry {
 }
 
 /// Follows controller references from `controller` through `chain`, the owners read so far.
-pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], settings: &Settings) -> Ancestry {
+pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Kinds) -> Ancestry {
     let (mut next, mut found) = (controller, Ancestry::TopLevel);
     for depth in 0..=DEEPEST {
         let Some((reference, resource)) =
-            next.and_then(|reference| Some((reference, known_kind(reference, settings)?)))
+            next.and_then(|reference| Some((reference, known_kind(reference, kinds)?)))
         else {
             return found;
         };
@@ -61,8 +63,8 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], settings: 
         if owner.uid != reference.uid {
             return found;
         }
-        if is_managed_kind(reference, settings)
-            && (owner.has_queue || settings.manage_jobs_without_queue_name)
+        if is_managed_kind(reference, kinds)
+            && (owner.has_queue || kinds.settings().manage_jobs_without_queue_name)
         {
             found = Ancestry::ManagedBy(owner.uid.clone());
         }
@@ -71,17 +73,19 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], settings: 
     Ancestry::TooDeep
 }
 
-pub(crate) fn is_managed_kind(owner: &OwnerReference, settings: &Settings) -> bool {
+pub(crate) fn is_managed_kind(owner: &OwnerReference, kinds: &Kinds) -> bool {
+    let settings = kinds.settings();
     let enabled = built_in(owner).is_some_and(|framework| settings.integrations.enables(framework.name));
-    enabled || external(owner, settings).is_some()
+    enabled || kinds.find(&owner.api_version, &owner.kind).is_some() || external(owner, settings).is_some()
 }
 
-fn known_kind(owner: &OwnerReference, settings: &Settings) -> Option<Resource> {
+fn known_kind(owner: &OwnerReference, kinds: &Kinds) -> Option<Resource> {
     const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
     let built_in =
         built_in(owner).map(|it| resource(it.group, it.version, it.kind, Some(it.plural().into())));
     let between = || REPLICA_SET.is(&owner.api_version, &owner.kind).then_some(REPLICA_SET);
-    built_in.or_else(|| external(owner, settings)).or_else(between)
+    let described = || kinds.find(&owner.api_version, &owner.kind).map(|kind| kind.resource.clone());
+    built_in.or_else(described).or_else(|| external(owner, kinds.settings())).or_else(between)
 }
 
 fn built_in(owner: &OwnerReference) -> Option<&'static Framework> {

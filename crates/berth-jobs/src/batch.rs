@@ -1,8 +1,13 @@
-//! `batch/v1` Job.
+//! `batch/v1` Job. It is by far the commonest kind, so it is read by code alone.
 
+use std::borrow::Cow;
+
+use berth_api::SmolStr;
 use berth_api::field::{FieldError, Path};
+use berth_api::gates::Gate;
 use berth_api::keys::{
     ELASTIC_JOB, JOB_COMPLETION_INDEX_LABEL, JOB_COMPLETIONS_EQUAL_PARALLELISM, JOB_MIN_PARALLELISM,
+    PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY,
 };
 use berth_api::resource::Resource;
 use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, ReclaimablePod};
@@ -11,28 +16,34 @@ use serde_json::Value;
 
 use crate::job::{Outcome, Progress};
 use crate::json::{self, parse_bool};
-use crate::kind::{JobKind, Shape, Slot};
+use crate::kind::{Elastic, Habits, JobKind, Place, Ranks, Reading, Shape, Slot, Switch, template_fields};
 
-pub(crate) static JOB: JobKind = JobKind {
-    framework: "batch/job",
-    resource: Resource::of("batch/v1", "Job", "jobs"),
-    suspend: "/spec/suspend",
-    template_lock: Some("/status/startTime"),
-    generated_labels: &[
-        "job-name",
-        "controller-uid",
-        "batch.kubernetes.io/job-name",
-        "batch.kubernetes.io/controller-uid",
-    ],
-    private_labels: &["job-name", "controller-uid", "batch.kubernetes.io/controller-uid"],
-    size_fields: &[
-        "/spec/parallelism",
-        "/spec/completions",
-        "/metadata/annotations/kueue.x-k8s.io~1job-min-parallelism",
-        "/metadata/annotations/kueue.x-k8s.io~1job-completions-equal-parallelism",
-    ],
-    shape: &Batch,
-};
+const TEMPLATE: &str = "/spec/template";
+/// What resizing uses.
+const SIZE_FIELDS: [&str; 3] = [
+    "/spec/parallelism",
+    "/spec/completions",
+    "/metadata/annotations/kueue.x-k8s.io~1job-completions-equal-parallelism",
+];
+
+pub(crate) fn kind() -> JobKind {
+    let habits = Habits {
+        template_lock: Some("/status/startTime"),
+        generated_labels: &[
+            "job-name",
+            "controller-uid",
+            "batch.kubernetes.io/job-name",
+            "batch.kubernetes.io/controller-uid",
+        ],
+        private_labels: &["job-name", "controller-uid", "batch.kubernetes.io/controller-uid"],
+        elastic: Elastic::Gated,
+        any_groups: true,
+        always_checked: true,
+        ..Habits::default()
+    };
+    let resource = Resource::of("batch/v1", "Job", "jobs");
+    JobKind { resource, suspend: Switch::flag("/spec/suspend"), habits, shape: &Batch }
+}
 
 #[derive(Debug)]
 struct Batch;
@@ -93,17 +104,19 @@ fn completions_follow(job: &Value) -> bool {
 }
 
 impl Shape for Batch {
-    fn slots(&self, job: &Value) -> Result<Vec<Slot>, FieldError> {
+    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
+        let count = json::read::<Spec>(it.job, "/spec")?.pod_count();
+        let template = Cow::Borrowed(&it.job["spec"]["template"]);
+        let minimum = it.annotation(JOB_MIN_PARALLELISM).filter(|_| it.gates.enabled(Gate::PartialAdmission));
+        let index_label = Some(SmolStr::new_static(JOB_COMPLETION_INDEX_LABEL));
         Ok(vec![Slot {
-            name: DEFAULT_POD_SET_NAME,
-            template: "/spec/template".to_owned(),
-            count: json::read::<Spec>(job, "/spec")?.pod_count(),
-            min_count: annotation(job, JOB_MIN_PARALLELISM).and_then(|text| text.parse().ok()),
-            index_label: Some(JOB_COMPLETION_INDEX_LABEL),
+            min_count: minimum.and_then(|text| text.parse().ok()),
+            ranks: Ranks { index_label, ..Ranks::default() },
+            ..Slot::new(&DEFAULT_POD_SET_NAME, TEMPLATE, template, count)
         }])
     }
 
-    fn progress(&self, job: &Value, _: &[Slot]) -> Result<Progress, FieldError> {
+    fn progress(&self, Reading { job, .. }: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
         let (spec, status): (Spec, Status) = (json::read(job, "/spec")?, json::read(job, "/status")?);
         let uncounted = job["status"]["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
         let counted = status.succeeded.saturating_add(status.ready.unwrap_or(0));
@@ -124,19 +137,33 @@ impl Shape for Batch {
                 .then_some(ReclaimablePod { name: DEFAULT_POD_SET_NAME, count: reclaimable })
                 .into_iter()
                 .collect(),
+            on_hold: false,
         })
     }
 
-    fn resize(&self, job: &mut Value, _: &Slot, count: i32) {
+    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+        let mut fields = template_fields(places);
+        fields.extend(SIZE_FIELDS.map(str::to_owned));
+        fields
+    }
+
+    fn resize(&self, job: &mut Value, count: i32) {
         json::set(job, "/spec/parallelism", count.into());
         if completions_follow(job) {
             json::set(job, "/spec/completions", count.into());
         }
     }
 
-    fn validate(&self, new: &Value, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
-        let spec: Spec = json::read(new, "/spec")?;
+    fn validate(&self, it: Reading, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+        let (new, spec) = (it.job, json::read::<Spec>(it.job, "/spec")?);
         let mut errors = check_following_completions(new, &spec);
+        if it.is_elastic() && it.gates.enabled(Gate::TopologyAwareScheduling) {
+            let asked = |key: &&str| annotation(&new["spec"]["template"], key).is_some();
+            errors.extend([REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY].into_iter().filter(asked).map(|key| {
+                let path = Path::root("spec.template.metadata.annotations").child(key);
+                FieldError::forbidden(path, "an elastic Job's topology can only be unconstrained")
+            }));
+        }
         // Once started, a partially admitted Job may run at exactly its minimum.
         if old.is_none_or(|old| annotation(old, JOB_MIN_PARALLELISM) != annotation(new, JOB_MIN_PARALLELISM))
         {

@@ -9,7 +9,9 @@ use serde_json::Value;
 use crate::ancestors::is_managed_kind;
 use crate::job::label;
 use crate::json;
-use crate::kind::JobKind;
+use crate::kind::{Elastic, JobKind, Reading};
+use crate::kinds::Kinds;
+use crate::run::Grant;
 
 const DEFAULT: &str = "default";
 
@@ -35,11 +37,20 @@ pub fn apply_defaults(
     kind: &JobKind,
     job: &mut Value,
     around: Surroundings,
-    settings: &Settings,
+    kinds: &Kinds,
 ) -> Result<(), FieldError> {
-    let metadata = json::metadata(job)?;
-    kind.shape.slots(job)?;
-    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, settings));
+    let (metadata, settings) = (json::metadata(job)?, kinds.settings());
+    let it = Reading { kind, job, companion: None, gates: &settings.gates };
+    if kind.shape.is_ignored(it) {
+        return Ok(());
+    }
+    let slots = match it.slots() {
+        Err(fault) if kind.habits.always_checked => return Err(fault),
+        slots => slots.unwrap_or_default(),
+    };
+    let is_gated = it.is_elastic() && kind.habits.elastic == Elastic::Gated;
+    let gated: Vec<_> = slots.into_iter().filter(|_| is_gated).map(|slot| slot.place).collect();
+    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
     let mut default_label = |key, applies: bool| {
         let missing = label(&metadata, key).is_empty();
         if missing && applies && stands_alone {
@@ -52,7 +63,16 @@ pub fn apply_defaults(
     let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
     default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && around.has_default_class);
     if queued && !around.has_managed_ancestor {
-        json::set(job, kind.suspend, true.into());
+        kind.suspend.suspend(job);
+    }
+    if queued || around.has_managed_ancestor {
+        kind.shape.add_defaults(job, &settings.gates);
+        let gate = Grant { scheduling_gates: vec![keys::ELASTIC_JOB_GATE.into()], ..Grant::default() };
+        for place in gated {
+            kind.shape
+                .grant(job, &place, &gate)
+                .map_err(|cause| FieldError::malformed(json::path(&place.pointer), cause))?;
+        }
     }
     Ok(())
 }

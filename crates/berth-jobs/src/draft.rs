@@ -4,23 +4,25 @@ use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
+use berth_api::resource::Resource;
 use berth_api::v1beta2::{PodSet, Workload, WorkloadSpec};
 use berth_api::{Map, SmolStr, keys, names};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::Value;
 
 use crate::fingerprint::distinct_variables;
-use crate::job::{gated_by, label, max_seconds, min_count};
-use crate::kind::{JobKind, Slot};
+use crate::job::{gated_by, label, max_seconds};
+use crate::kind::{JobKind, Reading, Slot};
 use crate::{json, topology};
 
 /// The same name that Kueue gives, so that each finds the other's Workloads.
-pub fn workload_name(kind: &JobKind, name: &str, uid: &str, gates: &Gates) -> SmolStr {
+/// `extra` tells apart the Workloads of one owner, and is empty where there is only one.
+pub fn workload_name(resource: &Resource, name: &str, uid: &str, extra: &str, gates: &Gates) -> SmolStr {
     const SUFFIX_LENGTH: usize = 6;
-    let resource = &kind.resource;
+    let separator = if extra.is_empty() { "" } else { "\n" };
     let hash = digest(
         &SHA1_FOR_LEGACY_USE_ONLY,
-        format!("{}\n{}\n{name}\n{uid}", resource.kind, resource.group()).as_bytes(),
+        format!("{}\n{}\n{name}\n{uid}{separator}{extra}", resource.kind, resource.group()).as_bytes(),
     );
     let suffix: String = hash.as_ref().iter().take(3).map(|byte| format!("{byte:02x}")).collect();
     let longest = if gates.enabled(Gate::ShortWorkloadNames) { 63 } else { 253 };
@@ -31,7 +33,12 @@ pub fn workload_name(kind: &JobKind, name: &str, uid: &str, gates: &Gates) -> Sm
 }
 
 /// Everything but its priority, which depends on other objects.
-pub fn draft_workload(kind: &JobKind, job: &Value, settings: &Settings) -> Result<Workload, FieldError> {
+pub fn draft_workload(
+    kind: &JobKind,
+    job: &Value,
+    companion: Option<&Value>,
+    settings: &Settings,
+) -> Result<Workload, FieldError> {
     let (source, gates) = (json::metadata(job)?, &settings.gates);
     let mut labels = selected(&source.labels, |key| {
         settings.integrations.label_keys_to_copy.iter().any(|copied| copied == key)
@@ -44,7 +51,7 @@ pub fn draft_workload(kind: &JobKind, job: &Value, settings: &Settings) -> Resul
         annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
     }
     let metadata = ObjectMeta {
-        name: workload_name(kind, &source.name, &source.uid, gates),
+        name: workload_name(&kind.resource, &source.name, &source.uid, "", gates),
         namespace: source.namespace.clone(),
         labels,
         annotations,
@@ -53,11 +60,10 @@ pub fn draft_workload(kind: &JobKind, job: &Value, settings: &Settings) -> Resul
         ..ObjectMeta::default()
     };
     let spec = WorkloadSpec {
-        pod_sets: kind
-            .shape
-            .slots(job)?
+        pod_sets: Reading { kind, job, companion, gates }
+            .slots()?
             .iter()
-            .map(|slot| pod_set(kind, job, slot, gates))
+            .map(|slot| pod_set(kind, slot, gates))
             .collect::<Result<_, _>>()?,
         queue_name: label(&source, keys::QUEUE_LABEL),
         maximum_execution_time_seconds: max_seconds(&source),
@@ -84,12 +90,12 @@ fn selected(entries: &Map<SmolStr>, wanted: impl Fn(&str) -> bool) -> Map<SmolSt
     entries.iter().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-fn pod_set(kind: &JobKind, job: &Value, slot: &Slot, gates: &Gates) -> Result<PodSet, FieldError> {
-    let mut template = Value::Object(json::read(job, &slot.template)?);
+fn pod_set(kind: &JobKind, slot: &Slot, gates: &Gates) -> Result<PodSet, FieldError> {
+    let mut template = Value::Object(json::read_within(&slot.template, &slot.place.pointer, "")?);
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| !value.is_null());
     }
-    for label in kind.private_labels {
+    for label in kind.habits.private_labels {
         json::remove(&mut template, &json::pointer_to("/metadata/labels", label));
     }
     for list in ["/spec/initContainers", "/spec/containers"] {
@@ -99,14 +105,16 @@ fn pod_set(kind: &JobKind, job: &Value, slot: &Slot, gates: &Gates) -> Result<Po
         }
     }
     let topology_request = match gates.enabled(Gate::TopologyAwareScheduling) {
-        true => topology::request(job, slot, gates).map_err(|mut errors| errors.swap_remove(0))?,
+        true => {
+            topology::topology_request(&slot.topology(), gates).map_err(|mut errors| errors.swap_remove(0))?
+        }
         false => None,
     };
     Ok(PodSet {
-        name: slot.name.clone(),
+        name: slot.place.name.clone(),
         template,
         count: slot.count,
-        min_count: min_count(slot, gates),
+        min_count: slot.min_count,
         topology_request,
     })
 }

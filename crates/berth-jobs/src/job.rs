@@ -1,5 +1,7 @@
 //! A job of any kind, reduced to what decisions need.
 
+use std::sync::Arc;
+
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
@@ -7,14 +9,13 @@ use berth_api::v1beta2::ReclaimablePod;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::directives::Directives;
 use crate::fingerprint::Fingerprint;
 use crate::json;
-use crate::kind::{JobKind, Slot};
+use crate::kind::{JobKind, Place, Reading, Slot};
 
 #[derive(Clone, Debug)]
 pub struct Job {
-    pub kind: &'static JobKind,
+    pub kind: Arc<JobKind>,
     /// Each of these four is empty where the job names none.
     pub queue: SmolStr,
     pub priority_class: SmolStr,
@@ -23,11 +24,23 @@ pub struct Job {
     pub max_seconds: Option<i32>,
     pub controller: Option<Box<OwnerReference>>,
     pub deleting: bool,
+    /// It is not to be queued, whatever its labels say.
+    pub ignored: bool,
+    /// Why its pod sets or its progress cannot be read. Such a job is never started.
+    pub fault: Option<Box<str>>,
     pub state: RunState,
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
+    pub(crate) places: Box<[Place]>,
+    elastic: Option<Box<Elasticity>>,
     /// JSON of only the fields that starting and stopping touch.
     pub(crate) skeleton: Box<str>,
+}
+
+#[derive(Clone, Debug)]
+struct Elasticity {
+    slice_extra: SmolStr,
+    missing_annotations: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +56,8 @@ pub struct Progress {
     /// Some of its pods still live.
     pub active: bool,
     pub pods_ready: bool,
+    /// Its controller will not run it as it is, so it needs no quota.
+    pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,
     pub reclaimable: Box<[ReclaimablePod]>,
 }
@@ -54,27 +69,65 @@ pub struct Outcome {
 }
 
 impl Job {
-    pub fn read(kind: &'static JobKind, object: &Value, gates: &Gates) -> Result<Self, FieldError> {
-        let metadata = json::metadata(object)?;
-        let slots = kind.shape.slots(object)?;
-        let fingerprint = |slot: &Slot| {
-            let template = object.pointer(&slot.template).unwrap_or(&Value::Null);
-            Fingerprint::new(slot.count, min_count(slot, gates), template)
-        };
+    /// `companion` is the object that [`JobKind::companion`] names, if that exists.
+    pub fn read(
+        kind: &Arc<JobKind>,
+        object: &Value,
+        companion: Option<&Value>,
+        gates: &Gates,
+    ) -> Result<Self, FieldError> {
+        let (it, metadata) = (Reading { kind, job: object, companion, gates }, json::metadata(object)?);
+        let mut fault = None;
+        let slots = it.slots().map_err(|error| fault = Some(error)).unwrap_or_default();
+        let progress = kind.shape.progress(it, &slots).unwrap_or_else(|error| {
+            fault.get_or_insert(error);
+            // Its quota must not be given away on a guess.
+            Progress { active: true, ..Progress::default() }
+        });
+        let places: Box<[_]> = slots.iter().map(|slot| slot.place.clone()).collect();
+        let ignored = kind.shape.is_ignored(it);
         Ok(Self {
-            kind,
+            kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
             prebuilt_workload: prebuilt_name(&metadata),
             gated_by: gated_by(&metadata, gates),
             max_seconds: max_seconds(&metadata),
             controller: metadata.controller().cloned().map(Box::new),
-            deleting: metadata.deletion_timestamp.is_some(),
+            deleting: metadata.deletion_timestamp.is_some() && !ignored,
+            ignored,
+            fault: fault.map(|fault| fault.to_string().into()),
             state: run_state(kind, object)?,
-            progress: kind.shape.progress(object, &slots)?,
-            pod_sets: slots.iter().map(fingerprint).collect(),
-            skeleton: skeleton(kind, object, &slots).to_string().into(),
+            progress,
+            pod_sets: slots.iter().map(|it| Fingerprint::new(it.count, it.min_count, &it.template)).collect(),
+            elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),
+            skeleton: skeleton(kind, object, &places).to_string().into(),
+            places,
         })
+    }
+
+    /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.
+    pub fn slice_extra(&self) -> Option<&str> {
+        self.elastic.as_ref().map(|elastic| elastic.slice_extra.as_str())
+    }
+
+    /// JSON patch operations for the annotations by which an elastic job records its size, where they are out of date.
+    pub fn annotation_updates(&self) -> Vec<Value> {
+        let missing = self.elastic.iter().flat_map(|elastic| &elastic.missing_annotations);
+        let add = |(key, value): &(&str, String)| serde_json::json!({"op": "add", "path": json::pointer_to("/metadata/annotations", key), "value": value});
+        missing.map(add).collect()
+    }
+}
+
+impl Elasticity {
+    fn new(it: Reading, slots: &[Slot], generation: i64) -> Self {
+        let mut annotations = it.kind.shape.elastic_annotations(it, slots);
+        let of_cluster =
+            annotations.iter().find(|(key, value)| *key == keys::RAYCLUSTER_GENERATION && !value.is_empty());
+        let slice_extra =
+            of_cluster.map_or(generation.to_string(), |(_, cluster)| format!("{generation}_{cluster}"));
+        annotations.retain(|(key, value)| it.annotation(key) != Some(value));
+        Self { slice_extra: slice_extra.into(), missing_annotations: annotations }
     }
 }
 
@@ -96,29 +149,24 @@ pub(crate) fn max_seconds(metadata: &ObjectMeta) -> Option<i32> {
     metadata.labels.get(keys::MAX_EXEC_TIME_LABEL)?.parse().ok().filter(|seconds| *seconds > 0)
 }
 
-pub(crate) fn min_count(slot: &Slot, gates: &Gates) -> Option<i32> {
-    slot.min_count.filter(|_| gates.enabled(Gate::PartialAdmission))
-}
-
 pub(crate) fn stopping_mark() -> String {
     json::pointer_to("/metadata/annotations", keys::STOPPING)
 }
 
 pub(crate) fn run_state(kind: &JobKind, object: &Value) -> Result<RunState, FieldError> {
-    Ok(match json::read::<bool>(object, kind.suspend)? {
+    Ok(match kind.suspend.is_suspended(object)? {
         false => RunState::Running,
         true if object.pointer(&stopping_mark()).is_some_and(|mark| mark == "true") => RunState::Stopping,
         true => RunState::Suspended,
     })
 }
 
-fn skeleton(kind: &JobKind, object: &Value, slots: &[Slot]) -> Value {
-    let own = [kind.suspend].into_iter().chain(kind.template_lock).chain(kind.size_fields.iter().copied());
-    let directives =
-        slots.iter().flat_map(|slot| Directives::FIELDS.map(|field| format!("{}{field}", slot.template)));
+fn skeleton(kind: &JobKind, object: &Value, places: &[Place]) -> Value {
+    let (edited, mark) = (kind.shape.edited_fields(places), stopping_mark());
+    let own = [kind.suspend.pointer.as_str(), &mark].into_iter().chain(kind.habits.template_lock);
     let mut skeleton = Value::Null;
-    for pointer in own.map(str::to_owned).chain(directives).chain([stopping_mark()]) {
-        json::project(object, &pointer, &mut skeleton);
+    for pointer in own.chain(edited.iter().map(String::as_str)) {
+        json::project(object, pointer, &mut skeleton);
     }
     skeleton
 }

@@ -1,21 +1,37 @@
 //! Reading and editing JSON by pointer, without trusting its shape.
 
-use berth_api::field::FieldError;
+use berth_api::documents;
+use berth_api::field::{FieldError, Path};
 use berth_api::meta::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 /// The value at `pointer`, or the default where there is none. An error names the field.
 pub(crate) fn read<T: DeserializeOwned + Default>(object: &Value, pointer: &str) -> Result<T, FieldError> {
-    let field = || pointer.trim_start_matches('/').replace('/', ".");
-    match object.pointer(pointer) {
+    read_within(object, "", pointer)
+}
+
+/// Like [`read`], in a `part` that its object has at `base`.
+pub(crate) fn read_within<T: DeserializeOwned + Default>(
+    part: &Value,
+    base: &str,
+    pointer: &str,
+) -> Result<T, FieldError> {
+    match part.pointer(pointer) {
         None | Some(Value::Null) => Ok(T::default()),
-        Some(value) => serde_path_to_error::deserialize(value).map_err(|error| {
-            let inner = error.path().to_string();
-            let path = if inner == "." { field() } else { format!("{}.{inner}", field()) };
-            FieldError::malformed(path.as_str(), error.into_inner().to_string())
-        }),
+        Some(value) => {
+            T::deserialize(value).or_else(|_| documents::decode_at(value, &path(&format!("{base}{pointer}"))))
+        }
     }
+}
+
+/// As Kubernetes names a field: `spec.jobs[0].name`. The keys of Kubeflow's maps of replicas are the only capitalised steps.
+pub(crate) fn path(pointer: &str) -> Path {
+    steps(pointer).fold(Path::default(), |path, step| match step.parse() {
+        Ok(index) => path.index(index),
+        Err(_) if step.starts_with(char::is_uppercase) || step.contains(['.', '/']) => path.key(&step),
+        Err(_) => path.child(&step),
+    })
 }
 
 pub(crate) fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {

@@ -1,65 +1,215 @@
 //! What sets one kind of job apart from another.
 
-use berth_api::SmolStr;
-use berth_api::config::Settings;
+use std::borrow::Cow;
+
 use berth_api::field::FieldError;
+use berth_api::gates::{Gate, Gates};
 use berth_api::resource::Resource;
+use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::batch;
+use crate::companion::Companion;
+use crate::directives::{self, Directives};
 use crate::job::Progress;
+use crate::json;
+use crate::run::Grant;
 
-/// A description of a kind. Places in an object are JSON pointers.
+/// A kind of job. Places in an object are JSON pointers.
 #[derive(Debug)]
 pub struct JobKind {
-    /// Its name in the Configuration's `integrations.frameworks`.
-    pub framework: &'static str,
     pub resource: Resource,
-    pub(crate) suspend: &'static str,
+    pub(crate) suspend: Switch,
+    pub(crate) habits: Habits,
+    pub(crate) shape: &'static dyn Shape,
+}
+
+impl JobKind {
+    /// Whether its jobs may ask to be resized while they run. See [`Job::slice_extra`](crate::Job::slice_extra).
+    pub fn can_be_elastic(&self) -> bool {
+        self.habits.elastic != Elastic::Never
+    }
+}
+
+/// The field that holds a job back. Any value but `suspended` lets it run.
+#[derive(Debug)]
+pub(crate) struct Switch {
+    pub(crate) pointer: SmolStr,
+    pub(crate) suspended: Value,
+    pub(crate) running: Value,
+}
+
+impl Switch {
+    pub(crate) fn flag(pointer: &str) -> Self {
+        Self { pointer: pointer.into(), suspended: true.into(), running: false.into() }
+    }
+
+    pub(crate) fn is_suspended(&self, job: &Value) -> Result<bool, FieldError> {
+        match self.suspended.as_bool() {
+            Some(suspended) => {
+                Ok(json::read::<Option<bool>>(job, &self.pointer)?.is_some_and(|flag| flag == suspended))
+            }
+            None => Ok(job.pointer(&self.pointer) == Some(&self.suspended)),
+        }
+    }
+
+    pub(crate) fn suspend(&self, job: &mut Value) {
+        json::set(job, &self.pointer, self.suspended.clone());
+    }
+
+    pub(crate) fn resume(&self, job: &mut Value) {
+        json::set(job, &self.pointer, self.running.clone());
+    }
+}
+
+/// Where a built-in kind departs from the rule.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Habits {
     /// A status field that keeps pod templates from changing until it is cleared.
     pub(crate) template_lock: Option<&'static str>,
+    /// Its operator lets templates change only while the job stays suspended and has no pods.
+    pub(crate) edited_at_rest: bool,
     /// Template labels that the API server adds. Stopping a job leaves them.
     pub(crate) generated_labels: &'static [&'static str],
     /// The generated labels that its Workload does not copy.
     pub(crate) private_labels: &'static [&'static str],
-    /// What [`Shape::slots`] and [`Shape::resize`] use, apart from the templates.
-    pub(crate) size_fields: &'static [&'static str],
-    pub(crate) shape: &'static dyn Shape,
+    pub(crate) companions: &'static [Companion],
+    pub(crate) elastic: Elastic,
+    pub(crate) refuses_prebuilt: bool,
+    /// Kueue takes any pod set group of this kind, so jobs with odd ones exist.
+    pub(crate) any_groups: bool,
+    /// Its own rules bind even a job that names no queue.
+    pub(crate) always_checked: bool,
 }
 
-/// What pointers alone cannot say about a kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Elastic {
+    #[default]
+    Never,
+    /// Its templates get the scheduling gate for elastic jobs.
+    Gated,
+    /// The job that it creates gets them.
+    #[expect(dead_code)]
+    ThroughChild,
+}
+
+/// A job, with all that its reading depends on.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading<'a> {
+    pub(crate) kind: &'a JobKind,
+    pub(crate) job: &'a Value,
+    #[expect(dead_code)]
+    pub(crate) companion: Option<&'a Value>,
+    pub(crate) gates: &'a Gates,
+}
+
+impl<'a> Reading<'a> {
+    pub(crate) fn slots(self) -> Result<Vec<Slot<'a>>, FieldError> {
+        self.kind.shape.slots(self)
+    }
+
+    pub(crate) fn annotation(self, key: &str) -> Option<&'a str> {
+        self.job["metadata"]["annotations"][key].as_str()
+    }
+
+    pub(crate) fn asks_to_be_elastic(self) -> bool {
+        self.annotation(keys::ELASTIC_JOB) == Some("true")
+            && self.gates.enabled(Gate::ElasticJobsViaWorkloadSlices)
+    }
+
+    pub(crate) fn is_elastic(self) -> bool {
+        self.kind.can_be_elastic() && self.asks_to_be_elastic()
+    }
+}
+
+/// How a kind is read and edited.
 pub(crate) trait Shape: Sync + std::fmt::Debug {
-    fn slots(&self, job: &Value) -> Result<Vec<Slot>, FieldError>;
+    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError>;
 
-    fn progress(&self, job: &Value, slots: &[Slot]) -> Result<Progress, FieldError>;
-
-    /// Sets the count of a slot that has a `min_count`.
-    fn resize(&self, job: &mut Value, slot: &Slot, count: i32);
+    /// `slots` is empty if they cannot be read.
+    fn progress(&self, it: Reading, slots: &[Slot]) -> Result<Progress, FieldError>;
 
     /// The kind's own webhook rules.
-    fn validate(&self, new: &Value, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError>;
+    fn validate(&self, new: Reading, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError>;
+
+    /// Whether the job is to be left alone, even if it names a queue.
+    fn is_ignored(&self, _: Reading) -> bool {
+        false
+    }
+
+    /// The kind and name of another object that its pod sets depend on.
+    fn companion(&self, _: Reading) -> Option<(Companion, SmolStr)> {
+        None
+    }
+
+    /// The kind's own defaults, for a new job that is queued.
+    fn add_defaults(&self, _job: &mut Value, _: &Gates) {}
+
+    /// The annotations that an elastic job should have.
+    fn elastic_annotations(&self, _: Reading, _: &[Slot]) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
+    /// Every field that the three methods below read or write.
+    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+        template_fields(places)
+    }
+
+    /// The error describes a conflict.
+    fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+        job.pointer_mut(&place.pointer).map_or(Ok(()), |template| directives::merge(template, grant))
+    }
+
+    /// Undoes [`Self::grant`]. `original` has an entry for each place, or none.
+    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+        restore_templates(kind, job, places, original);
+    }
+
+    /// Sets the count of a slot that has a `min_count`.
+    fn resize(&self, _job: &mut Value, _count: i32) {}
 }
 
-/// Where a job keeps one pod set.
+pub(crate) fn template_fields(places: &[Place]) -> Vec<String> {
+    let fields = |place: &Place| Directives::FIELDS.map(|field| format!("{}{field}", place.pointer));
+    places.iter().flat_map(fields).collect()
+}
+
+pub(crate) fn restore_templates(kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+    for (place, directives) in places.iter().zip(original) {
+        if let Some(template) = job.pointer_mut(&place.pointer) {
+            directives.restore(template, kind.habits.generated_labels);
+        }
+    }
+}
+
+/// One pod set of a job.
 #[derive(Debug)]
-pub(crate) struct Slot {
-    pub(crate) name: SmolStr,
-    pub(crate) template: String,
+pub(crate) struct Slot<'a> {
+    pub(crate) place: Place,
+    /// As its pods will be, which may be more than the job spells out.
+    pub(crate) template: Cow<'a, Value>,
     pub(crate) count: i32,
     pub(crate) min_count: Option<i32>,
-    pub(crate) index_label: Option<&'static str>,
+    pub(crate) ranks: Ranks,
 }
 
-static BUILT: [&JobKind; 1] = [&batch::JOB];
-
-pub fn built_kinds() -> &'static [&'static JobKind] {
-    &BUILT
+impl<'a> Slot<'a> {
+    pub(crate) fn new(name: &str, pointer: &str, template: Cow<'a, Value>, count: i32) -> Self {
+        let place = Place { name: name.into(), pointer: pointer.into() };
+        Self { place, template, count, min_count: None, ranks: Ranks::default() }
+    }
 }
 
-pub fn built_kind(framework: &str) -> Option<&'static JobKind> {
-    BUILT.into_iter().find(|kind| kind.framework == framework)
+/// Where an admission is written for one pod set.
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub(crate) name: SmolStr,
+    pub(crate) pointer: SmolStr,
 }
 
-pub fn enabled_kinds(settings: &Settings) -> impl Iterator<Item = &'static JobKind> {
-    BUILT.into_iter().filter(|kind| settings.integrations.enables(kind.framework))
+/// The labels that number the pods of a pod set.
+#[derive(Clone, Debug, Default)]
+pub struct Ranks {
+    pub index_label: Option<SmolStr>,
+    pub sub_group_label: Option<SmolStr>,
+    pub sub_group_count: Option<i32>,
 }

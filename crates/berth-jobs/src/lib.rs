@@ -6,6 +6,7 @@
 
 mod ancestors;
 mod batch;
+mod companion;
 mod defaults;
 mod directives;
 mod draft;
@@ -13,18 +14,22 @@ mod fingerprint;
 mod job;
 mod json;
 mod kind;
+mod kinds;
 mod run;
 mod topology;
 mod validation;
 
 pub use ancestors::{Ancestry, Owner, ancestry};
+pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, hold_unqueued_pod, in_scope};
 pub use directives::Directives;
 pub use draft::{draft_workload, workload_name};
 pub use fingerprint::Fingerprint;
 pub use job::{Job, Outcome, Progress, RunState};
-pub use kind::{JobKind, built_kind, built_kinds, enabled_kinds};
+pub use kind::{JobKind, Ranks};
+pub use kinds::{Kinds, built_kind};
 pub use run::{Edit, Grant, StartError};
+pub use topology::{TopologySubject, check_topology, topology_request};
 pub use validation::{validate, validate_unbuilt};
 
 #[cfg(test)]

@@ -1,11 +1,10 @@
 //! Starting and stopping a job, one patch at a time.
 
 use berth_api::SmolStr;
-use berth_api::field::FieldError;
 use berth_api::v1beta2::PodSetUpdate;
 use serde_json::Value;
 
-use crate::directives::{self, Directives};
+use crate::directives::Directives;
 use crate::job::{Job, RunState, stopping_mark};
 use crate::json;
 
@@ -35,53 +34,55 @@ pub enum StartError {
     #[error("pod set {pod_set}: {conflict}")]
     Conflict { pod_set: SmolStr, conflict: String },
     #[error("{0}")]
-    Shape(FieldError),
+    Shape(Box<str>),
 }
 
 impl Job {
     /// The next edit towards running, for a suspended job.
     pub fn start(&self, grants: &[Grant]) -> Result<Edit, StartError> {
         let before = self.skeleton();
-        let slots = self.kind.shape.slots(&before).map_err(StartError::Shape)?;
-        if slots.len() != grants.len() {
-            return Err(StartError::PodSetCount { granted: grants.len(), needed: slots.len() });
+        if let Some(fault) = &self.fault {
+            return Err(StartError::Shape(fault.clone()));
         }
-        let mut after = before.clone();
-        for (slot, grant) in slots.iter().zip(grants) {
-            if slot.min_count.is_some() {
-                self.kind.shape.resize(&mut after, slot, grant.count);
+        if self.places.len() != grants.len() {
+            return Err(StartError::PodSetCount { granted: grants.len(), needed: self.places.len() });
+        }
+        let (mut after, shape) = (before.clone(), self.kind.shape);
+        for ((place, pod_set), grant) in self.places.iter().zip(&self.pod_sets).zip(grants) {
+            if pod_set.min_count.is_some() {
+                shape.resize(&mut after, grant.count);
             }
-            if let Some(template) = after.pointer_mut(&slot.template) {
-                directives::merge(template, grant)
-                    .map_err(|conflict| StartError::Conflict { pod_set: slot.name.clone(), conflict })?;
-            }
+            shape
+                .grant(&mut after, place, grant)
+                .map_err(|conflict| StartError::Conflict { pod_set: place.name.clone(), conflict })?;
         }
         if let Some(unlock) = self.unlock(&before).filter(|_| after != before) {
             return Ok(unlock);
         }
-        json::set(&mut after, self.kind.suspend, false.into());
+        if self.kind.habits.edited_at_rest && after != before {
+            return Ok(edit(&before, &after, RunState::Suspended));
+        }
+        self.kind.suspend.resume(&mut after);
         Ok(edit(&before, &after, RunState::Running))
     }
 
-    /// The next edit towards being suspended with the templates of `original`; `None` once it is.
+    /// The next edit towards being suspended with the templates of `original`; `None` if none is due.
     ///
     /// Templates may change only in a suspended job, so this takes up to three steps: suspend and
     /// mark it, clear the lock, then restore and unmark it. The mark lets any successor finish them.
     pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
         let before = self.skeleton();
         let mut restored = before.clone();
-        let slots = self.kind.shape.slots(&before).unwrap_or_default();
-        let original = original.filter(|original| original.len() == slots.len()).unwrap_or_default();
-        for (slot, directives) in slots.iter().zip(original) {
-            if slot.min_count.is_some() && slot.count != directives.count {
-                self.kind.shape.resize(&mut restored, slot, directives.count);
-            }
-            if let Some(template) = restored.pointer_mut(&slot.template) {
-                directives.restore(template, self.kind.generated_labels);
+        let original = original.filter(|original| original.len() == self.places.len()).unwrap_or_default();
+        for (pod_set, directives) in self.pod_sets.iter().zip(original) {
+            if pod_set.min_count.is_some() && pod_set.count != directives.count {
+                self.kind.shape.resize(&mut restored, directives.count);
             }
         }
+        self.kind.shape.restore(&self.kind, &mut restored, &self.places, original);
         match self.state {
             RunState::Running => Some(self.interrupt()),
+            _ if self.kind.habits.edited_at_rest && self.progress.active => None,
             RunState::Suspended if restored == before => None,
             RunState::Suspended | RunState::Stopping => self.unlock(&before).or_else(|| {
                 json::remove(&mut restored, &stopping_mark());
@@ -94,7 +95,7 @@ impl Job {
     pub fn interrupt(&self) -> Edit {
         let before = self.skeleton();
         let mut after = before.clone();
-        json::set(&mut after, self.kind.suspend, true.into());
+        self.kind.suspend.suspend(&mut after);
         json::set(&mut after, &stopping_mark(), "true".into());
         edit(&before, &after, RunState::Stopping)
     }
@@ -103,13 +104,14 @@ impl Job {
     pub fn suspend(&self) -> Edit {
         let before = self.skeleton();
         let mut after = before.clone();
-        json::set(&mut after, self.kind.suspend, true.into());
+        self.kind.suspend.suspend(&mut after);
         edit(&before, &after, RunState::Suspended)
     }
 
     fn unlock(&self, before: &Value) -> Option<Edit> {
         let lock = self
             .kind
+            .habits
             .template_lock
             .filter(|lock| before.pointer(lock).is_some_and(|value| !value.is_null()))?;
         let mut after = before.clone();

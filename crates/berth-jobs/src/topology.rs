@@ -11,17 +11,77 @@ use berth_api::{Map, SmolStr, names};
 use serde_json::Value;
 
 use crate::json::{self, parse_bool};
-use crate::kind::Slot;
+use crate::kind::{Ranks, Slot};
+
+/// A pod set, as far as topology cares.
+pub struct TopologySubject<'a> {
+    pub template: &'a Value,
+    /// Where its object keeps the template, as a JSON pointer.
+    pub pointer: &'a str,
+    pub count: i32,
+    pub ranks: &'a Ranks,
+}
+
+impl Slot<'_> {
+    pub(crate) fn topology(&self) -> TopologySubject<'_> {
+        TopologySubject {
+            template: &self.template,
+            pointer: &self.place.pointer,
+            count: self.count,
+            ranks: &self.ranks,
+        }
+    }
+}
+
+impl TopologySubject<'_> {
+    fn annotations_path(&self) -> Path {
+        json::path(self.pointer).child("metadata.annotations")
+    }
+}
+
+/// Every fault in the annotations of one object's pod sets, those of pod set groups included.
+pub fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldError> {
+    let (mut errors, mut groups) = (Vec::new(), Map::<Vec<_>>::new());
+    for pod_set in pod_sets {
+        match topology_request(pod_set, gates) {
+            Err(faults) => errors.extend(faults),
+            Ok(Some(PodSetTopologyRequest {
+                pod_set_group_name: Some(name), required, preferred, ..
+            })) => {
+                groups.entry(name).or_default().push((pod_set, (required, preferred)));
+            }
+            Ok(_) => {}
+        }
+    }
+    for (name, members) in groups {
+        let cause = match members.as_slice() {
+            [(a, _), (b, _)] if a.count != 1 && b.count != 1 => {
+                format!(
+                    "one pod set of a group must have a single pod, but they have {} and {}",
+                    a.count, b.count
+                )
+            }
+            [(_, a), (_, b)] if a != b => {
+                "both pod sets of a group must ask for the same topology in the same way".to_owned()
+            }
+            [_, _] => continue,
+            _ => format!("a group must have exactly 2 pod sets, but this has {}", members.len()),
+        };
+        errors.extend(members.iter().map(|(pod_set, _)| {
+            FieldError::invalid(pod_set.annotations_path().key(POD_SET_GROUP_NAME), &name, &cause)
+        }));
+    }
+    errors
+}
 
 /// The error holds at least one fault.
-pub(crate) fn request(
-    job: &Value,
-    slot: &Slot,
+pub fn topology_request(
+    pod_set: &TopologySubject,
     gates: &Gates,
 ) -> Result<Option<PodSetTopologyRequest>, Vec<FieldError>> {
-    let pointer = format!("{}/metadata/annotations", slot.template);
-    let annotations = json::read(job, &pointer).map_err(|error| vec![error])?;
-    let path = Path::root(&pointer.trim_start_matches('/').replace('/', "."));
+    let annotations = json::read_within(pod_set.template, pod_set.pointer, "/metadata/annotations")
+        .map_err(|error| vec![error])?;
+    let path = pod_set.annotations_path();
     let mut reader = Reader { annotations, path, errors: Vec::new() };
     let request = PodSetTopologyRequest {
         required: reader.value(REQUIRED_TOPOLOGY, level),
@@ -34,16 +94,17 @@ pub(crate) fn request(
         podset_slice_required_topology_constraints: reader
             .value(SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, |text| layers(text, gates))
             .unwrap_or_default(),
-        pod_index_label: slot.index_label.map(SmolStr::new_static),
-        ..PodSetTopologyRequest::default()
+        pod_index_label: pod_set.ranks.index_label.clone(),
+        sub_group_index_label: pod_set.ranks.sub_group_label.clone(),
+        sub_group_count: pod_set.ranks.sub_group_count,
     };
     reader.check_combination();
     let outer_layer = request.podset_slice_required_topology_constraints.first().map(|layer| layer.size);
     for (key, size) in
         [(SLICE_SIZE, request.pod_set_slice_size), (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, outer_layer)]
     {
-        if let Some(size) = size.filter(|size| *size > slot.count) {
-            let cause = format!("must not be greater than the pod set's count, {}", slot.count);
+        if let Some(size) = size.filter(|size| *size > pod_set.count) {
+            let cause = format!("must not be greater than the pod set's count, {}", pod_set.count);
             reader.errors.push(FieldError::invalid(reader.path.key(key), size, cause));
         }
     }

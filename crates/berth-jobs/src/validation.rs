@@ -1,42 +1,75 @@
 //! What the validating webhook refuses, for every kind.
 
 use berth_api::config::Settings;
-use berth_api::field::{FieldError, Path};
+use berth_api::field::{ErrorKind, FieldError, Path};
 use berth_api::gates::Gate;
 use berth_api::meta::ObjectMeta;
 use berth_api::{admission, keys, names};
 use serde_json::Value;
 
 use crate::job::{RunState, label, max_seconds, prebuilt_name, run_state};
-use crate::kind::JobKind;
-use crate::{json, topology};
+use crate::json;
+use crate::kind::{JobKind, Reading, Slot};
+use crate::topology::{check_topology, topology_request};
 
 /// `old` is given for an update. `has_default_queue`: the namespace has a LocalQueue named `default`.
 pub fn validate(
     kind: &JobKind,
     new: &Value,
     old: Option<&Value>,
+    companion: Option<&Value>,
     has_default_queue: bool,
     settings: &Settings,
 ) -> Vec<FieldError> {
+    let it = Reading { kind, job: new, companion, gates: &settings.gates };
     let check = || {
         let after = Version::read(kind, new)?;
         let mut errors = check_keys(&after.metadata, settings);
-        errors.extend(kind.shape.validate(new, old)?);
-        if settings.gates.enabled(Gate::TopologyAwareScheduling) {
-            let slots = kind.shape.slots(new)?;
-            errors.extend(
-                slots.iter().filter_map(|slot| topology::request(new, slot, &settings.gates).err()).flatten(),
-            );
+        errors.extend(check_abilities(it, &after.metadata));
+        if kind.habits.always_checked || after.is_queued(settings) {
+            errors.extend(kind.shape.validate(it, old)?);
+            errors.extend(check_pod_sets(it, after.suspended));
         }
         let Some(old) = old else { return Ok(errors) };
         // A job that slipped past the webhook must still be able to stop and go away.
-        let inherited = validate(kind, old, None, has_default_queue, settings);
-        errors.retain(|error| !inherited.contains(error));
+        if !errors.is_empty() {
+            let inherited = validate(kind, old, None, companion, has_default_queue, settings);
+            errors.retain(|error| !inherited.contains(error));
+        }
         errors.extend(check_change(&Version::read(kind, old)?, &after, has_default_queue, settings));
         Ok(errors)
     };
     check().unwrap_or_else(|malformed| vec![malformed])
+}
+
+fn check_abilities(it: Reading, metadata: &ObjectMeta) -> Vec<FieldError> {
+    let (mut errors, kind) = (Vec::new(), &it.kind.resource.kind);
+    if it.kind.habits.refuses_prebuilt && !prebuilt_name(metadata).is_empty() {
+        errors.push(FieldError::forbidden(prebuilt_path(metadata), format!("is not supported for a {kind}")));
+    }
+    if it.asks_to_be_elastic() && !it.kind.can_be_elastic() {
+        let path = Path::root("metadata.annotations").key(keys::ELASTIC_JOB);
+        errors.push(FieldError::forbidden(path, format!("a {kind} cannot be elastic")));
+    }
+    errors
+}
+
+fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
+    let slots = match it.slots() {
+        Ok(slots) => slots,
+        // What is missing may yet come. Until then the job stays suspended, and an event says why.
+        Err(fault) if fault.kind == ErrorKind::Required && suspended => return Vec::new(),
+        Err(_) if it.kind.shape.is_ignored(it) => return Vec::new(),
+        Err(fault) => return vec![fault],
+    };
+    let pod_sets: Vec<_> = slots.iter().map(Slot::topology).collect();
+    match (it.gates.enabled(Gate::TopologyAwareScheduling), it.kind.habits.any_groups) {
+        (false, _) => Vec::new(),
+        (true, false) => check_topology(&pod_sets, it.gates),
+        (true, true) => {
+            pod_sets.iter().filter_map(|each| topology_request(each, it.gates).err()).flatten().collect()
+        }
+    }
 }
 
 /// For an enabled kind that Berth cannot queue yet: an object that asks for a queue would run past it.
@@ -61,6 +94,10 @@ struct Version {
 impl Version {
     fn read(kind: &JobKind, job: &Value) -> Result<Self, FieldError> {
         Ok(Self { metadata: json::metadata(job)?, suspended: run_state(kind, job)? == RunState::Suspended })
+    }
+
+    fn is_queued(&self, settings: &Settings) -> bool {
+        settings.manage_jobs_without_queue_name || !label(&self.metadata, keys::QUEUE_LABEL).is_empty()
     }
 
     fn is_elastic(&self) -> bool {

@@ -10,6 +10,7 @@ mod manager;
 mod pacing;
 mod snapshot;
 mod watch;
+mod watches;
 mod writer;
 
 pub use client::{BoxError, Client, ResponseBody, Transport};

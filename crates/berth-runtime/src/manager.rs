@@ -7,16 +7,14 @@ use std::time::Duration;
 
 use berth_api::config::Settings;
 use berth_api::resource::Key;
-use berth_control::{AdmissionView, Change, Control, Source};
-use bytes::Bytes;
+use berth_control::{AdmissionView, Control};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::lease::{Elector, LeaseLost, Term, Timing};
-use crate::watch::{Watch, Watcher};
+use crate::watches::Watches;
 use crate::writer::Writer;
 
 /// Changes taken in before deciding again. It also bounds how far the watches read ahead.
@@ -144,9 +142,11 @@ impl State {
         end: impl Future<Output = ()>,
         mut terms: Option<watch::Receiver<Option<Term>>>,
     ) {
-        let (_watches, mut changes) = self.start_watches();
+        let (reports, mut changes) = mpsc::channel(BATCH);
+        let mut watches = Watches::new(self.client.clone(), reports);
         let (mut end, mut batch) = (pin!(end), Vec::new());
         loop {
+            watches.update(&self.control);
             let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
             let wake_at = self.act(term);
             tokio::select! {
@@ -175,17 +175,6 @@ impl State {
         let next_dispatch = self.writer.dispatch(&mut self.control, now, term);
         let next_timer = self.control.next_deadline().map(|time| self.clock.instant_of(time));
         next_dispatch.into_iter().chain(next_timer).min()
-    }
-
-    /// The watches end when the set is dropped.
-    fn start_watches(&self) -> (JoinSet<()>, mpsc::Receiver<(Source, Change<Bytes>)>) {
-        let (mut watches, (sender, receiver)) = (JoinSet::new(), mpsc::channel(BATCH));
-        for source in self.control.sources() {
-            let mut watcher = Watcher::new(self.client.clone(), Watch::all(source.resource().clone()));
-            let sender = sender.clone();
-            watches.spawn(async move { while sender.send((source, watcher.next().await)).await.is_ok() {} });
-        }
-        (watches, receiver)
     }
 
     async fn drain(&mut self) {

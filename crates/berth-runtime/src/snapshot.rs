@@ -1,6 +1,5 @@
 //! One read of a whole collection, for commands that ask and exit.
 
-use berth_api::resource::Resource;
 use berth_control::Failure;
 use bytes::Bytes;
 
@@ -14,19 +13,25 @@ pub struct SnapshotError {
     cause: Failure,
 }
 
+impl SnapshotError {
+    /// The server does not serve that kind.
+    pub fn is_absent(&self) -> bool {
+        matches!(self.cause, Failure::Refused { code: 404, .. })
+    }
+}
+
 /// Hands the JSON of each object to `each`, a page at a time.
 pub async fn list_all(
     client: &Client,
-    resource: &Resource,
+    watch: &Watch,
     mut each: impl FnMut(Bytes),
 ) -> Result<(), SnapshotError> {
-    let watch = Watch::all(resource.clone());
     let mut next = String::new();
     loop {
         let page = watch
             .page(client, &next)
             .await
-            .map_err(|cause| SnapshotError { kind: resource.kind.clone(), cause })?;
+            .map_err(|cause| SnapshotError { kind: watch.resource.kind.clone(), cause })?;
         page.items.into_iter().for_each(&mut each);
         next = page.position.next;
         if next.is_empty() {

@@ -32,18 +32,24 @@ pub struct Watch {
     pub namespace: SmolStr,
     /// Empty for all objects.
     pub name: SmolStr,
+    /// A label selector; empty for all objects.
+    pub labels: SmolStr,
     pub metadata_only: bool,
 }
 
 impl Watch {
     pub fn all(resource: Resource) -> Self {
-        Self { resource, namespace: SmolStr::default(), name: SmolStr::default(), metadata_only: false }
+        let (namespace, name, labels) = Default::default();
+        Self { resource, namespace, name, labels, metadata_only: false }
     }
 
     async fn open(&self, client: &Client, query: &str, reply_kind: &str) -> Result<ResponseBody, Failure> {
         let mut uri = format!("{}?{query}", client.collection_path(&self.resource, &self.namespace).await?);
         if !self.name.is_empty() {
             uri += &format!("&fieldSelector=metadata.name%3D{}", encode(&self.name));
+        }
+        if !self.labels.is_empty() {
+            uri += &format!("&labelSelector={}", encode(&self.labels));
         }
         let accept = match self.metadata_only {
             true => format!("{JSON};as={reply_kind};g=meta.k8s.io;v=v1"),
@@ -114,16 +120,32 @@ impl Watcher {
     /// Dropping this future loses no change, but may cost a new request.
     pub async fn next(&mut self) -> Change<Bytes> {
         loop {
-            if let Some(change) = self.ready.pop_front() {
-                return change;
-            }
-            if let Err(failure) = self.step().await {
-                self.recover(&failure).await;
+            match self.try_next().await {
+                Ok(change) => return change,
+                Err(failure) => self.recover(&failure).await,
             }
         }
     }
 
-    async fn recover(&mut self, failure: &Failure) {
+    /// After a failure, call [`Self::recover`] or [`Self::relist`].
+    pub(crate) async fn try_next(&mut self) -> Result<Change<Bytes>, Failure> {
+        loop {
+            if let Some(change) = self.ready.pop_front() {
+                return Ok(change);
+            }
+            self.step().await?;
+        }
+    }
+
+    pub(crate) fn is_listing(&self) -> bool {
+        matches!(self.state, State::Listing { .. })
+    }
+
+    pub(crate) fn relist(&mut self) {
+        self.state = State::Unlisted;
+    }
+
+    pub(crate) async fn recover(&mut self, failure: &Failure) {
         let expired = matches!(failure, Failure::Refused { code: 410, .. });
         // Also the answer of a server that was restored to a state older than ours.
         let ahead = failure.to_string().contains("Too large resource version");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use berth_api::SmolStr;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
-use berth_jobs::{Job, Owner};
+use berth_jobs::{Companion, Job, Owner};
 
 use super::{Multimap, Sent};
 use crate::source::{Source, Target};
@@ -18,23 +18,32 @@ pub(crate) struct JobEntry {
     pub(crate) job: Job,
     /// The owners above it that have been read so far.
     pub(crate) owners: Vec<Owner>,
+    pub(crate) dependence: Option<Box<Dependence>>,
     /// Kept only while it has no Workload to match. The error says why it cannot have one.
     pub(crate) draft: Option<Result<Arc<Draft>, SmolStr>>,
     /// A start.
     pub(crate) sent: Sent,
 }
 
+/// What it takes to read a job again when its companion changes.
+#[derive(Debug)]
+pub(crate) struct Dependence {
+    pub(crate) on: (Companion, Key),
+    pub(crate) json: Box<str>,
+}
+
 /// A job's Workload before it is written. As text it takes a fraction of the memory.
 #[derive(Debug)]
 pub(crate) struct Draft {
     pub(crate) name: SmolStr,
-    /// That of the first pod set that names one.
+    /// The one that the job itself names, or else that of the first pod set that names one.
     pub(crate) pod_class: SmolStr,
     json: Box<str>,
 }
 
 impl Draft {
     pub(crate) fn new(workload: &Workload) -> Self {
+        let own = workload.spec.priority_class_ref.as_ref().map(|class| class.name.as_str());
         let classes = workload
             .spec
             .pod_sets
@@ -42,7 +51,12 @@ impl Draft {
             .filter_map(|pod_set| pod_set.template["spec"]["priorityClassName"].as_str());
         Self {
             name: workload.metadata.name.clone(),
-            pod_class: classes.into_iter().find(|name| !name.is_empty()).unwrap_or_default().into(),
+            pod_class: own
+                .into_iter()
+                .chain(classes)
+                .find(|name| !name.is_empty())
+                .unwrap_or_default()
+                .into(),
             json: serde_json::to_string(workload).unwrap_or_default().into(),
         }
     }
@@ -60,6 +74,7 @@ pub(crate) struct Jobs {
     entries: BTreeMap<Target, Box<JobEntry>>,
     by_prebuilt: Multimap<Key, Target>,
     by_ancestor: Multimap<SmolStr, Target>,
+    by_companion: Multimap<(Companion, Key), Target>,
 }
 
 impl Jobs {
@@ -94,6 +109,13 @@ impl Jobs {
         self.by_ancestor.get(uid)
     }
 
+    pub(crate) fn depending_on<'a>(
+        &'a self,
+        id: &(Companion, Key),
+    ) -> impl Iterator<Item = &'a JobEntry> + use<'a> {
+        self.by_companion.get(id).filter_map(|target| self.get(target))
+    }
+
     pub(crate) fn insert(&mut self, entry: Box<JobEntry>) {
         self.remove(&entry.target);
         self.link(&entry, true);
@@ -109,6 +131,9 @@ impl Jobs {
     fn link(&mut self, entry: &JobEntry, present: bool) {
         if let Some(workload) = entry.prebuilt() {
             self.by_prebuilt.set(&workload, entry.target.clone(), present);
+        }
+        if let Some(dependence) = &entry.dependence {
+            self.by_companion.set(&dependence.on, entry.target.clone(), present);
         }
         for owner in &entry.owners {
             self.by_ancestor.set(owner.uid(), entry.target.clone(), present);

@@ -15,7 +15,7 @@ use berth_api::v1beta2::{
 };
 use berth_api::{Map, ResourceList, SmolStr};
 
-pub(crate) use jobs::{Draft, JobEntry, Jobs};
+pub(crate) use jobs::{Dependence, Draft, JobEntry, Jobs};
 pub(crate) use ledger::Totals;
 pub(crate) use queues::{QueueEntry, Route};
 pub(crate) use workload::WorkloadEntry;
@@ -41,6 +41,8 @@ pub(crate) struct Index {
     pub(crate) feeders: Multimap<SmolStr, Key>,
     pub(crate) workloads: Workloads,
     pub(crate) jobs: Jobs,
+    /// Only the part of each that jobs depend on.
+    pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,
 }
 
 #[derive(Debug, Default, serde::Deserialize)]

@@ -73,7 +73,7 @@ impl WorkloadEntry {
         let controller = metadata.controller();
         let job = controller.and_then(|owner| {
             let of_kind = |source: &&Source| {
-                source.job_kind().is_some_and(|kind| kind.resource.is(&owner.api_version, &owner.kind))
+                matches!(source, Source::Job(_)) && source.resource().is(&owner.api_version, &owner.kind)
             };
             Some(sources.iter().find(of_kind)?.at(&key.sibling(&owner.name)))
         });

@@ -1,6 +1,7 @@
 //! Takes objects into the index, and marks what depends on them for another look.
 
 mod ambient;
+mod jobs;
 mod queues;
 mod work;
 
@@ -77,31 +78,33 @@ impl Arrival<'_> {
 impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
         let Some(versions) = self.versions.get_mut(&source) else { return };
+        let was_loaded = versions.loaded;
         match change {
             Change::ListBegan => versions.begin_list(),
             Change::ListEnded { version } => {
-                let was_loaded = versions.loaded;
-                versions.end_list(version).iter().for_each(|key| self.discard(&source.at(key)));
-                if !was_loaded && self.is_loaded() {
-                    self.start_afresh();
-                }
+                versions.end_list(version).iter().for_each(|key| self.discard(&source.at(key), now));
+            }
+            Change::Unavailable => {
+                versions.abandon().iter().for_each(|key| self.forget(&source.at(key), now))
             }
             Change::Stored(json) => {
                 let Some((key, stamp)) = identify(versions, source, json.as_ref()) else { return };
                 let before = versions.get(&key).map(|stamp| stamp.uid.clone());
-                if versions.watched(&key, &stamp) {
-                    self.replace(
-                        &Arrival { target: &source.at(&key), uid: &stamp.uid, json: json.as_ref(), now },
-                        before,
-                    );
+                let (is_news, target) = (versions.watched(&key, &stamp), source.at(&key));
+                let arrival = Arrival { target: &target, uid: &stamp.uid, json: json.as_ref(), now };
+                if is_news {
+                    self.replace(&arrival, before);
                 }
             }
             Change::Deleted(json) => {
                 let Some((key, stamp)) = identify(versions, source, json.as_ref()) else { return };
                 if versions.deleted(&key, &stamp) {
-                    self.discard(&source.at(&key));
+                    self.discard(&source.at(&key), now);
                 }
             }
+        }
+        if !was_loaded && self.is_loaded() {
+            self.start_afresh();
         }
     }
 
@@ -116,16 +119,16 @@ impl Control {
         }
     }
 
-    pub(crate) fn take_absence(&mut self, target: &Target, uid: &str) {
+    pub(crate) fn take_absence(&mut self, target: &Target, uid: &str, now: Timestamp) {
         if self.versions.get_mut(&target.source).is_some_and(|versions| versions.missed(&target.key, uid)) {
-            self.discard(target);
+            self.discard(target, now);
         }
     }
 
     /// `before` is the UID of what the index had under that name.
     fn replace(&mut self, arrival: &Arrival, before: Option<SmolStr>) {
         if before.is_some_and(|uid| uid != *arrival.uid) {
-            self.discard(arrival.target);
+            self.discard(arrival.target, arrival.now);
         }
         if let Err(fault) = self.store(arrival) {
             let Target { source, key } = arrival.target;
@@ -137,6 +140,9 @@ impl Control {
     pub(crate) fn store(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
         self.touch(arrival.target.clone());
         let (key, mut fault) = (&arrival.target.key, None);
+        if let Some(companion) = arrival.target.source.companion() {
+            self.set_companion((companion, key.clone()), Some(&arrival.value()?), arrival.now);
+        }
         match arrival.target.source {
             Source::Namespace => self.set_namespace(key, Some(arrival.decode()?)),
             Source::LimitRange => self.set_limit_range(key, Some(arrival.decode()?)),
@@ -158,14 +164,24 @@ impl Control {
                 (workload, fault) = arrival.decode_or_blame()?;
                 self.set_workload(arrival, workload, fault.as_ref());
             }
-            Source::Job(id) => self.set_job(arrival, id.kind())?,
+            Source::Companion(_) => {}
+            Source::Job(_) => self.set_job(arrival)?,
         }
         fault.map_or(Ok(()), Err)
     }
 
-    fn discard(&mut self, target: &Target) {
+    /// Like [`Self::discard`], for an object that may well still exist.
+    fn forget(&mut self, target: &Target, now: Timestamp) {
+        self.forget_job(target);
+        self.discard(target, now);
+    }
+
+    fn discard(&mut self, target: &Target, now: Timestamp) {
         self.touch(target.clone());
         let key = &target.key;
+        if let Some(companion) = target.source.companion() {
+            self.set_companion((companion, key.clone()), None, now);
+        }
         match target.source {
             Source::Namespace => self.set_namespace(key, None),
             Source::LimitRange => self.set_limit_range(key, None),
@@ -179,6 +195,7 @@ impl Control {
             Source::LocalQueue => self.set_local_queue(key, None),
             Source::ClusterQueue => self.set_cluster_queue(key, None),
             Source::Workload => self.remove_workload(key),
+            Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
         }
     }

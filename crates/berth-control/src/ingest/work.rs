@@ -1,6 +1,4 @@
-//! Jobs and Workloads.
-
-use std::sync::Arc;
+//! Workloads, and what depends on one of them or on its job.
 
 use berth_api::SmolStr;
 use berth_api::field::FieldError;
@@ -8,12 +6,10 @@ use berth_api::gates::Gate;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
 use berth_engine::WorkloadId;
-use berth_jobs::{Job, JobKind, Owner, draft_workload};
-use serde_json::Value;
 
 use super::Arrival;
-use crate::control::{Control, Mode};
-use crate::index::{Draft, JobEntry, Sent, WorkloadEntry};
+use crate::control::Control;
+use crate::index::WorkloadEntry;
 use crate::source::{Source, Target};
 
 impl Control {
@@ -51,47 +47,6 @@ impl Control {
         }
     }
 
-    pub(super) fn set_job(&mut self, arrival: &Arrival, kind: &'static JobKind) -> Result<(), FieldError> {
-        let object = arrival.value()?;
-        let job = Job::read(kind, &object, &self.settings.gates)?;
-        self.touch_related(arrival.target);
-        let before =
-            self.index.jobs.remove(arrival.target).filter(|before| before.job.controller == job.controller);
-        let owners = before.map(|before| before.owners).unwrap_or_default();
-        let (target, uid) = (arrival.target.clone(), arrival.uid.clone());
-        let mut entry = Box::new(JobEntry { target, uid, job, owners, draft: None, sent: Sent::Nothing });
-        // While lists load, it is not known which jobs have a Workload. The few that lack one are read again.
-        if matches!(self.mode, Mode::Leading | Mode::Offline) && self.needs_draft(&entry, arrival.now) {
-            entry.draft = Some(self.draft(kind, &object));
-        }
-        self.index.jobs.insert(entry);
-        self.touch_related(arrival.target);
-        Ok(())
-    }
-
-    /// For a job that was read again only because its draft is needed.
-    pub(super) fn supply_draft(&mut self, arrival: &Arrival) {
-        let (Some(kind), Ok(object)) = (arrival.target.source.job_kind(), arrival.value()) else { return };
-        let draft = self.draft(kind, &object);
-        if let Some(entry) = self.index.jobs.get_mut(arrival.target) {
-            entry.draft = Some(draft);
-        }
-        self.touch(arrival.target.clone());
-    }
-
-    fn draft(&self, kind: &JobKind, object: &Value) -> Result<Arc<Draft>, SmolStr> {
-        draft_workload(kind, object, &self.settings)
-            .map(|workload| Arc::new(Draft::new(&workload)))
-            .map_err(|fault| fault.to_string().into())
-    }
-
-    pub(super) fn remove_job(&mut self, target: &Target) {
-        self.touch_related(target);
-        let Some(before) = self.index.jobs.remove(target) else { return };
-        let orphans: Vec<_> = self.index.workloads.controlled_by(&before.uid).map(|(id, _)| id).collect();
-        orphans.into_iter().for_each(|id| self.mark_job_gone(id));
-    }
-
     /// A live read for the Workload's job found an object with this UID, or none.
     pub(crate) fn confirm_job(&mut self, workload: &Key, found: Option<&SmolStr>) {
         if let Some((id, _)) =
@@ -101,17 +56,9 @@ impl Control {
         }
     }
 
-    fn mark_job_gone(&mut self, id: WorkloadId) {
+    pub(super) fn mark_job_gone(&mut self, id: WorkloadId) {
         if let Some(workload) = self.index.workloads.get_mut(id) {
             workload.marks.job_gone = true;
-        }
-    }
-
-    pub(crate) fn add_owner(&mut self, job: &Target, owner: Owner) {
-        if let Some(mut entry) = self.index.jobs.remove(job) {
-            entry.owners.push(owner);
-            self.index.jobs.insert(entry);
-            self.touch_related(job);
         }
     }
 

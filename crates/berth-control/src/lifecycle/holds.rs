@@ -12,6 +12,7 @@ use super::conditions::{
 use crate::index::{Route, WorkloadEntry};
 
 pub(super) const GATED: &str = "AdmissionGated";
+pub(super) const ON_HOLD: &str = "OnHold";
 pub(super) const INADMISSIBLE: &str = "Inadmissible";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -94,7 +95,7 @@ pub(crate) fn may_start(workload: &WorkloadEntry) -> bool {
 fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     let status = &workload.status;
     let waits = !status.holds(QUOTA_RESERVED);
-    let put_aside = status.denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == "OnHold");
+    let put_aside = status.denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == ON_HOLD);
     if workload.deleting {
         Some(Hold::Deleting)
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {

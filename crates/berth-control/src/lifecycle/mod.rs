@@ -74,6 +74,8 @@ pub(crate) struct JobFacts {
     /// It is suspended, and its pods are gone.
     pub(crate) stopped: bool,
     pub(crate) pods_ready: bool,
+    /// It will have no pods as it is, so its Workload is put aside.
+    pub(crate) on_hold: bool,
 }
 
 /// What the scheduler or the job calls for.
@@ -137,6 +139,7 @@ impl Situation<'_> {
             (_, Some(Order::Finish { reason, message })) => step.finish(reason, message),
             (Phase::Waiting, Some(Order::Reserve(admission))) => step.reserve(admission),
             (Phase::Waiting, Some(Order::Withdraw { sequence })) => step.withdraw(*sequence),
+            _ if self.job.is_some_and(|job| job.on_hold) => step.put_aside(),
             (Phase::Waiting, _) => step.while_waiting(),
             (Phase::Reserved | Phase::Admitted, _) => step.while_holding(),
             (Phase::Evicted, _) => step.while_evicted(),

@@ -4,7 +4,7 @@ use berth_api::v1beta2::StopPolicy;
 
 use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
 use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
-use super::holds::{GATED, Hold, INADMISSIBLE, hold};
+use super::holds::{GATED, Hold, INADMISSIBLE, ON_HOLD, hold};
 use super::{Order, Step, Verdict};
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -13,7 +13,9 @@ const PENDING: &str = "Pending";
 
 impl Step<'_> {
     pub(super) fn while_waiting(&mut self) {
-        if self.status().holds(ADMITTED) {
+        let was_aside =
+            self.status().denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == ON_HOLD);
+        if self.status().holds(ADMITTED) || (was_aside && self.situation.job.is_some()) {
             self.release(PENDING, "The workload has no reservation");
         }
         self.add_missing_checks();
@@ -27,6 +29,13 @@ impl Step<'_> {
     pub(super) fn withdraw(&mut self, sequence: u64) {
         // The number makes the message new, so that the write cannot be one that changes nothing.
         self.release(PENDING, &format!("Reservation {sequence} was withdrawn at {}", self.at.time));
+    }
+
+    pub(super) fn put_aside(&mut self) {
+        if self.status().denied(QUOTA_RESERVED).is_none_or(|condition| condition.reason != ON_HOLD) {
+            self.reset_checks();
+            self.release(ON_HOLD, "Job is on hold");
+        }
     }
 
     fn requeue_if_due(&mut self) {

@@ -21,6 +21,7 @@ pub(super) enum Start {
 impl Cluster<'_> {
     pub(super) fn start(&self, job: &JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Start {
         let due = job.job.state == RunState::Suspended
+            && job.job.fault.is_none()
             && may_start(workload)
             && self.scheduler.intents.preemption(id).is_none();
         let Some(admission) = workload.held().filter(|_| due) else { return Start::NotDue };

@@ -37,11 +37,22 @@ impl<'a> Cluster<'a> {
             )
             .into(),
             Role::Child(ancestor) => self.hold_child(entry, &ancestor).into(),
-            Role::Queued => match self.current_workload(entry) {
-                Some((id, workload)) => self.follow_workload(entry, id, workload),
-                None => self.provide_workload(entry),
-            },
+            Role::Queued => self.plan_queued(entry),
         }
+    }
+
+    fn plan_queued(&self, entry: &'a JobEntry) -> Plan {
+        let mut plan = match self.current_workload(entry) {
+            Some((id, workload)) => self.follow_workload(entry, id, workload),
+            None => self.provide_workload(entry),
+        };
+        let annotations = entry.job.annotation_updates();
+        if let Some(fault) = &entry.job.fault {
+            plan.remark = Some(Event::warning(CANNOT_COMPOSE, fault));
+        } else if plan.write.is_none() && !annotations.is_empty() {
+            plan.write = Some(Write::new(Lane::Tidy, entry.target.clone(), Action::Patch(annotations)));
+        }
+        plan
     }
 
     /// Its parent's controller starts it; we only see to it that it does not run without quota.
@@ -176,6 +187,9 @@ impl<'a> Cluster<'a> {
         entry: &JobEntry,
         plan: impl FnOnce(&Arc<Draft>, Priority) -> Plan,
     ) -> Plan {
+        if let Some(fault) = &entry.job.fault {
+            return Event::warning(CANNOT_COMPOSE, fault).into();
+        }
         match &entry.draft {
             None => Write::new(Lane::Create, entry.target.clone(), Action::Read).into(),
             Some(Err(fault)) => Event::warning(CANNOT_COMPOSE, fault).into(),

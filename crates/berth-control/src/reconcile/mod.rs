@@ -10,6 +10,7 @@ mod workload_spec;
 mod write;
 
 use berth_api::config::Settings;
+use berth_jobs::Kinds;
 use jiff::Timestamp;
 
 pub(crate) use self::tie::Role;
@@ -25,6 +26,7 @@ pub(crate) struct Cluster<'a> {
     pub(crate) index: &'a Index,
     pub(crate) scheduler: &'a Scheduler,
     pub(crate) settings: &'a Settings,
+    pub(crate) kinds: &'a Kinds,
     pub(crate) now: Timestamp,
     /// False for a set of files, where an object that is absent need not be gone.
     pub(crate) live: bool,
@@ -78,6 +80,7 @@ impl Cluster<'_> {
                 Some(self.guard_referenced(target).into())
             }
             Source::Namespace
+            | Source::Companion(_)
             | Source::LimitRange
             | Source::RuntimeClass
             | Source::PriorityClass

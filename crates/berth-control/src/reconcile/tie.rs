@@ -64,10 +64,10 @@ impl<'a> Cluster<'a> {
         let Some(labels) = self.index.namespaces.get(entry.target.key.namespace()) else {
             return Role::Unknown;
         };
-        if !in_scope(self.settings, labels) {
+        if entry.job.ignored || !in_scope(self.settings, labels) {
             return Role::OutOfScope;
         }
-        match ancestry(entry.job.controller.as_deref(), &entry.owners, self.settings) {
+        match ancestry(entry.job.controller.as_deref(), &entry.owners, self.kinds) {
             Ancestry::Needs { resource, name } => Role::NeedsOwner { resource, name },
             Ancestry::TooDeep => Role::TooDeep,
             Ancestry::ManagedBy(uid) => Role::Child(uid),
@@ -167,8 +167,8 @@ impl<'a> Cluster<'a> {
 
 fn describes(workload: &WorkloadEntry, entry: &JobEntry) -> bool {
     let job = &entry.job;
-    // Halfway through a stop, a job looks neither started nor restored.
-    if job.state == RunState::Stopping {
+    // Halfway through a stop, a job looks neither started nor restored. One that cannot be read is not known to differ.
+    if job.state == RunState::Stopping || job.fault.is_some() {
         return true;
     }
     let admission = workload.status.admission.as_deref();

@@ -48,7 +48,9 @@ impl<'a> Cluster<'a> {
             Tie::Free | Tie::Unadopted(_) => true,
             Tie::Bystander { job, decided } => decided && job.job.progress.outcome.is_none(),
             Tie::Current(job) => {
-                let settled = job.job.progress.outcome.is_none() && job.job.state != RunState::Stopping;
+                let can_run = job.job.fault.is_none() && !job.job.progress.on_hold;
+                let settled =
+                    can_run && job.job.progress.outcome.is_none() && job.job.state != RunState::Stopping;
                 settled && self.follow_job(workload, job).write.is_none()
             }
             Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Outdated(_) | Tie::Surplus(_) => false,
@@ -175,6 +177,7 @@ impl<'a> Cluster<'a> {
         let job = tie.job().map(|job| JobFacts {
             stopped: evicted && self.is_stopped(job),
             pods_ready: job.job.progress.pods_ready,
+            on_hold: job.job.progress.on_hold,
         });
         let route = self.index.route(&workload.local_queue, admission);
         let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };

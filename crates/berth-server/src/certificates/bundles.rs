@@ -119,7 +119,7 @@ pub(super) async fn keep(
             change = watcher.next() => match change {
                 Change::Stored(json) => holder = serde_json::from_slice(&json).unwrap_or_default(),
                 Change::Deleted(_) => holder = Holder::default(),
-                Change::ListBegan => listed = false,
+                Change::ListBegan | Change::Unavailable => listed = false,
                 Change::ListEnded { .. } => listed = true,
             },
             Ok(()) = bundle.changed() => {}

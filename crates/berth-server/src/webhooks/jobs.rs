@@ -8,7 +8,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{documents, keys};
 use berth_control::{Failure, Request, Source, Verb};
-use berth_jobs::{Ancestry, Owner, Surroundings, ancestry, built_kind};
+use berth_jobs::{Ancestry, JobKind, Owner, Surroundings, ancestry, built_kind};
 use serde_json::Value;
 
 use super::Webhooks;
@@ -30,7 +30,9 @@ impl Webhooks {
         }
         let (around, mut object) = (self.surroundings(review).await?, review.object.clone());
         match kind {
-            Some(kind) => berth_jobs::apply_defaults(kind, &mut object, around, settings)?,
+            Some(kind) => {
+                berth_jobs::apply_defaults(&kind, &mut object, around, &self.manager.view().kinds())?
+            }
             None => berth_jobs::hold_unqueued_pod(&mut object, around)?,
         }
         Ok(Some(object))
@@ -46,13 +48,7 @@ impl Webhooks {
             return Ok(Vec::new());
         }
         if let Some(kind) = built_kind(framework.name) {
-            return Ok(berth_jobs::validate(
-                kind,
-                new,
-                old,
-                self.manager.view().has_default_queue(&review.namespace),
-                settings,
-            ));
+            return self.validate_as(&kind, review).await;
         }
         let errors = berth_jobs::validate_unbuilt(framework.name, new, old);
         // The pods of a queued Job may carry its label. Those of a serving kind need quota of their own.
@@ -60,6 +56,22 @@ impl Webhooks {
             !errors.is_empty() && new["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].is_null();
         let covered = may_be_covered && self.has_managed_ancestor(&metadata(new)?, &review.namespace).await?;
         Ok(if covered { Vec::new() } else { errors })
+    }
+
+    async fn validate_as(&self, kind: &JobKind, review: &Review) -> Result<Vec<FieldError>, Denial> {
+        let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
+        let companion = match kind.companion(new, &settings.gates) {
+            None => None,
+            Some((companion, key)) => {
+                let resource = companion.resource();
+                self.client
+                    .find(&resource, &key)
+                    .await
+                    .map_err(|error| unreadable(&resource, &key, &error))?
+            }
+        };
+        let has_default_queue = self.manager.view().has_default_queue(&review.namespace);
+        Ok(berth_jobs::validate(kind, new, old, companion.as_ref(), has_default_queue, settings))
     }
 
     async fn surroundings(&self, review: &Review) -> Result<Surroundings, Denial> {
@@ -89,9 +101,9 @@ impl Webhooks {
     }
 
     async fn has_managed_ancestor(&self, metadata: &ObjectMeta, namespace: &str) -> Result<bool, Denial> {
-        let mut chain = Vec::new();
+        let (mut chain, kinds) = (Vec::new(), self.manager.view().kinds());
         loop {
-            match ancestry(metadata.controller(), &chain, &self.settings) {
+            match ancestry(metadata.controller(), &chain, &kinds) {
                 Ancestry::TopLevel => return Ok(false),
                 Ancestry::ManagedBy(_) => return Ok(true),
                 Ancestry::TooDeep => {
@@ -113,9 +125,13 @@ impl Webhooks {
         match self.client.call_json(&Request::new(Verb::GetMetadata, resource, key, Value::Null)).await {
             Ok(object) => Ok(Some(metadata(&object)?)),
             Err(Failure::Gone) => Ok(None),
-            Err(error) => Err(Denial::undecided(format!("cannot read {} {key}: {error}", resource.kind))),
+            Err(error) => Err(unreadable(resource, key, &error)),
         }
     }
+}
+
+fn unreadable(resource: &Resource, key: &Key, failure: &Failure) -> Denial {
+    Denial::undecided(format!("cannot read {} {key}: {failure}", resource.kind))
 }
 
 fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {

@@ -10,7 +10,8 @@ use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{Admission, PodSetAssignment};
 use berth_control::{Forecast, Source};
 use berth_insight::{Answer, Objects};
-use berth_runtime::Client;
+use berth_jobs::Kinds;
+use berth_runtime::{Client, Watch};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -123,9 +124,11 @@ async fn read_cluster(client: &Client, objects: &mut Objects) -> anyhow::Result<
     {
         objects.add_stored(config_map);
     }
-    for source in Source::all(&objects.settings().cloned().unwrap_or_default()) {
-        let resource = source.resource();
-        berth_runtime::list_all(client, &resource, |json| {
+    let kinds = Kinds::new(objects.settings().cloned().unwrap_or_default().into());
+    for source in Source::all(&kinds) {
+        let (resource, (namespace, labels)) = (source.resource(), source.scope(kinds.settings()));
+        let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
+        berth_runtime::list_all(client, &watch, |json| {
             // The items of a list may leave these out.
             if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
                 object.extend([
@@ -135,7 +138,8 @@ async fn read_cluster(client: &Client, objects: &mut Objects) -> anyhow::Result<
                 objects.add_stored(object.into());
             }
         })
-        .await?;
+        .await
+        .or_else(|error| if source.is_optional() && error.is_absent() { Ok(()) } else { Err(error) })?;
     }
     if objects.settings().is_none() {
         warn(&format!(

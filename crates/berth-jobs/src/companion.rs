@@ -1,0 +1,58 @@
+//! Objects that a job's pod sets depend on, apart from the job itself.
+
+use berth_api::gates::Gates;
+use berth_api::resource::{Key, Resource};
+use serde_json::{Value, json};
+
+use crate::kind::{JobKind, Reading};
+
+const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Companion {
+    TrainingRuntime,
+    ClusterTrainingRuntime,
+    /// The one that an autoscaler resizes for a RayJob or RayService.
+    RayCluster,
+}
+
+impl Companion {
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::TrainingRuntime => Resource::of(TRAINER, "TrainingRuntime", "trainingruntimes"),
+            Self::ClusterTrainingRuntime => {
+                Resource::of(TRAINER, "ClusterTrainingRuntime", "clustertrainingruntimes")
+            }
+            Self::RayCluster => Resource::of("ray.io/v1", "RayCluster", "rayclusters"),
+        }
+    }
+
+    pub fn is_namespaced(self) -> bool {
+        self != Self::ClusterTrainingRuntime
+    }
+
+    /// The part of such an object that jobs depend on.
+    pub fn essence(self, object: &Value) -> Value {
+        let spec = &object["spec"];
+        if self != Self::RayCluster {
+            return json!({"spec": spec});
+        }
+        let size = |group: &Value| json!({"groupName": group["groupName"], "replicas": group["replicas"], "numOfHosts": group["numOfHosts"]});
+        let groups: Vec<_> = spec["workerGroupSpecs"].as_array().into_iter().flatten().map(size).collect();
+        json!({"metadata": {"generation": object["metadata"]["generation"]}, "spec": {"workerGroupSpecs": groups}})
+    }
+}
+
+impl JobKind {
+    /// Those that its jobs may have.
+    pub fn companions(&self) -> &'static [Companion] {
+        self.habits.companions
+    }
+
+    /// What to pass as `companion` when reading this job, if it exists.
+    pub fn companion(&self, job: &Value, gates: &Gates) -> Option<(Companion, Key)> {
+        let (companion, name) = self.shape.companion(Reading { kind: self, job, companion: None, gates })?;
+        let namespace = job["metadata"]["namespace"].as_str().filter(|_| companion.is_namespaced());
+        Some((companion, Key::new(namespace.unwrap_or_default(), &name)))
+    }
+}

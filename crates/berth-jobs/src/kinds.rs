@@ -1,0 +1,53 @@
+//! The kinds that a manager queues.
+
+use std::sync::{Arc, LazyLock};
+
+use berth_api::config::Settings;
+use berth_api::frameworks::Framework;
+
+use crate::batch;
+use crate::kind::JobKind;
+
+static BATCH: LazyLock<Arc<JobKind>> = LazyLock::new(|| Arc::new(batch::kind()));
+
+/// By its name in the Configuration's `integrations.frameworks`.
+pub fn built_kind(framework: &str) -> Option<Arc<JobKind>> {
+    (framework == "batch/job").then(|| Arc::clone(&BATCH))
+}
+
+/// The built-in kinds that the settings enable, and those that an administrator has described.
+#[derive(Clone, Debug)]
+pub struct Kinds {
+    settings: Arc<Settings>,
+    built_in: Vec<Arc<JobKind>>,
+    described: Vec<Arc<JobKind>>,
+}
+
+impl Kinds {
+    pub fn new(settings: Arc<Settings>) -> Self {
+        let enabled = Framework::ALL.iter().filter(|it| settings.integrations.enables(it.name));
+        Self {
+            built_in: enabled.filter_map(|it| built_kind(it.name)).collect(),
+            described: Vec::new(),
+            settings,
+        }
+    }
+
+    #[must_use]
+    pub fn with_described(&self, described: Vec<Arc<JobKind>>) -> Self {
+        Self { described, ..self.clone() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<JobKind>> {
+        self.built_in.iter().chain(&self.described)
+    }
+
+    /// The version does not matter.
+    pub fn find(&self, api_version: &str, kind: &str) -> Option<&Arc<JobKind>> {
+        self.all().find(|it| it.resource.is(api_version, kind))
+    }
+}

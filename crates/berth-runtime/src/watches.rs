@@ -1,0 +1,153 @@
+//! One watch for each source, as sources come and go.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_api::resource::Resource;
+use berth_control::{Change, Control, Failure, Source};
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{sleep, timeout};
+
+use crate::client::Client;
+use crate::watch::{Watch, Watcher};
+
+const DEFINITION: Resource =
+    Resource::of("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
+/// A kind is served a moment after its CRD says so. Later attempts only guard against a missed event.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+/// Nothing announces a new right.
+const PAUSE_WITHOUT_RIGHTS: Duration = Duration::from_secs(5);
+const FAILED_LISTS_BORNE: u32 = 5;
+
+pub(crate) type Report = (Source, Change<Bytes>);
+
+/// The watches end when it is dropped.
+pub(crate) struct Watches {
+    client: Client,
+    reports: mpsc::Sender<Report>,
+    tasks: JoinSet<()>,
+    /// With the edition of the source that each was started for.
+    running: BTreeMap<Source, (u64, AbortHandle)>,
+    edition: Option<u64>,
+}
+
+impl Watches {
+    pub(crate) fn new(client: Client, reports: mpsc::Sender<Report>) -> Self {
+        Self { client, reports, tasks: JoinSet::new(), running: BTreeMap::new(), edition: None }
+    }
+
+    /// Costs nothing unless the sources have changed.
+    pub(crate) fn update(&mut self, control: &Control) {
+        if self.edition.replace(control.sources_edition()) == Some(control.sources_edition()) {
+            return;
+        }
+        let outdated =
+            |source: &Source, (edition, _): &mut (u64, _)| control.edition_of(*source) != Some(*edition);
+        self.running.extract_if(.., outdated).for_each(|(_, (_, task))| task.abort());
+        while self.tasks.try_join_next().is_some() {}
+        for source in control.sources() {
+            self.running.entry(source).or_insert_with(|| {
+                let (namespace, labels) = source.scope(control.settings());
+                let watch = Watch { namespace, labels, ..Watch::all(source.resource()) };
+                let task = follow(source, self.client.clone(), watch, self.reports.clone());
+                (control.edition_of(source).unwrap_or_default(), self.tasks.spawn(task))
+            });
+        }
+    }
+}
+
+async fn follow(source: Source, client: Client, watch: Watch, reports: mpsc::Sender<Report>) {
+    let mut absence = source.is_optional().then(|| Absence::new(&client, &watch.resource));
+    let mut watcher = Watcher::new(client, watch);
+    loop {
+        let change = match &mut absence {
+            Some(absence) => absence.next(&mut watcher).await,
+            None => watcher.next().await,
+        };
+        if reports.send((source, change)).await.is_err() {
+            return;
+        }
+    }
+}
+
+/// Bears with a kind that cannot be listed, most often because its CRD is not installed.
+struct Absence {
+    client: Client,
+    resource: Resource,
+    /// Since the last complete list.
+    failures: u32,
+    reported: bool,
+    pause: Duration,
+    definition: Option<Watcher>,
+}
+
+impl Absence {
+    fn new(client: &Client, resource: &Resource) -> Self {
+        let (client, resource) = (client.clone(), resource.clone());
+        Self { client, resource, failures: 0, reported: false, pause: FIRST_PAUSE, definition: None }
+    }
+
+    async fn next(&mut self, watcher: &mut Watcher) -> Change<Bytes> {
+        loop {
+            let failure = match watcher.try_next().await {
+                Ok(change @ Change::ListEnded { .. }) => {
+                    *self = Self::new(&self.client, &self.resource);
+                    return change;
+                }
+                Ok(change) => return change,
+                Err(failure) => failure,
+            };
+            let code = match failure {
+                Failure::Refused { code: code @ (403 | 404), .. } => Some(code),
+                _ => None,
+            };
+            self.failures = self.failures.saturating_add(watcher.is_listing().into());
+            if watcher.is_listing()
+                && !self.reported
+                && (code.is_some() || self.failures > FAILED_LISTS_BORNE)
+            {
+                self.reported = true;
+                // The pages read so far are forgotten with the rest.
+                watcher.relist();
+                match code {
+                    Some(404) => {
+                        tracing::debug!(kind = %self.resource.kind, "a kind is not installed; waiting for it")
+                    }
+                    _ => {
+                        tracing::warn!(kind = %self.resource.kind, error = %failure, "cannot list a kind; going on without it")
+                    }
+                }
+                return Change::Unavailable;
+            }
+            match code {
+                Some(404) if self.reported => self.await_definition().await,
+                Some(404) => {}
+                Some(_) => sleep(PAUSE_WITHOUT_RIGHTS).await,
+                None => watcher.recover(&failure).await,
+            }
+            if code.is_some() {
+                watcher.relist();
+            }
+        }
+    }
+
+    async fn await_definition(&mut self) {
+        let definition = self.definition.get_or_insert_with(|| {
+            let name =
+                format!("{}.{}", self.resource.plural.as_deref().unwrap_or_default(), self.resource.group());
+            self.pause = LONGEST_PAUSE;
+            Watcher::new(
+                self.client.clone(),
+                Watch { name: name.into(), metadata_only: true, ..Watch::all(DEFINITION) },
+            )
+        });
+        let stored = async { while !matches!(definition.next().await, Change::Stored(_)) {} };
+        self.pause = match timeout(self.pause, stored).await {
+            Ok(()) => FIRST_PAUSE,
+            Err(_) => (self.pause * 2).min(LONGEST_PAUSE),
+        };
+    }
+}
