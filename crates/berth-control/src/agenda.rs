@@ -121,6 +121,10 @@ impl Agenda {
         self.lines.range((line, 0)..=(line, u64::MAX)).next().map(|(_, target)| target)
     }
 
+    pub(crate) fn length_of(&self, line: Line) -> usize {
+        self.lines.range((line, 0)..=(line, u64::MAX)).count()
+    }
+
     pub(crate) fn is_lined_up(&self, target: &Target, line: Line) -> bool {
         self.slots.get(target).and_then(|slot| slot.place).is_some_and(|(own, _)| own == line)
     }

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use crate::agenda::{Agenda, Lane, Line};
 use crate::events::{Event, Outbox};
 use crate::index::Index;
+use crate::metrics::Meters;
 use crate::reconcile::{Cluster, Plan, Role};
 use crate::scheduling::{Scheduler, Standing};
 use crate::source::{Source, Target};
@@ -41,6 +42,7 @@ pub struct Control {
     pub(crate) agenda: Agenda,
     pub(crate) outbox: Outbox,
     pub(crate) view: AdmissionView,
+    pub(crate) meters: Meters,
     pub(crate) mode: Mode,
     /// The last remark made about each object that has one.
     pub(crate) remarks: BTreeMap<Target, Event>,
@@ -76,6 +78,7 @@ impl Control {
             outbox: Outbox::new(instance),
             view: AdmissionView::new(Arc::clone(&kinds)),
             kinds,
+            meters: Meters::default(),
             mode: Mode::Following,
             remarks: BTreeMap::new(),
             stale: BTreeMap::new(),
@@ -116,6 +119,8 @@ impl Control {
     /// This replica is the leader from now on. The caller must list every source anew.
     pub fn lead(&mut self) {
         self.mode = Mode::CatchingUp;
+        // Its series have another role label from now on.
+        self.meters = Meters::default();
         self.versions.values_mut().for_each(|versions| versions.loaded = false);
     }
 
@@ -155,13 +160,16 @@ impl Control {
                 return;
             }
             self.at_rest = !self.scheduler.engine.cycle(Seconds(now.as_second()));
+            let mut succeeded = false;
             while let Some(decision) = self.scheduler.engine.poll_decision() {
+                succeeded |= !matches!(decision, Decision::Refuse { .. });
                 let id = self.adopt(&decision, now);
                 self.touch_workloads([id]);
             }
             if self.at_rest {
                 return;
             }
+            self.meters.pace.note_cycle(succeeded);
         }
     }
 

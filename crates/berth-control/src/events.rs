@@ -73,6 +73,10 @@ impl Outbox {
         self.records.push_back(Record { about, uid, event, time: self.last_time, attempts: 0 });
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.records.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.records.is_empty()
     }

@@ -173,6 +173,7 @@ impl Control {
             let message = "the write changed nothing; a webhook may be undoing it".to_owned();
             return self.failed(&attempt, &Failure::Refused { code: 200, message }, now);
         }
+        self.await_watch(write.subject.source, head.stamp().version, now);
         for (about, event) in &write.events {
             self.record(about.clone(), event.clone(), now);
         }

@@ -33,7 +33,7 @@ struct Known {
 pub(crate) struct Versions {
     known: BTreeMap<Key, Known>,
     /// The watch has reported everything up to this version.
-    delivered: u64,
+    pub(crate) delivered: u64,
     listing: bool,
     pub(crate) loaded: bool,
     /// It cannot be listed, so no watch would keep a copy of an object up to date.

@@ -117,6 +117,11 @@ impl Backlog {
         self.members.iter().map(|(class, rank)| (&self.class(*class).likeness.lane, rank))
     }
 
+    /// Each class, with the number of its members.
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = (&Likeness, usize)> {
+        self.classes.iter().map(|(_, class)| (&*class.likeness, class.size))
+    }
+
     pub(crate) fn insert(&mut self, likeness: Likeness, rank: Rank) -> ClassId {
         let id = match self.by_likeness.get(&likeness) {
             Some(&id) => id,

@@ -1,6 +1,6 @@
 //! The Workload that stands for a job.
 
-use berth_api::config::Settings;
+use berth_api::config::{CustomLabel, Settings, SourceKind};
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
@@ -40,13 +40,18 @@ pub fn draft_workload(
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
     let (source, gates) = (json::metadata(job)?, &settings.gates);
+    let measured = || settings.custom_labels(SourceKind::Workload);
     let mut labels = selected(&source.labels, |key| {
-        settings.integrations.label_keys_to_copy.iter().any(|copied| copied == key)
+        let for_metrics = measured().filter_map(CustomLabel::label_key);
+        settings.integrations.label_keys_to_copy.iter().chain(for_metrics).any(|copied| copied == key)
     });
     if names::label_value(&source.uid).is_ok() {
         labels.insert(keys::JOB_UID_LABEL.into(), source.uid.clone());
     }
-    let mut annotations = selected(&source.annotations, |key| key.starts_with(keys::PROVISIONING_PREFIX));
+    let mut annotations = selected(&source.annotations, |key| {
+        key.starts_with(keys::PROVISIONING_PREFIX)
+            || measured().any(|label| label.source_annotation_key.as_deref() == Some(key))
+    });
     if let Some(gate) = Some(gated_by(&source, gates)).filter(|gate| !gate.is_empty()) {
         annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
     }

@@ -169,7 +169,10 @@ impl State {
 
     fn act(&mut self, term: Option<Term>) -> Option<Instant> {
         let now = self.clock.now();
+        // Not tokio's clock, which stands still in a simulation.
+        let began = std::time::Instant::now();
         self.control.advance(now);
+        self.control.time_advance(began.elapsed());
         let loaded = self.control.is_view_loaded();
         self.loaded.send_if_modified(|published| loaded && !std::mem::replace(published, true));
         let next_dispatch = self.writer.dispatch(&mut self.control, now, term);

@@ -134,6 +134,7 @@ impl Writer {
             self.in_doubt_until = self.in_doubt_until.max(reply.sent_at + LONGEST_REQUEST);
         }
         self.window.record(reply.sent_at, now, matches!(reply.result, Err(Failure::Throttled(_))));
+        control.time_request(reply.lane, now - reply.sent_at, reply.result.as_ref().err());
         control.complete(wall, reply.ticket, reply.result.as_deref());
     }
 

@@ -1,5 +1,6 @@
 //! The manager's Configuration file, resolved into one [`Settings`] value.
 
+mod custom_labels;
 mod devices;
 mod multikueue;
 mod process;

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::SmolStr;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
+use berth_api::{SmolStr, Time};
 use berth_jobs::{Companion, Job, Owner};
+use serde_json::Value;
 
 use super::{Multimap, Sent};
 use crate::source::{Source, Target};
@@ -38,11 +39,15 @@ pub(crate) struct Draft {
     pub(crate) name: SmolStr,
     /// The one that the job itself names, or else that of the first pod set that names one.
     pub(crate) pod_class: SmolStr,
+    /// `None` if the job has been edited since, which may be what brought it to a queue.
+    pub(crate) job_created: Option<Time>,
     json: Box<str>,
 }
 
 impl Draft {
-    pub(crate) fn new(workload: &Workload) -> Self {
+    pub(crate) fn new(workload: &Workload, job: &Value) -> Self {
+        let is_unedited = job["metadata"]["generation"].as_i64() <= Some(1);
+        let created = job["metadata"]["creationTimestamp"].as_str().filter(|_| is_unedited);
         let own = workload.spec.priority_class_ref.as_ref().map(|class| class.name.as_str());
         let classes = workload
             .spec
@@ -57,6 +62,7 @@ impl Draft {
                 .find(|name| !name.is_empty())
                 .unwrap_or_default()
                 .into(),
+            job_created: created.and_then(|text| text.parse().ok()).map(Time),
             json: serde_json::to_string(workload).unwrap_or_default().into(),
         }
     }

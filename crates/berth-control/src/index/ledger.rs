@@ -17,6 +17,8 @@ pub(crate) type Totals = BTreeMap<(SmolStr, SmolStr), Amount>;
 pub(crate) struct Tally {
     /// Only for a LocalQueue: which ClusterQueue they wait for depends on where it points.
     pub(crate) pending: i32,
+    /// Likewise.
+    pub(crate) finished: i32,
     pub(crate) reserving: i32,
     pub(crate) admitted: i32,
     pub(crate) reserved_usage: Totals,
@@ -25,6 +27,7 @@ pub(crate) struct Tally {
 
 static NOTHING: Tally = Tally {
     pending: 0,
+    finished: 0,
     reserving: 0,
     admitted: 0,
     reserved_usage: Totals::new(),
@@ -59,6 +62,8 @@ impl Ledger {
             adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.hold(&usage, admitted, sign));
         } else if is_pending(entry) {
             adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.pending += sign);
+        } else if entry.is_finished() {
+            adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.finished += sign);
         }
     }
 }

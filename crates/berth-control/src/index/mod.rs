@@ -1,5 +1,6 @@
 //! What is stored in the cluster, in the form that decisions need.
 
+mod details;
 mod jobs;
 mod ledger;
 mod pool;

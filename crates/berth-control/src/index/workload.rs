@@ -11,6 +11,7 @@ use berth_engine::Usage;
 use berth_jobs::{Directives, Fingerprint};
 
 use super::Sent;
+use super::details::Details;
 use crate::demand::{PodSetShape, to_amount};
 use crate::lifecycle::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::source::{Source, Target};
@@ -41,6 +42,7 @@ pub(crate) struct WorkloadEntry {
     pub(crate) status: Arc<WorkloadStatus>,
     /// Why its spec could not be read.
     pub(crate) fault: Option<SmolStr>,
+    pub(super) details: Option<Box<Details>>,
     /// A reservation.
     pub(crate) sent: Sent,
     pub(crate) marks: Marks,
@@ -95,6 +97,7 @@ impl WorkloadEntry {
             has_labels: !metadata.labels.is_empty(),
             has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
             controller_uid: controller.map(|owner| owner.uid.clone()),
+            details: Details::read(&metadata, job.is_some(), settings),
             job,
             gated_by: gated_by.cloned().unwrap_or_default(),
             local_queue: key.sibling(&spec.queue_name),

@@ -72,7 +72,7 @@ impl Control {
         let companion =
             kind.companion(object, &self.settings.gates).and_then(|id| self.index.companions.get(&id));
         draft_workload(kind, object, companion, &self.settings)
-            .map(|workload| Arc::new(Draft::new(&workload)))
+            .map(|workload| Arc::new(Draft::new(&workload, object)))
             .map_err(|fault| fault.to_string().into())
     }
 

@@ -103,6 +103,7 @@ impl Control {
                 }
             }
         }
+        self.time_watch(source, now);
         if !was_loaded && self.is_loaded() {
             self.start_afresh();
         }
@@ -167,6 +168,7 @@ impl Control {
             Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
         }
+        self.review_series(arrival.target);
         fault.map_or(Ok(()), Err)
     }
 
@@ -198,6 +200,7 @@ impl Control {
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
         }
+        self.review_series(target);
     }
 
     /// While lists are loading nothing is marked: [`Self::start_afresh`] then marks everything.

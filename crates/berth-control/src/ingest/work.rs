@@ -24,9 +24,9 @@ impl Control {
                 entry.controller_uid.map(|uid| if uid == job.uid { job.uid.clone() } else { uid });
             entry.job = Some(job.target.clone());
         }
-        if let Some(before) =
-            self.index.workloads.insert(entry, self.settings.gates.enabled(Gate::ReclaimablePods))
-        {
+        let before = self.index.workloads.insert(entry, self.settings.gates.enabled(Gate::ReclaimablePods));
+        self.count_transition(key, before.as_deref(), arrival.now);
+        if let Some(before) = before {
             self.touch_around(&before);
         }
         self.touch_related(arrival.target);

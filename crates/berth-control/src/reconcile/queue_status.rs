@@ -90,7 +90,7 @@ impl Cluster<'_> {
         Plan { write, wake_at: history.and_then(|history| history.next_sample(key)), remark: None }
     }
 
-    fn pending_in(&self, local_queue: &berth_api::resource::Key) -> i32 {
+    pub(crate) fn pending_in(&self, local_queue: &berth_api::resource::Key) -> i32 {
         let open = self
             .index
             .local_queues

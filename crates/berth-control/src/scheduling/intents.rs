@@ -47,6 +47,11 @@ impl Intents {
         self.by_queue.get(queue).next().is_some()
     }
 
+    /// In the order of the decisions.
+    pub(crate) fn reservations_in(&self, queue: &SmolStr) -> impl Iterator<Item = WorkloadId> + use<'_> {
+        self.by_queue.get(queue).map(|(_, id)| *id)
+    }
+
     pub(super) fn next_sequence(&mut self) -> u64 {
         self.sequence += 1;
         self.sequence

@@ -18,14 +18,17 @@ pub(crate) enum Standing {
 }
 
 impl Cluster<'_> {
-    pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Standing {
-        let identity = Identity {
+    pub(crate) fn identity(&self, workload: &WorkloadEntry) -> Identity {
+        Identity {
             uid: workload.uid.clone(),
             priority: workload.priority,
             queued_at: Seconds(queued_at(workload, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
-        };
-        let status = &workload.status;
+        }
+    }
+
+    pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Standing {
+        let (identity, status) = (self.identity(workload), &workload.status);
         if let Some(admission) = workload.held() {
             return Standing::Holding(Holding {
                 identity,

@@ -1,6 +1,7 @@
 //! The engine's state, and its cycle in outline.
 
 mod activity;
+mod census;
 mod claim;
 mod configure;
 mod heads;
@@ -107,6 +108,8 @@ struct Line {
     claim: Option<Claim>,
     /// The last head, if it neither started nor stepped aside.
     standing: Option<(WorkloadId, Arc<Refusal>)>,
+    /// The last head, if it had victims and gave way to another head.
+    skipped_preemptor: Option<WorkloadId>,
     /// By uid, whom each victim has lost its quota to, directly or not.
     displaced_by: HashMap<Name, BTreeSet<Name>>,
 }

@@ -30,11 +30,7 @@ impl Engine {
 
     /// Parked ones too.
     pub fn waiting_in_order(&self, queue: &str) -> Vec<WorkloadId> {
-        let Some(line) = self.line_named(queue) else { return Vec::new() };
-        let claimant = line.claimant_in_front();
-        let mut members: Vec<_> = line.backlog.members().collect();
-        members.sort_by_cached_key(|&(lane, rank)| (Some(rank.id) != claimant, self.facts.place(lane, rank)));
-        members.into_iter().map(|(_, rank)| rank.id).collect()
+        self.waiting_in_order_among(queue, &[])
     }
 
     /// How many are active, and how many parked.
@@ -92,7 +88,7 @@ impl Engine {
         rows
     }
 
-    fn line_named(&self, queue: &str) -> Option<&Line> {
+    pub(super) fn line_named(&self, queue: &str) -> Option<&Line> {
         self.lines.get(&self.forest.queue(queue)?)
     }
 

@@ -15,6 +15,8 @@ use crate::{Amount, Decision, Obstacle, Refusal, WorkloadId};
 impl Engine {
     pub(super) fn requeue(&mut self, head: Nominee, outcome: Outcome, reach: &mut Reach) {
         let Nominee { id, queue, verdict, barred, scan, .. } = head;
+        let was_skipped = matches!(outcome, Outcome::Skipped(_)) && !verdict.victims.is_empty();
+        self.line(queue).skipped_preemptor = was_skipped.then_some(id);
         let mut scan = Scan { cursor: verdict.assignment.cursor, attempts: scan.attempts + 1, ..scan };
         let unassigned =
             Refusal::Unassigned { pod_sets: verdict.assignment.refusals, victims: verdict.victims.len() };

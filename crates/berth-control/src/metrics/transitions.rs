@@ -1,0 +1,161 @@
+//! Counts what happens to Workloads, from the difference between two stored versions.
+//!
+//! So an event counts once, and only when it is stored, however many tries its write took.
+
+use berth_api::SmolStr;
+use berth_api::config::SourceKind;
+use berth_api::gates::Gate;
+use berth_api::meta::Condition;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{WorkloadSchedulingStatsEviction, WorkloadStatus};
+use jiff::Timestamp;
+
+use super::catalog::Metric;
+use super::meters::Subject;
+use super::pace::seconds_between;
+use crate::control::{Control, Mode};
+use crate::index::WorkloadEntry;
+use crate::lifecycle::conditions::{
+    ADMITTED, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+};
+
+/// Two versions of one Workload.
+struct Transition<'a> {
+    before: &'a WorkloadStatus,
+    after: &'a WorkloadStatus,
+    now: Timestamp,
+    queued_at: Timestamp,
+    class: &'a str,
+    cluster_queue: SmolStr,
+    /// Its ClusterQueue and its LocalQueue.
+    queues: [Subject; 2],
+}
+
+impl<'a> Transition<'a> {
+    fn gained(&self, kind: &str) -> Option<&'a Condition> {
+        self.after.affirmed(kind).filter(|_| !self.before.holds(kind))
+    }
+
+    fn since(&self, condition: &Condition) -> f64 {
+        seconds_between(condition.last_transition_time.0, self.now)
+    }
+
+    fn since_queued(&self) -> f64 {
+        seconds_between(self.queued_at, self.now)
+    }
+}
+
+impl Control {
+    /// The Workload at `key` has just been stored. `before` is the version that it replaced.
+    pub(crate) fn count_transition(&mut self, key: &Key, before: Option<&WorkloadEntry>, now: Timestamp) {
+        let Some((_, workload)) = self.index.workloads.find(key) else { return };
+        let Some(before) = before else { return self.count_creation(key) };
+        if std::sync::Arc::ptr_eq(&before.status, &workload.status) {
+            return;
+        }
+        let (after, class) =
+            (workload.status.clone(), workload.priority_class.as_ref().map(|it| it.name.clone()));
+        let admission = after.admission.as_ref().or(before.status.admission.as_ref());
+        let cluster_queue = admission.map(|admission| admission.cluster_queue.clone()).unwrap_or_default();
+        let change = Transition {
+            before: &before.status,
+            after: &after,
+            now,
+            queued_at: after.condition(REQUEUED).map_or(workload.created, |it| it.last_transition_time).0,
+            class: class.as_deref().unwrap_or_default(),
+            queues: [
+                Subject::ClusterQueue(cluster_queue.clone()),
+                Subject::LocalQueue(workload.local_queue.clone()),
+            ],
+            cluster_queue,
+        };
+        if change.gained(FINISHED).is_some() {
+            self.count_in_both(&change, Metric::Finishes, 1.0);
+        }
+        // Dashboards sum over replicas, so the rest is counted by the one that did it.
+        if self.mode == Mode::Leading && admission.is_some() {
+            self.count_start(&change);
+            self.count_eviction(&change);
+        }
+    }
+
+    fn count_in_both(&mut self, change: &Transition, metric: Metric, value: f64) {
+        change.queues.iter().for_each(|queue| self.count(queue, metric, &[change.class], value));
+    }
+
+    fn count_creation(&mut self, key: &Key) {
+        let Some((_, workload)) = self.index.workloads.find(key) else { return };
+        let Some(job) = workload.job.as_ref().and_then(|target| self.index.jobs.get(target)) else { return };
+        let draft = job.draft.as_ref().and_then(|draft| draft.as_ref().ok());
+        if let Some(submitted) = draft.and_then(|draft| draft.job_created)
+            && self.settings.gates.enabled(Gate::MetricForWorkloadCreationLatency)
+        {
+            let queue = self.index.local_queues.get(&workload.local_queue).map(|queue| &queue.metadata);
+            let subject = Subject::LocalQueues(self.read_custom_values(SourceKind::LocalQueue, queue));
+            let (kind, latency) =
+                (job.job.kind.resource.kind.clone(), seconds_between(submitted.0, workload.created.0));
+            self.count(&subject, Metric::CreationLatency, &[&kind], latency);
+        }
+    }
+
+    fn count_start(&mut self, change: &Transition) {
+        let (class, [cluster_queue, local_queue]) = ([change.class], &change.queues);
+        if change.gained(QUOTA_RESERVED).is_some() {
+            self.count_in_both(change, Metric::Reservations, 1.0);
+            self.count_in_both(change, Metric::ReservationWait, change.since_queued());
+        }
+        if change.gained(ADMITTED).is_some() {
+            self.count_in_both(change, Metric::Admissions, 1.0);
+            self.count(cluster_queue, Metric::AdmissionWait, &class, change.since_queued());
+            self.count(local_queue, Metric::LocalAdmissionWait, &class, change.since_queued());
+            if !change.after.admission_checks.is_empty() {
+                let waited = change.before.affirmed(QUOTA_RESERVED).map_or(0.0, |it| change.since(it));
+                self.count_in_both(change, Metric::ChecksWait, waited);
+            }
+            for cohort in self.scheduler.engine.cohort_path(&change.cluster_queue) {
+                self.count(&Subject::Cohort(cohort), Metric::CohortAdmissions, &class, 1.0);
+            }
+        }
+        if change.gained(PODS_READY).is_some_and(|ready| ready.reason == "Started")
+            && let Some(admitted) = change.after.affirmed(ADMITTED)
+        {
+            self.count_in_both(change, Metric::ReadyWait, change.since_queued());
+            self.count_in_both(change, Metric::AdmittedUntilReady, change.since(admitted));
+        }
+    }
+
+    fn count_eviction(&mut self, change: &Transition) {
+        let cluster_queue = &change.queues[0];
+        for eviction in evictions(change.after).filter(|it| evictions(change.before).all(|old| old != *it)) {
+            let labels = [&eviction.reason, &eviction.underlying_cause, change.class];
+            change.queues.iter().for_each(|queue| self.count(queue, Metric::Evictions, &labels, 1.0));
+            if eviction.count == 1 {
+                self.count(cluster_queue, Metric::FirstEvictions, &labels, 1.0);
+            }
+            if let Some(ready) = change.before.affirmed(PODS_READY) {
+                self.count(cluster_queue, Metric::ReadyUntilEvicted, &labels[..2], change.since(ready));
+            }
+        }
+        if let Some(preempted) = change.gained(PREEMPTED)
+            && let Some(queue) = preempting_queue(&preempted.message)
+        {
+            self.count(&Subject::Preemptor(queue.into()), Metric::Preemptions, &[&preempted.reason], 1.0);
+        }
+        if let Some(evicted) = change.after.affirmed(EVICTED)
+            && change.before.holds(QUOTA_RESERVED)
+            && !change.after.holds(QUOTA_RESERVED)
+        {
+            self.count(cluster_queue, Metric::EvictionLatency, &[&evicted.reason], change.since(evicted));
+        }
+    }
+}
+
+fn evictions(status: &WorkloadStatus) -> impl Iterator<Item = &WorkloadSchedulingStatsEviction> {
+    status.scheduling_stats.iter().flat_map(|stats| &stats.evictions)
+}
+
+/// The message is the only record that outlasts the decision: the preemptor may be gone by now.
+fn preempting_queue(message: &str) -> Option<&str> {
+    let (path, _) = message.split_once("preemptor path: ")?.1.split_once(';')?;
+    path.rsplit('/').next()
+}
