@@ -6,7 +6,6 @@ use berth_api::gates::Gate;
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
     Gate::ConcurrentAdmission,
-    Gate::CustomMetricLabels,
     Gate::ElasticJobsViaWorkloadSlices,
     Gate::ElasticJobsViaWorkloadSlicesWithTAS,
     Gate::FailureRecoveryPolicy,
@@ -29,7 +28,6 @@ const GATES: &[Gate] = &[
     Gate::TopologyAwareScheduling,
     Gate::UnadmittedWorkloadsExplicitStatus,
     Gate::UnadmittedWorkloadsObservability,
-    Gate::VisibilityOnDemand,
     Gate::WorkloadRequestUseMergePatch,
 ];
 
@@ -38,7 +36,6 @@ pub fn unbuilt(settings: &Settings) -> Vec<String> {
     let kinds = settings.integrations.frameworks.iter().filter(|name| berth_jobs::built_kind(name).is_none());
     let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
     let keys = [
-        ("metrics", settings.metrics.bind_address != "0"),
         ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
         ("resources.deviceClassMappings", !settings.resources.device_class_mappings.is_empty()),
         ("multiKueue", settings.multi_kueue != Settings::default().multi_kueue),

@@ -11,6 +11,7 @@ use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use rustls::pki_types::CertificateDer;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
@@ -19,6 +20,10 @@ use tokio_rustls::TlsAcceptor;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest that the API server waits for any webhook.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Among a request's extensions: the chain whose key the client has proved to hold. Nobody has vouched for it.
+#[derive(Clone)]
+pub(crate) struct ShownCertificates(pub(crate) Arc<[CertificateDer<'static>]>);
 
 pub(crate) trait Responder: Send + Sync + 'static {
     /// In bytes.
@@ -70,9 +75,12 @@ pub(crate) async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, respo
 
 async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>, responder: Arc<impl Responder>) {
     let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return converse(socket, responder).await };
+    let Some(tls) = tls else { return converse(socket, None, responder).await };
     match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
-        Ok(Ok(stream)) => converse(stream, responder).await,
+        Ok(Ok(stream)) => {
+            let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificates(chain.into()));
+            converse(stream, shown, responder).await
+        }
         Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
         Err(_) => tracing::debug!("a TLS handshake timed out"),
     }
@@ -80,9 +88,13 @@ async fn greet(socket: TcpStream, tls: Option<TlsAcceptor>, responder: Arc<impl 
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    shown: Option<ShownCertificates>,
     responder: Arc<impl Responder>,
 ) {
-    let service = hyper::service::service_fn(move |request| {
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        if let Some(shown) = &shown {
+            request.extensions_mut().insert(shown.clone());
+        }
         let responder = Arc::clone(&responder);
         async move { Ok::<_, Infallible>(answer(request, &*responder).await.map(Full::new)) }
     });

@@ -1,21 +1,30 @@
 //! Starts every listener that the settings ask for.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use berth_api::config::Settings;
+use berth_api::gates::Gate;
 use berth_runtime::{Client, Handle};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
+use crate::access::ClientCertificates;
 use crate::certificates;
 use crate::health::Probes;
 use crate::listen::{self, serve};
-use crate::tls::{self, Identity};
+use crate::metrics::Scrapes;
+use crate::tls::{self, Clients, Identity};
+use crate::visibility::Visibility;
 use crate::webhooks::Webhooks;
 
 const OFF: &str = "0";
+/// Where Kueue's install mounts certificates that something else issues.
+const METRICS_CERTIFICATES: &str = "/etc/kueue/metrics/certs";
+const VISIBILITY_CERTIFICATES: &str = "/visibility";
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -46,7 +55,7 @@ impl Servers {
         let (host, port) = (&settings.webhook.host, settings.webhook.port);
         let address = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         let (listener, identity) = (bind("webhook", &address).await?, Identity::default());
-        let acceptor = tls::acceptor(&settings.tls, &identity)?;
+        let acceptor = tls::acceptor(&settings.tls, &identity, Clients::Anonymous)?;
         if settings.internal_cert_management.enable {
             tasks.spawn(certificates::manage(Arc::clone(&settings), client.clone(), identity.clone()));
         } else {
@@ -54,6 +63,12 @@ impl Servers {
             tasks.spawn(
                 certificates::follow_files(folder, identity.clone()).map_err(ServeError::Certificate)?,
             );
+        }
+        if settings.metrics.bind_address != OFF {
+            start_metrics(&settings, &client, manager.clone(), &mut tasks).await?;
+        }
+        if settings.gates.enabled(Gate::VisibilityOnDemand) {
+            start_visibility(&settings, &client, manager.clone(), &mut tasks).await?;
         }
         let webhooks = Arc::new(Webhooks::new(settings, client, manager));
         tasks.spawn(async move {
@@ -64,6 +79,46 @@ impl Servers {
         });
         Ok(Self { _tasks: tasks })
     }
+}
+
+async fn start_metrics(
+    settings: &Settings,
+    client: &Client,
+    manager: Handle,
+    tasks: &mut JoinSet<()>,
+) -> Result<(), ServeError> {
+    let listener = bind("metrics.bindAddress", &settings.metrics.bind_address).await?;
+    let identity =
+        certificates::standalone(settings, METRICS_CERTIFICATES, tasks).map_err(ServeError::Certificate)?;
+    let acceptor = tls::acceptor(&settings.tls, &identity, Clients::Anonymous)?;
+    tasks.spawn(serve(listener, Some(acceptor), Arc::new(Scrapes::new(client, manager))));
+    Ok(())
+}
+
+async fn start_visibility(
+    settings: &Settings,
+    client: &Client,
+    manager: Handle,
+    tasks: &mut JoinSet<()>,
+) -> Result<(), ServeError> {
+    let address =
+        SocketAddr::new(settings.visibility_server.bind_address, settings.visibility_server.bind_port);
+    // Kueue takes the unspecified address for every interface, of both families.
+    let address =
+        if address.ip().is_unspecified() { format!(":{}", address.port()) } else { address.to_string() };
+    let listener = bind("visibilityServer", &address).await?;
+    let identity = certificates::standalone(settings, VISIBILITY_CERTIFICATES, tasks)
+        .map_err(ServeError::Certificate)?;
+    let acceptor = tls::acceptor(&settings.tls, &identity, Clients::MayShowCertificates)?;
+    let trust = ClientCertificates::default();
+    tasks.spawn(trust.clone().follow(client.clone()));
+    let visibility = Arc::new(Visibility::new(client, trust.clone(), manager));
+    tasks.spawn(async move {
+        // Turned away, the API server would mark the API unavailable for a while. Tokens work regardless.
+        let _ = tokio::time::timeout(Duration::from_secs(3), trust.loaded()).await;
+        serve(listener, Some(acceptor), visibility).await;
+    });
+    Ok(())
 }
 
 async fn bind(setting: &'static str, address: &str) -> Result<TcpListener, ServeError> {

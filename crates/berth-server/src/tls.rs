@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use berth_api::config::{Tls, TlsVersion};
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::client::danger::HandshakeSignatureValid;
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms, ring};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ServerConfig, SupportedCipherSuite};
+use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme, SupportedCipherSuite};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
@@ -49,15 +51,77 @@ pub(crate) fn key_pair(certificates: &[u8], key: &[u8]) -> Result<CertifiedKey, 
     CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| error.to_string())
 }
 
+/// Whether a server asks its clients for a certificate.
+#[derive(Clone, Copy)]
+pub(crate) enum Clients {
+    Anonymous,
+    MayShowCertificates,
+}
+
+/// Checks only that a client holds the key of the certificate that it shows. Whether that is trusted is asked
+/// for each request, since the authorities change while connections last, and a token may still do.
+#[derive(Debug)]
+struct KeyHolders(WebPkiSupportedAlgorithms);
+
+impl ClientCertVerifier for KeyHolders {
+    fn client_auth_mandatory(&self) -> bool {
+        false
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.0)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.0)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_schemes()
+    }
+}
+
 /// Of the suites and curves that the settings allow, it offers those that rustls has.
-pub(crate) fn acceptor(settings: &Tls, identity: &Identity) -> Result<TlsAcceptor, rustls::Error> {
+pub(crate) fn acceptor(
+    settings: &Tls,
+    identity: &Identity,
+    clients: Clients,
+) -> Result<TlsAcceptor, rustls::Error> {
     let versions: &[_] = match settings.min_version {
         TlsVersion::Tls12 => &[&rustls::version::TLS13, &rustls::version::TLS12],
         TlsVersion::Tls13 => &[&rustls::version::TLS13],
     };
     let builder =
         ServerConfig::builder_with_provider(Arc::new(provider(settings))).with_protocol_versions(versions)?;
-    let mut config = builder.with_no_client_auth().with_cert_resolver(Arc::new(identity.clone()));
+    let builder = match clients {
+        Clients::Anonymous => builder.with_no_client_auth(),
+        Clients::MayShowCertificates => builder
+            .with_client_cert_verifier(Arc::new(KeyHolders(crypto().signature_verification_algorithms))),
+    };
+    let mut config = builder.with_cert_resolver(Arc::new(identity.clone()));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
 }

@@ -14,7 +14,9 @@ use crate::config::{WEBHOOK_SECRET, WEBHOOK_SERVICE};
 
 /// The ServiceAccount that the manager runs as.
 pub const SERVICE_ACCOUNT: &str = "kueue-controller-manager";
-const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
+pub const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
+/// Oldest first.
+pub const VISIBILITY_VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
 const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
 
 /// Everything but the manager's Deployment and ConfigMap, in an order that can be applied.
@@ -50,7 +52,7 @@ pub fn visibility_api_services(namespace: &str) -> Vec<Value> {
         let name = format!("{version}.{VISIBILITY_GROUP}");
         object("apiregistration.k8s.io/v1", "APIService", None, &name, json!({"spec": spec}))
     };
-    ["v1beta1", "v1beta2"].map(api_service).into()
+    VISIBILITY_VERSIONS.map(api_service).into()
 }
 
 fn service(namespace: &str, name: &str, component: &str, port: u16, target_port: u16) -> Value {

@@ -108,11 +108,11 @@ fn parameters(name: &str, now: Timestamp, lifetime: Duration) -> Result<Certific
 }
 
 /// ring cannot make RSA keys. It does all the signing.
-fn new_key() -> rsa::Result<RsaPrivateKey> {
+pub(super) fn new_key() -> rsa::Result<RsaPrivateKey> {
     RsaPrivateKey::new(&mut rsa::rand_core::OsRng, 2048)
 }
 
-fn signer(key: &RsaPrivateKey) -> Result<KeyPair, BoxError> {
+pub(super) fn signer(key: &RsaPrivateKey) -> Result<KeyPair, BoxError> {
     Ok(KeyPair::from_pkcs8_der_and_sign_algo(
         &PrivatePkcs8KeyDer::from(key.to_pkcs8_der()?.as_bytes()),
         &PKCS_RSA_SHA256,

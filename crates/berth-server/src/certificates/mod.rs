@@ -3,6 +3,7 @@
 mod bundles;
 mod files;
 mod issue;
+mod standalone;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use tokio::task::JoinSet;
 
 pub(crate) use self::files::follow_files;
 use self::issue::Files;
+pub(crate) use self::standalone::standalone;
 use crate::tls::{Identity, key_pair};
 
 const SECRET: Resource = Resource::of("v1", "Secret", "secrets");

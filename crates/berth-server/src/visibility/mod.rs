@@ -1,0 +1,169 @@
+//! The visibility API, which the API server forwards to us: who waits where in which queue.
+
+mod documents;
+mod route;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use berth_api::manifests::VISIBILITY_GROUP;
+use berth_control::{NoAnswer, PendingWorkload, QueueName};
+use berth_runtime::{Client, Handle};
+use bytes::Bytes;
+use http::header::RETRY_AFTER;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Semaphore};
+
+use self::route::{Page, Route, SUBRESOURCE};
+use crate::access::{Access, ClientCertificates, Denial, Lifetimes, Wanted};
+use crate::listen::{Responder, ShownCertificates, reply, text};
+
+const KIND: &str = "PendingWorkloadsSummary";
+const JSON: &str = "application/json";
+const REUSE: Duration = Duration::from_secs(10);
+const MOST_WAITING: usize = 64;
+
+pub(crate) struct Visibility {
+    access: Access,
+    certificates: ClientCertificates,
+    manager: Handle,
+    waiting: Semaphore,
+    /// The manager sorts one queue at a time, and schedules in between.
+    turn: Mutex<()>,
+}
+
+/// Sent as a Kubernetes Status.
+struct Refusal {
+    code: StatusCode,
+    message: String,
+    details: Value,
+}
+
+impl Visibility {
+    pub(crate) fn new(client: &Client, certificates: ClientCertificates, manager: Handle) -> Self {
+        let access = Access::new(client, Lifetimes { identity: REUSE, allowed: REUSE, denied: REUSE });
+        Self { access, certificates, manager, waiting: Semaphore::new(MOST_WAITING), turn: Mutex::new(()) }
+    }
+
+    async fn admit(&self, request: &Request<Bytes>, route: &Route) -> Result<(), Denial> {
+        let shown = request.extensions().get::<ShownCertificates>();
+        let user = match shown.and_then(|chain| self.certificates.identify(&chain.0, request.headers())) {
+            Some(user) => user,
+            None => self.access.identify(request.headers()).await?,
+        };
+        if user.groups.iter().any(|group| group == "system:masters") {
+            return Ok(());
+        }
+        let wanted = match route {
+            Route::Pending { version, queue } => {
+                let (resource, namespace, name) = route::parts(queue);
+                Wanted::Resource(json!({
+                    "group": VISIBILITY_GROUP, "version": version, "resource": resource,
+                    "subresource": SUBRESOURCE, "namespace": namespace, "name": name,
+                }))
+            }
+            _ => Wanted::Path(request.uri().path()),
+        };
+        self.access.authorize(&user, wanted).await
+    }
+
+    async fn answer(&self, request: &Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+        let route = Route::of(request.uri().path());
+        if route == Route::Health {
+            return Ok(text(StatusCode::OK, "ok"));
+        }
+        self.admit(request, &route).await?;
+        if !matches!(*request.method(), Method::GET | Method::HEAD) {
+            return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this API can only be read"));
+        }
+        let body = match route {
+            Route::Pending { version, queue } => {
+                let page = Page::of(request.uri().query().unwrap_or_default())
+                    .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+                self.summary(version, queue, page).await?
+            }
+            Route::Document(document) => document.content().to_string(),
+            Route::Health | Route::Unknown => {
+                return Err(Refusal::new(
+                    StatusCode::NOT_FOUND,
+                    "the server could not find the requested resource",
+                ));
+            }
+        };
+        Ok(reply(StatusCode::OK, JSON, body))
+    }
+
+    async fn summary(&self, version: &str, queue: QueueName, page: Page) -> Result<String, Refusal> {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Summary {
+            kind: &'static str,
+            api_version: String,
+            metadata: Value,
+            items: Vec<PendingWorkload>,
+        }
+        let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
+        let (_turn, asked) = (self.turn.lock().await, queue.clone());
+        let answer = self
+            .manager
+            .ask(move |control| control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit));
+        let unavailable =
+            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the manager is starting or stopping");
+        let items = match answer.await {
+            Some(Ok(items)) => items,
+            Some(Err(NoAnswer::NoSuchQueue)) => return Err(Refusal::no_such(&queue)),
+            Some(Err(NoAnswer::Loading)) | None => return Err(unavailable()),
+        };
+        let api_version = format!("{VISIBILITY_GROUP}/{version}");
+        let summary = Summary { kind: KIND, api_version, metadata: json!({}), items };
+        // The webhooks share this thread.
+        let written = tokio::task::spawn_blocking(move || serde_json::to_string(&summary)).await;
+        written.ok().and_then(Result::ok).ok_or_else(unavailable)
+    }
+}
+
+impl Responder for Visibility {
+    async fn respond(&self, request: Request<Bytes>) -> Response<Bytes> {
+        self.answer(&request).await.unwrap_or_else(Refusal::into_response)
+    }
+}
+
+impl Refusal {
+    fn new(code: StatusCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), details: json!({}) }
+    }
+
+    fn no_such(queue: &QueueName) -> Self {
+        let (resource, _, name) = route::parts(queue);
+        let kind = resource.trim_end_matches('s');
+        Self {
+            code: StatusCode::NOT_FOUND,
+            message: format!("{kind}.{VISIBILITY_GROUP} {name:?} not found"),
+            details: json!({"name": name, "group": VISIBILITY_GROUP, "kind": kind}),
+        }
+    }
+
+    fn into_response(self) -> Response<Bytes> {
+        let Self { code, message, details } = self;
+        let status = json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure", "message": message,
+            "reason": code.canonical_reason().unwrap_or_default().replace(' ', ""),
+            "details": details, "code": code.as_u16(),
+        });
+        let mut response = reply(code, JSON, status.to_string());
+        if matches!(code, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        Self::new(denial.status(), denial.to_string())
+    }
+}
