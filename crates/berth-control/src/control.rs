@@ -67,7 +67,7 @@ impl Control {
     /// `instance` names this process in the Events that it writes.
     pub fn new(settings: Arc<Settings>, instance: &str) -> Self {
         let kinds = Arc::new(Kinds::new(Arc::clone(&settings)));
-        let sources = Source::all(&kinds);
+        let sources = [&Source::all(&kinds)[..], &crate::provisioning::SOURCES].concat();
         Self {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             sources,

@@ -108,6 +108,9 @@ impl Outbox {
             (_, "QuotaReserved" | "Admitted" | "Pending" | "Waiting" | "Preempted" | "PreemptedWorkload") => {
                 "kueue-admission".to_owned()
             }
+            (_, "AdmissionCheckUpdated" | "ProvisioningRequestCreated" | "FailedCreate") => {
+                "kueue-provisioning-request-controller".to_owned()
+            }
             _ => berth_api::keys::WORKLOAD_CONTROLLER.to_owned(),
         };
         let body = json!({

@@ -13,6 +13,7 @@ mod lifecycle;
 mod metrics;
 mod outcome;
 mod pending;
+mod provisioning;
 mod reconcile;
 mod request;
 mod scheduling;

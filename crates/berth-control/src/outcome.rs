@@ -232,6 +232,7 @@ impl Control {
         if failures < ENOUGH_TO_BELIEVE {
             return;
         }
+        self.note_refusal(actor, write, message, failures);
         if let (Action::ApplyStatus { reserves: true, .. }, Some(id)) =
             (&write.action, self.index.workloads.id(&actor.key))
         {

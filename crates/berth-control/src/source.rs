@@ -8,6 +8,8 @@ use berth_api::frameworks::Framework;
 use berth_api::resource::{Key, Resource};
 use berth_jobs::{Companion, Kinds};
 
+use crate::provisioning::Provisioning;
+
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +26,7 @@ pub enum Source {
     ClusterQueue,
     LocalQueue,
     Workload,
+    Provisioning(Provisioning),
     Companion(Companion),
     Job(JobKindId),
 }
@@ -74,6 +77,7 @@ impl Source {
         Self::Workload,
     ];
 
+    /// All that scheduling depends on.
     pub fn all(kinds: &Kinds) -> Vec<Self> {
         let jobs = kinds.all().filter_map(|kind| JobKindId::of(&kind.resource)).map(Self::Job);
         let mut all: Vec<_> = Self::FIXED.into_iter().chain(jobs).collect();
@@ -101,6 +105,7 @@ impl Source {
             Self::ClusterQueue => Resource::of(KUEUE, "ClusterQueue", "clusterqueues"),
             Self::LocalQueue => Resource::of(KUEUE, "LocalQueue", "localqueues"),
             Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
+            Self::Provisioning(part) => part.resource(),
             Self::Companion(companion) => companion.resource(),
             Self::Job(id) => id.resource(),
         }
@@ -108,6 +113,7 @@ impl Source {
 
     pub fn is_namespaced(self) -> bool {
         matches!(self, Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_))
+            || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -115,7 +121,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            _ => matches!(self, Self::Companion(_)),
+            _ => matches!(self, Self::Companion(_) | Self::Provisioning(_)),
         }
     }
 

@@ -23,6 +23,7 @@ pub(crate) use workload::WorkloadEntry;
 pub(crate) use workloads::Workloads;
 
 use crate::demand::LimitRange;
+use crate::provisioning::Provisions;
 
 #[derive(Default)]
 pub(crate) struct Index {
@@ -42,6 +43,7 @@ pub(crate) struct Index {
     pub(crate) feeders: Multimap<SmolStr, Key>,
     pub(crate) workloads: Workloads,
     pub(crate) jobs: Jobs,
+    pub(crate) provisions: Provisions,
     /// Only the part of each that jobs depend on.
     pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,
 }

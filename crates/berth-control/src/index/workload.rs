@@ -97,7 +97,7 @@ impl WorkloadEntry {
             has_labels: !metadata.labels.is_empty(),
             has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
             controller_uid: controller.map(|owner| owner.uid.clone()),
-            details: Details::read(&metadata, job.is_some(), settings),
+            details: Details::read(&metadata, &spec, &status, job.is_some(), settings),
             job,
             gated_by: gated_by.cloned().unwrap_or_default(),
             local_queue: key.sibling(&spec.queue_name),

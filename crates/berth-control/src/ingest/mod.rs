@@ -57,7 +57,7 @@ pub(crate) struct Arrival<'a> {
 
 impl Arrival<'_> {
     /// The slow way is only for finding the field to blame.
-    fn decode<T: DeserializeOwned>(&self) -> Result<T, FieldError> {
+    pub(crate) fn decode<T: DeserializeOwned>(&self) -> Result<T, FieldError> {
         serde_json::from_slice(self.json).or_else(|_| documents::decode(&self.value()?))
     }
 
@@ -79,6 +79,7 @@ impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
         let Some(versions) = self.versions.get_mut(&source) else { return };
         let was_loaded = versions.loaded;
+        let ends_list = matches!(change, Change::ListEnded { .. } | Change::Unavailable);
         match change {
             Change::ListBegan => versions.begin_list(),
             Change::ListEnded { version } => {
@@ -106,6 +107,9 @@ impl Control {
         self.time_watch(source, now);
         if !was_loaded && self.is_loaded() {
             self.start_afresh();
+        }
+        if ends_list {
+            self.review_provisioning();
         }
     }
 
@@ -165,10 +169,12 @@ impl Control {
                 (workload, fault) = arrival.decode_or_blame()?;
                 self.set_workload(arrival, workload, fault.as_ref());
             }
+            Source::Provisioning(_) => self.set_provisioning(arrival)?,
             Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
         }
         self.review_series(arrival.target);
+        self.follow_for_provisioning(arrival.target);
         fault.map_or(Ok(()), Err)
     }
 
@@ -197,10 +203,12 @@ impl Control {
             Source::LocalQueue => self.set_local_queue(key, None),
             Source::ClusterQueue => self.set_cluster_queue(key, None),
             Source::Workload => self.remove_workload(key),
+            Source::Provisioning(_) => self.remove_provisioning(target),
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
         }
         self.review_series(target);
+        self.follow_for_provisioning(target);
     }
 
     /// While lists are loading nothing is marked: [`Self::start_afresh`] then marks everything.

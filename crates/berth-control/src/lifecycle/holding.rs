@@ -153,10 +153,9 @@ impl Step<'_> {
             );
             return true;
         }
-        self.back_off_until(after_seconds(
-            self.at.time,
-            backoff_seconds(&policy.requeuing_strategy, attempt).into(),
-        ));
+        let RequeuingStrategy { backoff_base_seconds, backoff_max_seconds, .. } = policy.requeuing_strategy;
+        let wait = backoff_seconds(backoff_base_seconds, backoff_max_seconds, attempt);
+        self.back_off_until(after_seconds(self.at.time, wait.into()));
         self.next.status.requeue_state.get_or_insert_default().count = Some(attempt);
         let message = format!("Exceeded the PodsReady timeout {}", self.situation.workload.key);
         self.evict(Eviction { reason: BY_TIMEOUT, cause, message: &message });
@@ -190,10 +189,8 @@ impl Step<'_> {
     }
 }
 
-fn backoff_seconds(strategy: &RequeuingStrategy, attempt: i32) -> i32 {
+/// `attempt` counts from 1.
+pub(crate) fn backoff_seconds(base: i32, longest: i32, attempt: i32) -> i32 {
     let doublings = attempt.saturating_sub(1).try_into().unwrap_or(0);
-    strategy
-        .backoff_base_seconds
-        .saturating_mul(2i32.saturating_pow(doublings))
-        .min(strategy.backoff_max_seconds)
+    base.saturating_mul(2i32.saturating_pow(doublings)).min(longest)
 }

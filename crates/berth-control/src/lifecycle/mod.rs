@@ -25,6 +25,7 @@ use jiff::Timestamp;
 
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
 pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
+pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::holds::{Hold, hold, is_pending, may_start};
 pub(crate) use self::leftovers::leftovers;
 use crate::agenda::Lane;

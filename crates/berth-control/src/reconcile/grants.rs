@@ -35,7 +35,7 @@ impl Cluster<'_> {
         }
     }
 
-    fn grant(
+    pub(crate) fn grant(
         &self,
         workload: &WorkloadEntry,
         admission: &Admission,

@@ -14,9 +14,10 @@ use berth_jobs::Kinds;
 use jiff::Timestamp;
 
 pub(crate) use self::tie::Role;
-pub(crate) use self::write::{Action, Write};
+pub(crate) use self::write::{Action, Write, add};
 use crate::events::Event;
 use crate::index::Index;
+use crate::provisioning;
 use crate::scheduling::Scheduler;
 use crate::source::{Source, Target};
 
@@ -76,10 +77,13 @@ impl Cluster<'_> {
                     .into()
             }),
             Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
-            Source::Flavor | Source::AdmissionCheck | Source::Topology => {
-                Some(self.guard_referenced(target).into())
+            Source::Flavor | Source::Topology => Some(self.guard_referenced(target).into()),
+            Source::AdmissionCheck => {
+                Some(self.guard_referenced(target).or_else(|| self.provisioner_status(target)).into())
             }
+            provisioning::TURN => self.plan_provisioning(&target.key),
             Source::Namespace
+            | Source::Provisioning(_)
             | Source::Companion(_)
             | Source::LimitRange
             | Source::RuntimeClass

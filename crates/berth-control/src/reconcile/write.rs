@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_api::keys::{ADMISSION_MANAGER, RECLAIMABLE_PODS_MANAGER};
+use berth_api::keys::{ADMISSION_MANAGER, PROVISIONING_CONTROLLER, RECLAIMABLE_PODS_MANAGER};
 use berth_api::resource::{Key, Resource};
-use berth_api::v1beta2::{ReclaimablePod, WorkloadStatus};
+use berth_api::v1beta2::{AdmissionCheckState, ReclaimablePod, WorkloadStatus};
 use berth_jobs::Edit;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -43,6 +43,10 @@ pub(crate) enum Action {
         reserves: bool,
     },
     ApplyReclaimable(Vec<ReclaimablePod>),
+    /// Every entry that the provisioning check owns.
+    ApplyChecks(Vec<AdmissionCheckState>),
+    /// All of it but its `apiVersion` and `kind`.
+    CreateObject(Value),
     /// JSON patch operations.
     Patch(Vec<Value>),
     PatchStatus(Vec<Value>),
@@ -50,7 +54,7 @@ pub(crate) enum Action {
     Delete,
 }
 
-pub(super) fn add(path: &str, value: impl Serialize) -> Value {
+pub(crate) fn add(path: &str, value: impl Serialize) -> Value {
     json!({"op": "add", "path": path, "value": value})
 }
 
@@ -63,7 +67,7 @@ impl Write {
         Self { lane, subject, action, events: Vec::new() }
     }
 
-    pub(super) fn with(mut self, about: &Target, event: Event) -> Self {
+    pub(crate) fn with(mut self, about: &Target, event: Event) -> Self {
         self.events.push((about.clone(), event));
         self
     }
@@ -100,6 +104,8 @@ impl Write {
             Action::ApplyReclaimable(pods) => {
                 apply(RECLAIMABLE_PODS_MANAGER, json!({"reclaimablePods": pods}))
             }
+            Action::ApplyChecks(checks) => apply(PROVISIONING_CONTROLLER, json!({"admissionChecks": checks})),
+            Action::CreateObject(body) => (Verb::Create, false, object(body.clone())),
             Action::Patch(operations) => patch(false, json!(operations)),
             Action::PatchStatus(operations) => patch(true, json!(operations)),
             Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
