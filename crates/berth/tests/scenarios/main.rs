@@ -6,8 +6,11 @@ mod checks;
 mod cohorts;
 mod jobs;
 mod lifecycle;
+mod metrics;
 mod process;
+mod provisioning;
 mod queues;
+mod visibility;
 mod webhooks;
 
 use berth_testbed::Scene;
