@@ -36,19 +36,66 @@ impl Directives {
         Self { count, template: kept.to_string().into() }
     }
 
+    pub(crate) fn template(&self) -> Value {
+        serde_json::from_str(&self.template).unwrap_or_default()
+    }
+
     pub(crate) fn restore(&self, template: &mut Value, generated_labels: &[&str]) {
-        let mut wanted: Value = serde_json::from_str(&self.template).unwrap_or_default();
+        let mut wanted = self.template();
         for pointer in generated_labels.iter().map(|label| json::pointer_to(LABELS, label)) {
             if let Some(value) = template.pointer(&pointer) {
                 json::set(&mut wanted, &pointer, value.clone());
             }
         }
+        let had_metadata = filled(template, "/metadata").is_some();
         for field in Self::FIELDS {
-            match (filled(&wanted, field), filled(template, field)) {
-                (Some(value), _) => json::set(template, field, value.clone()),
+            match (wanted.pointer(field).filter(|value| !value.is_null()), filled(template, field)) {
+                (Some(Value::Array(items)), Some(present)) => {
+                    // The job's own item may have fields that the Workload's copy lost.
+                    let own = |(index, item)| {
+                        Some(&present[index])
+                            .filter(|own| known_part(own) == known_part(item))
+                            .unwrap_or(item)
+                            .clone()
+                    };
+                    let items = items.iter().enumerate().map(own).collect();
+                    json::set(template, field, items);
+                }
+                (Some(value), present) if present.or(filled(&wanted, field)).is_some() => {
+                    json::set(template, field, value.clone())
+                }
                 (None, Some(_)) => json::remove(template, field),
-                (None, None) => {}
+                _ => {}
             }
+        }
+        if had_metadata && filled(template, "/metadata").is_none() && wanted["metadata"].is_null() {
+            json::remove(template, "/metadata");
+        }
+    }
+}
+
+/// Of a toleration or a scheduling gate.
+fn known_part(item: &Value) -> Value {
+    json::pick(item, &["name", "key", "operator", "value", "effect", "tolerationSeconds"])
+}
+
+/// A pod template, from an object that keeps each of [`Directives::FIELDS`] at its entry in `places`.
+pub(crate) fn gather(object: &Value, places: [&str; 5]) -> Value {
+    let mut template = json!({});
+    copy(object, &mut template, places.into_iter().zip(Directives::FIELDS));
+    template
+}
+
+/// The inverse of [`gather`].
+pub(crate) fn scatter(template: &Value, object: &mut Value, places: [&str; 5]) {
+    copy(template, object, Directives::FIELDS.into_iter().zip(places));
+}
+
+fn copy<'a>(source: &Value, target: &mut Value, fields: impl Iterator<Item = (&'a str, &'a str)>) {
+    for (from, to) in fields {
+        match source.pointer(from) {
+            Some(value) => json::set(target, to, value.clone()),
+            None => json::remove(target, to),
         }
     }
 }
@@ -95,10 +142,8 @@ fn merge_map(template: &mut Value, field: &str, entries: &Map<SmolStr>) -> Resul
 }
 
 fn add_missing(template: &mut Value, field: &str, item: Value, same: impl Fn(&Value) -> bool) {
-    match template.pointer_mut(field).and_then(Value::as_array_mut) {
-        Some(items) if items.iter().any(same) => {}
-        Some(items) => items.push(item),
-        None => json::set(template, field, json!([item])),
+    if !template.pointer(field).is_some_and(|items| json::items(items).any(same)) {
+        json::push(template, field, item);
     }
 }
 

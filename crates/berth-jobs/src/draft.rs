@@ -5,14 +5,15 @@ use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::resource::Resource;
-use berth_api::v1beta2::{PodSet, Workload, WorkloadSpec};
+use berth_api::v1beta2::{PodSet, PriorityClassRef, Workload, WorkloadSpec};
 use berth_api::{Map, SmolStr, keys, names};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::Value;
 
 use crate::fingerprint::distinct_variables;
 use crate::job::{gated_by, label, max_seconds};
-use crate::kind::{JobKind, Reading, Slot};
+use crate::kind::{JobKind, Reading};
+use crate::slot::Slot;
 use crate::{json, topology};
 
 /// The same name that Kueue gives, so that each finds the other's Workloads.
@@ -32,7 +33,7 @@ pub fn workload_name(resource: &Resource, name: &str, uid: &str, extra: &str, ga
     format!("{}-{}", prefix.trim_end_matches('.'), &suffix[..SUFFIX_LENGTH - 1]).into()
 }
 
-/// Everything but its priority, which depends on other objects.
+/// Everything but its priority, which depends on other objects. It names a class only where the kind has a field for one.
 pub fn draft_workload(
     kind: &JobKind,
     job: &Value,
@@ -71,6 +72,7 @@ pub fn draft_workload(
             .map(|slot| pod_set(kind, slot, gates))
             .collect::<Result<_, _>>()?,
         queue_name: label(&source, keys::QUEUE_LABEL),
+        priority_class_ref: kind.rules.pod_class(job).map(PriorityClassRef::pod_class),
         maximum_execution_time_seconds: max_seconds(&source),
         ..WorkloadSpec::default()
     };
@@ -96,7 +98,7 @@ fn selected(entries: &Map<SmolStr>, wanted: impl Fn(&str) -> bool) -> Map<SmolSt
 }
 
 fn pod_set(kind: &JobKind, slot: &Slot, gates: &Gates) -> Result<PodSet, FieldError> {
-    let mut template = Value::Object(json::read_within(&slot.template, &slot.place.pointer, "")?);
+    let mut template = Value::Object(json::read_within(&slot.template, &slot.origin, "")?);
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| !value.is_null());
     }

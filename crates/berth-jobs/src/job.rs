@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use crate::fingerprint::Fingerprint;
 use crate::json;
-use crate::kind::{JobKind, Place, Reading, Slot};
+use crate::kind::{JobKind, Reading};
+use crate::slot::{Place, Slot};
 
 #[derive(Clone, Debug)]
 pub struct Job {

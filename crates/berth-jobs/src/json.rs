@@ -108,3 +108,51 @@ pub(crate) fn parse_bool(text: &str) -> Option<bool> {
         _ => None,
     }
 }
+
+/// The inverse of [`path`]. A key with dots in it stands in brackets.
+pub(crate) fn pointer_of(path: &str) -> Option<String> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_');
+    let (dotted, mut pointer) = (format!(".{path}"), String::new());
+    let mut rest = dotted.as_str();
+    while !rest.is_empty() {
+        let step;
+        (step, rest) = match rest.strip_prefix('.') {
+            Some(rest) => rest.split_at(rest.find(|letter| !is_plain(letter)).unwrap_or(rest.len())),
+            None => rest.strip_prefix('[')?.split_once(']')?,
+        };
+        let is_key =
+            !step.is_empty() && step.chars().all(|letter| is_plain(letter) || matches!(letter, '.' | '/'));
+        pointer = is_key.then(|| pointer_to(&pointer, step))?;
+    }
+    Some(pointer)
+}
+
+/// Nothing, for what is not a list.
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// An object of those of the fields that `object` has.
+pub(crate) fn pick(object: &Value, fields: &[&str]) -> Value {
+    fields
+        .iter()
+        .filter(|field| !object[field].is_null())
+        .map(|field| (*field, object[field].clone()))
+        .collect()
+}
+
+/// Makes the list if there is none.
+pub(crate) fn push(object: &mut Value, pointer: &str, item: Value) {
+    match object.pointer_mut(pointer).and_then(Value::as_array_mut) {
+        Some(items) => items.push(item),
+        None => set(object, pointer, vec![item].into()),
+    }
+}
+
+pub(crate) fn template<'a>(job: &'a Value, pointer: &str) -> Result<&'a Value, FieldError> {
+    match job.pointer(pointer) {
+        None | Some(Value::Null) => Err(FieldError::required(path(pointer), "a pod template")),
+        Some(template @ Value::Object(_)) => Ok(template),
+        Some(_) => Err(FieldError::malformed(path(pointer), "must be a pod template")),
+    }
+}

@@ -1,7 +1,5 @@
 //! What sets one kind of job apart from another.
 
-use std::borrow::Cow;
-
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::resource::Resource;
@@ -9,10 +7,12 @@ use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
 use crate::companion::Companion;
+use crate::description::Rules;
 use crate::directives::{self, Directives};
 use crate::job::Progress;
 use crate::json;
 use crate::run::Grant;
+use crate::slot::{Place, Slot, check_slots};
 
 /// A kind of job. Places in an object are JSON pointers.
 #[derive(Debug)]
@@ -20,6 +20,7 @@ pub struct JobKind {
     pub resource: Resource,
     pub(crate) suspend: Switch,
     pub(crate) habits: Habits,
+    pub(crate) rules: Rules,
     pub(crate) shape: &'static dyn Shape,
 }
 
@@ -88,7 +89,6 @@ pub(crate) enum Elastic {
     /// Its templates get the scheduling gate for elastic jobs.
     Gated,
     /// The job that it creates gets them.
-    #[expect(dead_code)]
     ThroughChild,
 }
 
@@ -97,14 +97,18 @@ pub(crate) enum Elastic {
 pub(crate) struct Reading<'a> {
     pub(crate) kind: &'a JobKind,
     pub(crate) job: &'a Value,
-    #[expect(dead_code)]
     pub(crate) companion: Option<&'a Value>,
     pub(crate) gates: &'a Gates,
 }
 
 impl<'a> Reading<'a> {
     pub(crate) fn slots(self) -> Result<Vec<Slot<'a>>, FieldError> {
-        self.kind.shape.slots(self)
+        let slots = self.kind.shape.slots(self)?;
+        // The API server has checked the only kind that is no CRD.
+        if !self.kind.habits.always_checked {
+            check_slots(&slots)?;
+        }
+        Ok(slots)
     }
 
     pub(crate) fn annotation(self, key: &str) -> Option<&'a str> {
@@ -121,19 +125,25 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// How a kind is read and edited.
+/// How a kind is read and edited. By default, just as its description says.
 pub(crate) trait Shape: Sync + std::fmt::Debug {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError>;
+    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
+        it.kind.rules.slots(it.job)
+    }
 
     /// `slots` is empty if they cannot be read.
-    fn progress(&self, it: Reading, slots: &[Slot]) -> Result<Progress, FieldError>;
+    fn progress(&self, it: Reading, _slots: &[Slot]) -> Result<Progress, FieldError> {
+        it.kind.rules.progress(it.job)
+    }
 
     /// The kind's own webhook rules.
-    fn validate(&self, new: Reading, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError>;
+    fn validate(&self, new: Reading, _old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+        Ok(new.kind.rules.refusals(new.job))
+    }
 
     /// Whether the job is to be left alone, even if it names a queue.
-    fn is_ignored(&self, _: Reading) -> bool {
-        false
+    fn is_ignored(&self, it: Reading) -> bool {
+        it.kind.rules.ignores(it.job)
     }
 
     /// The kind and name of another object that its pod sets depend on.
@@ -156,7 +166,7 @@ pub(crate) trait Shape: Sync + std::fmt::Debug {
 
     /// The error describes a conflict.
     fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
-        job.pointer_mut(&place.pointer).map_or(Ok(()), |template| directives::merge(template, grant))
+        grant_template(job, place, grant)
     }
 
     /// Undoes [`Self::grant`]. `original` has an entry for each place, or none.
@@ -173,43 +183,14 @@ pub(crate) fn template_fields(places: &[Place]) -> Vec<String> {
     places.iter().flat_map(fields).collect()
 }
 
+pub(crate) fn grant_template(job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+    job.pointer_mut(&place.pointer).map_or(Ok(()), |template| directives::merge(template, grant))
+}
+
 pub(crate) fn restore_templates(kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
     for (place, directives) in places.iter().zip(original) {
         if let Some(template) = job.pointer_mut(&place.pointer) {
             directives.restore(template, kind.habits.generated_labels);
         }
     }
-}
-
-/// One pod set of a job.
-#[derive(Debug)]
-pub(crate) struct Slot<'a> {
-    pub(crate) place: Place,
-    /// As its pods will be, which may be more than the job spells out.
-    pub(crate) template: Cow<'a, Value>,
-    pub(crate) count: i32,
-    pub(crate) min_count: Option<i32>,
-    pub(crate) ranks: Ranks,
-}
-
-impl<'a> Slot<'a> {
-    pub(crate) fn new(name: &str, pointer: &str, template: Cow<'a, Value>, count: i32) -> Self {
-        let place = Place { name: name.into(), pointer: pointer.into() };
-        Self { place, template, count, min_count: None, ranks: Ranks::default() }
-    }
-}
-
-/// Where an admission is written for one pod set.
-#[derive(Clone, Debug)]
-pub(crate) struct Place {
-    pub(crate) name: SmolStr,
-    pub(crate) pointer: SmolStr,
-}
-
-/// The labels that number the pods of a pod set.
-#[derive(Clone, Debug, Default)]
-pub struct Ranks {
-    pub index_label: Option<SmolStr>,
-    pub sub_group_label: Option<SmolStr>,
-    pub sub_group_count: Option<i32>,
 }

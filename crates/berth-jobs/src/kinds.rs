@@ -1,19 +1,12 @@
 //! The kinds that a manager queues.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
 
-use crate::batch;
+use crate::built_in::built_kind;
 use crate::kind::JobKind;
-
-static BATCH: LazyLock<Arc<JobKind>> = LazyLock::new(|| Arc::new(batch::kind()));
-
-/// By its name in the Configuration's `integrations.frameworks`.
-pub fn built_kind(framework: &str) -> Option<Arc<JobKind>> {
-    (framework == "batch/job").then(|| Arc::clone(&BATCH))
-}
 
 /// The built-in kinds that the settings enable, and those that an administrator has described.
 #[derive(Clone, Debug)]

@@ -5,9 +5,11 @@
 //! Objects are only ever edited as JSON, so fields that Berth does not know are never lost.
 
 mod ancestors;
-mod batch;
+mod built_in;
+mod cel;
 mod companion;
 mod defaults;
+mod description;
 mod directives;
 mod draft;
 mod fingerprint;
@@ -15,20 +17,26 @@ mod job;
 mod json;
 mod kind;
 mod kinds;
+mod rules;
 mod run;
+mod slot;
 mod topology;
 mod validation;
 
 pub use ancestors::{Ancestry, Owner, ancestry};
+pub use built_in::built_kind;
+pub use cel::is_panic_contained;
 pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, hold_unqueued_pod, in_scope};
+pub use description::{DescriptionError, LONGEST_DESCRIPTION};
 pub use directives::Directives;
 pub use draft::{draft_workload, workload_name};
 pub use fingerprint::Fingerprint;
 pub use job::{Job, Outcome, Progress, RunState};
-pub use kind::{JobKind, Ranks};
-pub use kinds::{Kinds, built_kind};
+pub use kind::JobKind;
+pub use kinds::Kinds;
 pub use run::{Edit, Grant, StartError};
+pub use slot::Ranks;
 pub use topology::{TopologySubject, check_topology, topology_request};
 pub use validation::{validate, validate_unbuilt};
 

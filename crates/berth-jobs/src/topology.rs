@@ -11,7 +11,7 @@ use berth_api::{Map, SmolStr, names};
 use serde_json::Value;
 
 use crate::json::{self, parse_bool};
-use crate::kind::{Ranks, Slot};
+use crate::slot::{Ranks, Slot};
 
 /// A pod set, as far as topology cares.
 pub struct TopologySubject<'a> {
@@ -26,7 +26,7 @@ impl Slot<'_> {
     pub(crate) fn topology(&self) -> TopologySubject<'_> {
         TopologySubject {
             template: &self.template,
-            pointer: &self.place.pointer,
+            pointer: &self.origin,
             count: self.count,
             ranks: &self.ranks,
         }

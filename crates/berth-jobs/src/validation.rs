@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::job::{RunState, label, max_seconds, prebuilt_name, run_state};
 use crate::json;
-use crate::kind::{JobKind, Reading, Slot};
+use crate::kind::{JobKind, Reading};
+use crate::slot::Slot;
 use crate::topology::{check_topology, topology_request};
 
 /// `old` is given for an update. `has_default_queue`: the namespace has a LocalQueue named `default`.

@@ -34,6 +34,9 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
     logging::start(&arguments.logging);
     // A task that dies of a bug would leave a manager that looks alive and does only part of its work.
     std::panic::set_hook(Box::new(|panic| {
+        if berth_jobs::is_panic_contained() {
+            return;
+        }
         tracing::error!(target: logging::FATAL, %panic, "the manager has a bug");
         std::process::exit(1);
     }));

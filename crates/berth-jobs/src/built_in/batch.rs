@@ -14,9 +14,11 @@ use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, ReclaimablePod};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::description::Rules;
 use crate::job::{Outcome, Progress};
 use crate::json::{self, parse_bool};
-use crate::kind::{Elastic, Habits, JobKind, Place, Ranks, Reading, Shape, Slot, Switch, template_fields};
+use crate::kind::{Elastic, Habits, JobKind, Reading, Shape, Switch, template_fields};
+use crate::slot::{Place, Ranks, Slot};
 
 const TEMPLATE: &str = "/spec/template";
 /// What resizing uses.
@@ -42,7 +44,13 @@ pub(crate) fn kind() -> JobKind {
         ..Habits::default()
     };
     let resource = Resource::of("batch/v1", "Job", "jobs");
-    JobKind { resource, suspend: Switch::flag("/spec/suspend"), habits, shape: &Batch }
+    JobKind {
+        resource,
+        suspend: Switch::flag("/spec/suspend"),
+        habits,
+        rules: Rules::default(),
+        shape: &Batch,
+    }
 }
 
 #[derive(Debug)]

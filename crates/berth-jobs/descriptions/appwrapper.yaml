@@ -1,0 +1,11 @@
+# Its pod sets are those of its components.
+suspend: {field: spec.suspend}
+active: has(conditions.QuotaReserved)
+ready: has(conditions.PodsReady)
+finished:
+- when: status.?phase.orValue('') == 'Succeeded'
+  succeeded: true
+  message: "'AppWrapper finished successfully'"
+- when: status.?phase.orValue('') == 'Failed' && !has(conditions.ResourcesDeployed)
+  succeeded: false
+  message: "'AppWrapper failed'"

@@ -1,0 +1,202 @@
+//! Parses an expression, refuses what is wrong or too costly, and makes the rest safe to evaluate.
+
+use kube_cel::cel::common::ast::operators::{INDEX, OPT_INDEX, OPT_SELECT};
+use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
+use kube_cel::cel::parser::Parser;
+
+use super::{Yields, contained};
+use crate::json;
+
+/// Passes a value through, and takes its size from the budget. No expression can spell this name.
+pub(super) const CHARGE: &str = "@charge";
+const VARIABLES: [&str; 5] = ["metadata", "spec", "status", "conditions", "item"];
+/// None gives more than it is given, or takes long over it.
+const FUNCTIONS: [&str; 14] = [
+    "contains",
+    "double",
+    "endsWith",
+    "hasValue",
+    "int",
+    "max",
+    "min",
+    "or",
+    "orValue",
+    "size",
+    "startsWith",
+    "string",
+    "sum",
+    "value",
+];
+const LONGEST: usize = 1024;
+const DEEPEST: usize = 32;
+const NESTED_LOOPS: usize = 2;
+/// The parser recurses for each operator, with large frames. Only the pages that it touches cost memory.
+const PARSER_STACK: usize = 128 << 20;
+
+#[derive(Debug)]
+pub(super) struct Prepared {
+    pub(super) tree: IdedExpr,
+    /// Variables, each with a pointer to a part of it.
+    pub(super) reads: Vec<(String, String)>,
+}
+
+impl Prepared {
+    pub(super) fn new(text: &str) -> Result<Self, String> {
+        if text.len() > LONGEST {
+            return Err(format!("may not be longer than {LONGEST} bytes"));
+        }
+        let work = || {
+            let (mut tree, mut walk) = (parse(text)?, Walk::default());
+            walk.visit(&mut tree, 0)?;
+            Ok(Self { tree, reads: walk.reads })
+        };
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || contained(work));
+            let result = thread.map_err(|error| format!("cannot be parsed now: {error}"))?.join();
+            result.ok().flatten().unwrap_or_else(|| Err("is not valid CEL".to_owned()))
+        })
+    }
+
+    /// False only where the outermost operation rules it out: the types of a job's fields are not known.
+    pub(super) fn may_yield(&self, wanted: Yields) -> bool {
+        may_yield(&self.tree, wanted)
+    }
+}
+
+fn parse(text: &str) -> Result<IdedExpr, String> {
+    Parser::new().enable_optional_syntax(true).parse(text).map_err(|errors| match errors.errors.first() {
+        Some(first) => {
+            format!("is not valid CEL, at its line {} column {}: {}", first.pos.0, first.pos.1, first.msg)
+        }
+        None => "is not valid CEL".to_owned(),
+    })
+}
+
+fn may_yield(tree: &IdedExpr, wanted: Yields) -> bool {
+    use operators::*;
+    let is_number = matches!(wanted, Yields::Count | Yields::Quantity);
+    match &tree.expr {
+        Expr::Literal(LiteralValue::Boolean(_)) => wanted == Yields::Flag,
+        Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_)) => is_number,
+        Expr::Literal(LiteralValue::Double(_)) => wanted == Yields::Quantity,
+        Expr::Literal(LiteralValue::String(_)) => matches!(wanted, Yields::Text | Yields::Quantity),
+        Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => false,
+        // Any other selection has become an index.
+        Expr::Select(_) => wanted == Yields::Flag,
+        Expr::Call(call) => match call.func_name.as_str() {
+            CONDITIONAL => call.args.iter().skip(1).all(|branch| may_yield(branch, wanted)),
+            LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | EQUALS | NOT_EQUALS | GREATER | GREATER_EQUALS
+            | LESS | LESS_EQUALS | IN | "hasValue" | "contains" | "startsWith" | "endsWith" => {
+                wanted == Yields::Flag
+            }
+            SUBSTRACT | MULTIPLY | DIVIDE | MODULO | NEGATE | "size" | "sum" | "int" => is_number,
+            ADD => wanted != Yields::Flag,
+            OPT_INDEX => false,
+            _ => true,
+        },
+        _ => true,
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    reads: Vec<(String, String)>,
+    /// The two variables of each loop around the current node.
+    bound: Vec<[String; 2]>,
+}
+
+impl Walk {
+    fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
+        if depth > DEEPEST {
+            return Err(format!("is too costly: it nests more than {DEEPEST} operations"));
+        }
+        if let Some((variable, pointer)) = reference(node) {
+            if !self.bound.iter().flatten().any(|name| *name == variable) {
+                if !VARIABLES.contains(&variable.as_str()) {
+                    return Err(format!(
+                        "has an unknown variable {variable:?}; there are {}",
+                        VARIABLES.join(", ")
+                    ));
+                }
+                self.reads.push((variable, pointer));
+            }
+            if !matches!(&node.expr, Expr::Select(select) if select.test) && !self.bound.is_empty() {
+                charge(node);
+            }
+            return Ok(());
+        }
+        let depth = depth + 1;
+        match &mut node.expr {
+            Expr::Literal(_) | Expr::Ident(_) => Ok(()),
+            Expr::Select(select) => self.visit(&mut select.operand, depth),
+            Expr::Call(call) => {
+                let name = call.func_name.as_str();
+                if name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(&name) {
+                    return Err(format!(
+                        "has an unknown function {name:?}; there are {}",
+                        FUNCTIONS.join(", ")
+                    ));
+                }
+                let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
+                operands.try_for_each(|operand| self.visit(operand, depth))
+            }
+            Expr::List(list) => list.elements.iter_mut().try_for_each(|element| self.visit(element, depth)),
+            Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => {
+                    self.visit(&mut entry.key, depth).and(self.visit(&mut entry.value, depth))
+                }
+                EntryExpr::StructField(_) => Err("cannot make a message".to_owned()),
+            }),
+            Expr::Comprehension(each) => {
+                if self.bound.len() == NESTED_LOOPS {
+                    return Err(format!("is too costly: it nests more than {NESTED_LOOPS} loops"));
+                }
+                self.visit(&mut each.iter_range, depth)?;
+                charge(&mut each.iter_range);
+                self.bound.push([each.iter_var.clone(), each.accu_var.clone()]);
+                self.visit(&mut each.loop_step, depth)?;
+                self.bound.pop();
+                Ok(())
+            }
+            Expr::Struct(_) | Expr::Unspecified => Err("cannot make a message".to_owned()),
+        }
+    }
+}
+
+/// If `node` only selects from a variable: that variable, and a pointer to the part.
+///
+/// Selections become indexes on the way. The interpreter's own selection copies its operand, gives
+/// false for a field of what is no map, and fails `.?` on a missing field; its index does none of that.
+fn reference(node: &mut IdedExpr) -> Option<(String, String)> {
+    if let Expr::Select(select) = &mut node.expr
+        && !select.test
+    {
+        let field =
+            IdedExpr { id: node.id, expr: Expr::Literal(LiteralValue::String(select.field.as_str().into())) };
+        let args = vec![std::mem::take(&mut *select.operand), field];
+        node.expr = Expr::Call(CallExpr { func_name: INDEX.to_owned(), target: None, args });
+    }
+    let (operand, field) = match &mut node.expr {
+        Expr::Ident(name) => return Some((name.clone(), String::new())),
+        Expr::Select(select) => (&mut *select.operand, select.field.clone()),
+        Expr::Call(call) if [INDEX, OPT_INDEX, OPT_SELECT].contains(&call.func_name.as_str()) => {
+            if call.func_name == OPT_SELECT {
+                OPT_INDEX.clone_into(&mut call.func_name);
+            }
+            let [operand, IdedExpr { expr: Expr::Literal(LiteralValue::String(field)), .. }] =
+                call.args.as_mut_slice()
+            else {
+                return None;
+            };
+            (operand, field.inner().to_owned())
+        }
+        _ => return None,
+    };
+    reference(operand).map(|(variable, pointer)| (variable, json::pointer_to(&pointer, &field)))
+}
+
+fn charge(node: &mut IdedExpr) {
+    let args = vec![std::mem::take(node)];
+    node.expr = Expr::Call(CallExpr { func_name: CHARGE.to_owned(), target: None, args });
+}

@@ -1,0 +1,309 @@
+//! The format in which a kind is described, and its checks. `docs/job-kinds.md` is the reference.
+
+use std::collections::BTreeMap;
+
+use berth_api::field::{FieldError, Path, summarize};
+use berth_api::frameworks::Framework;
+use berth_api::resource::Resource;
+use berth_api::{GROUP, SmolStr, documents, names};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use crate::cel::{Expression, Yields};
+use crate::json;
+use crate::kind::{Habits, JobKind, Shape, Switch};
+use crate::slot::MOST_POD_SETS;
+
+const VERSION: &str = "berth/v1";
+const KIND: &str = "JobKind";
+/// The largest description that is read, in bytes.
+pub const LONGEST_DESCRIPTION: usize = 16 << 10;
+
+/// Names the line or the field.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct DescriptionError(String);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Collection {
+    api_version: SmolStr,
+    kind: SmolStr,
+    plural: SmolStr,
+}
+
+/// All but the header.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Rules {
+    suspend: Option<Suspend>,
+    pub(crate) pod_sets: Vec<PodSetRule>,
+    pub(crate) priority_class: Option<Field>,
+    pub(crate) active: Option<Expression>,
+    pub(crate) ready: Option<Expression>,
+    pub(crate) finished: Vec<Ending>,
+    pub(crate) on_hold: Option<Expression>,
+    pub(crate) ignore: Option<Expression>,
+    pub(crate) refuse: Vec<Refusal>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Suspend {
+    field: Field,
+    suspended: Option<Value>,
+    running: Option<Value>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct PodSetRule {
+    pub(crate) name: Option<SmolStr>,
+    pub(crate) each: Option<Field>,
+    pub(crate) name_field: Option<Field>,
+    #[serde(default)]
+    pub(crate) order: Vec<String>,
+    pub(crate) when: Option<Expression>,
+    pub(crate) template: Field,
+    pub(crate) count: Option<Expression>,
+    #[serde(default)]
+    pub(crate) requests: BTreeMap<String, Expression>,
+    pub(crate) reclaimable: Option<Expression>,
+    pub(crate) index_label: Option<SmolStr>,
+    pub(crate) sub_group_label: Option<SmolStr>,
+    pub(crate) sub_group_count: Option<Expression>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Ending {
+    pub(crate) when: Expression,
+    pub(crate) succeeded: Expression,
+    pub(crate) message: Option<Expression>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Refusal {
+    pub(crate) when: Expression,
+    pub(crate) field: Field,
+    pub(crate) message: String,
+}
+
+/// Written as `spec.jobs[0].name`, and held as a JSON pointer.
+#[derive(Debug)]
+pub(crate) struct Field(pub(crate) String);
+
+impl<'de> Deserialize<'de> for Field {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let wrong =
+            || serde::de::Error::custom(format!("{text:?} is not a field such as spec.workers[0].template"));
+        json::pointer_of(&text).map(Self).ok_or_else(wrong)
+    }
+}
+
+/// A kind with no code of its own.
+#[derive(Debug)]
+pub(crate) struct Plain;
+
+impl Shape for Plain {}
+
+impl JobKind {
+    /// Reads an administrator's description, in YAML or JSON.
+    pub fn describe(text: &[u8]) -> Result<Self, DescriptionError> {
+        let document = only_document(text)?;
+        read(document).map_err(|errors| DescriptionError(summarize(&errors)))
+    }
+
+    /// From a description without its header. Its expressions are left to be parsed when they are needed.
+    pub(crate) fn built_in(
+        resource: Resource,
+        text: &str,
+        habits: Habits,
+        shape: &'static dyn Shape,
+    ) -> Self {
+        let rules =
+            only_document(text.as_bytes()).ok().and_then(|document| documents::decode(&document).ok());
+        let kind = rules.and_then(|rules| Self::new(resource, rules, habits, shape).ok());
+        kind.expect("a test reads every built-in description")
+    }
+
+    fn new(
+        resource: Resource,
+        mut rules: Rules,
+        habits: Habits,
+        shape: &'static dyn Shape,
+    ) -> Result<Self, FieldError> {
+        let suspend = rules.suspend.take().ok_or_else(|| FieldError::required("suspend", ""))?.switch()?;
+        rules.each_expression(|expression, place, _, _| expression.place = place);
+        Ok(Self { resource, suspend, habits, rules, shape })
+    }
+}
+
+fn only_document(text: &[u8]) -> Result<Value, DescriptionError> {
+    if text.len() > LONGEST_DESCRIPTION {
+        return Err(DescriptionError(format!(
+            "a description may not be longer than {LONGEST_DESCRIPTION} bytes"
+        )));
+    }
+    let documents = documents::read(text).map_err(|error| DescriptionError(error.to_string()))?;
+    let count = documents.len();
+    let [(_, document)] = documents
+        .try_into()
+        .map_err(|_| DescriptionError(format!("there must be one description, not {count}")))?;
+    Ok(document)
+}
+
+fn read(mut document: Value) -> Result<JobKind, Vec<FieldError>> {
+    let mut take = |key| document.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default();
+    for (key, wanted) in [("apiVersion", VERSION), ("kind", KIND)] {
+        match take(key) {
+            given if given == wanted => {}
+            given => return Err(vec![FieldError::not_supported(key, given, &[wanted])]),
+        }
+    }
+    let job = Some(take("job"))
+        .filter(|job| !job.is_null())
+        .ok_or_else(|| vec![FieldError::required("job", "")])?;
+    let job: Collection = documents::decode_at(&job, &"job".into()).map_err(|error| vec![error])?;
+    let mut errors = job.check();
+    let resource = Resource { api_version: job.api_version, kind: job.kind, plural: Some(job.plural) };
+    let kind = documents::decode(&document)
+        .and_then(|rules| JobKind::new(resource, rules, Habits::default(), &Plain));
+    let mut kind = kind.map_err(|error| vec![error])?;
+    if kind.rules.pod_sets.is_empty() {
+        errors.push(FieldError::required("podSets", ""));
+    }
+    errors.extend(kind.rules.check());
+    if errors.is_empty() { Ok(kind) } else { Err(errors) }
+}
+
+impl Collection {
+    fn check(&self) -> Vec<FieldError> {
+        let (group, version) = self.api_version.split_once('/').unwrap_or_default();
+        let of_crd = match group.contains('.') && group != GROUP {
+            true => names::dns_subdomain(group).and(names::dns_1035_label(version)),
+            false => Err("must be the group and version of a job's CRD, such as example.com/v1".to_owned()),
+        };
+        let new_kind = match Framework::ALL.iter().find(|it| it.group == group && it.kind == self.kind) {
+            Some(it) => Err(format!("is built in; list {} in integrations.frameworks instead", it.name)),
+            None => names::dns_1035_label(&self.kind.to_lowercase()),
+        };
+        let checks = [
+            ("job.apiVersion", &self.api_version, of_crd),
+            ("job.kind", &self.kind, new_kind),
+            ("job.plural", &self.plural, names::dns_1035_label(&self.plural)),
+        ];
+        checks
+            .into_iter()
+            .filter_map(|(path, value, check)| Some(FieldError::invalid(path, value, check.err()?)))
+            .collect()
+    }
+}
+
+impl Suspend {
+    fn switch(self) -> Result<Switch, FieldError> {
+        let is_scalar = |value: &Value| !value.is_object() && !value.is_array();
+        match (self.suspended, self.running) {
+            _ if self.field.0.starts_with("/status/") => {
+                Err(FieldError::forbidden("suspend.field", "a status cannot be set when a job is created"))
+            }
+            (None, None) => Ok(Switch::flag(&self.field.0)),
+            (Some(suspended), Some(running))
+                if suspended != running && is_scalar(&suspended) && is_scalar(&running) =>
+            {
+                Ok(Switch { pointer: self.field.0.into(), suspended, running })
+            }
+            _ => Err(FieldError::malformed(
+                "suspend",
+                "suspended and running must be two different plain values, or both left out",
+            )),
+        }
+    }
+}
+
+impl Rules {
+    pub(crate) fn check(&mut self) -> Vec<FieldError> {
+        let required = [("active", &self.active), ("ready", &self.ready)];
+        let missing = required.into_iter().filter(|(_, expression)| expression.is_none());
+        let mut errors: Vec<_> = missing.map(|(key, _)| FieldError::required(key, "")).collect();
+        if self.pod_sets.len() > MOST_POD_SETS {
+            errors.push(FieldError::too_many("podSets", self.pod_sets.len(), MOST_POD_SETS));
+        }
+        for (index, rule) in self.pod_sets.iter().enumerate() {
+            errors.extend(rule.check(&Path::root("podSets").index(index)));
+        }
+        self.each_expression(|expression, _, yields, has_item| {
+            errors.extend(expression.check(yields, has_item).err())
+        });
+        errors
+    }
+
+    /// With its place, what it must give, and whether it may use `item`.
+    fn each_expression(&mut self, mut visit: impl FnMut(&mut Expression, Path, Yields, bool)) {
+        let mut visit = |expression: Option<&mut Expression>, place, yields, has_item| {
+            expression
+                .into_iter()
+                .zip([place])
+                .for_each(|(expression, place)| visit(expression, place, yields, has_item));
+        };
+        for (index, rule) in self.pod_sets.iter_mut().enumerate() {
+            let (path, has_item) = (Path::root("podSets").index(index), rule.each.is_some());
+            visit(rule.when.as_mut(), path.child("when"), Yields::Flag, has_item);
+            visit(rule.count.as_mut(), path.child("count"), Yields::Count, has_item);
+            visit(rule.reclaimable.as_mut(), path.child("reclaimable"), Yields::Count, has_item);
+            visit(rule.sub_group_count.as_mut(), path.child("subGroupCount"), Yields::Count, has_item);
+            for (resource, amount) in &mut rule.requests {
+                visit(Some(amount), path.child("requests").key(resource), Yields::Quantity, has_item);
+            }
+        }
+        let flags = [
+            ("active", &mut self.active),
+            ("ready", &mut self.ready),
+            ("onHold", &mut self.on_hold),
+            ("ignore", &mut self.ignore),
+        ];
+        for (key, flag) in flags {
+            visit(flag.as_mut(), key.into(), Yields::Flag, false);
+        }
+        for (index, ending) in self.finished.iter_mut().enumerate() {
+            let path = Path::root("finished").index(index);
+            visit(Some(&mut ending.when), path.child("when"), Yields::Flag, false);
+            visit(Some(&mut ending.succeeded), path.child("succeeded"), Yields::Flag, false);
+            visit(ending.message.as_mut(), path.child("message"), Yields::Text, false);
+        }
+        for (index, refusal) in self.refuse.iter_mut().enumerate() {
+            visit(
+                Some(&mut refusal.when),
+                Path::root("refuse").index(index).child("when"),
+                Yields::Flag,
+                false,
+            );
+        }
+    }
+}
+
+impl PodSetRule {
+    fn check(&self, path: &Path) -> Vec<FieldError> {
+        let mut errors = Vec::new();
+        if self.name.is_some() == self.each.is_some() {
+            errors.push(FieldError::malformed(path, "must have either name or each"));
+        }
+        if self.each.is_none() && (self.name_field.is_some() || !self.order.is_empty()) {
+            errors.push(FieldError::malformed(path, "nameField and order need each"));
+        }
+        let mut check = |key: &str, text: Option<&str>, rule: fn(&str) -> Result<(), String>| {
+            errors.extend(
+                text.map(rule)
+                    .and_then(Result::err)
+                    .map(|cause| FieldError::invalid(path.child(key), text, cause)),
+            );
+        };
+        check("name", self.name.as_deref(), names::dns_label);
+        check("indexLabel", self.index_label.as_deref(), names::qualified_name);
+        check("subGroupLabel", self.sub_group_label.as_deref(), names::qualified_name);
+        self.requests.keys().for_each(|resource| check("requests", Some(resource), names::qualified_name));
+        errors
+    }
+}
