@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{manager, manifests, plan};
+use crate::commands::{manager, manifests, plan, sandbox};
 
 /// Job queueing for Kubernetes. With no command, runs the manager.
 #[derive(Debug, Parser)]
@@ -22,6 +22,8 @@ pub(crate) enum Command {
     Manifests(manifests::Arguments),
     /// Show what a freshly started scheduler would do; writes nothing
     Plan(plan::Arguments),
+    /// Try Berth on a pretend cluster inside this process; keeps nothing, and is not for production
+    Sandbox(sandbox::Arguments),
 }
 
 /// Go takes a long flag after one dash too, and Deployments are written for that.

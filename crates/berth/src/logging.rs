@@ -65,12 +65,20 @@ pub(crate) fn start(flags: &LogFlags) {
         Some(true) => (LevelFilter::DEBUG, Encoder::Console),
         _ => (LevelFilter::INFO, Encoder::Json),
     };
-    let level = flags.zap_log_level.unwrap_or(level);
+    let lines = Lines { encoder: flags.zap_encoder.unwrap_or(encoder), time: flags.zap_time_encoding };
+    install(flags.zap_log_level.unwrap_or(level), lines);
+}
+
+/// For a command that has a manager inside, and output of its own.
+pub(crate) fn start_with_warnings_only() {
+    install(LevelFilter::WARN, Lines { encoder: Encoder::Console, time: TimeEncoding::Rfc3339 });
+}
+
+fn install(level: LevelFilter, lines: Lines) {
     let targets = Targets::new()
         .with_default(level.min(LevelFilter::WARN))
         .with_target("berth", level)
         .with_target(FATAL, LevelFilter::ERROR);
-    let lines = Lines { encoder: flags.zap_encoder.unwrap_or(encoder), time: flags.zap_time_encoding };
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(targets));
 }
 

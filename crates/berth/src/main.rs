@@ -20,6 +20,7 @@ fn main() -> ExitCode {
         None => return commands::manager::run(&cli.manager),
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
+        Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

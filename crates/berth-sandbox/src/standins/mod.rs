@@ -31,6 +31,8 @@ pub struct StandIns {
     pub job_controller: bool,
     /// Binds pods to Nodes, which somebody has to create.
     pub scheduler: bool,
+    /// While there is no Node at all, every pod is bound to one of this name.
+    pub imaginary_node: Option<&'static str>,
     pub kubelet: bool,
     /// For pods without the annotation, except that those with `restartPolicy: Always` run until deleted.
     pub default_runtime: Duration,
@@ -45,6 +47,7 @@ impl Default for StandIns {
         Self {
             job_controller: true,
             scheduler: true,
+            imaginary_node: None,
             kubelet: true,
             default_runtime: Duration::from_secs(10),
             start_delay: Duration::ZERO,
@@ -67,7 +70,7 @@ impl Sandbox {
             tasks.spawn(run(self, job::JobController::default()));
         }
         if settings.scheduler {
-            tasks.spawn(run(self, scheduler::Scheduler::default()));
+            tasks.spawn(run(self, scheduler::Scheduler::new(settings.imaginary_node)));
         }
         if settings.kubelet {
             tasks.spawn(run(self, kubelet::Kubelet::new(settings)));

@@ -21,6 +21,7 @@ type Queue = BTreeMap<(Reverse<i64>, String, String), Arc<Value>>;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
+    imaginary_node: Option<&'static str>,
     nodes: BTreeMap<String, (Arc<Value>, Amounts)>,
     used: BTreeMap<String, Amounts>,
     untried: Queue,
@@ -40,6 +41,7 @@ impl StandIn for Scheduler {
             self.untried.append(&mut self.parked);
         } else {
             self.nodes.remove(object.name());
+            self.untried.append(&mut self.parked);
         }
         (!self.untried.is_empty()).then(String::new)
     }
@@ -73,6 +75,10 @@ impl StandIn for Scheduler {
 }
 
 impl Scheduler {
+    pub(super) fn new(imaginary_node: Option<&'static str>) -> Self {
+        Self { imaginary_node, ..Self::default() }
+    }
+
     fn note_pod(&mut self, old: Option<&Arc<Value>>, new: Option<&Arc<Value>>) {
         let rank = |pod: &Value| {
             (
@@ -106,6 +112,9 @@ impl Scheduler {
     }
 
     fn choose_node(&self, pod: &Value) -> Option<&str> {
+        if self.nodes.is_empty() {
+            return self.imaginary_node;
+        }
         let wanted = requests(pod);
         let has_room = |name: &str, allocatable: &Amounts| {
             wanted.iter().all(|(resource, amount)| {

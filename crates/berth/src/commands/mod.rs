@@ -1,8 +1,10 @@
 //! One module for each command.
 
+mod files;
 pub(crate) mod manager;
 pub(crate) mod manifests;
 pub(crate) mod plan;
+pub(crate) mod sandbox;
 
 use std::io::{ErrorKind, Write};
 

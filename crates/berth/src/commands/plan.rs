@@ -1,11 +1,9 @@
 //! `berth plan`.
 
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
 use berth_api::config::DEFAULT_NAMESPACE;
-use berth_api::documents::MAX_BYTES;
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{Admission, PodSetAssignment};
 use berth_control::{Forecast, Source};
@@ -16,7 +14,7 @@ use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{print, printable};
+use super::{files, print, printable};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -45,7 +43,7 @@ enum Format {
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (mut objects, now) = (Objects::default(), arguments.now.unwrap_or_else(Timestamp::now));
     for path in arguments.config.iter().chain(&arguments.files) {
-        read_path(path, &mut objects)?;
+        files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
     }
     let answer = match arguments.files.is_empty() {
         true => plan_live(objects, now, arguments.kubeconfig.as_deref())?,
@@ -60,44 +58,6 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
 fn warn(warning: &str) {
     eprintln!("warning: {}", printable(warning));
-}
-
-fn read_path(path: &Path, objects: &mut Objects) -> anyhow::Result<()> {
-    let unreadable = || format!("cannot read {}", path.display());
-    if path == Path::new("-") {
-        return read_file("standard input", std::io::stdin().lock(), objects);
-    }
-    if !path.is_dir() {
-        return read_file(
-            &path.display().to_string(),
-            std::fs::File::open(path).with_context(unreadable)?,
-            objects,
-        );
-    }
-    let mut files: Vec<_> = path
-        .read_dir()
-        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .with_context(unreadable)?;
-    let is_manifest = |file: &PathBuf| {
-        ["yaml", "yml", "json"]
-            .iter()
-            .any(|known| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
-    };
-    files.retain(|file| file.is_file() && is_manifest(file));
-    files.sort();
-    if files.is_empty() {
-        bail!("{} holds no .yaml, .yml or .json file", path.display());
-    }
-    files.iter().try_for_each(|file| read_path(file, objects))
-}
-
-fn read_file(name: &str, reader: impl Read, objects: &mut Objects) -> anyhow::Result<()> {
-    let mut content = Vec::new();
-    reader
-        .take(MAX_BYTES as u64 + 1)
-        .read_to_end(&mut content)
-        .with_context(|| format!("cannot read {name}"))?;
-    Ok(objects.add_file(name, &content)?)
 }
 
 fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) -> anyhow::Result<Answer> {

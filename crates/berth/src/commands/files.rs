@@ -1,0 +1,48 @@
+//! What `-f` names.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use berth_api::documents::MAX_BYTES;
+
+type Each<'a> = dyn FnMut(&str, &[u8]) -> anyhow::Result<()> + 'a;
+
+/// Hands `each` the name and content of the file, of each manifest in the folder, or of standard input for `-`.
+pub(super) fn read(path: &Path, each: &mut Each) -> anyhow::Result<()> {
+    let unreadable = || format!("cannot read {}", path.display());
+    if path == Path::new("-") {
+        return read_file("standard input", std::io::stdin().lock(), each);
+    }
+    if !path.is_dir() {
+        return read_file(
+            &path.display().to_string(),
+            std::fs::File::open(path).with_context(unreadable)?,
+            each,
+        );
+    }
+    let mut files: Vec<_> = path
+        .read_dir()
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+        .with_context(unreadable)?;
+    let is_manifest = |file: &PathBuf| {
+        ["yaml", "yml", "json"]
+            .iter()
+            .any(|known| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(known)))
+    };
+    files.retain(|file| file.is_file() && is_manifest(file));
+    files.sort();
+    if files.is_empty() {
+        bail!("{} holds no .yaml, .yml or .json file", path.display());
+    }
+    files.iter().try_for_each(|file| read(file, each))
+}
+
+fn read_file(name: &str, reader: impl Read, each: &mut Each) -> anyhow::Result<()> {
+    let mut content = Vec::new();
+    reader
+        .take(MAX_BYTES as u64 + 1)
+        .read_to_end(&mut content)
+        .with_context(|| format!("cannot read {name}"))?;
+    each(name, &content)
+}

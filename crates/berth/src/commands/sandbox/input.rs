@@ -1,0 +1,60 @@
+//! A user's files.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use berth_api::config::{self, Settings};
+use berth_api::documents;
+use berth_insight::Objects;
+use serde_json::Value;
+
+use crate::commands::files;
+
+pub(super) struct Input {
+    pub(super) settings: Settings,
+    /// Each with its place in the files, in the order in which to load them.
+    pub(super) objects: Vec<(String, Value)>,
+}
+
+impl Input {
+    pub(super) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+        // `Objects` finds a Configuration in any of its forms, as for `berth plan`.
+        let (mut checked, mut objects) = (Objects::default(), Vec::new());
+        for path in paths {
+            files::read(path, &mut |name, content| {
+                checked.add_file(name, content)?;
+                for (number, object) in documents::read(content).context(name.to_owned())? {
+                    let metadata = &object["metadata"];
+                    let own = metadata.get("name").or(metadata.get("generateName")).unwrap_or_default();
+                    objects.push((format!("{name}: document {number} ({} {own})", kind(&object)), object));
+                }
+                Ok(())
+            })?;
+        }
+        objects.retain(|(_, object)| {
+            !object["apiVersion"].as_str().is_some_and(|it| it.starts_with(config::GROUP))
+        });
+        objects.sort_by_key(|(_, object)| rank(kind(object)));
+        let unbuilt = checked.settings().map(berth_control::unbuilt).unwrap_or_default();
+        if !unbuilt.is_empty() {
+            eprintln!("warning: switched on, but not in this version of Berth: {}", unbuilt.join(", "));
+        }
+        let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
+        Ok(Self { settings, objects })
+    }
+}
+
+fn kind(object: &Value) -> &str {
+    object["kind"].as_str().unwrap_or_default()
+}
+
+/// What is referred to comes before what refers to it, so that the order of the files does not matter.
+fn rank(kind: &str) -> u8 {
+    match kind {
+        "Namespace" | "CustomResourceDefinition" => 0,
+        "ClusterQueue" => 2,
+        "LocalQueue" => 3,
+        "Workload" | "Job" | "Pod" | "Deployment" | "StatefulSet" => 4,
+        _ => 1,
+    }
+}

@@ -1,0 +1,156 @@
+//! `berth sandbox`.
+
+mod demo;
+mod input;
+mod kubeconfig;
+mod story;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use berth_api::GoDuration;
+use berth_embedded::Embedded;
+use berth_sandbox::{Sandbox, StandIns};
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+
+use self::input::Input;
+use self::kubeconfig::Kubeconfig;
+use self::story::Story;
+
+#[derive(Debug, Default, Args)]
+pub(crate) struct Arguments {
+    /// Start with no queues or jobs, instead of the demo
+    #[arg(long)]
+    empty: bool,
+    /// Load these instead of the demo: a file, a folder of .yaml, .yml and .json files, or - for standard input
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// End with a summary after this long, such as 45s or 5m [default: at Ctrl-C]
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
+    duration: Option<Duration>,
+    /// Listen on loopback, and write credentials for kubectl to this file once ready
+    #[arg(long, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+}
+
+const NOTICE: &str = "\
+Berth sandbox: the real manager on a pretend Kubernetes cluster, all inside this process.
+It keeps nothing, its pods only pretend to run, and it is not for production.
+";
+
+fn duration(text: &str) -> anyhow::Result<Duration> {
+    match text.parse::<GoDuration>()? {
+        duration if duration.is_negative() => bail!("must not be negative"),
+        duration => Ok(duration.as_std()),
+    }
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    crate::logging::start_with_warnings_only();
+    let input = Input::read(&arguments.files)?;
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let interrupted = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        };
+        perform(arguments, input, interrupted, super::print).await
+    })
+}
+
+async fn perform(
+    arguments: &Arguments,
+    input: Input,
+    interrupted: impl Future<Output = ()>,
+    mut print: impl FnMut(&str) -> std::io::Result<()>,
+) -> anyhow::Result<()> {
+    let kubeconfig = arguments.kubeconfig.as_deref().map(Kubeconfig::claim).transpose()?;
+    let shows_demo = !arguments.empty && arguments.files.is_empty();
+    let sandbox = Sandbox::new(berth_sandbox::Settings::default());
+    let cluster = Embedded::install(sandbox.clone(), &input.settings.namespace).await?;
+    let (sender, mut changes) = mpsc::unbounded_channel();
+    sandbox.observe(move |change| drop(sender.send(change.clone())));
+    let _stand_ins =
+        sandbox.start_stand_ins(StandIns { imaginary_node: Some("sandbox"), ..StandIns::default() });
+    let mut manager = cluster.start(Arc::new(input.settings));
+
+    for (origin, object) in input.objects {
+        cluster.load(object).await.context(origin)?;
+    }
+    for object in shows_demo.then(demo::cluster).into_iter().flatten() {
+        cluster.load(object).await.context("cannot set up the demo")?;
+    }
+    print(NOTICE)?;
+    let _server = match &kubeconfig {
+        Some(kubeconfig) => {
+            let server = sandbox.serve(0).await.context("cannot listen on loopback")?;
+            kubeconfig.write(&server.kubeconfig())?;
+            print(&format!(
+                "Look inside, or add your own: kubectl --kubeconfig {kubeconfig} get workloads -A\n"
+            ))?;
+            Some(server)
+        }
+        None => print("With --kubeconfig PATH, kubectl works against it.\n").map(|()| None)?,
+    };
+    print(if shows_demo { demo::INTRODUCTION } else { "\n" })?;
+
+    let (start, mut story) = (Instant::now(), Story::new(sandbox.now()));
+    let mut script = if shows_demo { demo::SCRIPT } else { &[] }.iter().peekable();
+    let mut interrupted = std::pin::pin!(interrupted);
+    let (end, mut concluded) = (arguments.duration.map(|duration| start + duration), !shows_demo);
+    loop {
+        let next_scene = script.peek().map(|scene| start + Duration::from_secs(scene.second));
+        tokio::select! {
+            biased;
+            () = &mut interrupted => break,
+            exit = manager.ended() => return exit.context("the manager has ended"),
+            Some(change) = changes.recv() => story.follow(&change).iter().try_for_each(|line| print(line))?,
+            () = alarm(end) => break,
+            () = alarm(next_scene) => if let Some(scene) = script.next() {
+                print(&format!("\n{}\n", scene.caption))?;
+                cluster.load(scene.job()).await.context("cannot submit the demo's job")?;
+            },
+        }
+        if !concluded && story.finished() >= demo::SCRIPT.len() {
+            concluded = true;
+            print(if end.is_some() {
+                "\nThat was the demo.\n"
+            } else {
+                "\nThat was the demo. Ctrl-C ends the sandbox.\n"
+            })?;
+        }
+    }
+    Ok(print(&story.summary(sandbox.now()))?)
+}
+
+async fn alarm(at: Option<Instant>) {
+    match at {
+        Some(at) => sleep_until(at).await,
+        None => std::future::pending().await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_demo_shows_what_its_captions_say_within_a_minute() {
+        let arguments = Arguments { duration: Some(Duration::from_secs(60)), ..Arguments::default() };
+        let mut output = String::new();
+        let print = |text: &str| {
+            output.push_str(text);
+            Ok(())
+        };
+        perform(&arguments, Input::read(&[]).unwrap(), std::future::pending(), print).await.unwrap();
+        expect_test::expect_file!["demo.txt"].assert_eq(&output);
+    }
+}
