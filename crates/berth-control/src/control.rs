@@ -195,6 +195,7 @@ impl Control {
 
     /// Brings the engine up to date on the object, and puts its next write on the agenda.
     pub(crate) fn look_at(&mut self, target: &Target, now: Timestamp) -> Plan {
+        self.muster_around(target, now);
         match target.source {
             Source::Workload => self.place(target, now),
             Source::LocalQueue if self.mode == Mode::Leading => {
@@ -252,7 +253,7 @@ impl Control {
         self.mode == Mode::Offline
             || (entry.job.progress.outcome.is_none()
                 && may_be_queued()
-                && cluster.current_workload(entry).is_none())
+                && (cluster.current_workload(entry).is_none() || cluster.lacks_next_slice(entry)))
     }
 
     /// It needs no write, so what was waiting to be written is known to be stored.

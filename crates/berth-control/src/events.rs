@@ -105,6 +105,8 @@ impl Outbox {
         let key = Key::new(namespace, &format!("{stem}.{:x}", time.as_nanosecond()));
         let controller = match (about.source, event.reason.as_str()) {
             (Source::Job(id), _) => format!("{}-kueue-controller", id.framework()),
+            (Source::Server(kind), _) => format!("{}-kueue-controller", kind.framework()),
+            (Source::Pod, _) => "pod-kueue-controller".to_owned(),
             (_, "QuotaReserved" | "Admitted" | "Pending" | "Waiting" | "Preempted" | "PreemptedWorkload") => {
                 "kueue-admission".to_owned()
             }

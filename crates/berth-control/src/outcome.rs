@@ -82,6 +82,17 @@ impl Control {
                 let id = self.index.workloads.id(&write.subject.key)?;
                 Some(&mut self.index.workloads.get_mut(id)?.sent)
             }
+            Action::Resize(counts) => {
+                let id = self.index.workloads.id(&write.subject.key)?;
+                let workload = self.index.workloads.get_mut(id).filter(|it| it.held().is_some())?;
+                workload.sent_counts = counts.as_slice().into();
+                Some(&mut workload.sent)
+            }
+            Action::EditJob(edit)
+                if edit.leaves == RunState::Running && write.subject.source == Source::Pod =>
+            {
+                Some(&mut self.index.pods.get_mut(&write.subject.key)?.sent)
+            }
             Action::EditJob(edit) if edit.leaves == RunState::Running => {
                 Some(&mut self.index.jobs.get_mut(&write.subject)?.sent)
             }
@@ -166,7 +177,10 @@ impl Control {
         };
         let (Attempt { actor, write, stamp, .. }, metadata) = (&attempt, &head.metadata);
         let gone = match metadata.deletion_timestamp {
-            Some(_) => metadata.finalizers.as_ref().is_none_or(Vec::is_empty),
+            Some(_) => {
+                let has_grace = metadata.deletion_grace_period_seconds.is_some_and(|seconds| seconds > 0);
+                !has_grace && metadata.finalizers.as_ref().is_none_or(Vec::is_empty)
+            }
             None => matches!(write.action, Action::Delete),
         };
         if !gone && head.stamp() == *stamp {

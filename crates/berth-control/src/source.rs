@@ -5,7 +5,9 @@ use std::sync::OnceLock;
 use berth_api::SmolStr;
 use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
+use berth_api::gates::Gate;
 use berth_api::resource::{Key, Resource};
+use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Companion, Kinds};
 
 use crate::provisioning::Provisioning;
@@ -29,6 +31,8 @@ pub enum Source {
     Provisioning(Provisioning),
     Companion(Companion),
     Job(JobKindId),
+    Server(ServingKind),
+    Pod,
 }
 
 /// Stands for a job kind's collection, so that an address stays small.
@@ -86,6 +90,14 @@ impl Source {
                 all.push(Self::Companion(*companion));
             }
         }
+        let settings = kinds.settings();
+        // A Deployment is known only by its pods.
+        all.extend(
+            ServingKind::enabled(settings).filter(|kind| *kind != ServingKind::Deployment).map(Self::Server),
+        );
+        if pods::are_queued(settings) || settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices) {
+            all.push(Self::Pod);
+        }
         all
     }
 
@@ -108,11 +120,13 @@ impl Source {
             Self::Provisioning(part) => part.resource(),
             Self::Companion(companion) => companion.resource(),
             Self::Job(id) => id.resource(),
+            Self::Server(kind) => kind.resource(),
+            Self::Pod => pods::POD,
         }
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_))
+        matches!(self, Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod)
             || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
             || self.companion().is_some_and(Companion::is_namespaced)
     }
@@ -121,7 +135,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            _ => matches!(self, Self::Companion(_) | Self::Provisioning(_)),
+            _ => matches!(self, Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)),
         }
     }
 

@@ -6,10 +6,8 @@ use berth_api::gates::Gate;
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
     Gate::ConcurrentAdmission,
-    Gate::ElasticJobsViaWorkloadSlices,
     Gate::ElasticJobsViaWorkloadSlicesWithTAS,
     Gate::FailureRecoveryPolicy,
-    Gate::FastQuotaReleaseInPodIntegration,
     Gate::KueueDRAIntegration,
     Gate::KueueDRAIntegrationConsumableCapacity,
     Gate::MultiKueue,

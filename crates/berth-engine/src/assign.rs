@@ -72,9 +72,9 @@ impl Assignment {
         let Choice { offer, resume_at } = choice;
         for (resource, request) in &ask.resources {
             let pair = Pair { resource: *resource, flavor: offer.flavor };
-            for (pod_set, amount) in request.by_pod_set(&self.counts) {
-                self.grants.push((pod_set, pair, amount));
-                self.usage.add(pair, amount);
+            for (pod_set, whole, lacking) in request.by_pod_set(&self.counts) {
+                self.grants.push((pod_set, pair, whole));
+                self.usage.add(pair, lacking);
             }
         }
         if !offer.short.is_empty() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::names::{FlavorId, Names, ResourceId};
-use crate::{Amount, Cause, MAX_REQUEST, Name, PodSet, ResourceGroup, Settings};
+use crate::{Amount, Cause, MAX_REQUEST, Name, PodSet, ResourceGroup, Settings, Usage};
 
 const PODS: Name = Name::new_static("pods");
 
@@ -69,27 +69,44 @@ pub(crate) struct GroupAsk {
     pub flavors: Vec<(FlavorId, Option<Box<Cause>>)>,
 }
 
-/// Per pod, for each pod set that names the resource.
+/// For each pod set that names the resource.
 #[derive(Debug, Default)]
-pub(crate) struct Request(SmallVec<[(usize, Amount); 1]>);
+pub(crate) struct Request(SmallVec<[Share; 1]>);
+
+#[derive(Debug)]
+struct Share {
+    pod_set: usize,
+    per_pod: Amount,
+    inherited: Amount,
+}
 
 impl Request {
-    pub(crate) fn by_pod_set(&self, counts: &[i32]) -> impl Iterator<Item = (usize, Amount)> {
-        self.0
-            .iter()
-            .map(|&(index, per_pod)| (index, (per_pod * Amount::from(counts[index])).min(MAX_REQUEST)))
+    /// Each pod set with its whole amount, and the part of that for which it needs room.
+    pub(crate) fn by_pod_set(&self, counts: &[i32]) -> impl Iterator<Item = (usize, Amount, Amount)> {
+        self.0.iter().map(|share| {
+            let whole = (share.per_pod * Amount::from(counts[share.pod_set])).min(MAX_REQUEST);
+            (share.pod_set, whole, (whole - share.inherited).max(0))
+        })
     }
 
     pub(crate) fn total(&self, counts: &[i32]) -> Amount {
-        self.by_pod_set(counts).map(|(_, amount)| amount).sum()
+        self.by_pod_set(counts).map(|(_, _, lacking)| lacking).sum()
     }
 
-    fn add(&mut self, pod_set: usize, per_pod: Amount) {
-        let per_pod = per_pod.clamp(0, MAX_REQUEST);
+    fn add(&mut self, pod_set: usize, per_pod: Amount, inherited: Amount) {
+        let (per_pod, inherited) = (per_pod.clamp(0, MAX_REQUEST), inherited.clamp(0, MAX_REQUEST));
         match self.0.last_mut() {
-            Some((index, sum)) if *index == pod_set => *sum = (*sum + per_pod).min(MAX_REQUEST),
-            _ => self.0.push((pod_set, per_pod)),
+            Some(share) if share.pod_set == pod_set => {
+                share.per_pod = (share.per_pod + per_pod).min(MAX_REQUEST)
+            }
+            _ => self.0.push(Share { pod_set, per_pod, inherited }),
         }
+    }
+}
+
+impl PodSet {
+    fn inherited(&self) -> &[Usage] {
+        self.inheritance.as_ref().map_or(&[], |inheritance| &inheritance.usage)
     }
 }
 
@@ -140,7 +157,10 @@ impl Unit {
                 ask.resources.push((resource, request));
                 continue;
             }
-            let judged = |&flavor: &FlavorId| (flavor, self.mismatch(pod_sets, flavor, names).map(Box::new));
+            let judged = |&flavor: &FlavorId| {
+                let tie = self.tie(pod_sets, layout, group, names.flavor_name(flavor));
+                (flavor, tie.or_else(|| self.mismatch(pod_sets, flavor, names)).map(Box::new))
+            };
             let flavors = layout.flavors[group].iter().map(judged).collect();
             self.asks.push(Ask::Covered(GroupAsk { group, resources: vec![(resource, request)], flavors }));
         }
@@ -154,10 +174,20 @@ impl Unit {
             let named =
                 pod_sets[index].requests.iter().filter(|(name, _)| !counts_pods || *name != PODS).cloned();
             for (name, per_pod) in named.chain(counts_pods.then_some((PODS, 1))) {
-                requests.entry((fnv_1a(&name), name)).or_default().add(index, per_pod);
+                let held = pod_sets[index].inherited().iter().find(|usage| usage.resource == name);
+                let inherited = held.map_or(0, |usage| usage.amount);
+                requests.entry((fnv_1a(&name), name)).or_default().add(index, per_pod, inherited);
             }
         }
         requests
+    }
+
+    fn tie(&self, pod_sets: &[PodSet], layout: &Layout, group: usize, flavor: Name) -> Option<Cause> {
+        let mut inherited = self.pod_sets.iter().flat_map(|&index| pod_sets[index].inherited());
+        let in_group =
+            |usage: &Usage| layout.resources.get(&usage.resource).is_some_and(|(_, own)| *own == group);
+        let to = inherited.find(|usage| in_group(usage) && usage.flavor != flavor)?.flavor.clone();
+        Some(Cause::Tied { flavor, to })
     }
 
     fn mismatch(&self, pod_sets: &[PodSet], id: FlavorId, names: &Names) -> Option<Cause> {

@@ -39,6 +39,8 @@ pub(crate) struct Judge<'a> {
     pub identity: &'a Identity,
     /// The uids of the holders that it must not preempt.
     pub spared: Option<&'a BTreeSet<Name>>,
+    /// Nor this one, which it is to replace.
+    pub predecessor: Option<&'a Name>,
 }
 
 #[derive(Clone, Debug, Default)]

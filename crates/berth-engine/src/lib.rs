@@ -30,8 +30,8 @@ pub use engine::Engine;
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use workload::{
-    Decision, Holding, Identity, Obstacle, PodSet, PodSetReservation, PreemptionReason, Reservation, Usage,
-    Waiting, WorkloadId,
+    Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,
+    Reservation, Usage, Waiting, WorkloadId,
 };
 
 pub type Name = smol_str::SmolStr;

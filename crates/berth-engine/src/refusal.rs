@@ -50,6 +50,11 @@ pub enum Cause {
     Affinity {
         flavor: Name,
     },
+    /// The pods that it takes over run on another flavor.
+    Tied {
+        flavor: Name,
+        to: Name,
+    },
     /// It would not fit even if nothing else ran. `earlier` is what its earlier pod sets take.
     OverCapacity {
         flavor: Name,
@@ -131,6 +136,9 @@ impl Cause {
                 format!("untolerated taint {{{key} {value} {effect} <nil>}} in flavor {flavor}")
             }
             Self::Affinity { flavor } => format!("flavor {flavor} doesn't match node affinity"),
+            Self::Tied { flavor, to } => {
+                format!("could not assign {flavor} flavor since the original workload is assigned: {to}")
+            }
             Self::OverCapacity { flavor, resource, earlier, request, capacity, .. } => {
                 let [earlier, request, capacity] =
                     [earlier, request, capacity].map(|each| format(resource, *each));

@@ -19,6 +19,18 @@ pub struct PodSet {
     pub placement: Placement,
     /// Pod sets of one group take the same flavors.
     pub group: Option<Name>,
+    pub inheritance: Option<Box<Inheritance>>,
+}
+
+/// What a pod set takes over from a Workload of the same queue that its own replaces.
+///
+/// It keeps those flavors, and needs room only for the difference. Its reservation names the whole
+/// amounts, but until the caller says otherwise the engine charges just the difference.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Inheritance {
+    /// The uid of that Workload, which is never its victim.
+    pub from: Name,
+    pub usage: Vec<Usage>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -3,6 +3,7 @@
 use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::gates::Gate;
+use berth_api::meta::ObjectMeta;
 use berth_api::{Map, SmolStr, keys};
 use serde_json::Value;
 
@@ -51,17 +52,7 @@ pub fn apply_defaults(
     let is_gated = it.is_elastic() && kind.habits.elastic == Elastic::Gated;
     let gated: Vec<_> = slots.into_iter().filter(|_| is_gated).map(|slot| slot.place).collect();
     let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
-    let mut default_label = |key, applies: bool| {
-        let missing = label(&metadata, key).is_empty();
-        if missing && applies && stands_alone {
-            json::set(job, &json::pointer_to("/metadata/labels", key), DEFAULT.into());
-        }
-        !missing || (applies && stands_alone)
-    };
-    let has_queue = default_label(keys::QUEUE_LABEL, around.has_default_queue && around.namespace_in_scope);
-    let queued = has_queue || (settings.manage_jobs_without_queue_name && around.namespace_in_scope);
-    let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
-    default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && around.has_default_class);
+    let queued = default_labels(job, &metadata, stands_alone, around, settings);
     if queued && !around.has_managed_ancestor {
         kind.suspend.suspend(job);
     }
@@ -77,19 +68,24 @@ pub fn apply_defaults(
     Ok(())
 }
 
-/// Where every job must name a queue, a bare pod that names none is held by the gates that Kueue would
-/// give it. It gets no finalizer, which nothing would remove: Berth does not queue pods yet.
-pub fn hold_unqueued_pod(pod: &mut Value, around: Surroundings) -> Result<(), FieldError> {
-    let mut gates: Vec<Value> = json::read(pod, "/spec/schedulingGates")?;
-    let is_bound = !json::read::<SmolStr>(pod, "/spec/nodeName")?.is_empty();
-    if around.namespace_in_scope && !around.has_managed_ancestor && !is_bound {
-        for name in [keys::ADMISSION_GATE, keys::TOPOLOGY_GATE] {
-            if !gates.iter().any(|gate| gate["name"] == name) {
-                gates.push(serde_json::json!({"name": name}));
-            }
+/// Adds the default queue and priority class, unless another job controls it. Returns whether it is to be queued.
+pub(crate) fn default_labels(
+    job: &mut Value,
+    metadata: &ObjectMeta,
+    stands_alone: bool,
+    around: Surroundings,
+    settings: &Settings,
+) -> bool {
+    let mut default_label = |key, applies: bool| {
+        let missing = label(metadata, key).is_empty();
+        if missing && applies && stands_alone {
+            json::set(job, &json::pointer_to("/metadata/labels", key), DEFAULT.into());
         }
-        json::set(pod, "/spec/schedulingGates", gates.into());
-        json::set(pod, &json::pointer_to("/metadata/labels", keys::MANAGED_LABEL), "true".into());
-    }
-    Ok(())
+        !missing || (applies && stands_alone)
+    };
+    let has_queue = default_label(keys::QUEUE_LABEL, around.has_default_queue && around.namespace_in_scope);
+    let queued = has_queue || (settings.manage_jobs_without_queue_name && around.namespace_in_scope);
+    let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
+    default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && around.has_default_class);
+    queued
 }

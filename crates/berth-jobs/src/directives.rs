@@ -40,7 +40,7 @@ impl Directives {
         serde_json::from_str(&self.template).unwrap_or_default()
     }
 
-    pub(crate) fn restore(&self, template: &mut Value, generated_labels: &[&str]) {
+    pub fn restore(&self, template: &mut Value, generated_labels: &[&str]) {
         let mut wanted = self.template();
         for pointer in generated_labels.iter().map(|label| json::pointer_to(LABELS, label)) {
             if let Some(value) = template.pointer(&pointer) {

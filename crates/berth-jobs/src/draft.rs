@@ -40,56 +40,61 @@ pub fn draft_workload(
     companion: Option<&Value>,
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
-    let (source, gates) = (json::metadata(job)?, &settings.gates);
-    let measured = || settings.custom_labels(SourceKind::Workload);
-    let mut labels = selected(&source.labels, |key| {
-        let for_metrics = measured().filter_map(CustomLabel::label_key);
-        settings.integrations.label_keys_to_copy.iter().chain(for_metrics).any(|copied| copied == key)
-    });
+    let (mut workload, gates) = (outline(&kind.resource, &json::metadata(job)?, settings), &settings.gates);
+    for slot in (Reading { kind, job, companion, gates }).slots()? {
+        workload.spec.pod_sets.push(pod_set(&slot, kind.habits.private_labels, gates)?);
+    }
+    workload.spec.priority_class_ref = kind.rules.pod_class(job).map(PriorityClassRef::pod_class);
+    Ok(workload)
+}
+
+/// What a Workload takes from its owner's metadata.
+pub(crate) fn outline(resource: &Resource, source: &ObjectMeta, settings: &Settings) -> Workload {
+    let mut labels = copied_labels(source, settings);
     if names::label_value(&source.uid).is_ok() {
         labels.insert(keys::JOB_UID_LABEL.into(), source.uid.clone());
     }
     let mut annotations = selected(&source.annotations, |key| {
+        let mut measured = settings.custom_labels(SourceKind::Workload);
         key.starts_with(keys::PROVISIONING_PREFIX)
-            || measured().any(|label| label.source_annotation_key.as_deref() == Some(key))
+            || measured.any(|label| label.source_annotation_key.as_deref() == Some(key))
     });
-    if let Some(gate) = Some(gated_by(&source, gates)).filter(|gate| !gate.is_empty()) {
+    if let Some(gate) = Some(gated_by(source, &settings.gates)).filter(|gate| !gate.is_empty()) {
         annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
     }
     let metadata = ObjectMeta {
-        name: workload_name(&kind.resource, &source.name, &source.uid, "", gates),
+        name: workload_name(resource, &source.name, &source.uid, "", &settings.gates),
         namespace: source.namespace.clone(),
         labels,
         annotations,
         finalizers: vec![keys::IN_USE_FINALIZER.into()],
-        owner_references: vec![kind.controller_reference(&source.name, &source.uid)],
+        owner_references: vec![controller_reference(resource, &source.name, &source.uid)],
         ..ObjectMeta::default()
     };
     let spec = WorkloadSpec {
-        pod_sets: Reading { kind, job, companion, gates }
-            .slots()?
-            .iter()
-            .map(|slot| pod_set(kind, slot, gates))
-            .collect::<Result<_, _>>()?,
-        queue_name: label(&source, keys::QUEUE_LABEL),
-        priority_class_ref: kind.rules.pod_class(job).map(PriorityClassRef::pod_class),
-        maximum_execution_time_seconds: max_seconds(&source),
+        queue_name: label(source, keys::QUEUE_LABEL),
+        maximum_execution_time_seconds: max_seconds(source),
         ..WorkloadSpec::default()
     };
-    Ok(Workload { metadata, spec, ..Workload::default() })
+    Workload { metadata, spec, ..Workload::default() }
 }
 
-impl JobKind {
-    /// How a Workload names the job that controls it.
-    pub fn controller_reference(&self, name: &str, uid: &str) -> OwnerReference {
-        OwnerReference {
-            api_version: self.resource.api_version.clone(),
-            kind: self.resource.kind.clone(),
-            name: name.into(),
-            uid: uid.into(),
-            controller: Some(true),
-            block_owner_deletion: Some(true),
-        }
+pub(crate) fn copied_labels(source: &ObjectMeta, settings: &Settings) -> Map<SmolStr> {
+    selected(&source.labels, |key| {
+        let for_metrics = settings.custom_labels(SourceKind::Workload).filter_map(CustomLabel::label_key);
+        settings.integrations.label_keys_to_copy.iter().chain(for_metrics).any(|copied| copied == key)
+    })
+}
+
+/// How a Workload names the job that controls it.
+pub fn controller_reference(resource: &Resource, name: &str, uid: &str) -> OwnerReference {
+    OwnerReference {
+        api_version: resource.api_version.clone(),
+        kind: resource.kind.clone(),
+        name: name.into(),
+        uid: uid.into(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
     }
 }
 
@@ -97,12 +102,12 @@ fn selected(entries: &Map<SmolStr>, wanted: impl Fn(&str) -> bool) -> Map<SmolSt
     entries.iter().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-fn pod_set(kind: &JobKind, slot: &Slot, gates: &Gates) -> Result<PodSet, FieldError> {
+pub(crate) fn pod_set(slot: &Slot, private_labels: &[&str], gates: &Gates) -> Result<PodSet, FieldError> {
     let mut template = Value::Object(json::read_within(&slot.template, &slot.origin, "")?);
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| !value.is_null());
     }
-    for label in kind.habits.private_labels {
+    for label in private_labels {
         json::remove(&mut template, &json::pointer_to("/metadata/labels", label));
     }
     for list in ["/spec/initContainers", "/spec/containers"] {

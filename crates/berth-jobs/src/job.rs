@@ -107,6 +107,10 @@ impl Job {
         })
     }
 
+    pub fn pod_set_names(&self) -> impl Iterator<Item = &SmolStr> {
+        self.places.iter().map(|place| &place.name)
+    }
+
     /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.
     pub fn slice_extra(&self) -> Option<&str> {
         self.elastic.as_ref().map(|elastic| elastic.slice_extra.as_str())

@@ -124,6 +124,6 @@ impl Job {
     }
 }
 
-fn edit(before: &Value, after: &Value, leaves: RunState) -> Edit {
+pub(crate) fn edit(before: &Value, after: &Value, leaves: RunState) -> Edit {
     Edit { status: false, patch: json_patch::diff(before, after), leaves }
 }

@@ -2,8 +2,9 @@
 
 use berth_api::config::Settings;
 use berth_api::field::{ErrorKind, FieldError, Path};
-use berth_api::gates::Gate;
+use berth_api::gates::{Gate, Gates};
 use berth_api::meta::ObjectMeta;
+use berth_api::resource::Resource;
 use berth_api::{admission, keys, names};
 use serde_json::Value;
 
@@ -48,11 +49,21 @@ fn check_abilities(it: Reading, metadata: &ObjectMeta) -> Vec<FieldError> {
     if it.kind.habits.refuses_prebuilt && !prebuilt_name(metadata).is_empty() {
         errors.push(FieldError::forbidden(prebuilt_path(metadata), format!("is not supported for a {kind}")));
     }
-    if it.asks_to_be_elastic() && !it.kind.can_be_elastic() {
-        let path = Path::root("metadata.annotations").key(keys::ELASTIC_JOB);
-        errors.push(FieldError::forbidden(path, format!("a {kind} cannot be elastic")));
-    }
     errors
+        .extend(refuse_elastic(&it.kind.resource, metadata, it.gates).filter(|_| !it.kind.can_be_elastic()));
+    errors
+}
+
+pub(crate) fn refuse_elastic(
+    resource: &Resource,
+    metadata: &ObjectMeta,
+    gates: &Gates,
+) -> Option<FieldError> {
+    let asks = metadata.annotations.get(keys::ELASTIC_JOB).is_some_and(|value| value == "true");
+    (asks && gates.enabled(Gate::ElasticJobsViaWorkloadSlices)).then(|| {
+        let path = Path::root("metadata.annotations").key(keys::ELASTIC_JOB);
+        FieldError::forbidden(path, format!("a {} cannot be elastic", resource.kind))
+    })
 }
 
 fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
@@ -87,9 +98,9 @@ pub fn validate_unbuilt(framework: &str, new: &Value, old: Option<&Value>) -> Ve
     }
 }
 
-struct Version {
-    metadata: ObjectMeta,
-    suspended: bool,
+pub(crate) struct Version {
+    pub(crate) metadata: ObjectMeta,
+    pub(crate) suspended: bool,
 }
 
 impl Version {
@@ -110,18 +121,18 @@ fn gates(metadata: &ObjectMeta) -> Option<&str> {
     metadata.annotations.get(keys::ADMISSION_GATED_BY).map(|gates| gates.as_str())
 }
 
-fn label_path(key: &str) -> Path {
+pub(crate) fn label_path(key: &str) -> Path {
     Path::root("metadata.labels").key(key)
 }
 
-fn prebuilt_path(metadata: &ObjectMeta) -> Path {
+pub(crate) fn prebuilt_path(metadata: &ObjectMeta) -> Path {
     match metadata.annotations.contains_key(keys::PREBUILT_WORKLOAD) {
         true => Path::root("metadata.annotations").key(keys::PREBUILT_WORKLOAD),
         false => label_path(keys::PREBUILT_WORKLOAD),
     }
 }
 
-fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<FieldError> {
+pub(crate) fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<FieldError> {
     let mut errors = Vec::new();
     let prebuilt = Some(prebuilt_name(metadata)).filter(|name| !name.is_empty());
     let queue = metadata.labels.get(keys::QUEUE_LABEL).cloned();
@@ -145,7 +156,7 @@ fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<FieldError> {
     errors
 }
 
-fn check_change(
+pub(crate) fn check_change(
     old: &Version,
     new: &Version,
     has_default_queue: bool,

@@ -1,11 +1,15 @@
 //! What only some Workloads have, kept apart so that the others do not pay for it.
 
 use berth_api::config::{Settings, SourceKind};
+use berth_api::gates::Gate;
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::v1beta2::{CheckState, WorkloadSpec, WorkloadStatus};
 use berth_api::{Map, SmolStr, keys};
+use berth_api::resource::Key;
+use berth_jobs::pods::{self, POD};
 
 use super::WorkloadEntry;
+use crate::source::{Source, Target};
 
 #[derive(Debug, PartialEq)]
 pub(crate) struct Details {
@@ -17,6 +21,16 @@ pub(crate) struct Details {
     pub(crate) templates: Vec<Box<str>>,
     /// From its annotations; likewise.
     pub(crate) provisioning_parameters: Map<SmolStr>,
+    pub(crate) is_group: bool,
+    /// The first pod among its owners, if pods are queued.
+    pub(crate) pod_owner: Option<Key>,
+    /// The StatefulSet or LeaderWorkerSet that owns it, with its UID.
+    pub(crate) server: Option<(Target, SmolStr)>,
+    /// Which of that server's groups it stands for.
+    pub(crate) group_index: i32,
+    /// For a slice of an elastic job, the name of the first.
+    pub(crate) chain: Option<SmolStr>,
+    pub(crate) replaces: Option<Key>,
 }
 
 static NONE: Details = Details {
@@ -24,17 +38,37 @@ static NONE: Details = Details {
     metric_labels: Vec::new(),
     templates: Vec::new(),
     provisioning_parameters: Map::new(),
+    is_group: false,
+    pod_owner: None,
+    server: None,
+    group_index: 0,
+    chain: None,
+    replaces: None,
 };
 
 impl Details {
     pub(super) fn read(
+        key: &Key,
         metadata: &ObjectMeta,
         spec: &WorkloadSpec,
-        status: &WorkloadStatus,
+ status: &WorkloadStatus,
         has_job: bool,
+        sources: &[Source],
         settings: &Settings,
     ) -> Option<Box<Self>> {
-        let owners = &metadata.owner_references;
+        let (owners, annotation) = (&metadata.owner_references, |key| metadata.annotations.get(key));
+        let flagged = |key| annotation(key).is_some_and(|value| value == "true");
+        let others = || owners.iter().filter(|_| !has_job);
+        let server = |owner: &OwnerReference| {
+            let mut servers = sources.iter().filter(|source| matches!(source, Source::Server(_)));
+            let source = servers.find(|source| source.resource().is(&owner.api_version, &owner.kind))?;
+            Some((source.at(&key.sibling(&owner.name)), owner.uid.clone()))
+        };
+        let pod =
+            others().find(|owner| POD.is(&owner.api_version, &owner.kind) && pods::are_queued(settings));
+        let is_slice =
+            flagged(keys::ELASTIC_JOB) && settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let replaced = annotation(keys::WORKLOAD_SLICE_REPLACEMENT_FOR).and_then(|text| text.split_once('/'));
         let awaits_check = status.admission.is_some()
             && status.admission_checks.iter().any(|check| check.state == CheckState::Pending);
         let templates =
@@ -51,8 +85,22 @@ impl Details {
                 .collect(),
             templates: templates.collect(),
             provisioning_parameters: parameters.collect(),
+            is_group: flagged(keys::IS_GROUP_WORKLOAD),
+            pod_owner: pod.map(|owner| key.sibling(&owner.name)),
+            server: others().find_map(server),
+            group_index: annotation(keys::COMPONENT_WORKLOAD_INDEX)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+            chain: is_slice.then(|| annotation(keys::WORKLOAD_SLICE_NAME).unwrap_or(&metadata.name).clone()),
+            replaces: replaced
+                .map(|(namespace, name)| Key::new(namespace, name))
+                .filter(|it| is_slice && it != key),
         };
         (details != NONE).then(|| Box::new(details))
+    }
+
+    pub(crate) fn stands_for_pods(&self) -> bool {
+        self.pod_owner.is_some() || self.server.is_some()
     }
 }
 

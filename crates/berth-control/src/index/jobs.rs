@@ -67,6 +67,12 @@ impl Draft {
         }
     }
 
+    pub(crate) fn edited(&self, edit: impl FnOnce(&mut Workload)) -> Arc<Self> {
+        let mut workload = serde_json::from_str(&self.json).unwrap_or_default();
+        edit(&mut workload);
+        Arc::new(Self { job_created: self.job_created, ..Self::new(&workload, &Value::Null) })
+    }
+
     pub(crate) fn workload(&self, priority: &super::Priority) -> Workload {
         let mut workload: Workload = serde_json::from_str(&self.json).unwrap_or_default();
         workload.spec.priority = Some(priority.value);

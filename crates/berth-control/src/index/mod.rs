@@ -3,6 +3,7 @@
 mod details;
 mod jobs;
 mod ledger;
+mod pods;
 mod pool;
 mod queues;
 mod workload;
@@ -18,6 +19,7 @@ use berth_api::{Map, ResourceList, SmolStr};
 
 pub(crate) use jobs::{Dependence, Draft, JobEntry, Jobs};
 pub(crate) use ledger::Totals;
+pub(crate) use pods::{Crew, CrewId, PodEntry, Pods, ServerEntry};
 pub(crate) use queues::{QueueEntry, Route};
 pub(crate) use workload::WorkloadEntry;
 pub(crate) use workloads::Workloads;
@@ -44,6 +46,8 @@ pub(crate) struct Index {
     pub(crate) workloads: Workloads,
     pub(crate) jobs: Jobs,
     pub(crate) provisions: Provisions,
+    pub(crate) pods: Pods,
+    pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,
     /// Only the part of each that jobs depend on.
     pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,
 }

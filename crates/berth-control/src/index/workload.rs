@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::config::Settings;
 use berth_api::gates::Gate;
 use berth_api::resource::Key;
-use berth_api::v1beta2::{Admission, PriorityClassRef, Workload, WorkloadStatus};
+use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
 use berth_engine::Usage;
 use berth_jobs::{Directives, Fingerprint};
@@ -43,8 +43,11 @@ pub(crate) struct WorkloadEntry {
     /// Why its spec could not be read.
     pub(crate) fault: Option<SmolStr>,
     pub(super) details: Option<Box<Details>>,
-    /// A reservation.
+    /// A later slice holds its quota now.
+    pub(crate) superseded: bool,
+    /// A reservation, or a lowering of its counts to `sent_counts`.
     pub(crate) sent: Sent,
+    pub(crate) sent_counts: Box<[i32]>,
     pub(crate) marks: Marks,
 }
 
@@ -97,7 +100,7 @@ impl WorkloadEntry {
             has_labels: !metadata.labels.is_empty(),
             has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
             controller_uid: controller.map(|owner| owner.uid.clone()),
-            details: Details::read(&metadata, &spec, &status, job.is_some(), settings),
+            details: Details::read(&key, &metadata, &spec, &status, job.is_some(), sources, settings),
             job,
             gated_by: gated_by.cloned().unwrap_or_default(),
             local_queue: key.sibling(&spec.queue_name),
@@ -109,7 +112,9 @@ impl WorkloadEntry {
             priority_class: spec.priority_class_ref.map(Box::new),
             status: Arc::new(status),
             fault: None,
+            superseded: false,
             sent: Sent::Nothing,
+            sent_counts: Box::default(),
             marks: Marks::default(),
             key,
         }
@@ -128,9 +133,16 @@ impl WorkloadEntry {
     /// A deactivated job's pods run until it is stopped, so its quota is held until then. Without
     /// a job that we stop, nothing would release it, so deactivation does.
     pub(crate) fn held(&self) -> Option<&Admission> {
-        let counts =
-            self.status.holds(QUOTA_RESERVED) && !self.is_finished() && (self.active || self.job.is_some());
-        self.status.admission.as_deref().filter(|_| counts)
+        let counts = self.active || self.job.is_some() || self.details().stands_for_pods();
+        self.reservation().filter(|_| counts && !self.superseded)
+    }
+
+    pub(super) fn reservation(&self) -> Option<&Admission> {
+        self.status.admission.as_deref().filter(|_| self.status.holds(QUOTA_RESERVED) && !self.is_finished())
+    }
+
+    pub(crate) fn is_sibling_of(&self, other: &Self) -> bool {
+        self.controller_uid.is_some() && self.controller_uid == other.controller_uid
     }
 
     /// The pods of a pod set that still need quota.
@@ -142,21 +154,27 @@ impl WorkloadEntry {
 
     /// What `admission` charges, less the share of pods that are no longer needed.
     pub(crate) fn usage(&self, admission: &Admission, reclaims: bool) -> Vec<Usage> {
+        admission
+            .pod_set_assignments
+            .iter()
+            .flat_map(|assignment| self.usage_of(assignment, reclaims))
+            .collect()
+    }
+
+    pub(crate) fn usage_of(&self, assignment: &PodSetAssignment, reclaims: bool) -> Vec<Usage> {
         let mut usage = Vec::new();
-        for assignment in &admission.pod_set_assignments {
-            let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
-            let granted = assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default();
-            let needed = shape.map_or(granted, |shape| self.needed_pods(shape, reclaims));
-            for (resource, quantity) in &assignment.resource_usage {
-                let Some(flavor) = assignment.flavors.get(resource) else { continue };
-                let whole = to_amount(resource, *quantity);
-                let amount = if needed < granted && granted > 0 {
-                    whole / i128::from(granted) * i128::from(needed)
-                } else {
-                    whole
-                };
-                usage.push(Usage { flavor: flavor.clone(), resource: resource.clone(), amount });
-            }
+        let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
+        let granted = assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default();
+        let needed = shape.map_or(granted, |shape| self.needed_pods(shape, reclaims));
+        for (resource, quantity) in &assignment.resource_usage {
+            let Some(flavor) = assignment.flavors.get(resource) else { continue };
+            let whole = to_amount(resource, *quantity);
+            let amount = if needed < granted && granted > 0 {
+                whole / i128::from(granted) * i128::from(needed)
+            } else {
+                whole
+            };
+            usage.push(Usage { flavor: flavor.clone(), resource: resource.clone(), amount });
         }
         usage
     }

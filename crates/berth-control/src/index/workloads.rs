@@ -19,6 +19,8 @@ pub(crate) struct Workloads {
     ids: BTreeMap<Key, WorkloadId>,
     by_controller: Multimap<SmolStr, WorkloadId>,
     by_local_queue: Multimap<Key, WorkloadId>,
+    by_server: Multimap<(SmolStr, i32), WorkloadId>,
+    by_chain: Multimap<Key, WorkloadId>,
     pub(crate) ledger: Ledger,
     shapes: Pool<Vec<PodSetShape>>,
     statuses: Pool<WorkloadStatus>,
@@ -60,6 +62,27 @@ impl Workloads {
         self.by_controller.get(uid).filter_map(|id| self.with_id(id))
     }
 
+    /// Those of the StatefulSet or LeaderWorkerSet with this UID.
+    pub(crate) fn serving<'a>(
+        &'a self,
+        uid: &'a SmolStr,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> {
+        let own =
+            self.by_server.from((uid.clone(), i32::MIN)).take_while(move |((owner, _), _)| owner == uid);
+        own.filter_map(|(_, id)| self.with_id(id))
+    }
+
+    pub(crate) fn serving_group(&self, uid: &SmolStr, index: i32) -> Option<&WorkloadEntry> {
+        self.get(*self.by_server.get(&(uid.clone(), index)).next()?)
+    }
+
+    pub(crate) fn in_chain<'a>(
+        &'a self,
+        first: &Key,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> + use<'a> {
+        self.by_chain.get(first).filter_map(|id| self.with_id(id))
+    }
+
     pub(crate) fn in_local_queue<'a>(
         &'a self,
         queue: &Key,
@@ -90,16 +113,42 @@ impl Workloads {
         }
         entry.shapes = self.shapes.share(entry.shapes);
         entry.status = self.statuses.share(entry.status);
-        self.link(id, &entry, true, reclaims);
         self.ids.insert(entry.key.clone(), id);
-        *self.slots.get_mut(id.0 as usize)? = Some(Box::new(entry));
+        let own = entry.details().chain.is_some().then(|| entry.key.clone());
+        let replaced = [Some(&entry), old.as_deref()].map(|it| it?.details().replaces.clone());
+        self.put(id, Box::new(entry), reclaims);
+        replaced.into_iter().chain([own]).flatten().for_each(|key| self.review_succession(&key, reclaims));
         old
     }
 
     pub(crate) fn remove(&mut self, key: &Key, reclaims: bool) -> Option<(WorkloadId, Box<WorkloadEntry>)> {
         let id = self.ids.remove(key)?;
         self.free.push(id);
-        Some((id, self.take(id, reclaims)?))
+        let entry = self.take(id, reclaims)?;
+        entry.details().replaces.iter().for_each(|key| self.review_succession(key, reclaims));
+        Some((id, entry))
+    }
+
+    /// A chain is charged once: a slice stops counting in the very step in which its successor starts to.
+    fn review_succession(&mut self, key: &Key, reclaims: bool) {
+        let Some((id, slice)) = self.find(key) else { return };
+        let siblings = || slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid));
+        let superseded = slice.reservation().is_some()
+            && siblings()
+                .any(|(_, it)| it.details().replaces.as_ref() == Some(key) && it.reservation().is_some());
+        if superseded != slice.superseded
+            && let Some(mut slice) = self.take(id, reclaims)
+        {
+            slice.superseded = superseded;
+            self.put(id, slice, reclaims);
+        }
+    }
+
+    fn put(&mut self, id: WorkloadId, entry: Box<WorkloadEntry>, reclaims: bool) {
+        self.link(id, &entry, true, reclaims);
+        if let Some(slot) = self.slots.get_mut(id.0 as usize) {
+            *slot = Some(entry);
+        }
     }
 
     fn take(&mut self, id: WorkloadId, reclaims: bool) -> Option<Box<WorkloadEntry>> {
@@ -111,6 +160,13 @@ impl Workloads {
     fn link(&mut self, id: WorkloadId, entry: &WorkloadEntry, present: bool, reclaims: bool) {
         if let Some(uid) = &entry.controller_uid {
             self.by_controller.set(uid, id, present);
+        }
+        let details = entry.details();
+        if let Some((_, uid)) = &details.server {
+            self.by_server.set(&(uid.clone(), details.group_index), id, present);
+        }
+        if let Some(first) = &details.chain {
+            self.by_chain.set(&entry.key.sibling(first), id, present);
         }
         self.by_local_queue.set(&entry.local_queue, id, present);
         self.ledger.count(id, entry, present, reclaims);

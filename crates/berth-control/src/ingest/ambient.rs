@@ -41,6 +41,7 @@ impl Control {
         if scope_changed && self.is_current() {
             let jobs = self.sources.iter().flat_map(|source| self.index.jobs.in_namespace(*source, name));
             jobs.for_each(|job| self.agenda.touch(job.clone()));
+            self.touch_pods_in(name);
         }
     }
 

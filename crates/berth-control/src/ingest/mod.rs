@@ -2,6 +2,7 @@
 
 mod ambient;
 mod jobs;
+mod pods;
 mod queues;
 mod work;
 
@@ -31,6 +32,7 @@ pub(crate) struct HeadMetadata {
     pub(crate) uid: SmolStr,
     resource_version: SmolStr,
     pub(crate) deletion_timestamp: Option<IgnoredAny>,
+    pub(crate) deletion_grace_period_seconds: Option<i64>,
     pub(crate) finalizers: Option<Vec<IgnoredAny>>,
 }
 
@@ -120,7 +122,9 @@ impl Control {
         if versions.replied(&target.key, &stamp) {
             self.replace(&Arrival { target, uid: &stamp.uid, json, now }, before.map(|stamp| stamp.uid));
         } else if before.as_ref() == Some(&stamp) {
-            self.supply_draft(&Arrival { target, uid: &stamp.uid, json, now });
+            let supply =
+                if target.source == Source::Pod { Self::supply_pod_draft } else { Self::supply_draft };
+            supply(self, &Arrival { target, uid: &stamp.uid, json, now });
         }
     }
 
@@ -172,6 +176,8 @@ impl Control {
             Source::Provisioning(_) => self.set_provisioning(arrival)?,
             Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
+            Source::Server(kind) => self.set_server(arrival, kind)?,
+            Source::Pod => self.set_pod(arrival)?,
         }
         self.review_series(arrival.target);
         self.follow_for_provisioning(arrival.target);
@@ -206,6 +212,8 @@ impl Control {
             Source::Provisioning(_) => self.remove_provisioning(target),
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
+            Source::Server(_) => self.replace_server(target, None),
+            Source::Pod => self.remove_pod(key),
         }
         self.review_series(target);
         self.follow_for_provisioning(target);
@@ -229,6 +237,7 @@ impl Control {
             tracing::info!("caches are loaded; scheduling");
         }
         self.reassess_queues(|_| true);
+        self.index.pods.crew_ids().for_each(|crew| self.agenda.touch(crew.target()));
         for (source, versions) in &self.versions {
             versions.keys().for_each(|key| self.agenda.touch(source.at(key)));
         }

@@ -9,7 +9,7 @@ use berth_engine::WorkloadId;
 
 use super::Arrival;
 use crate::control::Control;
-use crate::index::WorkloadEntry;
+use crate::index::{CrewId, WorkloadEntry};
 use crate::source::{Source, Target};
 
 impl Control {
@@ -49,9 +49,10 @@ impl Control {
 
     /// A live read for the Workload's job found an object with this UID, or none.
     pub(crate) fn confirm_job(&mut self, workload: &Key, found: Option<&SmolStr>) {
-        if let Some((id, _)) =
-            self.index.workloads.find(workload).filter(|(_, it)| it.controller_uid.as_ref() != found)
-        {
+        // A pod or server that is ours is in the index after that read, and then the mark is not looked at.
+        let is_gone =
+            |it: &WorkloadEntry| it.controller_uid.as_ref() != found || it.details().stands_for_pods();
+        if let Some((id, _)) = self.index.workloads.find(workload).filter(|(_, it)| is_gone(it)) {
             self.mark_job_gone(id);
         }
     }
@@ -72,7 +73,9 @@ impl Control {
         if !self.is_current() {
             return;
         }
-        if let Some(job) = self.index.jobs.get(target) {
+        if target.source == Source::Pod {
+            self.touch_crew_of(&target.key);
+        } else if let Some(job) = self.index.jobs.get(target) {
             let own = self.index.workloads.controlled_by(&job.uid).map(|(_, workload)| workload.target());
             own.chain(job.prebuilt().map(|key| Source::Workload.at(&key)))
                 .for_each(|workload| self.agenda.touch(workload));
@@ -105,6 +108,8 @@ impl Control {
                     .map(|(_, sibling)| sibling.target()),
             );
         }
+        work.extend(self.index.pods.suitors(workload).iter().map(CrewId::target));
+        work.extend(workload.details().server.iter().map(|(server, _)| server.clone()));
         let cluster_queue = self.index.route(&workload.local_queue, workload.held()).cluster_name.into();
         Around { work, local_queue: workload.local_queue.clone(), cluster_queue }
     }

@@ -84,7 +84,8 @@ impl Step<'_> {
 
     /// Only a drain ends an admission. A mere reservation also ends when its queue stops or goes.
     fn follow_stop_policies(&mut self) -> bool {
-        let (route, admitted) = (self.situation.route, self.status().holds(ADMITTED));
+        let route = self.situation.route;
+        let admitted = self.status().holds(ADMITTED) || self.situation.job.is_some_and(|job| job.runs);
         let local = route.local.map(|queue| (queue.spec.stop_policy, &queue.metadata));
         let cluster = route.cluster.map(|queue| (queue.object.spec.stop_policy, &queue.object.metadata));
         let queues = [

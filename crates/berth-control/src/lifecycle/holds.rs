@@ -85,9 +85,13 @@ pub(crate) fn is_pending(workload: &WorkloadEntry) -> bool {
     Phase::of(&workload.status) == Phase::Waiting && own_hold(workload).is_none()
 }
 
-/// Whether it is admitted, with no eviction on its way.
 pub(crate) fn may_start(workload: &WorkloadEntry) -> bool {
-    Phase::of(&workload.status) == Phase::Admitted
+    Phase::of(&workload.status) == Phase::Admitted && keeps_quota(workload)
+}
+
+/// Whether it holds quota, with no eviction on its way.
+pub(crate) fn keeps_quota(workload: &WorkloadEntry) -> bool {
+    matches!(Phase::of(&workload.status), Phase::Reserved | Phase::Admitted)
         && own_hold(workload).is_none()
         && !has_failed_checks(workload)
 }

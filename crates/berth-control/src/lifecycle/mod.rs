@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
 pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, hold, is_pending, may_start};
+pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start};
 pub(crate) use self::leftovers::leftovers;
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -74,6 +74,8 @@ pub(crate) struct Situation<'a> {
 pub(crate) struct JobFacts {
     /// It is suspended, and its pods are gone.
     pub(crate) stopped: bool,
+    /// Its pods run on this reservation, admitted or not.
+    pub(crate) runs: bool,
     pub(crate) pods_ready: bool,
     /// It will have no pods as it is, so its Workload is put aside.
     pub(crate) on_hold: bool,

@@ -60,6 +60,10 @@ catalog! {
     CreationLatency: "kueue_workload_creation_latency_seconds", Histogram(CREATION), &["job_kind"],
         "From the creation of a job to that of its Workload.";
 
+    GateRemoval: "kueue_pod_scheduling_gate_removal_seconds", Histogram(LATENCY), &["name", "is_group"],
+        "From admission to the removal of a pod's scheduling gate.";
+    ReplacedSlices: "kueue_replaced_workload_slices_total", Counter, &[],
+        "Slices of elastic jobs that a larger one has replaced.";
     Reservations: "kueue_quota_reserved_workloads_total", Counter, CLASS,
         "Reservations of quota.";
     ReservationWait: "kueue_quota_reserved_wait_time_seconds", Histogram(WAIT), CLASS,

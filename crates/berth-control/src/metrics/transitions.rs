@@ -18,6 +18,8 @@ use crate::index::WorkloadEntry;
 use crate::lifecycle::conditions::{
     ADMITTED, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
 };
+use crate::reconcile::REPLACED;
+use crate::source::Source;
 
 /// Two versions of one Workload.
 struct Transition<'a> {
@@ -76,6 +78,9 @@ impl Control {
         if self.mode == Mode::Leading && admission.is_some() {
             self.count_start(&change);
             self.count_eviction(&change);
+            if change.gained(FINISHED).is_some_and(|finished| finished.reason == REPLACED) {
+                self.count(&change.queues[0], Metric::ReplacedSlices, &[], 1.0);
+            }
         }
     }
 
@@ -85,16 +90,38 @@ impl Control {
 
     fn count_creation(&mut self, key: &Key) {
         let Some((_, workload)) = self.index.workloads.find(key) else { return };
-        let Some(job) = workload.job.as_ref().and_then(|target| self.index.jobs.get(target)) else { return };
-        let draft = job.draft.as_ref().and_then(|draft| draft.as_ref().ok());
+        let (index, details) = (&self.index, workload.details());
+        let of_job =
+            workload.job.as_ref().and_then(|job| Some((job.source, index.jobs.get(job)?.draft.as_ref()?)));
+        let of_server =
+            || details.server.as_ref().and_then(|(it, _)| Some((it.source, &index.servers.get(it)?.draft)));
+        let of_pod = || Some((Source::Pod, index.pods.get(details.pod_owner.as_ref()?)?.1.draft.as_ref()?));
+        let Some((source, draft)) = of_job.or_else(of_server).or_else(of_pod) else { return };
+        let draft = draft.as_ref().ok();
         if let Some(submitted) = draft.and_then(|draft| draft.job_created)
             && self.settings.gates.enabled(Gate::MetricForWorkloadCreationLatency)
         {
             let queue = self.index.local_queues.get(&workload.local_queue).map(|queue| &queue.metadata);
             let subject = Subject::LocalQueues(self.read_custom_values(SourceKind::LocalQueue, queue));
-            let (kind, latency) =
-                (job.job.kind.resource.kind.clone(), seconds_between(submitted.0, workload.created.0));
+            let (kind, latency) = (source.resource().kind, seconds_between(submitted.0, workload.created.0));
             self.count(&subject, Metric::CreationLatency, &[&kind], latency);
+        }
+    }
+
+    /// The gate of the pod at `key`, still as it was before, has just been opened.
+    pub(crate) fn count_ungating(&mut self, key: &Key, now: Timestamp) {
+        let Some((crew, entry)) = self.index.pods.get(key).filter(|_| self.mode == Mode::Leading) else {
+            return;
+        };
+        let workload = crew.report.workload.and_then(|id| self.index.workloads.get(id));
+        if let Some((admission, admitted)) =
+            workload.and_then(|it| it.held().zip(it.status.affirmed(ADMITTED)))
+        {
+            let labels =
+                [entry.pod.membership.gate(), if entry.pod.group().is_some() { "true" } else { "false" }];
+            let (queue, waited) =
+                (admission.cluster_queue.clone(), seconds_between(admitted.last_transition_time.0, now));
+            self.count(&Subject::ClusterQueue(queue), Metric::GateRemoval, &labels, waited);
         }
     }
 

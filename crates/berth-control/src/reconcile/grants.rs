@@ -71,6 +71,9 @@ impl Cluster<'_> {
                     .map(|(key, name)| (key.into(), name.into())),
             );
         }
+        if let Some(first) = &workload.details().chain {
+            own.annotations.insert(keys::WORKLOAD_SLICE_NAME.into(), first.clone());
+        }
         if gates.enabled(Gate::TopologyAwareScheduling) {
             own.annotations.insert(keys::WORKLOAD_ANNOTATION.into(), workload.key.name().into());
             if assignment.topology_assignment.is_some() {
@@ -80,13 +83,28 @@ impl Cluster<'_> {
                 }
             }
         }
-        let checks = workload.status.admission_checks.iter();
-        let from_checks = checks
-            .filter_map(|check| check.pod_set_updates.iter().find(|update| update.name == assignment.name));
         Ok(Grant {
             count: assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default(),
-            updates: std::iter::once(own).chain(from_checks.cloned()).collect(),
+            updates: std::iter::once(own).chain(check_updates(workload, &assignment.name).cloned()).collect(),
             scheduling_gates,
         })
     }
+}
+
+fn check_updates<'a>(
+    workload: &'a WorkloadEntry,
+    pod_set: &'a str,
+) -> impl Iterator<Item = &'a PodSetUpdate> {
+    let checks = workload.status.admission_checks.iter();
+    checks.filter_map(move |check| check.pod_set_updates.iter().find(|update| update.name == pod_set))
+}
+
+/// An elastic job's templates were written for an earlier slice. Its pods also get what the checks of this one ask.
+pub(super) fn late_grant(slice: &WorkloadEntry, pod_set: &str) -> Grant {
+    let placing = |update: &PodSetUpdate| {
+        let mut annotations = update.annotations.clone();
+        annotations.retain(|key, _| key.starts_with("autoscaling.x-k8s.io/"));
+        PodSetUpdate { annotations, node_selector: update.node_selector.clone(), ..PodSetUpdate::default() }
+    };
+    Grant { updates: check_updates(slice, pod_set).map(placing).collect(), ..Grant::default() }
 }

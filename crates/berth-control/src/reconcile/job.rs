@@ -6,6 +6,7 @@ use berth_api::SmolStr;
 use berth_api::v1beta2::CheckState;
 use berth_engine::WorkloadId;
 use berth_jobs::{Edit, RunState};
+use jiff::Timestamp;
 
 use super::grants::Start;
 use super::{Action, Cluster, Plan, Role, Write};
@@ -14,9 +15,10 @@ use crate::events::Event;
 use crate::index::{Draft, JobEntry, Priority, WorkloadEntry};
 use crate::lifecycle::conditions::{ADMITTED, Conditions, EVICTED};
 use crate::lifecycle::{Phase, deactivated_by_manager_at};
-use crate::source::Source;
+use crate::source::{Source, Target};
 
-const CANNOT_COMPOSE: &str = "ErrWorkloadCompose";
+pub(super) const RETENTION_EXPIRED: &str = "Deleted job: deactivation retention period expired";
+pub(super) const CANNOT_COMPOSE: &str = "ErrWorkloadCompose";
 
 impl<'a> Cluster<'a> {
     pub(super) fn plan_job(&self, entry: &'a JobEntry) -> Plan {
@@ -46,6 +48,9 @@ impl<'a> Cluster<'a> {
             Some((id, workload)) => self.follow_workload(entry, id, workload),
             None => self.provide_workload(entry),
         };
+        if plan.write.is_none() && self.lacks_next_slice(entry) {
+            plan = self.create_workload(entry);
+        }
         let annotations = entry.job.annotation_updates();
         if let Some(fault) = &entry.job.fault {
             plan.remark = Some(Event::warning(CANNOT_COMPOSE, fault));
@@ -58,10 +63,10 @@ impl<'a> Cluster<'a> {
     /// Its parent's controller starts it; we only see to it that it does not run without quota.
     fn hold_child(&self, entry: &JobEntry, ancestor: &SmolStr) -> Option<Write> {
         let unfinished =
-            self.index.workloads.controlled_by(ancestor).filter(|(_, workload)| !workload.is_finished());
-        let newest =
-            unfinished.map(|(_, workload)| workload).max_by_key(|workload| (workload.created, &workload.key));
-        let covered = newest.is_some_and(|workload| workload.status.holds(ADMITTED));
+            || self.index.workloads.controlled_by(ancestor).map(|(_, it)| it).filter(|it| !it.is_finished());
+        let newest = unfinished().max_by_key(|workload| (workload.created, &workload.key));
+        let covered = newest.is_some_and(|workload| workload.status.holds(ADMITTED))
+            || unfinished().any(|slice| slice.details().chain.is_some() && covers_running_pods(slice));
         (entry.job.state == RunState::Running && !covered).then(|| {
             edit(entry, entry.job.suspend())
                 .with(&entry.target, Event::normal("Suspended", "Kueue managed child job suspended"))
@@ -73,6 +78,7 @@ impl<'a> Cluster<'a> {
             _ if workload.deleting => Some("Workload is deleted"),
             Phase::Finished => Some("The workload is finished"),
             Phase::Evicted => workload.status.condition(EVICTED).map(|evicted| evicted.message.as_str()),
+            Phase::Reserved if entry.job.state == RunState::Running && covers_running_pods(workload) => None,
             Phase::Waiting | Phase::Reserved => Some("Not admitted by cluster queue"),
             Phase::Admitted => None,
         };
@@ -87,13 +93,7 @@ impl<'a> Cluster<'a> {
             Start::NotDue | Start::Impossible(_) => Plan::default(),
             Start::MissingFlavor(message) => Event::warning("CannotStart", message).into(),
             Start::Next(next) if next.leaves == RunState::Running => {
-                let queue = workload.held().map_or("", |admission| &admission.cluster_queue);
-                edit(entry, next)
-                    .with(
-                        &entry.target,
-                        Event::normal("Started", format!("Admitted by clusterQueue {queue}")),
-                    )
-                    .into()
+                edit(entry, next).with(&entry.target, started(workload)).into()
             }
             Start::Next(next) => edit(entry, next).into(),
         }
@@ -119,16 +119,23 @@ impl<'a> Cluster<'a> {
             RunState::Stopping => true,
             RunState::Suspended => self.role(entry) != Role::Queued || self.stop(entry, "", true).is_none(),
         };
-        suspended && !entry.sent.may_land() && !entry.job.progress.active
+        // A slice that has been replaced would count again if its successor let go first.
+        let hands_over = self.workloads_of(entry).any(|(_, slice)| slice.superseded);
+        suspended && !entry.sent.may_land() && !entry.job.progress.active && !hands_over
+    }
+
+    /// When the job of a Workload that we deactivated is to be deleted.
+    pub(super) fn expiry(&self, workload: &WorkloadEntry) -> Option<Timestamp> {
+        let retention = self.settings.object_retention_policies.workloads.after_deactivated_by_kueue?;
+        Some(later(deactivated_by_manager_at(workload)?.0, retention))
     }
 
     fn while_stopped(&self, entry: &JobEntry, workload: &WorkloadEntry) -> Plan {
-        let retention = self.settings.object_retention_policies.workloads.after_deactivated_by_kueue;
-        if let (Some(retention), Some(since)) = (retention, deactivated_by_manager_at(workload)) {
-            let event = Event::normal("Deleted", "Deleted job: deactivation retention period expired");
-            let delete =
-                || Write::new(Lane::Tidy, entry.target.clone(), Action::Delete).with(&entry.target, event);
-            return self.not_before(later(since.0, retention), delete);
+        if let Some(time) = self.expiry(workload) {
+            let event = Event::normal("Deleted", RETENTION_EXPIRED);
+            return self.not_before(time, || {
+                Write::new(Lane::Tidy, entry.target.clone(), Action::Delete).with(&entry.target, event)
+            });
         }
         let open = workload
             .status
@@ -154,53 +161,71 @@ impl<'a> Cluster<'a> {
             return write.into();
         }
         match entry.prebuilt() {
-            Some(key) if !has_others => Event::warning(
-                CANNOT_COMPOSE,
-                format!("Its prebuilt Workload {} is missing or belongs to another", key.name()),
-            )
-            .into(),
+            Some(key) if !has_others => prebuilt_is_missing(key.name()).into(),
             // The others are corrected or deleted first.
             _ if has_others || entry.job.progress.active => Plan::default(),
             _ => self.create_workload(entry),
         }
     }
 
-    pub(crate) fn create_workload(&self, entry: &JobEntry) -> Plan {
-        self.with_draft(entry, |draft, priority| {
-            let key = entry.target.key.sibling(&draft.name);
-            if self.index.workloads.id(&key).is_some() {
-                return Event::warning(
-                    "WorkloadNameConflict",
-                    format!("Workload {key} exists and belongs to another"),
-                )
-                .into();
-            }
-            let created = Event::normal("CreatedWorkload", format!("Created Workload: {key}"));
-            let action = Action::Create { draft: draft.clone(), priority };
-            Write::new(Lane::Create, Source::Workload.at(&key), action).with(&entry.target, created).into()
+    pub(crate) fn create_workload(&self, entry: &'a JobEntry) -> Plan {
+        self.with_draft(entry, |draft| {
+            let slice = self.slice_draft(entry, draft);
+            self.create(&entry.target, slice.as_ref().unwrap_or(draft), &entry.job.priority_class)
         })
     }
 
-    /// Plans with the job's draft and priority, or for getting them.
-    pub(super) fn with_draft(
+    pub(super) fn create(&self, owner: &Target, draft: &Arc<Draft>, class: &SmolStr) -> Plan {
+        self.with_priority(draft, class, |priority| {
+            let key = owner.key.sibling(&draft.name);
+            if self.index.workloads.id(&key).is_some() {
+                let note = format!("Workload {key} exists and belongs to another");
+                return Event::warning("WorkloadNameConflict", note).into();
+            }
+            let created = Event::normal("CreatedWorkload", format!("Created Workload: {key}"));
+            let action = Action::Create { draft: draft.clone(), priority };
+            Write::new(Lane::Create, Source::Workload.at(&key), action).with(owner, created).into()
+        })
+    }
+
+    pub(super) fn with_priority(
         &self,
-        entry: &JobEntry,
-        plan: impl FnOnce(&Arc<Draft>, Priority) -> Plan,
+        draft: &Draft,
+        class: &SmolStr,
+        plan: impl FnOnce(Priority) -> Plan,
     ) -> Plan {
+        self.index
+            .priority(class, &draft.pod_class)
+            .map_or_else(|missing| Event::warning(CANNOT_COMPOSE, missing).into(), plan)
+    }
+
+    /// Plans with the job's draft, or for getting it.
+    pub(super) fn with_draft(&self, entry: &JobEntry, plan: impl FnOnce(&Arc<Draft>) -> Plan) -> Plan {
         if let Some(fault) = &entry.job.fault {
             return Event::warning(CANNOT_COMPOSE, fault).into();
         }
         match &entry.draft {
             None => Write::new(Lane::Create, entry.target.clone(), Action::Read).into(),
             Some(Err(fault)) => Event::warning(CANNOT_COMPOSE, fault).into(),
-            Some(Ok(draft)) => match self.index.priority(&entry.job.priority_class, &draft.pod_class) {
-                Ok(priority) => plan(draft, priority),
-                Err(missing) => Event::warning(CANNOT_COMPOSE, missing).into(),
-            },
+            Some(Ok(draft)) => plan(draft),
         }
     }
 }
 
 fn edit(entry: &JobEntry, edit: Edit) -> Write {
     Write::new(Lane::Decide, entry.target.clone(), Action::EditJob(edit))
+}
+
+pub(super) fn started(workload: &WorkloadEntry) -> Event {
+    let queue = workload.held().map_or("", |admission| &admission.cluster_queue);
+    Event::normal("Started", format!("Admitted by clusterQueue {queue}"))
+}
+
+pub(super) fn prebuilt_is_missing(name: &str) -> Event {
+    Event::warning(CANNOT_COMPOSE, format!("Its prebuilt Workload {name} is missing or belongs to another"))
+}
+
+/// A slice that replaces another pays for its pods at once, while its own admission checks are still open.
+pub(super) fn covers_running_pods(slice: &WorkloadEntry) -> bool {
+    slice.held().is_some() && (slice.status.holds(ADMITTED) || slice.details().replaces.is_some())
 }

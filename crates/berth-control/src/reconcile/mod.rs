@@ -3,7 +3,9 @@
 mod finalizers;
 mod grants;
 mod job;
+mod pods;
 mod queue_status;
+mod slices;
 mod tie;
 mod workload;
 mod workload_spec;
@@ -13,6 +15,8 @@ use berth_api::config::Settings;
 use berth_jobs::Kinds;
 use jiff::Timestamp;
 
+pub(crate) use self::pods::{Duty, Report};
+pub(crate) use self::slices::REPLACED;
 pub(crate) use self::tie::Role;
 pub(crate) use self::write::{Action, Write, add};
 use crate::events::Event;
@@ -65,6 +69,8 @@ impl Cluster<'_> {
         let (index, name) = (self.index, target.key.name());
         let plan = match target.source {
             Source::Job(_) => index.jobs.get(target).map(|job| self.plan_job(job)),
+            Source::Pod => index.pods.get(&target.key).map(|(crew, pod)| self.plan_pod(target, crew, pod)),
+            Source::Server(_) => index.servers.get(target).map(|server| self.plan_server(server)),
             Source::Workload => {
                 index.workloads.find(&target.key).map(|(id, workload)| self.plan_workload(id, workload))
             }
@@ -90,7 +96,9 @@ impl Cluster<'_> {
             | Source::PriorityClass
             | Source::WorkloadPriorityClass => None,
         };
-        plan.unwrap_or_default()
+        let mut plan = plan.unwrap_or_default();
+        plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
+        plan
     }
 
     /// `write`, once `time` has come.

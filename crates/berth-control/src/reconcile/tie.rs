@@ -7,6 +7,8 @@ use berth_engine::WorkloadId;
 use berth_jobs::{Ancestry, Directives, Fingerprint, RunState, ancestry, in_scope};
 
 use super::Cluster;
+use super::pods::Troop;
+use super::slices::is_past;
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::source::Target;
@@ -33,7 +35,7 @@ pub(super) enum Tie<'a> {
     /// It has no job that Berth queues.
     Free,
     /// Its job is not in the index, which may only lag.
-    Unconfirmed(&'a Target),
+    Unconfirmed(Target),
     Orphaned,
     /// Its job is not ours to start or stop, or it is too early to tell.
     Bystander {
@@ -46,15 +48,23 @@ pub(super) enum Tie<'a> {
     /// It differs from its job, and is the one to be corrected.
     Outdated(&'a JobEntry),
     Surplus(&'a JobEntry),
+    /// The slice that is to replace the current one.
+    Next(&'a JobEntry),
+    /// Any other slice.
+    Stray(&'a JobEntry),
+    Pods(Troop<'a>),
 }
 
 impl<'a> Tie<'a> {
     pub(super) fn job(&self) -> Option<&'a JobEntry> {
         match *self {
-            Self::Bystander { job, .. } | Self::Current(job) | Self::Outdated(job) | Self::Surplus(job) => {
-                Some(job)
-            }
-            Self::Free | Self::Unconfirmed(_) | Self::Orphaned | Self::Unadopted(_) => None,
+            Self::Bystander { job, .. }
+            | Self::Current(job)
+            | Self::Outdated(job)
+            | Self::Surplus(job)
+            | Self::Next(job)
+            | Self::Stray(job) => Some(job),
+            Self::Free | Self::Unconfirmed(_) | Self::Orphaned | Self::Unadopted(_) | Self::Pods(_) => None,
         }
     }
 }
@@ -81,7 +91,9 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) fn tie(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> Tie<'a> {
-        let Some(target) = &workload.job else { return self.tie_without_job(workload) };
+        let Some(target) = &workload.job else {
+            return self.tie_to_pods(id, workload).unwrap_or_else(|| self.tie_without_job(workload));
+        };
         let job = match self
             .index
             .jobs
@@ -91,7 +103,7 @@ impl<'a> Cluster<'a> {
             Some(job) if job.job.deleting => return Tie::Orphaned,
             Some(job) => job,
             None if workload.marks.job_gone => return Tie::Orphaned,
-            None if self.live => return Tie::Unconfirmed(target),
+            None if self.live => return Tie::Unconfirmed(target.clone()),
             None => return Tie::Free,
         };
         match self.role(job) {
@@ -99,8 +111,10 @@ impl<'a> Cluster<'a> {
             Role::TooDeep | Role::OutOfScope | Role::Child(_) => Tie::Bystander { job, decided: true },
             // It has left its queue. Nothing would ever start it, or give back what its Workload holds.
             Role::Unqueued => Tie::Surplus(job),
+            Role::Queued if job.is_elastic() && is_past(workload) => Tie::Stray(job),
             Role::Queued => match self.current_workload(job) {
                 Some((current, _)) if current == id => Tie::Current(job),
+                Some(_) if job.is_elastic() => self.tie_to_chain(id, job),
                 None if self.workload_to_correct(job) == Some(id) => Tie::Outdated(job),
                 _ => Tie::Surplus(job),
             },
@@ -122,10 +136,9 @@ impl<'a> Cluster<'a> {
         &self,
         job: &'a JobEntry,
     ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> + use<'a> {
-        self.index
-            .workloads
-            .controlled_by(&job.uid)
-            .filter(|(_, workload)| workload.job.as_ref() == Some(&job.target))
+        self.index.workloads.controlled_by(&job.uid).filter(|(_, workload)| {
+            workload.job.as_ref() == Some(&job.target) && !(job.is_elastic() && is_past(workload))
+        })
     }
 
     fn candidates(
@@ -139,6 +152,9 @@ impl<'a> Cluster<'a> {
 
     /// The Workload that describes the job as it is.
     pub(crate) fn current_workload(&self, job: &'a JobEntry) -> Option<(WorkloadId, &'a WorkloadEntry)> {
+        if job.is_elastic() {
+            return self.current_slice(job);
+        }
         let matching = self.candidates(job).filter(|(_, workload)| describes(workload, job));
         matching.min_by_key(|(_, workload)| (workload.deleting, workload.held().is_none(), &workload.key))
     }
@@ -165,7 +181,7 @@ impl<'a> Cluster<'a> {
     }
 }
 
-fn describes(workload: &WorkloadEntry, entry: &JobEntry) -> bool {
+pub(super) fn describes(workload: &WorkloadEntry, entry: &JobEntry) -> bool {
     let job = &entry.job;
     // Halfway through a stop, a job looks neither started nor restored. One that cannot be read is not known to differ.
     if job.state == RunState::Stopping || job.fault.is_some() {

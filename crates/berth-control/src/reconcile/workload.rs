@@ -2,10 +2,13 @@
 
 use berth_api::gates::Gate;
 use berth_engine::WorkloadId;
-use berth_jobs::RunState;
+use berth_jobs::{Outcome, RunState};
 
 use super::grants::Start;
+use super::job::covers_running_pods;
+use super::slices::{OUT_OF_SYNC, REPLACED};
 use super::tie::Tie;
+use super::workload_spec::adopt;
 use super::write::{add, remove};
 use super::{Action, Cluster, Plan, Write};
 use crate::agenda::{Lane, later};
@@ -14,6 +17,31 @@ use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
 use crate::lifecycle::{JobFacts, Order, Phase, Situation, Verdict, leftovers};
 use crate::scheduling::{describe, total_requests};
+use crate::source::Target;
+
+/// Why a Workload is finished.
+pub(super) enum Ending<'a> {
+    Outcome(&'a Outcome),
+    OwnerNotFound,
+    OutOfSync,
+    FailedToStart(&'a str),
+    Replaced,
+    StraySlice,
+}
+
+impl From<Ending<'_>> for Order<'static> {
+    fn from(ending: Ending) -> Self {
+        let (reason, message) = match ending {
+            Ending::Outcome(it) => (if it.succeeded { "Succeeded" } else { "Failed" }, it.message.as_str()),
+            Ending::OwnerNotFound => ("OwnerNotFound", "The workload's owner no longer exists"),
+            Ending::OutOfSync => (OUT_OF_SYNC, "The prebuilt workload is out of sync with its user job"),
+            Ending::FailedToStart(cause) => ("FailedToStart", cause),
+            Ending::Replaced => (REPLACED, "Replaced to accommodate a new workload slice"),
+            Ending::StraySlice => (OUT_OF_SYNC, "The workload slice is out of sync with its parent job"),
+        };
+        Order::Finish { reason, message: message.into() }
+    }
+}
 
 impl<'a> Cluster<'a> {
     pub(super) fn plan_workload(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> Plan {
@@ -32,13 +60,22 @@ impl<'a> Cluster<'a> {
             return self.next_status(workload, &tie, Some(ending));
         }
         match tie {
-            Tie::Unconfirmed(job) => Write::new(Lane::Create, job.clone(), Action::Read).into(),
+            Tie::Unconfirmed(job) => Write::new(Lane::Create, job, Action::Read).into(),
             Tie::Orphaned => drop_finalizer(workload, Lane::Decide).into(),
             _ if workload.deleting => self.let_go(workload, &tie).into(),
-            Tie::Surplus(job) => delete_surplus(workload, job).into(),
+            Tie::Surplus(job) => delete_surplus(workload, &job.target, runs(job)).into(),
+            Tie::Pods(troop) if troop.is_surplus(workload) => troop
+                .speaker()
+                .and_then(|speaker| delete_surplus(workload, &speaker, !troop.is_stopped()))
+                .into(),
             Tie::Outdated(job) => self.rewrite(workload, job),
-            Tie::Unadopted(job) => self.adopt(workload, job).into(),
-            Tie::Free | Tie::Bystander { .. } | Tie::Current(_) => self.carry_on(id, workload, &tie),
+            Tie::Unadopted(job) => adopt(workload, &job.job.kind.resource, &job.target.key, &job.uid).into(),
+            Tie::Free
+            | Tie::Bystander { .. }
+            | Tie::Current(_)
+            | Tie::Next(_)
+            | Tie::Stray(_)
+            | Tie::Pods(_) => self.carry_on(id, workload, &tie),
         }
     }
 
@@ -47,37 +84,41 @@ impl<'a> Cluster<'a> {
         match self.tie(id, workload) {
             Tie::Free | Tie::Unadopted(_) => true,
             Tie::Bystander { job, decided } => decided && job.job.progress.outcome.is_none(),
-            Tie::Current(job) => {
+            Tie::Pods(troop) => self.suits_pods(workload, troop),
+            Tie::Current(job) | Tie::Next(job) => {
                 let can_run = job.job.fault.is_none() && !job.job.progress.on_hold;
                 let settled =
                     can_run && job.job.progress.outcome.is_none() && job.job.state != RunState::Stopping;
                 settled && self.follow_job(workload, job).write.is_none()
             }
-            Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Outdated(_) | Tie::Surplus(_) => false,
+            Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Outdated(_) | Tie::Surplus(_) | Tie::Stray(_) => false,
         }
     }
 
     fn ending(&self, id: WorkloadId, workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'a>> {
-        let finish = |reason, message: &str| Some(Order::Finish { reason, message: message.into() });
         if let Some(outcome) = tie.job().and_then(|job| job.job.progress.outcome.as_ref()) {
-            return finish(if outcome.succeeded { "Succeeded" } else { "Failed" }, &outcome.message);
+            return Some(Ending::Outcome(outcome).into());
         }
-        match *tie {
-            _ if workload.deleting => None,
+        let ending = match *tie {
+            Tie::Pods(troop) => troop.ending(workload)?,
+            _ if workload.superseded => Ending::Replaced,
+            _ if workload.deleting => return None,
             Tie::Orphaned if self.settings.gates.enabled(Gate::FinishOrphanedWorkloads) => {
-                finish("OwnerNotFound", "The workload's owner no longer exists")
+                Ending::OwnerNotFound
             }
             Tie::Outdated(job)
                 if job.prebuilt().is_some() && (workload.held().is_none() || self.is_stopped(job)) =>
             {
-                finish("OutOfSync", "The prebuilt workload is out of sync with its user job")
+                Ending::OutOfSync
             }
+            Tie::Stray(_) => Ending::StraySlice,
             Tie::Current(job) if !job.sent.may_land() => match self.start(job, id, workload) {
-                Start::Impossible(error) => finish("FailedToStart", &error.to_string()),
-                _ => None,
+                Start::Impossible(error) => return Some(Ending::FailedToStart(&error.to_string()).into()),
+                _ => return None,
             },
-            _ => None,
-        }
+            _ => return None,
+        };
+        Some(ending.into())
     }
 
     fn retire(&self, workload: &WorkloadEntry, tie: &Tie, finished_at: jiff::Timestamp) -> Plan {
@@ -89,7 +130,10 @@ impl<'a> Cluster<'a> {
             _ if workload.deleting => Plan::default(),
             // The job was changed after its Workload ended, and gets another.
             (Tie::Surplus(job), _) if job.job.progress.outcome.is_none() => {
-                delete_surplus(workload, job).into()
+                delete_surplus(workload, &job.target, false).into()
+            }
+            (Tie::Pods(troop), _) if troop.is_surplus(workload) => {
+                troop.speaker().and_then(|speaker| delete_surplus(workload, &speaker, false)).into()
             }
             (_, Some(retention)) => self.not_before(later(finished_at, retention), || {
                 let event = Event::normal("Deleted", "Deleted finished workload due to elapsed retention");
@@ -110,7 +154,13 @@ impl<'a> Cluster<'a> {
                     && self.current_workload(job).is_none()
                     && self.is_in_use(workload, job)
             }
-            Tie::Bystander { .. } | Tie::Unconfirmed(_) | Tie::Orphaned | Tie::Unadopted(_) => false,
+            Tie::Pods(troop) => !troop.is_stopped(),
+            Tie::Bystander { .. }
+            | Tie::Unconfirmed(_)
+            | Tie::Orphaned
+            | Tie::Unadopted(_)
+            | Tie::Next(_)
+            | Tie::Stray(_) => false,
         };
         drop_finalizer(workload, Lane::Decide).filter(|_| !needed)
     }
@@ -129,7 +179,8 @@ impl<'a> Cluster<'a> {
             .into();
         }
         let spec = match *tie {
-            Tie::Current(job) => self.follow_job(workload, job),
+            Tie::Current(job) | Tie::Next(job) => self.follow_job(workload, job),
+            Tie::Pods(troop) => self.follow_pods(workload, troop),
             _ => Plan::default(),
         };
         let preemption = self.scheduler.intents.preemption(id);
@@ -174,11 +225,14 @@ impl<'a> Cluster<'a> {
             _ => (false, workload.status.admission.as_deref()),
         };
         let evicted = Phase::of(&workload.status) == Phase::Evicted;
+        let troop = if let Tie::Pods(troop) = *tie { Some(troop) } else { None };
         let job = tie.job().map(|job| JobFacts {
             stopped: evicted && self.is_stopped(job),
+            runs: job.job.state == RunState::Running && covers_running_pods(workload),
             pods_ready: job.job.progress.pods_ready,
             on_hold: job.job.progress.on_hold,
         });
+        let job = job.or(troop.map(|troop| troop.facts(workload)));
         let route = self.index.route(&workload.local_queue, admission);
         let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };
 
@@ -195,10 +249,14 @@ impl<'a> Cluster<'a> {
                 Action::ApplyStatus { status: Box::new(next.status), reserves },
             );
             write.events.extend(next.events.into_iter().map(|event| (target.clone(), event)));
-            match tie.job().filter(|_| ends) {
+            let speaker = || tie.job().map(|job| job.target.clone()).or_else(|| troop?.speaker());
+            match ends.then(speaker).flatten() {
+                Some(_) if workload.superseded => {
+                    write.with(&target, Event::normal(REPLACED, "Replaced by a larger slice"))
+                }
                 Some(job) => {
                     let note = format!("Workload '{}' is declared finished", workload.key);
-                    write.with(&job.target, Event::normal("FinishedWorkload", note))
+                    write.with(&job, Event::normal("FinishedWorkload", note))
                 }
                 None => write,
             }
@@ -211,11 +269,13 @@ fn drop_finalizer(workload: &WorkloadEntry, lane: Lane) -> Option<Write> {
     Some(Write::new(lane, workload.target(), Action::Patch(super::finalizers::removal(workload.finalizer?))))
 }
 
-fn delete_surplus(workload: &WorkloadEntry, job: &JobEntry) -> Option<Write> {
+fn runs(job: &JobEntry) -> bool {
+    job.job.state != RunState::Suspended || job.job.progress.active
+}
+
+fn delete_surplus(workload: &WorkloadEntry, owner: &Target, has_pods: bool) -> Option<Write> {
     let event = Event::normal("DeletedWorkload", format!("Deleted not matching Workload: {}", workload.key));
-    // Without our finalizer it would take its quota with it, so the job has to stop first.
-    let in_use = workload.finalizer.is_none()
-        && workload.held().is_some()
-        && (job.job.state != RunState::Suspended || job.job.progress.active);
-    (!in_use).then(|| Write::new(Lane::Create, workload.target(), Action::Delete).with(&job.target, event))
+    // Without our finalizer it would take its quota with it, so the pods have to stop first.
+    let in_use = workload.finalizer.is_none() && workload.held().is_some() && has_pods;
+    (!in_use).then(|| Write::new(Lane::Create, workload.target(), Action::Delete).with(owner, event))
 }

@@ -1,17 +1,21 @@
 //! Keeps a Workload's spec in step with its job and its priority class.
 
 use berth_api::gates::Gate;
-use berth_api::keys;
+use berth_api::meta::OwnerReference;
+use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{PriorityClassKind, ReclaimablePod};
-use berth_jobs::RunState;
+use berth_api::{SmolStr, keys};
+use berth_jobs::{RunState, controller_reference};
 use serde_json::{Value, json};
 
+use super::pods::Report;
 use super::write::{add, remove};
 use super::{Action, Cluster, Plan, Write};
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, QUOTA_RESERVED};
+use crate::source::Target;
 
 const UPDATED: &str = "UpdatedWorkload";
 
@@ -19,33 +23,70 @@ fn pointer(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('/', "~1"))
 }
 
+/// What a job, a pod or a server says of its Workload.
+#[derive(Clone, Copy)]
+pub(super) struct Wishes<'a> {
+    pub(super) of: &'a Target,
+    /// `None` while it may not move.
+    pub(super) queue: Option<&'a SmolStr>,
+    pub(super) gated_by: &'a SmolStr,
+    pub(super) priority_class: &'a SmolStr,
+    /// False for a prebuilt Workload, which has a gate and a priority of its own.
+    pub(super) follows: bool,
+}
+
 impl Cluster<'_> {
     /// What a job may change without needing another Workload.
     pub(super) fn follow_job(&self, workload: &WorkloadEntry, entry: &JobEntry) -> Plan {
-        let (job, reserved) = (&entry.job, workload.status.holds(QUOTA_RESERVED));
+        let job = &entry.job;
+        let wishes = Wishes {
+            of: &entry.target,
+            queue: (job.state == RunState::Suspended).then_some(&job.queue),
+            gated_by: &job.gated_by,
+            priority_class: &job.priority_class,
+            follows: job.prebuilt_workload.is_empty(),
+        };
+        let mut plan = self.follow(workload, wishes);
+        plan.write = plan.write.or_else(|| self.resize_slice(workload, entry)).or_else(|| {
+            // What an elastic job has beyond this slice is the first to go.
+            let sizes = || job.pod_sets.iter().zip(workload.shapes.iter());
+            let within = |it: &ReclaimablePod| {
+                let beyond = sizes()
+                    .find(|(_, shape)| shape.name == it.name)
+                    .map_or(0, |(own, shape)| own.count.saturating_sub(shape.count));
+                ReclaimablePod { name: it.name.clone(), count: it.count.saturating_sub(beyond.max(0)) }
+            };
+            let reclaimable: Vec<_> = job.progress.reclaimable.iter().map(within).collect();
+            (job.state != RunState::Stopping).then(|| self.report_reclaimable(workload, &reclaimable))?
+        });
+        plan
+    }
+
+    /// Each Workload follows on its own, so no sibling has a say in its priority.
+    pub(super) fn follow(&self, workload: &WorkloadEntry, job: Wishes) -> Plan {
+        let (follows, reserved) = (job.follows, workload.status.holds(QUOTA_RESERVED));
         let (mut operations, mut notes, mut remark) = (Vec::new(), Vec::new(), None);
-        if !reserved && job.state == RunState::Suspended && job.queue != workload.local_queue.name() {
-            operations.push(if job.queue.is_empty() {
+        if let Some(queue) = job.queue.filter(|queue| !reserved && *queue != workload.local_queue.name()) {
+            operations.push(if queue.is_empty() {
                 remove("/spec/queueName")
             } else {
-                add("/spec/queueName", &job.queue)
+                add("/spec/queueName", queue)
             });
         }
-        let follows = job.prebuilt_workload.is_empty();
         // Gates can only be lifted.
-        if follows && !workload.gated_by.is_empty() && job.gated_by != workload.gated_by {
+        if follows && !workload.gated_by.is_empty() && *job.gated_by != workload.gated_by {
             let path = pointer("/metadata/annotations", keys::ADMISSION_GATED_BY);
-            operations.push(if job.gated_by.is_empty() { remove(&path) } else { add(&path, &job.gated_by) });
+            operations.push(if job.gated_by.is_empty() { remove(&path) } else { add(&path, job.gated_by) });
             notes.push(format!("Updated workload AdmissionGatedBy to {:?}", job.gated_by));
         }
         let class_may_change = match &workload.priority_class {
             Some(class) => {
-                class.kind == PriorityClassKind::WorkloadPriorityClass && class.name != job.priority_class
+                class.kind == PriorityClassKind::WorkloadPriorityClass && class.name != *job.priority_class
             }
             None => !reserved,
         };
         if follows && class_may_change && !job.priority_class.is_empty() {
-            match self.index.priority(&job.priority_class, &Default::default()) {
+            match self.index.priority(job.priority_class, &Default::default()) {
                 Ok(priority) => {
                     operations.extend([
                         add("/spec/priority", priority.value),
@@ -58,13 +99,17 @@ impl Cluster<'_> {
         }
         let write = (!operations.is_empty()).then(|| {
             let write = Write::new(Lane::Create, workload.target(), Action::Patch(operations));
-            notes.iter().fold(write, |write, note| write.with(&entry.target, Event::normal(UPDATED, note)))
+            notes.iter().fold(write, |write, note| write.with(job.of, Event::normal(UPDATED, note)))
         });
-        Plan { write: write.or_else(|| self.report_reclaimable(workload, entry)), wake_at: None, remark }
+        Plan { write, wake_at: None, remark }
     }
 
-    fn report_reclaimable(&self, workload: &WorkloadEntry, entry: &JobEntry) -> Option<Write> {
-        if !self.settings.gates.enabled(Gate::ReclaimablePods) || entry.job.state == RunState::Stopping {
+    pub(super) fn report_reclaimable(
+        &self,
+        workload: &WorkloadEntry,
+        reclaimable: &[ReclaimablePod],
+    ) -> Option<Write> {
+        if !self.settings.gates.enabled(Gate::ReclaimablePods) {
             return None;
         }
         let (stored, reserved) = (&workload.status.reclaimable_pods, workload.status.holds(QUOTA_RESERVED));
@@ -76,14 +121,18 @@ impl Cluster<'_> {
             let least = if reserved { count_in(stored, &shape.name) } else { 0 };
             ReclaimablePod {
                 name: shape.name.clone(),
-                count: count_in(&entry.job.progress.reclaimable, &shape.name).min(shape.count).max(least),
+                count: count_in(reclaimable, &shape.name).min(shape.count).max(least),
             }
         });
         let mut counts: Vec<_> = counts.collect();
         // Zero is written out: another manager may own the entry, and leaving it out would not remove it.
         let changed = counts.iter().any(|it| it.count != count_in(stored, &it.name));
         counts.retain(|it| it.count > 0 || count_in(stored, &it.name) > 0);
-        changed.then(|| Write::new(Lane::Decide, workload.target(), Action::ApplyReclaimable(counts)))
+        let apply = || Action::ApplyPart {
+            manager: keys::RECLAIMABLE_PODS_MANAGER,
+            status: json!({"reclaimablePods": counts}),
+        };
+        changed.then(|| Write::new(Lane::Decide, workload.target(), apply()))
     }
 
     /// Passes on a new value of its WorkloadPriorityClass.
@@ -105,34 +154,55 @@ impl Cluster<'_> {
         if entry.prebuilt().is_some() {
             return Plan::default();
         }
-        self.with_draft(entry, |draft, mut priority| {
-            if priority.class.as_ref() == workload.priority_class.as_deref() {
-                priority.value = workload.priority;
-            }
-            let mut spec = draft.workload(&priority).spec;
-            spec.active = workload.active;
-            let event = Event::normal(
-                UPDATED,
-                format!("Updated not matching Workload for suspended job: {}", workload.key),
-            );
-            Write::new(Lane::Create, workload.target(), Action::Patch(vec![add("/spec", spec)]))
-                .with(&entry.target, event)
-                .into()
+        self.with_draft(entry, |draft| {
+            self.with_priority(draft, &entry.job.priority_class, |mut priority| {
+                if priority.class.as_ref() == workload.priority_class.as_deref() {
+                    priority.value = workload.priority;
+                }
+                let mut spec = draft.workload(&priority).spec;
+                spec.active = workload.active;
+                let event = Event::normal(
+                    UPDATED,
+                    format!("Updated not matching Workload for suspended job: {}", workload.key),
+                );
+                Write::new(Lane::Create, workload.target(), Action::Patch(vec![add("/spec", spec)]))
+                    .with(&entry.target, event)
+                    .into()
+            })
         })
     }
+}
 
-    pub(super) fn adopt(&self, workload: &WorkloadEntry, entry: &JobEntry) -> Write {
-        let owner = entry.job.kind.controller_reference(entry.target.key.name(), &entry.uid);
-        let operations: Vec<Value> = vec![
-            match workload.has_owners {
-                true => add("/metadata/ownerReferences/-", owner),
-                false => add("/metadata/ownerReferences", [owner]),
-            },
-            match workload.has_labels {
-                true => add(&pointer("/metadata/labels", keys::JOB_UID_LABEL), &entry.uid),
-                false => add("/metadata/labels", json!({keys::JOB_UID_LABEL: entry.uid})),
-            },
-        ];
-        Write::new(Lane::Create, workload.target(), Action::Patch(operations))
+pub(super) fn add_owners(workload: &WorkloadEntry, owners: &[OwnerReference]) -> Vec<Value> {
+    match workload.has_owners {
+        true => owners.iter().map(|owner| add("/metadata/ownerReferences/-", owner)).collect(),
+        false => vec![add("/metadata/ownerReferences", owners)],
     }
+}
+
+/// Makes an object the controller of the prebuilt Workload that it names.
+pub(super) fn adopt(workload: &WorkloadEntry, resource: &Resource, key: &Key, uid: &str) -> Write {
+    let mut operations = add_owners(workload, &[controller_reference(resource, key.name(), uid)]);
+    operations.push(match workload.has_labels {
+        true => add(&pointer("/metadata/labels", keys::JOB_UID_LABEL), uid),
+        false => add("/metadata/labels", json!({keys::JOB_UID_LABEL: uid})),
+    });
+    Write::new(Lane::Create, workload.target(), Action::Patch(operations))
+}
+
+/// Gives the pod sets these counts. With quota they can only fall, and only once the pods beyond them are gone.
+pub(super) fn resize(workload: &WorkloadEntry, wanted: &[i32], pods: &Report) -> Option<Write> {
+    let holds = workload.status.holds(QUOTA_RESERVED);
+    let next = |(shape, wanted): (&crate::demand::PodSetShape, &i32)| match holds {
+        true if pods.live(&shape.name) > *wanted => shape.count,
+        true => shape.count.min(*wanted),
+        false => *wanted,
+    };
+    let counts: Vec<_> = match holds && workload.sent.may_land() {
+        // It had no answer. No pod is ungated until it is known to have landed.
+        true => workload.sent_counts.to_vec(),
+        false => workload.shapes.iter().zip(wanted).map(next).collect(),
+    };
+    let changes = counts.iter().zip(workload.shapes.iter()).any(|(count, shape)| *count != shape.count);
+    changes.then(|| Write::new(Lane::Decide, workload.target(), Action::Resize(counts)))
 }

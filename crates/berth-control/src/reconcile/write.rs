@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use berth_api::keys::{ADMISSION_MANAGER, PROVISIONING_CONTROLLER, RECLAIMABLE_PODS_MANAGER};
+use berth_api::keys::{ADMISSION_MANAGER, PROVISIONING_CONTROLLER};
 use berth_api::resource::{Key, Resource};
-use berth_api::v1beta2::{AdmissionCheckState, ReclaimablePod, WorkloadStatus};
+use berth_api::v1beta2::{AdmissionCheckState, WorkloadStatus};
 use berth_jobs::Edit;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -42,7 +42,13 @@ pub(crate) enum Action {
         status: Box<WorkloadStatus>,
         reserves: bool,
     },
-    ApplyReclaimable(Vec<ReclaimablePod>),
+    /// The part of a status that this field manager owns.
+    ApplyPart {
+        manager: &'static str,
+        status: Value,
+    },
+    /// New counts for a Workload's pod sets.
+    Resize(Vec<i32>),
     /// Every entry that the provisioning check owns.
     ApplyChecks(Vec<AdmissionCheckState>),
     /// All of it but its `apiVersion` and `kind`.
@@ -86,7 +92,8 @@ impl Write {
             (Verb::Apply(manager), true, object(json!({"metadata": metadata, "status": status})))
         };
         let patch = |status: bool, operations: Value| {
-            let may_patch = status || matches!(self.subject.source, Source::Workload | Source::Job(_));
+            let may_patch =
+                status || matches!(self.subject.source, Source::Workload | Source::Job(_) | Source::Pod);
             let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
             let body =
                 std::iter::once(guard).chain(operations.as_array().into_iter().flatten().cloned()).collect();
@@ -101,8 +108,10 @@ impl Write {
                 (Verb::Create, false, object(json!(draft.workload(priority))))
             }
             Action::ApplyStatus { status, .. } => apply(ADMISSION_MANAGER, owned_part(status)),
-            Action::ApplyReclaimable(pods) => {
-                apply(RECLAIMABLE_PODS_MANAGER, json!({"reclaimablePods": pods}))
+            Action::ApplyPart { manager, status } => apply(manager, status.clone()),
+            Action::Resize(counts) => {
+                let set = |(index, count)| add(&format!("/spec/podSets/{index}/count"), count);
+                patch(false, counts.iter().enumerate().map(set).collect())
             }
             Action::ApplyChecks(checks) => apply(PROVISIONING_CONTROLLER, json!({"admissionChecks": checks})),
             Action::CreateObject(body) => (Verb::Create, false, object(body.clone())),

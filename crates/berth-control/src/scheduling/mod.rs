@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::config::Settings;
 use berth_api::v1beta2::{PodSetRequest, QueueingStrategy};
-use berth_engine::{Decision, Engine, PodSet, PreemptionReason, Refusal, Waiting, WorkloadId};
+use berth_engine::{Decision, Engine, Holding, PodSet, PreemptionReason, Refusal, Waiting, WorkloadId};
 use jiff::Timestamp;
 
 use self::history::UsageHistory;
@@ -81,6 +81,9 @@ impl Scheduler {
             let stands = self.intents.reservation(id).is_some_and(|reservation| !reservation.withdrawn);
             // A victim that has not started needs no eviction: it just does not get its quota.
             if !stored && (workload.sent.may_land() || (stands && self.intents.preemption(id).is_none())) {
+                if !stands {
+                    self.charge_in_full(id, workload);
+                }
                 return affected;
             }
             self.intents.end_reservation(id);
@@ -101,6 +104,18 @@ impl Scheduler {
             Standing::Holding(holding) => self.engine.set_holding(id, holding),
         }
         affected
+    }
+
+    /// A slice is charged only for what it adds. If its reservation may land although the slice that
+    /// it was to replace has changed, that part of the quota is no longer accounted for.
+    fn charge_in_full(&mut self, id: WorkloadId, slice: &WorkloadEntry) {
+        let inherits =
+            |it: &&Reservation| it.basis.pod_sets.iter().any(|pod_set| pod_set.inheritance.is_some());
+        if let Some(Reservation { admission, basis, .. }) = self.intents.reservation(id).filter(inherits) {
+            let (identity, queue, usage) =
+                (basis.identity.clone(), basis.queue.clone(), slice.usage(admission, false));
+            self.engine.set_holding(id, Holding { identity, queue, usage, ..Holding::default() });
+        }
     }
 
     /// Returns the Workloads whose decisions fall with it.

@@ -1,7 +1,7 @@
 //! How the engine should see a stored Workload.
 
 use berth_api::gates::Gate;
-use berth_engine::{Holding, Identity, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
+use berth_engine::{Holding, Identity, Inheritance, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
 
 use crate::demand::{Context, Limits, charge};
 use crate::index::{WorkloadEntry, in_namespace};
@@ -48,7 +48,8 @@ impl Cluster<'_> {
             (Some(queue), Some(labels))
                 if Phase::of(status) == Phase::Waiting && queued() && self.agrees_with_job(id, workload) =>
             {
-                let (pod_sets, fault) = self.demand(workload);
+                let (mut pod_sets, fault) = self.demand(workload);
+                let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
                 let selected = queue
                     .object
                     .spec
@@ -72,6 +73,26 @@ impl Cluster<'_> {
         }
     }
 
+    /// A slice asks only for what the one that it replaces lacks. The result says why it cannot.
+    fn inherit(&self, slice: &WorkloadEntry, queue: &str, pod_sets: &mut [PodSet]) -> Option<String> {
+        let earlier = self.predecessor(slice)?;
+        let admission = earlier.held()?;
+        if admission.cluster_queue != queue {
+            return Some(format!(
+                "The slice that it replaces runs in ClusterQueue {}",
+                admission.cluster_queue
+            ));
+        }
+        for pod_set in pod_sets {
+            let held = admission.pod_set_assignments.iter().find(|it| it.name == pod_set.name);
+            let usage =
+                held.map(|it| earlier.usage_of(it, self.settings.gates.enabled(Gate::ReclaimablePods)));
+            pod_set.inheritance =
+                Some(Box::new(Inheritance { from: earlier.uid.clone(), usage: usage.unwrap_or_default() }));
+        }
+        None
+    }
+
     /// What it asks for, and the first reason why that is not valid.
     pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<String>) {
         let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
@@ -91,6 +112,7 @@ impl Cluster<'_> {
                 requests: charge.requests,
                 placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),
                 group: shape.group.clone(),
+                inheritance: None,
             }
         });
         (pod_sets.collect(), fault)

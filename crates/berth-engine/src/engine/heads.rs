@@ -161,7 +161,9 @@ impl Engine {
         let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
         let Some(policy) = &line.policy else { return Default::default() };
         let (view, spared) = (self.facts.view(queue, policy), line.displaced_by.get(&identity.uid));
-        let mut judge = Judge { view, forest: &mut self.forest, reach, identity, spared };
+        let predecessor =
+            demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from));
+        let mut judge = Judge { view, forest: &mut self.forest, reach, identity, spared, predecessor };
         let mut verdict = judge.verdict(&demand, cursor);
         if !verdict.is_viable() && !cursor.is_at_start() {
             // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.

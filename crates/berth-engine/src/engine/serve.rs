@@ -147,7 +147,7 @@ impl Engine {
 
     /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
     /// a claim is owed only past victims must respect it, or they could undo each other for ever.
-    /// Of two that are owed the later gives way, or each could wait for the other.
+    /// Of two that are owed and could both start, the later gives way, or each could wait for the other.
     fn spoils_a_claim(&mut self, head: &Nominee, round: &Round) -> bool {
         if round.claims.is_empty() || head.follows_plan {
             return false;
@@ -157,7 +157,9 @@ impl Engine {
         let sound_claims = |forest: &mut Forest| {
             let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, Option<u64>))| {
                 queue != head.queue
-                    && owed.map_or(was_victim, |since| head.precedence.is_none_or(|own| since < own))
+                    && owed.map_or(was_victim, |since| {
+                        !plan.victims.is_empty() || head.precedence.is_none_or(|own| since < own)
+                    })
                     && forest.without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
             };
             round.claims.iter().filter(is_sound).count()

@@ -41,7 +41,14 @@ impl Judge<'_> {
         if !view.policy.preempts() || !request.positive().all(&mut in_reach) {
             return Vec::new();
         }
-        let search = Search { view, identity: self.identity, spared: self.spared, request, contested };
+        let search = Search {
+            view,
+            identity: self.identity,
+            spared: self.spared,
+            predecessor: self.predecessor,
+            request,
+            contested,
+        };
         let mut trial = Trial { forest: self.forest, victims: Vec::new() };
         match &view.settings.fair_sharing {
             Some(strategies) => search.fair(&mut trial, strategies),
@@ -55,6 +62,7 @@ struct Search<'a> {
     view: View<'a>,
     identity: &'a Identity,
     spared: Option<&'a BTreeSet<Name>>,
+    predecessor: Option<&'a Name>,
     request: &'a Amounts,
     contested: &'a [Pair],
 }
@@ -75,6 +83,7 @@ impl<'a> Search<'a> {
     fn candidates(self, queue: NodeId, cutoff: Cutoff) -> Candidates<'a> {
         let found = self.view.holders.exposed(queue, cutoff).filter(move |(_, holder)| {
             self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
+                && self.predecessor != Some(&holder.identity.uid)
                 && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
         });
         let ordered: Box<dyn Iterator<Item = _>> = if self.view.orders_by_usage.contains(&queue) {

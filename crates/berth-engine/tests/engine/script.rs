@@ -138,6 +138,7 @@ impl<'a> Words<'a> {
                 required_terms: self.pairs("term:").into_iter().map(term).collect(),
             },
             group: self.get("group"),
+            inheritance: None,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Gathers what the rules for jobs need to know about the cluster.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::field::FieldError;
@@ -8,6 +9,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{documents, keys};
 use berth_control::{Failure, Request, Source, Verb};
+use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Ancestry, JobKind, Owner, Surroundings, ancestry, built_kind};
 use serde_json::Value;
 
@@ -17,23 +19,27 @@ use super::review::{Denial, Review};
 /// Less than the API server's timeout, so that the user gets our message.
 const LOADING_PATIENCE: Duration = Duration::from_secs(8);
 
+enum Handling {
+    Job(Arc<JobKind>),
+    Pod,
+    Server(ServingKind),
+    Unbuilt,
+}
+
 impl Webhooks {
     pub(super) async fn mutate_job(
         &self,
         framework: &Framework,
         review: &Review,
     ) -> Result<Option<Value>, Denial> {
-        let (settings, kind) = (&self.settings, built_kind(framework.name));
-        let holds_pods = framework.name == "pod" && settings.manage_jobs_without_queue_name;
-        if !settings.integrations.enables(framework.name) || (kind.is_none() && !holds_pods) {
-            return Ok(None);
-        }
+        let Some(handling) = self.handling(framework) else { return Ok(None) };
         let (around, mut object) = (self.surroundings(review).await?, review.object.clone());
-        match kind {
-            Some(kind) => {
-                berth_jobs::apply_defaults(&kind, &mut object, around, &self.manager.view().kinds())?
-            }
-            None => berth_jobs::hold_unqueued_pod(&mut object, around)?,
+        let kinds = self.manager.view().kinds();
+        match handling {
+            Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, around, &kinds)?,
+            Handling::Pod => pods::default_pod(&mut object, around, &self.settings)?,
+            Handling::Server(kind) => pods::default_server(kind, &mut object, around, &kinds)?,
+            Handling::Unbuilt => {}
         }
         Ok(Some(object))
     }
@@ -44,18 +50,28 @@ impl Webhooks {
         review: &Review,
     ) -> Result<Vec<FieldError>, Denial> {
         let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
-        if !settings.integrations.enables(framework.name) {
-            return Ok(Vec::new());
+        Ok(match self.handling(framework) {
+            None => Vec::new(),
+            Some(Handling::Job(kind)) => self.validate_as(&kind, review).await?,
+            Some(Handling::Pod) => pods::validate_pod(
+                new,
+                old,
+                self.manager.view().has_default_queue(&review.namespace),
+                settings,
+            ),
+            Some(Handling::Server(kind)) => pods::validate_server(kind, new, old, settings),
+            Some(Handling::Unbuilt) => berth_jobs::validate_unbuilt(framework.name, new, old),
+        })
+    }
+
+    /// `None` for a kind that is not enabled.
+    fn handling(&self, framework: &Framework) -> Option<Handling> {
+        if pods::POD.kind == framework.kind {
+            return pods::are_queued(&self.settings).then_some(Handling::Pod);
         }
-        if let Some(kind) = built_kind(framework.name) {
-            return self.validate_as(&kind, review).await;
-        }
-        let errors = berth_jobs::validate_unbuilt(framework.name, new, old);
-        // The pods of a queued Job may carry its label. Those of a serving kind need quota of their own.
-        let may_be_covered =
-            !errors.is_empty() && new["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].is_null();
-        let covered = may_be_covered && self.has_managed_ancestor(&metadata(new)?, &review.namespace).await?;
-        Ok(if covered { Vec::new() } else { errors })
+        let name = Some(framework.name).filter(|name| self.settings.integrations.enables(name))?;
+        let server = ServingKind::named(name).map(Handling::Server);
+        server.or_else(|| built_kind(name).map(Handling::Job)).or(Some(Handling::Unbuilt))
     }
 
     async fn validate_as(&self, kind: &JobKind, review: &Review) -> Result<Vec<FieldError>, Denial> {
@@ -84,7 +100,7 @@ impl Webhooks {
         let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;
         let may_be_queued = takes_unlabelled || metadata.labels.contains_key(keys::QUEUE_LABEL);
         Ok(Surroundings {
-            namespace_in_scope: takes_unlabelled && self.is_in_scope(&review.namespace).await?,
+            namespace_in_scope: may_be_queued && self.is_in_scope(&review.namespace).await?,
             has_default_queue,
             has_default_class: view.has_default_class(),
             has_managed_ancestor: may_be_queued

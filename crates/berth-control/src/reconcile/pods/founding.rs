@@ -1,0 +1,144 @@
+//! The Workloads of pods, pod groups and servers, before they exist.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_api::meta::OwnerReference;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{PodSet, Workload};
+use berth_api::{Map, SmolStr, keys};
+use berth_jobs::controller_reference;
+use berth_jobs::pods::{Group, POD, Phase};
+
+use crate::agenda::Lane;
+use crate::events::Event;
+use crate::index::{Crew, Draft, PodEntry, Priority, ServerEntry};
+use crate::reconcile::job::{CANNOT_COMPOSE, prebuilt_is_missing};
+use crate::reconcile::{Action, Cluster, Plan, Write};
+use crate::source::{Source, Target};
+
+const MOST_ROLES: usize = 18;
+
+type Founder<'a> = (&'a Key, &'a PodEntry);
+
+pub(super) fn member_reference(key: &Key, entry: &PodEntry) -> OwnerReference {
+    OwnerReference {
+        controller: None,
+        block_owner_deletion: None,
+        ..controller_reference(&POD, key.name(), &entry.uid)
+    }
+}
+
+fn refusal(cause: impl AsRef<str>) -> Plan {
+    Event::warning(CANNOT_COMPOSE, cause).into()
+}
+
+fn draft_of<'a>((key, entry): Founder<'a>) -> Result<&'a Arc<Draft>, Box<Plan>> {
+    match &entry.draft {
+        Some(Ok(draft)) => Ok(draft),
+        Some(Err(fault)) => Err(refusal(format!("Pod {}: {fault}", key.name())).into()),
+        None => Err(Box::new(Write::new(Lane::Create, Source::Pod.at(key), Action::Read).into())),
+    }
+}
+
+impl Cluster<'_> {
+    /// `lead` creates the Workload for the whole crew.
+    pub(super) fn found(&self, crew: &Crew, target: &Target, lead: &PodEntry) -> Plan {
+        let draft = match lead.pod.group() {
+            // Its server creates it.
+            _ if lead.pod.has_parent && !lead.pod.prebuilt_workload.is_empty() => return Plan::default(),
+            _ if !lead.pod.prebuilt_workload.is_empty() => {
+                return prebuilt_is_missing(&lead.pod.prebuilt_workload).into();
+            }
+            Some(group) => compose(crew, (&target.key, lead), group)
+                .map(|workload| Arc::new(Draft::new(&workload, &serde_json::Value::Null))),
+            None => draft_of((&target.key, lead)).cloned(),
+        };
+        draft.map_or_else(|plan| *plan, |draft| self.create(target, &draft, &lead.pod.priority_class))
+    }
+
+    pub(in crate::reconcile) fn plan_server(&self, entry: &ServerEntry) -> Plan {
+        let ServerEntry { target, uid, server, draft } = entry;
+        let wants_workloads = self.is_ours(&target.key, &server.queue)
+            && !(server.deleting || server.is_copy || server.is_empty());
+        let lacks_one = |index: &i32| self.index.workloads.serving_group(uid, *index).is_none();
+        match (draft, (0..server.groups).take_while(|_| wants_workloads).find(lacks_one)) {
+            (_, None) => Plan::default(),
+            (Err(fault), Some(_)) => refusal(fault),
+            (Ok(draft), Some(index)) => {
+                let draft = draft.edited(|workload| server.specialize(workload, index, &self.settings.gates));
+                self.create(target, &draft, &server.priority_class)
+            }
+        }
+    }
+}
+
+/// One pod set for each role. The error is what to do instead.
+fn compose(crew: &Crew, lead: Founder, group: &Group) -> Result<Workload, Box<Plan>> {
+    let total = group
+        .total
+        .ok_or_else(|| refusal(format!("{} must be a whole number above 0", keys::POD_GROUP_TOTAL_COUNT)))?;
+    let can_count = |entry: &PodEntry| !entry.pod.is_deleting() && entry.pod.phase != Phase::Failed;
+    let mut founders: Vec<Founder> =
+        crew.pods.iter().map(|(key, entry)| (key, &**entry)).filter(|it| can_count(it.1)).collect();
+    let size = usize::try_from(total).unwrap_or(usize::MAX);
+    if founders.len() < size && !group.fast_admission {
+        return Err(refusal(format!("'{}' group has fewer runnable pods than expected", group.name)).into());
+    }
+    founders.sort_by_key(|(_, entry)| (entry.pod.finalizer.is_none(), entry.pod.gated, entry.pod.created));
+    founders.truncate(size);
+    let labels = agreed_labels(&founders, lead).map_err(refusal)?;
+
+    let mut roles = BTreeMap::<&SmolStr, (Founder, i32)>::new();
+    match group.fast_admission {
+        true => drop(roles.insert(&lead.1.pod.role, (lead, total))),
+        false => founders
+            .iter()
+            .for_each(|founder| roles.entry(&founder.1.pod.role).or_insert((*founder, 0)).1 += 1),
+    }
+    if roles.len() > MOST_ROLES {
+        return Err(refusal(format!(
+            "A pod group can have at most {MOST_ROLES} roles, but this has {}",
+            roles.len()
+        ))
+        .into());
+    }
+    let mut workload = draft_of(lead)?.workload(&Priority::default());
+    workload.spec.pod_sets.clear();
+    for (name, (founder, count)) in roles {
+        let own = draft_of(founder)?.workload(&Priority::default()).spec.pod_sets;
+        workload.spec.pod_sets.extend(own.into_iter().map(|pod_set| PodSet {
+            name: name.clone(),
+            count,
+            ..pod_set
+        }));
+    }
+    let metadata = &mut workload.metadata;
+    (metadata.name, metadata.labels) = (group.name.clone(), labels);
+    metadata.annotations.insert(keys::IS_GROUP_WORKLOAD.into(), "true".into());
+    metadata.owner_references = founders.iter().map(|(key, entry)| member_reference(key, entry)).collect();
+    Ok(workload)
+}
+
+/// The labels that the Workload copies. The error names two pods that disagree.
+fn agreed_labels(founders: &[Founder], (lead_key, lead): Founder) -> Result<Map<SmolStr>, String> {
+    let (mut labels, total) =
+        (lead.pod.copied_labels.clone(), |entry: &PodEntry| entry.pod.group().and_then(|it| it.total));
+    for (key, entry) in founders {
+        let differ = |on: &str| {
+            Err(format!("Pods {} and {} of one group differ in {on}", lead_key.name(), key.name()))
+        };
+        if entry.pod.queue != lead.pod.queue {
+            return differ(keys::QUEUE_LABEL);
+        }
+        if total(entry) != total(lead) {
+            return differ(keys::POD_GROUP_TOTAL_COUNT);
+        }
+        for (label, value) in &entry.pod.copied_labels {
+            if labels.entry(label.clone()).or_insert_with(|| value.clone()) != value {
+                return Err(format!("Pod {} differs from others of its group in {label}", key.name()));
+            }
+        }
+    }
+    Ok(labels)
+}

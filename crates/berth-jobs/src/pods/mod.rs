@@ -1,0 +1,69 @@
+//! Pods that are queued themselves: alone, in groups, or for a Deployment, StatefulSet or LeaderWorkerSet.
+//!
+//! A pod cannot be suspended. A scheduling gate holds it until it is admitted, and stopping it deletes it.
+
+mod edits;
+mod pod;
+mod pod_rules;
+mod role;
+mod serving;
+mod serving_rules;
+
+use berth_api::config::Settings;
+use berth_api::gates::{Gate, Gates};
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::Resource;
+use berth_api::{SmolStr, keys};
+use serde_json::Value;
+
+pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
+pub use self::pod_rules::{default_pod, validate_pod};
+pub use self::serving::{Server, ServingKind, draft_for_server};
+pub use self::serving_rules::{default_server, validate_server};
+use crate::json;
+
+pub const POD: Resource = Resource::of("v1", "Pod", "pods");
+const FRAMEWORK: &str = "pod";
+const GATES: &str = "/spec/schedulingGates";
+
+/// Whether any pod can be queued. The serving kinds switch this on for their own.
+pub fn are_queued(settings: &Settings) -> bool {
+    settings.integrations.enables(FRAMEWORK) || ServingKind::enabled(settings).next().is_some()
+}
+
+fn is_in_remit(metadata: &ObjectMeta, settings: &Settings) -> bool {
+    settings.integrations.enables(FRAMEWORK) || (has_parent(metadata) && are_queued(settings))
+}
+
+fn has_parent(metadata: &ObjectMeta) -> bool {
+    metadata.annotations.contains_key(keys::POD_SUSPENDING_PARENT)
+}
+
+fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> &'a str {
+    metadata.annotations.get(key).map_or("", SmolStr::as_str)
+}
+
+fn group_name(metadata: &ObjectMeta, gates: &Gates) -> SmolStr {
+    match annotation(metadata, keys::POD_GROUP_NAME) {
+        name if !name.is_empty() && gates.enabled(Gate::WorkloadIdentifierAnnotations) => name.into(),
+        _ => crate::job::label(metadata, keys::POD_GROUP_NAME),
+    }
+}
+
+fn has_gate(pod: &Value, name: &str) -> bool {
+    pod.pointer(GATES)
+        .and_then(Value::as_array)
+        .is_some_and(|gates| gates.iter().any(|gate| gate["name"] == name))
+}
+
+/// `template` is a pointer to the pod or pod template within `object`.
+fn set_label(object: &mut Value, template: &str, key: &str, value: &str) {
+    json::set(object, &json::pointer_to(&format!("{template}/metadata/labels"), key), value.into());
+}
+
+fn set_annotation(object: &mut Value, template: &str, key: &str, value: &str) {
+    json::set(object, &json::pointer_to(&format!("{template}/metadata/annotations"), key), value.into());
+}
+
+#[cfg(test)]
+mod tests;

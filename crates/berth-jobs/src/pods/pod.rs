@@ -1,0 +1,204 @@
+//! A pod that Berth gates, reduced to what decisions need.
+
+use std::borrow::Cow;
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::Gate;
+use berth_api::meta::ObjectMeta;
+use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, PodSet, Workload};
+use berth_api::{Map, SmolStr, Time, keys};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::role::role_hash;
+use super::serving::{Recruit, ServingKind};
+use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_in_remit};
+use crate::directives::Directives;
+use crate::draft::{copied_labels, outline, pod_set};
+use crate::fingerprint::Fingerprint;
+use crate::job::{gated_by, label, max_seconds, prebuilt_name};
+use crate::json;
+use crate::slot::Slot;
+
+#[derive(Clone, Debug)]
+pub struct Pod {
+    pub membership: Membership,
+    /// The name of its pod set.
+    pub role: SmolStr,
+    /// Each of these four is empty where the pod names none.
+    pub queue: SmolStr,
+    pub priority_class: SmolStr,
+    pub prebuilt_workload: SmolStr,
+    pub gated_by: SmolStr,
+    pub max_seconds: Option<i32>,
+    /// The labels that its Workload copies.
+    pub copied_labels: Map<SmolStr>,
+    pub fingerprint: Fingerprint,
+    pub created: Time,
+    /// The place of ours in its finalizers.
+    pub finalizer: Option<usize>,
+    /// A serving kind has it gated.
+    pub has_parent: bool,
+    pub gated: bool,
+    pub bound: bool,
+    pub ready: bool,
+    pub phase: Phase,
+    pub message: SmolStr,
+    /// It has been told that it will be deleted.
+    pub doomed: bool,
+    /// If it is being deleted: the second from which it no longer counts, even if its node never reports back.
+    pub written_off_at: Option<i64>,
+    pub(super) recruit: Option<Box<Recruit>>,
+    /// JSON of only the fields that its edits touch.
+    pub(super) skeleton: Box<str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Alone,
+    Group(Group),
+    /// It has yet to join a group of the StatefulSet or LeaderWorkerSet of this name.
+    Recruit(ServingKind, SmolStr),
+    /// It runs for an elastic job, whose first slice had this name.
+    Chain(SmolStr),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    pub name: SmolStr,
+    /// `None` if it is not a number above 0.
+    pub total: Option<i32>,
+    pub fast_admission: bool,
+    pub serving: bool,
+    pub retriable: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    Succeeded,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Unfinished,
+}
+
+impl Pod {
+    /// The condition that says why a pod is deleted.
+    pub const TERMINATION_TARGET: &str = "TerminationTarget";
+
+    /// `None` for a pod that Berth does not gate. Most are such, so this looks at nothing else.
+    pub fn membership(metadata: &ObjectMeta, settings: &Settings) -> Option<Membership> {
+        if label(metadata, keys::MANAGED_LABEL) == "true" && is_in_remit(metadata, settings) {
+            return Some(Group::read(metadata, settings).map_or(Membership::Alone, Membership::Group));
+        }
+        if let Some(recruit) = Recruit::read(metadata, settings).filter(|_| are_queued(settings)) {
+            return Some(Membership::Recruit(recruit.kind, recruit.server));
+        }
+        let chain = metadata.annotations.get(keys::WORKLOAD_SLICE_NAME);
+        chain
+            .filter(|_| settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices))
+            .cloned()
+            .map(Membership::Chain)
+    }
+
+    pub fn read(object: &Value, membership: Membership, settings: &Settings) -> Result<Self, FieldError> {
+        let (metadata, status) = (json::metadata(object)?, &object["status"]);
+        let holds = |kind: &str| {
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            conditions.any(|condition| condition["type"] == kind && condition["status"] == "True")
+        };
+        let role = match (&membership, metadata.annotations.get(keys::ROLE_HASH)) {
+            (Membership::Alone, _) => DEFAULT_POD_SET_NAME,
+            (Membership::Chain(_), _) => label(&metadata, keys::POD_SET_LABEL),
+            (_, Some(role)) => role.to_lowercase().into(),
+            (_, None) => role_hash(&object["spec"]),
+        };
+        let gated = has_gate(object, membership.gate());
+        let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0).max(0);
+        let mut skeleton = Value::Null;
+        if gated || matches!(membership, Membership::Recruit(..)) {
+            Directives::FIELDS.iter().for_each(|field| json::project(object, field, &mut skeleton));
+        }
+        Ok(Self {
+            role,
+            queue: label(&metadata, keys::QUEUE_LABEL),
+            priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
+            prebuilt_workload: prebuilt_name(&metadata),
+            gated_by: gated_by(&metadata, &settings.gates),
+            max_seconds: max_seconds(&metadata),
+            copied_labels: copied_labels(&metadata, settings),
+            fingerprint: Fingerprint::new(1, None, object),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            finalizer: metadata.finalizers.iter().position(|name| name == keys::POD_FINALIZER),
+            has_parent: has_parent(&metadata),
+            gated,
+            bound: !json::read::<SmolStr>(object, "/spec/nodeName")?.is_empty(),
+            ready: holds("Ready"),
+            phase: json::read(object, "/status/phase")?,
+            message: json::read(object, "/status/message")?,
+            doomed: holds(Self::TERMINATION_TARGET),
+            written_off_at: metadata.deletion_timestamp.map(|time| time.0.as_second().saturating_add(grace)),
+            recruit: Recruit::read(&metadata, settings).map(Box::new),
+            skeleton: skeleton.to_string().into(),
+            membership,
+        })
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.written_off_at.is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase != Phase::Unfinished
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.membership == Membership::Alone
+    }
+
+    pub fn group(&self) -> Option<&Group> {
+        match &self.membership {
+            Membership::Group(group) => Some(group),
+            _ => None,
+        }
+    }
+}
+
+impl Membership {
+    /// The scheduling gate that holds such a pod.
+    pub fn gate(&self) -> &'static str {
+        match self {
+            Self::Chain(_) => keys::ELASTIC_JOB_GATE,
+            _ => keys::ADMISSION_GATE,
+        }
+    }
+}
+
+impl Group {
+    pub(super) fn read(metadata: &ObjectMeta, settings: &Settings) -> Option<Self> {
+        Some(Self {
+            name: Some(group_name(metadata, &settings.gates)).filter(|name| !name.is_empty())?,
+            total: annotation(metadata, keys::POD_GROUP_TOTAL_COUNT).parse().ok().filter(|total| *total > 0),
+            fast_admission: annotation(metadata, keys::POD_GROUP_FAST_ADMISSION) == "true",
+            serving: annotation(metadata, keys::POD_GROUP_SERVING) == "true",
+            retriable: annotation(metadata, keys::RETRIABLE_IN_GROUP) != "false",
+        })
+    }
+}
+
+/// One pod does not tell how large its pod set is, so the count rules nothing out.
+pub(super) fn slot(pod: &Value) -> Slot<'_> {
+    let mut slot = Slot::new(&DEFAULT_POD_SET_NAME, "", Cow::Borrowed(pod), i32::MAX);
+    slot.ranks.index_label = Some(keys::POD_GROUP_POD_INDEX_LABEL.into());
+    slot
+}
+
+/// The Workload of this pod alone. That of a group is put together from these.
+pub fn draft_for_pod(pod: &Value, settings: &Settings) -> Result<Workload, FieldError> {
+    let mut workload = outline(&POD, &json::metadata(pod)?, settings);
+    let mut pod_set = pod_set(&slot(pod), &[], &settings.gates)?;
+    pod_set.template = serde_json::json!({"spec": pod_set.template["spec"].take()});
+    workload.spec.pod_sets.push(PodSet { count: 1, ..pod_set });
+    Ok(workload)
+}

@@ -1,0 +1,188 @@
+//! A pod's shape: the fields that decide where it can run. Pods of one shape play one role in their group.
+//!
+//! The role hash names a pod set, so it has to equal Kueue's. That takes Go's JSON, byte for byte.
+
+use berth_api::field::{FieldError, Path};
+use berth_api::{Quantity, SmolStr};
+use ring::digest::{SHA256, digest};
+use serde::Deserialize;
+use serde_json::Value;
+
+const FIELDS: [&str; 11] = [
+    "affinity",
+    "containers",
+    "initContainers",
+    "nodeSelector",
+    "overhead",
+    "priority",
+    "resourceClaims",
+    "resources",
+    "runtimeClassName",
+    "tolerations",
+    "topologySpreadConstraints",
+];
+
+pub(super) fn role_hash(spec: &Value) -> SmolStr {
+    let present = FIELDS.into_iter().filter(|field| *field != "resources" || !spec[field].is_null());
+    let shape = object(present.map(|field| (field, shape_of(spec, field))));
+    let hash = digest(&SHA256, object([("spec", shape)]).as_bytes());
+    hash.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect::<String>().into()
+}
+
+/// Every way in which the shape of `new` differs. `path` leads to the pod spec.
+pub(super) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
+    let mut errors = Vec::new();
+    for field in FIELDS.into_iter().filter(|field| shape_of(new, field) != shape_of(old, field)) {
+        match (field, new[field].as_array(), old[field].as_array()) {
+            ("containers" | "initContainers", Some(after), Some(before)) if after.len() == before.len() => {
+                for (index, (after, before)) in after.iter().zip(before).enumerate() {
+                    let path = path.child(field).index(index);
+                    if requests(after) != requests(before) {
+                        let requests = &after["resources"]["requests"];
+                        errors.push(FieldError::immutable(path.child("resources.requests"), requests));
+                    }
+                    if go_json("ports", &after["ports"]) != go_json("ports", &before["ports"]) {
+                        errors.push(FieldError::immutable(path.child("ports"), &after["ports"]));
+                    }
+                }
+            }
+            _ => errors.push(FieldError::immutable(path.child(field), &new[field])),
+        }
+    }
+    errors
+}
+
+fn shape_of(spec: &Value, field: &str) -> String {
+    let container = |container: &Value| {
+        let resources = object([("requests", requests(container))]);
+        object([("ports", go_json("ports", &container["ports"])), ("resources", resources)])
+    };
+    match (field, spec[field].as_array()) {
+        ("containers" | "initContainers", Some(all)) if !all.is_empty() => list(all.iter().map(container)),
+        ("containers" | "initContainers", _) => "null".to_owned(),
+        ("resources", _) => requests(spec),
+        _ => go_json(field, &spec[field]),
+    }
+}
+
+fn requests(holder: &Value) -> String {
+    go_json("requests", &holder["resources"]["requests"])
+}
+
+/// The fields, in Go's order, of the struct that Kubernetes keeps under this key; `None` for a map.
+fn struct_fields(key: &str) -> Option<&'static [&'static str]> {
+    const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
+    const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
+    Some(match key {
+        "ports" => &["name", "hostPort", "containerPort", "protocol", "hostIP"],
+        "tolerations" => &["key", "operator", "value", "effect", "tolerationSeconds"],
+        "resourceClaims" => &["name", "resourceClaimName", "resourceClaimTemplateName"],
+        "affinity" => &["nodeAffinity", "podAffinity", "podAntiAffinity"],
+        "nodeAffinity" | "podAffinity" | "podAntiAffinity" => &[REQUIRED, PREFERRED],
+        PREFERRED => &["weight", "preference", "podAffinityTerm"],
+        REQUIRED | "podAffinityTerm" => &[
+            "nodeSelectorTerms",
+            "labelSelector",
+            "namespaces",
+            "topologyKey",
+            "namespaceSelector",
+            "matchLabelKeys",
+            "mismatchLabelKeys",
+        ],
+        "nodeSelectorTerms" | "preference" => &["matchExpressions", "matchFields"],
+        "labelSelector" | "namespaceSelector" => &["matchLabels", "matchExpressions"],
+        "matchExpressions" | "matchFields" => &["key", "operator", "values"],
+        "topologySpreadConstraints" => &[
+            "maxSkew",
+            "topologyKey",
+            "whenUnsatisfiable",
+            "labelSelector",
+            "minDomains",
+            "nodeAffinityPolicy",
+            "nodeTaintsPolicy",
+            "matchLabelKeys",
+        ],
+        _ => return None,
+    })
+}
+
+fn go_json(key: &str, value: &Value) -> String {
+    match (value, struct_fields(key)) {
+        (Value::Array(items), _) => list(items.iter().map(|item| go_json(key, item))),
+        (Value::Object(_), Some(fields)) => {
+            let given = fields.iter().filter(|field| !is_omitted(field, &value[field]));
+            object(given.map(|field| (*field, go_json(field, &value[field]))))
+        }
+        (Value::Object(entries), None) => object(entries.iter().map(|(name, entry)| {
+            let amount = matches!(key, "requests" | "overhead").then(|| Quantity::deserialize(entry).ok());
+            (name.as_str(), amount.flatten().map_or_else(|| go_json("", entry), |it| text(&it.to_string())))
+        })),
+        (Value::String(content), _) => text(content),
+        _ => value.to_string(),
+    }
+}
+
+/// Go's `omitempty`. A zero that a pointer holds is kept, and so is an empty struct.
+fn is_omitted(field: &str, value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(content) => content.is_empty() && field != "topologyKey",
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty() && field == "matchLabels",
+        _ => field == "hostPort" && *value == 0,
+    }
+}
+
+fn text(content: &str) -> String {
+    let escape = |letter| match letter {
+        '<' | '>' | '&' | '\u{2028}' | '\u{2029}' => format!("\\u{:04x}", u32::from(letter)),
+        _ => letter.to_string(),
+    };
+    Value::from(content).to_string().chars().map(escape).collect()
+}
+
+fn object<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let fields: Vec<_> = fields.into_iter().map(|(key, value)| format!("{}:{value}", text(key))).collect();
+    format!("{{{}}}", fields.join(","))
+}
+
+fn list(items: impl Iterator<Item = String>) -> String {
+    format!("[{}]", items.collect::<Vec<_>>().join(","))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_hash_equals_kueues() {
+        assert_eq!(role_hash(&json!({"containers": [{"name": "c"}]})), "7aa6c7b8");
+        assert_eq!(role_hash(&json!({"containers": [{"resources": {"requests": {}}}]})), "a9f06f3a");
+    }
+
+    #[test]
+    fn structs_keep_gos_order_and_maps_are_sorted_and_escaped() {
+        let spread = json!([{"labelSelector": {"matchLabels": {"b": "<", "a": ""}}, "maxSkew": 1, "topologyKey": "z"}]);
+        assert_eq!(
+            go_json("topologySpreadConstraints", &spread),
+            r#"[{"maxSkew":1,"topologyKey":"z","labelSelector":{"matchLabels":{"a":"","b":"\u003c"}}}]"#
+        );
+        let toleration =
+            json!({"effect": "NoExecute", "key": "k", "tolerationSeconds": 0, "value": "", "new": 1});
+        assert_eq!(
+            go_json("tolerations", &toleration),
+            r#"{"key":"k","effect":"NoExecute","tolerationSeconds":0}"#
+        );
+    }
+
+    #[test]
+    fn only_a_change_of_meaning_is_a_change_of_shape() {
+        let spec =
+            |cpu, image| json!({"containers": [{"image": image, "resources": {"requests": {"cpu": cpu}}}]});
+        let changes = |new| shape_changes(&new, &spec("1", "a"), &Path::root("spec"));
+        assert_eq!(changes(spec("1000m", "b")), []);
+        assert!(changes(spec("2", "a"))[0].to_string().starts_with("spec.containers[0].resources.requests"));
+    }
+}

@@ -1,0 +1,289 @@
+//! Deployments, StatefulSets and LeaderWorkerSets. They never finish, and are queued through their pods.
+
+use std::borrow::Cow;
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::{Gate, Gates};
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::Resource;
+use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, Workload};
+use berth_api::{SmolStr, keys};
+use serde_json::{Value, json};
+
+use super::{annotation, set_annotation, set_label};
+use crate::draft::{outline, pod_set, workload_name};
+use crate::job::{gated_by, label};
+use crate::json;
+use crate::slot::Slot;
+
+const LWS_PREFIX: &str = "leaderworkerset.sigs.k8s.io";
+const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
+const LWS_GROUP_INDEX: &str = "leaderworkerset.sigs.k8s.io/group-index";
+const LWS_WORKER_INDEX: &str = "leaderworkerset.sigs.k8s.io/worker-index";
+const LWS_LEADER_NAME: &str = "leaderworkerset.sigs.k8s.io/leader-name";
+const POD_INDEX: &str = "apps.kubernetes.io/pod-index";
+
+pub(super) const TEMPLATE: &str = "/spec/template";
+pub(super) const LEADER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/leaderTemplate";
+pub(super) const WORKER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/workerTemplate";
+pub(super) const GROUP_SIZE: &str = "/spec/leaderWorkerTemplate/size";
+pub(super) const REPLICAS: &str = "/spec/replicas";
+pub(super) const MOST_GROUPS: i32 = 1_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum ServingKind {
+    /// Each of its pods has a Workload of its own.
+    Deployment,
+    StatefulSet,
+    LeaderWorkerSet,
+}
+
+impl ServingKind {
+    const ALL: [Self; 3] = [Self::Deployment, Self::StatefulSet, Self::LeaderWorkerSet];
+
+    pub fn named(framework: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.framework() == framework)
+    }
+
+    pub fn enabled(settings: &Settings) -> impl Iterator<Item = Self> {
+        Self::ALL.into_iter().filter(|kind| settings.integrations.enables(kind.framework()))
+    }
+
+    /// Its name in the Configuration.
+    pub fn framework(self) -> &'static str {
+        match self {
+            Self::Deployment => "deployment",
+            Self::StatefulSet => "statefulset",
+            Self::LeaderWorkerSet => "leaderworkerset.x-k8s.io/leaderworkerset",
+        }
+    }
+
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::Deployment => Resource::of("apps/v1", "Deployment", "deployments"),
+            Self::StatefulSet => Resource::of("apps/v1", "StatefulSet", "statefulsets"),
+            Self::LeaderWorkerSet => {
+                Resource::of("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "leaderworkersets")
+            }
+        }
+    }
+
+    /// The pod sets of one of its groups.
+    pub(super) fn slots(self, object: &Value) -> Result<Vec<Slot<'_>>, FieldError> {
+        let slot = |name: &str, pointer: &str, count, index_label: Option<&str>| {
+            let template = object.pointer(pointer).unwrap_or(&Value::Null);
+            let mut slot = Slot::new(name, pointer, Cow::Borrowed(template), count);
+            slot.ranks.index_label = index_label.map(SmolStr::from);
+            slot
+        };
+        if self != Self::LeaderWorkerSet {
+            return Ok(vec![slot(
+                &DEFAULT_POD_SET_NAME,
+                TEMPLATE,
+                count(object, REPLICAS)?,
+                Some(POD_INDEX),
+            )]);
+        }
+        let size = count(object, GROUP_SIZE)?.max(1);
+        Ok(match object.pointer(LEADER_TEMPLATE).is_some_and(|template| !template.is_null()) {
+            true => vec![
+                slot("leader", LEADER_TEMPLATE, 1, None),
+                slot("worker", WORKER_TEMPLATE, size - 1, Some(LWS_WORKER_INDEX)),
+            ],
+            false => vec![slot(&DEFAULT_POD_SET_NAME, WORKER_TEMPLATE, size, Some(LWS_WORKER_INDEX))],
+        })
+    }
+
+    /// The name of the kind for which the pods of this object are gated.
+    pub(super) fn gated_for(self, object: &Value) -> Option<&str> {
+        let template = if self == Self::LeaderWorkerSet { WORKER_TEMPLATE } else { TEMPLATE };
+        object.pointer(template)?["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].as_str()
+    }
+}
+
+pub(super) fn count(object: &Value, pointer: &str) -> Result<i32, FieldError> {
+    Ok(json::read::<Option<i32>>(object, pointer)?.unwrap_or(1).max(0))
+}
+
+/// A StatefulSet or LeaderWorkerSet whose pods are gated. Each of its groups of pods has one Workload.
+#[derive(Clone, Debug)]
+pub struct Server {
+    pub kind: ServingKind,
+    /// Each of these three is empty where it names none.
+    pub queue: SmolStr,
+    pub priority_class: SmolStr,
+    pub gated_by: SmolStr,
+    pub deleting: bool,
+    /// A MultiKueue copy, whose Workloads are copied too.
+    pub is_copy: bool,
+    pub groups: i32,
+    /// Of each pod set of one group.
+    pub counts: Box<[i32]>,
+    name: SmolStr,
+    /// The UID in its Workloads' names.
+    origin: SmolStr,
+}
+
+impl Server {
+    /// `None` unless its own webhook has had its pods gated.
+    pub fn read(kind: ServingKind, object: &Value, settings: &Settings) -> Result<Option<Self>, FieldError> {
+        if kind.gated_for(object) != Some(kind.framework()) {
+            return Ok(None);
+        }
+        let (metadata, slots) = (json::metadata(object)?, kind.slots(object)?);
+        let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
+        let origin = metadata.annotations.get(keys::MULTIKUEUE_ORIGIN_UID).filter(|_| is_copy);
+        Ok(Some(Self {
+            kind,
+            queue: label(&metadata, keys::QUEUE_LABEL),
+            priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
+            gated_by: gated_by(&metadata, &settings.gates),
+            deleting: metadata.deletion_timestamp.is_some(),
+            is_copy,
+            groups: if kind == ServingKind::LeaderWorkerSet { groups_with_surge(object)? } else { 1 },
+            counts: slots.iter().map(|slot| slot.count).collect(),
+            name: metadata.name.clone(),
+            origin: origin.unwrap_or(&metadata.uid).clone(),
+        }))
+    }
+
+    /// A StatefulSet that is scaled to zero.
+    pub fn is_empty(&self) -> bool {
+        self.counts.iter().all(|count| *count == 0)
+    }
+
+    pub fn workload_name(&self, group_index: i32, gates: &Gates) -> SmolStr {
+        let name = match self.kind {
+            ServingKind::LeaderWorkerSet => format!("{}-{group_index}", self.name),
+            _ => self.name.to_string(),
+        };
+        workload_name(&self.kind.resource(), &name, &self.origin, "", gates)
+    }
+
+    /// Turns the common draft into that of one group.
+    pub fn specialize(&self, draft: &mut Workload, group_index: i32, gates: &Gates) {
+        draft.metadata.name = self.workload_name(group_index, gates);
+        if self.kind == ServingKind::LeaderWorkerSet {
+            draft
+                .metadata
+                .annotations
+                .insert(keys::COMPONENT_WORKLOAD_INDEX.into(), group_index.to_string().into());
+        }
+    }
+
+    /// Gives `pod` the marks of a member of the group with that Workload.
+    pub(super) fn mark(&self, pod: &mut Value, recruit: &Recruit, workload: &str, gates: &Gates) {
+        set_label(pod, "", keys::MANAGED_LABEL, "true");
+        let labels = [(keys::QUEUE_LABEL, &self.queue), (keys::PRIORITY_CLASS_LABEL, &self.priority_class)];
+        labels
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .for_each(|(key, value)| set_label(pod, "", key, value));
+        let identify =
+            if gates.enabled(Gate::WorkloadIdentifierAnnotations) { set_annotation } else { set_label };
+        [keys::POD_GROUP_NAME, keys::PREBUILT_WORKLOAD]
+            .into_iter()
+            .for_each(|key| identify(pod, "", key, workload));
+
+        let role = match (self.counts.len(), recruit.is_worker) {
+            (1, _) => &DEFAULT_POD_SET_NAME,
+            (_, true) => "worker",
+            (_, false) => "leader",
+        };
+        set_annotation(pod, "", keys::ROLE_HASH, role);
+        set_annotation(
+            pod,
+            "",
+            keys::POD_GROUP_TOTAL_COUNT,
+            &self.counts.iter().sum::<i32>().max(1).to_string(),
+        );
+        if self.kind == ServingKind::StatefulSet {
+            set_annotation(pod, "", keys::POD_GROUP_FAST_ADMISSION, "true");
+            set_annotation(pod, "", keys::POD_GROUP_SERVING, "true");
+            set_annotation(pod, "", keys::POD_GROUP_POD_INDEX_SOURCE, POD_INDEX);
+        }
+    }
+}
+
+/// A rolling update with a surge runs extra groups, and they need quota too.
+fn groups_with_surge(object: &Value) -> Result<i32, FieldError> {
+    let wanted = count(object, REPLICAS)?;
+    let surge = &object["spec"]["rolloutStrategy"]["rollingUpdateConfiguration"]["maxSurge"];
+    let surges = surge.as_i64().or_else(|| surge.as_str()?.trim_end_matches('%').parse().ok()) > Some(0);
+    let rolls = surges && json::read::<i32>(object, "/status/updatedReplicas")? < wanted;
+    let present = if rolls { json::read(object, "/status/replicas")? } else { 0 };
+    Ok(wanted.max(present).min(MOST_GROUPS))
+}
+
+/// What the Workloads of all its groups have in common.
+pub fn draft_for_server(
+    kind: ServingKind,
+    object: &Value,
+    settings: &Settings,
+) -> Result<Workload, FieldError> {
+    let (resource, metadata) = (kind.resource(), json::metadata(object)?);
+    let mut workload = outline(&resource, &metadata, settings);
+    workload.spec.maximum_execution_time_seconds = None;
+    for owner in &mut workload.metadata.owner_references {
+        (owner.controller, owner.block_owner_deletion) = (None, None);
+    }
+    workload.metadata.annotations.extend([
+        (keys::IS_GROUP_WORKLOAD.into(), "true".into()),
+        (keys::JOB_OWNER_GVK.into(), format!("{}, Kind={}", resource.api_version, resource.kind).into()),
+        (keys::JOB_OWNER_NAME.into(), metadata.name.clone()),
+    ]);
+    if kind == ServingKind::StatefulSet {
+        workload.metadata.labels.retain(|key, _| key == keys::JOB_UID_LABEL);
+    }
+    for slot in &kind.slots(object)? {
+        let mut pod_set = pod_set(slot, &[], &settings.gates)?;
+        if kind == ServingKind::StatefulSet {
+            pod_set.template = json!({"spec": pod_set.template["spec"].take()});
+        }
+        // With these, the pods of a ProvisioningRequest would be taken for the LeaderWorkerSet's own.
+        for map in ["/metadata/labels", "/metadata/annotations"] {
+            if let Some(entries) = pod_set.template.pointer_mut(map).and_then(Value::as_object_mut) {
+                entries.retain(|key, _| !key.starts_with(LWS_PREFIX) || key == LWS_NAME);
+            }
+        }
+        workload.spec.pod_sets.push(pod_set);
+    }
+    Ok(workload)
+}
+
+/// Where a server's pod belongs.
+#[derive(Clone, Debug)]
+pub(super) struct Recruit {
+    pub(super) kind: ServingKind,
+    pub(super) server: SmolStr,
+    /// A LeaderWorkerSet's pods have only its name.
+    pub(super) server_uid: Option<SmolStr>,
+    pub(super) group_index: i32,
+    is_worker: bool,
+}
+
+impl Recruit {
+    pub(super) fn read(pod: &ObjectMeta, settings: &Settings) -> Option<Self> {
+        let kind = ServingKind::named(annotation(pod, keys::POD_SUSPENDING_PARENT))
+            .filter(|kind| settings.integrations.enables(kind.framework()))?;
+        let (server, server_uid, group_index) = match kind {
+            ServingKind::Deployment => return None,
+            ServingKind::StatefulSet => {
+                let owner =
+                    pod.controller().filter(|owner| kind.resource().is(&owner.api_version, &owner.kind))?;
+                (owner.name.clone(), Some(owner.uid.clone()), 0)
+            }
+            ServingKind::LeaderWorkerSet => {
+                (pod.labels.get(LWS_NAME)?.clone(), None, pod.labels.get(LWS_GROUP_INDEX)?.parse().ok()?)
+            }
+        };
+        Some(Self {
+            kind,
+            server,
+            server_uid,
+            group_index,
+            is_worker: pod.annotations.contains_key(LWS_LEADER_NAME),
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! What the webhooks do to a Deployment, StatefulSet or LeaderWorkerSet.
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::Gate;
+use berth_api::keys;
+use serde_json::Value;
+
+use super::role::shape_changes;
+use super::serving::{
+    GROUP_SIZE, LEADER_TEMPLATE, MOST_GROUPS, REPLICAS, ServingKind, WORKER_TEMPLATE, count,
+};
+use super::{set_annotation, set_label};
+use crate::ancestors::is_managed_kind;
+use crate::defaults::{Surroundings, default_labels};
+use crate::job::label;
+use crate::json;
+use crate::slot::Slot;
+use crate::kinds::Kinds;
+use crate::topology::check_topology;
+use crate::validation::{Version, check_change, check_keys, label_path, refuse_elastic};
+
+/// A LeaderWorkerSet's StatefulSets are its own business.
+fn serves_another_kind(kind: ServingKind, object: &Value) -> bool {
+    kind == ServingKind::StatefulSet && kind.gated_for(object).is_some_and(|other| other != kind.framework())
+}
+
+/// Marks its pod templates, so that the pod webhook gates its pods. It applies to updates too.
+pub fn default_server(
+    kind: ServingKind,
+    object: &mut Value,
+    around: Surroundings,
+    kinds: &Kinds,
+) -> Result<(), FieldError> {
+    let (metadata, settings) = (json::metadata(object)?, kinds.settings());
+    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
+    let is_ours =
+        around.namespace_in_scope && !around.has_managed_ancestor && !serves_another_kind(kind, object);
+    if !is_ours || !default_labels(object, &metadata, stands_alone, around, settings) {
+        return Ok(());
+    }
+    let metadata = json::metadata(object)?;
+    let templates: Vec<_> = kind.slots(object)?.into_iter().map(|slot| slot.place.pointer).collect();
+    for template in &templates {
+        set_annotation(object, template, keys::POD_SUSPENDING_PARENT, kind.framework());
+        match kind {
+            ServingKind::StatefulSet => continue,
+            ServingKind::Deployment => set_label(object, template, keys::MANAGED_LABEL, "true"),
+            ServingKind::LeaderWorkerSet => set_annotation(object, template, keys::POD_GROUP_SERVING, "true"),
+        }
+        for key in [keys::QUEUE_LABEL, keys::PRIORITY_CLASS_LABEL] {
+            if let Some(value) = metadata.labels.get(key).filter(|value| !value.is_empty()) {
+                set_label(object, template, key, value);
+            }
+        }
+    }
+    // Workers are numbered from 1, after their leader.
+    let group_name =
+        json::pointer_to(&format!("{WORKER_TEMPLATE}/metadata/annotations"), keys::POD_SET_GROUP_NAME);
+    if templates.len() > 1
+        && settings.gates.enabled(Gate::TopologyAwareScheduling)
+        && object.pointer(&group_name).is_none()
+    {
+        set_annotation(object, WORKER_TEMPLATE, keys::POD_INDEX_OFFSET, "1");
+    }
+    Ok(())
+}
+
+/// `old` is given for an update.
+pub fn validate_server(
+    kind: ServingKind,
+    new: &Value,
+    old: Option<&Value>,
+    settings: &Settings,
+) -> Vec<FieldError> {
+    let check = || {
+        if serves_another_kind(kind, new) {
+            return Ok(Vec::new());
+        }
+        let mut errors = check_alone(kind, new, settings)?;
+        let Some(old) = old else { return Ok(errors) };
+        // One that slipped past the webhook must still be able to go away.
+        let inherited = check_alone(kind, old, settings).unwrap_or_default();
+        errors.retain(|error| !inherited.contains(error));
+        errors.extend(check_labels(new, old, settings)?);
+        if kind != ServingKind::Deployment && kind.gated_for(old).is_some() {
+            errors.extend(check_size(kind, new, old, settings)?);
+            errors.extend(check_shape(&kind.slots(new)?, &kind.slots(old)?));
+        }
+        Ok(errors)
+    };
+    check().unwrap_or_else(|malformed| vec![malformed])
+}
+
+fn check_alone(
+    kind: ServingKind,
+    object: &Value,
+    settings: &Settings,
+) -> Result<Vec<FieldError>, FieldError> {
+    let metadata = json::metadata(object)?;
+    let mut errors = check_keys(&metadata, settings);
+    errors.extend(refuse_elastic(&kind.resource(), &metadata, &settings.gates));
+    if kind == ServingKind::LeaderWorkerSet {
+        let replicas = count(object, REPLICAS)?;
+        if replicas > MOST_GROUPS {
+            errors.push(FieldError::invalid(
+                json::path(REPLICAS),
+                replicas,
+                format!("must not exceed {MOST_GROUPS}"),
+            ));
+        }
+        if settings.gates.enabled(Gate::TopologyAwareScheduling) {
+            let slots = kind.slots(object)?;
+            errors.extend(check_topology(
+                &slots.iter().map(Slot::topology).collect::<Vec<_>>(),
+                &settings.gates,
+            ));
+        }
+    }
+    Ok(errors)
+}
+
+/// It counts as suspended for as long as no replica is ready.
+fn check_labels(new: &Value, old: &Value, settings: &Settings) -> Result<Vec<FieldError>, FieldError> {
+    let suspended = json::read::<i32>(old, "/status/readyReplicas")? == 0;
+    let version = |object| {
+        let mut metadata = json::metadata(object)?;
+        // These mean nothing on a serving kind.
+        metadata.labels.retain(|key, _| key != keys::MAX_EXEC_TIME_LABEL && key != keys::PREBUILT_WORKLOAD);
+        Ok::<_, FieldError>(Version { metadata, suspended })
+    };
+    let (before, after) = (version(old)?, version(new)?);
+    let mut errors = check_change(&before, &after, false, settings);
+    let [had_queue, has_queue] =
+        [&before, &after].map(|it| !label(&it.metadata, keys::QUEUE_LABEL).is_empty());
+    if suspended && had_queue && !has_queue {
+        errors.push(FieldError::forbidden(label_path(keys::QUEUE_LABEL), "cannot be removed"));
+    }
+    Ok(errors)
+}
+
+fn check_size(
+    kind: ServingKind,
+    new: &Value,
+    old: &Value,
+    settings: &Settings,
+) -> Result<Option<FieldError>, FieldError> {
+    let pointer = if kind == ServingKind::StatefulSet { REPLICAS } else { GROUP_SIZE };
+    let (path, before, after) = (json::path(pointer), count(old, pointer)?, count(new, pointer)?);
+    Ok(match kind {
+        _ if before == after => None,
+        ServingKind::LeaderWorkerSet => {
+            settings.gates.enabled(Gate::LWSImmutableGroupSize).then(|| FieldError::immutable(path, after))
+        }
+        _ if before > 0 && after > 0 => {
+            Some(FieldError::invalid(path, after, "can change only to or from 0"))
+        }
+        _ => (before == 0 && json::read::<i32>(new, "/status/replicas")? > 0)
+            .then(|| FieldError::forbidden(path, "scaling down is still in progress")),
+    })
+}
+
+fn check_shape(new: &[Slot], old: &[Slot]) -> Vec<FieldError> {
+    if new.len() != old.len() {
+        return vec![FieldError::forbidden(json::path(LEADER_TEMPLATE), "cannot be added or removed")];
+    }
+    let changes = |(new, old): (&Slot, &Slot)| {
+        shape_changes(
+            &new.template["spec"],
+            &old.template["spec"],
+            &json::path(&new.place.pointer).child("spec"),
+        )
+    };
+    new.iter().zip(old).flat_map(changes).collect()
+}
