@@ -2,6 +2,8 @@
 
 use berth_api::config::Settings;
 use berth_api::gates::Gate;
+use berth_jobs::built_kind;
+use berth_jobs::pods::ServingKind;
 
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
@@ -31,7 +33,9 @@ const GATES: &[Gate] = &[
 
 /// The job kinds, gates and settings that are switched on and have no effect, each by its name.
 pub fn unbuilt(settings: &Settings) -> Vec<String> {
-    let kinds = settings.integrations.frameworks.iter().filter(|name| berth_jobs::built_kind(name).is_none());
+    let is_built =
+        |name: &str| name == "pod" || ServingKind::named(name).is_some() || built_kind(name).is_some();
+    let kinds = settings.integrations.frameworks.iter().filter(|name| !is_built(name));
     let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
     let keys = [
         ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
@@ -57,7 +61,7 @@ mod tests {
             &Settings::load(Some(config), Some("PriorityBoost=true,MultiKueue=false"), None).unwrap(),
         );
         let named = |name: &str| names.iter().any(|own| own == name);
-        assert!(named("job kind pod") && named("gate PriorityBoost"));
-        assert!(!named("job kind batch/job") && !named("gate MultiKueue") && !named("setting multiKueue"));
+        assert!(named("gate PriorityBoost"));
+        assert!(!named("job kind pod") && !named("gate MultiKueue") && !named("setting multiKueue"));
     }
 }

@@ -1,4 +1,5 @@
 //! Crates depend only on those below them in the table of `docs/architecture.md`.
+#![allow(clippy::unwrap_used)]
 
 use std::fs;
 use std::path::Path;
