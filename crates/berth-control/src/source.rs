@@ -126,8 +126,10 @@ impl Source {
     }
 
     pub fn is_namespaced(self) -> bool {
-        matches!(self, Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod)
-            || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
+        matches!(
+            self,
+            Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod
+        ) || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -135,7 +137,10 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            _ => matches!(self, Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)),
+            _ => matches!(
+                self,
+                Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)
+            ),
         }
     }
 

@@ -3,9 +3,9 @@
 use berth_api::config::{Settings, SourceKind};
 use berth_api::gates::Gate;
 use berth_api::meta::{ObjectMeta, OwnerReference};
+use berth_api::resource::Key;
 use berth_api::v1beta2::{CheckState, WorkloadSpec, WorkloadStatus};
 use berth_api::{Map, SmolStr, keys};
-use berth_api::resource::Key;
 use berth_jobs::pods::{self, POD};
 
 use super::WorkloadEntry;
@@ -51,7 +51,7 @@ impl Details {
         key: &Key,
         metadata: &ObjectMeta,
         spec: &WorkloadSpec,
- status: &WorkloadStatus,
+        status: &WorkloadStatus,
         has_job: bool,
         sources: &[Source],
         settings: &Settings,

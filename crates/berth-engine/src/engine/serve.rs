@@ -57,7 +57,10 @@ impl Engine {
             let winner = tournaments.get_mut(&root).and_then(|tournament| tournament.next(&mut self.forest));
             let index = winner.unwrap_or(turn);
             let (head, round) = (&mut heads[index], rounds.entry(root).or_default());
-            if let Some(plan) = head.fallback.take().filter(|_| self.conflict(head, round).is_some()) {
+            if head.fallback.is_some()
+                && self.conflict(head, round).is_some()
+                && let Some(plan) = head.fallback.take()
+            {
                 (head.verdict, head.follows_plan) = (*plan, true);
             }
             outcomes[index] = self.serve_one(head, round, now);
@@ -147,19 +150,18 @@ impl Engine {
 
     /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
     /// a claim is owed only past victims must respect it, or they could undo each other for ever.
-    /// Of two that are owed and could both start, the later gives way, or each could wait for the other.
+    /// Of two that are owed the same room, the later gives way, or each could wait for the other.
     fn spoils_a_claim(&mut self, head: &Nominee, round: &Round) -> bool {
         if round.claims.is_empty() || head.follows_plan {
             return false;
         }
         let was_victim =
             self.lines[&head.queue].displaced_by.contains_key(&self.tickets[&head.id].identity.uid);
+        let goes_before = |other| head.fallback.is_none() && head.precedence.is_some_and(|own| own < other);
         let sound_claims = |forest: &mut Forest| {
             let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, Option<u64>))| {
                 queue != head.queue
-                    && owed.map_or(was_victim, |since| {
-                        !plan.victims.is_empty() || head.precedence.is_none_or(|own| since < own)
-                    })
+                    && owed.map_or(was_victim, |since| !plan.victims.is_empty() || !goes_before(since))
                     && forest.without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
             };
             round.claims.iter().filter(is_sound).count()

@@ -15,8 +15,8 @@ use crate::ancestors::is_managed_kind;
 use crate::defaults::{Surroundings, default_labels};
 use crate::job::label;
 use crate::json;
-use crate::slot::Slot;
 use crate::kinds::Kinds;
+use crate::slot::Slot;
 use crate::topology::check_topology;
 use crate::validation::{Version, check_change, check_keys, label_path, refuse_elastic};
 
