@@ -5,6 +5,7 @@ mod route;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::manifests::VISIBILITY_GROUP;
@@ -17,6 +18,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
+use tokio::time::{Instant, sleep_until};
 
 use self::route::{Page, Route, SUBRESOURCE};
 use crate::access::{Access, ClientCertificates, Denial, Lifetimes, Wanted};
@@ -26,14 +28,16 @@ const KIND: &str = "PendingWorkloadsSummary";
 const JSON: &str = "application/json";
 const REUSE: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 64;
+/// Sorting a queue holds up scheduling, so the manager is then left alone for this many times as long.
+const REST_FACTOR: u32 = 9;
 
 pub(crate) struct Visibility {
     access: Access,
     certificates: ClientCertificates,
     manager: Handle,
     waiting: Semaphore,
-    /// The manager sorts one queue at a time, and schedules in between.
-    turn: Mutex<()>,
+    /// When the manager may be asked again.
+    next_turn: Arc<Mutex<Instant>>,
 }
 
 /// Sent as a Kubernetes Status.
@@ -46,7 +50,8 @@ struct Refusal {
 impl Visibility {
     pub(crate) fn new(client: &Client, certificates: ClientCertificates, manager: Handle) -> Self {
         let access = Access::new(client, Lifetimes { identity: REUSE, allowed: REUSE, denied: REUSE });
-        Self { access, certificates, manager, waiting: Semaphore::new(MOST_WAITING), turn: Mutex::new(()) }
+        let next_turn = Arc::new(Mutex::new(Instant::now()));
+        Self { access, certificates, manager, waiting: Semaphore::new(MOST_WAITING), next_turn }
     }
 
     async fn admit(&self, request: &Request<Bytes>, route: &Route) -> Result<(), Denial> {
@@ -107,10 +112,15 @@ impl Visibility {
             items: Vec<PendingWorkload>,
         }
         let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
-        let (_turn, asked) = (self.turn.lock().await, queue.clone());
-        let answer = self
-            .manager
-            .ask(move |control| control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit));
+        let (mut next_turn, asked) = (Arc::clone(&self.next_turn).lock_owned().await, queue.clone());
+        sleep_until(*next_turn).await;
+        // The turn goes with the question, so that a caller who hangs up still pays for it.
+        let answer = self.manager.ask(move |control| {
+            let began = Instant::now();
+            let items = control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit);
+            *next_turn = Instant::now() + began.elapsed() * REST_FACTOR;
+            items
+        });
         let unavailable =
             || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the manager is starting or stopping");
         let items = match answer.await {

@@ -12,18 +12,18 @@ const TEAM: &str = r#"cluster_queue="team""#;
 const LOCAL: &str = r#"name="team" namespace="default""#;
 
 /// The text of a scrape, once the manager has had time to come to rest.
-async fn scrape(scene: &Scene) -> Scrape {
+pub(crate) async fn scrape(scene: &Scene) -> Scrape {
     tokio::time::sleep(Duration::from_secs(2)).await;
     let (embedded, replica) = scene.embedded().unwrap();
     let now = embedded.sandbox().now();
     Scrape(replica.handle().ask(move |control| control.metrics(now)).await.unwrap().to_string())
 }
 
-struct Scrape(String);
+pub(crate) struct Scrape(String);
 
 impl Scrape {
     /// The sum over the series of that name that have all of `labels`, if there are any.
-    fn sum(&self, name: &str, labels: &str) -> Option<f64> {
+    pub(crate) fn sum(&self, name: &str, labels: &str) -> Option<f64> {
         let series =
             self.0.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{')?.rsplit_once("} "));
         series

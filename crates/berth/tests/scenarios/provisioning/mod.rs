@@ -1,10 +1,14 @@
-//! The ProvisioningRequest check. The scenarios play the autoscaler, on a CRD that stands in for its own.
+//! The ProvisioningRequest check.
 
-use berth_testbed::fixtures::{With, cluster_queue, job, named, pod_template, workload};
+mod autoscaler;
+
+use berth_testbed::fixtures::{With, job, pod_template, workload};
 use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
 
-use crate::{preempting, see_evicted};
+use self::autoscaler::*;
+use crate::metrics::scrape;
+use crate::see_evicted;
 
 crate::scenarios![
     the_check_is_active_once_it_has_its_api_and_its_config,
@@ -19,86 +23,9 @@ crate::scenarios![
     a_request_made_by_kueue_is_followed_after_a_restart,
 ];
 
-const AUTOSCALING: &str = "autoscaling.x-k8s.io/v1";
 const STATE: &str = "/status/admissionChecks/0/state";
 const MESSAGE: &str = "/status/admissionChecks/0/message";
 const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
-
-async fn install_autoscaler(scene: &Scene) {
-    let open = |properties| json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": properties});
-    let parameters = json!({"type": "object", "additionalProperties": {"type": "string", "maxLength": 255}});
-    let schema = open(json!({"spec": open(json!({"parameters": parameters}))}));
-    let version = json!({"name": "v1", "served": true, "storage": true, "subresources": {"status": {}},
-        "schema": {"openAPIV3Schema": schema}});
-    let name = "provisioningrequests.autoscaling.x-k8s.io";
-    let definition =
-        reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", name).with_spec(json!({
-            "group": "autoscaling.x-k8s.io", "scope": "Namespaced", "versions": [version],
-            "names": {"kind": "ProvisioningRequest", "plural": "provisioningrequests"},
-        }));
-    if scene.api.get(&definition).await.is_err() {
-        scene.api.install(&[definition]).await.unwrap();
-    }
-}
-
-fn check() -> Value {
-    let parameters =
-        json!({"apiGroup": "kueue.x-k8s.io", "kind": "ProvisioningRequestConfig", "name": "pool"});
-    named("AdmissionCheck", "nodes")
-        .with_spec(json!({"controllerName": "kueue.x-k8s.io/provisioning-request", "parameters": parameters}))
-}
-
-async fn configure(scene: &Scene, spec: Value) {
-    let config =
-        named("ProvisioningRequestConfig", "pool").with_spec(json!({"provisioningClassName": "queued"}));
-    scene.api.manager("admin").force().apply(&config.with_spec(spec)).await.unwrap();
-}
-
-/// The queue `team`, with 8 cores.
-async fn provisioned_queue(scene: &Scene, config: Value) {
-    install_autoscaler(scene).await;
-    configure(scene, config).await;
-    scene.create([check()]).await;
-    let checks = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "nodes"}]}});
-    scene.queue(preempting(cluster_queue("team", &[("plain", 8)])).with_spec(checks)).await;
-}
-
-fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
-}
-
-fn request_named<'a>(scene: &'a Scene, name: &str) -> Subject<'a> {
-    scene.subject(reference(AUTOSCALING, "ProvisioningRequest", "default", name))
-}
-
-async fn request<'a>(scene: &'a Scene, job: &str, attempt: i32) -> Subject<'a> {
-    request_named(scene, &format!("{}-nodes-{attempt}", name(&scene.workload(job).exists().await)))
-}
-
-fn template<'a>(scene: &'a Scene, request: &Value) -> Subject<'a> {
-    let name = request["spec"]["podSets"][0]["podTemplateRef"]["name"].as_str().unwrap();
-    scene.subject(reference("v1", "PodTemplate", "default", name))
-}
-
-/// Each condition is as in `Provisioned=True`, and is its own message.
-async fn report(request: &Subject<'_>, conditions: &[&str]) {
-    let condition = |text: &&str| {
-        let (kind, status) = text.split_once('=').unwrap();
-        json!({"type": kind, "status": status, "reason": kind, "message": text, "lastTransitionTime": "2026-01-01T00:00:00Z"})
-    };
-    let conditions: Vec<_> = conditions.iter().map(condition).collect();
-    request
-        .patch_status(json!({"conditions": conditions, "provisioningClassDetails": {"Booking": "b-17"}}))
-        .await;
-}
-
-async fn is_replaced(subject: &Subject<'_>, before: &Value) -> Value {
-    subject
-        .until("another of that name", |it| {
-            it.is_object() && it["metadata"]["uid"] != before["metadata"]["uid"]
-        })
-        .await
-}
 
 async fn the_check_is_active_once_it_has_its_api_and_its_config(scene: &mut Scene) {
     let active = scene.object("AdmissionCheck", "nodes");
@@ -282,4 +209,52 @@ async fn a_request_made_by_kueue_is_followed_after_a_restart(scene: &mut Scene) 
     scene.start_manager().await;
     scene.job("train").runs().await;
     request_named(scene, name(&made)).has("/metadata/uid", made["metadata"]["uid"].clone()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_an_autoscaler_a_name_or_a_config_costs_no_request() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    let rests = async || {
+        let requests = async || scrape(&scene).await.sum("berth_writer_requests_total", "");
+        let before = requests().await;
+        tokio::time::sleep(std::time::Duration::from_mins(10)).await;
+        assert_eq!(requests().await, before);
+    };
+    provisioned_queue(&scene, json!({})).await;
+    let foreign = reference("v1", "PodTemplate", "default", "ppt-blocked-nodes-1-main");
+    scene.create([foreign.with(json!({"template": pod_template()}))]).await;
+    scene.create([workload("blocked", "team", 1), job("train", "team", 1)]).await;
+    request(&scene, "train", 1).await.exists().await;
+    rests().await;
+    scene.object("ProvisioningRequestConfig", "pool").delete().await;
+    scene.object("ClusterQueue", "team").is("Active=False/AdmissionCheckInactive").await;
+    rests().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_kill_between_any_two_writes_leaves_one_request_with_its_template() {
+    let mut scene = Scene::in_sandbox(json!({})).await;
+    provisioned_queue(&scene, json!({})).await;
+    let mut stages = std::collections::BTreeSet::new();
+    for steps in 0..24 {
+        let name = format!("w{steps}");
+        scene.create([workload(&name, "team", 1)]).await;
+        for _ in 0..steps {
+            tokio::task::yield_now().await;
+        }
+        scene.kill_manager().await;
+        let template = reference("v1", "PodTemplate", "default", &format!("ppt-{name}-nodes-1-main"));
+        let request = format!("{name}-nodes-1");
+        let left = request_named(&scene, &request).now().await;
+        let owner =
+            scene.subject(template.clone()).now().await["metadata"]["ownerReferences"][0]["kind"].to_string();
+        stages.insert((owner, left.is_object()));
+
+        scene.start_manager().await;
+        let uid = request_named(&scene, &request).exists().await["metadata"]["uid"].take();
+        assert!(left.is_null() || left["metadata"]["uid"] == uid, "replaced after {steps} steps");
+        scene.subject(template).has("/metadata/ownerReferences/0/uid", uid).await;
+        scene.object("Workload", &name).delete().await;
+    }
+    assert_eq!(stages.len(), 4, "the kills met only these stages: {stages:?}");
 }
