@@ -104,10 +104,3 @@ fn resource(group: &str, version: &str, kind: &str, plural: Option<SmolStr>) -> 
     let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}").into() };
     Resource { api_version, kind: kind.into(), plural }
 }
-
-impl crate::Grant {
-    /// Adds what it brings to a pod template. The error describes a key that the template sets to something else.
-    pub fn add_to(&self, template: &mut serde_json::Value) -> Result<(), String> {
-        crate::directives::merge(template, self)
-    }
-}

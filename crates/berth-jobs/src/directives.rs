@@ -108,6 +108,13 @@ fn filled<'a>(template: &'a Value, field: &str) -> Option<&'a Value> {
     })
 }
 
+impl Grant {
+    /// Adds it to a pod template that is no job's. The error describes a key that is set to something else.
+    pub fn add_to(&self, template: &mut Value) -> Result<(), String> {
+        merge(template, self)
+    }
+}
+
 /// Adds what `grant` brings. The error describes a key that the template sets to something else.
 pub(crate) fn merge(template: &mut Value, grant: &Grant) -> Result<(), String> {
     for update in &grant.updates {
