@@ -1,5 +1,7 @@
 //! The built-in job kinds, by their names in `integrations.frameworks`.
 
+use crate::resource::{Resource, group_of};
+
 /// A built-in job kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Framework {
@@ -54,6 +56,16 @@ impl Framework {
 
     pub fn named(name: &str) -> Option<&'static Self> {
         Self::ALL.iter().find(|framework| framework.name == name)
+    }
+
+    /// Whether that is this kind, in any version.
+    pub fn is(&self, api_version: &str, kind: &str) -> bool {
+        self.kind == kind && self.group == group_of(api_version)
+    }
+
+    pub fn resource(&self) -> Resource {
+        let api_version = format!("{}/{}", self.group, self.version).trim_start_matches('/').into();
+        Resource { api_version, kind: self.kind.into(), plural: Some(self.plural().into()) }
     }
 
     /// The resource name in URLs and RBAC rules.

@@ -112,7 +112,8 @@ impl Control {
     }
 
     pub fn is_view_loaded(&self) -> bool {
-        let needed = [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass];
+        let needed =
+            [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass, Source::KindDescription];
         needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.loaded))
     }
 

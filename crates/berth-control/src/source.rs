@@ -8,7 +8,7 @@ use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
 use berth_api::resource::{Key, Resource};
 use berth_jobs::pods::{self, ServingKind};
-use berth_jobs::{Companion, Kinds};
+use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
 
 use crate::provisioning::Provisioning;
 
@@ -16,6 +16,8 @@ const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
+    /// The ConfigMaps that describe job kinds.
+    KindDescription,
     Namespace,
     LimitRange,
     RuntimeClass,
@@ -51,7 +53,7 @@ impl JobKindId {
     }
 
     fn built_in(resource: &Resource) -> Option<usize> {
-        Framework::ALL.iter().position(|it| it.kind == resource.kind && it.group == resource.group())
+        Framework::ALL.iter().position(|it| it.is(&resource.api_version, &resource.kind))
     }
 
     fn resource(self) -> Resource {
@@ -66,7 +68,8 @@ impl JobKindId {
 }
 
 impl Source {
-    const FIXED: [Self; 12] = [
+    const FIXED: [Self; 13] = [
+        Self::KindDescription,
         Self::Namespace,
         Self::LimitRange,
         Self::RuntimeClass,
@@ -103,6 +106,7 @@ impl Source {
 
     pub fn resource(self) -> Resource {
         match self {
+            Self::KindDescription => Resource::of("v1", "ConfigMap", "configmaps"),
             Self::Namespace => Resource::of("v1", "Namespace", "namespaces"),
             Self::LimitRange => Resource::of("v1", "LimitRange", "limitranges"),
             Self::RuntimeClass => Resource::of("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
@@ -130,6 +134,7 @@ impl Source {
             self,
             Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod
         ) || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
+            || self == Self::KindDescription
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -137,6 +142,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
+            Self::KindDescription => true,
             _ => matches!(
                 self,
                 Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)
@@ -145,8 +151,11 @@ impl Source {
     }
 
     /// The namespace and the label selector to which it is limited; each is empty for none.
-    pub fn scope(self, _: &Settings) -> (SmolStr, SmolStr) {
-        Default::default()
+    pub fn scope(self, settings: &Settings) -> (SmolStr, SmolStr) {
+        match self {
+            Self::KindDescription => (settings.namespace.clone(), DESCRIPTION_LABEL.into()),
+            _ => Default::default(),
+        }
     }
 
     /// What its objects are to jobs. RayClusters are followed once, even if they are jobs too.

@@ -1,7 +1,9 @@
 //! Questions put to the state of a cluster, answered by the manager's own index and engine.
 
+mod kinds;
 mod objects;
 mod plan;
 
+pub use kinds::{KnownKind, Rehearsal, rehearse};
 pub use objects::{InputError, Objects};
 pub use plan::{Answer, plan};

@@ -74,6 +74,11 @@ impl Objects {
         };
         let (api_version, kind) = (required("apiVersion")?, required("kind")?);
         let group = SmolStr::from(api_version.rsplit_once('/').map_or("", |(group, _)| group));
+        if api_version == berth_jobs::DESCRIPTION_VERSION {
+            berth_jobs::JobKind::describe(value.to_string().as_bytes())
+                .map_err(|error| InputError::new(&place, error))?;
+            return self.add(place, crate::kinds::as_config_map(&value), from_file);
+        }
         if group == config::GROUP {
             return self.configure(&place, Settings::from_value(value, None, None));
         }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use berth_api::field::{FieldError, summarize};
-use berth_api::frameworks::Framework;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
@@ -32,16 +31,27 @@ pub fn plan(
     let (settings, mut warnings) =
         (Arc::new(objects.settings.take().unwrap_or_default()), std::mem::take(&mut objects.warnings));
     let mut snapshot = Snapshot::new(Arc::clone(&settings), now);
-    let (sources, mut namespaces) = (snapshot.sources(), BTreeSet::new());
+    for object in objects.descriptions(&settings) {
+        let mut config_map = object.value.clone();
+        config_map["metadata"]["namespace"] = json!(settings.namespace);
+        match snapshot
+            .add(Source::KindDescription, &config_map)
+            .map_err(|error| InputError::new(&object.origin, error.cause))
+        {
+            Err(error) if object.is_new => return Err(error),
+            Err(error) => warnings.push(error.to_string()),
+            Ok(()) => {}
+        }
+    }
+    let (mut sources, mut namespaces) = (snapshot.sources(), BTreeSet::new());
+    sources.retain(|source| *source != Source::KindDescription);
     for ((kind, _, key), object) in &objects.objects {
         let Some(source) =
             sources.iter().copied().find(|source| source.resource().is(&object.api_version, kind))
         else {
-            if object.metadata.labels.contains_key(keys::QUEUE_LABEL)
-                && Framework::ALL.iter().any(|it| it.kind == kind)
-            {
+            if object.metadata.labels.contains_key(keys::QUEUE_LABEL) {
                 warnings.push(format!(
-                    "{} is left out: its kind is not enabled, or Berth cannot queue it yet",
+                    "{} is left out: its kind is neither enabled nor described",
                     object.origin
                 ));
             }

@@ -81,26 +81,24 @@ pub(crate) fn is_managed_kind(owner: &OwnerReference, kinds: &Kinds) -> bool {
 
 fn known_kind(owner: &OwnerReference, kinds: &Kinds) -> Option<Resource> {
     const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
-    let built_in =
-        built_in(owner).map(|it| resource(it.group, it.version, it.kind, Some(it.plural().into())));
+    let built_in = built_in(owner).map(Framework::resource);
     let between = || REPLICA_SET.is(&owner.api_version, &owner.kind).then_some(REPLICA_SET);
     let described = || kinds.find(&owner.api_version, &owner.kind).map(|kind| kind.resource.clone());
     built_in.or_else(described).or_else(|| external(owner, kinds.settings())).or_else(between)
 }
 
 fn built_in(owner: &OwnerReference) -> Option<&'static Framework> {
-    let mut of_kind = Framework::ALL.iter().filter(|it| owner.kind == it.kind);
-    of_kind.find(|it| resource(it.group, it.version, it.kind, None).is(&owner.api_version, &owner.kind))
+    Framework::ALL.iter().find(|it| it.is(&owner.api_version, &owner.kind))
 }
 
 fn external(owner: &OwnerReference, settings: &Settings) -> Option<Resource> {
     let listed = settings.integrations.external_frameworks.iter();
     listed
-        .map(|it| resource(&it.group, &it.version, &it.kind, None))
+        .map(|it| resource(&it.group, &it.version, &it.kind))
         .find(|it| it.is(&owner.api_version, &owner.kind))
 }
 
-fn resource(group: &str, version: &str, kind: &str, plural: Option<SmolStr>) -> Resource {
+fn resource(group: &str, version: &str, kind: &str) -> Resource {
     let api_version = if group.is_empty() { version.into() } else { format!("{group}/{version}").into() };
-    Resource { api_version, kind: kind.into(), plural }
+    Resource { api_version, kind: kind.into(), plural: None }
 }

@@ -14,10 +14,11 @@ use crate::json;
 use crate::kind::{Habits, JobKind, Shape, Switch};
 use crate::slot::MOST_POD_SETS;
 
-const VERSION: &str = "berth/v1";
+/// The `apiVersion` of a description.
+pub const DESCRIPTION_VERSION: &str = "berth/v1";
 const KIND: &str = "JobKind";
 /// The largest description that is read, in bytes.
-pub const LONGEST_DESCRIPTION: usize = 16 << 10;
+const LONGEST_DESCRIPTION: usize = 16 << 10;
 
 /// Names the line or the field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -157,7 +158,7 @@ fn only_document(text: &[u8]) -> Result<Value, DescriptionError> {
 
 fn read(mut document: Value) -> Result<JobKind, Vec<FieldError>> {
     let mut take = |key| document.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default();
-    for (key, wanted) in [("apiVersion", VERSION), ("kind", KIND)] {
+    for (key, wanted) in [("apiVersion", DESCRIPTION_VERSION), ("kind", KIND)] {
         match take(key) {
             given if given == wanted => {}
             given => return Err(vec![FieldError::not_supported(key, given, &[wanted])]),

@@ -6,6 +6,7 @@
 
 mod ancestors;
 mod built_in;
+mod catalog;
 mod cel;
 mod companion;
 mod defaults;
@@ -26,10 +27,11 @@ mod validation;
 
 pub use ancestors::{Ancestry, Owner, ancestry};
 pub use built_in::built_kind;
+pub use catalog::{Catalog, DESCRIPTION_LABEL, Standing};
 pub use cel::is_panic_contained;
 pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, in_scope};
-pub use description::{DescriptionError, LONGEST_DESCRIPTION};
+pub use description::{DESCRIPTION_VERSION, DescriptionError};
 pub use directives::Directives;
 pub use draft::{controller_reference, draft_workload, workload_name};
 pub use fingerprint::Fingerprint;
@@ -39,7 +41,7 @@ pub use kinds::Kinds;
 pub use run::{Edit, Grant, StartError};
 pub use slot::Ranks;
 pub use topology::{TopologySubject, check_topology, topology_request};
-pub use validation::{validate, validate_unbuilt};
+pub use validation::{validate, validate_undescribed};
 
 #[cfg(test)]
 mod tests;

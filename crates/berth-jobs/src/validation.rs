@@ -84,15 +84,15 @@ fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
     }
 }
 
-/// For an enabled kind that Berth cannot queue yet: an object that asks for a queue would run past it.
-pub fn validate_unbuilt(framework: &str, new: &Value, old: Option<&Value>) -> Vec<FieldError> {
+/// For a kind whose description is not in force: an object that asks for a queue would run past it.
+pub fn validate_undescribed(new: &Value, old: Option<&Value>) -> Vec<FieldError> {
     let queue = |object| json::metadata(object).map(|metadata| label(&metadata, keys::QUEUE_LABEL));
     match queue(new) {
         Err(malformed) => vec![malformed],
         // One that is already stored may still be edited, or it could never be deleted.
         Ok(name) if name.is_empty() || old.is_some_and(|old| queue(old).as_ref() == Ok(&name)) => Vec::new(),
         Ok(_) => {
-            let cause = format!("this version of Berth cannot queue {framework} objects");
+            let cause = "no description of this kind is in force; `berth kinds` shows why";
             vec![FieldError::forbidden(label_path(keys::QUEUE_LABEL), cause)]
         }
     }

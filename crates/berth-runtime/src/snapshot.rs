@@ -18,6 +18,10 @@ impl SnapshotError {
     pub fn is_absent(&self) -> bool {
         matches!(self.cause, Failure::Refused { code: 404, .. })
     }
+
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self.cause, Failure::Refused { code: 403, .. })
+    }
 }
 
 /// Hands the JSON of each object to `each`, a page at a time.

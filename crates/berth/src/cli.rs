@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{manager, manifests, plan, sandbox};
+use crate::commands::{kinds, manager, manifests, plan, sandbox};
 
 /// Job queueing for Kubernetes. With no command, runs the manager.
 #[derive(Debug, Parser)]
@@ -18,6 +18,8 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// List the kinds of job that are queued, or check the description of one
+    Kinds(kinds::Arguments),
     /// Print the CRDs, RBAC, Services and webhook configurations
     Manifests(manifests::Arguments),
     /// Show what a freshly started scheduler would do; writes nothing

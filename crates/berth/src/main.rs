@@ -18,6 +18,7 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         None => return commands::manager::run(&cli.manager),
+        Some(Command::Kinds(arguments)) => commands::kinds::run(&arguments),
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
         Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),

@@ -102,3 +102,61 @@ fn manifests_can_be_limited_to_the_crds() {
     assert_eq!(kinds(&["manifests", "--crds"]), vec![json!("CustomResourceDefinition"); 11]);
     assert!(kinds(&["manifests"]).contains(&json!("ValidatingWebhookConfiguration")));
 }
+
+const JOB_KINDS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/job-kinds");
+const SANDBOX: &str = include_str!("../../../examples/job-kinds/sandbox.yaml");
+
+#[test]
+fn plan_reads_jobs_of_every_kind() {
+    let frameworks: Vec<_> = berth_api::frameworks::Framework::ALL.iter().map(|it| it.name).collect();
+    let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
+        "integrations": {"frameworks": frameworks}, "featureGates": {"SparkApplicationIntegration": true}});
+    let output = berth(&["plan", "-f", JOB_KINDS, "-f", "-"], &configuration.to_string());
+    assert_eq!(output.stderr, "");
+    assert_eq!(output.stdout.matches("LocalQueue team doesn't exist").count(), 16, "{}", output.stdout);
+    assert_fails(
+        &berth(&["plan", "-f", "-"], &SANDBOX.replace("ready:", "reddy:")),
+        &["document 1", "reddy"],
+    );
+}
+
+#[test]
+fn kinds_lists_what_is_built_in_and_what_is_described() {
+    let broken = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"k": "kind: JobKind"},
+        "metadata": {"name": "broken", "labels": {"berth/job-kind": ""}}});
+    let output = berth(&["kinds", "-f", JOB_KINDS, "-f", "-"], &broken.to_string());
+    let rows: Vec<_> =
+        output.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    for expected in [
+        "Job batch/v1 batch/job queued",
+        "SparkApplication sparkoperator.k8s.io/v1beta2 sparkoperator.k8s.io/sparkapplication not enabled",
+        "Sandbox agents.x-k8s.io/v1beta1 ConfigMap sandboxes.agents.x-k8s.io queued",
+        "- - ConfigMap broken not in force; data[k]: apiVersion",
+    ] {
+        assert!(rows.iter().any(|row| row.starts_with(expected)), "{expected:?} is not in {rows:#?}");
+    }
+}
+
+#[test]
+fn kinds_check_shows_what_a_description_does_or_why_it_cannot() {
+    let check = |description: &str| {
+        berth(&["kinds", "check", "-f", "-", "--sample", &format!("{JOB_KINDS}/samples.yaml")], description)
+    };
+    let report = check(SANDBOX).stdout;
+    for expected in [
+        r#"main x1: {"main":{"requests":{"cpu":"1"}}}"#,
+        r#"{"op":"replace","path":"/spec/operatingMode","value":"Running"}"#,
+        r#"{"op":"remove","path":"/spec/podTemplate/spec/nodeSelector"}"#,
+        "kind: ClusterRoleBinding",
+        "/validate-described",
+    ] {
+        assert!(report.contains(expected), "{expected:?} is not in {report}");
+    }
+    assert_fails(
+        &check(&SANDBOX.replace("spec.podTemplate", "spec.pod")),
+        &["samples.yaml: document", "spec.pod: Required"],
+    );
+    assert_fails(&check(&SANDBOX.replace("has(status.nodeName)", "status.busy")), &["active", "busy"]);
+    assert_fails(&check(&SANDBOX.replace("has(conditions.Ready)", "has(")), &["standard input: ready:"]);
+    assert_fails(&check(&SANDBOX.replace("kind: Sandbox", "kind: Box")), &["holds no Box"]);
+}

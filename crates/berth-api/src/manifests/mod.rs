@@ -1,12 +1,14 @@
 //! The objects that install the manager, under the names that Kueue's own install uses.
 
 mod crds;
+mod described;
 mod rbac;
 mod rules;
 mod v1beta1;
 mod webhooks;
 
 pub use crds::crds;
+pub use described::{rights_for_described, webhooks_for_described};
 use serde_json::{Value, json};
 pub use webhooks::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
 

@@ -66,7 +66,7 @@ fn manager_verbs(subject: Subject) -> [&'static str; 3] {
     }
 }
 
-fn rule(group: &str, resources: &str, verbs: &str) -> Value {
+pub(super) fn rule(group: &str, resources: &str, verbs: &str) -> Value {
     let words = |text: &str| text.split(' ').collect::<Value>();
     json!({"apiGroups": [group], "resources": words(resources), "verbs": words(verbs)})
 }
@@ -105,16 +105,27 @@ fn manager_rules() -> Vec<Value> {
     all
 }
 
+/// `scope` is the namespace of a Role, or `None` for a ClusterRole.
+fn role_kind(scope: Option<&str>) -> &'static str {
+    if scope.is_some() { "Role" } else { "ClusterRole" }
+}
+
+fn binding(scope: Option<&str>, name: &str, role: &str, namespace: &str) -> Value {
+    let body = json!({
+        "roleRef": {"apiGroup": RBAC_GROUP, "kind": role_kind(scope), "name": role},
+        "subjects": [{"kind": "ServiceAccount", "name": SERVICE_ACCOUNT, "namespace": namespace}],
+    });
+    object(RBAC_VERSION, &format!("{}Binding", role_kind(scope)), scope, name, body)
+}
+
+/// A role, and its binding to the ServiceAccount in `namespace`.
+pub(super) fn bound_role(scope: Option<&str>, name: &str, rules: Vec<Value>, namespace: &str) -> [Value; 2] {
+    let role = object(RBAC_VERSION, role_kind(scope), scope, name, json!({"rules": rules}));
+    [role, binding(scope, &format!("{name}binding"), name, namespace)]
+}
+
 /// Roles for the ServiceAccount in `namespace`, with their bindings.
 pub(super) fn for_manager(namespace: &str) -> Vec<Value> {
-    let role_kind = |scope: Option<&str>| if scope.is_some() { "Role" } else { "ClusterRole" };
-    let binding = |scope: Option<&str>, name: &str, role: &str| {
-        let body = json!({
-            "roleRef": {"apiGroup": RBAC_GROUP, "kind": role_kind(scope), "name": role},
-            "subjects": [{"kind": "ServiceAccount", "name": SERVICE_ACCOUNT, "namespace": namespace}],
-        });
-        object(RBAC_VERSION, &format!("{}Binding", role_kind(scope)), scope, name, body)
-    };
     let mut objects = Vec::new();
     for (scope, name, rules) in [
         (None, "kueue-manager-role", manager_rules()),
@@ -123,11 +134,10 @@ pub(super) fn for_manager(namespace: &str) -> Vec<Value> {
         (Some(namespace), "kueue-manager-clusterprofiles-role", rules(CLUSTER_PROFILES)),
         (Some(namespace), "kueue-manager-secrets-role", rules(SECRETS)),
     ] {
-        objects.push(object(RBAC_VERSION, role_kind(scope), scope, name, json!({"rules": rules})));
-        objects.push(binding(scope, &format!("{name}binding"), name));
+        objects.extend(bound_role(scope, name, rules, namespace));
     }
     let reader = "extension-apiserver-authentication-reader";
-    objects.push(binding(Some("kube-system"), "kueue-visibility-server-auth-reader", reader));
+    objects.push(binding(Some("kube-system"), "kueue-visibility-server-auth-reader", reader, namespace));
     objects
 }
 

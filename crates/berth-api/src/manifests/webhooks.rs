@@ -41,7 +41,7 @@ pub fn webhooks() -> impl Iterator<Item = Webhook> {
 }
 
 impl Verb {
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Mutate => "mutate",
             Self::Validate => "validate",
@@ -90,20 +90,26 @@ impl Webhook {
             resources.push("workloads/status".to_owned());
         }
         let operations: &[_] = if on_update { &["CREATE", "UPDATE"] } else { &["CREATE"] };
-        let mut webhook = json!({
-            "name": format!("{}{}.kb.io", &self.verb.as_str()[..1], kind.to_ascii_lowercase()),
-            "admissionReviewVersions": ["v1"],
-            "clientConfig": client_config(namespace, &self.path()),
-            "failurePolicy": "Fail",
-            "sideEffects": "None",
-            "rules": [{"apiGroups": [group], "apiVersions": [version], "operations": operations, "resources": resources}],
-        });
+        let name = format!("{}{}.kb.io", &self.verb.as_str()[..1], kind.to_ascii_lowercase());
+        let rule = json!({"apiGroups": [group], "apiVersions": [version], "operations": operations, "resources": resources});
+        let mut webhook = entry(&name, namespace, &self.path(), &rule);
         if let Subject::Job(_) = self.subject {
             // The manager's own pod must be able to start while its webhooks are down.
             webhook["namespaceSelector"] = json!(all_namespaces_but(namespace));
         }
         webhook
     }
+}
+
+pub(super) fn entry(name: &str, namespace: &str, path: &str, rule: &Value) -> Value {
+    json!({
+        "name": name,
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": client_config(namespace, path),
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "rules": [rule],
+    })
 }
 
 pub(super) fn client_config(namespace: &str, path: &str) -> Value {

@@ -44,6 +44,7 @@ pub(crate) struct Index {
     /// The keys of the LocalQueues that point at each ClusterQueue, existing or not.
     pub(crate) feeders: Multimap<SmolStr, Key>,
     pub(crate) workloads: Workloads,
+    pub(crate) descriptions: berth_jobs::Catalog,
     pub(crate) jobs: Jobs,
     pub(crate) provisions: Provisions,
     pub(crate) pods: Pods,

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use berth_api::config::Settings;
+use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
+use berth_api::meta::OwnerReference;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
@@ -31,6 +33,8 @@ pub(crate) struct WorkloadEntry {
     pub(crate) controller_uid: Option<SmolStr>,
     /// Its controller, if that is of a kind that Berth queues.
     pub(crate) job: Option<Target>,
+    /// Its controller, if that is of a kind that a description may come or go for.
+    pub(super) custom_owner: Option<Box<OwnerReference>>,
     pub(crate) gated_by: SmolStr,
     pub(crate) local_queue: Key,
     pub(crate) priority: i32,
@@ -66,6 +70,14 @@ pub(crate) struct Marks {
     pub(crate) repriced: bool,
 }
 
+/// The job that `owner` names for that Workload, if its kind is followed.
+pub(super) fn job_named(owner: &OwnerReference, workload: &Key, sources: &[Source]) -> Option<Target> {
+    let of_kind = |source: &&Source| {
+        matches!(source, Source::Job(_)) && source.resource().is(&owner.api_version, &owner.kind)
+    };
+    Some(sources.iter().find(of_kind)?.at(&workload.sibling(&owner.name)))
+}
+
 impl WorkloadEntry {
     pub(crate) fn new(
         key: Key,
@@ -76,12 +88,9 @@ impl WorkloadEntry {
     ) -> Self {
         let Workload { metadata, spec, status } = workload;
         let controller = metadata.controller();
-        let job = controller.and_then(|owner| {
-            let of_kind = |source: &&Source| {
-                matches!(source, Source::Job(_)) && source.resource().is(&owner.api_version, &owner.kind)
-            };
-            Some(sources.iter().find(of_kind)?.at(&key.sibling(&owner.name)))
-        });
+        let job = controller.and_then(|owner| job_named(owner, &key, sources));
+        let is_custom =
+            |owner: &&OwnerReference| !Framework::ALL.iter().any(|it| it.is(&owner.api_version, &owner.kind));
         let gated_by = metadata
             .annotations
             .get(keys::ADMISSION_GATED_BY)
@@ -102,6 +111,7 @@ impl WorkloadEntry {
             controller_uid: controller.map(|owner| owner.uid.clone()),
             details: Details::read(&key, &metadata, &spec, &status, job.is_some(), sources, settings),
             job,
+            custom_owner: controller.filter(is_custom).cloned().map(Box::new),
             gated_by: gated_by.cloned().unwrap_or_default(),
             local_queue: key.sibling(&spec.queue_name),
             priority: spec.priority.unwrap_or_default(),

@@ -9,8 +9,10 @@ use berth_engine::WorkloadId;
 
 use super::ledger::Ledger;
 use super::pool::Pool;
+use super::workload::job_named;
 use super::{Multimap, WorkloadEntry, in_namespace};
 use crate::demand::PodSetShape;
+use crate::source::Source;
 
 #[derive(Default)]
 pub(crate) struct Workloads {
@@ -141,6 +143,18 @@ impl Workloads {
         {
             slice.superseded = superseded;
             self.put(id, slice, reclaims);
+        }
+    }
+
+    /// After described kinds have come or gone.
+    pub(crate) fn link_described(&mut self, sources: &[Source], reclaims: bool) {
+        let job = |it: &WorkloadEntry| Some(job_named(it.custom_owner.as_ref()?, &it.key, sources));
+        let links: Vec<_> = self.all().filter_map(|(id, workload)| Some((id, job(workload)?))).collect();
+        for (id, job) in links {
+            if let Some(mut workload) = self.take(id, reclaims) {
+                workload.job = job;
+                self.put(id, workload, reclaims);
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod ambient;
 mod jobs;
+mod kinds;
 mod pods;
 mod queues;
 mod work;
@@ -86,6 +87,9 @@ impl Control {
             Change::ListBegan => versions.begin_list(),
             Change::ListEnded { version } => {
                 versions.end_list(version).iter().for_each(|key| self.discard(&source.at(key), now));
+                if source == Source::KindDescription {
+                    self.drop_unlisted_descriptions(now);
+                }
             }
             Change::Unavailable => {
                 versions.abandon().iter().for_each(|key| self.forget(&source.at(key), now))
@@ -97,6 +101,8 @@ impl Control {
                 let arrival = Arrival { target: &target, uid: &stamp.uid, json: json.as_ref(), now };
                 if is_news {
                     self.replace(&arrival, before);
+                } else if self.stamp(&target) == Some(&stamp) && self.is_misread(&arrival) {
+                    self.reread_job(&arrival);
                 }
             }
             Change::Deleted(json) => {
@@ -153,6 +159,7 @@ impl Control {
             self.set_companion((companion, key.clone()), Some(&arrival.value()?), arrival.now);
         }
         match arrival.target.source {
+            Source::KindDescription => self.set_description(arrival)?,
             Source::Namespace => self.set_namespace(key, Some(arrival.decode()?)),
             Source::LimitRange => self.set_limit_range(key, Some(arrival.decode()?)),
             Source::RuntimeClass => self.set_runtime_class(key, Some(arrival.decode()?)),
@@ -197,6 +204,7 @@ impl Control {
             self.set_companion((companion, key.clone()), None, now);
         }
         match target.source {
+            Source::KindDescription => self.remove_description(key, now),
             Source::Namespace => self.set_namespace(key, None),
             Source::LimitRange => self.set_limit_range(key, None),
             Source::RuntimeClass => self.set_runtime_class(key, None),

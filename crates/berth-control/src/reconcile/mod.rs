@@ -1,5 +1,6 @@
 //! For each kind, a pure function from the state to the next write that an object needs.
 
+mod description;
 mod finalizers;
 mod grants;
 mod job;
@@ -82,6 +83,7 @@ impl Cluster<'_> {
                     .or_else(|| self.cluster_queue_status(target, queue))
                     .into()
             }),
+            Source::KindDescription => self.plan_description(target),
             Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
             Source::Flavor | Source::Topology => Some(self.guard_referenced(target).into()),
             Source::AdmissionCheck => {

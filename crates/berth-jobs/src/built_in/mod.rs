@@ -11,7 +11,6 @@ use std::sync::{Arc, OnceLock};
 use berth_api::frameworks::Framework;
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys;
-use berth_api::resource::Resource;
 use serde_json::Value;
 
 use crate::companion::Companion;
@@ -67,10 +66,7 @@ pub(crate) fn build(framework: &Framework) -> Option<JobKind> {
         "SparkApplication" => (description!("sparkapplication"), no_prebuilt, &spark::Spark),
         _ => return None,
     };
-    let api_version = format!("{}/{}", framework.group, framework.version).into();
-    let resource =
-        Resource { api_version, kind: framework.kind.into(), plural: Some(framework.plural().into()) };
-    Some(JobKind::built_in(resource, &text, habits, shape))
+    Some(JobKind::built_in(framework.resource(), &text, habits, shape))
 }
 
 #[derive(Debug)]

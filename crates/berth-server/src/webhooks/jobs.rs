@@ -23,7 +23,6 @@ enum Handling {
     Job(Arc<JobKind>),
     Pod,
     Server(ServingKind),
-    Unbuilt,
 }
 
 impl Webhooks {
@@ -39,7 +38,6 @@ impl Webhooks {
             Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, around, &kinds)?,
             Handling::Pod => pods::default_pod(&mut object, around, &self.settings)?,
             Handling::Server(kind) => pods::default_server(kind, &mut object, around, &kinds)?,
-            Handling::Unbuilt => {}
         }
         Ok(Some(object))
     }
@@ -60,7 +58,6 @@ impl Webhooks {
                 settings,
             ),
             Some(Handling::Server(kind)) => pods::validate_server(kind, new, old, settings),
-            Some(Handling::Unbuilt) => berth_jobs::validate_unbuilt(framework.name, new, old),
         })
     }
 
@@ -71,10 +68,14 @@ impl Webhooks {
         }
         let name = Some(framework.name).filter(|name| self.settings.integrations.enables(name))?;
         let server = ServingKind::named(name).map(Handling::Server);
-        server.or_else(|| built_kind(name).map(Handling::Job)).or(Some(Handling::Unbuilt))
+        server.or_else(|| built_kind(name).map(Handling::Job))
     }
 
-    async fn validate_as(&self, kind: &JobKind, review: &Review) -> Result<Vec<FieldError>, Denial> {
+    pub(super) async fn validate_as(
+        &self,
+        kind: &JobKind,
+        review: &Review,
+    ) -> Result<Vec<FieldError>, Denial> {
         let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
         let companion = match kind.companion(new, &settings.gates) {
             None => None,
@@ -90,11 +91,15 @@ impl Webhooks {
         Ok(berth_jobs::validate(kind, new, old, companion.as_ref(), has_default_queue, settings))
     }
 
-    async fn surroundings(&self, review: &Review) -> Result<Surroundings, Denial> {
+    pub(super) async fn await_view(&self) -> Result<(), Denial> {
         let loading = tokio::time::timeout(LOADING_PATIENCE, self.manager.view_loaded());
         loading
             .await
-            .map_err(|_| Denial::undecided("the manager has not loaded the LocalQueues yet".to_owned()))?;
+            .map_err(|_| Denial::undecided("the manager has not loaded the LocalQueues yet".to_owned()))
+    }
+
+    pub(super) async fn surroundings(&self, review: &Review) -> Result<Surroundings, Denial> {
+        self.await_view().await?;
         let (view, metadata) = (self.manager.view(), metadata(&review.object)?);
         let has_default_queue = view.has_default_queue(&review.namespace);
         let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;

@@ -1,6 +1,7 @@
 //! The admission and conversion webhooks, apart from any socket.
 
 mod conversion;
+mod described;
 mod jobs;
 mod review;
 
@@ -9,7 +10,7 @@ use std::sync::Arc;
 
 use berth_api::admission;
 use berth_api::config::Settings;
-use berth_api::manifests::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
+use berth_api::manifests::{CONVERT_PATH, Subject, Verb, webhooks};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
@@ -23,27 +24,27 @@ const LARGEST_REVIEW: usize = 7 << 20;
 /// A conversion carries a whole list.
 const LARGEST_CONVERSION: usize = 128 << 20;
 
+/// With no subject for the kinds that an administrator has described.
+type Route = (Verb, Option<Subject>);
+
 pub struct Webhooks {
     settings: Arc<Settings>,
     client: Client,
     manager: Handle,
-    routes: BTreeMap<String, Webhook>,
+    routes: BTreeMap<String, Route>,
 }
 
 impl Webhooks {
     pub fn new(settings: Arc<Settings>, client: Client, manager: Handle) -> Self {
-        Self {
-            settings,
-            client,
-            manager,
-            routes: webhooks().map(|webhook| (webhook.path(), webhook)).collect(),
-        }
+        let own = webhooks().map(|webhook| (webhook.path(), (webhook.verb, Some(webhook.subject))));
+        let described = [Verb::Mutate, Verb::Validate].map(|verb| (verb.described_path(), (verb, None)));
+        Self { settings, client, manager, routes: own.chain(described).collect() }
     }
 
     /// Answers a review that was posted to `path`.
     pub async fn review(&self, path: &str, body: &[u8]) -> Response<Bytes> {
         let answer = match self.routes.get(path) {
-            Some(webhook) => self.admit(*webhook, body).await,
+            Some(route) => self.admit(*route, body).await,
             None if path == CONVERT_PATH => conversion::answer(body),
             None => return text(StatusCode::NOT_FOUND, "no webhook has this path"),
         };
@@ -53,12 +54,13 @@ impl Webhooks {
         }
     }
 
-    async fn admit(&self, webhook: Webhook, body: &[u8]) -> serde_json::Result<Value> {
+    async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Value> {
         let review = Review::read(body)?;
-        let verdict = match (webhook.verb, review.object.is_object()) {
-            (_, false) => Err(Denial::malformed("request.object must be a JSON object")),
-            (Verb::Mutate, true) => self.mutate(webhook.subject, &review).await,
-            (Verb::Validate, true) => self.validate(webhook.subject, &review).await.map(|()| None),
+        let verdict = match route {
+            _ if !review.object.is_object() => Err(Denial::malformed("request.object must be a JSON object")),
+            (Verb::Mutate, Some(subject)) => self.mutate(subject, &review).await,
+            (Verb::Validate, Some(subject)) => self.validate(subject, &review).await.map(|()| None),
+            (verb, None) => self.admit_described(verb, &review).await,
         };
         Ok(review.answer(verdict))
     }

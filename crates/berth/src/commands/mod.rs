@@ -1,6 +1,8 @@
 //! One module for each command.
 
+mod cluster;
 mod files;
+pub(crate) mod kinds;
 pub(crate) mod manager;
 pub(crate) mod manifests;
 pub(crate) mod plan;
@@ -14,6 +16,10 @@ fn print(text: &str) -> std::io::Result<()> {
         ErrorKind::BrokenPipe => Ok(()),
         _ => Err(error),
     })
+}
+
+fn warn(warning: &str) {
+    eprintln!("warning: {}", printable(warning));
 }
 
 /// Text from objects or files, with nothing left in it that a terminal would act on.

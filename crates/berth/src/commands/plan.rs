@@ -3,18 +3,15 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{Admission, PodSetAssignment};
-use berth_control::{Forecast, Source};
+use berth_control::Forecast;
 use berth_insight::{Answer, Objects};
-use berth_jobs::Kinds;
-use berth_runtime::{Client, Watch};
+use berth_runtime::Client;
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use super::{files, print, printable};
+use super::{cluster, files, print, printable, warn};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -56,15 +53,11 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     })?)
 }
 
-fn warn(warning: &str) {
-    eprintln!("warning: {}", printable(warning));
-}
-
 fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) -> anyhow::Result<Answer> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let client = runtime.block_on(async {
         let client = Client::new(berth_runtime::connect(kubeconfig).await?);
-        read_cluster(&client, &mut objects).await?;
+        cluster::read_all(&client, &mut objects).await?;
         anyhow::Ok(client)
     })?;
     let read_owner = |resource: &Resource, key: &Key| {
@@ -74,39 +67,6 @@ fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) ->
         serde_json::from_value(found.ok()??["metadata"].take()).ok()
     };
     Ok(berth_insight::plan(objects, now, read_owner)?)
-}
-
-async fn read_cluster(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
-    let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
-    if objects.settings().is_none()
-        && let Ok(Some(config_map)) =
-            client.find(&Resource::of("v1", "ConfigMap", "configmaps"), &place).await
-    {
-        objects.add_stored(config_map);
-    }
-    let kinds = Kinds::new(objects.settings().cloned().unwrap_or_default().into());
-    for source in Source::all(&kinds) {
-        let (resource, (namespace, labels)) = (source.resource(), source.scope(kinds.settings()));
-        let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
-        berth_runtime::list_all(client, &watch, |json| {
-            // The items of a list may leave these out.
-            if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
-                object.extend([
-                    ("apiVersion".to_owned(), json!(resource.api_version)),
-                    ("kind".to_owned(), json!(resource.kind)),
-                ]);
-                objects.add_stored(object.into());
-            }
-        })
-        .await
-        .or_else(|error| if source.is_optional() && error.is_absent() { Ok(()) } else { Err(error) })?;
-    }
-    if objects.settings().is_none() {
-        warn(&format!(
-            "cannot read a Configuration from ConfigMap {place}, so the defaults apply; name one with --config"
-        ));
-    }
-    Ok(())
 }
 
 fn table(forecast: &Forecast) -> anyhow::Result<String> {

@@ -5,6 +5,7 @@
 mod checks;
 mod cohorts;
 mod jobs;
+mod kinds;
 mod lifecycle;
 mod metrics;
 mod process;

@@ -1,0 +1,58 @@
+//! Reads a live cluster, for the commands that ask about one.
+
+use berth_api::config::DEFAULT_NAMESPACE;
+use berth_api::resource::Key;
+use berth_control::Source;
+use berth_insight::Objects;
+use berth_runtime::{Client, Watch};
+use serde_json::{Value, json};
+
+use super::warn;
+
+/// The manager's Configuration, unless `objects` has one, and the descriptions of job kinds.
+pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
+    if objects.settings().is_none()
+        && let Ok(Some(config_map)) = client.find(&Source::KindDescription.resource(), &place).await
+    {
+        objects.add_stored(config_map);
+    }
+    read_source(client, Source::KindDescription, objects).await?;
+    if objects.settings().is_none() {
+        warn(&format!(
+            "cannot read a Configuration from ConfigMap {place}, so the defaults apply; name one with --config"
+        ));
+    }
+    Ok(())
+}
+
+/// All that the manager follows.
+pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    read_setup(client, objects).await?;
+    for source in Source::all(&objects.kinds()).into_iter().filter(|it| *it != Source::KindDescription) {
+        read_source(client, source, objects).await?;
+    }
+    Ok(())
+}
+
+async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> anyhow::Result<()> {
+    let (resource, (namespace, labels)) =
+        (source.resource(), source.scope(&objects.settings().cloned().unwrap_or_default()));
+    let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
+    let listed = berth_runtime::list_all(client, &watch, |json| {
+        // The items of a list may leave these out.
+        if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
+            object.extend([
+                ("apiVersion".to_owned(), json!(resource.api_version)),
+                ("kind".to_owned(), json!(resource.kind)),
+            ]);
+            objects.add_stored(object.into());
+        }
+    });
+    match listed.await {
+        Err(error) if source.is_optional() && error.is_absent() => {}
+        Err(error) if source.is_optional() && error.is_forbidden() => warn(&error.to_string()),
+        listed => listed?,
+    }
+    Ok(())
+}

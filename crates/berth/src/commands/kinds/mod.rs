@@ -1,0 +1,97 @@
+//! `berth kinds`.
+
+mod check;
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use berth_api::resource::{Key, Resource};
+use berth_control::Failure;
+use berth_insight::{KnownKind, Objects};
+use berth_runtime::Client;
+use clap::{Args, Subcommand};
+
+use super::{cluster, files, print, printable, warn};
+
+#[derive(Debug, Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Descriptions, their ConfigMaps or a Configuration, in place of the live cluster
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// The manager's Configuration; otherwise the one among the files or in the cluster
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Credentials for the live cluster
+    #[arg(long, value_name = "FILE", conflicts_with = "files")]
+    kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Check a description, try it on a job, and print what the cluster needs for it
+    Check(check::Arguments),
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    if let Some(Command::Check(arguments)) = &arguments.command {
+        return check::run(arguments);
+    }
+    let mut objects = Objects::default();
+    for path in arguments.config.iter().chain(&arguments.files) {
+        files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
+    }
+    let mut absent = Vec::new();
+    if arguments.files.is_empty() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        absent = runtime.block_on(ask_cluster(arguments, &mut objects))?;
+    }
+    Ok(print(&table(&objects.known_kinds(), &absent)?)?)
+}
+
+/// Returns the queued kinds that it does not serve.
+async fn ask_cluster(arguments: &Arguments, objects: &mut Objects) -> anyhow::Result<Vec<Resource>> {
+    let client = match berth_runtime::connect(arguments.kubeconfig.as_deref()).await {
+        Err(error) if arguments.kubeconfig.is_none() => {
+            warn(&format!("there is no cluster to ask, so only the built-in kinds are listed: {error}"));
+            return Ok(Vec::new());
+        }
+        transport => Client::new(transport?),
+    };
+    cluster::read_setup(&client, objects).await?;
+    let mut absent = Vec::new();
+    for resource in objects.known_kinds().into_iter().filter(|it| it.is_queued).filter_map(|it| it.resource) {
+        // A kind that is served answers about the object, whether or not that exists.
+        if let Err(Failure::Refused { code: 404, .. }) =
+            client.find(&resource, &Key::new("default", "any")).await
+        {
+            absent.push(resource);
+        }
+    }
+    Ok(absent)
+}
+
+fn table(kinds: &[KnownKind], absent: &[Resource]) -> anyhow::Result<String> {
+    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    writeln!(table, "KIND\tAPI VERSION\tSOURCE\tSTATE")?;
+    for known in kinds {
+        let state = match &known.resource {
+            None => "not in force",
+            Some(_) if !known.is_queued => "not enabled",
+            Some(resource) if absent.contains(resource) => "waiting for its CRD",
+            Some(_) => "queued",
+        };
+        let (kind, api_version) =
+            known.resource.as_ref().map_or(("-", "-"), |it| (&it.kind, &it.api_version));
+        let problem = known.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
+        writeln!(
+            table,
+            "{kind}\t{api_version}\t{}\t{state}{}",
+            printable(&known.source),
+            printable(&problem)
+        )?;
+    }
+    Ok(String::from_utf8(table.into_inner()?)?)
+}
