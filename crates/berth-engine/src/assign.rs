@@ -238,7 +238,9 @@ impl Judge<'_> {
             let shortage = self.shortage(pair, earlier, request);
             possible &= match shortage {
                 None => true,
-                Some(Cause::Short { .. }) => self.may_seek_victims(pair, earlier + request),
+                Some(Cause::Short { .. }) => {
+                    !self.only_fits && self.may_seek_victims(pair, earlier + request)
+                }
                 Some(_) => false,
             };
             amounts.push((pair, earlier + request, shortage.is_some()));

@@ -41,6 +41,8 @@ pub(crate) struct Judge<'a> {
     pub spared: Option<&'a BTreeSet<Name>>,
     /// Nor this one, which it is to replace.
     pub predecessor: Option<&'a Name>,
+    /// It passes over every flavor that is short.
+    pub only_fits: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -59,7 +61,31 @@ impl Verdict {
 impl Judge<'_> {
     pub(crate) fn verdict(&mut self, demand: &Demand, cursor: &Cursor) -> Verdict {
         let full = self.verdict_at(demand, demand.full_counts.clone(), cursor);
-        if full.is_viable() { full } else { self.largest_part(demand, cursor).unwrap_or(full) }
+        if full.is_viable() {
+            return full;
+        }
+        let fallback =
+            self.largest_part(demand, cursor).or_else(|| self.fit_passed_over(demand, &full, cursor));
+        fallback.unwrap_or(full)
+    }
+
+    /// A policy may pass over a flavor that it would borrow for one that it would preempt in. If the
+    /// scan then ends with no victims after all, borrowing is better than waiting.
+    fn fit_passed_over(&mut self, demand: &Demand, last: &Verdict, cursor: &Cursor) -> Option<Verdict> {
+        let policy = self.view.policy;
+        let passes_over =
+            policy.try_next_when_borrowing && (policy.prefers_preemption || !policy.try_next_when_preempting);
+        let sought_victims = last.assignment.mode == Mode::Preempt || !cursor.is_at_start();
+        if !(passes_over && policy.preempts() && sought_victims && last.assignment.cursor.is_at_start()) {
+            return None;
+        }
+        self.only_fits = true;
+        let verdict = self.verdict_at(demand, demand.full_counts.clone(), &Cursor::default());
+        let verdict = Some(verdict)
+            .filter(Verdict::is_viable)
+            .or_else(|| self.largest_part(demand, &Cursor::default()));
+        self.only_fits = false;
+        verdict
     }
 
     fn verdict_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Verdict {

@@ -163,7 +163,8 @@ impl Engine {
         let (view, spared) = (self.facts.view(queue, policy), line.displaced_by.get(&identity.uid));
         let predecessor =
             demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from));
-        let mut judge = Judge { view, forest: &mut self.forest, reach, identity, spared, predecessor };
+        let mut judge =
+            Judge { view, forest: &mut self.forest, reach, identity, spared, predecessor, only_fits: false };
         let mut verdict = judge.verdict(&demand, cursor);
         if !verdict.is_viable() && !cursor.is_at_start() {
             // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.

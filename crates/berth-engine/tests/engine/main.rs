@@ -7,6 +7,7 @@ mod block_admission;
 mod cohorts;
 mod fair_sharing;
 mod flavors;
+mod inheritance;
 mod odd_input;
 mod ordering;
 mod preemption;

@@ -138,7 +138,17 @@ impl<'a> Words<'a> {
                 required_terms: self.pairs("term:").into_iter().map(term).collect(),
             },
             group: self.get("group"),
-            inheritance: None,
+            inheritance: self.get("replaces").map(|from| {
+                let held = |(key, amount): (Name, Name)| {
+                    let (flavor, resource) = key.split_once('/').unwrap_or(("default", &key));
+                    Usage {
+                        flavor: flavor.into(),
+                        resource: resource.into(),
+                        amount: amount.parse().unwrap(),
+                    }
+                };
+                Box::new(Inheritance { from, usage: self.pairs("holds:").into_iter().map(held).collect() })
+            }),
         }
     }
 }

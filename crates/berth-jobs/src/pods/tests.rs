@@ -1,1 +1,166 @@
+use berth_api::field::summarize;
+use berth_api::v1beta2::PodSetUpdate;
+use serde_json::json;
 
+use super::*;
+use crate::{Grant, Kinds, Surroundings};
+
+const IN_SCOPE: Surroundings = Surroundings {
+    namespace_in_scope: true,
+    has_default_queue: false,
+    has_default_class: false,
+    has_managed_ancestor: false,
+};
+const LWS: ServingKind = ServingKind::LeaderWorkerSet;
+
+fn enabling(frameworks: &[&str]) -> Settings {
+    let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
+        "integrations": {"frameworks": frameworks}});
+    Settings::from_value(config, None, None).unwrap()
+}
+
+fn settings() -> Settings {
+    enabling(&["pod", "deployment", "statefulset", LWS.framework()])
+}
+
+fn with(mut object: Value, fields: Value) -> Value {
+    json_patch::merge(&mut object, &fields);
+    object
+}
+
+fn template(cpu: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"cpu": cpu}}}]}})
+}
+
+fn queued(fields: Value) -> Value {
+    with(json!({"metadata": {"name": "web", "uid": "u", "labels": {keys::QUEUE_LABEL: "team"}}}), fields)
+}
+
+fn gated(fields: Value) -> Value {
+    let mut pod = with(queued(template("1")), fields);
+    default_pod(&mut pod, IN_SCOPE, &settings()).unwrap();
+    pod
+}
+
+fn read(pod: &Value) -> Pod {
+    let membership = Pod::membership(&json::metadata(pod).unwrap(), &settings()).unwrap();
+    Pod::read(pod, membership, &settings()).unwrap()
+}
+
+fn started(pod: &Value, grant: &Grant) -> Value {
+    let mut after = pod.clone();
+    json_patch::patch(&mut after, &read(pod).start(grant).unwrap().patch).unwrap();
+    after
+}
+
+fn server(kind: ServingKind, spec: Value) -> Value {
+    let mut object = queued(json!({"spec": spec}));
+    default_server(kind, &mut object, IN_SCOPE, &Kinds::new(settings().into())).unwrap();
+    object
+}
+
+fn leader_and_workers() -> Value {
+    let group = json!({"size": 3, "leaderTemplate": template("2"), "workerTemplate": template("1")});
+    server(LWS, json!({"replicas": 2, "leaderWorkerTemplate": group}))
+}
+
+#[test]
+fn only_a_queued_pod_of_ours_is_gated() {
+    let unchanged = |pod: Value, around, settings: &Settings| {
+        let mut after = pod.clone();
+        default_pod(&mut after, around, settings).unwrap();
+        after == pod
+    };
+    let pod = || queued(template("1"));
+    assert!(!unchanged(pod(), IN_SCOPE, &settings()));
+    assert!(unchanged(template("1"), IN_SCOPE, &settings()));
+    assert!(unchanged(pod(), Surroundings::default(), &settings()));
+    assert!(unchanged(pod(), Surroundings { has_managed_ancestor: true, ..IN_SCOPE }, &settings()));
+    assert!(unchanged(pod(), IN_SCOPE, &enabling(&["deployment"])));
+    assert!(unchanged(gated(json!({})), IN_SCOPE, &settings()));
+}
+
+#[test]
+fn a_start_opens_only_our_gates_and_changes_nothing_else() {
+    let pod =
+        gated(json!({"spec": {"novelty": {"a": []}, "schedulingGates": [{"name": "example.com/wait"}]}}));
+    let update =
+        PodSetUpdate { node_selector: [("pool".into(), "a".into())].into(), ..PodSetUpdate::default() };
+    let expected =
+        json!({"spec": {"nodeSelector": {"pool": "a"}, "schedulingGates": [{"name": "example.com/wait"}]}});
+    assert_eq!(started(&pod, &Grant { updates: vec![update], ..Grant::default() }), with(pod, expected));
+}
+
+#[test]
+fn the_topology_gate_stays_while_the_pod_awaits_its_domain() {
+    let grant = Grant { scheduling_gates: vec![keys::TOPOLOGY_GATE.into()], ..Grant::default() };
+    assert_eq!(
+        started(&gated(json!({})), &grant)["spec"]["schedulingGates"],
+        json!([{"name": keys::TOPOLOGY_GATE}])
+    );
+}
+
+#[test]
+fn a_running_pod_cannot_leave_what_pays_for_it() {
+    let marks = json!({keys::POD_GROUP_NAME: "crew", keys::POD_GROUP_TOTAL_COUNT: "2"});
+    let running = started(&gated(json!({"metadata": {"annotations": marks}})), &Grant::default());
+    for (map, key, value) in [
+        ("labels", keys::MANAGED_LABEL, Value::Null),
+        ("labels", keys::QUEUE_LABEL, json!("other")),
+        ("annotations", keys::POD_GROUP_NAME, json!("other")),
+        ("annotations", keys::ROLE_HASH, json!("other")),
+    ] {
+        let changed = with(running.clone(), json!({"metadata": {map: {key: value}}}));
+        let errors = summarize(&validate_pod(&changed, Some(&running), false, &settings()));
+        assert!(errors.contains(&format!("metadata.{map}[{key}]")), "{key}: {errors}");
+    }
+}
+
+#[test]
+fn a_malformed_pod_that_is_stored_can_still_lose_its_finalizer() {
+    let pod = gated(json!({"metadata": {"annotations": {keys::POD_GROUP_TOTAL_COUNT: "none"}}}));
+    assert_eq!(validate_pod(&pod, None, false, &settings()).len(), 1);
+    let released = with(pod.clone(), json!({"metadata": {"finalizers": null}}));
+    assert_eq!(validate_pod(&released, Some(&pod), false, &settings()), []);
+}
+
+#[test]
+fn a_group_of_a_leaderworkerset_is_a_leader_and_its_workers() {
+    let (object, settings) = (leader_and_workers(), settings());
+    let mut draft = draft_for_server(LWS, &object, &settings).unwrap();
+    Server::read(LWS, &object, &settings).unwrap().unwrap().specialize(&mut draft, 1, &settings.gates);
+    let pod_sets: Vec<_> = draft.spec.pod_sets.iter().map(|it| (it.name.as_str(), it.count)).collect();
+    assert_eq!(pod_sets, [("leader", 1), ("worker", 2)]);
+    assert!(
+        draft.metadata.name.starts_with("leaderworkerset-web-1-") && draft.metadata.controller().is_none()
+    );
+}
+
+#[test]
+fn a_surge_gets_groups_only_while_it_rolls() {
+    let groups = |surge: Value, updated| {
+        let rollout = json!({"spec": {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": surge}}},
+            "status": {"replicas": 3, "updatedReplicas": updated}});
+        Server::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap().groups
+    };
+    assert_eq!(
+        [groups(json!(1), 1), groups(json!("50%"), 1), groups(json!(1), 2), groups(json!(0), 1)],
+        [3, 3, 2, 2]
+    );
+}
+
+#[test]
+fn a_server_may_change_its_image_but_not_its_size_or_shape() {
+    let old = server(ServingKind::StatefulSet, json!({"replicas": 2, "template": template("1")}));
+    let refusal = |spec: Value| {
+        let new = with(old.clone(), json!({"spec": spec}));
+        summarize(&validate_server(ServingKind::StatefulSet, &new, Some(&old), &settings()))
+    };
+    let mut newer = template("1000m");
+    newer["spec"]["containers"][0]["image"] = json!("newer");
+    assert_eq!(refusal(json!({"replicas": 0, "template": newer})), summarize(&[]));
+    assert!(refusal(json!({"replicas": 3})).starts_with("spec.replicas"));
+    assert!(
+        refusal(json!({"template": template("2")})).starts_with("spec.template.spec.containers[0].resources")
+    );
+}

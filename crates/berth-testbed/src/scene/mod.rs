@@ -122,7 +122,11 @@ impl Scene {
     pub async fn clear(&mut self, configuration: Value) {
         let kinds = ["Workload", "LocalQueue", "ClusterQueue", "Cohort", "AdmissionCheck", "ResourceFlavor"];
         let own = kinds.into_iter().chain(["WorkloadPriorityClass"]).map(|kind| named(kind, ""));
-        for collection in [reference("batch/v1", "Job", "default", "")].into_iter().chain(own) {
+        let owners = [("batch/v1", "Job"), ("apps/v1", "StatefulSet"), ("apps/v1", "Deployment")];
+        let [jobs, pods] = [&owners[..], &[("v1", "Pod")]]
+            .map(|kinds| kinds.iter().map(|(version, kind)| reference(version, kind, "default", "")));
+        // A Workload that is gone does not wait for its pods to be replaced.
+        for collection in jobs.chain(own).chain(pods) {
             let emptied = async || {
                 self.api.delete(&collection).await.map_err(|error| error.to_string())?;
                 let left = self.api.list(&collection).await.map_err(|error| error.to_string())?;

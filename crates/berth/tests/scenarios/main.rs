@@ -4,13 +4,16 @@
 
 mod checks;
 mod cohorts;
+mod elastic;
 mod jobs;
 mod kinds;
 mod lifecycle;
 mod metrics;
+mod pods;
 mod process;
 mod provisioning;
 mod queues;
+mod serving;
 mod visibility;
 mod webhooks;
 

@@ -16,8 +16,8 @@ use rand::seq::IndexedRandom;
 use self::model::Model;
 use self::world::{FLAVORS, RESOURCES, World};
 
-/// Histories in which a weaker rule for claims evicts in circles, or has two claims wait for each other.
-const HARD_SEEDS: [u64; 5] = [8, 15, 73, 399, 528];
+/// Histories in which weaker rules evict in circles, have two claims wait for each other, or park what fits.
+const HARD_SEEDS: [u64; 6] = [8, 15, 73, 399, 528, 1010];
 
 fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..usual };

@@ -1,0 +1,126 @@
+//! Elastic Jobs. A scenario plays the Job controller.
+
+use berth_testbed::Scene;
+use berth_testbed::fixtures::{With, job, named, priority_class, quotas};
+use serde_json::{Value, json};
+
+use crate::pods::{bare_pod, end, is_charged, pod, starts, stays_gated};
+use crate::{PRIORITY, preempting, run, team};
+
+crate::scenarios![
+    growing_is_charged_once_and_opens_no_gate_early,
+    shrinking_frees_quota_once_the_pods_are_gone,
+    a_slice_that_is_no_longer_wanted_is_withdrawn,
+    an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size,
+    only_slices_that_follow_the_label_change_priority,
+];
+
+fn elastic(pods: i64) -> Value {
+    job("train", "team", pods)
+        .annotated("kueue.x-k8s.io/elastic-job", "true")
+        .with_spec(json!({"completions": 100}))
+}
+
+/// Returns the slice for that size.
+async fn resize(scene: &Scene, pods: i64) -> String {
+    scene.job("train").patch(json!({"spec": {"parallelism": pods}})).await;
+    slice_of(scene, pods).await
+}
+
+async fn slice_of(scene: &Scene, pods: i64) -> String {
+    for _ in 0..300 {
+        let slices = scene.api.list(&named("Workload", "")).await.unwrap();
+        let is_it = |it: &&Value| {
+            it["spec"]["podSets"][0]["count"] == pods
+                && it["metadata"]["ownerReferences"][0]["name"] == "train"
+        };
+        if let Some(slice) = slices.iter().find(is_it) {
+            return slice["metadata"]["name"].as_str().unwrap().to_owned();
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    panic!("there is no slice of {pods} pods");
+}
+
+async fn spawn(scene: &Scene, names: &[&str]) {
+    let template = scene.job("train").now().await["spec"]["template"].clone();
+    scene.create(names.iter().map(|name| bare_pod(name).with(template.clone()))).await;
+}
+
+async fn growing_is_charged_once_and_opens_no_gate_early(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    run(scene, elastic(1)).await;
+    let first = slice_of(scene, 1).await;
+    let second = resize(scene, 3).await;
+    scene.object("Workload", &second).is("QuotaReserved=False/Pending").await;
+    spawn(scene, &["a", "b", "c"]).await;
+    starts(scene, "a").await;
+    stays_gated(scene, "b").await;
+    end(scene, "a", "Succeeded").await;
+    starts(scene, "b").await;
+    stays_gated(scene, "c").await;
+
+    scene
+        .object("ClusterQueue", "team")
+        .patch(json!({"spec": {"resourceGroups": quotas(&[("plain", 3)])}}))
+        .await;
+    starts(scene, "c").await;
+    scene.object("Workload", &first).is("Finished=True/WorkloadSliceReplaced").await;
+    is_charged(scene, 3).await;
+    scene.job("train").has("/spec/suspend", false).await;
+}
+
+async fn shrinking_frees_quota_once_the_pods_are_gone(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    run(scene, elastic(2)).await;
+    spawn(scene, &["a", "b"]).await;
+    starts(scene, "b").await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    crate::leave_waiting(scene, job("next", "team", 1)).await;
+    pod(scene, "b").delete().await;
+    scene.job("next").runs().await;
+    scene.workload("train").has("/spec/podSets/0/count", 1).await;
+}
+
+async fn a_slice_that_is_no_longer_wanted_is_withdrawn(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    run(scene, elastic(2)).await;
+    let waiting = resize(scene, 5).await;
+    assert_eq!(resize(scene, 4).await, waiting);
+    let first = resize(scene, 2).await;
+    scene.object("Workload", &waiting).is("Finished=True/OutOfSync").await;
+    scene.object("Workload", &first).is("Admitted=True").await;
+}
+
+async fn an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size(scene: &mut Scene) {
+    scene.queue(preempting(team(3))).await;
+    run(scene, elastic(1)).await;
+    let second = resize(scene, 2).await;
+    scene.object("Workload", &second).is("Admitted=True").await;
+    resize(scene, 4).await;
+    scene.create([priority_class("urgent", 9), job("high", "team", 3).labelled(PRIORITY, "urgent")]).await;
+    scene.job("train").stops().await;
+    scene.job("high").runs().await;
+    scene.job("train").has("/spec/template/spec/nodeSelector", Value::Null).await;
+
+    scene.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
+    scene.job("high").completes().await;
+    scene.job("train").runs().await;
+    scene.object("Workload", &second).has("/status/admission/podSetAssignments/0/count", 3).await;
+}
+
+async fn only_slices_that_follow_the_label_change_priority(scene: &mut Scene) {
+    scene.queue(team(1)).await;
+    scene.create([priority_class("urgent", 9)]).await;
+    run(scene, elastic(1)).await;
+    let (running, waiting) = (slice_of(scene, 1).await, resize(scene, 2).await);
+    scene.object("Workload", &running).patch(json!({"spec": {"priority": 500}})).await;
+    let class = json!({"group": "kueue.x-k8s.io", "kind": "WorkloadPriorityClass", "name": "urgent"});
+    scene
+        .object("Workload", &waiting)
+        .patch(json!({"spec": {"priority": 9, "priorityClassRef": class}}))
+        .await;
+    assert_eq!(resize(scene, 3).await, waiting);
+    let untouched = scene.object("Workload", &running).has("/spec/priority", 500).await;
+    assert_eq!(untouched["spec"]["priorityClassRef"], Value::Null);
+}
