@@ -1,0 +1,109 @@
+//! Whether a Workload that waits at rest could have been given quota.
+
+use serde_json::Value;
+
+use super::quota::Ledger;
+use super::{Rest, Verdict};
+use crate::view::{CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, Holding, LOCAL_QUEUES, Read, View, WORKLOADS};
+
+pub(super) fn is_active(view: &View, queue: &Value) -> bool {
+    let has_flavors = queue.quotas().all(|(flavor, _)| view.get(FLAVORS, flavor).is_some());
+    let has_checks = queue
+        .check_rules()
+        .all(|rule| view.get(CHECKS, rule["name"].text()).is_some_and(|it| it.is("Active")));
+    !queue.is_deleting() && !queue.is_stopped() && has_flavors && has_checks
+}
+
+/// The Workloads that wait for this ClusterQueue.
+pub(super) fn backlog<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
+    let is_open = view.get(LOCAL_QUEUES, queue.name()).is_some_and(|local| !local.is_stopped());
+    let waits = |workload: &&Value| {
+        let wants_to_run = workload.is_live() && workload["spec"]["active"] == true;
+        is_open
+            && wants_to_run
+            && workload["spec"]["queueName"] == queue.name()
+            && !workload.is("QuotaReserved")
+    };
+    view.all(WORKLOADS).filter(waits).collect()
+}
+
+fn priority(workload: &Value) -> i64 {
+    workload["spec"]["priority"].int()
+}
+
+fn is_strict(queue: &Value) -> bool {
+    queue["spec"]["queueingStrategy"] == "StrictFIFO"
+}
+
+/// Those of which one is at the head. Only timestamps tell them apart.
+fn possible_heads<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
+    let mut waiting = backlog(view, queue);
+    let highest = waiting.iter().map(|workload| priority(workload)).max();
+    waiting.retain(|workload| Some(priority(workload)) == highest);
+    waiting
+}
+
+pub(super) fn nothing_waits_in_vain(Rest { view, .. }: &Rest) -> Verdict {
+    for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue)) {
+        let waiting = if is_strict(queue) { possible_heads(view, queue) } else { backlog(view, queue) };
+        let chances: Vec<_> = waiting.iter().filter_map(|workload| chance(view, queue, workload)).collect();
+        if let Some(chance) = chances.first().filter(|_| !is_strict(queue) || chances.len() == waiting.len())
+        {
+            return Err(chance.clone());
+        }
+    }
+    Ok(())
+}
+
+/// How it could start, if it certainly could.
+fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
+    let objects: Vec<_> = view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)).collect();
+    let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
+    let whole = workload.needed_pods() * pod_set.cores_per_pod();
+    let least = pod_set["minCount"].number().map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
+    queue.quotas().find_map(|(flavor, _)| {
+        let without = |is_victim: &dyn Fn(&Value, &Holding) -> bool| {
+            let staying = view.holders().filter(|(holder, holding)| !is_victim(holder, holding));
+            let holdings = staying.map(|(_, holding)| holding).chain(booked(view, name, flavor)).collect();
+            Ledger { objects: &objects, holdings, flavor }
+        };
+        let as_it_is = without(&|_, _| false);
+        let is_own_and_free =
+            |ledger: Ledger| ledger.used(name) + whole <= ledger.pool(name) && ledger.has_room(name, whole);
+        let is_lesser = |holder: &Value, holding: &Holding| {
+            holding.queue == name && priority(holder) < priority(workload)
+        };
+        let how = if as_it_is.has_room(name, least) {
+            "fits"
+        } else if policy["withinClusterQueue"] == "LowerPriority" && is_own_and_free(without(&is_lesser)) {
+            "could preempt in its queue"
+        } else if policy["reclaimWithinCohort"] == "Any" && is_only_lent(view, &as_it_is, name, whole) {
+            "could reclaim"
+        } else {
+            return None;
+        };
+        Some(format!("{} waits in {name}, and {how} on {flavor}", workload.name()))
+    })
+}
+
+/// A blocked head of a StrictFIFO queue may keep the capacity that it waits for from the rest of its cohort.
+fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<Item = Holding<'a>> {
+    let others = view
+        .all(CLUSTER_QUEUES)
+        .filter(move |queue| queue.name() != but && is_strict(queue) && is_active(view, queue));
+    others.filter_map(move |queue| {
+        let heads = possible_heads(view, queue).into_iter();
+        let cores = heads.map(|head| head.needed_pods() * head.pod_set().cores_per_pod()).max()?;
+        Some(Holding { queue: queue.name(), flavor, pods: 0, cores })
+    })
+}
+
+/// Whether `cores` are within the queue's own quota, and whoever is in their way can be preempted.
+fn is_only_lent<'a>(view: &'a View, ledger: &Ledger<'a>, name: &'a str, cores: i64) -> bool {
+    let mut kin = view.all(CLUSTER_QUEUES).filter(|queue| ledger.root(queue.name()) == ledger.root(name));
+    ledger.used(name) + cores <= ledger.pool(name)
+        && kin.all(|queue| {
+            queue.name() == name
+                || (is_active(view, queue) && booked(view, name, "").all(|it| it.queue != queue.name()))
+        })
+}

@@ -1,0 +1,74 @@
+//! The part of a Workload's status that outside controllers share.
+
+use serde_json::Value;
+
+use super::{Step, Verdict, require};
+use crate::view::{Read, WORKLOADS};
+use crate::world::outsider::{CONDITION, SIGNATURE};
+
+/// The checks that a queue asks of a Workload: those on its flavor or, before it has one, those on all flavors.
+pub(super) fn wanted<'a>(queue: &'a Value, workload: &Value) -> Vec<&'a str> {
+    let covers = |rule: &Value, flavor: &str| {
+        rule["onFlavors"].is_null() || rule["onFlavors"].items().any(|it| it == flavor)
+    };
+    let applies = |rule: &&Value| match workload.assignment()["flavors"]["cpu"].as_str() {
+        Some(flavor) => covers(rule, flavor),
+        None => queue.quotas().all(|(flavor, _)| covers(rule, flavor)),
+    };
+    queue.check_rules().filter(applies).map(|rule| rule["name"].text()).collect()
+}
+
+/// What each version of its queue that the writer may know asks for. A LocalQueue has its ClusterQueue's name.
+fn possibly_wanted<'a>(step: &Step<'a>) -> Vec<Vec<&'a str>> {
+    let queue = step.new["status"]["admission"]["clusterQueue"]
+        .as_str()
+        .unwrap_or(step.new["spec"]["queueName"].text());
+    let versions = step.history.known(true, queue, step.horizon);
+    versions.into_iter().map(|queue| queue.map(|queue| wanted(queue, step.new)).unwrap_or_default()).collect()
+}
+
+pub(super) fn admission_waits_for_them(step: &Step) -> Verdict {
+    let (old, new, name) = (step.old, step.new, step.new.name());
+    if step.resource != WORKLOADS {
+        return Ok(());
+    }
+    let is_ready =
+        |name: &&str| new.checks().any(|check| check["name"] == *name && check["state"] == "Ready");
+    if new.is("QuotaReserved") && !old.is("QuotaReserved") {
+        require!(
+            new.checks().all(|check| check["state"] == "Pending"),
+            "{name} kept a verdict from an earlier reservation"
+        );
+    }
+    if new.is("Admitted") && !old.is("Admitted") {
+        require!(new.holding().is_some(), "{name} is admitted without quota");
+        require!(
+            possibly_wanted(step).iter().any(|all| all.iter().all(is_ready)),
+            "{name} is admitted before its checks"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn foreign_fields_stay(step: &Step) -> Verdict {
+    let (old, new, name) = (step.old, step.new, step.new.name());
+    if step.resource != WORKLOADS || new.is_null() {
+        return Ok(());
+    }
+    require!(new.is(CONDITION) || !old.is(CONDITION), "{name} lost another controller's condition");
+    let is_reset = new.is("Evicted") || (old.is("QuotaReserved") && !new.is("QuotaReserved"));
+    for before in old.checks() {
+        let check = before["name"].text();
+        match new.checks().find(|it| it["name"] == check) {
+            None => {
+                let may_go = possibly_wanted(step).iter().any(|wanted| !wanted.contains(&check));
+                require!(may_go, "{name} lost its check {check}");
+            }
+            Some(after) if before["message"] == SIGNATURE && after["message"] != SIGNATURE => {
+                require!(is_reset && before["state"] != "Pending", "{name}: {before} became {after}");
+            }
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! What must hold after every stored change, and what must hold once the faults have stopped.
+//!
+//! The checkers read stored JSON and work everything out anew. They share no code with the manager.
+
+mod admissible;
+mod admission_checks;
+mod history;
+mod quota;
+mod running;
+mod settled;
+
+use std::fmt;
+
+pub(crate) use history::{Horizon, QuotaHistory};
+use serde_json::Value;
+pub(crate) use settled::nothing_is_left;
+
+use crate::view::View;
+use crate::world::Setup;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checker {
+    /// No reservation exceeds quota, or charges other than what is asked for.
+    Quota,
+    /// A job has one live Workload: never more, and at rest never fewer.
+    OneWorkload,
+    /// Nothing runs beyond its admission.
+    Admitted,
+    /// Admission waits for the checks, and other controllers' fields stay whole.
+    AdmissionChecks,
+    /// The API server finds none of the manager's writes invalid.
+    ValidWrites,
+    /// At rest, nothing waits that could start.
+    Admissible,
+    /// At rest, no Workload or job is halfway through a step of its life.
+    Settled,
+    /// At rest, the queues' status agrees with a recount.
+    Status,
+    /// No finalizer outlasts its purpose.
+    Finalizers,
+    /// Requests cease.
+    Rest,
+    /// The manager does not panic.
+    Alive,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub checker: Checker,
+    pub message: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:?}: {}", self.checker, self.message)
+    }
+}
+
+/// The error says what is wrong.
+type Verdict = Result<(), String>;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)+) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err(format!($($message)+));
+        }
+    };
+}
+use require;
+
+/// One stored change. An absent side is null, and `view` includes the change.
+pub(crate) struct Step<'a> {
+    pub(crate) resource: &'a str,
+    pub(crate) old: &'a Value,
+    pub(crate) new: &'a Value,
+    pub(crate) view: &'a View,
+    pub(crate) history: &'a QuotaHistory,
+    pub(crate) horizon: Horizon,
+}
+
+pub(crate) struct Rest<'a> {
+    pub(crate) view: &'a View,
+    pub(crate) setup: &'a Setup,
+}
+
+type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
+
+pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
+    let table: Table<Step> = &[
+        (Checker::Quota, quota::a_reservation_fits),
+        (Checker::OneWorkload, running::at_most_one_workload),
+        (Checker::Admitted, running::within_its_admission),
+        (Checker::AdmissionChecks, admission_checks::admission_waits_for_them),
+        (Checker::AdmissionChecks, admission_checks::foreign_fields_stay),
+    ];
+    judge(table, step)
+}
+
+pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
+    let table: Table<Rest> = &[
+        (Checker::OneWorkload, settled::each_job_has_its_workload),
+        (Checker::Settled, settled::no_step_is_half_done),
+        (Checker::Admissible, admissible::nothing_waits_in_vain),
+        (Checker::Finalizers, settled::only_what_is_used_is_kept),
+        (Checker::Status, settled::counts_agree),
+    ];
+    judge(table, rest)
+}
+
+fn judge<T>(table: Table<T>, subject: &T) -> Result<(), Violation> {
+    table.iter().try_for_each(|(checker, check)| {
+        check(subject).map_err(|message| Violation { checker: *checker, message })
+    })
+}

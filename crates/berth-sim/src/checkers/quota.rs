@@ -1,0 +1,105 @@
+//! Quota, recounted from nothing.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Step, Verdict, require};
+use crate::view::{Holding, Read, WORKLOADS};
+
+/// One flavor's quotas and usage. Queues and cohorts have different names in a run.
+pub(super) struct Ledger<'a> {
+    /// ClusterQueues and Cohorts.
+    pub(super) objects: &'a [&'a Value],
+    pub(super) holdings: Vec<Holding<'a>>,
+    pub(super) flavor: &'a str,
+}
+
+fn parent(object: &Value) -> Option<&str> {
+    object["spec"]["cohortName"].as_str().or(object["spec"]["parentName"].as_str())
+}
+
+impl<'a> Ledger<'a> {
+    fn object(&self, name: &str) -> Option<&'a Value> {
+        self.objects.iter().copied().find(|object| object.name() == name)
+    }
+
+    fn setting(&self, name: &str, field: &str) -> Option<i64> {
+        self.object(name)?.quotas().find(|(flavor, _)| *flavor == self.flavor)?.1[field].number()
+    }
+
+    fn children(&self, name: &str) -> BTreeSet<&'a str> {
+        self.objects
+            .iter()
+            .filter(|object| parent(object) == Some(name))
+            .map(|object| object.name())
+            .collect()
+    }
+
+    pub(super) fn root(&self, name: &'a str) -> &'a str {
+        self.object(name).and_then(parent).map_or(name, |parent| self.root(parent))
+    }
+
+    /// Its own quota, and what those below it lend.
+    pub(super) fn pool(&self, name: &str) -> i64 {
+        let lent = self.children(name).into_iter().map(|child| self.pool(child) - self.kept(child));
+        self.setting(name, "nominalQuota").unwrap_or(0) + lent.sum::<i64>()
+    }
+
+    /// The part of its pool that it lends to nobody.
+    fn kept(&self, name: &str) -> i64 {
+        self.setting(name, "lendingLimit").map_or(0, |limit| (self.pool(name) - limit).max(0))
+    }
+
+    /// What is taken from its pool.
+    pub(super) fn used(&self, name: &str) -> i64 {
+        let own =
+            self.holdings.iter().filter(|it| it.queue == name && it.flavor == self.flavor).map(|it| it.cores);
+        own.chain(self.children(name).into_iter().map(|child| (self.used(child) - self.kept(child)).max(0)))
+            .sum()
+    }
+
+    /// Whether `cores` more may be used there.
+    pub(super) fn has_room(&self, name: &str, cores: i64) -> bool {
+        let (pool, used) = (self.pool(name), self.used(name));
+        let Some(parent) = self.object(name).and_then(parent) else { return used + cores <= pool };
+        let from_above = cores - (self.kept(name) - used).max(0);
+        let within_limit =
+            self.setting(name, "borrowingLimit").is_none_or(|limit| used + cores <= pool + limit);
+        from_above <= 0 || (within_limit && self.has_room(parent, from_above))
+    }
+
+    fn admits(&self, holding: Holding) -> bool {
+        self.setting(holding.queue, "nominalQuota").is_some() && self.has_room(holding.queue, holding.cores)
+    }
+}
+
+/// Lowering a quota evicts nobody, so it is each increase of usage that must fit.
+pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
+    let Some(new) = step.new.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    let name = step.new.name();
+    if let Some(old) = step.old.holding() {
+        let same_place = (old.queue, old.flavor) == (new.queue, new.flavor);
+        require!(same_place && new.cores <= old.cores, "{name} went from {old:?} to {new:?}");
+        return Ok(());
+    }
+    let (assignment, pod_set) = (step.new.assignment(), step.new.pod_set());
+    let (count, charged) = (assignment["count"].int(), assignment["resourceUsage"]["cpu"].int());
+    let least = pod_set["minCount"].number().unwrap_or(i64::MAX).min(step.new.needed_pods());
+    require!((least..=pod_set["count"].int()).contains(&count), "{name} got {count} pods, and needs {least}");
+    require!(
+        charged == count * pod_set.cores_per_pod(),
+        "{name} is charged {charged} cores for {count} pods"
+    );
+
+    let others = step.view.holders().filter(|(workload, _)| workload.name() != name);
+    let holdings: Vec<_> = others.map(|(_, holding)| holding).collect();
+    let fits = |objects: &Vec<&Value>| {
+        Ledger { objects, holdings: holdings.clone(), flavor: new.flavor }.admits(new)
+    };
+    require!(
+        new.cores == 0 || step.history.mixes(step.horizon).iter().any(fits),
+        "{name} took {new:?} beside {holdings:?}"
+    );
+    Ok(())
+}

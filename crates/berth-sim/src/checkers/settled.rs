@@ -1,0 +1,137 @@
+//! The states in which things may come to rest.
+
+use serde_json::Value;
+
+use super::admissible::{backlog, is_active};
+use super::admission_checks::wanted;
+use super::{Checker, Rest, Verdict, Violation, require};
+use crate::view::{CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, View, WORKLOADS};
+
+pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
+    for job in view.all(JOBS) {
+        let (name, labels) = (job.name(), &job["metadata"]["labels"]);
+        let live: Vec<_> = view.owned_by(WORKLOADS, job).filter(|workload| workload.is_live()).collect();
+        require!(live.len() == usize::from(job.is_live()), "{name} has {} live Workloads", live.len());
+        for workload in live {
+            let count = workload
+                .holding()
+                .filter(|_| !job.is_suspended() && !workload.pod_set()["minCount"].is_null());
+            let count = count.map_or(workload.pod_set(), |_| workload.assignment())["count"].int();
+            require!(count == job.width(), "{name} has {} pods, and its Workload {count}", job.width());
+            let (queue, class) =
+                (&labels["kueue.x-k8s.io/queue-name"], &labels["kueue.x-k8s.io/priority-class"]);
+            require!(
+                workload.is("QuotaReserved") || workload["spec"]["queueName"] == *queue,
+                "{name} is not in {queue}"
+            );
+            require!(
+                workload["spec"]["priorityClassRef"]["name"] == *class,
+                "{name} is not of class {class}"
+            );
+        }
+    }
+    let orphan = view.all(WORKLOADS).find(|workload| workload.is_live() && view.job_of(workload).is_none());
+    orphan.map_or(Ok(()), |orphan| Err(format!("{} has no job", orphan.name())))
+}
+
+pub(super) fn no_step_is_half_done(rest: &Rest) -> Verdict {
+    for workload in rest.view.all(WORKLOADS).filter(|workload| workload.is_live()) {
+        let Some(job) = rest.view.job_of(workload) else { continue };
+        let verdict =
+            if workload.is("QuotaReserved") { runs(rest, workload, job) } else { waits(workload, job) };
+        verdict.map_err(|fault| format!("{} {fault}", workload.name()))?;
+    }
+    let is_kept = |workload: &Value| rest.setup.has_retention && workload.is("Finished");
+    rest.view
+        .all(WORKLOADS)
+        .find(|it| is_kept(it))
+        .map_or(Ok(()), |it| Err(format!("{} outlives its retention", it.name())))
+}
+
+/// The outside controller has answered every check by now, and every timer has run out.
+fn runs(Rest { view, setup }: &Rest, workload: &Value, job: &Value) -> Verdict {
+    require!(
+        workload["spec"]["active"] == true && !workload.is("DeactivationTarget"),
+        "is inactive, and holds quota"
+    );
+    require!(!workload.is("Evicted"), "is evicted, and holds quota");
+    require!(workload.is("Admitted"), "holds quota, and is not admitted");
+    let queue = view.get(CLUSTER_QUEUES, workload["status"]["admission"]["clusterQueue"].text());
+    let queues = [queue, view.get(LOCAL_QUEUES, workload["spec"]["queueName"].text())];
+    require!(
+        queues.iter().flatten().all(|it| it["spec"]["stopPolicy"] != "HoldAndDrain"),
+        "runs in a drained queue"
+    );
+    let checks: Vec<_> = workload.checks().map(|check| check["name"].text()).collect();
+    require!(queue.is_none_or(|queue| wanted(queue, workload) == checks), "has the checks {checks:?}");
+    require!(workload["spec"]["maximumExecutionTimeSeconds"].is_null(), "runs past its time");
+    require!(!setup.waits_for_pods || workload.is("PodsReady"), "is past its PodsReady timeout");
+    let has_flavor = workload.holding().is_some_and(|holding| view.get(FLAVORS, holding.flavor).is_some());
+    require!(!job.is_suspended() || !has_flavor, "is admitted, and its job is suspended");
+    Ok(())
+}
+
+fn waits(workload: &Value, job: &Value) -> Verdict {
+    require!(!workload.is("Admitted") && workload["status"]["admission"].is_null(), "keeps its admission");
+    require!(!workload.is("DeactivationTarget"), "is still to be deactivated");
+    require!(workload.checks().all(|check| check["state"] == "Pending"), "keeps the verdict of a check");
+    let (template, annotations) = (&job["spec"]["template"], &job["metadata"]["annotations"]);
+    require!(annotations["kueue.x-k8s.io/stopping"].is_null(), "has a job that is still stopping");
+    let selectors = [template, &workload.pod_set()["template"]].map(|it| &it["spec"]["nodeSelector"]);
+    require!(selectors.iter().all(|it| it["flavor"].is_null()), "has a job that is still bound to a flavor");
+    Ok(())
+}
+
+pub(super) fn only_what_is_used_is_kept(Rest { view, .. }: &Rest) -> Verdict {
+    let deleting = |resource| view.all(resource).filter(|object| object.is_deleting()).map(Read::name);
+    for name in deleting(CLUSTER_QUEUES) {
+        require!(view.holders().any(|(_, holding)| holding.queue == name), "the idle queue {name} stays");
+    }
+    for name in deleting(FLAVORS) {
+        let is_used = view.all(CLUSTER_QUEUES).any(|queue| queue.quotas().any(|(flavor, _)| flavor == name));
+        require!(is_used, "the unused flavor {name} stays");
+    }
+    for name in deleting(CHECKS) {
+        let is_used =
+            view.all(CLUSTER_QUEUES).any(|queue| queue.check_rules().any(|rule| rule["name"] == name));
+        require!(is_used, "the unused check {name} stays");
+    }
+    for object in view.all(WORKLOADS).chain(view.all(JOBS)) {
+        let is_guarded = object["metadata"]["finalizers"].items().len() > 0;
+        require!(object.is_live() || !is_guarded, "{} has ended, and keeps a finalizer", object.name());
+    }
+    Ok(())
+}
+
+pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
+    for queue in view.all(CLUSTER_QUEUES) {
+        let (name, status) = (queue.name(), &queue["status"]);
+        require!(queue.is("Active") == is_active(view, queue), "{name} has {}", status["conditions"]);
+        let holdings: Vec<_> =
+            view.holders().map(|(_, holding)| holding).filter(|it| it.queue == name).collect();
+        let counts = [
+            ("pending", backlog(view, queue).len()),
+            ("reserving", holdings.len()),
+            ("admitted", holdings.len()),
+        ];
+        for (state, count) in counts {
+            let stated = status[format!("{state}Workloads")].int();
+            require!(usize::try_from(stated) == Ok(count), "{name} states {stated} {state}, and has {count}");
+        }
+        for usage in status["flavorsReservation"].items().chain(status["flavorsUsage"].items()) {
+            let used: i64 = holdings.iter().filter(|it| usage["name"] == it.flavor).map(|it| it.cores).sum();
+            require!(usage["resources"][0]["total"].int() == used, "{name} states {usage}, and uses {used}");
+        }
+    }
+    Ok(())
+}
+
+/// For when every object has been deleted.
+pub(crate) fn nothing_is_left(view: &View) -> Result<(), Violation> {
+    let resources = [JOBS, PODS, WORKLOADS, CLUSTER_QUEUES, FLAVORS, CHECKS];
+    resources.into_iter().flat_map(|resource| view.all(resource)).next().map_or(Ok(()), |object| {
+        let message =
+            format!("{} {} stays after everything was deleted", object["kind"].text(), object.name());
+        Err(Violation { checker: Checker::Finalizers, message })
+    })
+}

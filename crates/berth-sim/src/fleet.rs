@@ -1,0 +1,62 @@
+//! The manager's replicas, each restarted whenever it ends, as a Deployment would.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::config::Settings;
+use berth_embedded::{Embedded, Exit};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::checkers::{Checker, Violation};
+use crate::dice::Dice;
+use crate::network::{Link, Network};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Mishap {
+    Kill,
+    ShutDown,
+    /// Nothing passes between it and the API server for so long.
+    CutOff(Duration),
+}
+
+impl Mishap {
+    pub(crate) fn any(dice: &mut Dice) -> Self {
+        let outage = Self::CutOff(dice.millis(1000..=10_000));
+        dice.one_of([Self::Kill, Self::Kill, Self::ShutDown, outage])
+    }
+}
+
+/// Keeps one place in the fleet filled.
+pub(crate) async fn keep_running(
+    place: usize,
+    (cluster, settings, network): (Embedded, Arc<Settings>, Arc<Network>),
+    mut mishaps: mpsc::UnboundedReceiver<Mishap>,
+    mut dice: Dice,
+) {
+    loop {
+        let link = Link::new(network.clone(), place, dice.split());
+        let mut replica = cluster.start_over(settings.clone(), link.clone());
+        let exit = loop {
+            tokio::select! {
+                biased;
+                exit = replica.ended() => break exit,
+                Some(mishap) = mishaps.recv() => match mishap {
+                    Mishap::Kill => break Ok(()),
+                    Mishap::ShutDown => replica.shut_down(),
+                    Mishap::CutOff(outage) => link.cut(outage),
+                },
+            }
+        };
+        drop(replica);
+        network.journal.lock().note(format_args!("replica {place} has ended"));
+        match exit {
+            Ok(()) => {}
+            Err(Exit::LeaseLost(_)) => network.journal.lock().count("replica: lost its Lease"),
+            Err(bug) => {
+                network.journal.lock().fail(Violation { checker: Checker::Alive, message: bug.to_string() })
+            }
+        }
+        sleep(dice.millis(10..=2000)).await;
+    }
+}

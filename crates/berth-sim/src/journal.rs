@@ -1,0 +1,213 @@
+//! What a run has seen so far.
+
+use std::collections::BTreeMap;
+use std::fmt::Arguments;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use berth_sandbox::Change;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::checkers::{self, Horizon, QuotaHistory, Violation};
+use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
+
+/// How often each thing happened.
+pub type Tally = BTreeMap<String, u64>;
+
+/// What a few hundred seeds must have met, or they prove less than they claim.
+pub const COVERAGE: &[&str] = &[
+    "admitted",
+    "admitted after a check",
+    "admitted in part",
+    "evicted: AdmissionCheck",
+    "evicted: ClusterQueueStopped",
+    "evicted: Deactivated",
+    "evicted: DeactivatedDueToAdmissionCheck",
+    "evicted: DeactivatedDueToMaximumExecutionTimeExceeded",
+    "evicted: DeactivatedDueToRequeuingLimitExceeded",
+    "evicted: LocalQueueStopped",
+    "evicted: PodsReadyTimeout",
+    "preempted: InClusterQueue",
+    "preempted: InCohortFairSharing",
+    "preempted: InCohortReclamation",
+    "reclaimed pods",
+    "replica: took over from another",
+    "replica: lost its Lease",
+];
+
+pub(crate) struct Journal {
+    pub(crate) view: View,
+    pub(crate) history: QuotaHistory,
+    /// For each write that the server is working on: what its sender had been told.
+    pub(crate) writing: Vec<Horizon>,
+    /// Whether faults are being injected.
+    pub(crate) stormy: bool,
+    /// The place in the fleet of the replica that wrote last.
+    pub(crate) leader: Option<usize>,
+    /// When something last happened that does not happen at rest, and what.
+    pub(crate) activity: (Instant, String),
+    /// The first one.
+    pub(crate) violation: Option<Violation>,
+    pub(crate) tally: Tally,
+    pub(crate) trace: Option<Vec<String>>,
+    start: Instant,
+}
+
+#[derive(Clone)]
+pub(crate) struct Shared(Arc<Mutex<Journal>>);
+
+impl Shared {
+    pub(crate) fn new(traces: bool) -> Self {
+        Self(Arc::new(Mutex::new(Journal {
+            view: View::default(),
+            history: QuotaHistory::default(),
+            writing: Vec::new(),
+            stormy: false,
+            leader: None,
+            activity: (Instant::now(), String::new()),
+            violation: None,
+            tally: Tally::new(),
+            trace: traces.then(Vec::new),
+            start: Instant::now(),
+        })))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Journal> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Journal {
+    pub(crate) fn note(&mut self, line: Arguments) {
+        if let Some(trace) = &mut self.trace {
+            trace.push(format!("{:8.3} {line}", self.start.elapsed().as_secs_f64()));
+        }
+    }
+
+    pub(crate) fn count(&mut self, what: &str) {
+        match self.tally.get_mut(what) {
+            Some(count) => *count += 1,
+            None => drop(self.tally.insert(what.to_owned(), 1)),
+        }
+    }
+
+    pub(crate) fn stir(&mut self, what: &str) {
+        self.activity.0 = Instant::now();
+        what.clone_into(&mut self.activity.1);
+    }
+
+    pub(crate) fn end_write(&mut self, horizon: Option<Horizon>) {
+        if let Some(index) = self.writing.iter().position(|it| Some(*it) == horizon) {
+            self.writing.remove(index);
+        }
+    }
+
+    pub(crate) fn fail(&mut self, violation: Violation) {
+        self.note(format_args!("VIOLATION {violation}"));
+        self.violation.get_or_insert(violation);
+    }
+
+    /// Takes in a change before any client can see it, so that no state escapes the checkers.
+    pub(crate) fn observe(&mut self, change: &Change) {
+        let [old, new] = [&change.old, &change.new].map(|side| side.as_deref().unwrap_or(&Value::Null));
+        if self.trace.is_some() {
+            let (object, hasher) =
+                (if new.is_null() { old } else { new }, BuildHasherDefault::<DefaultHasher>::new());
+            let (kind, name, digest) = (object["kind"].text(), object.name(), hasher.hash_one(new) & 0xffff);
+            self.note(format_args!("  = {} {kind} {name} #{digest:04x} {}", change.revision, outline(new)));
+        }
+        self.count("stored changes");
+        self.view.follow(change);
+        self.history.follow(change);
+        if [JOBS, PODS, WORKLOADS].contains(&&*change.resource) {
+            self.stir(&change.resource);
+        }
+        match &*change.resource {
+            WORKLOADS => self.tally_workload(old, new),
+            "leases.coordination.k8s.io"
+                if new["spec"]["leaseTransitions"].int() > old["spec"]["leaseTransitions"].int() =>
+            {
+                self.count("replica: took over from another");
+            }
+            _ => {}
+        }
+        let horizon = self.writing.iter().copied().reduce(Horizon::earlier).unwrap_or_default();
+        let step = checkers::Step {
+            resource: &change.resource,
+            old,
+            new,
+            view: &self.view,
+            history: &self.history,
+            horizon,
+        };
+        if let Err(violation) = checkers::at_every_change(&step) {
+            self.fail(violation);
+        }
+    }
+
+    fn tally_workload(&mut self, old: &Value, new: &Value) {
+        let turned = |kind| new.condition(kind).filter(|_| !old.is(kind));
+        for (kind, verb) in [("Evicted", "evicted"), ("Preempted", "preempted"), ("Finished", "finished")] {
+            if let Some(condition) = turned(kind) {
+                self.count(&format!("{verb}: {}", condition["reason"].text()));
+            }
+        }
+        let admitted = turned("Admitted").is_some();
+        let cases = [
+            ("admitted", admitted),
+            ("admitted after a check", admitted && new.checks().len() > 0),
+            ("admitted in part", admitted && new.assignment()["count"].int() < new.needed_pods()),
+            (
+                "reclaimed pods",
+                old.holding().zip(new.holding()).is_some_and(|(old, new)| new.pods < old.pods),
+            ),
+        ];
+        cases.into_iter().filter(|(_, happened)| *happened).for_each(|(what, _)| self.count(what));
+    }
+}
+
+/// What matters of an object, on one line.
+fn outline(object: &Value) -> String {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let conditions = status["conditions"].items().map(|it| {
+        format!(
+            "{}{}/{}",
+            if it["status"] == "True" { "+" } else { "-" },
+            it["type"].text(),
+            it["reason"].text()
+        )
+    });
+    let conditions = conditions.collect::<Vec<_>>().join(" ");
+    let details = match object["kind"].text() {
+        "" => return "is gone".to_owned(),
+        "Pod" => status["phase"].to_string(),
+        "Lease" => spec["holderIdentity"].to_string(),
+        "Job" => format!(
+            "suspend={} width={} active={} succeeded={} {} {} {conditions}",
+            spec["suspend"],
+            object.width(),
+            status["active"].int(),
+            status["succeeded"].int(),
+            spec["template"]["spec"]["nodeSelector"],
+            object["metadata"]["annotations"],
+        ),
+        "Workload" => format!(
+            "{} active={} priority={} {}x{} {:?} {conditions} checks={:?} requeue={}",
+            spec["queueName"],
+            spec["active"],
+            spec["priority"],
+            object.needed_pods(),
+            object.pod_set().cores_per_pod(),
+            object.holding(),
+            object.checks().map(|check| check["state"].text()).collect::<Vec<_>>(),
+            status["requeueState"],
+        ),
+        _ => format!(
+            "pending={} reserving={} {conditions}",
+            status["pendingWorkloads"], status["reservingWorkloads"]
+        ),
+    };
+    let finalizers = object["metadata"]["finalizers"].items().len();
+    format!("{}finalizers={finalizers} {details}", if object.is_deleting() { "DELETING " } else { "" })
+}

@@ -1,0 +1,16 @@
+//! The whole manager on the sandbox, on one thread in paused time, under random users and random faults.
+//! A seed replays its run exactly. `docs/simulation.md` describes a run, and how a feature joins it.
+
+mod checkers;
+mod dice;
+mod fleet;
+mod journal;
+mod network;
+mod run;
+mod view;
+mod world;
+
+pub use checkers::{Checker, Violation};
+pub use journal::{COVERAGE, Tally};
+pub use network::Plant;
+pub use run::{Options, Report, simulate};

@@ -1,0 +1,101 @@
+//! Faults that make a sound manager act like a faulty one, to show that the checkers can fail.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{Method, Request};
+use serde_json::{Value, json};
+
+use crate::checkers::Checker;
+use crate::view::Read;
+use crate::world::outsider::SIGNATURE;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Plant {
+    /// A status apply that only says "still pending" omits a check that an outside controller co-owns
+    OmitsCheck,
+    /// A Workload is admitted although its check is pending
+    IgnoresCheck,
+    /// The manager sees ten more cores in each ClusterQueue than there are
+    OverstatesQuota,
+    /// It sees less than one
+    UnderstatesQuota,
+    /// Each Workload is created twice
+    DuplicatesWorkload,
+    /// A Job is started as soon as it has a Workload
+    StartsEarly,
+    /// The manager never learns that a flavor is being deleted
+    MissesDeletion,
+    /// It always finds a LocalQueue's status in need of a write
+    RewritesStatus,
+}
+
+impl Plant {
+    pub fn caught_by(self) -> Checker {
+        match self {
+            Self::OmitsCheck => Checker::ValidWrites,
+            Self::IgnoresCheck => Checker::AdmissionChecks,
+            Self::OverstatesQuota => Checker::Quota,
+            Self::UnderstatesQuota => Checker::Admissible,
+            Self::DuplicatesWorkload => Checker::OneWorkload,
+            Self::StartsEarly => Checker::Admitted,
+            Self::MissesDeletion => Checker::Finalizers,
+            Self::RewritesStatus => Checker::Rest,
+        }
+    }
+
+    /// For a reply or a watch event.
+    pub(super) fn corrupt_news(self, path: &str, news: Bytes) -> Bytes {
+        // What is read by name is written back, and would corrupt the stored object too.
+        let is_about =
+            |plural| path.ends_with(plural) || (path.contains(plural) && path.ends_with("/status"));
+        let (from, to) = match self {
+            Self::OverstatesQuota if is_about("clusterqueues") => {
+                ("\"nominalQuota\":\"", "\"nominalQuota\":\"1")
+            }
+            Self::UnderstatesQuota if is_about("clusterqueues") => {
+                ("\"nominalQuota\":\"", "\"nominalQuota\":\"0.")
+            }
+            Self::MissesDeletion if is_about("resourceflavors") => ("\"deletionTimestamp\"", "\"unseen\""),
+            Self::RewritesStatus if is_about("localqueues") => {
+                ("\"admittedWorkloads\":0", "\"admittedWorkloads\":9")
+            }
+            _ => return news,
+        };
+        String::from_utf8_lossy(&news).replace(from, to).into()
+    }
+
+    /// Returns a request to send after this one, if any.
+    pub(super) fn corrupt_request(self, request: &mut Request<Bytes>) -> Option<Request<Bytes>> {
+        let mut body: Value =
+            serde_json::from_slice(request.body()).ok().filter(|it: &Value| it["kind"] == "Workload")?;
+        let (creates, check) =
+            (request.method() == Method::POST, body["status"]["admissionChecks"][0].clone());
+        match self {
+            Self::OmitsCheck if check["message"] == SIGNATURE && !body.is("QuotaReserved") => {
+                body["status"].as_object_mut()?.remove("admissionChecks");
+            }
+            Self::IgnoresCheck if check["state"] == "Pending" && !body.is("Admitted") => {
+                let mut admitted = body.condition("QuotaReserved")?.clone();
+                admitted["type"] = json!("Admitted");
+                let conditions = body["status"]["conditions"].as_array_mut()?;
+                conditions.retain(|condition| condition["type"] != "Admitted");
+                conditions.push(admitted);
+            }
+            Self::DuplicatesWorkload if creates => {
+                body["metadata"]["name"] = json!(format!("{}-twin", body.name()));
+                return Request::post(request.uri()).body(body.to_string().into()).ok();
+            }
+            Self::StartsEarly if creates => {
+                let head = Request::patch(format!(
+                    "/apis/batch/v1/namespaces/default/jobs/{}",
+                    body.owner()["name"].text()
+                ));
+                let head = head.header(CONTENT_TYPE, "application/merge-patch+json");
+                return head.body(r#"{"spec":{"suspend":false}}"#.into()).ok();
+            }
+            _ => return None,
+        }
+        *request.body_mut() = body.to_string().into();
+        None
+    }
+}

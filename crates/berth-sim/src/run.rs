@@ -1,0 +1,197 @@
+//! One seed: a storm, then calm, then the deletion of everything.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::config::Settings;
+use berth_sandbox::StandIns;
+use berth_testbed::{Api, installed_sandbox};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep};
+
+use crate::checkers::{self, Checker, Rest, Violation};
+use crate::dice::Dice;
+use crate::fleet::{self, Mishap};
+use crate::journal::{Shared, Tally};
+use crate::network::{Network, Plant};
+use crate::view::View;
+use crate::world::users::{self, Deed};
+use crate::world::{Setup, outsider};
+
+/// Longer than any timer of a run, and than the manager's longest wait between two tries.
+const QUIET: Duration = Duration::from_secs(12);
+const PATIENCE: Duration = Duration::from_secs(300);
+const FIRST_JOBS: usize = 3;
+const DEEDS: usize = 14;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub trace: bool,
+    pub plant: Option<Plant>,
+}
+
+pub struct Report {
+    pub violation: Option<Violation>,
+    pub tally: Tally,
+    /// Every request, fault and stored change, if they were asked for.
+    pub trace: Vec<String>,
+}
+
+pub fn simulate(seed: u64, options: Options) -> Report {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime without I/O always builds").block_on(async {
+        let mut run = Run::start(seed, options).await;
+        let violation = run.play().await.err();
+        let mut journal = run.journal.lock();
+        Report {
+            violation,
+            tally: std::mem::take(&mut journal.tally),
+            trace: journal.trace.take().unwrap_or_default(),
+        }
+    })
+}
+
+struct Run {
+    dice: Dice,
+    setup: Setup,
+    api: Api,
+    journal: Shared,
+    fleet: Vec<mpsc::UnboundedSender<Mishap>>,
+    _stand_ins: berth_sandbox::RunningStandIns,
+}
+
+impl Run {
+    async fn start(seed: u64, options: Options) -> Self {
+        let mut dice = Dice::new(seed);
+        let (setup, watch_history) = (Setup::new(&mut dice), dice.one_of([3, 1000]));
+        let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
+        let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
+        let observer = journal.clone();
+        sandbox.observe(move |change| observer.lock().observe(change));
+        journal.lock().note(format_args!("configuration {}", setup.configuration));
+
+        let settings =
+            Settings::from_value(setup.configuration.clone(), None, None).expect("a valid Configuration");
+        let Setup { fault_rate, samples_usage, .. } = setup;
+        let network = Network {
+            sandbox: sandbox.clone(),
+            journal: journal.clone(),
+            fault_rate,
+            samples_usage,
+            plant: options.plant,
+        };
+        let common = (cluster, Arc::new(settings), Arc::new(network));
+        let fleet = (0..setup.replicas).map(|place| {
+            let (sender, mishaps) = mpsc::unbounded_channel();
+            tokio::spawn(fleet::keep_running(place, common.clone(), mishaps, dice.split()));
+            sender
+        });
+        let (fleet, api) = (fleet.collect(), Api::in_process(&sandbox));
+        tokio::spawn(outsider::run(api.clone(), journal.clone(), dice.split()));
+        let delays = StandIns {
+            start_delay: dice.millis(0..=1500),
+            stop_delay: dice.millis(0..=1000),
+            ..StandIns::default()
+        };
+        Self { _stand_ins: sandbox.start_stand_ins(delays), dice, setup, api, journal, fleet }
+    }
+
+    async fn play(&mut self) -> Result<(), Violation> {
+        sleep(Duration::from_millis(1)).await;
+        for object in &self.setup.objects {
+            assert!(self.perform(Deed::Create(object.clone())).await, "the setup is refused: {object}");
+        }
+        self.storm().await?;
+        if self.dice.percent(70) {
+            let deeds = users::clear_the_way(&self.journal.lock().view, &self.setup);
+            self.perform_all(deeds).await;
+        }
+        self.wait_for(QUIET, |view| checkers::at_rest(&Rest { view, setup: &self.setup })).await?;
+        let deeds = users::delete_everything(&self.journal.lock().view, &mut self.dice);
+        self.perform_all(deeds).await;
+        self.wait_for(Duration::ZERO, checkers::nothing_is_left).await
+    }
+
+    async fn storm(&mut self) -> Result<(), Violation> {
+        self.journal.lock().stormy = true;
+        for turn in 0..FIRST_JOBS + DEEDS {
+            // Deeds close together race with the manager's writes, and those far apart let timers run out.
+            let longest = self.dice.one_of([30, 1000, 5000]);
+            sleep(self.dice.millis(0..=longest)).await;
+            self.verdict()?;
+            let choose = if turn < FIRST_JOBS { users::submit } else { users::choose };
+            let deed = choose(&self.journal.lock().view, &self.setup, &mut self.dice);
+            if let Some(deed) = deed {
+                self.perform(deed).await;
+            }
+            if self.dice.percent(6) {
+                sleep(self.dice.millis(0..=40)).await;
+                self.strike();
+            }
+        }
+        let mut journal = self.journal.lock();
+        journal.stormy = false;
+        journal.stir("the end of the storm");
+        journal.note(format_args!("the storm is over"));
+        Ok(())
+    }
+
+    /// Mostly at the leader.
+    fn strike(&mut self) {
+        let (mishap, mut journal) = (Mishap::any(&mut self.dice), self.journal.lock());
+        let place = journal
+            .leader
+            .filter(|_| self.dice.percent(80))
+            .or(self.dice.any(0..self.fleet.len()))
+            .unwrap_or(0);
+        journal.note(format_args!("replica {place} meets {mishap:?}"));
+        journal.count(if matches!(mishap, Mishap::Kill) {
+            "replica: killed"
+        } else {
+            "replica: stopped or cut off"
+        });
+        let _ = self.fleet[place].send(mishap);
+    }
+
+    async fn perform(&self, deed: Deed) -> bool {
+        self.journal.lock().note(format_args!("user: {deed}"));
+        let outcome = deed.perform(&self.api).await;
+        outcome
+            .inspect_err(|error| self.journal.lock().note(format_args!("user is refused: {error}")))
+            .is_ok()
+    }
+
+    async fn perform_all(&mut self, deeds: Vec<Deed>) {
+        for deed in deeds {
+            sleep(self.dice.millis(0..=30)).await;
+            self.perform(deed).await;
+        }
+    }
+
+    fn verdict(&self) -> Result<(), Violation> {
+        self.journal.lock().violation.clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits until nothing has happened for `quiet`, and `goal` holds.
+    async fn wait_for(
+        &self,
+        quiet: Duration,
+        goal: impl Fn(&View) -> Result<(), Violation>,
+    ) -> Result<(), Violation> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            self.verdict()?;
+            let journal = self.journal.lock();
+            let outcome = match &journal.activity {
+                (time, _) if time.elapsed() >= quiet => goal(&journal.view),
+                (_, what) => {
+                    Err(Violation { checker: Checker::Rest, message: format!("there is no end to {what}") })
+                }
+            };
+            if outcome.is_ok() || Instant::now() >= deadline {
+                return outcome;
+            }
+        }
+    }
+}

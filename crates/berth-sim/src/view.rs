@@ -1,0 +1,176 @@
+//! The stored objects, and how to read them. It is plain JSON: none of Berth's types or rules are used.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use berth_sandbox::Change;
+use serde_json::Value;
+
+pub(crate) const JOBS: &str = "jobs.batch";
+pub(crate) const PODS: &str = "pods";
+pub(crate) const WORKLOADS: &str = "workloads.kueue.x-k8s.io";
+pub(crate) const LOCAL_QUEUES: &str = "localqueues.kueue.x-k8s.io";
+pub(crate) const CLUSTER_QUEUES: &str = "clusterqueues.kueue.x-k8s.io";
+pub(crate) const COHORTS: &str = "cohorts.kueue.x-k8s.io";
+pub(crate) const FLAVORS: &str = "resourceflavors.kueue.x-k8s.io";
+pub(crate) const CHECKS: &str = "admissionchecks.kueue.x-k8s.io";
+pub(crate) const CLASSES: &str = "workloadpriorityclasses.kueue.x-k8s.io";
+
+/// By resource and name: a run uses one namespace.
+#[derive(Default)]
+pub(crate) struct View(BTreeMap<Arc<str>, BTreeMap<String, Arc<Value>>>);
+
+impl View {
+    pub(crate) fn follow(&mut self, change: &Change) {
+        let objects = self.0.entry(change.resource.clone()).or_default();
+        match (&change.old, &change.new) {
+            (_, Some(new)) => objects.insert(new.name().to_owned(), new.clone()),
+            (old, None) => old.as_ref().and_then(|old| objects.remove(old.name())),
+        };
+    }
+
+    pub(crate) fn all<'a>(&'a self, resource: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+        self.0.get(resource).into_iter().flat_map(|objects| objects.values().map(Arc::as_ref))
+    }
+
+    pub(crate) fn get(&self, resource: &str, name: &str) -> Option<&Value> {
+        self.0.get(resource)?.get(name).map(Arc::as_ref)
+    }
+
+    pub(crate) fn owned_by<'a>(
+        &'a self,
+        resource: &str,
+        owner: &'a Value,
+    ) -> impl Iterator<Item = &'a Value> + use<'a> {
+        let uid = &owner["metadata"]["uid"];
+        self.all(resource).filter(move |object| object.owner()["uid"] == *uid)
+    }
+
+    pub(crate) fn job_of(&self, object: &Value) -> Option<&Value> {
+        let owner = object.owner();
+        self.get(JOBS, owner["name"].text()).filter(|job| job["metadata"]["uid"] == owner["uid"])
+    }
+
+    pub(crate) fn holders(&self) -> impl Iterator<Item = (&Value, Holding<'_>)> {
+        self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.holding()?)))
+    }
+}
+
+/// The quota that a Workload holds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Holding<'a> {
+    pub(crate) queue: &'a str,
+    pub(crate) flavor: &'a str,
+    pub(crate) pods: i64,
+    pub(crate) cores: i64,
+}
+
+pub(crate) trait Read {
+    fn json(&self) -> &Value;
+
+    fn text(&self) -> &str {
+        self.json().as_str().unwrap_or_default()
+    }
+
+    /// A number, or a whole quantity.
+    fn number(&self) -> Option<i64> {
+        self.json().as_i64().or_else(|| self.text().parse().ok())
+    }
+
+    fn int(&self) -> i64 {
+        self.number().unwrap_or(0)
+    }
+
+    fn items(&self) -> std::slice::Iter<'_, Value> {
+        self.json().as_array().map_or(&[][..], Vec::as_slice).iter()
+    }
+
+    fn name(&self) -> &str {
+        self.json()["metadata"]["name"].text()
+    }
+
+    fn owner(&self) -> &Value {
+        &self.json()["metadata"]["ownerReferences"][0]
+    }
+
+    fn is_deleting(&self) -> bool {
+        !self.json()["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// The condition, if it is true.
+    fn condition(&self, kind: &str) -> Option<&Value> {
+        self.json()["status"]["conditions"].items().find(|it| it["type"] == kind && it["status"] == "True")
+    }
+
+    fn is(&self, kind: &str) -> bool {
+        self.condition(kind).is_some()
+    }
+
+    /// For a Job or a Workload: neither finished nor being deleted.
+    fn is_live(&self) -> bool {
+        !self.is_deleting() && !["Finished", "Complete", "Failed"].iter().any(|kind| self.is(kind))
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.json()["spec"]["suspend"] == true
+    }
+
+    /// How many pods a Job runs at once.
+    fn width(&self) -> i64 {
+        self.json()["spec"]["parallelism"].int().min(self.json()["spec"]["completions"].int())
+    }
+
+    fn pod_set(&self) -> &Value {
+        &self.json()["spec"]["podSets"][0]
+    }
+
+    /// For a pod set, or a Job's spec.
+    fn cores_per_pod(&self) -> i64 {
+        self.json()["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"].int()
+    }
+
+    /// The pods of a Workload that have not been reported as done with.
+    fn needed_pods(&self) -> i64 {
+        self.pod_set()["count"].int() - self.json()["status"]["reclaimablePods"][0]["count"].int()
+    }
+
+    fn assignment(&self) -> &Value {
+        &self.json()["status"]["admission"]["podSetAssignments"][0]
+    }
+
+    fn holding(&self) -> Option<Holding<'_>> {
+        (self.is("QuotaReserved") && !self.is("Finished")).then(|| {
+            let pods = self.assignment()["count"].int().min(self.needed_pods());
+            Holding {
+                queue: self.json()["status"]["admission"]["clusterQueue"].text(),
+                flavor: self.assignment()["flavors"]["cpu"].text(),
+                pods,
+                cores: pods * self.pod_set().cores_per_pod(),
+            }
+        })
+    }
+
+    fn checks(&self) -> std::slice::Iter<'_, Value> {
+        self.json()["status"]["admissionChecks"].items()
+    }
+
+    /// For a ClusterQueue or a Cohort: each flavor's name and its quota of cores.
+    fn quotas(&self) -> impl Iterator<Item = (&str, &Value)> {
+        let flavors = self.json()["spec"]["resourceGroups"][0]["flavors"].items();
+        flavors.map(|flavor| (flavor["name"].text(), &flavor["resources"][0]))
+    }
+
+    fn check_rules(&self) -> std::slice::Iter<'_, Value> {
+        self.json()["spec"]["admissionChecksStrategy"]["admissionChecks"].items()
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.json()["spec"]["stopPolicy"].text().starts_with("Hold")
+    }
+}
+
+impl Read for Value {
+    fn json(&self) -> &Value {
+        self
+    }
+}

@@ -1,0 +1,7 @@
+//! Everyone but the manager: the cluster that a seed starts with, its users, and an outside controller.
+
+pub(crate) mod outsider;
+mod setup;
+pub(crate) mod users;
+
+pub(crate) use setup::Setup;

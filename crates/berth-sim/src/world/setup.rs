@@ -1,0 +1,164 @@
+//! A seed's Configuration, queues and jobs. Every time in them is shorter than the quiet that counts as rest.
+
+use berth_testbed::fixtures::{self, With, named};
+use berth_testbed::reference;
+use serde_json::{Value, json};
+
+use crate::dice::Dice;
+
+const FLAVORS: [&str; 2] = ["fast", "slow"];
+pub(super) const CLASSES: [&str; 3] = ["low", "middle", "high"];
+pub(super) const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
+
+pub(crate) struct Setup {
+    pub(crate) configuration: Value,
+    /// In an order in which they can be created.
+    pub(crate) objects: Vec<Value>,
+    pub(crate) replicas: usize,
+    /// Of a hundred requests or watch events, how many meet a fault.
+    pub(crate) fault_rate: u32,
+    pub(crate) waits_for_pods: bool,
+    pub(crate) has_retention: bool,
+    pub(crate) samples_usage: bool,
+    pub(super) queues: &'static [&'static str],
+    flavors: &'static [&'static str],
+    /// Where a queue may be; none for queues that stand alone.
+    cohorts: &'static [&'static str],
+    has_checks: bool,
+}
+
+impl Setup {
+    pub(crate) fn new(dice: &mut Dice) -> Self {
+        let mut setup = Self {
+            configuration: Value::Null,
+            objects: Vec::new(),
+            replicas: dice.one_of([1, 2]),
+            fault_rate: dice.one_of([3, 10, 20, 30]),
+            waits_for_pods: dice.percent(40),
+            has_retention: dice.percent(15),
+            samples_usage: dice.percent(10),
+            queues: dice.one_of([&["a"][..], &["a", "b"], &["a", "b"], &["a", "b"], &["a", "b", "c"]]),
+            flavors: &FLAVORS[..dice.one_of([1, 1, 2])],
+            cohorts: dice.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "site"]]),
+            has_checks: dice.percent(35),
+        };
+        setup.configuration = setup.configure(dice);
+        setup.objects = setup.populate(dice);
+        setup
+    }
+
+    fn configure(&self, dice: &mut Dice) -> Value {
+        let requeuing = json!({"backoffLimitCount": dice.number(0..=1), "backoffBaseSeconds": 2,
+            "timestamp": dice.one_of(["Eviction", "Creation"])});
+        let waiting =
+            json!({"timeout": "4s", "blockAdmission": dice.percent(25), "requeuingStrategy": requeuing});
+        let strategies = dice.one_of([
+            &["LessThanOrEqualToFinalShare", "LessThanInitialShare"][..],
+            &["LessThanOrEqualToFinalShare"],
+            &["LessThanInitialShare"],
+        ]);
+        let retention = json!({"workloads": {"afterFinished": "3s", "afterDeactivatedByKueue": "5s"}});
+        json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}).with(json!({
+            "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
+            "clientConnection": dice.percent(15).then(|| json!({"qps": 8, "burst": 16})),
+            "waitForPodsReady": self.waits_for_pods.then_some(waiting),
+            "fairSharing": dice.percent(40).then(|| json!({"preemptionStrategies": strategies})),
+            "admissionFairSharing": self.samples_usage.then(|| json!({"usageHalfLifeTime": "30s", "usageSamplingInterval": "20s"})),
+            "objectRetentionPolicies": self.has_retention.then_some(retention),
+        }))
+    }
+
+    fn populate(&self, dice: &mut Dice) -> Vec<Value> {
+        let mut objects: Vec<_> =
+            (0..).zip(CLASSES).map(|(rank, name)| fixtures::priority_class(name, rank * 10)).collect();
+        for name in self.flavors {
+            let node = reference("v1", "Node", "", name).labelled("flavor", name);
+            objects
+                .extend([node.with(json!({"status": {"capacity": {"cpu": "100"}}})), fixtures::flavor(name)]);
+        }
+        objects.extend(self.has_checks.then(|| fixtures::admission_check("scan")));
+        objects.extend((self.cohorts.len() > 1).then(|| self.cohort(dice)));
+        for name in self.queues {
+            objects.extend([self.cluster_queue(name, dice), fixtures::local_queue(name)]);
+        }
+        objects
+    }
+
+    /// `lab`, as a part of `site`.
+    pub(super) fn cohort(&self, dice: &mut Dice) -> Value {
+        named("Cohort", "lab")
+            .with_spec(json!({"parentName": "site", "resourceGroups": self.quotas(true, dice)}))
+    }
+
+    pub(super) fn quotas(&self, has_parent: bool, dice: &mut Dice) -> Value {
+        let cores: Vec<_> =
+            self.flavors.iter().map(|name| (*name, dice.one_of([0, 1, 2, 2, 3, 4]))).collect();
+        let mut groups = fixtures::quotas(&cores);
+        for (index, (_, nominal)) in cores.into_iter().enumerate().filter(|_| has_parent) {
+            let limits = json!({
+                "borrowingLimit": dice.percent(20).then(|| dice.number(0..=2).to_string()),
+                "lendingLimit": dice.percent(20).then(|| dice.number(0..=nominal).to_string()),
+            });
+            let quota = &mut groups[0]["flavors"][index]["resources"][0];
+            *quota = quota.take().with(limits);
+        }
+        groups
+    }
+
+    pub(super) fn checks(&self, dice: &mut Dice) -> Value {
+        let rule =
+            json!({"name": "scan"}).with(json!({"onFlavors": dice.percent(30).then_some([FLAVORS[0]])}));
+        json!((self.has_checks && dice.percent(75)).then(|| json!({"admissionChecks": [rule]})))
+    }
+
+    pub(super) fn cohort_name(&self, dice: &mut Dice) -> Option<&'static str> {
+        dice.any(self.cohorts.iter().copied())
+    }
+
+    fn cluster_queue(&self, name: &str, dice: &mut Dice) -> Value {
+        let reclaim = dice.one_of(["Never", "LowerPriority", "Any", "Any"]);
+        let preemption = json!({
+            "withinClusterQueue": dice.one_of(["Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]),
+            "reclaimWithinCohort": reclaim,
+            "borrowWithinCohort": (reclaim != "Never" && dice.percent(25)).then(|| json!({"policy": "LowerPriority"})),
+        });
+        let [borrow, preempt] = [(); 2].map(|()| dice.one_of(["MayStopSearch", "TryNextFlavor"]));
+        fixtures::cluster_queue(name, &[]).with_spec(json!({
+            "cohortName": self.cohort_name(dice),
+            "resourceGroups": self.quotas(!self.cohorts.is_empty(), dice),
+            "queueingStrategy": if dice.percent(20) { "StrictFIFO" } else { "BestEffortFIFO" },
+            "preemption": preemption,
+            "flavorFungibility": {"whenCanBorrow": borrow, "whenCanPreempt": preempt},
+            "fairSharing": dice.percent(30).then(|| json!({"weight": dice.one_of(["0", "500m", "2"])})),
+            "admissionScope": self.samples_usage.then(|| json!({"admissionMode": "UsageBasedAdmissionFairSharing"})),
+            "admissionChecksStrategy": self.checks(dice),
+        }))
+    }
+
+    pub(super) fn job(&self, name: &str, dice: &mut Dice) -> Value {
+        let (queue, pods) =
+            (dice.any(self.queues).copied().unwrap_or_default(), dice.one_of([1, 1, 1, 2, 2, 3]));
+        // Some never end, so that there are Workloads left to wait at rest.
+        let runtime =
+            if dice.percent(55) { "100h".to_owned() } else { format!("{}ms", dice.number(500..=6000)) };
+        let annotations = json!({
+            "berth/sandbox-runtime": runtime,
+            "berth/sandbox-exit-code": dice.percent(10).then_some("1"),
+            "kueue.x-k8s.io/job-min-parallelism": (pods > 1 && dice.percent(30)).then_some("1"),
+        });
+        let labels = json!({
+            PRIORITY_LABEL: dice.one_of(CLASSES),
+            "kueue.x-k8s.io/max-exec-time-seconds": dice.percent(8).then(|| dice.number(1..=6).to_string()),
+        });
+        let mut job = fixtures::job(name, queue, pods)
+            .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
+        job["spec"]["completions"] = json!(pods + i64::from(dice.percent(25)));
+        job["spec"]["backoffLimit"] = json!(0);
+        let pod = &mut job["spec"]["template"]["spec"];
+        pod["containers"][0]["resources"]["requests"]["cpu"] = json!(dice.one_of(["1", "1", "1", "2"]));
+        if self.waits_for_pods && dice.percent(20) {
+            pod["nodeSelector"] = json!({"nowhere": "true"});
+        }
+        job
+    }
+}

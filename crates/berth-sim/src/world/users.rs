@@ -1,0 +1,185 @@
+//! What users and admins do. Any of it may be refused, as while no webhook answers.
+
+use berth_testbed::fixtures::With;
+use berth_testbed::{Api, ApiError, Patch, reference};
+use serde_json::{Value, json};
+
+use super::Setup;
+use super::setup::{CLASSES, PRIORITY_LABEL};
+use crate::dice::Dice;
+use crate::view::{
+    self, CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, JOBS, LOCAL_QUEUES, Read, View, WORKLOADS,
+};
+
+pub(crate) enum Deed {
+    Create(Value),
+    /// A merge patch.
+    Change(Value, Value),
+    Delete(Value, &'static str),
+}
+
+type Choice = fn(&View, &Setup, &mut Dice) -> Option<Deed>;
+
+/// With their weights.
+const CHOICES: &[(usize, Choice)] = &[
+    (20, submit),
+    (4, delete_a_job),
+    (2, delete_a_workload),
+    (5, edit_a_job),
+    (6, switch_a_workload),
+    (6, edit_a_quota),
+    (3, rearrange_a_queue),
+    (6, stop_or_restart_a_queue),
+    (1, reprice_a_class),
+    (2, delete_part_of_the_setup),
+    (4, restore_part_of_the_setup),
+];
+
+pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    dice.weighted(CHOICES)?(view, setup, dice)
+}
+
+impl Deed {
+    pub(crate) async fn perform(&self, api: &Api) -> Result<Value, ApiError> {
+        match self {
+            Self::Create(object) => match (api.create(object).await?, object.get("status")) {
+                (_, Some(status)) => {
+                    api.status().patch(object, Patch::Merge(json!({"status": status}))).await
+                }
+                (created, None) => Ok(created),
+            },
+            Self::Change(object, fields) => api.patch(object, Patch::Merge(fields.clone())).await,
+            Self::Delete(object, policy) => {
+                api.delete_with(object, json!({"propagationPolicy": policy})).await
+            }
+        }
+    }
+}
+
+impl std::fmt::Display for Deed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Create(object) => write!(formatter, "create {object}"),
+            Self::Change(it, fields) => {
+                write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
+            }
+            Self::Delete(it, policy) => {
+                write!(formatter, "delete {} {} {policy}", it["kind"].text(), it.name())
+            }
+        }
+    }
+}
+
+fn address(object: &Value) -> Value {
+    reference(
+        object["apiVersion"].text(),
+        object["kind"].text(),
+        object["metadata"]["namespace"].text(),
+        object.name(),
+    )
+}
+
+fn change_spec(object: &Value, fields: Value) -> Deed {
+    Deed::Change(address(object), json!({"spec": fields}))
+}
+
+fn delete(object: &Value, dice: &mut Dice) -> Deed {
+    Deed::Delete(address(object), dice.one_of(["Background", "Background", "Foreground"]))
+}
+
+/// There are few names, so a deleted job soon has a namesake.
+pub(crate) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let name = (0..6).map(|number| format!("j{number}")).find(|name| view.get(JOBS, name).is_none())?;
+    Some(Deed::Create(setup.job(&name, dice)))
+}
+
+fn delete_a_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(delete(dice.any(view.all(JOBS))?, dice))
+}
+
+fn delete_a_workload(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(delete(dice.any(view.all(WORKLOADS))?, dice))
+}
+
+fn edit_a_job(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let job = dice.any(view.all(JOBS).filter(|job| job.is_live()))?;
+    let fields = match dice.number(0..=3) {
+        0 => json!({}).labelled(PRIORITY_LABEL, dice.one_of(CLASSES)),
+        1 => json!({}).labelled("kueue.x-k8s.io/queue-name", dice.any(setup.queues)?),
+        2 => json!({"spec": {"parallelism": dice.number(1..=3)}}),
+        _ => json!({"spec": {"suspend": true}}),
+    };
+    Some(Deed::Change(address(job), fields))
+}
+
+fn switch_a_workload(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let workload = dice.any(view.all(WORKLOADS).filter(|workload| workload.is_live()))?;
+    Some(change_spec(workload, json!({"active": workload["spec"]["active"] == false})))
+}
+
+fn edit_a_quota(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let object = dice.any(view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)))?;
+    let has_parent = object["kind"] == "Cohort" || !object["spec"]["cohortName"].is_null();
+    Some(change_spec(object, json!({"resourceGroups": setup.quotas(has_parent, dice)})))
+}
+
+fn rearrange_a_queue(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let queue = dice.any(view.all(CLUSTER_QUEUES))?;
+    let fields = match dice.number(0..=2) {
+        0 => json!({"cohortName": setup.cohort_name(dice).filter(|_| dice.percent(70))}),
+        1 => json!({"queueingStrategy": dice.one_of(["StrictFIFO", "BestEffortFIFO"])}),
+        _ => json!({"admissionChecksStrategy": setup.checks(dice)}),
+    };
+    Some(change_spec(queue, fields))
+}
+
+fn queues(view: &View) -> impl Iterator<Item = &Value> {
+    view.all(CLUSTER_QUEUES).chain(view.all(LOCAL_QUEUES))
+}
+
+fn stop_or_restart_a_queue(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let (queue, policy) = match queues(view).find(|queue| queue.is_stopped()).filter(|_| dice.percent(80)) {
+        Some(stopped) => (stopped, "None"),
+        None => (dice.any(queues(view))?, dice.one_of(["Hold", "HoldAndDrain", "HoldAndDrain"])),
+    };
+    Some(change_spec(queue, json!({"stopPolicy": policy})))
+}
+
+fn reprice_a_class(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(Deed::Change(address(dice.any(view.all(view::CLASSES))?), json!({"value": dice.number(0..=25)})))
+}
+
+const REMOVABLE: [&str; 5] = [CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, CHECKS];
+
+fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(delete(dice.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, dice))
+}
+
+fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Deed> {
+    let is_missing = |object: &&Value| {
+        let resource = format!("{}s.kueue.x-k8s.io", object["kind"].text().to_lowercase());
+        REMOVABLE.contains(&&*resource) && view.get(&resource, object.name()).is_none()
+    };
+    setup.objects.iter().filter(is_missing).cloned().map(Deed::Create)
+}
+
+fn restore_part_of_the_setup(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    dice.any(missing(view, setup))
+}
+
+/// Takes away whatever holds work back, to show that no state is a dead end.
+pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
+    let stopped = queues(view).filter(|queue| queue.is_stopped());
+    let inactive = view.all(WORKLOADS).filter(|workload| workload["spec"]["active"] == false);
+    missing(view, setup)
+        .chain(stopped.map(|queue| change_spec(queue, json!({"stopPolicy": "None"}))))
+        .chain(inactive.map(|workload| change_spec(workload, json!({"active": true}))))
+        .collect()
+}
+
+pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
+    let objects = REMOVABLE.iter().chain(&[JOBS]).flat_map(|resource| view.all(resource));
+    let mut deeds: Vec<_> = objects.map(|object| delete(object, dice)).collect();
+    dice.shuffle(&mut deeds);
+    deeds
+}

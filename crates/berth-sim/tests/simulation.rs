@@ -1,0 +1,32 @@
+//! A handful of seeds, and that the simulation itself can be trusted.
+
+use berth_sim::{Options, Plant, simulate};
+use clap::ValueEnum;
+
+#[test]
+fn a_handful_of_seeds_are_clean() {
+    for seed in 0..8 {
+        assert_eq!(simulate(seed, Options::default()).violation, None, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let trace = |seed| simulate(seed, Options { trace: true, plant: None }).trace;
+    let first = [100, 101].map(trace);
+    assert!(first[0].len() > 100 && first[0] != first[1]);
+    let again = std::thread::spawn(move || [101, 100].map(trace)).join().unwrap();
+    for (first, again) in first.iter().zip(again.iter().rev()) {
+        assert_eq!(first.iter().zip(again).find(|(one, other)| one != other), None);
+        assert_eq!(first.len(), again.len());
+    }
+}
+
+#[test]
+fn each_planted_fault_is_caught_by_its_checker() {
+    for plant in Plant::value_variants() {
+        let options = Options { trace: false, plant: Some(*plant) };
+        let mut caught = (0..60).filter_map(|seed| simulate(seed, options).violation);
+        assert!(caught.any(|violation| violation.checker == plant.caught_by()), "{plant:?} went unnoticed");
+    }
+}
