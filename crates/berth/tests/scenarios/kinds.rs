@@ -50,7 +50,9 @@ async fn install(scene: &Scene, kind: &str) -> Value {
     let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
     let definition =
         reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
-    let _ = scene.api.create(&definition.clone().with_spec(spec)).await;
+    // A real server wants this of the Spark operator's group.
+    let approval = ("api-approved.kubernetes.io", "unapproved, a stand-in");
+    let _ = scene.api.create(&definition.clone().annotated(approval.0, approval.1).with_spec(spec)).await;
     scene.subject(definition).is("Established=True").await;
     object
 }
