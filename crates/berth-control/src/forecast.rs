@@ -18,7 +18,7 @@ use crate::control::{Control, Mode};
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::ingest::Arrival;
 use crate::lifecycle::{Phase, hold};
-use crate::reconcile::{Action, Role};
+use crate::reconcile::{Action, Duty, Plan, Role};
 use crate::scheduling::describe;
 use crate::source::{Source, Target};
 use crate::versions::Stamp;
@@ -83,7 +83,9 @@ impl Snapshot {
         let field = |name: &str| object["metadata"][name].as_str().unwrap_or_default();
         let (target, uid) =
             (source.at(&Key::new(field("namespace"), field("name"))), SmolStr::from(field("uid")));
-        if let (Source::Job(_), Ok(created)) = (source, field("creationTimestamp").parse()) {
+        if let (Source::Job(_) | Source::Server(_) | Source::Pod, Ok(created)) =
+            (source, field("creationTimestamp").parse())
+        {
             self.job_ages.insert(target.clone(), Time(created));
         }
         if let Some(versions) = self.control.versions.get_mut(&source) {
@@ -159,34 +161,58 @@ impl Snapshot {
                 || job.prebuilt().is_some();
             unfinished && !has_one && cluster.role(job) == Role::Queued
         };
-        let (mut created, mut waiting) = (Vec::new(), Vec::new());
-        for job in self.control.index.jobs.all().filter(lacks_workload) {
-            let plan = cluster.create_workload(job);
-            if let Some(Action::Create { draft, priority }) = plan.write.map(|write| write.action) {
-                let mut workload = draft.workload(&priority);
-                workload.metadata.uid = job.uid.clone();
-                workload.metadata.creation_timestamp =
-                    Some(self.job_ages.get(&job.target).copied().unwrap_or(Time::truncated(self.now)));
-                created.push(json!(workload));
-            } else if let Some(remark) = plan.remark {
-                let name = berth_jobs::workload_name(
-                    &job.job.kind.resource,
-                    job.target.key.name(),
-                    &job.uid,
-                    "",
-                    &self.control.settings.gates,
-                );
-                waiting.push(Wait {
-                    workload: job.target.key.sibling(&name).text().clone(),
-                    reason: remark.note.into(),
-                });
-            }
+        let jobs = self.control.index.jobs.all().filter(lacks_workload);
+        let mut plans: Vec<_> = jobs.map(|job| (job.target.clone(), cluster.create_workload(job))).collect();
+        plans.extend(
+            self.founding_pods()
+                .into_iter()
+                .map(|pod| (pod.clone(), self.control.cluster(self.now).plan(&pod))),
+        );
+        let mut waiting = Vec::new();
+        for (owner, plan) in plans {
+            self.carry_out(&owner, plan, &mut waiting);
         }
-        for workload in created {
-            // What is wrong with one shows as its reason for waiting.
-            let _ = self.add(Source::Workload, &workload);
+        for server in self.control.index.servers.keys().cloned().collect::<Vec<_>>() {
+            while self.carry_out(&server, self.control.cluster(self.now).plan(&server), &mut waiting) {}
         }
         waiting
+    }
+
+    fn founding_pods(&mut self) -> Vec<Target> {
+        let crews: Vec<_> = self.control.index.pods.crew_ids().cloned().collect();
+        crews.iter().for_each(|crew| self.control.muster_around(&crew.target(), self.now));
+        let pods = crews.iter().filter_map(|id| self.control.index.pods.crew(id)).flat_map(|crew| &crew.pods);
+        pods.filter(|(_, entry)| entry.duty == Duty::Found).map(|(key, _)| Source::Pod.at(key)).collect()
+    }
+
+    /// Returns whether the plan made a Workload.
+    fn carry_out(&mut self, owner: &Target, plan: Plan, waiting: &mut Vec<Wait>) -> bool {
+        let uid = self.control.stamp(owner).map(|stamp| stamp.uid.clone()).unwrap_or_default();
+        if let Some(Action::Create { draft, priority }) = plan.write.map(|write| write.action) {
+            let mut workload = draft.workload(&priority);
+            workload.metadata.uid = format!("{uid} {}", draft.name).into();
+            workload.metadata.creation_timestamp =
+                Some(self.job_ages.get(owner).copied().unwrap_or(Time::truncated(self.now)));
+            // What is wrong with one shows as its reason for waiting.
+            let _ = self.add(Source::Workload, &json!(workload));
+            return true;
+        }
+        if let Some(remark) = plan.remark {
+            let pod = self.control.index.pods.get(&owner.key).filter(|_| owner.source == Source::Pod);
+            let name =
+                pod.and_then(|(_, entry)| Some(entry.pod.group()?.name.clone())).unwrap_or_else(|| {
+                    berth_jobs::workload_name(
+                        &owner.source.resource(),
+                        owner.key.name(),
+                        &uid,
+                        "",
+                        &self.control.settings.gates,
+                    )
+                });
+            waiting
+                .push(Wait { workload: owner.key.sibling(&name).text().clone(), reason: remark.note.into() });
+        }
+        false
     }
 
     fn wait(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Wait> {

@@ -8,7 +8,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
 use berth_control::{Forecast, Snapshot, Source};
-use berth_jobs::{Kinds, Owner, Surroundings};
+use berth_jobs::{Kinds, Owner, Surroundings, pods};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -50,10 +50,11 @@ pub fn plan(
             sources.iter().copied().find(|source| source.resource().is(&object.api_version, kind))
         else {
             if object.metadata.labels.contains_key(keys::QUEUE_LABEL) {
-                warnings.push(format!(
-                    "{} is left out: its kind is neither enabled nor described",
-                    object.origin
-                ));
+                let cause = match kind.as_str() {
+                    "Deployment" => "only its pods are queued",
+                    _ => "its kind is neither enabled nor described",
+                };
+                warnings.push(format!("{} is left out: {cause}", object.origin));
             }
             continue;
         };
@@ -125,31 +126,41 @@ impl Objects {
         }
         // UIDs break ties, so that objects of the same age queue by name.
         metadata["uid"] = json!(key.text());
-        let errors = match (kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {
-            (Some(kind), _) => {
-                let around = Surroundings {
-                    namespace_in_scope: berth_jobs::in_scope(
-                        settings,
-                        &self.namespace_labels(key.namespace()),
-                    ),
-                    has_default_queue: self
-                        .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
-                        .is_some(),
-                    has_default_class: self
-                        .find("WorkloadPriorityClass", berth_api::GROUP, "", "default")
-                        .is_some(),
-                    has_managed_ancestor: false,
-                };
-                berth_jobs::apply_defaults(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
-                let companion = kind.companion(&value, &settings.gates).and_then(|(companion, key)| {
-                    let resource = companion.resource();
-                    Some(&self.find(&resource.kind, resource.group(), key.namespace(), key.name())?.value)
-                });
-                berth_jobs::validate(kind, &value, None, companion, around.has_default_queue, settings)
-            }
-            (None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
-            (None, None) => Vec::new(),
+        let around = Surroundings {
+            namespace_in_scope: berth_jobs::in_scope(settings, &self.namespace_labels(key.namespace())),
+            has_default_queue: self
+                .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
+                .is_some(),
+            has_default_class: self.find("WorkloadPriorityClass", berth_api::GROUP, "", "default").is_some(),
+            has_managed_ancestor: false,
         };
+        let errors =
+            match (source, kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {
+                // One that is bound has been through the webhook, whatever else has been left out of it.
+                (Source::Pod, ..) if value["spec"]["nodeName"].is_null() => {
+                    let around = Surroundings {
+                        has_managed_ancestor: object.metadata.controller().is_some(),
+                        ..around
+                    };
+                    pods::default_pod(&mut value, around, settings).map_err(|error| vec![error])?;
+                    pods::validate_pod(&value, None, around.has_default_queue, settings)
+                }
+                (Source::Server(kind), ..) => {
+                    pods::default_server(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
+                    pods::validate_server(kind, &value, None, settings)
+                }
+                (_, Some(kind), _) => {
+                    berth_jobs::apply_defaults(kind, &mut value, around, kinds)
+                        .map_err(|error| vec![error])?;
+                    let companion = kind.companion(&value, &settings.gates).and_then(|(companion, key)| {
+                        let resource = companion.resource();
+                        Some(&self.find(&resource.kind, resource.group(), key.namespace(), key.name())?.value)
+                    });
+                    berth_jobs::validate(kind, &value, None, companion, around.has_default_queue, settings)
+                }
+                (_, None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
+                (_, None, None) => Vec::new(),
+            };
         if errors.is_empty() { Ok(value) } else { Err(errors) }
     }
 }

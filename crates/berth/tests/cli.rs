@@ -62,6 +62,35 @@ fn plan_does_not_depend_on_the_order_or_version_of_its_input() {
 }
 
 #[test]
+fn plan_makes_the_workloads_of_pods_groups_and_servers() {
+    let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
+        "integrations": {"frameworks": ["pod", "leaderworkerset.x-k8s.io/leaderworkerset"]}});
+    let template = berth_testbed::fixtures::pod_template();
+    let object = |api_version, kind, name, group: &[(&str, &str)], spec: &Value| {
+        let mut metadata = json!({"name": name, "labels": {"kueue.x-k8s.io/queue-name": "training"}});
+        group.iter().for_each(|(key, value)| {
+            metadata["annotations"][format!("kueue.x-k8s.io/pod-group-{key}")] = json!(value)
+        });
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}).to_string()
+    };
+    let pod = |name, group| object("v1", "Pod", name, group, &template["spec"]);
+    let groups = json!({"replicas": 2, "leaderWorkerTemplate": {"size": 3, "workerTemplate": template}});
+    let plan = plan(&[
+        QUEUES,
+        &config.to_string(),
+        &pod("single", &[]),
+        &pod("a", &[("name", "pair"), ("total-count", "2")]),
+        &pod("b", &[("name", "pair"), ("total-count", "2")]),
+        &pod("c", &[("name", "trio"), ("total-count", "3")]),
+        &object("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "llm", &[], &groups),
+    ]);
+    let counts =
+        plan["admit"].as_array().unwrap().iter().map(|it| &it["admission"]["podSetAssignments"][0]["count"]);
+    assert_eq!(counts.collect::<Vec<_>>(), [3, 3, 2, 1]);
+    assert_eq!(plan["waiting"][0]["workload"], "default/trio");
+}
+
+#[test]
 fn plan_reads_a_folder_and_prints_a_table() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/quickstart");
     let table = berth(&["plan", "-f", folder], "").stdout;

@@ -61,8 +61,8 @@ impl Cluster<'_> {
         let ServerEntry { target, uid, server, draft } = entry;
         let wants_workloads = self.is_ours(&target.key, &server.queue)
             && !(server.deleting || server.is_copy || server.is_empty());
-        let lacks_one = |index: &i32| self.index.workloads.serving_group(uid, *index).is_none();
-        match (draft, (0..server.groups).take_while(|_| wants_workloads).find(lacks_one)) {
+        let lacks_one = |index| self.index.workloads.serving_group(uid, index).is_none();
+        match (draft, find_gap(if wants_workloads { server.groups } else { 0 }, lacks_one)) {
             (_, None) => Plan::default(),
             (Err(fault), Some(_)) => refusal(fault),
             (Ok(draft), Some(index)) => {
@@ -71,6 +71,19 @@ impl Cluster<'_> {
             }
         }
     }
+}
+
+/// An index below `end` that is missing. While they are being filled in order, it is found by bisection.
+fn find_gap(end: i32, is_missing: impl Fn(i32) -> bool) -> Option<i32> {
+    let (mut low, mut missing) = (0, end - 1);
+    if end <= 0 || !is_missing(missing) {
+        return (0..end).find(|index| is_missing(*index));
+    }
+    while low < missing {
+        let middle = low.midpoint(missing);
+        if is_missing(middle) { missing = middle } else { low = middle + 1 }
+    }
+    Some(missing)
 }
 
 /// One pod set for each role. The error is what to do instead.
@@ -141,4 +154,18 @@ fn agreed_labels(founders: &[Founder], (lead_key, lead): Founder) -> Result<Map<
         }
     }
     Ok(labels)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gap_is_found_wherever_it_is() {
+        let gap = |present: &[i32]| find_gap(4, |index| !present.contains(&index));
+        assert_eq!(
+            [gap(&[]), gap(&[0, 1]), gap(&[0, 2, 3]), gap(&[0, 1, 2, 3])],
+            [Some(0), Some(2), Some(1), None]
+        );
+    }
 }
