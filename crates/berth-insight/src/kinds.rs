@@ -45,13 +45,13 @@ impl Objects {
 
     /// By the Configuration and the descriptions among them.
     pub fn kinds(&self) -> Kinds {
-        let settings = Arc::new(self.settings.clone().unwrap_or_default());
+        let settings = Arc::new(self.effective_settings());
         let described = self.catalog(&settings).in_force();
         Kinds::new(settings).with_described(described)
     }
 
     pub fn known_kinds(&self) -> Vec<KnownKind> {
-        let settings = self.settings.clone().unwrap_or_default();
+        let settings = self.effective_settings();
         let built_in = Framework::ALL.iter().map(|framework| KnownKind {
             resource: Some(framework.resource()),
             source: framework.name.to_owned(),

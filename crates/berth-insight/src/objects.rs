@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::config::{self, Settings};
 use berth_api::convert::convert;
+use berth_api::frameworks::Framework;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
 use berth_api::{GROUP, Kind, SmolStr, documents};
@@ -65,6 +66,15 @@ impl Objects {
 
     pub fn settings(&self) -> Option<&Settings> {
         self.settings.as_ref()
+    }
+
+    /// With no Configuration to say which kinds are enabled, all are: a job that names a queue is meant for one.
+    pub(crate) fn effective_settings(&self) -> Settings {
+        self.settings.clone().unwrap_or_else(|| {
+            let mut settings = Settings::default();
+            settings.integrations.frameworks = Framework::ALL.iter().map(|it| it.name.into()).collect();
+            settings
+        })
     }
 
     fn add(&mut self, place: String, mut value: Value, from_file: bool) -> Result<(), InputError> {

@@ -29,7 +29,7 @@ pub fn plan(
     mut read_owner: impl FnMut(&Resource, &Key) -> Option<ObjectMeta>,
 ) -> Result<Answer, InputError> {
     let (settings, mut warnings) =
-        (Arc::new(objects.settings.take().unwrap_or_default()), std::mem::take(&mut objects.warnings));
+        (Arc::new(objects.effective_settings()), std::mem::take(&mut objects.warnings));
     let mut snapshot = Snapshot::new(Arc::clone(&settings), now);
     for object in objects.descriptions(&settings) {
         let mut config_map = object.value.clone();

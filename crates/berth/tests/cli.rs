@@ -137,10 +137,7 @@ const SANDBOX: &str = include_str!("../../../examples/job-kinds/sandbox.yaml");
 
 #[test]
 fn plan_reads_jobs_of_every_kind() {
-    let frameworks: Vec<_> = berth_api::frameworks::Framework::ALL.iter().map(|it| it.name).collect();
-    let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
-        "integrations": {"frameworks": frameworks}, "featureGates": {"SparkApplicationIntegration": true}});
-    let output = berth(&["plan", "-f", JOB_KINDS, "-f", "-"], &configuration.to_string());
+    let output = berth(&["plan", "-f", JOB_KINDS], "");
     assert_eq!(output.stderr, "");
     assert_eq!(output.stdout.matches("LocalQueue team doesn't exist").count(), 16, "{}", output.stdout);
     assert_fails(
@@ -153,7 +150,9 @@ fn plan_reads_jobs_of_every_kind() {
 fn kinds_lists_what_is_built_in_and_what_is_described() {
     let broken = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"k": "kind: JobKind"},
         "metadata": {"name": "broken", "labels": {"berth/job-kind": ""}}});
-    let output = berth(&["kinds", "-f", JOB_KINDS, "-f", "-"], &broken.to_string());
+    let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
+        "integrations": {"frameworks": ["batch/job"]}});
+    let output = berth(&["kinds", "-f", JOB_KINDS, "-f", "-"], &format!("{broken}{configuration}"));
     let rows: Vec<_> =
         output.stdout.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     for expected in [

@@ -10,6 +10,7 @@ use super::Cluster;
 use super::pods::Troop;
 use super::slices::is_past;
 use crate::index::{JobEntry, WorkloadEntry};
+use crate::lifecycle::Phase;
 use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::source::Target;
 
@@ -183,9 +184,15 @@ impl<'a> Cluster<'a> {
 
 pub(super) fn describes(workload: &WorkloadEntry, entry: &JobEntry) -> bool {
     let job = &entry.job;
-    // Halfway through a stop, a job looks neither started nor restored. One that cannot be read is not known to differ.
-    if job.state == RunState::Stopping || job.fault.is_some() {
+    // Halfway through a stop, a job looks neither started nor restored.
+    if job.state == RunState::Stopping {
         return true;
+    }
+    // One that cannot be read is not known to differ. But it cannot start either, so it must not sit on quota.
+    if job.fault.is_some() {
+        let is_due =
+            workload.active && matches!(Phase::of(&workload.status), Phase::Reserved | Phase::Admitted);
+        return !(is_due && job.state == RunState::Suspended);
     }
     let admission = workload.status.admission.as_deref();
     // A start adds tolerations, and may lower a count.

@@ -105,6 +105,12 @@ fn each_status_means_what_its_operator_means() {
 }
 
 #[test]
+fn a_sandbox_whose_pod_fails_as_it_is_suspended_is_not_finished() {
+    let status = json!({"conditions": [{"type": "Finished", "status": "True", "reason": "PodFailed"}]});
+    assert_eq!(read(&with(created(sample("Sandbox")), json!({"status": status}))).progress.outcome, None);
+}
+
+#[test]
 fn a_kubeflow_job_names_its_own_class_and_pays_for_every_role() {
     let odd = json!({"worker": sample("JAXJob")["spec"]["jaxReplicaSpecs"]["Worker"], "Worker": null});
     let job = spec(

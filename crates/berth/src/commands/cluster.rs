@@ -20,7 +20,7 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
     read_source(client, Source::KindDescription, objects).await?;
     if objects.settings().is_none() {
         warn(&format!(
-            "cannot read a Configuration from ConfigMap {place}, so the defaults apply; name one with --config"
+            "cannot read a Configuration from ConfigMap {place}, so the defaults apply, with every kind enabled; name one with --config"
         ));
     }
     Ok(())

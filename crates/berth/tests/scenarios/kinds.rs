@@ -6,7 +6,7 @@ use berth_api::frameworks::Framework;
 use berth_api::manifests;
 use berth_api::resource::Resource;
 use berth_jobs::JobKind;
-use berth_testbed::fixtures::{With, job};
+use berth_testbed::fixtures::{With, admission_check, job};
 use berth_testbed::{Patch, Scene, Subject, parse_yaml, reference};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -23,7 +23,9 @@ const MODE: &str = "/spec/operatingMode";
 crate::scenarios![
     every_built_in_kind_is_started_stopped_and_restored with all_kinds(),
     a_trainjob_waits_for_its_runtime_and_follows_it with all_kinds(),
+    a_job_that_becomes_unreadable_before_it_starts_gives_its_quota_back with all_kinds(),
     a_rayjob_that_cannot_run_gives_its_quota_back with all_kinds(),
+    an_autoscaled_rayjob_pays_for_its_clusters_size with all_kinds(),
     a_child_runs_on_its_parents_quota with all_kinds(),
     a_described_kind_is_queued_like_any_other,
     a_bad_description_leaves_the_last_good_one_in_force,
@@ -170,6 +172,47 @@ async fn a_trainjob_waits_for_its_runtime_and_follows_it(scene: &mut Scene) {
     job.patch_status(holding("Complete")).await;
     scene.workload("trainjob").is("Finished=True/Succeeded").await;
     remove(scene, &job).await;
+}
+
+async fn a_job_that_becomes_unreadable_before_it_starts_gives_its_quota_back(scene: &mut Scene) {
+    scene.create([admission_check("slow")]).await;
+    scene
+        .queue(team(3).with_spec(json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "slow"}]}})))
+        .await;
+    let runtime = install(scene, "TrainingRuntime").await;
+    scene.create([runtime.clone()]).await;
+    let (job, _) = submit(scene, &install(scene, "TrainJob").await).await;
+    scene.workload("trainjob").is("QuotaReserved=True").await;
+    scene.subject(runtime).delete().await;
+    scene.workload("trainjob").is_gone().await;
+    job.delete().await;
+}
+
+async fn an_autoscaled_rayjob_pays_for_its_clusters_size(scene: &mut Scene) {
+    scene.queue(team(20).with_spec(json!({"resourceGroups": with_memory(20)}))).await;
+    let autoscaled = install(scene, "RayJob")
+        .await
+        .with_spec(json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}}));
+    let (ray, _) = submit(scene, &autoscaled.annotated("kueue.x-k8s.io/elastic-job", "true")).await;
+    ray.has("/spec/suspend", false).await;
+    let (queue, cores) =
+        (scene.object("ClusterQueue", "team"), "/status/flavorsReservation/0/resources/0/total");
+    queue.has(cores, "6").await;
+
+    let mut cluster = install(scene, "RayCluster").await.with(json!({"metadata": {"labels": null}}));
+    cluster["spec"]["workerGroupSpecs"][0]["replicas"] = json!(4);
+    scene.create([cluster.clone()]).await;
+    ray.patch_status(json!({"rayClusterName": "raycluster"})).await;
+    queue.has(cores, "10").await;
+    ray.has("/metadata/annotations/kueue.x-k8s.io~1raycluster-generation", "1").await;
+
+    cluster["spec"]["workerGroupSpecs"][0]["replicas"] = json!(1);
+    scene.subject(cluster.clone()).patch(json!({"spec": cluster["spec"]})).await;
+    queue.has(cores, "4").await;
+    ray.has("/spec/suspend", false).await;
+    ray.delete().await;
+    scene.subject(cluster).delete().await;
+    queue.has(cores, "0").await;
 }
 
 async fn a_rayjob_that_cannot_run_gives_its_quota_back(scene: &mut Scene) {

@@ -55,7 +55,9 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 async fn ask_cluster(arguments: &Arguments, objects: &mut Objects) -> anyhow::Result<Vec<Resource>> {
     let client = match berth_runtime::connect(arguments.kubeconfig.as_deref()).await {
         Err(error) if arguments.kubeconfig.is_none() => {
-            warn(&format!("there is no cluster to ask, so only the built-in kinds are listed: {error}"));
+            warn(&format!(
+                "there is no cluster to ask, so the built-in kinds are listed as if all were enabled: {error}"
+            ));
             return Ok(Vec::new());
         }
         transport => Client::new(transport?),
