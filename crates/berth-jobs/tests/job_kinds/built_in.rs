@@ -200,6 +200,19 @@ fn a_launcher_that_trains_stands_for_one_node() {
 }
 
 #[test]
+fn a_distributed_trainers_port_replaces_an_unnamed_one() {
+    let runtime = with(sample("TrainingRuntime"), json!({"spec": {"mlPolicy": {"jax": {}}}})).to_string();
+    let runtime = runtime
+        .replace(r#""image":"#, r#""ports":[{"name":"web","containerPort":1},{"containerPort":2}],"image":"#);
+    let pod =
+        draft_with(&sample("TrainJob"), Some(&runtime.parse().unwrap())).spec.pod_sets.remove(0).template;
+    assert_eq!(
+        pod["spec"]["containers"][0]["ports"],
+        json!([{"name": "web", "containerPort": 1}, {"containerPort": 29500}])
+    );
+}
+
+#[test]
 fn a_torchtune_command_is_completed() {
     let runtime = with(sample("TrainingRuntime"), json!({"spec": {"mlPolicy": {"torch": {}}}}));
     let job = spec(

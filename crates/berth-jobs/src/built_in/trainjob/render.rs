@@ -9,6 +9,8 @@ const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 const TRAINER: &str = "trainer";
 /// The name of the training container, and under MPI that of the workers' job.
 const NODE: &str = "node";
+/// The one on which the nodes of a training meet.
+pub(super) const PORT: u16 = 29500;
 const POD: &str = "/template/spec/template";
 
 /// `runtime` is its spec. What an admission has added is left out.
@@ -43,6 +45,11 @@ fn render(mut job: Value, train_job: &Value, runtime: &Value) -> Value {
             let tuning = (step == TRAINER && policy["torch"].is_object())
                 .then(|| torchtune::arguments(train_job, container, count));
             train(container, &spec["trainer"], step == TRAINER);
+            let is_distributed =
+                ["torch", "jax", "xgboost"].iter().any(|framework| policy[framework].is_object());
+            if step == TRAINER && is_distributed && spec["trainer"].is_object() {
+                claim_port(container);
+            }
             tuning
                 .into_iter()
                 .flatten()
@@ -93,6 +100,14 @@ fn train(container: &mut Value, trainer: &Value, is_trainer: bool) {
         container["resources"] = resources;
     }
     json::items(&trainer["env"]).for_each(|variable| set_variable(container, variable));
+}
+
+/// Trainer's port takes the place of the first that has its number, or no name.
+fn claim_port(container: &mut Value) {
+    let mut ports = container.get_mut("ports").and_then(Value::as_array_mut).into_iter().flatten();
+    if let Some(port) = ports.find(|port| port["containerPort"] == PORT || port["name"].is_null()) {
+        *port = json!({"containerPort": PORT});
+    }
 }
 
 fn set_variable(container: &mut Value, variable: &Value) {

@@ -5,6 +5,7 @@ use berth_api::Quantity;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::render::PORT;
 use crate::json;
 
 const KEPT_SETTINGS: [&str; 4] =
@@ -44,7 +45,7 @@ pub(super) fn arguments(train_job: &Value, container: &Value, nodes: i64) -> Vec
     };
     let name = train_job["metadata"]["name"].as_str().unwrap_or_default();
     let meeting =
-        (nodes > 1 || processes > 1).then(|| format!("--rdzv_endpoint={name}-node-0-0.{name}:29500"));
+        (nodes > 1 || processes > 1).then(|| format!("--rdzv_endpoint={name}-node-0-0.{name}:{PORT}"));
     let recipe =
         [format!("{method}_finetune_{layout}"), "--config".to_owned(), format!("{model}_{variant}{suffix}")];
     let is_kept =
