@@ -15,6 +15,7 @@ use crate::metrics::Meters;
 use crate::reconcile::{Cluster, Plan, Role};
 use crate::scheduling::{Scheduler, Standing};
 use crate::source::{Source, Target};
+use crate::topology::Survey;
 use crate::versions::{Stamp, Versions};
 use crate::view::AdmissionView;
 
@@ -67,7 +68,7 @@ impl Control {
     /// `instance` names this process in the Events that it writes.
     pub fn new(settings: Arc<Settings>, instance: &str) -> Self {
         let kinds = Arc::new(Kinds::new(Arc::clone(&settings)));
-        let sources = [&Source::all(&kinds)[..], &crate::provisioning::SOURCES].concat();
+        let sources = Self::wanted_sources(&kinds, Survey::Unneeded);
         Self {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             sources,
@@ -86,6 +87,15 @@ impl Control {
             at_rest: true,
             settings,
         }
+    }
+
+    pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
+        let mut sources = [&Source::all(kinds)[..], &crate::provisioning::SOURCES].concat();
+        if survey != Survey::Unneeded {
+            sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
+            sources.extend(Source::FOR_TOPOLOGY);
+        }
+        sources
     }
 
     /// What must be listed and watched.
@@ -160,6 +170,10 @@ impl Control {
             if !self.look_at_changes(now, LOOKS_AT_ONCE) || self.mode != Mode::Leading {
                 return;
             }
+            // Those that hold quota have the first pick of new room.
+            if self.retry_unplaced() {
+                continue;
+            }
             self.at_rest = !self.scheduler.engine.cycle(Seconds(now.as_second()));
             let mut succeeded = false;
             while let Some(decision) = self.scheduler.engine.poll_decision() {
@@ -191,14 +205,19 @@ impl Control {
             Decision::Preempt { .. } | Decision::Refuse { .. } => None,
         };
         let basis = if let Some(Standing::Waiting(waiting)) = basis { waiting } else { Waiting::default() };
-        self.scheduler.adopt(decision, basis, &self.index)
+        self.scheduler.adopt(decision, basis, &self.index, &self.settings.gates)
     }
 
     /// Brings the engine up to date on the object, and puts its next write on the agenda.
     pub(crate) fn look_at(&mut self, target: &Target, now: Timestamp) -> Plan {
         self.muster_around(target, now);
         match target.source {
-            Source::Workload => self.place(target, now),
+            Source::Workload => {
+                self.place(target, now);
+                if self.review_topology(&target.key, now) {
+                    self.place(target, now);
+                }
+            }
             Source::LocalQueue if self.mode == Mode::Leading => {
                 self.scheduler.sample_usage(&target.key, &self.index, now)
             }

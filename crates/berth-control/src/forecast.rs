@@ -67,6 +67,7 @@ impl Snapshot {
     pub fn new(settings: Arc<Settings>, now: Timestamp) -> Self {
         let mut control = Control::new(settings, "");
         control.mode = Mode::Offline;
+        control.begin_survey();
         Self { control, now, job_ages: BTreeMap::new() }
     }
 

@@ -18,6 +18,7 @@ mod reconcile;
 mod request;
 mod scheduling;
 mod source;
+mod topology;
 mod unbuilt;
 mod versions;
 mod view;

@@ -82,6 +82,7 @@ impl Control {
                 let id = self.index.workloads.id(&write.subject.key)?;
                 Some(&mut self.index.workloads.get_mut(id)?.sent)
             }
+            Action::Seat(_) => self.index.sites.sent(&write.subject.key),
             Action::Resize(counts) => {
                 let id = self.index.workloads.id(&write.subject.key)?;
                 let workload = self.index.workloads.get_mut(id).filter(|it| it.held().is_some())?;

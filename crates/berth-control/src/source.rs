@@ -35,6 +35,8 @@ pub enum Source {
     Job(JobKindId),
     Server(ServingKind),
     Pod,
+    /// Followed only once a topology needs it.
+    Node,
 }
 
 /// Stands for a job kind's collection, so that an address stays small.
@@ -84,7 +86,10 @@ impl Source {
         Self::Workload,
     ];
 
-    /// All that scheduling depends on.
+    /// What placement by topology depends on, whether or not [`Self::all`] has it.
+    pub const FOR_TOPOLOGY: [Self; 2] = [Self::Pod, Self::Node];
+
+    /// All that scheduling depends on, where there is no topology.
     pub fn all(kinds: &Kinds) -> Vec<Self> {
         let jobs = kinds.all().filter_map(|kind| JobKindId::of(&kind.resource)).map(Self::Job);
         let mut all: Vec<_> = Self::FIXED.into_iter().chain(jobs).collect();
@@ -126,6 +131,7 @@ impl Source {
             Self::Job(id) => id.resource(),
             Self::Server(kind) => kind.resource(),
             Self::Pod => pods::POD,
+            Self::Node => Resource::of("v1", "Node", "nodes"),
         }
     }
 

@@ -8,7 +8,6 @@ use berth_jobs::pods::ServingKind;
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
     Gate::ConcurrentAdmission,
-    Gate::ElasticJobsViaWorkloadSlicesWithTAS,
     Gate::FailureRecoveryPolicy,
     Gate::KueueDRAIntegration,
     Gate::KueueDRAIntegrationConsumableCapacity,
@@ -24,8 +23,6 @@ const GATES: &[Gate] = &[
     Gate::SchedulerTimestampPreemptionBuffer,
     Gate::TASBalancedPlacement,
     Gate::TASReplaceNodeDueToNotReadyOverFixedTime,
-    Gate::TASRespectNodeAffinityPreferred,
-    Gate::TopologyAwareScheduling,
     Gate::UnadmittedWorkloadsExplicitStatus,
     Gate::UnadmittedWorkloadsObservability,
     Gate::WorkloadRequestUseMergePatch,

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::demand::{Ask, Counts, Demand, GroupAsk, Unit};
 use crate::judge::Judge;
 use crate::names::{Amounts, FlavorId, Names, Pair};
+use crate::topology::Siting;
 use crate::{Amount, Cause, Name, PodSet, PodSetRefusal, PodSetReservation, Reservation, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +47,7 @@ pub(crate) struct Assignment {
     pub contested: SmallVec<[Pair; 2]>,
     pub refusals: Vec<PodSetRefusal>,
     pub cursor: Cursor,
+    pub siting: Option<Box<Siting>>,
     /// By the index of the pod set.
     grants: Vec<(usize, Pair, Amount)>,
 }
@@ -55,9 +57,10 @@ impl Assignment {
         let bare = |(pod_set, &count): (&PodSet, _)| PodSetReservation {
             name: pod_set.name.clone(),
             count,
-            usage: Vec::new(),
+            ..PodSetReservation::default()
         };
-        let mut pod_sets: Vec<_> = pod_sets.iter().zip(&self.counts).map(bare).collect();
+        let asked = pod_sets;
+        let mut pod_sets: Vec<_> = asked.iter().zip(&self.counts).map(bare).collect();
         for &(index, pair, amount) in &self.grants {
             let (flavor, resource) = (names.flavor_name(pair.flavor), names.resource_name(pair.resource));
             pod_sets[index].usage.push(Usage { flavor, resource, amount });
@@ -65,7 +68,29 @@ impl Assignment {
         for pod_set in &mut pod_sets {
             pod_set.usage.sort_by(|left, right| left.resource.cmp(&right.resource));
         }
+        self.siting.iter().for_each(|siting| siting.record(asked, &mut pod_sets));
         Reservation { queue, pod_sets }
+    }
+
+    pub(crate) fn pairs_of(&self, pod_set: usize) -> impl Iterator<Item = Pair> {
+        self.grants.iter().filter(move |grant| grant.0 == pod_set).map(|grant| grant.1)
+    }
+
+    /// Whoever holds any of its pairs may be in the way of its pods.
+    pub(crate) fn contest_all_of(&mut self, pod_set: usize) {
+        for pair in self.pairs_of(pod_set).collect::<Vec<_>>() {
+            if !self.contested.contains(&pair) {
+                self.contested.push(pair);
+            }
+        }
+    }
+
+    fn answers(&self, ask: &GroupAsk, flavor: FlavorId) -> bool {
+        ask.resources.iter().all(|(resource, request)| {
+            let has =
+                |pod_set| self.pairs_of(pod_set).any(|pair| pair == Pair { resource: *resource, flavor });
+            request.by_pod_set(&self.counts).all(|(pod_set, ..)| has(pod_set))
+        })
     }
 
     fn take(&mut self, scan: ScanId, ask: &GroupAsk, choice: Choice) {
@@ -131,8 +156,11 @@ impl Judge<'_> {
             let causes = self.assign_unit(index, unit, cursor, &mut assignment);
             assignment.blame(unit, &demand.pod_sets, &causes);
             if assignment.mode == Mode::NoFit {
-                break;
+                return assignment;
             }
+        }
+        if (0..demand.pod_sets.len()).any(|index| demand.places(index)) {
+            self.site(demand, &mut assignment);
         }
         assignment
     }
@@ -183,6 +211,9 @@ impl Judge<'_> {
         let fungible = self.view.settings.flavor_fungibility;
         let mut best: Option<Offer> = None;
         for (index, (flavor, mismatch)) in ask.flavors.iter().enumerate().skip(from) {
+            if self.pinned.is_some_and(|pinned| !pinned.answers(ask, *flavor)) {
+                continue;
+            }
             if let Some(cause) = mismatch {
                 causes.push(Cause::clone(cause));
                 continue;
@@ -296,7 +327,7 @@ impl Judge<'_> {
 
     /// Looks for victims as if the Workload wanted nothing but this.
     fn grade_by_preempting(&mut self, pair: Pair, amount: Amount) -> Grade {
-        let victims = self.victims(&Amounts::from_iter([(pair, amount)]), &[pair]);
+        let victims = self.victims(&Amounts::from_iter([(pair, amount)]), &[pair], &[]);
         let means = match victims.iter().any(|victim| victim.queue == self.view.queue) {
             true => Means::Preempt,
             false if victims.is_empty() => Means::NoVictims,

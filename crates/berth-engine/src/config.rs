@@ -1,6 +1,6 @@
 //! What an administrator sets up: settings, flavors, cohorts and queues.
 
-use crate::{Amount, Name, Taint, Toleration};
+use crate::{Amount, Name, Taint, Toleration, Topology};
 
 /// Choices that hold for the engine's whole life. The default is Kueue's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +20,10 @@ pub struct Settings {
     pub preempt_within_nominal: bool,
     /// Under fair sharing, a head that does not borrow goes before one that does.
     pub prioritize_non_borrowing: bool,
+    /// Pods that may go anywhere take the domains with the least room first.
+    pub unconstrained_fills_gaps: bool,
+    /// A head whose nodes an earlier head took looks for others in the same cycle.
+    pub places_again: bool,
 }
 
 impl Default for Settings {
@@ -34,6 +38,8 @@ impl Default for Settings {
             priority_sorting_within_cohort: true,
             preempt_within_nominal: true,
             prioritize_non_borrowing: true,
+            unconstrained_fills_gaps: true,
+            places_again: true,
         }
     }
 }
@@ -50,6 +56,7 @@ pub struct Flavor {
     pub node_labels: Vec<(Name, Name)>,
     pub taints: Vec<Taint>,
     pub tolerations: Vec<Toleration>,
+    pub topology: Option<Topology>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -104,6 +111,8 @@ pub struct Queue {
     pub try_next_when_preempting: bool,
     /// Ranks a flavor that preempts without borrowing above one that fits by borrowing.
     pub prefers_preemption: bool,
+    /// The topology flavors on which it reserves without placing, as the nodes may not exist yet.
+    pub placed_later: Vec<Name>,
 }
 
 impl Default for Queue {
@@ -121,6 +130,7 @@ impl Default for Queue {
             try_next_when_borrowing: false,
             try_next_when_preempting: true,
             prefers_preemption: false,
+            placed_later: Vec::new(),
         }
     }
 }

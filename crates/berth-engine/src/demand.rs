@@ -6,6 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::names::{FlavorId, Names, ResourceId};
+use crate::topology;
 use crate::{Amount, Cause, MAX_REQUEST, Name, PodSet, ResourceGroup, Settings, Usage};
 
 const PODS: Name = Name::new_static("pods");
@@ -35,7 +36,15 @@ impl Layout {
     }
 
     pub(crate) fn uses(&self, flavor: FlavorId) -> bool {
-        self.flavors.iter().any(|group| group.contains(&flavor))
+        self.all().any(|own| own == flavor)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = FlavorId> {
+        self.flavors.iter().flatten().copied()
+    }
+
+    fn always_places(&self, names: &Names) -> bool {
+        !self.flavors.is_empty() && self.all().all(|flavor| names.topology(flavor).is_some())
     }
 }
 
@@ -45,6 +54,7 @@ pub(crate) struct Demand {
     pub units: Vec<Unit>,
     pub full_counts: Counts,
     pub min_counts: Counts,
+    always_places: bool,
 }
 
 /// The pod sets that take their flavors together: a group, or one alone.
@@ -135,8 +145,14 @@ impl Demand {
             full_counts: pod_sets.iter().map(full).collect(),
             min_counts: pod_sets.iter().map(least).collect(),
             pod_sets: pod_sets.clone(),
+            always_places: layout.always_places(names),
             units,
         }
+    }
+
+    /// Whether the pod set needs nodes as well as quota.
+    pub(crate) fn places(&self, pod_set: usize) -> bool {
+        self.pod_sets[pod_set].topology.as_ref().is_some_and(|it| self.always_places || it.is_stated())
     }
 }
 
@@ -159,7 +175,7 @@ impl Unit {
             }
             let judged = |&flavor: &FlavorId| {
                 let tie = self.tie(pod_sets, layout, group, names.flavor_name(flavor));
-                (flavor, tie.or_else(|| self.mismatch(pod_sets, flavor, names)).map(Box::new))
+                (flavor, tie.or_else(|| self.mismatch(pod_sets, layout, group, flavor, names)).map(Box::new))
             };
             let flavors = layout.flavors[group].iter().map(judged).collect();
             self.asks.push(Ask::Covered(GroupAsk { group, resources: vec![(resource, request)], flavors }));
@@ -190,12 +206,25 @@ impl Unit {
         Some(Cause::Tied { flavor, to })
     }
 
-    fn mismatch(&self, pod_sets: &[PodSet], id: FlavorId, names: &Names) -> Option<Cause> {
+    fn mismatch(
+        &self,
+        pod_sets: &[PodSet],
+        layout: &Layout,
+        group: usize,
+        id: FlavorId,
+        names: &Names,
+    ) -> Option<Cause> {
         let Some(flavor) = names.flavor(id) else {
             return Some(Cause::MissingFlavor { flavor: names.flavor_name(id) });
         };
-        self.pod_sets.iter().map(|&index| &pod_sets[index].placement).find_map(|placement| {
-            match placement.untolerated_taint(flavor) {
+        let covers = |resource: &Name| layout.resources.get(resource).is_some_and(|(_, own)| *own == group);
+        let always_places = layout.always_places(names);
+        self.pod_sets.iter().map(|&index| &pod_sets[index]).find_map(|pod_set| {
+            if let Some(misfit) = topology::mismatch(pod_set, flavor, always_places, covers) {
+                return Some(Cause::Topology { flavor: names.flavor_name(id), misfit });
+            }
+            let placement = &pod_set.placement;
+            match placement.untolerated(&flavor.taints, flavor) {
                 Some(taint) => Some(Cause::Taint { flavor: names.flavor_name(id), taint: taint.clone() }),
                 None if placement.matches_labels(flavor) => None,
                 None => Some(Cause::Affinity { flavor: names.flavor_name(id) }),

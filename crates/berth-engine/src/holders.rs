@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::forest::NodeId;
 use crate::names::{Amounts, Pair};
+use crate::topology::Footprint;
 use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, WorkloadId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,6 +16,7 @@ pub(crate) struct Holder {
     pub identity: Identity,
     pub queue: NodeId,
     pub usage: Amounts,
+    pub footprint: Footprint,
     pub reserved_at: Seconds,
     /// Orders the engine's own reservations within a second; 0 for the others.
     pub sequence: u64,

@@ -9,6 +9,7 @@ use crate::holders::Holders;
 use crate::names::Names;
 use crate::preempt::Victim;
 use crate::reach::Reach;
+use crate::topology::Fleet;
 use crate::{Identity, Name, Queue, Settings, Victims};
 
 /// One queue, and all that a verdict reads without changing it.
@@ -35,6 +36,7 @@ impl View<'_> {
 pub(crate) struct Judge<'a> {
     pub view: View<'a>,
     pub forest: &'a mut Forest,
+    pub fleet: &'a mut Fleet,
     pub reach: &'a mut Reach,
     pub identity: &'a Identity,
     /// The uids of the holders that it must not preempt.
@@ -43,6 +45,8 @@ pub(crate) struct Judge<'a> {
     pub predecessor: Option<&'a Name>,
     /// It passes over every flavor that is short.
     pub only_fits: bool,
+    /// It passes over every flavor but these.
+    pub pinned: Option<&'a Assignment>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -89,11 +93,15 @@ impl Judge<'_> {
     }
 
     fn verdict_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Verdict {
-        let assignment = self.assign(demand, counts, cursor);
+        let mut assignment = self.assign(demand, counts, cursor);
+        let gangs = assignment.siting.as_ref().map_or(&[][..], |siting| &siting.gangs);
         let victims = match assignment.mode {
-            Mode::Preempt => self.victims(&assignment.usage, &assignment.contested),
+            Mode::Preempt => self.victims(&assignment.usage, &assignment.contested, gangs),
             Mode::Fit | Mode::NoFit => Vec::new(),
         };
+        if let Some(siting) = assignment.siting.as_mut().filter(|_| !victims.is_empty()) {
+            siting.settle(self.fleet, &victims, self.view.names);
+        }
         Verdict { assignment, victims }
     }
 

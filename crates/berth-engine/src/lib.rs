@@ -1,4 +1,4 @@
-//! Quota, queues, flavors and preemption, free of Kubernetes types and I/O.
+//! Quota, queues, flavors, preemption and topology, free of Kubernetes types and I/O.
 //!
 //! Start at [`Engine`]. `docs/scheduling.md` gives the rules that it follows.
 
@@ -19,6 +19,7 @@ mod preempt;
 mod reach;
 mod refusal;
 mod share;
+mod topology;
 mod tournament;
 mod workload;
 
@@ -29,6 +30,9 @@ pub use config::{
 pub use engine::Engine;
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
+pub use topology::{
+    Closeness, Health, Misfit, Node, PodRequests, Shortfall, Spread, Topology, TopologyRequest,
+};
 pub use workload::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,
     Reservation, Usage, Waiting, WorkloadId,

@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use smallvec::SmallVec;
 
-use crate::{Amount, Flavor, Name};
+use crate::{Amount, Flavor, Name, Topology};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ResourceId(usize);
@@ -51,6 +51,14 @@ impl Names {
 
     pub(crate) fn flavor(&self, id: FlavorId) -> Option<&Flavor> {
         self.flavors[id.0].as_ref()
+    }
+
+    pub(crate) fn find_flavor(&self, name: &str) -> Option<FlavorId> {
+        self.flavors.get_index_of(name).map(FlavorId)
+    }
+
+    pub(crate) fn topology(&self, id: FlavorId) -> Option<&Topology> {
+        self.flavor(id)?.topology.as_ref().filter(|topology| !topology.levels.is_empty())
     }
 
     pub(crate) fn set_flavor(&mut self, id: FlavorId, flavor: Option<Flavor>) {

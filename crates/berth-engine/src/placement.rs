@@ -1,6 +1,6 @@
-//! Whether a pod may run on a flavor's nodes.
+//! Whether a pod may run on a flavor's nodes, or on one node.
 
-use crate::{Flavor, Name};
+use crate::{Flavor, Name, Node};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Taint {
@@ -17,7 +17,7 @@ pub struct Toleration {
     pub effect: Name,
 }
 
-/// One of a node selector term's `matchExpressions`.
+/// One of a node selector term's `matchExpressions` or `matchFields`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Requirement {
     pub key: Name,
@@ -35,11 +35,17 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn untolerated_taint<'a>(&self, flavor: &'a Flavor) -> Option<&'a Taint> {
+    pub(crate) fn untolerated<'a>(&self, taints: &'a [Taint], flavor: &Flavor) -> Option<&'a Taint> {
         let tolerated =
             |taint| self.tolerations.iter().chain(&flavor.tolerations).any(|each| each.tolerates(taint));
         let repels = |taint: &Taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute");
-        flavor.taints.iter().find(|taint| repels(taint) && !tolerated(taint))
+        taints.iter().find(|taint| repels(taint) && !tolerated(taint))
+    }
+
+    pub(crate) fn allows(&self, node: &Node, flavor: &Flavor) -> bool {
+        self.untolerated(&node.taints, flavor).is_none()
+            && self.node_selector.iter().all(|(key, wanted)| node.label(key) == Some(wanted))
+            && (self.required_terms.is_empty() || self.required_terms.iter().any(|term| node.meets(term)))
     }
 
     /// Keys that the flavor does not set are left for the pod's scheduler to judge.
@@ -52,6 +58,20 @@ impl Placement {
         };
         self.node_selector.iter().all(|(key, wanted)| label(key).is_none_or(|value| value == wanted))
             && (self.required_terms.is_empty() || self.required_terms.iter().any(term_holds))
+    }
+}
+
+impl Node {
+    /// No node meets an empty term.
+    pub(crate) fn meets(&self, term: &[Requirement]) -> bool {
+        let holds = |requirement: &Requirement| {
+            let is_name = requirement.key == Requirement::NODE_NAME;
+            match if is_name { Some(&self.name) } else { self.label(&requirement.key) } {
+                Some(value) => requirement.holds(value),
+                None => matches!(requirement.operator.as_str(), "NotIn" | "DoesNotExist"),
+            }
+        };
+        !term.is_empty() && term.iter().all(holds)
     }
 }
 
@@ -68,6 +88,9 @@ impl Toleration {
 }
 
 impl Requirement {
+    /// The one key of `matchFields`.
+    const NODE_NAME: &str = "metadata.name";
+
     fn holds(&self, label: &Name) -> bool {
         match (self.operator.as_str(), self.values.as_slice()) {
             ("In", values) => values.contains(label),

@@ -1,6 +1,6 @@
 //! Why a Workload waits, as a value and as the message that operators know.
 
-use crate::{Amount, Name, Obstacle, Taint, WorkloadId};
+use crate::{Amount, Misfit, Name, Obstacle, Taint, WorkloadId};
 
 /// Why a Workload waits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,6 +70,12 @@ pub enum Cause {
         missing: Amount,
         limit: Limit,
     },
+    Topology {
+        flavor: Name,
+        misfit: Misfit,
+    },
+    /// It is to be placed, but asks for nothing that a topology flavor covers.
+    NoTopologyFlavor,
 }
 
 /// The limit that binds, with the name of the queue or cohort that has it.
@@ -135,6 +141,8 @@ impl Cause {
             Self::Taint { flavor, taint: Taint { key, value, effect } } => {
                 format!("untolerated taint {{{key} {value} {effect} <nil>}} in flavor {flavor}")
             }
+            Self::Topology { flavor, misfit } => misfit.message(flavor),
+            Self::NoTopologyFlavor => "it requests no resource of a flavor with a topology".into(),
             Self::Affinity { flavor } => format!("flavor {flavor} doesn't match node affinity"),
             Self::Tied { flavor, to } => {
                 format!("could not assign {flavor} flavor since the original workload is assigned: {to}")

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Amount, Name, Placement, Refusal, Seconds};
+use crate::{Amount, Name, Placement, Refusal, Seconds, Spread, TopologyRequest};
 
 /// A dense slot, chosen by the caller, who may reuse it after removing the Workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,6 +20,8 @@ pub struct PodSet {
     /// Pod sets of one group take the same flavors.
     pub group: Option<Name>,
     pub inheritance: Option<Box<Inheritance>>,
+    /// Without this it can have no flavor with a topology.
+    pub topology: Option<Arc<TopologyRequest>>,
 }
 
 /// What a pod set takes over from a Workload of the same queue that its own replaces.
@@ -31,6 +33,8 @@ pub struct Inheritance {
     /// The uid of that Workload, which is never its victim.
     pub from: Name,
     pub usage: Vec<Usage>,
+    /// Those pods stay where they are.
+    pub spread: Option<Spread>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -74,6 +78,8 @@ pub struct Holding {
     pub queue: Name,
     /// May repeat a pair of flavor and resource.
     pub usage: Vec<Usage>,
+    /// Charged to the nodes, whether or not they, the flavor or its topology exist.
+    pub spreads: Vec<Spread>,
     pub reserved_at: Seconds,
     pub evicted: bool,
     pub pods_ready: bool,
@@ -91,6 +97,9 @@ pub struct PodSetReservation {
     pub count: i32,
     /// By resource name. A resource that the queue does not cover is left out.
     pub usage: Vec<Usage>,
+    pub spread: Option<Box<Spread>>,
+    /// It has a topology flavor, and is still to be placed.
+    pub delayed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

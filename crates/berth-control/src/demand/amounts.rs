@@ -1,6 +1,6 @@
 //! Between the API's quantities and the engine's integers.
 
-use berth_api::Quantity;
+use berth_api::{Quantity, ResourceList, SmolStr};
 use berth_engine::{Amount, MAX_REQUEST};
 
 const CPU: &str = "cpu";
@@ -8,6 +8,10 @@ const CPU: &str = "cpu";
 /// Rounded up, and never negative.
 pub(crate) fn to_amount(resource: &str, quantity: Quantity) -> Amount {
     if resource == CPU { quantity.milli_ceil() } else { quantity.units_ceil() }.clamp(0, MAX_REQUEST)
+}
+
+pub(crate) fn to_amounts(list: &ResourceList) -> Vec<(SmolStr, Amount)> {
+    list.iter().map(|(name, quantity)| (name.clone(), to_amount(name, *quantity))).collect()
 }
 
 pub(crate) fn to_quantity(resource: &str, amount: Amount) -> Quantity {

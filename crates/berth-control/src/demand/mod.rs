@@ -6,14 +6,14 @@ mod pod;
 mod transform;
 
 use berth_api::config::Resources;
-use berth_api::field::{Path, summarize};
-use berth_api::v1beta2::PodSet;
+use berth_api::field::{FieldError, Path, summarize};
+use berth_api::v1beta2::{PodSet, PodSetTopologyRequest};
 use berth_api::{Map, ResourceList, SmolStr};
 use berth_engine::Amount;
 
-pub(crate) use amounts::{to_amount, to_quantity};
+pub(crate) use amounts::{to_amount, to_amounts, to_quantity};
 pub(crate) use limits::{LimitRange, Limits};
-pub(crate) use pod::{PodShape, engine_toleration};
+pub(crate) use pod::{PodShape, engine_taint, engine_toleration};
 
 /// The parts of a pod set that decide what it needs. Many Workloads share one copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,29 +21,34 @@ pub(crate) struct PodSetShape {
     pub(crate) name: SmolStr,
     pub(crate) count: i32,
     pub(crate) min_count: Option<i32>,
-    pub(crate) group: Option<SmolStr>,
-    pub(crate) names_topology_mode: bool,
-    pub(crate) needs_topology: bool,
+    pub(crate) topology: Option<Box<PodSetTopologyRequest>>,
     /// The error says what is wrong with its template.
     pub(crate) pod: Result<PodShape, SmolStr>,
 }
 
 impl PodSetShape {
     pub(crate) fn new(pod_set: &PodSet) -> Self {
-        let topology = pod_set.topology_request.clone().unwrap_or_default();
-        let names_topology_mode =
-            topology.required.is_some() || topology.preferred.is_some() || topology.unconstrained.is_some();
-        let sliced = topology.pod_set_slice_required_topology.is_some()
-            || !topology.podset_slice_required_topology_constraints.is_empty();
         Self {
             name: pod_set.name.clone(),
             count: pod_set.count.max(0),
             min_count: pod_set.min_count,
-            group: topology.pod_set_group_name,
-            names_topology_mode,
-            needs_topology: names_topology_mode || sliced,
+            topology: pod_set.topology_request.clone().map(Box::new),
             pod: PodShape::read(&pod_set.template),
         }
+    }
+
+    pub(crate) fn names_topology_mode(&self) -> bool {
+        self.topology
+            .as_ref()
+            .is_some_and(|it| it.required.is_some() || it.preferred.is_some() || it.unconstrained.is_some())
+    }
+
+    pub(crate) fn needs_topology(&self) -> bool {
+        let is_sliced = |it: &PodSetTopologyRequest| {
+            it.pod_set_slice_required_topology.is_some()
+                || !it.podset_slice_required_topology_constraints.is_empty()
+        };
+        self.names_topology_mode() || self.topology.as_deref().is_some_and(is_sliced)
     }
 
     pub(crate) fn uses_runtime_class(&self, name: &str) -> bool {
@@ -56,12 +61,16 @@ pub(crate) struct Context<'a> {
     pub(crate) limits: Limits,
     pub(crate) runtime_overheads: &'a Map<ResourceList>,
     pub(crate) settings: &'a Resources,
+    /// The pods may have to be placed on nodes.
+    pub(crate) places: bool,
 }
 
 /// One pod's charge, and why the API server or Berth would not let such a pod run.
 #[derive(Debug, Default)]
 pub(crate) struct Charge {
     pub(crate) requests: Vec<(SmolStr, Amount)>,
+    /// What it takes of a node, where the context asks for that.
+    pub(crate) on_node: Option<Vec<(SmolStr, Amount)>>,
     pub(crate) fault: Option<String>,
 }
 
@@ -83,21 +92,19 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
         Some(format!("resources didn't satisfy LimitRange constraints: {}", summarize(&out_of_range)))
     } else if let (Some(class), None) = (class, overhead) {
         Some(format!("{}: RuntimeClass {class} doesn't exist", path().child("runtimeClassName")))
-    } else if shape.needs_topology {
-        Some(format!("pod set {} asks for a topology, which this version of Berth cannot place", shape.name))
     } else if pod.claims_devices {
         Some(format!("{}: this version of Berth cannot count devices", path().child("resourceClaims")))
     } else {
         None
     };
-    let charged = transform::apply(total, context.settings);
-    Charge {
-        requests: charged
-            .into_iter()
-            .map(|(name, quantity)| (name.clone(), to_amount(&name, quantity)))
-            .collect(),
-        fault,
-    }
+    let on_node = context.places.then(|| to_amounts(&total));
+    Charge { requests: to_amounts(&transform::apply(total, context.settings)), on_node, fault }
+}
+
+/// What a pod that exists takes of its node.
+pub(crate) fn requests_of_pod(pod: &serde_json::Value) -> Result<Vec<(SmolStr, Amount)>, FieldError> {
+    let pod = PodShape::read(pod).map_err(|cause| FieldError::malformed("spec", cause.to_string()))?;
+    Ok(to_amounts(&pod.with_defaults(&Limits::default()).total_requests(&pod.overhead)))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! A pod template, reduced to its resources and where it may run.
 
 use berth_api::field::{FieldError, Path};
-use berth_api::meta::Toleration;
+use berth_api::meta::{Taint, Toleration};
 use berth_api::{Map, Quantity, ResourceList, SmolStr};
 use berth_engine::{Placement, Requirement};
 use serde::Deserialize;
@@ -19,6 +19,8 @@ pub(crate) struct PodShape {
     pub(super) runtime_class: Option<SmolStr>,
     pub(super) claims_devices: bool,
     pub(crate) placement: Placement,
+    /// Preferred node affinity, each term with its weight.
+    pub(crate) preferences: Vec<(u32, Vec<Requirement>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -55,6 +57,14 @@ struct Spec {
 #[serde(default, rename_all = "camelCase")]
 struct Term {
     match_expressions: Option<Vec<Expression>>,
+    match_fields: Option<Vec<Expression>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Preference {
+    weight: u32,
+    preference: Term,
 }
 
 #[derive(Default, Deserialize)]
@@ -81,6 +91,10 @@ pub(crate) fn engine_toleration(toleration: &Toleration) -> berth_engine::Tolera
     berth_engine::Toleration { key, operator, value, effect }
 }
 
+pub(crate) fn engine_taint(taint: &Taint) -> berth_engine::Taint {
+    berth_engine::Taint { key: taint.key.clone(), value: taint.value.clone(), effect: taint.effect.clone() }
+}
+
 impl PodShape {
     pub(super) fn read(template: &Value) -> Result<Self, SmolStr> {
         let spec: Spec = decode(&template["spec"], "")?;
@@ -88,13 +102,18 @@ impl PodShape {
             &template["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
         let terms: Vec<Term> =
             decode(&required["nodeSelectorTerms"], "required node affinity: nodeSelectorTerms")?;
+        // They are only wishes, so what cannot be read is left to the API server to refuse.
+        let preferred =
+            &template["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
+        let preferences: Vec<Preference> = decode(preferred, "").unwrap_or_default();
         let requirement = |Expression { key, operator, values }| Requirement {
             key,
             operator,
             values: values.unwrap_or_default(),
         };
-        let requirements =
-            |term: Term| term.match_expressions.into_iter().flatten().map(requirement).collect();
+        let requirements = |term: Term| {
+            term.match_expressions.into_iter().chain(term.match_fields).flatten().map(requirement).collect()
+        };
         Ok(Self {
             init_containers: spec.init_containers.unwrap_or_default(),
             containers: spec.containers.unwrap_or_default(),
@@ -102,6 +121,7 @@ impl PodShape {
             overhead: spec.overhead.unwrap_or_default(),
             runtime_class: spec.runtime_class_name.filter(|name| !name.is_empty()),
             claims_devices: spec.resource_claims.is_some_and(|claims| !claims.is_empty()),
+            preferences: preferences.into_iter().map(|it| (it.weight, requirements(it.preference))).collect(),
             placement: Placement {
                 tolerations: spec.tolerations.iter().flatten().map(engine_toleration).collect(),
                 node_selector: spec.node_selector.into_iter().flatten().collect(),

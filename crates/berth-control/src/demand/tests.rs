@@ -10,6 +10,7 @@ fn charged(spec: Value, limit: Value, resources: Value) -> String {
     let range: LimitRange = serde_json::from_value(json!({"spec": {"limits": [limit]}})).unwrap();
     let runtime_overheads = serde_json::from_value(json!({"sandbox": {"cpu": "250m"}})).unwrap();
     let context = Context {
+        places: false,
         limits: Limits::merged([&range].into_iter()),
         runtime_overheads: &runtime_overheads,
         settings: &settings.resources,

@@ -48,6 +48,7 @@ pub(crate) struct Index {
     pub(crate) jobs: Jobs,
     pub(crate) provisions: Provisions,
     pub(crate) pods: Pods,
+    pub(crate) sites: crate::topology::Sites,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,
     /// Only the part of each that jobs depend on.
     pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,

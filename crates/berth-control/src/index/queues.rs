@@ -118,6 +118,21 @@ impl Index {
         })
     }
 
+    /// The flavors whose nodes are provisioned, or are in another cluster.
+    pub(crate) fn placed_later(&self, queue: &QueueEntry) -> Vec<SmolStr> {
+        let delays = |rule: &&AdmissionCheckStrategyRule| {
+            let controller = self.checks.get(&rule.name).map(|check| check.spec.controller_name.as_str());
+            matches!(controller, Some(PROVISIONING_CONTROLLER | MULTIKUEUE_CONTROLLER))
+        };
+        let is_delayed = |flavor: &&SmolStr| {
+            queue
+                .check_rules()
+                .filter(delays)
+                .any(|it| it.on_flavors.is_empty() || it.on_flavors.contains(flavor))
+        };
+        queue.flavors().filter(is_delayed).cloned().collect()
+    }
+
     /// Returns whether it has a MultiKueue check.
     fn check_causes(&self, queue: &QueueEntry, causes: &mut Causes) -> bool {
         let names = || queue.check_rules().map(|rule| &rule.name);

@@ -85,6 +85,15 @@ impl Workloads {
         self.by_chain.get(first).filter_map(|id| self.with_id(id))
     }
 
+    /// The Workload of that name, or the slice of the chain that it began, if that holds quota.
+    pub(crate) fn holder_known_as(&self, key: &Key) -> Option<WorkloadId> {
+        self.find(key)
+            .into_iter()
+            .chain(self.in_chain(key))
+            .find(|(_, it)| it.held().is_some())
+            .map(|(id, _)| id)
+    }
+
     pub(crate) fn in_local_queue<'a>(
         &'a self,
         queue: &Key,

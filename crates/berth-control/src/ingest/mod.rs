@@ -17,6 +17,7 @@ use serde_json::Value;
 
 use crate::control::{Control, Mode};
 use crate::source::{Change, Source, Target};
+use crate::topology::Survey;
 use crate::versions::{Stamp, Versions};
 
 /// Enough of an object to tell whether it is news.
@@ -64,7 +65,7 @@ impl Arrival<'_> {
         serde_json::from_slice(self.json).or_else(|_| documents::decode(&self.value()?))
     }
 
-    fn value(&self) -> Result<Value, FieldError> {
+    pub(crate) fn value(&self) -> Result<Value, FieldError> {
         serde_json::from_slice(self.json).map_err(|error| FieldError::malformed("object", error.to_string()))
     }
 
@@ -80,6 +81,7 @@ impl Arrival<'_> {
 
 impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
+        let ends_survey = self.follow_survey(source, &change);
         let Some(versions) = self.versions.get_mut(&source) else { return };
         let was_loaded = versions.loaded;
         let ends_list = matches!(change, Change::ListEnded { .. } | Change::Unavailable);
@@ -103,6 +105,12 @@ impl Control {
                     self.replace(&arrival, before);
                 } else if self.stamp(&target) == Some(&stamp) && self.is_misread(&arrival) {
                     self.reread_job(&arrival);
+                } else if source == Source::Pod
+                    && self.index.sites.survey == Survey::ListingPods
+                    && self.stamp(&target) == Some(&stamp)
+                    && let Err(fault) = self.survey_pod(&arrival)
+                {
+                    report_unreadable(&target, &fault);
                 }
             }
             Change::Deleted(json) => {
@@ -113,7 +121,7 @@ impl Control {
             }
         }
         self.time_watch(source, now);
-        if !was_loaded && self.is_loaded() {
+        if (!was_loaded && self.is_loaded()) || (ends_survey && self.is_current()) {
             self.start_afresh();
         }
         if ends_list {
@@ -146,8 +154,7 @@ impl Control {
             self.discard(arrival.target, arrival.now);
         }
         if let Err(fault) = self.store(arrival) {
-            let Target { source, key } = arrival.target;
-            tracing::error!(kind = %source.resource().kind, object = %key, %fault, "cannot read a stored object");
+            report_unreadable(arrival.target, &fault);
         }
     }
 
@@ -184,7 +191,11 @@ impl Control {
             Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
             Source::Server(kind) => self.set_server(arrival, kind)?,
-            Source::Pod => self.set_pod(arrival)?,
+            Source::Pod => {
+                fault = self.survey_pod(arrival).err();
+                self.set_pod(arrival)?;
+            }
+            Source::Node => self.set_node(key, Some(arrival.decode()?)),
         }
         self.review_series(arrival.target);
         self.follow_for_provisioning(arrival.target);
@@ -221,7 +232,11 @@ impl Control {
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
             Source::Server(_) => self.replace_server(target, None),
-            Source::Pod => self.remove_pod(key),
+            Source::Pod => {
+                self.unsurvey_pod(key);
+                self.remove_pod(key);
+            }
+            Source::Node => self.set_node(key, None),
         }
         self.review_series(target);
         self.follow_for_provisioning(target);
@@ -250,6 +265,10 @@ impl Control {
             versions.keys().for_each(|key| self.agenda.touch(source.at(key)));
         }
     }
+}
+
+fn report_unreadable(Target { source, key }: &Target, fault: &FieldError) {
+    tracing::error!(kind = %source.resource().kind, object = %key, %fault, "cannot read a stored object");
 }
 
 fn identify(versions: &Versions, source: Source, json: &[u8]) -> Option<(Key, Stamp)> {

@@ -7,8 +7,8 @@ use berth_api::field::FieldError;
 use berth_api::meta::{LabelSelector, ObjectMeta};
 use berth_api::resource::Key;
 use berth_api::v1beta2::{
-    AdmissionCheck, AdmissionChecksStrategy, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, StopPolicy,
-    Topology,
+    AdmissionCheck, AdmissionChecksStrategy, ClusterQueue, Cohort, LocalQueue, ResourceFlavor,
+    ResourceFlavorSpec, StopPolicy, Topology,
 };
 
 use super::put;
@@ -44,10 +44,18 @@ fn slim(metadata: &mut ObjectMeta) {
 
 impl Control {
     pub(super) fn set_topology(&mut self, key: &Key, topology: Option<Topology>) {
-        let exists = topology.is_some();
-        if put(&mut self.index.topologies, key.text().clone(), topology).is_some() != exists {
-            self.reassess_queues(|_| true);
+        let (name, spec) = (key.text(), topology.as_ref().map(|topology| topology.spec.clone()));
+        if put(&mut self.index.topologies, name.clone(), topology).map(|topology| topology.spec) == spec {
+            return;
         }
+        self.begin_survey();
+        for (flavor, _) in
+            self.index.flavors.iter().filter(|(_, it)| it.spec.topology_name.as_ref() == Some(name))
+        {
+            self.scheduler.sync_flavor(flavor, &self.index, &self.settings);
+        }
+        self.reconsider();
+        self.reassess_queues(|_| true);
     }
 
     pub(super) fn set_flavor(&mut self, key: &Key, flavor: Option<ResourceFlavor>) {
@@ -56,7 +64,16 @@ impl Control {
         if before == spec {
             return;
         }
-        self.scheduler.sync_flavor(name, &self.index);
+        self.scheduler.sync_flavor(name, &self.index, &self.settings);
+        // Its Workloads may have been admitted, or may have to wait, as those of another kind of flavor.
+        let topology =
+            |spec: &Option<ResourceFlavorSpec>| spec.as_ref().and_then(|it| it.topology_name.clone());
+        if topology(&before) != topology(&spec) {
+            let users =
+                self.index.cluster_queues.iter().filter(|(_, it)| it.flavors().any(|own| own == name));
+            let users: Vec<_> = users.map(|(queue, _)| queue.clone()).collect();
+            users.iter().for_each(|queue| self.touch_dependants(queue, true));
+        }
         if let Some(before) = before {
             self.reconsider();
             before

@@ -24,6 +24,13 @@ impl Control {
                 entry.controller_uid.map(|uid| if uid == job.uid { job.uid.clone() } else { uid });
             entry.job = Some(job.target.clone());
         }
+        let mut assignments = entry.status.admission.iter().flat_map(|it| &it.pod_set_assignments);
+        if assignments.any(|it| it.topology_assignment.is_some()) {
+            self.begin_survey();
+        }
+        if !self.index.sites.amendments.is_empty() {
+            self.index.workloads.id(key).and_then(|id| self.index.sites.amendments.remove(&id));
+        }
         let before = self.index.workloads.insert(entry, self.settings.gates.enabled(Gate::ReclaimablePods));
         self.count_transition(key, before.as_deref(), arrival.now);
         if let Some(before) = before {
@@ -38,6 +45,7 @@ impl Control {
         else {
             return;
         };
+        self.index.sites.forget(id);
         let affected = self.scheduler.forget(id, &before, &self.index);
         self.touch_workloads(affected);
         self.touch_around(&before);
@@ -75,6 +83,7 @@ impl Control {
         }
         if target.source == Source::Pod {
             self.touch_crew_of(&target.key);
+            self.touch_landlord(&target.key);
         } else if let Some(job) = self.index.jobs.get(target) {
             let own = self.index.workloads.controlled_by(&job.uid).map(|(_, workload)| workload.target());
             own.chain(job.prebuilt().map(|key| Source::Workload.at(&key)))

@@ -19,7 +19,7 @@ pub(super) const BY_TIMEOUT: &str = "PodsReadyTimeout";
 pub(super) const BY_LOCAL_QUEUE: &str = "LocalQueueStopped";
 pub(super) const BY_CLUSTER_QUEUE: &str = "ClusterQueueStopped";
 pub(super) const BY_DEACTIVATION: &str = "Deactivated";
-const BY_NODE_FAILURES: &str = "NodeFailures";
+pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
 pub(super) struct Eviction<'a> {

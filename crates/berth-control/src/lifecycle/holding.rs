@@ -7,11 +7,14 @@ use super::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED,
     REQUEUED,
 };
-use super::eviction::{BY_CLUSTER_QUEUE, BY_LOCAL_QUEUE, BY_PREEMPTION, BY_TIMEOUT, Eviction, OUT_OF_TIME};
+use super::eviction::{
+    BY_CLUSTER_QUEUE, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction, OUT_OF_TIME,
+};
 use super::holds::INADMISSIBLE;
 use super::{Order, Step, after_seconds};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
+use crate::topology::Amendment;
 
 const WAIT_FOR_START: &str = "WaitForStart";
 const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
@@ -50,7 +53,8 @@ impl Step<'_> {
             || self.follow_preemption()
             || self.follow_stop_policies()
             || self.enforce_execution_time()
-            || self.enforce_readiness();
+            || self.enforce_readiness()
+            || self.follow_amendment();
         if !ended {
             self.admit_if_ready();
         }
@@ -80,6 +84,23 @@ impl Step<'_> {
         self.set(PREEMPTED, true, reason, message);
         self.next.events.push(Event::normal(PREEMPTED, message));
         true
+    }
+
+    /// Returns whether it evicts.
+    fn follow_amendment(&mut self) -> bool {
+        match self.situation.order {
+            Some(Order::Amend(Amendment::Evicted(message))) => {
+                self.evict(Eviction { reason: BY_NODE_FAILURES, cause: "", message });
+                return true;
+            }
+            Some(Order::Amend(Amendment::Placed(admission) | Amendment::Trimmed(admission))) => {
+                self.hurry(Lane::Decide);
+                self.next.status.admission = Some(Box::new(admission.clone()));
+                self.next.status.unhealthy_nodes.clear();
+            }
+            _ => {}
+        }
+        false
     }
 
     /// Only a drain ends an admission. A mere reservation also ends when its queue stops or goes.

@@ -31,6 +31,7 @@ pub(crate) use self::leftovers::leftovers;
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::{Route, WorkloadEntry};
+use crate::topology::Amendment;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Phase {
@@ -96,6 +97,8 @@ pub(crate) enum Order<'a> {
         reason: &'static str,
         message: &'a str,
     },
+    /// A change to its topology assignment.
+    Amend(&'a Amendment),
     Wait(Verdict),
 }
 

@@ -110,15 +110,25 @@ impl Control {
 
     /// The gate of the pod at `key`, still as it was before, has just been opened.
     pub(crate) fn count_ungating(&mut self, key: &Key, now: Timestamp) {
-        let Some((crew, entry)) = self.index.pods.get(key).filter(|_| self.mode == Mode::Leading) else {
-            return;
-        };
-        let workload = crew.report.workload.and_then(|id| self.index.workloads.get(id));
+        if let Some((crew, entry)) = self.index.pods.get(key)
+            && let Some(id) = crew.report.workload
+        {
+            self.count_gate_removal(id, entry.pod.membership.gate(), entry.pod.group().is_some(), now);
+        }
+    }
+
+    pub(crate) fn count_gate_removal(
+        &mut self,
+        id: berth_engine::WorkloadId,
+        gate: &'static str,
+        in_group: bool,
+        now: Timestamp,
+    ) {
+        let workload = self.index.workloads.get(id).filter(|_| self.mode == Mode::Leading);
         if let Some((admission, admitted)) =
             workload.and_then(|it| it.held().zip(it.status.affirmed(ADMITTED)))
         {
-            let labels =
-                [entry.pod.membership.gate(), if entry.pod.group().is_some() { "true" } else { "false" }];
+            let labels = [gate, if in_group { "true" } else { "false" }];
             let (queue, waited) =
                 (admission.cluster_queue.clone(), seconds_between(admitted.last_transition_time.0, now));
             self.count(&Subject::ClusterQueue(queue), Metric::GateRemoval, &labels, waited);

@@ -76,9 +76,12 @@ impl Cluster<'_> {
         }
         if gates.enabled(Gate::TopologyAwareScheduling) {
             own.annotations.insert(keys::WORKLOAD_ANNOTATION.into(), workload.key.name().into());
-            if assignment.topology_assignment.is_some() {
+            // An elastic job's pod set may be empty now, and its template is not written again.
+            let will_be_placed = workload.details().chain.is_some()
+                && assignment.flavors.values().any(|flavor| self.index.has_topology(flavor));
+            if assignment.topology_assignment.is_some() || will_be_placed {
                 scheduling_gates.push(keys::TOPOLOGY_GATE.into());
-                if !shape.is_some_and(|shape| shape.names_topology_mode) {
+                if !shape.is_some_and(|shape| shape.names_topology_mode()) {
                     own.annotations.insert(keys::UNCONSTRAINED_TOPOLOGY.into(), "true".into());
                 }
             }

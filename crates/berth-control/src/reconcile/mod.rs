@@ -19,7 +19,7 @@ use jiff::Timestamp;
 pub(crate) use self::pods::{Duty, Report};
 pub(crate) use self::slices::REPLACED;
 pub(crate) use self::tie::Role;
-pub(crate) use self::write::{Action, Write, add};
+pub(crate) use self::write::{Action, Write, add, remove};
 use crate::events::Event;
 use crate::index::Index;
 use crate::provisioning;
@@ -70,7 +70,11 @@ impl Cluster<'_> {
         let (index, name) = (self.index, target.key.name());
         let plan = match target.source {
             Source::Job(_) => index.jobs.get(target).map(|job| self.plan_job(job)),
-            Source::Pod => index.pods.get(&target.key).map(|(crew, pod)| self.plan_pod(target, crew, pod)),
+            Source::Pod => {
+                let own = index.pods.get(&target.key).map(|(crew, pod)| self.plan_pod(target, crew, pod));
+                let own = own.unwrap_or_default();
+                Some(Plan { write: own.write.or_else(|| self.plan_tenant(target)), ..own })
+            }
             Source::Server(_) => index.servers.get(target).map(|server| self.plan_server(server)),
             Source::Workload => {
                 index.workloads.find(&target.key).map(|(id, workload)| self.plan_workload(id, workload))
@@ -91,6 +95,7 @@ impl Cluster<'_> {
             }
             provisioning::TURN => self.plan_provisioning(&target.key),
             Source::Namespace
+            | Source::Node
             | Source::Provisioning(_)
             | Source::Companion(_)
             | Source::LimitRange

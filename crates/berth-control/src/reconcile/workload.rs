@@ -186,6 +186,7 @@ impl<'a> Cluster<'a> {
         let preemption = self.scheduler.intents.preemption(id);
         let order = preemption
             .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
+            .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
             .or_else(|| self.verdict(id, workload));
         let mut plan = self.next_status(workload, tie, order);
         if let (Some(write), Some(by)) =

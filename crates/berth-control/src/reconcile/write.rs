@@ -55,6 +55,8 @@ pub(crate) enum Action {
     CreateObject(Value),
     /// JSON patch operations.
     Patch(Vec<Value>),
+    /// Likewise, to give a pod its domain.
+    Seat(Vec<Value>),
     PatchStatus(Vec<Value>),
     EditJob(Edit),
     Delete,
@@ -64,7 +66,7 @@ pub(crate) fn add(path: &str, value: impl Serialize) -> Value {
     json!({"op": "add", "path": path, "value": value})
 }
 
-pub(super) fn remove(path: &str) -> Value {
+pub(crate) fn remove(path: &str) -> Value {
     json!({"op": "remove", "path": path})
 }
 
@@ -115,7 +117,7 @@ impl Write {
             }
             Action::ApplyChecks(checks) => apply(PROVISIONING_CONTROLLER, json!({"admissionChecks": checks})),
             Action::CreateObject(body) => (Verb::Create, false, object(body.clone())),
-            Action::Patch(operations) => patch(false, json!(operations)),
+            Action::Patch(operations) | Action::Seat(operations) => patch(false, json!(operations)),
             Action::PatchStatus(operations) => patch(true, json!(operations)),
             Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
             Action::Delete => {

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
 use berth_api::v1beta2::Admission;
-use berth_engine::{Waiting, WorkloadId};
+use berth_engine::{Spread, Waiting, WorkloadId};
 
 use crate::index::Multimap;
 
 /// Charged in the engine from the moment of the decision.
 pub(crate) struct Reservation {
     pub(crate) admission: Admission,
+    /// Only for a slice that replaces another.
+    pub(super) spreads: Vec<Spread>,
     /// The Workload as it was judged.
     pub(super) basis: Waiting,
     /// Something that it rested on has changed. It is taken back as soon as it cannot land any more.

@@ -12,6 +12,7 @@ mod usage;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::config::Settings;
+use berth_api::gates::{Gate, Gates};
 use berth_api::v1beta2::{PodSetRequest, QueueingStrategy};
 use berth_engine::{Decision, Engine, Holding, PodSet, PreemptionReason, Refusal, Waiting, WorkloadId};
 use jiff::Timestamp;
@@ -44,8 +45,16 @@ impl Scheduler {
         }
     }
 
-    pub(crate) fn sync_flavor(&mut self, name: &str, index: &Index) {
-        self.engine.set_flavor(name, index.flavors.get(name).map(|flavor| model::flavor(&flavor.spec)));
+    pub(crate) fn sync_flavor(&mut self, name: &str, index: &Index, settings: &Settings) {
+        let flavor = index.flavors.get(name).map(|flavor| {
+            let topology = flavor
+                .spec
+                .topology_name
+                .as_ref()
+                .filter(|_| settings.gates.enabled(Gate::TopologyAwareScheduling));
+            model::flavor(&flavor.spec, topology.and_then(|name| index.topologies.get(name)))
+        });
+        self.engine.set_flavor(name, flavor);
     }
 
     pub(crate) fn sync_cohort(&mut self, name: &str, index: &Index) {
@@ -54,7 +63,10 @@ impl Scheduler {
 
     pub(crate) fn sync_queue(&mut self, name: &str, active: bool, index: &Index, settings: &Settings) {
         let queue = index.cluster_queues.get(name);
-        self.engine.set_queue(name, queue.map(|queue| model::queue(&queue.object.spec, active, settings)));
+        self.engine.set_queue(
+            name,
+            queue.map(|queue| model::queue(&queue.object.spec, active, index.placed_later(queue), settings)),
+        );
     }
 
     /// Takes back every decision that is not stored yet, and returns whose they are.
@@ -109,12 +121,14 @@ impl Scheduler {
     /// A slice is charged only for what it adds. If its reservation may land although the slice that
     /// it was to replace has changed, that part of the quota is no longer accounted for.
     fn charge_in_full(&mut self, id: WorkloadId, slice: &WorkloadEntry) {
-        let inherits =
-            |it: &&Reservation| it.basis.pod_sets.iter().any(|pod_set| pod_set.inheritance.is_some());
-        if let Some(Reservation { admission, basis, .. }) = self.intents.reservation(id).filter(inherits) {
+        let reservation = self.intents.reservation(id).filter(|it| inherits(&it.basis));
+        if let Some(Reservation { admission, basis, spreads, .. }) = reservation {
             let (identity, queue, usage) =
                 (basis.identity.clone(), basis.queue.clone(), slice.usage(admission, false));
-            self.engine.set_holding(id, Holding { identity, queue, usage, ..Holding::default() });
+            self.engine.set_holding(
+                id,
+                Holding { identity, queue, usage, spreads: spreads.clone(), ..Holding::default() },
+            );
         }
     }
 
@@ -158,13 +172,22 @@ impl Scheduler {
     }
 
     /// Records a decision, and returns whom it concerns. `basis` is how the engine saw a reserved Workload.
-    pub(crate) fn adopt(&mut self, decision: &Decision, basis: Waiting, index: &Index) -> WorkloadId {
+    pub(crate) fn adopt(
+        &mut self,
+        decision: &Decision,
+        basis: Waiting,
+        index: &Index,
+        gates: &Gates,
+    ) -> WorkloadId {
         let sequence = self.intents.next_sequence();
         match *decision {
             Decision::Reserve { workload, ref reservation } => {
                 self.penalize(workload, reservation, index);
-                let admission = model::admission(reservation);
-                self.intents.reserve(workload, Reservation { admission, basis, withdrawn: false, sequence });
+                let admission = model::admission(reservation, gates);
+                let placed = reservation.pod_sets.iter().filter(|_| inherits(&basis));
+                let spreads = placed.filter_map(|pod_set| pod_set.spread.as_deref().cloned()).collect();
+                self.intents
+                    .reserve(workload, Reservation { admission, spreads, basis, withdrawn: false, sequence });
                 workload
             }
             Decision::Preempt { victim, by, reason } => {
@@ -218,6 +241,10 @@ impl Scheduler {
             .filter(|(_, until)| *until > now)
             .map(|(message, until)| (message.as_str(), *until))
     }
+}
+
+fn inherits(waiting: &Waiting) -> bool {
+    waiting.pod_sets.iter().any(|pod_set| pod_set.inheritance.is_some())
 }
 
 pub(crate) fn describe(refusal: &Refusal) -> String {

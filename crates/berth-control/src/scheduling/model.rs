@@ -1,14 +1,14 @@
 //! API objects in the engine's terms, and its reservations in the API's.
 
 use berth_api::config::{self, PreemptionStrategy, QuotaCheckStrategy};
-use berth_api::gates::Gate;
+use berth_api::gates::{Gate, Gates};
 use berth_api::v1beta2::{
     self as api, AdmissionMode, BorrowWithinCohortPolicy, FlavorFungibilityPolicy,
     FlavorFungibilityPreference, PreemptionPolicy, QueueingStrategy,
 };
 use berth_engine::{self as engine, FairStrategy, MAX_REQUEST, PreemptionReason, Victims};
 
-use crate::demand::{engine_toleration, to_amount, to_quantity};
+use crate::demand::{engine_taint, engine_toleration, to_amount, to_quantity};
 
 pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
     let strategy = |strategy: &PreemptionStrategy| match strategy {
@@ -29,19 +29,21 @@ pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
         priority_sorting_within_cohort: gates.enabled(Gate::PrioritySortingWithinCohort),
         preempt_within_nominal: gates.enabled(Gate::FairSharingPreemptWithinNominal),
         prioritize_non_borrowing: gates.enabled(Gate::FairSharingPrioritizeNonBorrowing),
+        unconstrained_fills_gaps: gates.enabled(Gate::TASProfileMixed),
+        places_again: gates.enabled(Gate::TASRecomputeAssignmentWithinSchedulingCycle),
     }
 }
 
-pub(super) fn flavor(spec: &api::ResourceFlavorSpec) -> engine::Flavor {
-    let taint = |taint: &berth_api::meta::Taint| engine::Taint {
-        key: taint.key.clone(),
-        value: taint.value.clone(),
-        effect: taint.effect.clone(),
-    };
+pub(super) fn flavor(spec: &api::ResourceFlavorSpec, topology: Option<&api::Topology>) -> engine::Flavor {
+    let topology = topology.map(|topology| engine::Topology {
+        name: topology.metadata.name.clone(),
+        levels: topology.spec.levels.iter().map(|level| level.node_label.clone()).collect(),
+    });
     engine::Flavor {
         node_labels: spec.node_labels.clone().into_iter().collect(),
-        taints: spec.node_taints.iter().map(taint).collect(),
+        taints: spec.node_taints.iter().map(engine_taint).collect(),
         tolerations: spec.tolerations.iter().map(engine_toleration).collect(),
+        topology,
     }
 }
 
@@ -56,6 +58,7 @@ pub(super) fn cohort(spec: &api::CohortSpec) -> engine::Cohort {
 pub(super) fn queue(
     spec: &api::ClusterQueueSpec,
     active: bool,
+    placed_later: Vec<engine::Name>,
     settings: &config::Settings,
 ) -> engine::Queue {
     let (preemption, fungibility) = (&spec.preemption, &spec.flavor_fungibility);
@@ -75,6 +78,7 @@ pub(super) fn queue(
         try_next_when_preempting: fungibility.when_can_preempt == FlavorFungibilityPolicy::TryNextFlavor,
         prefers_preemption: fungibility.preference
             == Some(FlavorFungibilityPreference::PreemptionOverBorrowing),
+        placed_later,
     }
 }
 
@@ -114,7 +118,7 @@ fn group(group: &api::ResourceGroup) -> engine::ResourceGroup {
     }
 }
 
-pub(super) fn admission(reservation: &engine::Reservation) -> api::Admission {
+pub(super) fn admission(reservation: &engine::Reservation, gates: &Gates) -> api::Admission {
     let assignment = |pod_set: &engine::PodSetReservation| api::PodSetAssignment {
         name: pod_set.name.clone(),
         count: Some(pod_set.count),
@@ -129,7 +133,11 @@ pub(super) fn admission(reservation: &engine::Reservation) -> api::Admission {
             .iter()
             .map(|it| (it.resource.clone(), to_quantity(&it.resource, it.amount)))
             .collect(),
-        ..api::PodSetAssignment::default()
+        topology_assignment: pod_set
+            .spread
+            .as_ref()
+            .and_then(|spread| crate::topology::encode(spread, gates)),
+        delayed_topology_request: pod_set.delayed.then_some(api::DelayedTopologyRequestState::Pending),
     };
     api::Admission {
         cluster_queue: reservation.queue.clone(),

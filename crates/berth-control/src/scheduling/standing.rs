@@ -1,5 +1,7 @@
 //! How the engine should see a stored Workload.
 
+use std::sync::Arc;
+
 use berth_api::gates::Gate;
 use berth_engine::{Holding, Identity, Inheritance, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
 
@@ -8,6 +10,7 @@ use crate::index::{WorkloadEntry, in_namespace};
 use crate::lifecycle::conditions::{Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
 use crate::lifecycle::{Hold, Phase, hold, queued_at};
 use crate::reconcile::Cluster;
+use crate::topology::{self, Amendment, Survey};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Standing {
@@ -34,6 +37,10 @@ impl Cluster<'_> {
                 identity,
                 queue: admission.cluster_queue.clone(),
                 usage: workload.usage(admission, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                spreads: match self.index.sites.amendments.get(&id) {
+                    Some(Amendment::Placed(amended)) => self.spreads(workload, amended),
+                    _ => self.spreads(workload, admission),
+                },
                 reserved_at: Seconds(
                     status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),
                 ),
@@ -46,7 +53,10 @@ impl Cluster<'_> {
         let queued = || matches!(hold(workload, route, self.now), None | Some(Hold::ClusterQueueInactive(_)));
         match (route.cluster, self.index.namespaces.get(workload.key.namespace())) {
             (Some(queue), Some(labels))
-                if Phase::of(status) == Phase::Waiting && queued() && self.agrees_with_job(id, workload) =>
+                if Phase::of(status) == Phase::Waiting
+                    && queued()
+                    && !self.index.awaits_survey(queue)
+                    && self.agrees_with_job(id, workload) =>
             {
                 let (mut pod_sets, fault) = self.demand(workload);
                 let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
@@ -75,6 +85,10 @@ impl Cluster<'_> {
 
     /// A slice asks only for what the one that it replaces lacks. The result says why it cannot.
     fn inherit(&self, slice: &WorkloadEntry, queue: &str, pod_sets: &mut [PodSet]) -> Option<String> {
+        if let Some(fault) = slice.details().chain.as_ref().and_then(|_| self.limit_elastic(queue, pod_sets))
+        {
+            return Some(fault);
+        }
         let earlier = self.predecessor(slice)?;
         let admission = earlier.held()?;
         if admission.cluster_queue != queue {
@@ -83,12 +97,16 @@ impl Cluster<'_> {
                 admission.cluster_queue
             ));
         }
+        let mut spreads = self.spreads_by_pod_set(earlier, admission);
         for pod_set in pod_sets {
-            let held = admission.pod_set_assignments.iter().find(|it| it.name == pod_set.name);
-            let usage =
-                held.map(|it| earlier.usage_of(it, self.settings.gates.enabled(Gate::ReclaimablePods)));
-            pod_set.inheritance =
-                Some(Box::new(Inheritance { from: earlier.uid.clone(), usage: usage.unwrap_or_default() }));
+            let place = admission.pod_set_assignments.iter().position(|it| it.name == pod_set.name);
+            let reclaims = self.settings.gates.enabled(Gate::ReclaimablePods);
+            let usage = place.map(|it| earlier.usage_of(&admission.pod_set_assignments[it], reclaims));
+            pod_set.inheritance = Some(Box::new(Inheritance {
+                from: earlier.uid.clone(),
+                usage: usage.unwrap_or_default(),
+                spread: place.and_then(|it| spreads.get_mut(it)?.take()),
+            }));
         }
         None
     }
@@ -100,6 +118,9 @@ impl Cluster<'_> {
             limits: Limits::merged(ranges),
             runtime_overheads: &self.index.runtime_overheads,
             settings: &self.settings.resources,
+            places: self.settings.gates.enabled(Gate::TopologyAwareScheduling)
+                && (self.index.sites.survey != Survey::Unneeded
+                    || workload.shapes.iter().any(|it| it.needs_topology())),
         };
         let mut fault = workload.fault.as_ref().map(ToString::to_string);
         let pod_sets = workload.shapes.iter().enumerate().map(|(index, shape)| {
@@ -111,7 +132,10 @@ impl Cluster<'_> {
                 min_count: shape.min_count,
                 requests: charge.requests,
                 placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),
-                group: shape.group.clone(),
+                group: shape.topology.as_ref().and_then(|it| it.pod_set_group_name.clone()),
+                topology: charge
+                    .on_node
+                    .map(|it| Arc::new(topology::request(shape, it.into(), &self.settings.gates))),
                 inheritance: None,
             }
         });

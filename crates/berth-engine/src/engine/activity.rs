@@ -37,6 +37,7 @@ impl Engine {
 
     /// Something happened that may change what the tree's heads are told.
     pub(super) fn wake(&mut self, node: NodeId) -> &mut Activity {
+        self.stir_neighbours(node);
         let root = self.forest.root(node);
         self.awake.insert(root);
         let tree = self.tree(root);
@@ -77,6 +78,7 @@ impl Engine {
         for root in roots {
             let queues = self.forest.queues_below(root);
             for &queue in &queues {
+                self.neighbours.head_left(queue);
                 let line = self.line(queue);
                 line.backlog.forget_verdicts();
                 line.scans.clear();

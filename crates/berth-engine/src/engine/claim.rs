@@ -2,10 +2,11 @@
 
 use super::Engine;
 use super::heads::Nominee;
-use crate::assign::Mode;
+use crate::assign::{Assignment, Mode};
 use crate::forest::NodeId;
 use crate::holders::Holder;
 use crate::judge::Verdict;
+use crate::preempt::Victim;
 use crate::{Decision, WorkloadId};
 
 #[derive(Clone, Debug)]
@@ -42,6 +43,7 @@ impl Engine {
                 Some(holder) if holder.evicted => {
                     claim.owed |= victim.usage != holder.usage;
                     victim.usage.clone_from(&holder.usage);
+                    victim.footprint.clone_from(&holder.footprint);
                     return true;
                 }
                 Some(_) => reprieved = true,
@@ -71,13 +73,17 @@ impl Engine {
             .filter(|claim| claim.workload == id)
             .filter(|claim| claim.owed || !fresh.is_viable() || self.evicts_again(id, fresh))?;
         let mut plan = Some(&claim.plan).filter(|plan| plan.assignment.mode == Mode::Preempt)?.clone();
-        if self.forest.fits(queue, &plan.assignment.usage) {
+        let mut fits_without = |assignment: &mut Assignment, victims: &[Victim]| {
+            self.forest.without(victims, |forest| forest.fits(queue, &assignment.usage))
+                && (assignment.siting.as_mut())
+                    .is_none_or(|it| it.settle(&mut self.fleet, victims, &self.facts.names))
+        };
+        if fits_without(&mut plan.assignment, &[]) {
             plan.assignment.mode = Mode::Fit;
             plan.victims.clear();
+            return Some(plan);
         }
-        self.forest
-            .without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
-            .then_some(plan)
+        fits_without(&mut plan.assignment, &plan.victims).then_some(plan)
     }
 
     fn evicts_again(&self, id: WorkloadId, verdict: &Verdict) -> bool {

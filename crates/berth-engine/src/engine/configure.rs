@@ -15,6 +15,8 @@ impl Engine {
             return;
         }
         self.facts.names.set_flavor(id, flavor);
+        self.fleet.forget_flavor(id);
+        self.neighbours.room_gained();
         for (&queue, line) in self.lines.iter_mut().filter(|(_, line)| line.layout.uses(id)) {
             line.claim.iter_mut().for_each(|claim| claim.forget_flavors());
             self.reconfigured.insert(queue);

@@ -148,6 +148,27 @@ impl Engine {
         Nominee { id, rank, queue, root, verdict, fallback, follows_plan, barred, precedence, scan }
     }
 
+    pub(super) fn judge<'a>(
+        &'a mut self,
+        id: WorkloadId,
+        queue: NodeId,
+        demand: &'a Demand,
+        reach: &'a mut Reach,
+    ) -> Option<Judge<'a>> {
+        let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
+        Some(Judge {
+            view: self.facts.view(queue, line.policy.as_ref()?),
+            forest: &mut self.forest,
+            fleet: &mut self.fleet,
+            reach,
+            identity,
+            spared: line.displaced_by.get(&identity.uid),
+            predecessor: demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from)),
+            only_fits: false,
+            pinned: None,
+        })
+    }
+
     /// With the nominee's `fallback` and `follows_plan`.
     fn verdict(
         &mut self,
@@ -158,13 +179,7 @@ impl Engine {
         reach: &mut Reach,
     ) -> (Verdict, Option<Box<Verdict>>, bool) {
         let demand = self.demand(queue, class);
-        let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
-        let Some(policy) = &line.policy else { return Default::default() };
-        let (view, spared) = (self.facts.view(queue, policy), line.displaced_by.get(&identity.uid));
-        let predecessor =
-            demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from));
-        let mut judge =
-            Judge { view, forest: &mut self.forest, reach, identity, spared, predecessor, only_fits: false };
+        let Some(mut judge) = self.judge(id, queue, &demand, reach) else { return Default::default() };
         let mut verdict = judge.verdict(&demand, cursor);
         if !verdict.is_viable() && !cursor.is_at_start() {
             // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.

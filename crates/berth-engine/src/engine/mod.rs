@@ -1,10 +1,12 @@
 //! The engine's state, and its cycle in outline.
 
 mod activity;
+mod bookings;
 mod census;
 mod claim;
 mod configure;
 mod heads;
+mod nodes;
 mod queries;
 mod requeue;
 mod serve;
@@ -17,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
 use self::claim::Claim;
+use self::nodes::Neighbours;
 use crate::assign::Cursor;
 use crate::backlog::{Backlog, ClassId};
 use crate::demand::Layout;
@@ -25,6 +28,7 @@ use crate::holders::Holders;
 use crate::judge::View;
 use crate::names::Names;
 use crate::reach::Reach;
+use crate::topology::Fleet;
 use crate::{Cohort, Decision, Identity, Name, Queue, Refusal, Seconds, Settings, WorkloadId};
 
 /// Decides which waiting Workloads get quota, and whom they preempt.
@@ -55,6 +59,8 @@ use crate::{Cohort, Decision, Identity, Name, Queue, Refusal, Seconds, Settings,
 pub struct Engine {
     facts: Facts,
     forest: Forest,
+    fleet: Fleet,
+    neighbours: Neighbours,
     cohorts: HashMap<Name, Cohort>,
     lines: FxHashMap<NodeId, Line>,
     tickets: FxHashMap<WorkloadId, Ticket>,
@@ -146,6 +152,7 @@ impl Engine {
         let decided_before = self.decisions.len();
         self.apply_reconfiguration();
         self.resume_if_pods_ready();
+        self.wake_neighbours();
 
         let mut reach = Reach::default();
         let mut heads = Vec::new();

@@ -21,7 +21,10 @@ impl Engine {
         let unassigned =
             Refusal::Unassigned { pod_sets: verdict.assignment.refusals, victims: verdict.victims.len() };
         match outcome {
-            Outcome::Reserved => self.line(queue).standing = None,
+            Outcome::Reserved => {
+                self.line(queue).standing = None;
+                return;
+            }
             Outcome::Preempting => {
                 let refusal = Arc::new(unassigned);
                 self.tell(id, &refusal, true);
@@ -44,9 +47,10 @@ impl Engine {
                 }
             }
         }
+        self.await_room(queue);
     }
 
-    fn is_strict(&self, queue: NodeId) -> bool {
+    pub(super) fn is_strict(&self, queue: NodeId) -> bool {
         self.lines[&queue].policy.as_ref().is_some_and(|policy| policy.strict_fifo)
     }
 
@@ -64,6 +68,7 @@ impl Engine {
         let (queue, class, rank) = (ticket.queue, ticket.class, Rank::new(id, &ticket.identity));
         let root = self.forest.root(queue);
         self.tree(root).positions.clear();
+        self.stir_neighbours(queue);
         self.line(queue).standing = None;
         // A failed preemptor had jumped the order, so it does not speak for an older equal.
         if self.line(queue).backlog.class(class).first != rank {

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
+use super::bookings::Bookings;
 use super::heads::Nominee;
 use crate::assign::Mode;
 use crate::forest::{Forest, NodeId};
@@ -43,6 +44,7 @@ impl Engine {
         heads.sort_by(|left, right| self.turn(left).cmp(&self.turn(right)));
         let mut tournaments = self.tournaments(heads);
         let mut rounds = FxHashMap::<NodeId, Round>::default();
+        let mut nodes = Bookings::default();
         let mut outcomes = vec![Outcome::Refused; heads.len()];
         for head in heads.iter() {
             let claims = head.follows_plan
@@ -58,13 +60,21 @@ impl Engine {
             let index = winner.unwrap_or(turn);
             let (head, round) = (&mut heads[index], rounds.entry(root).or_default());
             if head.fallback.is_some()
-                && self.conflict(head, round).is_some()
+                && (self.conflict(head, round).is_some() || !self.keeps_nodes(&head.verdict, &nodes))
                 && let Some(plan) = head.fallback.take()
             {
                 (head.verdict, head.follows_plan) = (*plan, true);
             }
-            outcomes[index] = self.serve_one(head, round, now);
+            if self.facts.settings.places_again
+                && head.verdict.is_viable()
+                && !self.keeps_nodes(&head.verdict, &nodes)
+                && self.has_quota_later(head, round)
+            {
+                self.site_again(head, &nodes);
+            }
+            outcomes[index] = self.serve_one(head, round, &mut nodes, now);
         }
+        self.end_bookings(nodes);
         for (queue, usage) in rounds.into_values().flat_map(|round| round.bookings) {
             self.forest.suppose_gone(queue, &usage);
         }
@@ -101,17 +111,31 @@ impl Engine {
             .collect()
     }
 
-    fn serve_one(&mut self, head: &Nominee, round: &mut Round, now: Seconds) -> Outcome {
+    fn serve_one(
+        &mut self,
+        head: &Nominee,
+        round: &mut Round,
+        nodes: &mut Bookings,
+        now: Seconds,
+    ) -> Outcome {
         let (assignment, victims) = (&head.verdict.assignment, &head.verdict.victims);
         if !head.verdict.is_viable() {
-            if assignment.mode == Mode::Preempt {
+            let always_reclaims =
+                self.lines[&head.queue].policy.as_ref().is_some_and(|it| it.reclaim == Victims::Any);
+            if assignment.mode == Mode::Preempt && !always_reclaims {
+                nodes.fleeting |= assignment.siting.is_some() && !self.is_strict(head.queue);
+                self.book_nodes(&head.verdict, nodes);
                 let irrecoverable = self.irrecoverable(head);
                 self.book(round, head.queue, irrecoverable);
             }
             return Outcome::Refused;
         }
-        if let Some(refusal) = self.conflict(head, round) {
+        let conflict = self.conflict(head, round);
+        if let Some(refusal) =
+            conflict.or_else(|| (!self.keeps_nodes(&head.verdict, nodes)).then_some(Refusal::RoomTaken))
+        {
             if head.precedence.is_some() {
+                self.book_nodes(&head.verdict, nodes);
                 self.book(round, head.queue, assignment.usage.clone());
             }
             return Outcome::Skipped(refusal);
@@ -122,6 +146,7 @@ impl Engine {
             return Outcome::Reserved;
         }
         self.book(round, head.queue, assignment.usage.clone());
+        self.book_nodes(&head.verdict, nodes);
         if victims.is_empty() {
             self.awaiting_pods_ready.insert(head.queue);
             return Outcome::AwaitingPodsReady;
@@ -129,6 +154,7 @@ impl Engine {
         round.claims.insert(head.queue, (head.verdict.clone(), head.precedence));
         round.victim_ids.extend(victims.iter().map(|victim| victim.id));
         round.victims.extend_from_slice(victims);
+        Self::vacate_nodes(&head.verdict, nodes);
         self.preempt(head);
         Outcome::Preempting
     }
@@ -141,11 +167,17 @@ impl Engine {
         // Victims keep their quota until they have stopped, so nobody starts on it today.
         let oversells =
             victims.is_empty() && !round.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
-        let fits_later = self
-            .forest
-            .without(&round.victims, |forest| forest.without(victims, |forest| forest.fits(queue, usage)));
+        let fits_later = self.has_quota_later(head, round);
         let taken = oversells || !fits_later || (victims.is_empty() && self.spoils_a_claim(head, round));
         taken.then_some(Refusal::RoomTaken)
+    }
+
+    /// Whether it fits once its own victims and those of earlier heads have gone.
+    fn has_quota_later(&mut self, head: &Nominee, round: &Round) -> bool {
+        let Verdict { assignment, victims } = &head.verdict;
+        let own: Vec<_> = victims.iter().filter(|it| !round.victim_ids.contains(&it.id)).cloned().collect();
+        let fits = |forest: &mut Forest| forest.fits(head.queue, &assignment.usage);
+        self.forest.without(&round.victims, |forest| forest.without(&own, fits))
     }
 
     /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
@@ -178,9 +210,6 @@ impl Engine {
 
     /// The room that a head without victims could not get back if later heads took it now.
     fn irrecoverable(&self, head: &Nominee) -> Amounts {
-        if self.lines[&head.queue].policy.as_ref().is_some_and(|policy| policy.reclaim == Victims::Any) {
-            return Amounts::default();
-        }
         let assignment = &head.verdict.assignment;
         let within_limit = |(pair, amount): (_, Amount)| {
             let account = self.forest.account(head.queue, pair);
@@ -205,6 +234,7 @@ impl Engine {
             identity: ticket.identity,
             queue: head.queue,
             usage: assignment.usage.clone(),
+            footprint: assignment.siting.as_ref().and_then(|siting| siting.footprint.clone()),
             reserved_at: now,
             sequence: self.next_sequence(),
             evicted: false,

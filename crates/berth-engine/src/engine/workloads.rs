@@ -50,6 +50,7 @@ impl Engine {
             .map(|each| (names.pair(&each.flavor, &each.resource), each.amount.clamp(0, MAX_REQUEST)));
         let holder = Holder {
             usage: usage.collect(),
+            footprint: (!holding.spreads.is_empty()).then(|| holding.spreads.into()),
             queue: self.forest.ensure_queue(&holding.queue),
             identity: holding.identity,
             reserved_at: holding.reserved_at,
@@ -64,6 +65,9 @@ impl Engine {
             return;
         }
         let usage_changed = before.is_some_and(|before| before.usage != holder.usage);
+        if before.is_some_and(|before| before.footprint.is_some() && before.footprint != holder.footprint) {
+            self.neighbours.room_gained();
+        }
         let released = self.release(id, usage_changed);
         self.hold(id, holder);
         left_queue.or(released).into_iter().for_each(|queue| self.drop_if_unused(queue));
@@ -72,6 +76,9 @@ impl Engine {
     /// Forgets the Workload, releasing any quota that it holds.
     pub fn remove(&mut self, id: WorkloadId) {
         let finished = self.facts.holders.get(id).is_some_and(|holder| !holder.evicted);
+        if self.facts.holders.get(id).is_some_and(|holder| holder.footprint.is_some()) {
+            self.neighbours.room_gained();
+        }
         if let Some(queue) = self.leave_queue(id).or_else(|| self.release(id, finished)) {
             self.drop_if_unused(queue);
         }
@@ -80,6 +87,7 @@ impl Engine {
     pub(super) fn hold(&mut self, id: WorkloadId, holder: Holder) {
         self.lines.entry(holder.queue).or_default();
         self.forest.charge(holder.queue, &holder.usage, 1);
+        self.fleet.charge(&holder.footprint, 1);
         self.holders_changed(holder.queue);
         self.facts.holders.insert(id, holder);
     }
@@ -88,6 +96,7 @@ impl Engine {
     fn release(&mut self, id: WorkloadId, work_ended: bool) -> Option<NodeId> {
         let holder = self.facts.holders.remove(id)?;
         self.forest.charge(holder.queue, &holder.usage, -1);
+        self.fleet.charge(&holder.footprint, -1);
         self.quota_released(holder.queue);
         if work_ended {
             self.line(holder.queue).displaced_by.clear();
@@ -141,7 +150,10 @@ impl Engine {
         let (lane, was_first) = (class.likeness.lane.clone(), class.first == rank);
         let mut head_changed = line.backlog.leads(ticket.class, &rank);
         head_changed |= line.claim.take_if(|claim| claim.workload == id).is_some();
-        head_changed |= line.standing.take_if(|(head, _)| *head == id).is_some();
+        if line.standing.take_if(|(head, _)| *head == id).is_some() {
+            head_changed = true;
+            self.neighbours.head_left(ticket.queue);
+        }
         line.scans.remove(&id);
         let has_heirs = line.backlog.remove(ticket.class, &rank);
         if has_heirs && was_first && line.policy.as_ref().is_some_and(Queue::preempts_by_age) {

@@ -89,7 +89,7 @@ impl<'a> Search<'a> {
                 continue;
             }
             trial.take(candidate, self.reason(ground, candidate.1));
-            if fits(trial.forest) {
+            if trial.fits(fits) {
                 trial.minimise(fits);
                 return Some(trial.undo());
             }

@@ -72,7 +72,7 @@ impl<'a> Search<'a> {
             };
             if let Some((candidate, reason)) = taken {
                 trial.take(candidate, reason);
-                if self.fits(trial.forest) {
+                if trial.fits(|forest| self.fits(forest)) {
                     return true;
                 }
                 descent.offer(queue, candidates);
@@ -86,7 +86,7 @@ impl<'a> Search<'a> {
             let contest = descent.contest(trial.forest, queue);
             if let Some(candidate) = candidates.next().filter(|_| contest.ours < contest.theirs) {
                 trial.take(candidate, InCohortFairSharing);
-                if self.fits(trial.forest) {
+                if trial.fits(|forest| self.fits(forest)) {
                     return true;
                 }
             }

@@ -9,7 +9,8 @@ use std::iter::Peekable;
 use crate::forest::{Forest, NodeId};
 use crate::holders::{Cutoff, Holder, Seniority};
 use crate::judge::{Judge, View};
-use crate::names::{Amounts, Pair};
+use crate::names::{Amounts, Names, Pair};
+use crate::topology::{Fleet, Footprint, Gang};
 use crate::{Identity, Name, PreemptionReason, Victims, WorkloadId};
 
 #[derive(Clone, Debug)]
@@ -19,6 +20,7 @@ pub(crate) struct Victim {
     /// Tells this reservation from a later one of the same Workload.
     pub sequence: u64,
     pub usage: Amounts,
+    pub footprint: Footprint,
     pub reason: PreemptionReason,
 }
 
@@ -33,8 +35,8 @@ impl Forest {
 }
 
 impl Judge<'_> {
-    /// Holders whose going makes room for the request, none of them spare; or else nobody.
-    pub(crate) fn victims(&mut self, request: &Amounts, contested: &[Pair]) -> Vec<Victim> {
+    /// Holders whose going makes room for the request and the gangs, none of them spare; or else nobody.
+    pub(crate) fn victims(&mut self, request: &Amounts, contested: &[Pair], gangs: &[Gang]) -> Vec<Victim> {
         let (view, Identity { priority, queued_at, .. }) = (self.view, self.identity);
         let mut in_reach =
             |(pair, amount)| amount <= self.reach.of(view, self.forest, pair, *priority, *queued_at);
@@ -49,7 +51,8 @@ impl Judge<'_> {
             request,
             contested,
         };
-        let mut trial = Trial { forest: self.forest, victims: Vec::new() };
+        let mut trial =
+            Trial { forest: self.forest, fleet: self.fleet, gangs, names: view.names, victims: Vec::new() };
         match &view.settings.fair_sharing {
             Some(strategies) => search.fair(&mut trial, strategies),
             None => search.classical(&mut trial),
@@ -99,20 +102,35 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The victims so far, each supposed gone from the forest.
+/// The victims so far, each supposed gone from the forest and, if there are gangs, from its nodes.
 struct Trial<'a> {
     forest: &'a mut Forest,
+    fleet: &'a mut Fleet,
+    gangs: &'a [Gang],
+    names: &'a Names,
     victims: Vec<Victim>,
 }
 
 impl Trial<'_> {
+    fn fits(&mut self, has_quota: impl Fn(&mut Forest) -> bool) -> bool {
+        has_quota(self.forest) && self.fleet.place(self.gangs, false, self.names).is_ok()
+    }
+
+    fn charge_nodes(&mut self, footprint: &Footprint, sign: i32) {
+        if !self.gangs.is_empty() {
+            self.fleet.charge(footprint, sign);
+        }
+    }
+
     fn take(&mut self, (seniority, holder): Candidate, reason: PreemptionReason) {
         self.forest.suppose_gone(holder.queue, &holder.usage);
+        self.charge_nodes(&holder.footprint, -1);
         self.victims.push(Victim {
             id: seniority.id,
             queue: holder.queue,
             sequence: holder.sequence,
             usage: holder.usage.clone(),
+            footprint: holder.footprint.clone(),
             reason,
         });
     }
@@ -122,7 +140,9 @@ impl Trial<'_> {
         let mut needed: Vec<Victim> = self.victims.pop().into_iter().collect();
         while let Some(victim) = self.victims.pop() {
             self.forest.suppose(victim.queue, &victim.usage);
-            if !fits(self.forest) {
+            self.charge_nodes(&victim.footprint, 1);
+            if !self.fits(&fits) {
+                self.charge_nodes(&victim.footprint, -1);
                 self.forest.suppose_gone(victim.queue, &victim.usage);
                 needed.push(victim);
             }
@@ -133,7 +153,11 @@ impl Trial<'_> {
 
     /// Puts the forest back as it was.
     fn undo(&mut self) -> Vec<Victim> {
-        self.victims.iter().for_each(|victim| self.forest.suppose(victim.queue, &victim.usage));
-        std::mem::take(&mut self.victims)
+        let victims = std::mem::take(&mut self.victims);
+        for victim in &victims {
+            self.forest.suppose(victim.queue, &victim.usage);
+            self.charge_nodes(&victim.footprint, 1);
+        }
+        victims
     }
 }

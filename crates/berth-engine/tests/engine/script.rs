@@ -95,7 +95,7 @@ impl<'a> Words<'a> {
     fn flavor(self) -> Flavor {
         let taint = |(key, value)| Taint { key, value, effect: "NoSchedule".into() };
         let taints = self.pairs("taint:").into_iter().map(taint).collect();
-        Flavor { node_labels: self.pairs("label:"), taints, tolerations: self.tolerations() }
+        Flavor { topology: None, node_labels: self.pairs("label:"), taints, tolerations: self.tolerations() }
     }
 
     fn tolerations(self) -> Vec<Toleration> {
@@ -105,6 +105,7 @@ impl<'a> Words<'a> {
 
     fn queue(self) -> Queue {
         Queue {
+            placed_later: Vec::new(),
             cohort: self.get("cohort"),
             groups: self.groups(),
             weight: self.get("weight").unwrap_or(1.0),
@@ -128,6 +129,7 @@ impl<'a> Words<'a> {
             vec![Requirement { key, operator: words.next().unwrap(), values: words.collect() }]
         };
         PodSet {
+            topology: None,
             name: name.into(),
             count: self.get("count").unwrap_or(1),
             min_count: self.get("min"),
@@ -147,7 +149,11 @@ impl<'a> Words<'a> {
                         amount: amount.parse().unwrap(),
                     }
                 };
-                Box::new(Inheritance { from, usage: self.pairs("holds:").into_iter().map(held).collect() })
+                Box::new(Inheritance {
+                    spread: None,
+                    from,
+                    usage: self.pairs("holds:").into_iter().map(held).collect(),
+                })
             }),
         }
     }
@@ -212,7 +218,15 @@ impl Runner {
             amount: value.parse().unwrap(),
         };
         let (usage, reserved_at) = (words.amounts().map(usage).collect(), identity.queued_at);
-        let holding = Holding { identity, queue, usage, reserved_at, evicted: false, pods_ready: true };
+        let holding = Holding {
+            spreads: Vec::new(),
+            identity,
+            queue,
+            usage,
+            reserved_at,
+            evicted: false,
+            pods_ready: true,
+        };
         if id.0 == fresh {
             self.workloads.push(Default::default());
         }

@@ -121,12 +121,12 @@ impl Scene {
     /// Makes way for the next scenario: removes the last one's objects, and changes the Configuration.
     pub async fn clear(&mut self, configuration: Value) {
         let kinds = ["Workload", "LocalQueue", "ClusterQueue", "Cohort", "AdmissionCheck", "ResourceFlavor"];
-        let own = kinds.into_iter().chain(["WorkloadPriorityClass"]).map(|kind| named(kind, ""));
+        let own = kinds.into_iter().chain(["Topology", "WorkloadPriorityClass"]).map(|kind| named(kind, ""));
         let owners = [("batch/v1", "Job"), ("apps/v1", "StatefulSet"), ("apps/v1", "Deployment")];
         let [jobs, pods] = [&owners[..], &[("v1", "Pod")]]
             .map(|kinds| kinds.iter().map(|(version, kind)| reference(version, kind, "default", "")));
         // A Workload that is gone does not wait for its pods to be replaced.
-        for collection in jobs.chain(own).chain(pods) {
+        for collection in jobs.chain(own).chain(pods).chain([reference("v1", "Node", "", "")]) {
             let emptied = async || {
                 self.api.delete(&collection).await.map_err(|error| error.to_string())?;
                 let left = self.api.list(&collection).await.map_err(|error| error.to_string())?;

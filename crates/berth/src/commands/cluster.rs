@@ -29,16 +29,23 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
 /// All that the manager follows.
 pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
     read_setup(client, objects).await?;
-    for source in Source::all(&objects.kinds()).into_iter().filter(|it| *it != Source::KindDescription) {
+    let sources = Source::all(&objects.kinds());
+    let mut places = false;
+    for &source in sources.iter().filter(|it| **it != Source::KindDescription) {
+        places |= read_source(client, source, objects).await? > 0 && source == Source::Topology;
+    }
+    for source in Source::FOR_TOPOLOGY.into_iter().filter(|it| places && !sources.contains(it)) {
         read_source(client, source, objects).await?;
     }
     Ok(())
 }
 
-async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> anyhow::Result<()> {
+/// Returns how many objects it has.
+async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> anyhow::Result<usize> {
     let (resource, (namespace, labels)) =
         (source.resource(), source.scope(&objects.settings().cloned().unwrap_or_default()));
     let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
+    let mut count = 0;
     let listed = berth_runtime::list_all(client, &watch, |json| {
         // The items of a list may leave these out.
         if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
@@ -47,6 +54,7 @@ async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> 
                 ("kind".to_owned(), json!(resource.kind)),
             ]);
             objects.add_stored(object.into());
+            count += 1;
         }
     });
     match listed.await {
@@ -54,5 +62,5 @@ async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> 
         Err(error) if source.is_optional() && error.is_forbidden() => warn(&error.to_string()),
         listed => listed?,
     }
-    Ok(())
+    Ok(count)
 }

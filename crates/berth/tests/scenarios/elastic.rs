@@ -5,6 +5,7 @@ use berth_testbed::fixtures::{With, job, named, priority_class, quotas};
 use serde_json::{Value, json};
 
 use crate::pods::{bare_pod, end, is_charged, pod, starts, stays_gated};
+use crate::topology::{ONLY_HOST, add_node, add_topology, host_of};
 use crate::{PRIORITY, preempting, run, team};
 
 crate::scenarios![
@@ -13,6 +14,7 @@ crate::scenarios![
     a_slice_that_is_no_longer_wanted_is_withdrawn,
     an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size,
     only_slices_that_follow_the_label_change_priority,
+    under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others,
 ];
 
 fn elastic(pods: i64) -> Value {
@@ -123,4 +125,24 @@ async fn only_slices_that_follow_the_label_change_priority(scene: &mut Scene) {
     assert_eq!(resize(scene, 3).await, waiting);
     let untouched = scene.object("Workload", &running).has("/spec/priority", 500).await;
     assert_eq!(untouched["spec"]["priorityClassRef"], Value::Null);
+}
+
+async fn under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others(scene: &mut Scene) {
+    add_node(scene, "r1", "a", 1).await;
+    add_node(scene, "r1", "c", 2).await;
+    add_topology(scene).await;
+    scene.queue(team(100)).await;
+    run(scene, elastic(1)).await;
+    spawn(scene, &["old"]).await;
+    assert_eq!(host_of(scene, "old").await, "a");
+    let grown = resize(scene, 2).await;
+    spawn(scene, &["new"]).await;
+    assert_eq!(host_of(scene, "new").await, "c");
+
+    end(scene, "old", "Succeeded").await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    scene.object("Workload", &grown).has(ONLY_HOST, "c").await;
+    run(scene, job("next", "team", 2)).await;
+    let too_large = resize(scene, 3).await;
+    scene.object("Workload", &too_large).is("QuotaReserved=False/Pending").await;
 }

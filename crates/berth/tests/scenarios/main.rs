@@ -14,6 +14,7 @@ mod process;
 mod provisioning;
 mod queues;
 mod serving;
+mod topology;
 mod visibility;
 mod webhooks;
 

@@ -19,7 +19,7 @@ use self::world::{FLAVORS, RESOURCES, World};
 /// Histories in which weaker rules evict in circles, have two claims wait for each other, or park what fits.
 const HARD_SEEDS: [u64; 6] = [8, 15, 73, 399, 528, 1010];
 
-fn seeds(usual: u64) -> Range<u64> {
+pub(crate) fn seeds(usual: u64) -> Range<u64> {
     let Ok(text) = std::env::var("BERTH_SEEDS") else { return 0..usual };
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     first.parse().unwrap()..end.parse().unwrap()

@@ -120,6 +120,7 @@ impl World {
         let max_priority = self.sometimes(0.5, |_| 1);
         let reclaim = *[Never, LowerPriority, Any, Any].choose(&mut self.rng).unwrap();
         Queue {
+            placed_later: Vec::new(),
             cohort: self.sometimes(0.9, |world| world.pick(&COHORTS)).flatten(),
             groups: self.groups(8),
             weight: self.weight(),
@@ -263,7 +264,15 @@ impl World {
         }
         let usage: Vec<_> = reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect();
         assert!(self.model.fits(&queue, &usage), "seed {seed}: {id:?} is over a limit");
-        let holding = Holding { identity, queue, usage, reserved_at: now, evicted: false, pods_ready: false };
+        let holding = Holding {
+            spreads: Vec::new(),
+            identity,
+            queue,
+            usage,
+            reserved_at: now,
+            evicted: false,
+            pods_ready: false,
+        };
         assert!(self.model.holders.insert(id, holding).is_none(), "seed {seed}: reserved twice");
     }
 

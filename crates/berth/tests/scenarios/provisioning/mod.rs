@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use self::autoscaler::*;
 use crate::metrics::scrape;
 use crate::see_evicted;
+use crate::topology::{ONLY_HOST, add_node, add_topology, in_one_rack};
 
 crate::scenarios![
     the_check_is_active_once_it_has_its_api_and_its_config,
@@ -21,6 +22,7 @@ crate::scenarios![
     an_edited_config_replaces_a_pending_request_and_spares_a_provisioned_one,
     what_keeps_a_request_from_being_made_is_told_and_left_alone,
     a_request_made_by_kueue_is_followed_after_a_restart,
+    a_job_is_placed_once_its_nodes_exist,
 ];
 
 const STATE: &str = "/status/admissionChecks/0/state";
@@ -257,4 +259,19 @@ async fn a_kill_between_any_two_writes_leaves_one_request_with_its_template() {
         scene.object("Workload", &name).delete().await;
     }
     assert_eq!(stages.len(), 4, "the kills met only these stages: {stages:?}");
+}
+
+async fn a_job_is_placed_once_its_nodes_exist(scene: &mut Scene) {
+    add_topology(scene).await;
+    provisioned_queue(scene, json!({})).await;
+    scene.create([in_one_rack("train", 2)]).await;
+    report(&request(scene, "train", 1).await, &["Provisioned=True"]).await;
+    let delay = "/status/admission/podSetAssignments/0/delayedTopologyRequest";
+    scene.workload("train").has(STATE, "Ready").await;
+    scene.workload("train").has(delay, "Pending").await;
+    scene.job("train").has("/spec/suspend", true).await;
+    add_node(scene, "r1", "a", 2).await;
+    scene.job("train").runs().await;
+    scene.workload("train").has(delay, "Ready").await;
+    scene.workload("train").has(ONLY_HOST, "a").await;
 }

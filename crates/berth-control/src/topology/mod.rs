@@ -1,0 +1,82 @@
+//! Topology-aware placement: nodes and the pods on them, assignments that change, and the topology gate.
+//!
+//! The engine keeps the nodes and chooses among them. Nothing here costs anything, and no Node is
+//! listed, until a Topology or an assignment exists.
+
+mod amend;
+mod objects;
+mod spreads;
+mod tenant;
+mod ungate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_engine::WorkloadId;
+
+pub(crate) use self::amend::Amendment;
+pub(crate) use self::spreads::{encode, request};
+use self::tenant::Tenant;
+use crate::index::{Multimap, Sent, WorkloadEntry};
+
+#[derive(Default)]
+pub(crate) struct Sites {
+    pub(crate) survey: Survey,
+    /// The unfinished pods that name a Workload.
+    tenants: BTreeMap<Key, Tenant>,
+    by_workload: Multimap<Key, Key>,
+    /// The hosts in each Workload's assignment, and the reverse.
+    hosts: BTreeMap<WorkloadId, Vec<SmolStr>>,
+    by_host: Multimap<SmolStr, WorkloadId>,
+    /// Each stands, and is charged, until its Workload's version has moved on.
+    pub(crate) amendments: BTreeMap<WorkloadId, Amendment>,
+    /// Holders that wait for room, and the engine's edition of it when they were last tried.
+    unplaced: BTreeSet<WorkloadId>,
+    room_edition: u64,
+}
+
+/// How much is known of the pods on the nodes. Only a list that began after the need arose tells all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Survey {
+    #[default]
+    Unneeded,
+    Needed,
+    ListingPods,
+    AwaitingNodes,
+    Complete,
+}
+
+/// The name by which its pods know it.
+fn known_as(workload: &WorkloadEntry) -> Key {
+    workload
+        .details()
+        .chain
+        .as_ref()
+        .map_or_else(|| workload.key.clone(), |first| workload.key.sibling(first))
+}
+
+impl Sites {
+    pub(crate) fn sent(&mut self, pod: &Key) -> Option<&mut Sent> {
+        Some(&mut self.tenants.get_mut(pod)?.sent)
+    }
+
+    fn tenants_of(&self, workload: &WorkloadEntry) -> impl Iterator<Item = (&Key, &Tenant)> {
+        self.by_workload.get(&known_as(workload)).filter_map(|key| self.tenants.get_key_value(key))
+    }
+
+    fn set_hosts(&mut self, id: WorkloadId, hosts: Vec<SmolStr>) {
+        if self.hosts.get(&id).map_or(&[][..], Vec::as_slice) == hosts {
+            return;
+        }
+        self.hosts.remove(&id).iter().flatten().for_each(|host| self.by_host.set(host, id, false));
+        hosts.iter().for_each(|host| self.by_host.set(host, id, true));
+        self.hosts.extend((!hosts.is_empty()).then_some((id, hosts)));
+    }
+
+    pub(crate) fn forget(&mut self, id: WorkloadId) {
+        self.set_hosts(id, Vec::new());
+        self.amendments.remove(&id);
+        self.unplaced.remove(&id);
+    }
+}

@@ -1,0 +1,116 @@
+//! The cost of placing gangs: `cargo bench -p berth-engine --bench topology`. `docs/topology.md` has the figures.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use berth_engine::*;
+
+const HOST: &str = "kubernetes.io/hostname";
+const GANGS: u32 = 2_000;
+
+/// The thread's CPU time where the system tells it, so that a busy machine counts for less.
+fn timed(work: impl FnOnce()) -> Duration {
+    let on_cpu =
+        || std::fs::read_to_string("/proc/thread-self/schedstat").ok()?.split(' ').next()?.parse().ok();
+    let (began, before): (_, Option<u64>) = (Instant::now(), on_cpu());
+    work();
+    on_cpu().zip(before).map_or(began.elapsed(), |(after, before)| Duration::from_nanos(after - before))
+}
+
+/// With 8 GPUs, in racks of 20 and blocks of 25 racks.
+fn node(number: u32) -> Node {
+    let name = Name::from(format!("node-{number}"));
+    let labels = [
+        ("block", format!("b{}", number / 500).into()),
+        ("rack", format!("r{}", number / 20).into()),
+        (HOST, name.clone()),
+    ];
+    let allocatable = [("cpu", 96_000), ("memory", 1 << 40), ("gpu", 8), ("pods", 110)];
+    Node {
+        name,
+        labels: labels.map(|(key, value)| (key.into(), value)).into(),
+        allocatable: allocatable.map(|(resource, amount)| (resource.into(), amount)).into(),
+        ready: Some(true),
+        ..Node::default()
+    }
+}
+
+fn cluster(nodes: u32) -> Engine {
+    let mut engine = Engine::new(Settings::default());
+    let topology = Topology { name: "site".into(), levels: ["block", "rack", HOST].map(Name::new).into() };
+    engine.set_flavor("gpus", Some(Flavor { topology: Some(topology), ..Flavor::default() }));
+    let quotas = vec![Quota { resource: "gpu".into(), nominal: MAX_QUOTA, ..Quota::default() }];
+    let flavors = vec![FlavorQuotas { flavor: "gpus".into(), quotas }];
+    let groups = vec![ResourceGroup { resources: vec!["gpu".into()], flavors }];
+    engine
+        .set_queue("main", Some(Queue { groups, within_queue: Victims::LowerPriority, ..Queue::default() }));
+    (0..nodes).map(node).for_each(|node| assert!(engine.set_node(&node.name.clone(), Some(node))));
+    engine
+}
+
+fn gang(count: i32, gpus: Amount, priority: i32, closeness: Closeness) -> Waiting {
+    let per_pod = [("cpu".into(), 4_000), ("memory".into(), 1 << 34), ("gpu".into(), gpus)].into();
+    let topology = Some(Arc::new(TopologyRequest { closeness, per_pod, ..TopologyRequest::default() }));
+    let pod_set = PodSet { count, requests: vec![("gpu".into(), gpus)], topology, ..PodSet::default() };
+    let identity = Identity { priority, ..Identity::default() };
+    Waiting { identity, queue: "main".into(), pod_sets: [pod_set].into(), obstacle: None }
+}
+
+/// Runs the engine until it rests, and returns how many it reserved and preempted.
+fn submit(engine: &mut Engine, id: u32, waiting: Waiting) -> usize {
+    engine.set_waiting(WorkloadId(id), waiting);
+    while engine.cycle(Seconds(id.into())) {}
+    std::iter::from_fn(|| engine.poll_decision()).filter(|it| !matches!(it, Decision::Refuse { .. })).count()
+}
+
+/// Gangs of 16 to 64 pods come, and each leaves after 200 more.
+fn placement(nodes: u32) {
+    let mut engine = cluster(nodes);
+    let first = timed(|| assert_eq!(submit(&mut engine, GANGS, gang(16, 4, 0, Closeness::Unconstrained)), 1));
+    let shape =
+        timed(|| assert_eq!(submit(&mut engine, GANGS + 1, gang(16, 2, 0, Closeness::Unconstrained)), 1));
+    println!("{nodes} nodes: the first gang {first:.1?}, the first of another shape {shape:.1?}");
+    let modes =
+        [Closeness::Required("rack".into()), Closeness::Preferred("rack".into()), Closeness::Unconstrained];
+    for closeness in modes {
+        let mut engine = engine.clone();
+        let total = timed(|| {
+            for id in 0..GANGS {
+                id.checked_sub(200).into_iter().for_each(|old| engine.remove(WorkloadId(old)));
+                let count = 16 + i32::try_from(id * 7 % 49).unwrap_or(0);
+                assert_eq!(submit(&mut engine, id, gang(count, 2, 0, closeness.clone())), 1);
+            }
+        });
+        println!("{nodes} nodes, {closeness:?}: {:.1?} a gang", total / GANGS);
+    }
+}
+
+/// 700 gangs fill 2,000 nodes, and the preemptor needs nearly all of them gone.
+fn preemption() {
+    let mut engine = cluster(2_000);
+    for id in 0..700 {
+        let count = if id < 600 { 3 } else { 2 };
+        assert_eq!(submit(&mut engine, id, gang(count, 8, 0, Closeness::Preferred("rack".into()))), 1);
+    }
+    let wanted = [
+        (20, Closeness::Required("rack".into())),
+        (500, Closeness::Required("block".into())),
+        (1_998, Closeness::Unconstrained),
+    ];
+    for (count, closeness) in wanted {
+        let (mut engines, mut victims) = (vec![engine.clone(); 10], 0);
+        let total = timed(|| {
+            engines.iter_mut().for_each(|it| victims = submit(it, 700, gang(count, 8, 1, closeness.clone())))
+        });
+        println!("preempting for {count} pods, {closeness:?}: {victims} victims in {:.1?}", total / 10);
+    }
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, unoptimised.
+    if std::env::args().any(|argument| argument == "--bench") {
+        placement(10_000);
+        placement(100_000);
+        preemption();
+    }
+}

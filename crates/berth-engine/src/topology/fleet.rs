@@ -1,0 +1,231 @@
+//! All nodes, what is taken of them, and each flavor's view of that.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::fill::{Lot, Search};
+use super::ledger::Ledger;
+use super::room::{Pod, Room};
+use super::tree::Tree;
+use super::{Fault, Footprint, Gang, Health, Misfit, Node, PodRequests, Spread, ends_in_hosts};
+use crate::names::{FlavorId, Names};
+use crate::{Cause, Flavor, MAX_QUOTA, Name, Placement};
+
+/// For each flavor. A room costs 25 bytes a domain, and one that was dropped is worked out from every node.
+const ROOMS_KEPT: usize = 32;
+
+#[derive(Clone, Debug)]
+struct View {
+    tree: Tree,
+    /// The one used last is last.
+    rooms: Vec<Room>,
+}
+
+impl View {
+    fn outdate(&mut self, leaf: Option<usize>) {
+        if let Some(leaf) = leaf {
+            self.rooms.iter_mut().for_each(|room| room.outdate(leaf));
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fleet {
+    nodes: HashMap<Name, Arc<Node>>,
+    by_host: HashMap<Name, Vec<Arc<Node>>>,
+    /// Each with its node's name.
+    foreign_pods: HashMap<Name, (Name, PodRequests)>,
+    ledger: Ledger,
+    /// Made when first needed.
+    views: FxHashMap<FlavorId, View>,
+}
+
+impl Fleet {
+    /// Returns whether it is news.
+    pub(crate) fn set_node(&mut self, name: &str, mut node: Option<Node>) -> bool {
+        let amounts = node.iter_mut().flat_map(|node| &mut node.allocatable);
+        amounts.for_each(|(_, amount)| *amount = (*amount).clamp(0, MAX_QUOTA));
+        if self.nodes.get(name).map(|known| &**known) == node.as_ref() {
+            return false;
+        }
+        let (before, after) = (self.nodes.remove(name), node.map(Arc::new));
+        self.views.retain(|_, view| {
+            if !before.iter().chain(&after).any(|node| view.tree.includes(node)) {
+                return true;
+            }
+            let leaf = before.as_ref().and_then(|before| view.tree.replace(before, after.as_ref()));
+            view.outdate(leaf);
+            leaf.is_some()
+        });
+        if let Some(host) = before.as_ref().and_then(|node| node.hostname())
+            && let Some(namesakes) = self.by_host.get_mut(host)
+        {
+            namesakes.retain(|node| node.name != name);
+            if namesakes.is_empty() {
+                self.by_host.remove(host);
+            }
+        }
+        if let Some(node) = after {
+            if let Some(host) = node.hostname() {
+                self.by_host.entry(host.clone()).or_insert_with(|| Vec::with_capacity(1)).push(node.clone());
+            }
+            self.nodes.insert(Name::new(name), node);
+        }
+        true
+    }
+
+    pub(crate) fn hostname(&self, node: &str) -> Option<&Name> {
+        self.nodes.get(node)?.hostname()
+    }
+
+    /// Returns whether it gave up room.
+    pub(crate) fn set_foreign_pod(&mut self, name: &str, pod: Option<(Name, PodRequests)>) -> bool {
+        if self.foreign_pods.get(name) == pod.as_ref() {
+            return false;
+        }
+        let before = self.foreign_pods.remove(name);
+        for ((node, requests), sign) in before.iter().zip([-1]).chain(pod.iter().zip([1])) {
+            self.ledger.foreign.add(node, requests, sign);
+            self.views.values_mut().for_each(|view| view.outdate(view.tree.leaf_of_node(node)));
+        }
+        self.foreign_pods.extend(pod.map(|pod| (Name::new(name), pod)));
+        before.is_some()
+    }
+
+    pub(crate) fn forget_flavor(&mut self, flavor: FlavorId) {
+        self.views.remove(&flavor);
+    }
+
+    pub(crate) fn health(&self, host: &str, placement: &Placement, flavor: &Flavor) -> Health {
+        let health = |node: &Arc<Node>| match node.ready {
+            None => Health::Gone,
+            Some(false) => Health::NotReady,
+            Some(true) if placement.untolerated(&node.taints, flavor).is_some() => Health::Tainted,
+            Some(true) => Health::Sound,
+        };
+        self.by_host.get(host).into_iter().flatten().map(health).min().unwrap_or(Health::Gone)
+    }
+
+    /// Charges a holder's pods, or with a negative sign releases them.
+    pub(crate) fn charge(&mut self, footprint: &Footprint, sign: i32) {
+        for spread in footprint.iter().flat_map(|spreads| spreads.iter()) {
+            self.ledger.held.add(spread, sign);
+            self.outdate(spread);
+        }
+    }
+
+    /// Counts pods of the Workload that is being placed, or with a negative sign no longer.
+    pub(super) fn assume(&mut self, spread: &Spread, sign: i32) {
+        self.ledger.earlier.add(spread, sign);
+        self.outdate(spread);
+    }
+
+    fn outdate(&mut self, spread: &Spread) {
+        for view in self.views.values_mut() {
+            spread.domains.iter().for_each(|(values, _)| view.outdate(view.tree.leaf_of(spread, values)));
+        }
+    }
+
+    /// Asks a question with those pods supposed gone.
+    pub(crate) fn without<'a, T>(
+        &mut self,
+        gone: impl Iterator<Item = &'a Footprint> + Clone,
+        ask: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        gone.clone().for_each(|footprint| self.charge(footprint, -1));
+        let answer = ask(self);
+        gone.for_each(|footprint| self.charge(footprint, 1));
+        answer
+    }
+
+    pub(super) fn tree(&mut self, flavor: FlavorId, names: &Names) -> Option<&Tree> {
+        let (spec, topology) = (names.flavor(flavor)?, names.topology(flavor)?);
+        let make = || Tree::new(names.flavor_name(flavor), spec, topology, self.nodes.values());
+        Some(&self.views.entry(flavor).or_insert_with(|| View { tree: make(), rooms: Vec::new() }).tree)
+    }
+
+    /// Whether each domain has room for the pods that it is given.
+    pub(crate) fn holds(&mut self, gangs: &[Gang], spreads: &[Spread], names: &Names) -> bool {
+        let flavors = gangs.iter().flat_map(|gang| gang.pod_sets().map(|_| gang.flavor));
+        spreads.iter().for_each(|spread| self.ledger.earlier.add(spread, 1));
+        let holds = flavors.zip(spreads).all(|(flavor, spread)| {
+            self.tree(flavor, names);
+            let Some(View { tree, .. }) = self.views.get(&flavor) else { return false };
+            let mut free: Vec<_> =
+                super::ledger::whole_pod(&spread.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
+            spread.domains.iter().all(|(values, _)| {
+                let Some(leaf) = tree.leaf_of(spread, values) else { return false };
+                let usable = tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable());
+                let area = (!ends_in_hosts(&spread.levels)).then(|| (spread.flavor.clone(), values.clone()));
+                self.ledger.read(usable, area, false, &mut free);
+                free.iter().all(|(_, left)| *left >= 0)
+            })
+        });
+        spreads.iter().for_each(|spread| self.ledger.earlier.add(spread, -1));
+        holds
+    }
+
+    /// A spread for each of the gangs' pod sets in turn, or the pod set that has no room. Charges nothing.
+    /// `vacant` supposes every holder gone.
+    pub(crate) fn place(
+        &mut self,
+        gangs: &[Gang],
+        vacant: bool,
+        names: &Names,
+    ) -> Result<Vec<Spread>, Fault> {
+        let (mut spreads, mut assumed) = (Vec::new(), 0);
+        let outcome = gangs.iter().try_for_each(|gang| {
+            spreads[assumed..].iter().for_each(|spread| self.assume(spread, 1));
+            assumed = spreads.len();
+            let blame = |misfit| Cause::Topology { flavor: names.flavor_name(gang.flavor), misfit };
+            spreads.extend(
+                self.place_one(gang, vacant, names).map_err(|it| (gang.workers, Box::new(blame(it))))?,
+            );
+            Ok(())
+        });
+        spreads[..assumed].iter().for_each(|spread| self.assume(spread, -1));
+        outcome.map(|()| spreads)
+    }
+
+    pub(super) fn place_one(
+        &mut self,
+        gang: &Gang,
+        vacant: bool,
+        names: &Names,
+    ) -> Result<Vec<Spread>, Misfit> {
+        self.tree(gang.flavor, names);
+        let View { tree, rooms } = self.views.get_mut(&gang.flavor).ok_or(Misfit::NoTopology)?;
+        let mut room = match rooms.iter().rposition(|room| room.vacant == vacant && room.shape == gang.shape)
+        {
+            Some(index) => rooms.remove(index),
+            None => Room::new(tree, gang.shape.clone(), vacant),
+        };
+        room.refresh(tree, &self.ledger);
+        let search = Search { tree, room: &room, gang };
+        let lots = search.lots().ok_or_else(|| Misfit::NoRoom(Box::new(search.shortfall())));
+        if rooms.len() == ROOMS_KEPT {
+            rooms.remove(0);
+        }
+        rooms.push(room);
+        let lots = lots?;
+        let workers = spread(tree, &gang.shape.worker, &lots, |lot| lot.pods);
+        let leader =
+            gang.shape.leader.iter().map(|pod| spread(tree, pod, &lots, |lot| lot.has_leader.into()));
+        Ok([workers].into_iter().chain(leader).collect())
+    }
+}
+
+fn spread(tree: &Tree, pod: &Pod, lots: &[Lot], pods: impl Fn(&Lot) -> u32) -> Spread {
+    let top = if tree.has_hosts() { tree.lowest() } else { 0 };
+    let domain = |lot: &Lot| {
+        (tree.values(top, tree.lowest(), lot.domain), i32::try_from(pods(lot)).unwrap_or(i32::MAX))
+    };
+    Spread {
+        flavor: tree.name.clone(),
+        per_pod: pod.requests.clone(),
+        levels: tree.topology.levels[top..].to_vec(),
+        domains: lots.iter().filter(|lot| pods(lot) > 0).map(domain).collect(),
+    }
+}

@@ -1,0 +1,189 @@
+//! Placing pods on nodes. `docs/topology.md` gives the rules.
+//!
+//! The [`Fleet`] has one ledger for all nodes. Each topology flavor sees them as a tree of domains,
+//! which keeps the room of every domain for each recent shape of pod.
+
+mod fill;
+mod fleet;
+mod gang;
+mod ledger;
+mod mend;
+mod room;
+mod siting;
+mod tree;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+pub(crate) use self::fleet::Fleet;
+pub(crate) use self::gang::{Gang, gangs, mismatch};
+pub(crate) use self::siting::Siting;
+use crate::{Amount, Cause, Name, Requirement, Taint};
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// What one pod takes of a node, by resource, apart from its place among the node's `pods`.
+pub type PodRequests = Arc<[(Name, Amount)]>;
+
+/// A pod set that cannot be placed, by its index, and why.
+pub(crate) type Fault = (usize, Box<Cause>);
+
+/// Where a holder's pods are.
+pub(crate) type Footprint = Option<Arc<[Spread]>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Topology {
+    pub name: Name,
+    /// Node labels, widest first.
+    pub levels: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Vec<(Name, Name)>,
+    pub taints: Vec<Taint>,
+    pub allocatable: Vec<(Name, Amount)>,
+    /// `None` if it has never said.
+    pub ready: Option<bool>,
+    pub unschedulable: bool,
+}
+
+impl Node {
+    pub(crate) fn label(&self, key: &str) -> Option<&Name> {
+        self.labels.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    fn hostname(&self) -> Option<&Name> {
+        self.label(HOSTNAME)
+    }
+
+    fn is_usable(&self) -> bool {
+        self.ready == Some(true) && !self.unschedulable
+    }
+}
+
+/// How close together a pod set's pods must be.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Closeness {
+    /// It does not ask, and is placed only by a queue whose flavors all have a topology.
+    #[default]
+    Unstated,
+    Unconstrained,
+    Preferred(Name),
+    Required(Name),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct TopologyRequest {
+    pub closeness: Closeness,
+    /// The level and size of each layer of slices, widest first.
+    pub slices: Vec<(Name, i32)>,
+    /// Preferred node affinity, each term with its weight. It outranks the size of a domain.
+    pub preferences: Vec<(u32, Vec<Requirement>)>,
+    pub per_pod: PodRequests,
+}
+
+/// One pod set's pods, by domain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub flavor: Name,
+    pub per_pod: PodRequests,
+    /// Only the hostname, where that is the topology's lowest level.
+    pub levels: Vec<Name>,
+    /// In rank order, each with its value at every level.
+    pub domains: Vec<(Vec<Name>, i32)>,
+}
+
+impl Spread {
+    pub fn pods(&self) -> i32 {
+        self.domains.iter().fold(0, |sum, (_, count)| count.saturating_add(sum))
+    }
+
+    /// Adds pods. Domains that are new to it go in at `position`.
+    fn absorb(&mut self, more: Self, position: usize) {
+        // An assignment that names the levels above its hosts comes from an older Kueue.
+        let surplus = self.levels.len().saturating_sub(more.levels.len());
+        self.levels.drain(..surplus);
+        self.domains.iter_mut().for_each(|(values, _)| drop(values.drain(..surplus.min(values.len()))));
+        let mut more: IndexMap<_, _> = more.domains.into_iter().collect();
+        for (values, count) in &mut self.domains {
+            *count = count.saturating_add(more.get_mut(values).map_or(0, std::mem::take));
+        }
+        self.domains.splice(position..position, more.into_iter().filter(|(_, count)| *count > 0));
+    }
+
+    /// Nothing, unless its domains are hosts.
+    pub fn hosts(&self) -> impl Iterator<Item = &Name> {
+        let by_host = ends_in_hosts(&self.levels);
+        self.domains.iter().take_while(move |_| by_host).filter_map(|(values, _)| values.last())
+    }
+}
+
+fn ends_in_hosts(levels: &[Name]) -> bool {
+    levels.last().is_some_and(|level| level == HOSTNAME)
+}
+
+/// Whether a host can still run the pods that were given to it. The best comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Sound,
+    /// It has a taint that they do not tolerate.
+    Tainted,
+    NotReady,
+    Gone,
+}
+
+/// Why a pod set cannot be placed in a topology flavor.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Misfit {
+    NoTopology,
+    OnlyTopology,
+    MissingLevel(Name),
+    /// The request can be met nowhere.
+    Invalid(&'static str),
+    NoRoom(Box<Shortfall>),
+}
+
+/// What came nearest.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shortfall {
+    pub topology: Name,
+    pub pods: u32,
+    pub slice_size: u32,
+    pub has_leader: bool,
+    /// The level at which they need one domain, and the domain there with the most room.
+    pub best: Option<(Name, Name)>,
+    /// For how many pods, in whole slices and beside the leader.
+    pub room: u32,
+}
+
+impl Misfit {
+    pub(crate) fn message(&self, flavor: &str) -> String {
+        match self {
+            Self::NoTopology => format!("Flavor {flavor:?} does not support TopologyAwareScheduling"),
+            Self::OnlyTopology => format!("Flavor {flavor:?} supports only TopologyAwareScheduling"),
+            Self::MissingLevel(level) => {
+                format!("Flavor {flavor:?} does not contain the requested level {level}")
+            }
+            Self::Invalid(cause) => format!("cannot be placed in flavor {flavor}: {cause}"),
+            Self::NoRoom(shortfall) => {
+                let Shortfall { topology, pods, slice_size, has_leader, best, room } = &**shortfall;
+                let mut need = format!("{pods} pod{}", if *pods == 1 { "" } else { "s" });
+                if *slice_size > 1 {
+                    need += &format!(" in slices of {slice_size}");
+                }
+                if *has_leader {
+                    need += " and a leader";
+                }
+                let nearest = match best {
+                    Some((level, domain)) => format!(" in one {level}; the best, {domain}, has"),
+                    None => "; its nodes have".to_owned(),
+                };
+                format!("topology {topology:?} of flavor {flavor}: needs {need}{nearest} room for {room}")
+            }
+        }
+    }
+}

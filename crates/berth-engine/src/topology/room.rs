@@ -1,0 +1,160 @@
+//! How many pods of one shape each domain can take, worked out again only where something has changed.
+
+use std::sync::Arc;
+
+use super::ledger::{Ledger, amount_of, whole_pod};
+use super::tree::Tree;
+use super::{Node, PodRequests};
+use crate::{Amount, Name, Placement, Requirement};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Pod {
+    pub requests: PodRequests,
+    pub placement: Placement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Layer {
+    pub level: usize,
+    pub size: u32,
+}
+
+/// All of a gang that the room of a domain depends on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Shape {
+    pub worker: Pod,
+    pub leader: Option<Pod>,
+    pub preferences: Vec<(u32, Vec<Requirement>)>,
+    /// Widest first, and never empty: without slices, each pod is one at the lowest level.
+    pub layers: Vec<Layer>,
+}
+
+impl Shape {
+    /// In what multiples the domains of a level below the widest slices take pods.
+    pub(super) fn step_at(&self, level: usize) -> u32 {
+        let layer = self.layers.iter().find(|layer| layer.level >= level);
+        layer.filter(|_| level > self.layers[0].level).map_or(1, |layer| layer.size)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Count {
+    pub pods: u32,
+    /// 0 below the level of the widest slices.
+    pub slices: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Capacity {
+    pub alone: Count,
+    /// With the leader inside, where that costs least. `None` if it has no place. Without a leader, as `alone`.
+    pub led: Option<Count>,
+    /// The weights of the preferences that its hosts meet.
+    pub score: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Room {
+    pub shape: Arc<Shape>,
+    /// It supposes every holder gone.
+    pub vacant: bool,
+    pub levels: Vec<Vec<Capacity>>,
+    outdated: Vec<usize>,
+    is_outdated: Vec<bool>,
+}
+
+impl Room {
+    pub(super) fn new(tree: &Tree, shape: Arc<Shape>, vacant: bool) -> Self {
+        let levels = tree.levels.iter().map(|domains| vec![Capacity::default(); domains.len()]).collect();
+        let leaves = tree.nodes.len();
+        Self { shape, vacant, levels, outdated: (0..leaves).collect(), is_outdated: vec![true; leaves] }
+    }
+
+    pub(super) fn outdate(&mut self, leaf: usize) {
+        if !std::mem::replace(&mut self.is_outdated[leaf], true) {
+            self.outdated.push(leaf);
+        }
+    }
+
+    pub(super) fn refresh(&mut self, tree: &Tree, ledger: &Ledger) {
+        let mut changed = std::mem::take(&mut self.outdated);
+        changed.sort_unstable();
+        let pods = [&self.shape.worker].into_iter().chain(&self.shape.leader);
+        let mut free: Vec<_> =
+            pods.flat_map(|pod| whole_pod(&pod.requests)).map(|(name, _)| (name.clone(), 0)).collect();
+        free.sort();
+        free.dedup();
+        for &leaf in &changed {
+            self.is_outdated[leaf] = false;
+            self.levels[tree.lowest()][leaf] = self.of_leaf(tree, ledger, leaf, &mut free);
+        }
+        for level in (0..tree.lowest()).rev() {
+            changed.iter_mut().for_each(|index| *index = tree.levels[level + 1][*index].parent);
+            changed.dedup();
+            for &index in &changed {
+                let children = &self.levels[level + 1][tree.levels[level][index].children.clone()];
+                self.levels[level][index] = self.sliced(level, sum(children, self.shape.step_at(level + 1)));
+            }
+        }
+    }
+
+    fn of_leaf(&self, tree: &Tree, ledger: &Ledger, leaf: usize, free: &mut [(Name, Amount)]) -> Capacity {
+        let Shape { worker, leader, preferences, .. } = &*self.shape;
+        let usable = || tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable());
+        let admits = |pod: &Pod| {
+            !tree.has_hosts() || usable().any(|node: &Node| pod.placement.allows(node, &tree.flavor))
+        };
+        if !admits(worker) {
+            return Capacity::default();
+        }
+        let area = (!tree.has_hosts()).then(|| (tree.name.clone(), tree.values(0, tree.lowest(), leaf)));
+        ledger.read(usable(), area, self.vacant, free);
+        let alone = Count { pods: fitting(worker, free), slices: 0 };
+        let led = match leader {
+            None => Some(alone),
+            Some(leader) if !admits(leader) || fitting(leader, free) == 0 => None,
+            Some(leader) => {
+                for (resource, amount) in whole_pod(&leader.requests) {
+                    free.iter_mut().filter(|(name, _)| name == resource).for_each(|it| it.1 -= amount);
+                }
+                Some(Count { pods: fitting(worker, free), slices: 0 })
+            }
+        };
+        let met =
+            preferences.iter().filter(|(_, term)| tree.has_hosts() && usable().any(|node| node.meets(term)));
+        let score = met.fold(0, |sum, (weight, _)| weight.saturating_add(sum));
+        self.sliced(tree.lowest(), Capacity { alone, led, score })
+    }
+
+    fn sliced(&self, level: usize, capacity: Capacity) -> Capacity {
+        let widest = self.shape.layers[0];
+        if level != widest.level {
+            return capacity;
+        }
+        let cut = |Count { pods, .. }| Count { pods, slices: pods / widest.size };
+        Capacity { alone: cut(capacity.alone), led: capacity.led.map(cut), ..capacity }
+    }
+}
+
+fn fitting(pod: &Pod, free: &[(Name, Amount)]) -> u32 {
+    let times = whole_pod(&pod.requests).map(|(resource, each)| amount_of(free, resource).max(0) / each);
+    u32::try_from(times.min().unwrap_or(0)).unwrap_or(u32::MAX)
+}
+
+fn sum(children: &[Capacity], step: u32) -> Capacity {
+    let whole = |count: Count| Count { pods: count.pods / step * step, ..count };
+    let (mut alone, mut least_loss) = (Count::default(), None::<Count>);
+    for child in children {
+        let own = whole(child.alone);
+        alone.pods = alone.pods.saturating_add(own.pods);
+        alone.slices = alone.slices.saturating_add(own.slices);
+        if let Some(led) = child.led.map(whole) {
+            let loss = least_loss.get_or_insert(Count { pods: u32::MAX, slices: u32::MAX });
+            loss.pods = loss.pods.min(own.pods - led.pods);
+            loss.slices = loss.slices.min(own.slices - led.slices);
+        }
+    }
+    let less = |loss: Count| Count { pods: alone.pods - loss.pods, slices: alone.slices - loss.slices };
+    let score = children.iter().fold(0, |sum, child| child.score.saturating_add(sum));
+    Capacity { alone, led: least_loss.map(less), score }
+}

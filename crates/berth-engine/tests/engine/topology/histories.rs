@@ -1,0 +1,203 @@
+//! Random histories, checked by a model that adds everything up from nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::seq::IteratorRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+const QUEUES: [&str; 3] = ["first", "second", "third"];
+
+#[derive(Default)]
+struct World {
+    engine: Engine,
+    nodes: BTreeMap<Name, Node>,
+    foreign: BTreeMap<u32, Name>,
+    waiting: BTreeMap<u32, Waiting>,
+    /// Each with whether it is evicted.
+    holding: BTreeMap<u32, (Waiting, Vec<Spread>, bool)>,
+    has_flavor: bool,
+    reservations: usize,
+    preemptions: usize,
+}
+
+fn random_pod_sets(rng: &mut ChaCha8Rng) -> Vec<PodSet> {
+    let level = rng.random_range(0..3);
+    let closeness = match rng.random_range(0..4) {
+        0 => Closeness::Unconstrained,
+        1 => Closeness::Preferred(LEVELS[level].into()),
+        _ => required(LEVELS[level]),
+    };
+    let (slices, size): (&[_], _) = match rng.random_range(0..4) {
+        0 => (&[(HOST, 2)], 2),
+        1 if level < 2 => (&[("rack", 4), (HOST, 2)], 4),
+        _ => (&[], 1),
+    };
+    let workers = pods(size * rng.random_range(1..=8 / size), closeness, slices);
+    match rng.random_range(0..5) {
+        0 if workers.count > 1 => with_leader(workers, rng.random_range(1..=3)).into(),
+        1 => vec![workers, pods(2, Closeness::Unstated, &[])],
+        _ => vec![workers],
+    }
+}
+
+impl World {
+    fn change(&mut self, id: u32, rng: &mut ChaCha8Rng) {
+        let host = Name::from(format!("n{}", rng.random_range(0..10)));
+        match rng.random_range(0..16) {
+            0..=3 => {
+                let (block, rack, size) =
+                    (rng.random_range(0..2), rng.random_range(0..2), rng.random_range(1..9));
+                let mut node = Node {
+                    ready: Some(rng.random_bool(0.9)),
+                    ..node(&format!("b{block}/r{rack}/{host}:{size}"))
+                };
+                if let Some(before) = self.nodes.get(&host).filter(|_| rng.random_bool(0.7)) {
+                    node.labels = before.labels.clone();
+                }
+                self.engine.set_node(&host, Some(node.clone()));
+                self.nodes.insert(host, node);
+            }
+            4 => {
+                self.engine.set_node(&host, None);
+                self.nodes.remove(&host);
+            }
+            5 => {
+                let pod = rng.random_range(0..4);
+                let comes = self.foreign.remove(&pod).is_none();
+                self.engine.set_foreign_pod(&pod.to_string(), comes.then(|| (host.clone(), cores(1))));
+                self.foreign.extend(comes.then_some((pod, host)));
+            }
+            6 => {
+                self.engine.set_flavor("racks", None);
+                self.has_flavor = rng.random_bool(0.8);
+                self.engine.set_flavor("racks", self.has_flavor.then(|| flavor(&LEVELS)));
+            }
+            7..=10 => {
+                let Some(id) = self.holding.keys().chain(self.waiting.keys()).copied().choose(rng) else {
+                    return;
+                };
+                self.waiting.remove(&id);
+                match self.holding.remove(&id) {
+                    Some((waiting, _, true)) => self.submit(id, waiting),
+                    _ => self.engine.remove(WorkloadId(id)),
+                }
+            }
+            _ => {
+                let (queue, priority) = (QUEUES[rng.random_range(0..3)], rng.random_range(0..3));
+                self.submit(id, waiting(id, queue, priority, &random_pod_sets(rng)));
+            }
+        }
+    }
+
+    fn submit(&mut self, id: u32, waiting: Waiting) {
+        self.engine.set_waiting(WorkloadId(id), waiting.clone());
+        self.waiting.insert(id, waiting);
+    }
+
+    /// How many more pods of one core the host can take. Negative if it is oversold.
+    fn room(&self, host: &Name) -> Amount {
+        let Some(node) = self.nodes.get(host).filter(|node| node.ready == Some(true)) else { return -1 };
+        let foreign = self.foreign.values().filter(|node| *node == host).count() as Amount;
+        let (mut cores, mut pods) = (node.allocatable[0].1 - foreign, node.allocatable[1].1 - foreign);
+        for spread in self.holding.values().flat_map(|(_, spreads, _)| spreads) {
+            for (_, count) in spread.domains.iter().filter(|(values, _)| values[0] == *host) {
+                cores -= spread.per_pod[0].1 * Amount::from(*count);
+                pods -= Amount::from(*count);
+            }
+        }
+        cores.min(pods)
+    }
+
+    fn domain(&self, host: &Name, level: &str) -> &[(Name, Name)] {
+        &self.nodes[host].labels[..=LEVELS.iter().position(|own| *own == level).unwrap()]
+    }
+
+    fn check_reservation(&self, pod_sets: &[PodSet], spreads: &[Spread]) {
+        assert_eq!(pod_sets.len(), spreads.len());
+        for (pod_set, spread) in pod_sets.iter().zip(spreads) {
+            let request = pod_set.topology.as_ref().unwrap();
+            assert_eq!(spread.domains.iter().map(|(_, count)| count).sum::<i32>(), pod_set.count);
+            assert!(spread.hosts().all(|host| self.room(host) >= 0), "a node is oversold: {spread:?}");
+            if let Closeness::Required(level) = &request.closeness {
+                let together = if pod_set.group.is_some() { spreads } else { std::slice::from_ref(spread) };
+                let domains = together.iter().flat_map(Spread::hosts).map(|host| self.domain(host, level));
+                assert_eq!(domains.collect::<BTreeSet<_>>().len(), 1, "{level} is broken: {together:?}");
+            }
+            for (level, size) in &request.slices {
+                let mut counts = BTreeMap::<_, i32>::new();
+                spread
+                    .domains
+                    .iter()
+                    .for_each(|(it, count)| *counts.entry(self.domain(&it[0], level)).or_default() += count);
+                assert!(counts.values().all(|count| count % size == 0), "a slice is broken: {spread:?}");
+            }
+        }
+    }
+
+    /// For a single pod set without slices.
+    fn would_fit(&self, pod_set: &PodSet) -> bool {
+        let mut rooms = BTreeMap::<_, Amount>::new();
+        for host in self.nodes.keys() {
+            let domain = match &pod_set.topology.as_ref().unwrap().closeness {
+                Closeness::Required(level) => self.domain(host, level),
+                _ => &[],
+            };
+            *rooms.entry(domain).or_default() += self.room(host).max(0);
+        }
+        rooms.values().any(|room| *room >= pod_set.count.into())
+    }
+
+    fn settle(&mut self) {
+        for decision in decisions(&mut self.engine) {
+            match decision {
+                Decision::Reserve { workload, reservation } => {
+                    let waiting = self.waiting.remove(&workload.0).unwrap();
+                    let spreads: Vec<_> = spreads(&reservation).into_iter().flatten().collect();
+                    self.holding.insert(workload.0, (waiting.clone(), spreads.clone(), false));
+                    self.check_reservation(&waiting.pod_sets, &spreads);
+                    self.reservations += 1;
+                }
+                Decision::Preempt { victim, .. } => {
+                    self.holding.get_mut(&victim.0).unwrap().2 = true;
+                    self.preemptions += 1;
+                }
+                Decision::Refuse { .. } => {}
+            }
+        }
+        // A preemptor keeps others off the nodes that it waits for.
+        if self.has_flavor && self.holding.values().all(|(.., evicted)| !evicted) {
+            for (id, waiting) in &self.waiting {
+                if let [pod_set] = &*waiting.pod_sets {
+                    let is_plain = pod_set.topology.as_ref().unwrap().slices.is_empty();
+                    assert!(!(is_plain && self.would_fit(pod_set)), "{id} waits, and would fit: {pod_set:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn no_node_is_oversold_no_level_broken_and_nothing_that_fits_left_waiting() {
+    let (mut reservations, mut preemptions) = (0, 0);
+    for seed in crate::properties::seeds(30) {
+        println!("seed {seed}");
+        let (mut rng, mut world) =
+            (ChaCha8Rng::seed_from_u64(seed), World { has_flavor: true, ..World::default() });
+        ["racks", "spare"].iter().for_each(|name| world.engine.set_flavor(name, Some(flavor(&LEVELS))));
+        for (name, flavors) in QUEUES.iter().zip([&["racks"][..], &["spare"], &["spare", "racks"]]) {
+            let cohort = (*name != "third").then(|| "both".into());
+            world.engine.set_queue(name, Some(Queue { cohort, ..queue(flavors) }));
+        }
+        for id in 0..150 {
+            world.change(id, &mut rng);
+            if rng.random_bool(0.4) {
+                world.settle();
+            }
+        }
+        (reservations, preemptions) = (reservations + world.reservations, preemptions + world.preemptions);
+    }
+    assert!(reservations > 200 && preemptions > 20, "{reservations} reservations, {preemptions} preemptions");
+}

@@ -1,0 +1,182 @@
+//! One rule at a time.
+
+use super::*;
+
+fn site(nodes: &str) -> Engine {
+    let mut engine = Engine::new(Settings::default());
+    engine.set_flavor("racks", Some(flavor(&LEVELS)));
+    engine.set_queue("main", Some(queue(&["racks"])));
+    nodes.split_whitespace().for_each(|text| assert!(set(&mut engine, node(text))));
+    engine
+}
+
+fn set(engine: &mut Engine, node: Node) -> bool {
+    engine.set_node(&node.name.clone(), Some(node))
+}
+
+fn spell(spreads: &[Option<Spread>]) -> String {
+    let domain = |(values, count): &(Vec<Name>, i32)| format!("{}:{count}", values.join("/"));
+    let spread = |spread: &Spread| spread.domains.iter().map(domain).collect::<Vec<_>>().join(" ");
+    spreads.iter().flatten().map(spread).collect::<Vec<_>>().join(" + ")
+}
+
+/// Where pods go, whom they preempt, and what is said of those that wait.
+fn outcome(engine: &mut Engine) -> String {
+    let spell = |decision: Decision| match decision {
+        Decision::Reserve { reservation, .. } => spell(&spreads(&reservation)),
+        Decision::Preempt { victim, .. } => format!("evict {}", victim.0),
+        Decision::Refuse { refusal, .. } => {
+            let message = refusal.message(&|_, amount| amount.to_string());
+            message.rsplit(": ").next().unwrap().to_owned()
+        }
+    };
+    decisions(engine).into_iter().map(spell).collect::<Vec<_>>().join(" | ")
+}
+
+fn submit(engine: &mut Engine, id: u32, pod_sets: &[PodSet]) -> String {
+    engine.set_waiting(WorkloadId(id), waiting(id, "main", 0, pod_sets));
+    outcome(engine)
+}
+
+fn alone(nodes: &str, pod_set: PodSet) -> String {
+    submit(&mut site(nodes), 0, &[pod_set])
+}
+
+#[test]
+fn a_required_level_takes_the_smallest_domain_that_holds_all_or_names_the_nearest() {
+    let nodes = "b/r1/a:2 b/r2/c:3 b/r2/d:2 b/r2/e:1 b/r3/f:4 b/r3/g:4";
+    assert_eq!(alone(nodes, pods(4, required("rack"), &[])), "c:3 e:1");
+    let nearest = "needs 9 pods in one rack; the best, b/r3, has room for 8";
+    assert_eq!(alone(nodes, pods(9, required("rack"), &[])), nearest);
+}
+
+#[test]
+fn a_preferred_level_widens_and_unconstrained_pods_fill_gaps() {
+    let (nodes, rack) = ("b1/r1/a:2 b1/r2/c:2 b2/r1/d:3", || Closeness::Preferred("rack".into()));
+    assert_eq!(alone(nodes, pods(3, rack(), &[])), "d:3");
+    assert_eq!(alone(nodes, pods(4, rack(), &[])), "a:2 c:2");
+    assert_eq!(alone(nodes, pods(6, rack(), &[])), "a:2 c:1 d:3");
+    assert_eq!(alone(nodes, pods(5, Closeness::Unstated, &[])), "a:2 c:2 d:1");
+    assert_eq!(alone(nodes, pods(8, rack(), &[])), "needs 8 pods; its nodes have room for 7");
+}
+
+#[test]
+fn preferred_nodes_outrank_the_size_of_a_domain_but_not_a_required_level() {
+    let preferring_a = |count, closeness| {
+        let term = vec![Requirement { key: HOST.into(), operator: "In".into(), values: vec!["a".into()] }];
+        let request = TopologyRequest {
+            closeness,
+            preferences: vec![(10, term)],
+            per_pod: cores(1),
+            slices: Vec::new(),
+        };
+        alone(
+            "b/r1/a:3 b/r2/c:2 b/r3/d:4",
+            PodSet { topology: Some(request.into()), ..pods(count, Closeness::Unstated, &[]) },
+        )
+    };
+    assert_eq!(preferring_a(2, required("rack")), "a:2");
+    assert_eq!(preferring_a(4, required("rack")), "d:4");
+    assert_eq!(preferring_a(4, Closeness::Preferred("rack".into())), "a:3 c:1");
+}
+
+#[test]
+fn slices_stay_whole_in_every_layer_and_a_last_one_may_be_short() {
+    let nodes = "b/r1/a:3 b/r1/c:1 b/r2/d:3 b/r2/e:2 b/r3/f:4";
+    assert_eq!(alone(nodes, pods(8, required("block"), &[("rack", 4), (HOST, 2)])), "d:2 e:2 f:4");
+    assert_eq!(alone(nodes, pods(5, required("block"), &[(HOST, 3)])), "a:3 f:2");
+}
+
+#[test]
+fn a_request_that_makes_no_sense_is_refused_with_its_cause() {
+    let refusal = |slices| alone("b/r/a:6", pods(6, required("rack"), slices));
+    assert_eq!(refusal(&[("rack", 0)]), "a slice needs a size above 0");
+    assert_eq!(refusal(&[("block", 2)]), "the level of its slices is above its own");
+    assert_eq!(refusal(&[("rack", 3), (HOST, 2)]), "each slice size must divide the one before");
+    assert_eq!(refusal(&[("row", 2)]), "Flavor \"racks\" does not contain the requested level row");
+    assert!(alone("b/r/a:6", pods(999, required("rack"), &[(HOST, i32::MAX)])).ends_with("room for 0"));
+}
+
+#[test]
+fn a_leader_goes_where_it_leaves_room_for_all_workers() {
+    let group = with_leader(pods(4, required("rack"), &[(HOST, 2)]), 1);
+    assert_eq!(submit(&mut site("b/r1/a:4 b/r2/c:2 b/r2/d:3"), 0, &group), "d:1 + c:2 d:2");
+}
+
+#[test]
+fn a_topology_without_hosts_names_every_level() {
+    let mut engine = site("b1/r/a:1 b2/r/c:1 b2/r/d:1");
+    engine.set_flavor("racks", Some(flavor(&LEVELS[..2])));
+    assert_eq!(submit(&mut engine, 0, &[pods(2, required("rack"), &[])]), "b2/r:2");
+    assert!(submit(&mut engine, 1, &[pods(2, required("rack"), &[])]).ends_with("b1/r, has room for 1"));
+}
+
+#[test]
+fn nodes_without_a_label_or_with_one_hostname_in_two_racks_are_left_out() {
+    let mut engine = site("b/r1/a:1 b/r3:5");
+    set(&mut engine, Node { name: "twin".into(), ..node("b/r2/a:1") });
+    assert_eq!(
+        submit(&mut engine, 0, &[pods(1, Closeness::Unconstrained, &[])]),
+        "needs 1 pod; its nodes have room for 0"
+    );
+    set(&mut engine, Node { ready: Some(false), ..node("b/r1/a:1") });
+    assert_eq!(outcome(&mut engine), "a:1");
+}
+
+#[test]
+fn heads_of_one_cycle_share_a_node_across_flavors_and_trees_and_count_its_pods() {
+    let mut engine = site("b/r/a:99 b/r/c:2");
+    engine.set_flavor("other", Some(flavor(&[HOST])));
+    engine.set_queue("other", Some(queue(&["other"])));
+    engine.set_waiting(WorkloadId(0), waiting(0, "other", 0, &[pods(4, required(HOST), &[])]));
+    assert_eq!(submit(&mut engine, 1, &[pods(4, required("rack"), &[])]), "a:4 | a:2 c:2");
+}
+
+#[test]
+fn room_wakes_a_waiter_and_a_heartbeat_wakes_nothing() {
+    let mut engine = site("b/r/a:2");
+    engine.set_foreign_pod("default/other", Some(("a".into(), cores(1))));
+    assert!(submit(&mut engine, 0, &[pods(2, required(HOST), &[])]).ends_with("room for 1"));
+    assert!(!set(&mut engine, node("b/r/a:2")) && !engine.cycle(Seconds(0)));
+    engine.set_foreign_pod("default/other", None);
+    assert_eq!(outcome(&mut engine), "a:2");
+}
+
+#[test]
+fn only_holders_in_the_way_are_preempted_and_their_nodes_are_kept_for_the_preemptor() {
+    let mut engine = site("b/r1/a:3 b/r2/c:1");
+    engine.set_queue("other", Some(queue(&["racks"])));
+    assert_eq!(submit(&mut engine, 0, &[pods(2, required("rack"), &[])]), "a:2");
+    engine.set_foreign_pod("default/other", Some(("a".into(), cores(1))));
+    assert_eq!(submit(&mut engine, 1, &[pods(1, required("rack"), &[])]), "c:1");
+    engine.set_foreign_pod("default/other", None);
+    engine.set_waiting(WorkloadId(3), waiting(3, "main", 1, &[pods(3, required("rack"), &[])]));
+    assert!(outcome(&mut engine).starts_with("evict 0 | needs"));
+    engine.set_waiting(WorkloadId(2), waiting(2, "other", 0, &[pods(1, required("rack"), &[])]));
+    assert!(!outcome(&mut engine).contains("a:1"));
+    engine.remove(WorkloadId(0));
+    assert!(outcome(&mut engine).starts_with("a:3"));
+}
+
+fn replace(nodes: &str, pod_sets: &[PodSet], spares: &str, host: &str) -> String {
+    let mut engine = site(nodes);
+    engine.set_waiting(WorkloadId(0), waiting(0, "main", 0, pod_sets));
+    let Decision::Reserve { reservation, .. } = decisions(&mut engine).remove(0) else { panic!("it waits") };
+    spares.split_whitespace().for_each(|text| assert!(set(&mut engine, node(text))));
+    engine.set_node(host, None);
+    engine.replace_host(pod_sets, &spreads(&reservation), host).map_or("none".into(), |it| spell(&it))
+}
+
+#[test]
+fn a_host_is_replaced_in_its_rank_and_inside_what_is_required() {
+    let (rack, pair) = ([pods(2, required("rack"), &[])], "b/r1/a:1 b/r1/c:1");
+    assert_eq!(replace(pair, &rack, "b/r0/far:1 b/r1/near:2", "a"), "near:1 c:1");
+    assert_eq!(replace(pair, &rack, "b/r0/far:1", "a"), "none");
+    let sliced = [pods(4, required("block"), &[("rack", 2)])];
+    assert_eq!(
+        replace("b/r1/a:2 b/r2/c:1 b/r2/d:1", &sliced, "b/r1/far:1 b/r2/near:2", "d"),
+        "a:2 c:1 near:1"
+    );
+    let group = with_leader(pods(2, required("rack"), &[]), 3);
+    assert_eq!(replace("b/r1/a:3 b/r1/c:2", &group, "b/r0/far:3 b/r1/near:4", "a"), "near:1 + c:2");
+}

@@ -1,0 +1,130 @@
+//! Topology-aware placement. A scenario plays the Job controller, the scheduler and the kubelet.
+
+use berth_testbed::fixtures::{With, flavor, job, named};
+use berth_testbed::{Scene, Subject, reference};
+use serde_json::{Value, json};
+
+use crate::pods::{bare_pod, end, pod, queueing_pods, starts, stays_gated};
+use crate::{leave_waiting, run, team};
+
+crate::scenarios![
+    pods_take_hosts_by_rank_and_never_overfill_one_even_across_a_restart,
+    a_pod_that_was_there_before_the_topology_takes_room_until_it_ends,
+    a_plain_pod_keeps_both_gates_until_a_node_has_room with queueing_pods(),
+    a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted,
+];
+
+const HOST: &str = "kubernetes.io/hostname";
+const RACK: &str = "example.com/rack";
+const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
+pub(crate) const ONLY_HOST: &str =
+    "/status/admission/podSetAssignments/0/topologyAssignment/slices/0/valuesPerLevel/0/universal";
+
+fn node<'a>(scene: &'a Scene, host: &str) -> Subject<'a> {
+    scene.subject(reference("v1", "Node", "", host))
+}
+
+pub(crate) async fn add_node(scene: &Scene, rack: &str, host: &str, cores: i64) {
+    let status = json!({
+        "allocatable": {"cpu": cores.to_string(), "pods": "110"},
+        "conditions": [{"type": "Ready", "status": "True"}],
+    });
+    let labels = json!({"flavor": "plain", RACK: rack, HOST: host});
+    scene
+        .create([
+            reference("v1", "Node", "", host).with(json!({"metadata": {"labels": labels}, "status": status}))
+        ])
+        .await;
+    // A new node is tainted until a controller sees that it is ready.
+    node(scene, host).patch(json!({"spec": {"taints": null}})).await;
+}
+
+/// The flavor `plain` gets racks of hosts.
+pub(crate) async fn add_topology(scene: &Scene) {
+    let levels = json!({"levels": [{"nodeLabel": RACK}, {"nodeLabel": HOST}]});
+    let flavor = flavor("plain").with_spec(json!({"topologyName": "site"}));
+    scene.create([named("Topology", "site").with_spec(levels), flavor]).await;
+}
+
+async fn site(scene: &Scene, nodes: &[(&str, &str, i64)]) {
+    for (rack, host, cores) in nodes {
+        add_node(scene, rack, host, *cores).await;
+    }
+    add_topology(scene).await;
+    scene.queue(team(100)).await;
+}
+
+pub(crate) fn in_one_rack(name: &str, pods: i64) -> Value {
+    job(name, "team", pods).with_spec(json!({"template": {"metadata": {"annotations": {REQUIRED: RACK}}}}))
+}
+
+pub(crate) async fn add_pod(scene: &Scene, job: &Value, name: &str, rank: usize) {
+    let pod = bare_pod(name).with(job["spec"]["template"].clone());
+    scene.create([pod.labelled("batch.kubernetes.io/job-completion-index", &rank.to_string())]).await;
+}
+
+pub(crate) async fn host_of(scene: &Scene, name: &str) -> Value {
+    starts(scene, name).await["spec"]["nodeSelector"][HOST].take()
+}
+
+async fn pods_take_hosts_by_rank_and_never_overfill_one_even_across_a_restart(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 2), ("r2", "c", 2), ("r2", "d", 1)]).await;
+    let train = run(scene, in_one_rack("train", 3)).await;
+    for (name, rank, host) in [("last", 2, "d"), ("first", 0, "c"), ("second", 1, "c")] {
+        add_pod(scene, &train, name, rank).await;
+        assert_eq!(host_of(scene, name).await, host);
+    }
+    add_pod(scene, &train, "spare", 2).await;
+    stays_gated(scene, "spare").await;
+
+    scene.kill_manager().await;
+    end(scene, "last", "Failed").await;
+    scene.start_manager().await;
+    assert_eq!(host_of(scene, "spare").await, "d");
+    let refusal = leave_waiting(scene, in_one_rack("next", 3)).await;
+    assert!(
+        refusal.ends_with("needs 3 pods in one example.com/rack; the best, r1, has room for 2"),
+        "{refusal}"
+    );
+    scene.job("train").completes().await;
+    scene.job("next").runs().await;
+}
+
+async fn a_pod_that_was_there_before_the_topology_takes_room_until_it_ends(scene: &mut Scene) {
+    scene.create([bare_pod("foreign").with_spec(json!({"nodeName": "a"}))]).await;
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    site(scene, &[("r1", "a", 2)]).await;
+    leave_waiting(scene, job("train", "team", 2)).await;
+    end(scene, "foreign", "Succeeded").await;
+    let pods = scene.job("train").runs().await["spec"]["template"].take();
+    assert_eq!(pods["metadata"]["annotations"]["kueue.x-k8s.io/podset-unconstrained-topology"], "true");
+}
+
+async fn a_plain_pod_keeps_both_gates_until_a_node_has_room(scene: &mut Scene) {
+    site(scene, &[]).await;
+    scene
+        .create([bare_pod("solo").labelled("kueue.x-k8s.io/queue-name", "team").annotated(REQUIRED, HOST)])
+        .await;
+    stays_gated(scene, "solo").await;
+    add_node(scene, "r1", "a", 1).await;
+    assert_eq!(host_of(scene, "solo").await, "a");
+}
+
+async fn a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 1), ("r1", "c", 1)]).await;
+    let train = run(scene, in_one_rack("train", 2)).await;
+    add_pod(scene, &train, "stranded", 0).await;
+    assert_eq!(host_of(scene, "stranded").await, "a");
+    add_node(scene, "r0", "far", 2).await;
+    add_node(scene, "r1", "near", 3).await;
+
+    node(scene, "a").patch(json!({"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})).await;
+    pod(scene, "stranded").is("TerminatedByKueue=True/UnschedulableOnAssignedNode").await;
+    add_pod(scene, &train, "successor", 0).await;
+    assert_eq!(host_of(scene, "successor").await, "near");
+
+    node(scene, "near").delete().await;
+    scene.workload("train").is("Evicted=True/NodeFailures").await;
+    scene.job("train").stops().await;
+    scene.workload("train").has(ONLY_HOST, "far").await;
+}
