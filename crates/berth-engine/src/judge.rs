@@ -79,7 +79,10 @@ impl Judge<'_> {
         let policy = self.view.policy;
         let passes_over =
             policy.try_next_when_borrowing && (policy.prefers_preemption || !policy.try_next_when_preempting);
-        let sought_victims = last.assignment.mode == Mode::Preempt || !cursor.is_at_start();
+        // A part may have sought them where the whole was out of the question.
+        let sought_victims = last.assignment.mode == Mode::Preempt
+            || !cursor.is_at_start()
+            || demand.min_counts != demand.full_counts;
         if !(passes_over && policy.preempts() && sought_victims && last.assignment.cursor.is_at_start()) {
             return None;
         }
