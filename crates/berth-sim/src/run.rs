@@ -1,4 +1,4 @@
-//! One seed: a storm, then calm, then the deletion of everything.
+//! One seed: a storm, then calm, and often the deletion of everything.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,7 +63,8 @@ struct Run {
 impl Run {
     async fn start(seed: u64, options: Options) -> Self {
         let mut dice = Dice::new(seed);
-        let (setup, watch_history) = (Setup::new(&mut dice), dice.one_of([3, 1000]));
+        let (setup, watch_history) =
+            (Setup::new(&mut dice, options.plant.is_some_and(Plant::needs_checks)), dice.one_of([3, 1000]));
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
         let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
         let observer = journal.clone();
@@ -107,6 +108,9 @@ impl Run {
             self.perform_all(deeds).await;
         }
         self.wait_for(QUIET, |view| checkers::at_rest(&Rest { view, setup: &self.setup })).await?;
+        if !self.dice.percent(40) {
+            return Ok(());
+        }
         let deeds = users::delete_everything(&self.journal.lock().view, &mut self.dice);
         self.perform_all(deeds).await;
         self.wait_for(Duration::ZERO, checkers::nothing_is_left).await

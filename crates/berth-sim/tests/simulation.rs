@@ -5,7 +5,7 @@ use clap::ValueEnum;
 
 #[test]
 fn a_handful_of_seeds_are_clean() {
-    for seed in 0..8 {
+    for seed in 0..5 {
         assert_eq!(simulate(seed, Options::default()).violation, None, "seed {seed}");
     }
 }

@@ -43,6 +43,10 @@ impl Plant {
         }
     }
 
+    pub(crate) fn needs_checks(self) -> bool {
+        matches!(self, Self::OmitsCheck | Self::IgnoresCheck)
+    }
+
     /// For a reply or a watch event.
     pub(super) fn corrupt_news(self, path: &str, news: Bytes) -> Bytes {
         // What is read by name is written back, and would corrupt the stored object too.

@@ -28,11 +28,11 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(dice: &mut Dice) -> Self {
+    pub(crate) fn new(dice: &mut Dice, needs_checks: bool) -> Self {
         let mut setup = Self {
             configuration: Value::Null,
             objects: Vec::new(),
-            replicas: dice.one_of([1, 2]),
+            replicas: dice.one_of([1, 1, 2]),
             fault_rate: dice.one_of([3, 10, 20, 30]),
             waits_for_pods: dice.percent(40),
             has_retention: dice.percent(15),
@@ -40,7 +40,7 @@ impl Setup {
             queues: dice.one_of([&["a"][..], &["a", "b"], &["a", "b"], &["a", "b"], &["a", "b", "c"]]),
             flavors: &FLAVORS[..dice.one_of([1, 1, 2])],
             cohorts: dice.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "site"]]),
-            has_checks: dice.percent(35),
+            has_checks: dice.percent(35) || needs_checks,
         };
         setup.configuration = setup.configure(dice);
         setup.objects = setup.populate(dice);
