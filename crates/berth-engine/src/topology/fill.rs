@@ -67,6 +67,10 @@ impl Search<'_> {
         };
         let in_several =
             |level| Some((level, self.pool(level, &[self.candidates(level)]).fill(pods, has_leader, true)?));
+        // A search for victims asks after each one, and mostly in vain.
+        if self.pool(0, std::slice::from_ref(&(0..self.room.levels[0].len()))).total() < slices.into() {
+            return None;
+        }
         let level = self.gang.level;
         match self.gang.scope {
             Scope::One | Scope::Given(_) => in_one(level),
