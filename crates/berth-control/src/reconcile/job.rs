@@ -83,11 +83,7 @@ impl<'a> Cluster<'a> {
             Phase::Admitted => None,
         };
         if let Some(cause) = cause.or((entry.job.state == RunState::Stopping).then_some("")) {
-            // Once the quota is gone, what a user changes in the suspended job is theirs to keep.
-            let restores = workload.held().is_some() && Phase::of(&workload.status) != Phase::Reserved;
-            return self
-                .stop(entry, cause, restores)
-                .map_or_else(|| self.while_stopped(entry, workload), Plan::from);
+            return self.stop(entry, cause).map_or_else(|| self.while_stopped(entry, workload), Plan::from);
         }
         match self.start(entry, id, workload) {
             Start::NotDue | Start::Impossible(_) => Plan::default(),
@@ -99,14 +95,26 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// The next step of stopping it. `restores`: even a job that someone else suspended gets its templates back.
-    fn stop(&self, entry: &'a JobEntry, cause: &str, restores: bool) -> Option<Write> {
+    /// Whether a job that is suspended already may have been started, and so gets its templates back.
+    /// Before its admission and once the quota is gone, what a user changes in it is theirs to keep.
+    fn restores(&self, entry: &'a JobEntry) -> bool {
+        match self.current_workload(entry) {
+            Some((_, it)) => it.held().is_some() && Phase::of(&it.status) != Phase::Reserved,
+            None => {
+                entry.prebuilt().is_none()
+                    && self.workloads_of(entry).any(|(_, workload)| workload.status.holds(ADMITTED))
+            }
+        }
+    }
+
+    /// The next step of stopping it.
+    fn stop(&self, entry: &'a JobEntry, cause: &str) -> Option<Write> {
         if entry.job.state == RunState::Running || entry.sent.may_land() {
             return Some(
                 edit(entry, entry.job.interrupt()).with(&entry.target, Event::normal("Stopped", cause)),
             );
         }
-        let unfinished = restores || entry.job.state == RunState::Stopping;
+        let unfinished = entry.job.state == RunState::Stopping || self.restores(entry);
         let next = unfinished.then(|| entry.job.stop(self.original_templates(entry).as_deref()))??;
         Some(edit(entry, next))
     }
@@ -117,7 +125,7 @@ impl<'a> Cluster<'a> {
             RunState::Running => false,
             // The mark sees to it that the restoring is finished, so the next job need not wait for that.
             RunState::Stopping => true,
-            RunState::Suspended => self.role(entry) != Role::Queued || self.stop(entry, "", true).is_none(),
+            RunState::Suspended => self.role(entry) != Role::Queued || self.stop(entry, "").is_none(),
         };
         // A slice that has been replaced would count again if its successor let go first.
         let hands_over = self.workloads_of(entry).any(|(_, slice)| slice.superseded);
@@ -150,14 +158,12 @@ impl<'a> Cluster<'a> {
     }
 
     fn provide_workload(&self, entry: &'a JobEntry) -> Plan {
-        let mut others = self.workloads_of(entry).map(|(_, workload)| workload).peekable();
-        let has_others = others.peek().is_some();
+        let has_others = self.workloads_of(entry).next().is_some();
         let cause = match has_others {
             true => "No matching Workload; restoring pod templates according to existent Workload",
             false => "Missing Workload; unable to restore pod templates",
         };
-        let was_started = others.any(|workload| workload.status.holds(ADMITTED));
-        if let Some(write) = self.stop(entry, cause, was_started && entry.prebuilt().is_none()) {
+        if let Some(write) = self.stop(entry, cause) {
             return write.into();
         }
         match entry.prebuilt() {

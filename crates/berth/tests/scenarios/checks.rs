@@ -12,6 +12,7 @@ crate::scenarios![
     a_retry_frees_the_quota_and_asks_again,
     a_rejection_deactivates_until_a_user_says_otherwise,
     a_removed_check_no_longer_holds_a_job_back,
+    a_job_resized_while_it_waits_for_its_check_gets_a_new_workload,
 ];
 
 const CHECK: &str = "/status/admissionChecks/0";
@@ -97,4 +98,13 @@ async fn a_removed_check_no_longer_holds_a_job_back(scene: &mut Scene) {
     scene.object("ClusterQueue", "team").patch(json!({"spec": {"admissionChecksStrategy": null}})).await;
     scene.job("train").runs().await;
     scene.workload("train").has(CHECK, Value::Null).await;
+}
+
+async fn a_job_resized_while_it_waits_for_its_check_gets_a_new_workload(scene: &mut Scene) {
+    checked_queue(scene).await;
+    scene.create([job("train", "team", 4).annotated("kueue.x-k8s.io/job-min-parallelism", "1")]).await;
+    reserved(scene).await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
+    scene.workload("train").has("/spec/podSets/0/count", 3).await;
+    reserved(scene).await;
 }
