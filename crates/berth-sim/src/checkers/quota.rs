@@ -59,14 +59,17 @@ impl<'a> Ledger<'a> {
             .sum()
     }
 
+    /// A cohort that is over its quota has less than nothing, and that counts against what its members keep.
+    fn room(&self, name: &str) -> i64 {
+        let unused = self.pool(name) - self.used(name);
+        let Some(parent) = self.object(name).and_then(parent) else { return unused };
+        let room = (self.kept(name) - self.used(name)).max(0) + self.room(parent);
+        self.setting(name, "borrowingLimit").map_or(room, |limit| room.min(unused + limit))
+    }
+
     /// Whether `cores` more may be used there.
     pub(super) fn has_room(&self, name: &str, cores: i64) -> bool {
-        let (pool, used) = (self.pool(name), self.used(name));
-        let Some(parent) = self.object(name).and_then(parent) else { return used + cores <= pool };
-        let from_above = cores - (self.kept(name) - used).max(0);
-        let within_limit =
-            self.setting(name, "borrowingLimit").is_none_or(|limit| used + cores <= pool + limit);
-        from_above <= 0 || (within_limit && self.has_room(parent, from_above))
+        cores <= self.room(name).max(0)
     }
 
     fn admits(&self, holding: Holding) -> bool {
