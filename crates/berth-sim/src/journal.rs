@@ -20,6 +20,10 @@ pub const COVERAGE: &[&str] = &[
     "admitted",
     "admitted after a check",
     "admitted in part",
+    "admitted: pods",
+    "admitted: a larger slice",
+    "a slice shrank",
+    "a group got replacements",
     "evicted: AdmissionCheck",
     "evicted: ClusterQueueStopped",
     "evicted: Deactivated",
@@ -35,6 +39,7 @@ pub const COVERAGE: &[&str] = &[
     "replica: took over from another",
     "replica: lost its Lease",
 ];
+const LACKS_PODS: &str = "WaitingForReplacementPods";
 
 pub(crate) struct Journal {
     pub(crate) view: View,
@@ -157,6 +162,16 @@ impl Journal {
         let cases = [
             ("admitted", admitted),
             ("admitted after a check", admitted && new.checks().len() > 0),
+            ("admitted: pods", admitted && new.stands_for_pods()),
+            ("admitted: a larger slice", admitted && new.replaces().is_some()),
+            (
+                "a slice shrank",
+                new.holding().is_some() && new.pod_set()["count"].int() < old.pod_set()["count"].int(),
+            ),
+            (
+                "a group got replacements",
+                new.is_live() && !new.is_null() && old.is(LACKS_PODS) && !new.is(LACKS_PODS),
+            ),
             ("admitted in part", admitted && new.assignment()["count"].int() < new.needed_pods()),
             (
                 "reclaimed pods",
@@ -181,7 +196,9 @@ fn outline(object: &Value) -> String {
     let conditions = conditions.collect::<Vec<_>>().join(" ");
     let details = match object["kind"].text() {
         "" => return "is gone".to_owned(),
-        "Pod" => status["phase"].to_string(),
+        "Pod" => {
+            format!("{} gated={} group={:?} {conditions}", status["phase"], object.is_gated(), object.group())
+        }
         "Lease" => spec["holderIdentity"].to_string(),
         "Job" => format!(
             "suspend={} width={} active={} succeeded={} {} {} {conditions}",

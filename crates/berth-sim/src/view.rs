@@ -15,6 +15,8 @@ pub(crate) const COHORTS: &str = "cohorts.kueue.x-k8s.io";
 pub(crate) const FLAVORS: &str = "resourceflavors.kueue.x-k8s.io";
 pub(crate) const CHECKS: &str = "admissionchecks.kueue.x-k8s.io";
 pub(crate) const CLASSES: &str = "workloadpriorityclasses.kueue.x-k8s.io";
+pub(crate) const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+pub(crate) const GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
 /// By resource and name: a run uses one namespace.
 #[derive(Default)]
@@ -52,7 +54,22 @@ impl View {
     }
 
     pub(crate) fn holders(&self) -> impl Iterator<Item = (&Value, Holding<'_>)> {
-        self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.holding()?)))
+        let all = || self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.holding()?)));
+        // A slice hands its quota over to the one that replaces it.
+        all().filter(move |(slice, _)| !all().any(|(other, _)| other.replaces() == Some(slice.name())))
+    }
+
+    /// What the slice that this one is to replace holds.
+    pub(crate) fn inheritance(&self, slice: &Value) -> Option<Holding<'_>> {
+        self.get(WORKLOADS, slice.replaces()?)?.holding()
+    }
+
+    pub(crate) fn members<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.all(PODS).filter(move |pod| pod.group() == Some(group))
+    }
+
+    pub(crate) fn has_flavor_of(&self, workload: &Value) -> bool {
+        workload.holding().is_some_and(|holding| self.get(FLAVORS, holding.flavor).is_some())
     }
 }
 
@@ -109,6 +126,47 @@ pub(crate) trait Read {
     /// For a Job or a Workload: neither finished nor being deleted.
     fn is_live(&self) -> bool {
         !self.is_deleting() && !["Finished", "Complete", "Failed"].iter().any(|kind| self.is(kind))
+    }
+
+    fn is_elastic(&self) -> bool {
+        self.json()["metadata"]["annotations"][ELASTIC] == "true"
+    }
+
+    /// For a slice, the name of the one before it.
+    fn replaces(&self) -> Option<&str> {
+        let key = &self.json()["metadata"]["annotations"]["kueue.x-k8s.io/workload-slice-replacement-for"];
+        key.as_str()?.strip_prefix("default/")
+    }
+
+    fn stands_for_pods(&self) -> bool {
+        self.owner()["kind"] == "Pod"
+    }
+
+    fn is_queued_pod(&self) -> bool {
+        self.json()["metadata"]["labels"]["kueue.x-k8s.io/managed"] == "true"
+    }
+
+    fn group(&self) -> Option<&str> {
+        self.json()["metadata"]["labels"][GROUP_LABEL].as_str()
+    }
+
+    fn group_size(&self) -> i64 {
+        self.json()["metadata"]["annotations"]["kueue.x-k8s.io/pod-group-total-count"].number().unwrap_or(1)
+    }
+
+    fn is_gated(&self) -> bool {
+        self.json()["spec"]["schedulingGates"].items().len() > 0
+    }
+
+    /// For a pod.
+    fn has_ended(&self) -> bool {
+        matches!(self.json()["status"]["phase"].text(), "Succeeded" | "Failed")
+    }
+
+    /// For a pod: it will never succeed.
+    fn is_spent(&self) -> bool {
+        let phase = &self.json()["status"]["phase"];
+        phase == "Failed" || (self.is_deleting() && phase != "Succeeded")
     }
 
     fn is_suspended(&self) -> bool {

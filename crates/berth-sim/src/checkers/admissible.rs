@@ -18,7 +18,9 @@ pub(super) fn is_active(view: &View, queue: &Value) -> bool {
 pub(super) fn backlog<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
     let is_open = view.get(LOCAL_QUEUES, queue.name()).is_some_and(|local| !local.is_stopped());
     let waits = |workload: &&Value| {
-        let wants_to_run = workload.is_live() && workload["spec"]["active"] == true;
+        let wants_to_run = workload.is_live()
+            && workload["spec"]["active"] == true
+            && !workload.is("WaitingForReplacementPods");
         is_open
             && wants_to_run
             && workload["spec"]["queueName"] == queue.name()
@@ -59,9 +61,11 @@ pub(super) fn nothing_waits_in_vain(Rest { view, .. }: &Rest) -> Verdict {
 fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let objects: Vec<_> = view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)).collect();
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
-    let whole = workload.needed_pods() * pod_set.cores_per_pod();
+    let inherited = view.inheritance(workload);
+    let whole = workload.needed_pods() * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
     let least = pod_set["minCount"].number().map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
-    queue.quotas().find_map(|(flavor, _)| {
+    let may_use = |flavor: &str| inherited.is_none_or(|it| (it.queue, it.flavor) == (name, flavor));
+    queue.quotas().filter(|(flavor, _)| may_use(flavor)).find_map(|(flavor, _)| {
         let without = |is_victim: &dyn Fn(&Value, &Holding) -> bool| {
             let staying = view.holders().filter(|(holder, holding)| !is_victim(holder, holding));
             let holdings = staying.map(|(_, holding)| holding).chain(booked(view, name, flavor)).collect();
@@ -71,7 +75,9 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
         let is_own_and_free =
             |ledger: Ledger| ledger.used(name) + whole <= ledger.pool(name) && ledger.has_room(name, whole);
         let is_lesser = |holder: &Value, holding: &Holding| {
-            holding.queue == name && priority(holder) < priority(workload)
+            holding.queue == name
+                && priority(holder) < priority(workload)
+                && workload.replaces() != Some(holder.name())
         };
         let how = if as_it_is.has_room(name, least) {
             "fits"

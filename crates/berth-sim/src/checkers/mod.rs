@@ -5,6 +5,7 @@
 mod admissible;
 mod admission_checks;
 mod history;
+mod pods;
 mod quota;
 mod running;
 mod settled;
@@ -91,6 +92,8 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::OneWorkload, running::at_most_one_workload),
         (Checker::Admitted, running::within_its_admission),
+        (Checker::Admitted, pods::queued_pods_run_within_their_admission),
+        (Checker::Admitted, pods::an_elastic_job_runs_within_one_slice),
         (Checker::AdmissionChecks, admission_checks::admission_waits_for_them),
         (Checker::AdmissionChecks, admission_checks::foreign_fields_stay),
     ];
@@ -100,6 +103,8 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
 pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
     let table: Table<Rest> = &[
         (Checker::OneWorkload, settled::each_job_has_its_workload),
+        (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),
+        (Checker::Settled, pods::no_pod_is_forgotten),
         (Checker::Settled, settled::no_step_is_half_done),
         (Checker::Admissible, admissible::nothing_waits_in_vain),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),

@@ -100,8 +100,12 @@ pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
     let fits = |objects: &Vec<&Value>| {
         Ledger { objects, holdings: holdings.clone(), flavor: new.flavor }.admits(new)
     };
+    let inherited = step.view.inheritance(step.new);
+    let stays = inherited.is_none_or(|old| (old.queue, old.flavor) == (new.queue, new.flavor));
+    require!(stays, "{name} went from {inherited:?} to {new:?}");
     require!(
-        new.cores == 0 || step.history.mixes(step.horizon).iter().any(fits),
+        new.cores <= inherited.map_or(0, |old| old.cores)
+            || step.history.mixes(step.horizon).iter().any(fits),
         "{name} took {new:?} beside {holdings:?}"
     );
     Ok(())

@@ -5,14 +5,14 @@ use serde_json::Value;
 use super::{Step, Verdict, require};
 use crate::view::{JOBS, PODS, Read, WORKLOADS};
 
-/// The live job that a change concerns.
+/// The live job that a change concerns. Elastic ones have checkers of their own.
 fn job<'a>(step: &Step<'a>) -> Option<&'a Value> {
     let job = match step.resource {
         JOBS => Some(step.new).filter(|job| !job.is_null()),
         PODS | WORKLOADS => step.view.job_of(step.new).or_else(|| step.view.job_of(step.old)),
         _ => None,
     };
-    job.filter(|job| job.is_live())
+    job.filter(|job| job.is_live() && !job.is_elastic())
 }
 
 pub(super) fn at_most_one_workload(step: &Step) -> Verdict {
@@ -24,8 +24,7 @@ pub(super) fn at_most_one_workload(step: &Step) -> Verdict {
 
 pub(super) fn within_its_admission(step: &Step) -> Verdict {
     let Some(job) = job(step) else { return Ok(()) };
-    let is_running =
-        |pod: &&Value| !pod.is_deleting() && !matches!(pod["status"]["phase"].text(), "Succeeded" | "Failed");
+    let is_running = |pod: &&Value| !pod.is_deleting() && !pod.has_ended();
     let pods = step.view.owned_by(PODS, job).filter(is_running).map(|_| 1).sum::<i64>();
     if job.is_suspended() && pods == 0 {
         return Ok(());

@@ -8,7 +8,7 @@ use super::{Checker, Rest, Verdict, Violation, require};
 use crate::view::{CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, View, WORKLOADS};
 
 pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
-    for job in view.all(JOBS) {
+    for job in view.all(JOBS).filter(|job| !(job.is_elastic() && job.is_live())) {
         let (name, labels) = (job.name(), &job["metadata"]["labels"]);
         let live: Vec<_> = view.owned_by(WORKLOADS, job).filter(|workload| workload.is_live()).collect();
         require!(live.len() == usize::from(job.is_live()), "{name} has {} live Workloads", live.len());
@@ -30,15 +30,21 @@ pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
             );
         }
     }
-    let orphan = view.all(WORKLOADS).find(|workload| workload.is_live() && view.job_of(workload).is_none());
+    let orphan = view.all(WORKLOADS).find(|workload| {
+        workload.is_live() && !workload.stands_for_pods() && view.job_of(workload).is_none()
+    });
     orphan.map_or(Ok(()), |orphan| Err(format!("{} has no job", orphan.name())))
 }
 
 pub(super) fn no_step_is_half_done(rest: &Rest) -> Verdict {
     for workload in rest.view.all(WORKLOADS).filter(|workload| workload.is_live()) {
-        let Some(job) = rest.view.job_of(workload) else { continue };
-        let verdict =
-            if workload.is("QuotaReserved") { runs(rest, workload, job) } else { waits(workload, job) };
+        // A Workload of pods has no job, so nothing about one can be wrong.
+        let job = rest.view.job_of(workload).unwrap_or(&Value::Null);
+        let is_outgrown = rest.view.inheritance(workload).is_some();
+        let verdict = match workload.is("QuotaReserved") {
+            true => runs(rest, workload, job),
+            false => waits(workload, if is_outgrown { &Value::Null } else { job }),
+        };
         verdict.map_err(|fault| format!("{} {fault}", workload.name()))?;
     }
     let is_kept = |workload: &Value| rest.setup.has_retention && workload.is("Finished");
@@ -66,8 +72,7 @@ fn runs(Rest { view, setup }: &Rest, workload: &Value, job: &Value) -> Verdict {
     require!(queue.is_none_or(|queue| wanted(queue, workload) == checks), "has the checks {checks:?}");
     require!(workload["spec"]["maximumExecutionTimeSeconds"].is_null(), "runs past its time");
     require!(!setup.waits_for_pods || workload.is("PodsReady"), "is past its PodsReady timeout");
-    let has_flavor = workload.holding().is_some_and(|holding| view.get(FLAVORS, holding.flavor).is_some());
-    require!(!job.is_suspended() || !has_flavor, "is admitted, and its job is suspended");
+    require!(!job.is_suspended() || !view.has_flavor_of(workload), "is admitted, and its job is suspended");
     Ok(())
 }
 

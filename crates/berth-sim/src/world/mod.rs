@@ -1,6 +1,7 @@
 //! Everyone but the manager: the cluster that a seed starts with, its users, and an outside controller.
 
 pub(crate) mod outsider;
+mod pods;
 mod setup;
 pub(crate) mod users;
 

@@ -5,6 +5,7 @@ use berth_testbed::reference;
 use serde_json::{Value, json};
 
 use crate::dice::Dice;
+use crate::view::ELASTIC;
 
 const FLAVORS: [&str; 2] = ["fast", "slow"];
 pub(super) const CLASSES: [&str; 3] = ["low", "middle", "high"];
@@ -20,6 +21,8 @@ pub(crate) struct Setup {
     pub(crate) waits_for_pods: bool,
     pub(crate) has_retention: bool,
     pub(crate) samples_usage: bool,
+    /// Whether there are queued pods and elastic Jobs.
+    pub(super) has_gates: bool,
     pub(super) queues: &'static [&'static str],
     flavors: &'static [&'static str],
     /// Where a queue may be; none for queues that stand alone.
@@ -41,6 +44,7 @@ impl Setup {
             flavors: &FLAVORS[..dice.one_of([1, 1, 2])],
             cohorts: dice.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "site"]]),
             has_checks: dice.percent(35) || needs_checks,
+            has_gates: dice.percent(40),
         };
         setup.configuration = setup.configure(dice);
         setup.objects = setup.populate(dice);
@@ -61,6 +65,7 @@ impl Setup {
         json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}).with(json!({
             "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
             "clientConnection": dice.percent(15).then(|| json!({"qps": 8, "burst": 16})),
+            "integrations": self.has_gates.then(|| json!({"frameworks": ["batch/job", "pod"]})),
             "waitForPodsReady": self.waits_for_pods.then_some(waiting),
             "fairSharing": dice.percent(40).then(|| json!({"preemptionStrategies": strategies})),
             "admissionFairSharing": self.samples_usage.then(|| json!({"usageHalfLifeTime": "30s", "usageSamplingInterval": "20s"})),
@@ -141,10 +146,12 @@ impl Setup {
         // Some never end, so that there are Workloads left to wait at rest.
         let runtime =
             if dice.percent(55) { "100h".to_owned() } else { format!("{}ms", dice.number(500..=6000)) };
+        let is_elastic = self.has_gates && dice.percent(65);
         let annotations = json!({
+            ELASTIC: is_elastic.then_some("true"),
             "berth/sandbox-runtime": runtime,
             "berth/sandbox-exit-code": dice.percent(10).then_some("1"),
-            "kueue.x-k8s.io/job-min-parallelism": (pods > 1 && dice.percent(30)).then_some("1"),
+            "kueue.x-k8s.io/job-min-parallelism": (pods > 1 && !is_elastic && dice.percent(30)).then_some("1"),
         });
         let labels = json!({
             PRIORITY_LABEL: dice.one_of(CLASSES),
@@ -152,7 +159,8 @@ impl Setup {
         });
         let mut job = fixtures::job(name, queue, pods)
             .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
-        job["spec"]["completions"] = json!(pods + i64::from(dice.percent(25)));
+        job["spec"]["completions"] =
+            json!(pods + if is_elastic { dice.number(1..=3) } else { dice.percent(25).into() });
         job["spec"]["backoffLimit"] = json!(0);
         let pod = &mut job["spec"]["template"]["spec"];
         pod["containers"][0]["resources"]["requests"]["cpu"] = json!(dice.one_of(["1", "1", "1", "2"]));

@@ -4,8 +4,8 @@ use berth_testbed::fixtures::With;
 use berth_testbed::{Api, ApiError, Patch, reference};
 use serde_json::{Value, json};
 
-use super::Setup;
 use super::setup::{CLASSES, PRIORITY_LABEL};
+use super::{Setup, pods};
 use crate::dice::Dice;
 use crate::view::{
     self, CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, JOBS, LOCAL_QUEUES, Read, View, WORKLOADS,
@@ -13,6 +13,7 @@ use crate::view::{
 
 pub(crate) enum Deed {
     Create(Value),
+    CreateAll(Vec<Value>),
     /// A merge patch.
     Change(Value, Value),
     Delete(Value, &'static str),
@@ -34,9 +35,13 @@ const CHOICES: &[(usize, Choice)] = &[
     (2, delete_part_of_the_setup),
     (4, restore_part_of_the_setup),
 ];
+/// In runs that have them, these make up half of all deeds.
+const WITH_GATES: &[(usize, Choice)] =
+    &[(4, pods::submit), (4, pods::add_members), (2, pods::delete_a_pod), (7, pods::resize_an_elastic_job)];
 
 pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    dice.weighted(CHOICES)?(view, setup, dice)
+    let choices = if setup.has_gates && dice.percent(50) { WITH_GATES } else { CHOICES };
+    dice.weighted(choices)?(view, setup, dice)
 }
 
 impl Deed {
@@ -48,6 +53,12 @@ impl Deed {
                 }
                 (created, None) => Ok(created),
             },
+            Self::CreateAll(objects) => {
+                for object in objects {
+                    api.create(object).await?;
+                }
+                Ok(Value::Null)
+            }
             Self::Change(object, fields) => api.patch(object, Patch::Merge(fields.clone())).await,
             Self::Delete(object, policy) => {
                 api.delete_with(object, json!({"propagationPolicy": policy})).await
@@ -60,6 +71,7 @@ impl std::fmt::Display for Deed {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Create(object) => write!(formatter, "create {object}"),
+            Self::CreateAll(objects) => write!(formatter, "create {}", json!(objects)),
             Self::Change(it, fields) => {
                 write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
             }
@@ -70,7 +82,7 @@ impl std::fmt::Display for Deed {
     }
 }
 
-fn address(object: &Value) -> Value {
+pub(super) fn address(object: &Value) -> Value {
     reference(
         object["apiVersion"].text(),
         object["kind"].text(),
@@ -83,12 +95,15 @@ fn change_spec(object: &Value, fields: Value) -> Deed {
     Deed::Change(address(object), json!({"spec": fields}))
 }
 
-fn delete(object: &Value, dice: &mut Dice) -> Deed {
+pub(super) fn delete(object: &Value, dice: &mut Dice) -> Deed {
     Deed::Delete(address(object), dice.one_of(["Background", "Background", "Foreground"]))
 }
 
 /// There are few names, so a deleted job soon has a namesake.
 pub(crate) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    if setup.has_gates && dice.percent(40) {
+        return pods::submit(view, setup, dice);
+    }
     let name = (0..6).map(|number| format!("j{number}")).find(|name| view.get(JOBS, name).is_none())?;
     Some(Deed::Create(setup.job(&name, dice)))
 }
@@ -179,7 +194,7 @@ pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
 
 pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
     let objects = REMOVABLE.iter().chain(&[JOBS]).flat_map(|resource| view.all(resource));
-    let mut deeds: Vec<_> = objects.map(|object| delete(object, dice)).collect();
+    let mut deeds: Vec<_> = objects.chain(pods::to_delete(view)).map(|object| delete(object, dice)).collect();
     dice.shuffle(&mut deeds);
     deeds
 }

@@ -1,0 +1,117 @@
+//! Pods behind gates: those that are queued themselves, and those of elastic Jobs.
+
+use serde_json::Value;
+
+use super::{Rest, Step, Verdict, require};
+use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
+
+fn count<'a>(pods: impl Iterator<Item = &'a Value>) -> i64 {
+    pods.map(|_| 1).sum()
+}
+
+/// A pod on a node uses it until it has ended, even while it is being deleted.
+fn runs(pod: &&Value) -> bool {
+    let never_ran = pod.is_gated() || (pod.is_deleting() && pod["spec"]["nodeName"].is_null());
+    !never_ran && !pod.has_ended()
+}
+
+/// The pods that share this one's Workload, and that Workload.
+fn crew<'a>(view: &'a View, pod: &'a Value) -> (Vec<&'a Value>, Option<&'a Value>) {
+    match pod.group() {
+        Some(group) => (view.members(group).collect(), view.get(WORKLOADS, group)),
+        None => (vec![pod], view.owned_by(WORKLOADS, pod).next()),
+    }
+}
+
+pub(super) fn queued_pods_run_within_their_admission(step: &Step) -> Verdict {
+    let concerned =
+        |pod: &&Value| pod.is_queued_pod() && (step.resource == WORKLOADS || pod.name() == step.new.name());
+    for pod in step.view.all(PODS).filter(concerned).filter(runs) {
+        let (pods, workload) = crew(step.view, pod);
+        let holding = workload.filter(|workload| workload.is("Admitted")).and_then(Read::holding);
+        let (running, name) = (count(pods.into_iter().filter(runs)), pod.name());
+        require!(
+            holding.is_some_and(|it| running <= it.pods),
+            "{name} is one of {running} that run on {holding:?}"
+        );
+        let flavor = pod["spec"]["nodeSelector"]["flavor"].text();
+        require!(
+            holding.is_some_and(|it| it.flavor == flavor),
+            "{name} runs on {flavor:?}, and holds {holding:?}"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn an_elastic_job_runs_within_one_slice(step: &Step) -> Verdict {
+    for job in step.view.all(JOBS).filter(|job| job.is_elastic() && job.is_live()) {
+        let own = step.view.holders().filter(|(slice, _)| slice.owner()["uid"] == job["metadata"]["uid"]);
+        let (holdings, name): (Vec<_>, _) = (own.map(|(_, holding)| holding).collect(), job.name());
+        require!(holdings.len() <= 1, "{name} is charged twice: {holdings:?}");
+        require!(job.is_suspended() || holdings.len() == 1, "{name} is not suspended, and holds no quota");
+        // As for any Job, the quota of an evicted one goes when its controller reports no active pods.
+        let pods = step.view.owned_by(PODS, job).filter(|pod| runs(pod) && !pod.is_deleting());
+        let (running, granted) = (count(pods), holdings.first().map_or(0, |it| it.pods));
+        require!(running <= granted, "{name} has {running} ungated pods, and holds {holdings:?}");
+    }
+    Ok(())
+}
+
+pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
+    for pod in view.all(PODS).filter(|pod| pod.is_queued_pod()) {
+        let ((pods, workload), name) = (crew(view, pod), pod.name());
+        let present = count(pods.iter().copied().filter(|pod| !pod.is_spent()));
+        let is_guarded = pod["metadata"]["finalizers"].items().len() > 0;
+        let Some(workload) = workload.filter(|workload| workload.is_live()) else {
+            let is_complete = workload.is_none() && present >= pod.group_size();
+            require!(pod.has_ended() || !is_complete, "{name} has no Workload");
+            require!(!is_guarded || !(pod.is_spent() || workload.is_some()), "{name} keeps its finalizer");
+            continue;
+        };
+        let size = workload.pod_set()["count"].int();
+        require!(present <= size, "{name} is one of {present} pods for {size} places");
+        require!(
+            present < size || !pod.is_spent() || !is_guarded,
+            "{name} is replaced, and keeps its finalizer"
+        );
+        require!(present == size || pod.group().is_some(), "{name} is spent, and its Workload lives on");
+        let may_wait = pod.is_spent() || !workload.is("Admitted") || !view.has_flavor_of(workload);
+        require!(may_wait || !pod.is_gated(), "{name} is admitted, and gated");
+    }
+    for workload in view.all(WORKLOADS).filter(|workload| workload.is_live() && workload.stands_for_pods()) {
+        let owns = |owner: &Value| view.get(PODS, owner["name"].text()).is_some();
+        require!(
+            workload["metadata"]["ownerReferences"].items().any(owns),
+            "{} has no pods",
+            workload.name()
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn each_elastic_job_has_its_slices(Rest { view, .. }: &Rest) -> Verdict {
+    for job in view.all(JOBS).filter(|job| job.is_elastic() && job.is_live()) {
+        let live: Vec<_> = view.owned_by(WORKLOADS, job).filter(|slice| slice.is_live()).collect();
+        let (name, holder) = (job.name(), live.iter().find_map(|slice| Some((slice, slice.holding()?))));
+        let remaining = job["spec"]["completions"].int() - job["status"]["succeeded"].int();
+        let needed = job.width().min(remaining);
+        let waiting: Vec<_> =
+            live.iter().filter(|it| it.holding().is_none()).map(|it| it.needed_pods()).collect();
+        let Some((slice, holding)) = holder else {
+            require!(waiting == [needed], "{name} needs {needed} pods, and waits for {waiting:?}");
+            continue;
+        };
+        let expected = Vec::from_iter((needed > holding.pods).then_some(needed));
+        require!(
+            waiting == expected && holding.pods <= needed,
+            "{name} needs {needed}, has {holding:?}, asks {waiting:?}"
+        );
+        let (running, gated) =
+            (view.owned_by(PODS, job).filter(runs), view.owned_by(PODS, job).any(Read::is_gated));
+        require!(
+            !gated || count(running) == holding.pods || !view.has_flavor_of(slice),
+            "{name} has room, and gated pods"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! What users do with pods, pod groups and elastic Jobs.
+
+use berth_testbed::fixtures::With;
+use berth_testbed::reference;
+use serde_json::{Value, json};
+
+use super::Setup;
+use super::users::{Deed, address, delete};
+use crate::dice::Dice;
+use crate::view::{GROUP_LABEL, JOBS, PODS, Read, View, WORKLOADS};
+
+/// A single pod, or the pods of a group. There are few names, so a finished group soon has a namesake.
+pub(super) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let name = ["g0", "g1", "g2"].into_iter().find(|name| view.members(name).next().is_none())?;
+    let (job, size) = (setup.job(name, dice), dice.one_of([0, 2, 2, 3]));
+    let (labels, annotations) = (&job["metadata"]["labels"], &job["metadata"]["annotations"]);
+    let behavior =
+        ["berth/sandbox-runtime", "berth/sandbox-exit-code"].map(|key| json!({key: annotations[key]}));
+    let mut pod = job["spec"]["template"].clone().with(json!({"metadata": {"labels": labels}}));
+    pod = behavior.into_iter().fold(pod, |pod, each| pod.with(json!({"metadata": {"annotations": each}})));
+    if size > 0 {
+        pod = pod
+            .labelled(GROUP_LABEL, name)
+            .annotated("kueue.x-k8s.io/pod-group-total-count", &size.to_string());
+        for (key, value) in [("pod-group-fast-admission", "true"), ("retriable-in-group", "false")] {
+            if dice.percent(15) {
+                pod = pod.annotated(&format!("kueue.x-k8s.io/{key}"), value);
+            }
+        }
+    }
+    Some(Deed::CreateAll((0..size.max(1)).map(|_| named_anew(&pod, dice)).collect()))
+}
+
+fn named_anew(pod: &Value, dice: &mut Dice) -> Value {
+    reference("v1", "Pod", "default", &format!("p{}", dice.number(0..=999_999))).with(pod.clone())
+}
+
+/// As many as a group lacks, or else one too many.
+pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let model = dice.any(view.all(PODS).filter(|pod| pod.group().is_some()))?;
+    let present = view.members(model.group()?).filter(|pod| !pod.is_spent()).map(|_| 1).sum::<i64>();
+    let (metadata, spec) = (&model["metadata"], &model["spec"]);
+    // Without what its start has added.
+    let mut pod = json!({
+        "metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]},
+        "spec": {"restartPolicy": "Never", "containers": spec["containers"]},
+    });
+    if !spec["nodeSelector"]["nowhere"].is_null() {
+        pod["spec"]["nodeSelector"] = json!({"nowhere": "true"});
+    }
+    Some(Deed::CreateAll(
+        (0..(model.group_size() - present).max(1)).map(|_| named_anew(&pod, dice)).collect(),
+    ))
+}
+
+pub(super) fn delete_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(delete(dice.any(view.all(PODS).filter(|pod| pod.is_queued_pod()))?, dice))
+}
+
+pub(super) fn resize_an_elastic_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    let job = dice.any(view.all(JOBS).filter(|job| job.is_live() && job.is_elastic()))?;
+    Some(Deed::Change(address(job), json!({"spec": {"parallelism": dice.number(1..=4)}})))
+}
+
+/// A group waits for replacements until its Workload is deleted.
+pub(super) fn to_delete(view: &View) -> impl Iterator<Item = &Value> {
+    let groups = view.all(WORKLOADS).filter(|workload| workload.stands_for_pods());
+    groups.chain(view.all(PODS).filter(|pod| pod.is_queued_pod()))
+}
