@@ -63,9 +63,14 @@ pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
         let present = count(pods.iter().copied().filter(|pod| !pod.is_spent()));
         let is_guarded = pod["metadata"]["finalizers"].items().len() > 0;
         let Some(workload) = workload.filter(|workload| workload.is_live()) else {
-            let is_complete = workload.is_none() && present >= pod.group_size();
+            let succeeded = count(pods.iter().copied().filter(|pod| pod["status"]["phase"] == "Succeeded"));
+            let is_complete = workload.is_none() && (succeeded + 1..=present).contains(&pod.group_size());
+            let comes_late = pod.is_gated() && pod.group().is_some();
             require!(pod.has_ended() || !is_complete, "{name} has no Workload");
-            require!(!is_guarded || !(pod.is_spent() || workload.is_some()), "{name} keeps its finalizer");
+            require!(
+                !is_guarded || (!pod.is_spent() && (workload.is_none() || comes_late)),
+                "{name} keeps its finalizer"
+            );
             continue;
         };
         let size = workload.pod_set()["count"].int();

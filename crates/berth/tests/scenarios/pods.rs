@@ -208,12 +208,13 @@ async fn a_later_group_can_reuse_the_name(scene: &mut Scene) {
         end(scene, name, "Succeeded").await;
     }
     scene.object("Workload", "crew").is("Finished=True").await;
+    scene.create([member("c", 1)]).await;
+    stays_gated(scene, "c").await;
     for name in ["a", "b"] {
         pod(scene, name).delete().await;
         pod(scene, name).is_gone().await;
     }
-    scene.create([member("c", 1)]).await;
-    starts(scene, "c").await;
+    assert_eq!(starts(scene, "c").await["metadata"]["finalizers"], json!(["kueue.x-k8s.io/managed"]));
 }
 
 /// Events aside, from its first pod until it is admitted and at rest.

@@ -100,6 +100,8 @@ fn compose(crew: &Crew, lead: Founder, group: &Group) -> Result<Workload, Box<Pl
     }
     founders.sort_by_key(|(_, entry)| (entry.pod.finalizer.is_none(), entry.pod.gated, entry.pod.created));
     founders.truncate(size);
+    // One that has been started has its flavors' node selector, and must not be its role's template.
+    founders.sort_by_key(|(_, entry)| !entry.pod.gated);
     let labels = agreed_labels(&founders, lead).map_err(refusal)?;
 
     let mut roles = BTreeMap::<&SmolStr, (Founder, i32)>::new();

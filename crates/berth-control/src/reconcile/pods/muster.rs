@@ -107,6 +107,8 @@ impl<'a> Cluster<'a> {
                 let is_over = own.map_or(report.outcome.is_some(), |(_, it)| {
                     it.is_finished() && report.fit != Fit::Differs
                 });
+                // It may be the first of a new group, which starts once the last one's pods are deleted.
+                roll.assign(Duty::Stray, |it| is_over && it.pod.gated && !it.spent && !it.pod.is_alone());
                 roll.release(|member| is_over || member.spent || member.pod.is_deleting());
                 let founds = ours && own.is_none() && report.outcome.is_none();
                 roll.assign(Duty::Found, |member| founds && member.key == key && !member.spent);
