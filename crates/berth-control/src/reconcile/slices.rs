@@ -125,10 +125,16 @@ impl<'a> Cluster<'a> {
     /// A slice shrinks in place, and the next one follows the job in both directions.
     pub(super) fn resize_slice(&self, slice: &WorkloadEntry, job: &JobEntry) -> Option<Write> {
         let name = slice.details().chain.as_ref().filter(|_| job.is_elastic() && job.job.fault.is_none())?;
-        let reclaimed =
-            |index: usize| slice.shapes.get(index).map_or(0, |it| it.count - slice.needed_pods(it, true));
+        let is_binding = slice.status.holds(QUOTA_RESERVED);
+        let reclaimed = |index: usize| {
+            slice
+                .shapes
+                .get(index)
+                .filter(|_| is_binding)
+                .map_or(0, |it| it.count - slice.needed_pods(it, true))
+        };
         let counts = job.job.pod_sets.iter().zip(job.needed_pods(slice)).enumerate();
-        // Pods that have been reclaimed stay so, and must not be taken off twice.
+        // While it holds quota, reclaimed pods stay so, and must not be taken off twice.
         let counts: Vec<_> = counts
             .map(|(index, (own, needed))| own.count.max(needed.saturating_add(reclaimed(index))))
             .collect();

@@ -13,6 +13,7 @@ crate::scenarios![
     shrinking_frees_quota_once_the_pods_are_gone,
     a_slice_that_is_no_longer_wanted_is_withdrawn,
     an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size,
+    a_waiting_slice_shrinks_past_its_reclaimed_pods,
     only_slices_that_follow_the_label_change_priority,
     under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others,
 ];
@@ -109,6 +110,16 @@ async fn an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_
     scene.job("high").completes().await;
     scene.job("train").runs().await;
     scene.object("Workload", &second).has("/status/admission/podSetAssignments/0/count", 3).await;
+}
+
+async fn a_waiting_slice_shrinks_past_its_reclaimed_pods(scene: &mut Scene) {
+    scene.queue(team(0)).await;
+    crate::leave_waiting(scene, elastic(4).with_spec(json!({"completions": 4}))).await;
+    scene.job("train").patch_status(json!({"succeeded": 2})).await;
+    scene.workload("train").has("/status/reclaimablePods/0/count", 2).await;
+    resize(scene, 2).await;
+    scene.workload("train").has("/status/reclaimablePods/0/count", 0).await;
+    scene.workload("train").has("/spec/podSets/0/count", 2).await;
 }
 
 async fn only_slices_that_follow_the_label_change_priority(scene: &mut Scene) {
