@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::config::Settings;
+use berth_api::gates::Gate;
 use berth_engine::{Decision, Seconds, Waiting, WorkloadId};
 use berth_jobs::Kinds;
 use jiff::Timestamp;
@@ -91,7 +92,7 @@ impl Control {
 
     pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
         let mut sources = [&Source::all(kinds)[..], &crate::provisioning::SOURCES].concat();
-        if survey != Survey::Unneeded {
+        if survey != Survey::Unneeded || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
             sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
             sources.extend(Source::FOR_TOPOLOGY);
         }

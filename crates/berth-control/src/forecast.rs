@@ -230,7 +230,9 @@ impl Snapshot {
             (Some(hold), _) => hold.message(),
             (None, _) => match scheduler.engine.why_waiting(id) {
                 Some(refusal) => describe(&refusal),
-                None => "The workload has to be brought in line with its job first".to_owned(),
+                None => (self.control.cluster(self.now).uncountable(workload)).unwrap_or_else(|| {
+                    "The workload has to be brought in line with its job first".to_owned()
+                }),
             },
         };
         Some(Wait { workload: workload.key.text().clone(), reason })

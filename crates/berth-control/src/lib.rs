@@ -5,6 +5,7 @@
 mod agenda;
 mod control;
 mod demand;
+mod devices;
 mod events;
 mod forecast;
 mod index;
@@ -15,6 +16,7 @@ mod outcome;
 mod pending;
 mod provisioning;
 mod reconcile;
+mod recovery;
 mod request;
 mod scheduling;
 mod source;

@@ -10,6 +10,7 @@ use berth_api::resource::{Key, Resource};
 use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
 
+use crate::devices::DeviceKind;
 use crate::provisioning::Provisioning;
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
@@ -30,12 +31,13 @@ pub enum Source {
     ClusterQueue,
     LocalQueue,
     Workload,
+    Devices(DeviceKind),
     Provisioning(Provisioning),
     Companion(Companion),
     Job(JobKindId),
     Server(ServingKind),
     Pod,
-    /// Followed only once a topology needs it.
+    /// Followed only for a topology, or for failure recovery.
     Node,
 }
 
@@ -99,6 +101,7 @@ impl Source {
             }
         }
         let settings = kinds.settings();
+        all.extend(DeviceKind::needed(settings).iter().copied().map(Self::Devices));
         // A Deployment is known only by its pods.
         all.extend(
             ServingKind::enabled(settings).filter(|kind| *kind != ServingKind::Deployment).map(Self::Server),
@@ -126,6 +129,7 @@ impl Source {
             Self::ClusterQueue => Resource::of(KUEUE, "ClusterQueue", "clusterqueues"),
             Self::LocalQueue => Resource::of(KUEUE, "LocalQueue", "localqueues"),
             Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
+            Self::Devices(kind) => kind.resource(),
             Self::Provisioning(part) => part.resource(),
             Self::Companion(companion) => companion.resource(),
             Self::Job(id) => id.resource(),
@@ -140,7 +144,7 @@ impl Source {
             self,
             Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod
         ) || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
-            || self == Self::KindDescription
+            || matches!(self, Self::KindDescription | Self::Devices(DeviceKind::Template))
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -148,7 +152,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            Self::KindDescription => true,
+            Self::KindDescription | Self::Devices(_) => true,
             _ => matches!(
                 self,
                 Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)

@@ -8,9 +8,6 @@ use berth_jobs::pods::ServingKind;
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
     Gate::ConcurrentAdmission,
-    Gate::FailureRecoveryPolicy,
-    Gate::KueueDRAIntegration,
-    Gate::KueueDRAIntegrationConsumableCapacity,
     Gate::MultiKueue,
     Gate::MultiKueueClusterProfile,
     Gate::MultiKueueKubeConfigPathValidation,
@@ -36,7 +33,6 @@ pub fn unbuilt(settings: &Settings) -> Vec<String> {
     let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
     let keys = [
         ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
-        ("resources.deviceClassMappings", !settings.resources.device_class_mappings.is_empty()),
         ("multiKueue", settings.multi_kueue != Settings::default().multi_kueue),
     ];
     let keys = keys.into_iter().filter(|(_, set)| *set).map(|(key, _)| format!("setting {key}"));

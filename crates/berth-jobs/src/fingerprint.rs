@@ -29,7 +29,8 @@ const STORED_KEYS: &[&str] = &[
     "localhostProfile", "mountPath", "mountPropagation", "name", "operator", "optional", "path",
     "periodSeconds", "port", "ports", "postStart", "preStop", "prefix", "privileged", "procMount",
     "protocol", "readOnly", "readOnlyRootFilesystem", "readinessProbe", "recursiveReadOnly", "request",
-    "requests", "resizePolicy", "resource", "resourceFieldRef", "resourceName", "resources",
+    "requests", "resizePolicy", "resource", "resourceClaimName", "resourceClaimTemplateName",
+    "resourceClaims", "resourceFieldRef", "resourceName", "resources",
     "restartPolicy", "restartPolicyRules", "role", "runAsGroup", "runAsNonRoot", "runAsUser",
     "runAsUserName", "runtimeClassName", "scheme", "seLinuxOptions", "seccompProfile", "seconds",
     "secretKeyRef", "secretRef", "securityContext", "service", "sleep", "startupProbe", "stdin",
@@ -45,9 +46,9 @@ impl Fingerprint {
         Self {
             count,
             min_count,
-            // Pod-level resources and the runtime class set the charge just as containers do.
+            // Pod-level resources, claims and the runtime class set the charge just as containers do.
             containers: digest(
-                ["initContainers", "containers", "resources", "runtimeClassName"]
+                ["initContainers", "containers", "resources", "resourceClaims", "runtimeClassName"]
                     .map(|key| (key, &spec[key])),
             ),
             tolerations: digest([("tolerations", &spec["tolerations"])]),
@@ -157,6 +158,15 @@ mod tests {
             "resources": {"requests": {"cpu": "500m", "memory": "1Gi"}},
         });
         assert_eq!(of(&job), of(&stored));
+    }
+
+    #[test]
+    fn another_claim_template_shows() {
+        let claiming = |template| {
+            let claims = json!([{"name": "c", "resourceClaimTemplateName": template}]);
+            Fingerprint::new(1, None, &json!({"spec": {"resourceClaims": claims}}))
+        };
+        assert_ne!(claiming("small"), claiming("large"));
     }
 
     #[test]

@@ -28,7 +28,7 @@ mod validation;
 pub use ancestors::{Ancestry, Owner, ancestry};
 pub use built_in::built_kind;
 pub use catalog::{Catalog, DESCRIPTION_LABEL, Standing};
-pub use cel::is_panic_contained;
+pub use cel::{Attribute, DeviceFacts, Selector, check_device_selectors, is_panic_contained};
 pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, in_scope};
 pub use description::{DESCRIPTION_VERSION, DescriptionError};

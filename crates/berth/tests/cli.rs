@@ -62,6 +62,38 @@ fn plan_does_not_depend_on_the_order_or_version_of_its_input() {
 }
 
 #[test]
+fn plan_counts_devices() {
+    let config = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n\
+        resources: {deviceClassMappings: [{name: nvidia.com/gpu, deviceClassNames: [card]}]}";
+    let object = |kind, spec| {
+        format!("apiVersion: resource.k8s.io/v1\nkind: {kind}\nmetadata: {{name: card}}\nspec: {spec}")
+    };
+    let template = object(
+        "ResourceClaimTemplate",
+        "{spec: {devices: {requests: [{exactly: {deviceClassName: card, selectors: [{cel: {expression: 'true'}}]}}]}}}",
+    );
+    let (class, slice) = (object("DeviceClass", "{}"), object("ResourceSlice", "{devices: [{name: a}]}"));
+    let mut workload = berth_testbed::fixtures::workload("train", "training", 2);
+    workload["spec"]["podSets"][0]["template"]["spec"]["resourceClaims"] =
+        json!([{"name": "c", "resourceClaimTemplateName": "card"}]);
+    let documents = [config, QUEUES, &workload.to_string(), &template, &class, &slice];
+    let admission = &plan(&documents)["admit"][0]["admission"];
+    assert_eq!(admission["podSetAssignments"][0]["resourceUsage"]["nvidia.com/gpu"], "2");
+    assert!(plan(&documents[..5])["waiting"][0]["reason"].as_str().unwrap().contains("0 device(s) match"));
+}
+
+#[test]
+fn the_manager_refuses_a_device_source_with_a_bad_selector() {
+    let source = "{counter: {name: a, driver: b, deviceSelector: {cel: {expression: 'device.'}}}}";
+    let config = format!(
+        "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n\
+         resources: {{deviceClassMappings: [{{name: c, deviceClassNames: [d], sources: [{source}]}}]}}"
+    );
+    let output = berth(&["--config", "/dev/stdin"], &config);
+    assert_fails(&output, &["sources[0].counter.deviceSelector.cel.expression", "not valid CEL"]);
+}
+
+#[test]
 fn plan_makes_the_workloads_of_pods_groups_and_servers() {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
         "integrations": {"frameworks": ["pod", "leaderworkerset.x-k8s.io/leaderworkerset"]}});

@@ -20,6 +20,8 @@ pub(crate) fn to_quantity(resource: &str, amount: Amount) -> Quantity {
     match resource {
         CPU => Quantity::from_milli(amount),
         _ if counts_bytes && amount % 1024 == 0 => Quantity::from_units_binary(amount),
+        // Such as the memory of devices.
+        _ if amount % (1 << 20) == 0 => Quantity::from_units_binary(amount),
         _ => Quantity::from_units(amount),
     }
 }

@@ -5,7 +5,7 @@ mod limits;
 mod pod;
 mod transform;
 
-use berth_api::config::Resources;
+use berth_api::config::Settings;
 use berth_api::field::{FieldError, Path, summarize};
 use berth_api::v1beta2::{PodSet, PodSetTopologyRequest};
 use berth_api::{Map, ResourceList, SmolStr};
@@ -13,7 +13,9 @@ use berth_engine::Amount;
 
 pub(crate) use amounts::{to_amount, to_amounts, to_quantity};
 pub(crate) use limits::{LimitRange, Limits};
-pub(crate) use pod::{PodShape, engine_taint, engine_toleration};
+pub(crate) use pod::{PodShape, add, engine_taint, engine_toleration, or_default};
+
+use crate::devices::Devices;
 
 /// The parts of a pod set that decide what it needs. Many Workloads share one copy.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +53,14 @@ impl PodSetShape {
         self.names_topology_mode() || self.topology.as_deref().is_some_and(is_sliced)
     }
 
+    pub(crate) fn claim_templates(&self) -> impl Iterator<Item = &SmolStr> {
+        self.pod.iter().flat_map(|pod| &pod.claims).filter_map(|claim| claim.template.as_ref())
+    }
+
+    pub(crate) fn claims_devices(&self) -> bool {
+        self.pod.as_ref().is_ok_and(|pod| !pod.claims.is_empty())
+    }
+
     pub(crate) fn uses_runtime_class(&self, name: &str) -> bool {
         self.pod.as_ref().is_ok_and(|pod| pod.runtime_class.as_deref() == Some(name))
     }
@@ -60,7 +70,9 @@ impl PodSetShape {
 pub(crate) struct Context<'a> {
     pub(crate) limits: Limits,
     pub(crate) runtime_overheads: &'a Map<ResourceList>,
-    pub(crate) settings: &'a Resources,
+    pub(crate) namespace: &'a str,
+    pub(crate) devices: &'a Devices,
+    pub(crate) settings: &'a Settings,
     /// The pods may have to be placed on nodes.
     pub(crate) places: bool,
 }
@@ -71,14 +83,27 @@ pub(crate) struct Charge {
     pub(crate) requests: Vec<(SmolStr, Amount)>,
     /// What it takes of a node, where the context asks for that.
     pub(crate) on_node: Option<Vec<(SmolStr, Amount)>>,
-    pub(crate) fault: Option<String>,
+    pub(crate) fault: Option<Fault>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Fault {
+    /// It keeps its place in the queue.
+    Invalid(String),
+    /// Its devices cannot be counted. It stays out of the queue, and so holds nobody up.
+    Uncountable(String),
 }
 
 pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Charge {
     let path = || Path::root("spec.podSets").index(index).child("template.spec");
     let pod = match &shape.pod {
         Ok(pod) => pod.with_defaults(&context.limits),
-        Err(cause) => return Charge { fault: Some(format!("{}: {cause}", path())), ..Charge::default() },
+        Err(cause) => {
+            return Charge {
+                fault: Some(Fault::Invalid(format!("{}: {cause}", path()))),
+                ..Charge::default()
+            };
+        }
     };
     let class = pod.runtime_class.as_ref().filter(|_| pod.overhead.is_empty());
     let overhead = class.map_or(Some(&pod.overhead), |class| context.runtime_overheads.get(class));
@@ -92,13 +117,21 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
         Some(format!("resources didn't satisfy LimitRange constraints: {}", summarize(&out_of_range)))
     } else if let (Some(class), None) = (class, overhead) {
         Some(format!("{}: RuntimeClass {class} doesn't exist", path().child("runtimeClassName")))
-    } else if pod.claims_devices {
-        Some(format!("{}: this version of Berth cannot count devices", path().child("resourceClaims")))
     } else {
         None
     };
     let on_node = context.places.then(|| to_amounts(&total));
-    Charge { requests: to_amounts(&transform::apply(total, context.settings)), on_node, fault }
+    let devices = context.devices.charge(context.namespace, &pod.claims, &total, context.settings, &path);
+    let mut requests = transform::apply(total, &context.settings.resources);
+    let fault = match devices {
+        Ok(devices) => {
+            requests.retain(|name, _| !devices.replaced.contains(name));
+            add(&mut requests, &devices.amounts);
+            fault.map(Fault::Invalid)
+        }
+        Err(cause) => Some(Fault::Uncountable(cause)),
+    };
+    Charge { requests: to_amounts(&requests), on_node, fault }
 }
 
 /// What a pod that exists takes of its node.

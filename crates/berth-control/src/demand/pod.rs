@@ -5,10 +5,10 @@ use berth_api::meta::{Taint, Toleration};
 use berth_api::{Map, Quantity, ResourceList, SmolStr};
 use berth_engine::{Placement, Requirement};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::limits::Limits;
+use crate::devices::Claim;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct PodShape {
@@ -17,7 +17,7 @@ pub(crate) struct PodShape {
     pod_level: Option<Resources>,
     pub(super) overhead: ResourceList,
     pub(super) runtime_class: Option<SmolStr>,
-    pub(super) claims_devices: bool,
+    pub(super) claims: Vec<Claim>,
     pub(crate) placement: Placement,
     /// Preferred node affinity, each term with its weight.
     pub(crate) preferences: Vec<(u32, Vec<Requirement>)>,
@@ -48,7 +48,7 @@ struct Spec {
     resources: Option<Resources>,
     overhead: Option<ResourceList>,
     runtime_class_name: Option<SmolStr>,
-    resource_claims: Option<Vec<IgnoredAny>>,
+    resource_claims: Option<Vec<Claim>>,
     tolerations: Option<Vec<Toleration>>,
     node_selector: Option<Map<SmolStr>>,
 }
@@ -75,7 +75,7 @@ struct Expression {
     values: Option<Vec<SmolStr>>,
 }
 
-pub(super) fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
+pub(crate) fn or_default<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(
     value: D,
 ) -> Result<T, D::Error> {
     Ok(Option::deserialize(value)?.unwrap_or_default())
@@ -120,7 +120,7 @@ impl PodShape {
             pod_level: spec.resources,
             overhead: spec.overhead.unwrap_or_default(),
             runtime_class: spec.runtime_class_name.filter(|name| !name.is_empty()),
-            claims_devices: spec.resource_claims.is_some_and(|claims| !claims.is_empty()),
+            claims: spec.resource_claims.unwrap_or_default(),
             preferences: preferences.into_iter().map(|it| (it.weight, requirements(it.preference))).collect(),
             placement: Placement {
                 tolerations: spec.tolerations.iter().flatten().map(engine_toleration).collect(),
@@ -226,7 +226,7 @@ pub(super) fn fill(into: &mut ResourceList, defaults: &ResourceList) {
 }
 
 /// A negative request earns no credit.
-fn add(into: &mut ResourceList, other: &ResourceList) {
+pub(crate) fn add(into: &mut ResourceList, other: &ResourceList) {
     for (name, quantity) in other {
         let sum = into.entry(name.clone()).or_insert(Quantity::ZERO);
         *sum = sum.saturating_add((*quantity).max(Quantity::ZERO));

@@ -13,7 +13,9 @@ fn charged(spec: Value, limit: Value, resources: Value) -> String {
         places: false,
         limits: Limits::merged([&range].into_iter()),
         runtime_overheads: &runtime_overheads,
-        settings: &settings.resources,
+        namespace: "",
+        devices: &Devices::default(),
+        settings: &settings,
     };
     let charge = charge(
         0,
@@ -25,7 +27,7 @@ fn charged(spec: Value, limit: Value, resources: Value) -> String {
         .iter()
         .map(|(name, amount)| format!("{name}={}", to_quantity(name, *amount)))
         .collect();
-    charge.fault.unwrap_or(amounts.join(" "))
+    charge.fault.map_or(amounts.join(" "), |(Fault::Invalid(cause) | Fault::Uncountable(cause))| cause)
 }
 
 fn plain(spec: Value) -> String {

@@ -47,7 +47,9 @@ pub(crate) struct Index {
     pub(crate) descriptions: berth_jobs::Catalog,
     pub(crate) jobs: Jobs,
     pub(crate) provisions: Provisions,
+    pub(crate) devices: crate::devices::Devices,
     pub(crate) pods: Pods,
+    pub(crate) recovery: crate::recovery::Recovery,
     pub(crate) sites: crate::topology::Sites,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,
     /// Only the part of each that jobs depend on.
@@ -154,6 +156,10 @@ impl<K: Ord + Clone, V: Ord> Multimap<K, V> {
     pub(crate) fn get<'a>(&'a self, key: &K) -> impl Iterator<Item = &'a V> + use<'a, K, V> {
         let key = key.clone();
         self.from(key.clone()).take_while(move |(own, _)| **own == key).map(|(_, value)| value)
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &V> {
+        self.0.iter().filter_map(|(_, value)| value.as_ref())
     }
 
     /// Every pair from that key on.

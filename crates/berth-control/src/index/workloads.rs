@@ -23,6 +23,8 @@ pub(crate) struct Workloads {
     by_local_queue: Multimap<Key, WorkloadId>,
     by_server: Multimap<(SmolStr, i32), WorkloadId>,
     by_chain: Multimap<Key, WorkloadId>,
+    /// Only those that wait.
+    pub(crate) by_claim_template: Multimap<Key, WorkloadId>,
     pub(crate) ledger: Ledger,
     shapes: Pool<Vec<PodSetShape>>,
     statuses: Pool<WorkloadStatus>,
@@ -190,6 +192,10 @@ impl Workloads {
         }
         if let Some(first) = &details.chain {
             self.by_chain.set(&entry.key.sibling(first), id, present);
+        }
+        let waits = entry.reservation().is_none() && !entry.is_finished();
+        for template in entry.shapes.iter().filter(|_| waits).flat_map(PodSetShape::claim_templates) {
+            self.by_claim_template.set(&entry.key.sibling(template), id, present);
         }
         self.by_local_queue.set(&entry.local_queue, id, present);
         self.ledger.count(id, entry, present, reclaims);

@@ -104,7 +104,7 @@ impl Control {
         self.touch_workloads(members);
     }
 
-    fn select(&self, wanted: impl Fn(&WorkloadEntry) -> bool) -> Vec<WorkloadId> {
+    pub(crate) fn select(&self, wanted: impl Fn(&WorkloadEntry) -> bool) -> Vec<WorkloadId> {
         let all = self.index.workloads.all().take_while(|_| self.is_current());
         all.filter(|(_, workload)| wanted(workload)).map(|(id, _)| id).collect()
     }

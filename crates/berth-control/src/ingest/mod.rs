@@ -161,6 +161,7 @@ impl Control {
     /// After an error the index has what could be read of the object, or else its last readable version.
     pub(crate) fn store(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
         self.touch(arrival.target.clone());
+        self.follow_for_recovery(arrival.target, Some(arrival));
         let (key, mut fault) = (&arrival.target.key, None);
         if let Some(companion) = arrival.target.source.companion() {
             self.set_companion((companion, key.clone()), Some(&arrival.value()?), arrival.now);
@@ -187,6 +188,7 @@ impl Control {
                 (workload, fault) = arrival.decode_or_blame()?;
                 self.set_workload(arrival, workload, fault.as_ref());
             }
+            Source::Devices(kind) => self.set_device_object(kind, key, Some(arrival))?,
             Source::Provisioning(_) => self.set_provisioning(arrival)?,
             Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
@@ -210,6 +212,7 @@ impl Control {
 
     fn discard(&mut self, target: &Target, now: Timestamp) {
         self.touch(target.clone());
+        self.follow_for_recovery(target, None);
         let key = &target.key;
         if let Some(companion) = target.source.companion() {
             self.set_companion((companion, key.clone()), None, now);
@@ -228,6 +231,7 @@ impl Control {
             Source::LocalQueue => self.set_local_queue(key, None),
             Source::ClusterQueue => self.set_cluster_queue(key, None),
             Source::Workload => self.remove_workload(key),
+            Source::Devices(kind) => drop(self.set_device_object(kind, key, None)),
             Source::Provisioning(_) => self.remove_provisioning(target),
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
@@ -281,7 +285,11 @@ fn identify(versions: &Versions, source: Source, json: &[u8]) -> Option<(Key, St
 }
 
 /// Stores or removes a value, and returns the one before.
-fn put<K: Ord, V>(map: &mut std::collections::BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
+pub(crate) fn put<K: Ord, V>(
+    map: &mut std::collections::BTreeMap<K, V>,
+    key: K,
+    value: Option<V>,
+) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),

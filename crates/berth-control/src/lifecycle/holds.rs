@@ -13,7 +13,7 @@ use crate::index::{Route, WorkloadEntry};
 
 pub(super) const GATED: &str = "AdmissionGated";
 pub(super) const ON_HOLD: &str = "OnHold";
-pub(super) const INADMISSIBLE: &str = "Inadmissible";
+pub(crate) const INADMISSIBLE: &str = "Inadmissible";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {

@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
 pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start};
+pub(crate) use self::holds::{Hold, INADMISSIBLE, hold, is_pending, keeps_quota, may_start};
 pub(crate) use self::leftovers::leftovers;
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -109,6 +109,15 @@ pub(crate) struct Verdict {
     pub(crate) requests: Vec<PodSetRequest>,
     /// It was judged itself, as opposed to parked with its look-alikes.
     pub(crate) judged: bool,
+}
+
+impl Verdict {
+    /// For a Workload that the scheduler does not get to see.
+    pub(crate) fn outside(reason: &'static str, message: String, workload: &WorkloadEntry) -> Self {
+        let told = workload.status.condition(QUOTA_RESERVED);
+        let judged = told.is_none_or(|told| told.message != message);
+        Self { reason, message, requests: Vec::new(), judged }
+    }
 }
 
 pub(crate) struct Next {

@@ -49,6 +49,8 @@ impl Step<'_> {
         let (reason, message) = match barred.reason.as_str() {
             reason if reason.starts_with(BY_DEACTIVATION) => ("Reactivated", "The workload was reactivated"),
             BY_TIMEOUT | BY_CHECK => ("BackoffFinished", "The workload backoff was finished"),
+            // Kueue leaves this on a Workload whose devices it could not count.
+            INADMISSIBLE => ("Reevaluated", "The workload's devices are counted anew"),
             BY_LOCAL_QUEUE if route.local.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None) => {
                 ("LocalQueueRestarted", "The LocalQueue was restarted after being stopped")
             }

@@ -72,8 +72,12 @@ impl Cluster<'_> {
             Source::Job(_) => index.jobs.get(target).map(|job| self.plan_job(job)),
             Source::Pod => {
                 let own = index.pods.get(&target.key).map(|(crew, pod)| self.plan_pod(target, crew, pod));
-                let own = own.unwrap_or_default();
-                Some(Plan { write: own.write.or_else(|| self.plan_tenant(target)), ..own })
+                let (own, recovery) = (own.unwrap_or_default(), self.plan_recovery(target));
+                Some(Plan {
+                    write: recovery.write.or(own.write).or_else(|| self.plan_tenant(target)),
+                    wake_at: own.wake_at.into_iter().chain(recovery.wake_at).min(),
+                    remark: own.remark,
+                })
             }
             Source::Server(_) => index.servers.get(target).map(|server| self.plan_server(server)),
             Source::Workload => {
@@ -96,6 +100,7 @@ impl Cluster<'_> {
             provisioning::TURN => self.plan_provisioning(&target.key),
             Source::Namespace
             | Source::Node
+            | Source::Devices(_)
             | Source::Provisioning(_)
             | Source::Companion(_)
             | Source::LimitRange
@@ -109,7 +114,7 @@ impl Cluster<'_> {
     }
 
     /// `write`, once `time` has come.
-    fn not_before(&self, time: Timestamp, write: impl FnOnce() -> Write) -> Plan {
+    pub(crate) fn not_before(&self, time: Timestamp, write: impl FnOnce() -> Write) -> Plan {
         if time <= self.now { write().into() } else { Plan { wake_at: Some(time), ..Plan::default() } }
     }
 }

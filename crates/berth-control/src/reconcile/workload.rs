@@ -15,7 +15,7 @@ use crate::agenda::{Lane, later};
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
-use crate::lifecycle::{JobFacts, Order, Phase, Situation, Verdict, leftovers};
+use crate::lifecycle::{INADMISSIBLE, JobFacts, Order, Phase, Situation, Verdict, leftovers};
 use crate::scheduling::{describe, total_requests};
 use crate::source::Target;
 
@@ -209,8 +209,12 @@ impl<'a> Cluster<'a> {
     }
 
     fn verdict(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Order<'a>> {
-        let refusal = (Phase::of(&workload.status) == Phase::Waiting)
-            .then(|| self.scheduler.engine.why_waiting(id))??;
+        if Phase::of(&workload.status) != Phase::Waiting {
+            return None;
+        }
+        let Some(refusal) = self.scheduler.engine.why_waiting(id) else {
+            return Some(Order::Wait(Verdict::outside(INADMISSIBLE, self.uncountable(workload)?, workload)));
+        };
         Some(Order::Wait(Verdict {
             reason: if refusal.awaits_pods_ready() { "Waiting" } else { "Pending" },
             message: describe(&refusal),

@@ -60,6 +60,8 @@ pub(crate) enum Action {
     PatchStatus(Vec<Value>),
     EditJob(Edit),
     Delete,
+    /// With no grace period.
+    DeleteAtOnce,
 }
 
 pub(crate) fn add(path: &str, value: impl Serialize) -> Value {
@@ -120,13 +122,13 @@ impl Write {
             Action::Patch(operations) | Action::Seat(operations) => patch(false, json!(operations)),
             Action::PatchStatus(operations) => patch(true, json!(operations)),
             Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
-            Action::Delete => {
+            Action::Delete | Action::DeleteAtOnce => {
                 let preconditions = json!({"uid": stamp.uid, "resourceVersion": version});
-                (
-                    Verb::Delete,
-                    false,
-                    json!({"propagationPolicy": "Background", "preconditions": preconditions}),
-                )
+                let mut options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
+                if matches!(self.action, Action::DeleteAtOnce) {
+                    options["gracePeriodSeconds"] = json!(0);
+                }
+                (Verb::Delete, false, options)
             }
         };
         Request { verb, resource: resource.clone(), key: key.clone(), status, body }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::gates::Gate;
 use berth_engine::{Holding, Identity, Inheritance, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
 
-use crate::demand::{Context, Limits, charge};
+use crate::demand::{Context, Fault, Limits, charge};
 use crate::index::{WorkloadEntry, in_namespace};
 use crate::lifecycle::conditions::{Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
 use crate::lifecycle::{Hold, Phase, hold, queued_at};
@@ -59,6 +59,11 @@ impl Cluster<'_> {
                     && self.agrees_with_job(id, workload) =>
             {
                 let (mut pod_sets, fault) = self.demand(workload);
+                let fault = match fault {
+                    Some(Fault::Uncountable(_)) => return Standing::Outside,
+                    Some(Fault::Invalid(cause)) => Some(cause),
+                    None => None,
+                };
                 let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
                 let selected = queue
                     .object
@@ -111,18 +116,30 @@ impl Cluster<'_> {
         None
     }
 
+    /// Why its devices cannot be counted.
+    pub(crate) fn uncountable(&self, workload: &WorkloadEntry) -> Option<String> {
+        let may_have_devices = self.index.devices.backs_extended_resources()
+            || workload.shapes.iter().any(|shape| shape.claims_devices());
+        match may_have_devices.then(|| self.demand(workload).1)?? {
+            Fault::Uncountable(cause) => Some(cause),
+            Fault::Invalid(_) => None,
+        }
+    }
+
     /// What it asks for, and the first reason why that is not valid.
-    pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<String>) {
+    pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<Fault>) {
         let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
         let context = Context {
             limits: Limits::merged(ranges),
             runtime_overheads: &self.index.runtime_overheads,
-            settings: &self.settings.resources,
+            namespace: workload.key.namespace(),
+            devices: &self.index.devices,
+            settings: self.settings,
             places: self.settings.gates.enabled(Gate::TopologyAwareScheduling)
                 && (self.index.sites.survey != Survey::Unneeded
                     || workload.shapes.iter().any(|it| it.needs_topology())),
         };
-        let mut fault = workload.fault.as_ref().map(ToString::to_string);
+        let mut fault = workload.fault.as_ref().map(|cause| Fault::Invalid(cause.to_string()));
         let pod_sets = workload.shapes.iter().enumerate().map(|(index, shape)| {
             let charge = charge(index, shape, &context);
             fault = fault.take().or(charge.fault);

@@ -1,6 +1,8 @@
-//! The CEL expressions of a description, evaluated within a budget.
+//! The CEL expressions of descriptions and of device selectors, evaluated within a budget.
 
+mod measures;
 mod prepare;
+mod selector;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -14,7 +16,8 @@ use kube_cel::cel::{Context, ExecutionError, Value as Cel};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use self::prepare::{CHARGE, Prepared};
+use self::prepare::{CHARGE, DESCRIPTION, Prepared};
+pub use self::selector::{Attribute, DeviceFacts, Selector, check_device_selectors};
 use crate::json;
 
 /// In values handled by one evaluation. Using it all takes some tens of milliseconds.
@@ -89,7 +92,7 @@ impl<'de> Deserialize<'de> for Expression {
 
 impl Expression {
     fn prepared(&self) -> Result<&Prepared, FieldError> {
-        let prepared = self.prepared.get_or_init(|| Prepared::new(&self.text));
+        let prepared = self.prepared.get_or_init(|| Prepared::new(&self.text, &DESCRIPTION));
         prepared.as_ref().map_err(|cause| FieldError::malformed(&self.place, cause))
     }
 
@@ -227,9 +230,13 @@ fn weight(value: &Cel) -> usize {
 }
 
 fn charge(value: Cel) -> Result<Cel, ExecutionError> {
-    SPENT.set(SPENT.get().saturating_add(weight(&value)));
+    spend(weight(&value)).map(|()| value)
+}
+
+fn spend(amount: usize) -> Result<(), ExecutionError> {
+    SPENT.set(SPENT.get().saturating_add(amount));
     match SPENT.get() <= BUDGET {
-        true => Ok(value),
+        true => Ok(()),
         false => Err(ExecutionError::function_error(CHARGE, "over budget")),
     }
 }

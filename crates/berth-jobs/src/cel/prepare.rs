@@ -9,29 +9,28 @@ use crate::json;
 
 /// Passes a value through, and takes its size from the budget. No expression can spell this name.
 pub(super) const CHARGE: &str = "@charge";
-const VARIABLES: [&str; 5] = ["metadata", "spec", "status", "conditions", "item"];
-/// None gives more than it is given, or takes long over it.
-const FUNCTIONS: [&str; 14] = [
-    "contains",
-    "double",
-    "endsWith",
-    "hasValue",
-    "int",
-    "max",
-    "min",
-    "or",
-    "orValue",
-    "size",
-    "startsWith",
-    "string",
-    "sum",
-    "value",
-];
-const LONGEST: usize = 1024;
+pub(super) const DESCRIPTION: Dialect = Dialect {
+    variables: "metadata spec status conditions item",
+    functions: "contains double endsWith hasValue int max min or orValue size startsWith string sum value",
+    longest: 1024,
+    nested_loops: 2,
+    rewrite: |_| {},
+};
+const MOST_SYMBOLS: usize = 1024;
 const DEEPEST: usize = 32;
-const NESTED_LOOPS: usize = 2;
 /// The parser recurses for each operator, with large frames. Only the pages that it touches cost memory.
 const PARSER_STACK: usize = 128 << 20;
+
+/// What the expressions of one use may say. Names are separated by spaces.
+pub(super) struct Dialect {
+    pub(super) variables: &'static str,
+    /// None gives much more than it is given, or takes long over it without a charge.
+    pub(super) functions: &'static str,
+    pub(super) longest: usize,
+    pub(super) nested_loops: usize,
+    /// Puts what the interpreter lacks in terms of what it has.
+    pub(super) rewrite: fn(&mut IdedExpr),
+}
 
 #[derive(Debug)]
 pub(super) struct Prepared {
@@ -41,12 +40,16 @@ pub(super) struct Prepared {
 }
 
 impl Prepared {
-    pub(super) fn new(text: &str) -> Result<Self, String> {
-        if text.len() > LONGEST {
-            return Err(format!("may not be longer than {LONGEST} bytes"));
+    pub(super) fn new(text: &str, dialect: &Dialect) -> Result<Self, String> {
+        if text.len() > dialect.longest {
+            return Err(format!("may not be longer than {} bytes", dialect.longest));
+        }
+        if text.bytes().filter(u8::is_ascii_punctuation).count() + text.matches("in").count() > MOST_SYMBOLS {
+            return Err(format!("is too costly: it has more than {MOST_SYMBOLS} symbols"));
         }
         let work = || {
-            let (mut tree, mut walk) = (parse(text)?, Walk::default());
+            let (mut tree, mut walk) = (parse(text)?, Walk { dialect, reads: Vec::new(), bound: Vec::new() });
+            (dialect.rewrite)(&mut tree);
             walk.visit(&mut tree, 0)?;
             Ok(Self { tree, reads: walk.reads })
         };
@@ -99,26 +102,21 @@ fn may_yield(tree: &IdedExpr, wanted: Yields) -> bool {
     }
 }
 
-#[derive(Default)]
-struct Walk {
+struct Walk<'a> {
+    dialect: &'a Dialect,
     reads: Vec<(String, String)>,
     /// The two variables of each loop around the current node.
     bound: Vec<[String; 2]>,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
         if depth > DEEPEST {
             return Err(format!("is too costly: it nests more than {DEEPEST} operations"));
         }
         if let Some((variable, pointer)) = reference(node) {
             if !self.bound.iter().flatten().any(|name| *name == variable) {
-                if !VARIABLES.contains(&variable.as_str()) {
-                    return Err(format!(
-                        "has an unknown variable {variable:?}; there are {}",
-                        VARIABLES.join(", ")
-                    ));
-                }
+                known("variable", &variable, self.dialect.variables)?;
                 self.reads.push((variable, pointer));
             }
             if !matches!(&node.expr, Expr::Select(select) if select.test) && !self.bound.is_empty() {
@@ -132,11 +130,8 @@ impl Walk {
             Expr::Select(select) => self.visit(&mut select.operand, depth),
             Expr::Call(call) => {
                 let name = call.func_name.as_str();
-                if name.starts_with(char::is_alphabetic) && !FUNCTIONS.contains(&name) {
-                    return Err(format!(
-                        "has an unknown function {name:?}; there are {}",
-                        FUNCTIONS.join(", ")
-                    ));
+                if name.starts_with(char::is_alphabetic) {
+                    known("function", name, self.dialect.functions)?;
                 }
                 let mut operands = call.target.as_deref_mut().into_iter().chain(&mut call.args);
                 operands.try_for_each(|operand| self.visit(operand, depth))
@@ -149,8 +144,8 @@ impl Walk {
                 EntryExpr::StructField(_) => Err("cannot make a message".to_owned()),
             }),
             Expr::Comprehension(each) => {
-                if self.bound.len() == NESTED_LOOPS {
-                    return Err(format!("is too costly: it nests more than {NESTED_LOOPS} loops"));
+                if self.bound.len() == self.dialect.nested_loops {
+                    return Err(format!("is too costly: it nests more than {} loops", self.bound.len()));
                 }
                 self.visit(&mut each.iter_range, depth)?;
                 charge(&mut each.iter_range);
@@ -161,6 +156,13 @@ impl Walk {
             }
             Expr::Struct(_) | Expr::Unspecified => Err("cannot make a message".to_owned()),
         }
+    }
+}
+
+fn known(what: &str, name: &str, names: &str) -> Result<(), String> {
+    match names.split(' ').any(|own| own == name) {
+        true => Ok(()),
+        false => Err(format!("has an unknown {what} {name:?}; there are {}", names.replace(' ', ", "))),
     }
 }
 

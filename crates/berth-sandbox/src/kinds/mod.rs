@@ -71,6 +71,7 @@ const CONTROLLED: Behavior = Behavior { has_status: true, has_generation: true, 
 const RBAC: Behavior = Behavior { name: NameRule::PathSegment, update_creates: true, ..PLAIN };
 const LEASE: Behavior = Behavior { update_creates: true, update_needs_version: true, ..PLAIN };
 const ACCOUNT: Behavior = Behavior { delete_returns_object: true, ..PLAIN };
+const DEVICES: Behavior = Behavior { has_generation: true, ..ACCOUNT };
 
 const NAMESPACED: bool = true;
 const CLUSTER: bool = false;
@@ -101,6 +102,9 @@ const KINDS: &[(&str, &str, &str, &str, bool, &Behavior)] = &[
     ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings", "", CLUSTER, &RBAC),
     ("rbac.authorization.k8s.io/v1", "Role", "roles", "", NAMESPACED, &RBAC),
     ("rbac.authorization.k8s.io/v1", "RoleBinding", "rolebindings", "", NAMESPACED, &RBAC),
+    ("resource.k8s.io/v1", "DeviceClass", "deviceclasses", "", CLUSTER, &DEVICES),
+    ("resource.k8s.io/v1", "ResourceClaimTemplate", "resourceclaimtemplates", "", NAMESPACED, &ACCOUNT),
+    ("resource.k8s.io/v1", "ResourceSlice", "resourceslices", "", CLUSTER, &DEVICES),
     ("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses", "pc", CLUSTER, &core::PRIORITY_CLASS),
 ];
 

@@ -59,6 +59,10 @@ fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
         arguments.feature_gates.as_deref(),
         berth_runtime::own_namespace().as_deref(),
     );
+    let settings = settings.map_err(anyhow::Error::from).and_then(|settings| {
+        berth_jobs::check_device_selectors(&settings.resources)?;
+        Ok(settings)
+    });
     settings.with_context(|| {
         path.map_or("invalid settings".to_owned(), |path| format!("invalid settings ({path})"))
     })

@@ -4,6 +4,7 @@
 
 mod checks;
 mod cohorts;
+mod devices;
 mod elastic;
 mod jobs;
 mod kinds;
@@ -13,6 +14,7 @@ mod pods;
 mod process;
 mod provisioning;
 mod queues;
+mod recovery;
 mod serving;
 mod topology;
 mod visibility;
