@@ -181,6 +181,7 @@ impl Control {
                 succeeded |= !matches!(decision, Decision::Refuse { .. });
                 let id = self.adopt(&decision, now);
                 self.touch_workloads([id]);
+                self.touch_parent(id);
             }
             if self.at_rest {
                 return;
@@ -241,15 +242,16 @@ impl Control {
         let reserved_in =
             intents.reservation(id).map(|reservation| reservation.admission.cluster_queue.clone());
         let was_victim = intents.preemption(id).is_some();
-        let affected = self.scheduler.place(id, workload, standing, &self.index);
+        let mut affected = self.scheduler.place(id, workload, standing, &self.index);
+        affected.extend(self.index.workloads.variants_of(workload).map(|(id, _)| id));
 
-        if let Some(job) =
-            workload.job.clone().filter(|_| was_victim && self.scheduler.intents.preemption(id).is_none())
-        {
-            self.agenda.touch(job);
+        if was_victim && self.scheduler.intents.preemption(id).is_none() {
+            workload.job.iter().for_each(|job| self.agenda.touch(job.clone()));
+            self.touch_parent(id);
         }
         if let Some(queue) = reserved_in.filter(|_| self.scheduler.intents.reservation(id).is_none()) {
             self.nudge_cluster_queue(&queue);
+            self.touch_parent(id);
         }
         self.touch_workloads(affected);
         self.at_rest = false;

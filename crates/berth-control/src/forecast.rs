@@ -218,7 +218,10 @@ impl Snapshot {
 
     fn wait(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Wait> {
         let Control { index, scheduler, .. } = &self.control;
-        if Phase::of(&workload.status) != Phase::Waiting || scheduler.intents.reservation(id).is_some() {
+        if workload.is_variant()
+            || Phase::of(&workload.status) != Phase::Waiting
+            || scheduler.intents.reservation(id).is_some()
+        {
             return None;
         }
         let route = index.route(&workload.local_queue, None);
@@ -230,9 +233,10 @@ impl Snapshot {
             (Some(hold), _) => hold.message(),
             (None, _) => match scheduler.engine.why_waiting(id) {
                 Some(refusal) => describe(&refusal),
-                None => (self.control.cluster(self.now).uncountable(workload)).unwrap_or_else(|| {
-                    "The workload has to be brought in line with its job first".to_owned()
-                }),
+                None => (self.control.cluster(self.now).verdict_outside(workload).map(|it| it.message))
+                    .unwrap_or_else(|| {
+                        "The workload has to be brought in line with its job first".to_owned()
+                    }),
             },
         };
         Some(Wait { workload: workload.key.text().clone(), reason })

@@ -7,7 +7,6 @@ use berth_jobs::pods::ServingKind;
 
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
-    Gate::ConcurrentAdmission,
     Gate::MultiKueue,
     Gate::MultiKueueClusterProfile,
     Gate::MultiKueueKubeConfigPathValidation,

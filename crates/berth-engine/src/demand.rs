@@ -177,7 +177,13 @@ impl Unit {
                 let tie = self.tie(pod_sets, layout, group, names.flavor_name(flavor));
                 (flavor, tie.or_else(|| self.mismatch(pod_sets, layout, group, flavor, names)).map(Box::new))
             };
-            let flavors = layout.flavors[group].iter().map(judged).collect();
+            let allowed = self.pod_sets.first().map_or(&[][..], |&index| &pod_sets[index].only_flavors);
+            let is_allowed =
+                |id: &&FlavorId| allowed.is_empty() || allowed.contains(&names.flavor_name(**id));
+            let mut flavors: Vec<_> = layout.flavors[group].iter().filter(is_allowed).map(judged).collect();
+            if let (true, Some(flavor)) = (flavors.is_empty(), allowed.first().cloned()) {
+                flavors.push((layout.flavors[group][0], Some(Box::new(Cause::MissingFlavor { flavor }))));
+            }
             self.asks.push(Ask::Covered(GroupAsk { group, resources: vec![(resource, request)], flavors }));
         }
     }

@@ -17,6 +17,8 @@ pub struct PodSet {
     /// Per pod. The engine adds `pods` where the queue covers it.
     pub requests: Vec<(Name, Amount)>,
     pub placement: Placement,
+    /// If there are any, it may have no others.
+    pub only_flavors: Vec<Name>,
     /// Pod sets of one group take the same flavors.
     pub group: Option<Name>,
     pub inheritance: Option<Box<Inheritance>>,

@@ -19,15 +19,28 @@ use crate::{json, topology};
 /// The same name that Kueue gives, so that each finds the other's Workloads.
 /// `extra` tells apart the Workloads of one owner, and is empty where there is only one.
 pub fn workload_name(resource: &Resource, name: &str, uid: &str, extra: &str, gates: &Gates) -> SmolStr {
+    let prefix = format!("{}-{name}", resource.kind.to_lowercase());
+    hashed_name(&prefix, [&resource.kind, resource.group(), name, uid], extra, gates)
+}
+
+/// Likewise, for the variant of a Workload that pursues one flavor.
+pub fn variant_name(parent: &str, uid: &str, flavor: &str, gates: &Gates) -> SmolStr {
+    let stem = parent.rsplit_once('-').map_or(parent, |(stem, _)| stem);
+    hashed_name(
+        &format!("{stem}-variant-{flavor}"),
+        ["Workload", berth_api::GROUP, parent, uid],
+        flavor,
+        gates,
+    )
+}
+
+fn hashed_name(prefix: &str, owner: [&str; 4], extra: &str, gates: &Gates) -> SmolStr {
     const SUFFIX_LENGTH: usize = 6;
     let separator = if extra.is_empty() { "" } else { "\n" };
-    let hash = digest(
-        &SHA1_FOR_LEGACY_USE_ONLY,
-        format!("{}\n{}\n{name}\n{uid}{separator}{extra}", resource.kind, resource.group()).as_bytes(),
-    );
+    let hash =
+        digest(&SHA1_FOR_LEGACY_USE_ONLY, format!("{}{separator}{extra}", owner.join("\n")).as_bytes());
     let suffix: String = hash.as_ref().iter().take(3).map(|byte| format!("{byte:02x}")).collect();
     let longest = if gates.enabled(Gate::ShortWorkloadNames) { 63 } else { 253 };
-    let prefix = format!("{}-{name}", resource.kind.to_lowercase());
     let prefix = &prefix[..prefix.floor_char_boundary(longest - SUFFIX_LENGTH)];
     // A dot before the dash would not be a valid name.
     format!("{}-{}", prefix.trim_end_matches('.'), &suffix[..SUFFIX_LENGTH - 1]).into()

@@ -33,7 +33,7 @@ pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, in_scope};
 pub use description::{DESCRIPTION_VERSION, DescriptionError};
 pub use directives::Directives;
-pub use draft::{controller_reference, draft_workload, workload_name};
+pub use draft::{controller_reference, draft_workload, variant_name, workload_name};
 pub use fingerprint::Fingerprint;
 pub use job::{Job, Outcome, Progress, RunState};
 pub use kind::JobKind;

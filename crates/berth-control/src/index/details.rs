@@ -8,7 +8,7 @@ use berth_api::v1beta2::{CheckState, WorkloadSpec, WorkloadStatus};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::pods::{self, POD};
 
-use super::WorkloadEntry;
+use super::{Kin, WorkloadEntry};
 use crate::source::{Source, Target};
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +31,9 @@ pub(crate) struct Details {
     /// For a slice of an elastic job, the name of the first.
     pub(crate) chain: Option<SmolStr>,
     pub(crate) replaces: Option<Key>,
+    pub(crate) kin: Option<Kin>,
+    /// Empty for any.
+    pub(crate) allowed_flavors: Vec<SmolStr>,
 }
 
 static NONE: Details = Details {
@@ -44,6 +47,8 @@ static NONE: Details = Details {
     group_index: 0,
     chain: None,
     replaces: None,
+    kin: None,
+    allowed_flavors: Vec::new(),
 };
 
 impl Details {
@@ -77,7 +82,13 @@ impl Details {
             metadata.annotations.iter().take_while(|_| awaits_check).filter_map(|(key, value)| {
                 Some((key.strip_prefix(keys::PROVISIONING_PREFIX)?.into(), value.clone()))
             });
+        let allowed = annotation(keys::WORKLOAD_ALLOWED_FLAVORS)
+            .filter(|_| settings.gates.enabled(Gate::ConcurrentAdmission));
+        let allowed =
+            allowed.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
         let details = Self {
+            kin: Kin::read(key, metadata, spec, status),
+            allowed_flavors: allowed.map(SmolStr::from).collect(),
             owners: if has_job && owners.len() == 1 { Vec::new() } else { owners.clone() },
             metric_labels: settings
                 .custom_labels(SourceKind::Workload)

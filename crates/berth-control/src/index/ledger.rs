@@ -62,7 +62,7 @@ impl Ledger {
             adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.hold(&usage, admitted, sign));
         } else if is_pending(entry) {
             adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.pending += sign);
-        } else if entry.is_finished() {
+        } else if entry.is_finished() && !entry.is_variant() {
             adjust(&mut self.local_queues, &entry.local_queue, |tally| tally.finished += sign);
         }
     }

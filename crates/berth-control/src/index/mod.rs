@@ -2,6 +2,7 @@
 
 mod details;
 mod jobs;
+mod kin;
 mod ledger;
 mod pods;
 mod pool;
@@ -18,6 +19,7 @@ use berth_api::v1beta2::{
 use berth_api::{Map, ResourceList, SmolStr};
 
 pub(crate) use jobs::{Dependence, Draft, JobEntry, Jobs};
+pub(crate) use kin::{ADMITTED_AS, Kin};
 pub(crate) use ledger::Totals;
 pub(crate) use pods::{Crew, CrewId, PodEntry, Pods, ServerEntry};
 pub(crate) use queues::{QueueEntry, Route};

@@ -12,8 +12,8 @@ use berth_api::{SmolStr, Time, keys};
 use berth_engine::Usage;
 use berth_jobs::{Directives, Fingerprint};
 
-use super::Sent;
 use super::details::Details;
+use super::{Kin, Sent};
 use crate::demand::{PodSetShape, to_amount};
 use crate::lifecycle::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::source::{Source, Target};
@@ -47,7 +47,7 @@ pub(crate) struct WorkloadEntry {
     /// Why its spec could not be read.
     pub(crate) fault: Option<SmolStr>,
     pub(super) details: Option<Box<Details>>,
-    /// A later slice holds its quota now.
+    /// A later slice, or for a variant its parent, holds its quota now.
     pub(crate) superseded: bool,
     /// A reservation, or a lowering of its counts to `sent_counts`.
     pub(crate) sent: Sent,
@@ -91,10 +91,13 @@ impl WorkloadEntry {
         let job = controller.and_then(|owner| job_named(owner, &key, sources));
         let is_custom =
             |owner: &&OwnerReference| !Framework::ALL.iter().any(|it| it.is(&owner.api_version, &owner.kind));
+        let details = Details::read(&key, &metadata, &spec, &status, job.is_some(), sources, settings);
+        // A variant waits on its parent's gates.
+        let is_variant = details.as_ref().is_some_and(|it| matches!(it.kin, Some(Kin::Variant { .. })));
         let gated_by = metadata
             .annotations
             .get(keys::ADMISSION_GATED_BY)
-            .filter(|_| settings.gates.enabled(Gate::AdmissionGatedBy));
+            .filter(|_| settings.gates.enabled(Gate::AdmissionGatedBy) && !is_variant);
         let pod_sets = spec.pod_sets.iter().map(|pod_set| PodSetEntry {
             fingerprint: Fingerprint::new(pod_set.count, pod_set.min_count, &pod_set.template),
             directives: Directives::new(pod_set.count, &pod_set.template),
@@ -109,7 +112,7 @@ impl WorkloadEntry {
             has_labels: !metadata.labels.is_empty(),
             has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
             controller_uid: controller.map(|owner| owner.uid.clone()),
-            details: Details::read(&key, &metadata, &spec, &status, job.is_some(), sources, settings),
+            details,
             job,
             custom_owner: controller.filter(is_custom).cloned().map(Box::new),
             gated_by: gated_by.cloned().unwrap_or_default(),
@@ -143,7 +146,8 @@ impl WorkloadEntry {
     /// A deactivated job's pods run until it is stopped, so its quota is held until then. Without
     /// a job that we stop, nothing would release it, so deactivation does.
     pub(crate) fn held(&self) -> Option<&Admission> {
-        let counts = self.active || self.job.is_some() || self.details().stands_for_pods();
+        let counts =
+            self.active || self.job.is_some() || self.details().stands_for_pods() || self.is_variant();
         self.reservation().filter(|_| counts && !self.superseded)
     }
 

@@ -127,10 +127,16 @@ impl Workloads {
         entry.shapes = self.shapes.share(entry.shapes);
         entry.status = self.statuses.share(entry.status);
         self.ids.insert(entry.key.clone(), id);
-        let own = entry.details().chain.is_some().then(|| entry.key.clone());
+        let own = (entry.details().chain.is_some() || entry.is_variant()).then(|| entry.key.clone());
+        let variants = self.variant_keys(&entry);
         let replaced = [Some(&entry), old.as_deref()].map(|it| it?.details().replaces.clone());
         self.put(id, Box::new(entry), reclaims);
-        replaced.into_iter().chain([own]).flatten().for_each(|key| self.review_succession(&key, reclaims));
+        replaced
+            .into_iter()
+            .chain([own])
+            .flatten()
+            .chain(variants)
+            .for_each(|key| self.review_succession(&key, reclaims));
         old
     }
 
@@ -138,17 +144,31 @@ impl Workloads {
         let id = self.ids.remove(key)?;
         self.free.push(id);
         let entry = self.take(id, reclaims)?;
-        entry.details().replaces.iter().for_each(|key| self.review_succession(key, reclaims));
+        let variants = self.variant_keys(&entry);
+        entry
+            .details()
+            .replaces
+            .iter()
+            .chain(&variants)
+            .for_each(|key| self.review_succession(key, reclaims));
         Some((id, entry))
     }
 
+    fn variant_keys(&self, parent: &WorkloadEntry) -> Vec<Key> {
+        self.variants_of(parent).map(|(_, variant)| variant.key.clone()).collect()
+    }
+
     /// A chain is charged once: a slice stops counting in the very step in which its successor starts to.
+    /// So does a variant when its parent takes over, or will have no use for it.
     fn review_succession(&mut self, key: &Key, reclaims: bool) {
         let Some((id, slice)) = self.find(key) else { return };
         let siblings = || slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid));
         let superseded = slice.reservation().is_some()
-            && siblings()
-                .any(|(_, it)| it.details().replaces.as_ref() == Some(key) && it.reservation().is_some());
+            && match slice.is_variant() {
+                true => self.parent_of(slice).is_none_or(|(_, it)| it.is_finished() || it.runs_on(slice)),
+                false => siblings()
+                    .any(|(_, it)| it.details().replaces.as_ref() == Some(key) && it.reservation().is_some()),
+            };
         if superseded != slice.superseded
             && let Some(mut slice) = self.take(id, reclaims)
         {

@@ -230,7 +230,7 @@ impl Control {
             Source::Cohort => self.set_cohort(key, None),
             Source::LocalQueue => self.set_local_queue(key, None),
             Source::ClusterQueue => self.set_cluster_queue(key, None),
-            Source::Workload => self.remove_workload(key),
+            Source::Workload => self.remove_workload(key, now),
             Source::Devices(kind) => drop(self.set_device_object(kind, key, None)),
             Source::Provisioning(_) => self.remove_provisioning(target),
             Source::Companion(_) => {}

@@ -1,7 +1,5 @@
 //! Queues, cohorts, and the flavors, checks and topologies that they name.
 
-use std::collections::BTreeSet;
-
 use berth_api::SmolStr;
 use berth_api::field::FieldError;
 use berth_api::meta::{LabelSelector, ObjectMeta};
@@ -23,7 +21,7 @@ struct Terms<'a> {
     deleting: bool,
     selector: &'a Option<LabelSelector>,
     checks: &'a Option<AdmissionChecksStrategy>,
-    flavors: BTreeSet<&'a SmolStr>,
+    flavors: Vec<&'a SmolStr>,
 }
 
 fn terms(queue: &QueueEntry) -> Terms<'_> {

@@ -6,10 +6,12 @@ use berth_api::gates::Gate;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
 use berth_engine::WorkloadId;
+use jiff::Timestamp;
 
 use super::Arrival;
 use crate::control::Control;
 use crate::index::{CrewId, WorkloadEntry};
+use crate::scheduling::Standing;
 use crate::source::{Source, Target};
 
 impl Control {
@@ -39,12 +41,20 @@ impl Control {
         self.touch_related(arrival.target);
     }
 
-    pub(super) fn remove_workload(&mut self, key: &Key) {
+    pub(super) fn remove_workload(&mut self, key: &Key, now: Timestamp) {
         let Some((id, before)) =
             self.index.workloads.remove(key, self.settings.gates.enabled(Gate::ReclaimablePods))
         else {
             return;
         };
+        // A write by which its parent takes over its admission may still land.
+        if let Some((heir, parent)) = self.index.workloads.parent_of(&before)
+            && parent.sent.may_land()
+            && parent.held().is_none()
+            && let Standing::Holding(holding) = self.cluster(now).standing(id, &before)
+        {
+            self.scheduler.engine.set_holding(heir, holding);
+        }
         self.index.sites.forget(id);
         let affected = self.scheduler.forget(id, &before, &self.index);
         self.touch_workloads(affected);
@@ -74,6 +84,13 @@ impl Control {
     pub(crate) fn touch_workloads(&mut self, ids: impl IntoIterator<Item = WorkloadId>) {
         let workloads = ids.into_iter().filter_map(|id| self.index.workloads.get(id));
         workloads.for_each(|workload| self.agenda.touch(workload.target()));
+    }
+
+    /// A decision about a variant concerns its parent, and a look at that marks the others.
+    pub(crate) fn touch_parent(&mut self, id: WorkloadId) {
+        if let Some(parent) = self.index.workloads.get(id).and_then(WorkloadEntry::parent_key) {
+            self.agenda.touch(Source::Workload.at(parent));
+        }
     }
 
     /// Marks the objects whose plans depend on this job or Workload.
@@ -117,6 +134,8 @@ impl Control {
                     .map(|(_, sibling)| sibling.target()),
             );
         }
+        work.extend(workload.parent_key().map(|parent| Source::Workload.at(parent)));
+        work.extend(workloads.variants_of(workload).map(|(_, variant)| variant.target()));
         work.extend(self.index.pods.suitors(workload).iter().map(CrewId::target));
         work.extend(workload.details().server.iter().map(|(server, _)| server.clone()));
         let cluster_queue = self.index.route(&workload.local_queue, workload.held()).cluster_name.into();

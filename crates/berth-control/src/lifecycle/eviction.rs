@@ -20,6 +20,9 @@ pub(super) const BY_LOCAL_QUEUE: &str = "LocalQueueStopped";
 pub(super) const BY_CLUSTER_QUEUE: &str = "ClusterQueueStopped";
 pub(super) const BY_DEACTIVATION: &str = "Deactivated";
 pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
+pub(crate) const BY_MIGRATION: &str = "FlavorMigration";
+pub(crate) const BY_VARIANT: &str = "VariantEvicted";
+pub(crate) const BY_FAMILY: &str = "ConcurrentAdmission";
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
 pub(super) struct Eviction<'a> {
@@ -123,7 +126,10 @@ impl Step<'_> {
         self.follow_deactivation();
         let Some(evicted) = self.status().affirmed(EVICTED).cloned() else { return };
         if self.situation.job.is_some_and(|job| job.stopped) {
-            let at_once = matches!(evicted.reason.as_str(), BY_PREEMPTION | BY_NODE_FAILURES);
+            let at_once = matches!(
+                evicted.reason.as_str(),
+                BY_PREEMPTION | BY_NODE_FAILURES | BY_MIGRATION | BY_VARIANT | BY_FAMILY
+            );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
             self.release("Pending", &evicted.message);
             // Whoever reactivates it means it to run again, so it starts with a full allowance.

@@ -1,6 +1,6 @@
 //! Holding quota: the reservation, admission, and every cause that ends them.
 
-use berth_api::config::RequeuingStrategy;
+use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
 use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
 
 use super::conditions::{
@@ -14,12 +14,13 @@ use super::holds::INADMISSIBLE;
 use super::{Order, Step, after_seconds};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
+use crate::index::ADMITTED_AS;
 use crate::topology::Amendment;
 
 const WAIT_FOR_START: &str = "WaitForStart";
 const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
 
-impl Step<'_> {
+impl<'a> Step<'a> {
     pub(super) fn reserve(&mut self, admission: &Admission) {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         let queued = self
@@ -45,6 +46,11 @@ impl Step<'_> {
         self.report_pods_ready();
     }
 
+    pub(super) fn take_over(&mut self, admission: &Admission, variant: &str) {
+        self.reserve(admission);
+        self.set(ADMITTED, true, ADMITTED, &ADMITTED_AS.join(variant));
+    }
+
     pub(super) fn while_holding(&mut self) {
         self.add_missing_checks();
         self.report_pods_ready();
@@ -52,6 +58,7 @@ impl Step<'_> {
             || self.follow_failed_checks()
             || self.follow_preemption()
             || self.follow_stop_policies()
+            || self.follow_family()
             || self.enforce_execution_time()
             || self.enforce_readiness()
             || self.follow_amendment();
@@ -83,6 +90,12 @@ impl Step<'_> {
         self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
         self.set(PREEMPTED, true, reason, message);
         self.next.events.push(Event::normal(PREEMPTED, message));
+        true
+    }
+
+    fn follow_family(&mut self) -> bool {
+        let Some(Order::Evict { reason, message }) = &self.situation.order else { return false };
+        self.evict(Eviction { reason, cause: "", message });
         true
     }
 
@@ -132,9 +145,10 @@ impl Step<'_> {
     }
 
     fn enforce_execution_time(&mut self) -> bool {
-        let (Some(limit), Some(admitted)) =
-            (self.situation.workload.max_seconds, self.status().affirmed(ADMITTED))
-        else {
+        let (Some(limit), Some(admitted)) = (
+            self.situation.workload.max_seconds.filter(|_| !self.situation.workload.is_variant()),
+            self.status().affirmed(ADMITTED),
+        ) else {
             return false;
         };
         let left =
@@ -150,9 +164,13 @@ impl Step<'_> {
         true
     }
 
+    /// A variant has no pods of its own.
+    fn readiness_policy(&self) -> Option<&'a WaitForPodsReady> {
+        self.situation.settings.wait_for_pods_ready.as_ref().filter(|_| !self.situation.workload.is_variant())
+    }
+
     fn enforce_readiness(&mut self) -> bool {
-        let (Some(policy), Some(admitted)) =
-            (&self.situation.settings.wait_for_pods_ready, self.status().affirmed(ADMITTED))
+        let (Some(policy), Some(admitted)) = (self.readiness_policy(), self.status().affirmed(ADMITTED))
         else {
             return false;
         };
@@ -185,8 +203,7 @@ impl Step<'_> {
     }
 
     pub(super) fn report_pods_ready(&mut self) {
-        let Some(job) = self.situation.job.filter(|_| self.situation.settings.wait_for_pods_ready.is_some())
-        else {
+        let Some(job) = self.situation.job.filter(|_| self.readiness_policy().is_some()) else {
             return;
         };
         let (admitted, before) = (self.status().holds(ADMITTED), self.status().condition(PODS_READY));

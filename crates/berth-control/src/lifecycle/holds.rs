@@ -80,9 +80,15 @@ pub(crate) fn hold(workload: &WorkloadEntry, route: Route, now: Timestamp) -> Op
         })
 }
 
-/// Whether it counts among its queue's pending Workloads.
+/// What holds it back whatever the state of its queues.
+pub(crate) fn personal_hold(workload: &WorkloadEntry, now: Timestamp) -> Option<Hold> {
+    let waits = Phase::of(&workload.status) == Phase::Waiting;
+    own_hold(workload).or_else(|| eviction_hold(workload, now).filter(|_| waits))
+}
+
+/// Whether it counts among its queue's pending Workloads. For a parent, its variants do.
 pub(crate) fn is_pending(workload: &WorkloadEntry) -> bool {
-    Phase::of(&workload.status) == Phase::Waiting && own_hold(workload).is_none()
+    Phase::of(&workload.status) == Phase::Waiting && own_hold(workload).is_none() && !workload.is_parent()
 }
 
 pub(crate) fn may_start(workload: &WorkloadEntry) -> bool {

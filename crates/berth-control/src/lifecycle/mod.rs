@@ -24,9 +24,9 @@ use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
-pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
+pub(crate) use self::eviction::{BY_FAMILY, BY_MIGRATION, BY_VARIANT, deactivated_by_manager_at, queued_at};
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, INADMISSIBLE, hold, is_pending, keeps_quota, may_start};
+pub(crate) use self::holds::{Hold, INADMISSIBLE, hold, is_pending, keeps_quota, may_start, personal_hold};
 pub(crate) use self::leftovers::leftovers;
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -85,10 +85,21 @@ pub(crate) struct JobFacts {
 /// What the scheduler or the job calls for.
 pub(crate) enum Order<'a> {
     Finish {
-        reason: &'static str,
+        reason: SmolStr,
         message: SmolStr,
     },
     Reserve(&'a Admission),
+    /// A parent is to run on the admission of that variant.
+    TakeOver {
+        admission: &'a Admission,
+        variant: &'a str,
+    },
+    /// All variants of a parent have been rejected.
+    GiveUp,
+    Evict {
+        reason: &'static str,
+        message: String,
+    },
     /// A reservation that had no answer is no longer wanted. Any write to this version shuts it out.
     Withdraw {
         sequence: u64,
@@ -111,15 +122,6 @@ pub(crate) struct Verdict {
     pub(crate) judged: bool,
 }
 
-impl Verdict {
-    /// For a Workload that the scheduler does not get to see.
-    pub(crate) fn outside(reason: &'static str, message: String, workload: &WorkloadEntry) -> Self {
-        let told = workload.status.condition(QUOTA_RESERVED);
-        let judged = told.is_none_or(|told| told.message != message);
-        Self { reason, message, requests: Vec::new(), judged }
-    }
-}
-
 pub(crate) struct Next {
     /// Equal to the stored one if there is nothing to write.
     pub(crate) status: WorkloadStatus,
@@ -135,7 +137,9 @@ impl Situation<'_> {
             Some(Order::Reserve(admission)) => Some(admission),
             _ => self.workload.status.admission.as_deref(),
         };
-        Some(self.route.cluster?.checks_for(admission))
+        // A parent's checks are passed by its variants.
+        let queue = self.route.cluster?;
+        Some(if self.workload.is_parent() { BTreeSet::new() } else { queue.checks_for(admission) })
     }
 
     pub(crate) fn next(&self) -> Next {
@@ -153,6 +157,9 @@ impl Situation<'_> {
             (Phase::Finished, _) => {}
             (_, Some(Order::Finish { reason, message })) => step.finish(reason, message),
             (Phase::Waiting, Some(Order::Reserve(admission))) => step.reserve(admission),
+            (Phase::Waiting, Some(Order::TakeOver { admission, variant })) => {
+                step.take_over(admission, variant)
+            }
             (Phase::Waiting, Some(Order::Withdraw { sequence })) => step.withdraw(*sequence),
             _ if self.job.is_some_and(|job| job.on_hold) => step.put_aside(),
             (Phase::Waiting, _) => step.while_waiting(),

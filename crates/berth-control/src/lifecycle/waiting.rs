@@ -20,6 +20,9 @@ impl Step<'_> {
         }
         self.add_missing_checks();
         self.report_pods_ready();
+        if self.situation.workload.active && matches!(self.situation.order, Some(Order::GiveUp)) {
+            self.call_for_deactivation(BY_CHECK, "the rejection of all its variants");
+        }
         if !self.follow_deactivation() && !self.follow_failed_checks() {
             self.requeue_if_due();
             self.explain();

@@ -71,12 +71,17 @@ impl Control {
             ],
             cluster_queue,
         };
-        if change.gained(FINISHED).is_some() {
+        // A variant is counted up to its admission, and its parent from then on.
+        let (is_parent, is_variant) = (workload.is_parent(), workload.is_variant());
+        if change.gained(FINISHED).is_some() && !is_variant {
             self.count_in_both(&change, Metric::Finishes, 1.0);
         }
         // Dashboards sum over replicas, so the rest is counted by the one that did it.
-        if self.mode == Mode::Leading && admission.is_some() {
-            self.count_start(&change);
+        if self.mode == Mode::Leading && admission.is_some() && !(is_variant && before.superseded) {
+            if !is_parent {
+                self.count_start(&change);
+            }
+            self.count_readiness(&change);
             self.count_eviction(&change);
             if change.gained(FINISHED).is_some_and(|finished| finished.reason == REPLACED) {
                 self.count(&change.queues[0], Metric::ReplacedSlices, &[], 1.0);
@@ -153,6 +158,9 @@ impl Control {
                 self.count(&Subject::Cohort(cohort), Metric::CohortAdmissions, &class, 1.0);
             }
         }
+    }
+
+    fn count_readiness(&mut self, change: &Transition) {
         if change.gained(PODS_READY).is_some_and(|ready| ready.reason == "Started")
             && let Some(admitted) = change.after.affirmed(ADMITTED)
         {

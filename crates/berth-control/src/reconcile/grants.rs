@@ -86,9 +86,10 @@ impl Cluster<'_> {
                 }
             }
         }
+        let checked = self.index.workloads.variant_in_use(workload).unwrap_or(workload);
         Ok(Grant {
             count: assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default(),
-            updates: std::iter::once(own).chain(check_updates(workload, &assignment.name).cloned()).collect(),
+            updates: std::iter::once(own).chain(check_updates(checked, &assignment.name).cloned()).collect(),
             scheduling_gates,
         })
     }

@@ -8,6 +8,7 @@ mod pods;
 mod queue_status;
 mod slices;
 mod tie;
+mod variants;
 mod workload;
 mod workload_spec;
 mod write;

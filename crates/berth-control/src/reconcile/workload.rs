@@ -14,7 +14,7 @@ use super::{Action, Cluster, Plan, Write};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
-use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
+use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED, QUOTA_RESERVED};
 use crate::lifecycle::{INADMISSIBLE, JobFacts, Order, Phase, Situation, Verdict, leftovers};
 use crate::scheduling::{describe, total_requests};
 use crate::source::Target;
@@ -39,7 +39,7 @@ impl From<Ending<'_>> for Order<'static> {
             Ending::Replaced => (REPLACED, "Replaced to accommodate a new workload slice"),
             Ending::StraySlice => (OUT_OF_SYNC, "The workload slice is out of sync with its parent job"),
         };
-        Order::Finish { reason, message: message.into() }
+        Order::Finish { reason: reason.into(), message: message.into() }
     }
 }
 
@@ -52,6 +52,9 @@ impl<'a> Cluster<'a> {
                 false => Order::Reserve(&reservation.admission),
             };
             return self.next_status(workload, &tie, Some(order));
+        }
+        if workload.is_variant() {
+            return self.plan_variant(id, workload);
         }
         if let Some(finished) = workload.status.affirmed(FINISHED) {
             return self.retire(workload, &tie, finished.last_transition_time.0);
@@ -169,7 +172,7 @@ impl<'a> Cluster<'a> {
         job.job.state != RunState::Suspended || (workload.held().is_some() && !self.is_stopped(job))
     }
 
-    fn carry_on(&self, id: WorkloadId, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Plan {
+    pub(super) fn carry_on(&self, id: WorkloadId, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Plan {
         if workload.active && workload.status.holds(DEACTIVATION_TARGET) {
             return Write::new(
                 Lane::Decide,
@@ -183,9 +186,11 @@ impl<'a> Cluster<'a> {
             Tie::Pods(troop) => self.follow_pods(workload, troop),
             _ => Plan::default(),
         };
+        let family = self.follow_family(id, workload);
         let preemption = self.scheduler.intents.preemption(id);
         let order = preemption
             .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
+            .or_else(|| self.family_order(workload))
             .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
             .or_else(|| self.verdict(id, workload));
         let mut plan = self.next_status(workload, tie, order);
@@ -199,12 +204,12 @@ impl<'a> Cluster<'a> {
             );
             write.events.push((by.target(), Event::normal("PreemptedWorkload", note)));
         }
-        let writes = [plan.write, spec.write.or_else(|| self.reprice(workload))];
+        let writes = [plan.write, spec.write.or_else(|| self.reprice(workload)), family.write];
         let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
         Plan {
             write: writes.into_iter().flatten().min_by_key(|write| write.lane),
             wake_at: plan.wake_at.into_iter().chain(retry_at).min(),
-            remark: spec.remark,
+            remark: spec.remark.or(family.remark),
         }
     }
 
@@ -213,7 +218,7 @@ impl<'a> Cluster<'a> {
             return None;
         }
         let Some(refusal) = self.scheduler.engine.why_waiting(id) else {
-            return Some(Order::Wait(Verdict::outside(INADMISSIBLE, self.uncountable(workload)?, workload)));
+            return self.verdict_outside(workload).map(Order::Wait);
         };
         Some(Order::Wait(Verdict {
             reason: if refusal.awaits_pods_ready() { "Waiting" } else { "Pending" },
@@ -223,10 +228,29 @@ impl<'a> Cluster<'a> {
         }))
     }
 
-    fn next_status(&self, workload: &'a WorkloadEntry, tie: &Tie<'a>, order: Option<Order>) -> Plan {
+    /// For a Workload that the scheduler does not get to see.
+    pub(crate) fn verdict_outside(&self, workload: &WorkloadEntry) -> Option<Verdict> {
+        if let Some(message) = self.uncountable(workload) {
+            let judged = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
+            return Some(Verdict { reason: INADMISSIBLE, message, requests: Vec::new(), judged });
+        }
+        workload.is_parent().then(|| Verdict {
+            reason: "Pending",
+            message: "Waiting for one of its variants to be admitted".to_owned(),
+            requests: Vec::new(),
+            judged: false,
+        })
+    }
+
+    pub(super) fn next_status(
+        &self,
+        workload: &'a WorkloadEntry,
+        tie: &Tie<'a>,
+        order: Option<Order>,
+    ) -> Plan {
         let (target, ends) = (workload.target(), matches!(order, Some(Order::Finish { .. })));
         let (reserves, admission) = match order {
-            Some(Order::Reserve(admission)) => (true, Some(admission)),
+            Some(Order::Reserve(admission) | Order::TakeOver { admission, .. }) => (true, Some(admission)),
             _ => (false, workload.status.admission.as_deref()),
         };
         let evicted = Phase::of(&workload.status) == Phase::Evicted;
@@ -237,7 +261,7 @@ impl<'a> Cluster<'a> {
             pods_ready: job.job.progress.pods_ready,
             on_hold: job.job.progress.on_hold,
         });
-        let job = job.or(troop.map(|troop| troop.facts(workload)));
+        let job = self.family_facts(workload, job.or(troop.map(|troop| troop.facts(workload))));
         let route = self.index.route(&workload.local_queue, admission);
         let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };
 

@@ -19,7 +19,7 @@ use crate::source::Target;
 
 const UPDATED: &str = "UpdatedWorkload";
 
-fn pointer(parent: &str, key: &str) -> String {
+pub(super) fn pointer(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('/', "~1"))
 }
 
@@ -137,7 +137,8 @@ impl Cluster<'_> {
 
     /// Passes on a new value of its WorkloadPriorityClass.
     pub(crate) fn reprice(&self, workload: &WorkloadEntry) -> Option<Write> {
-        let class = workload.priority_class.as_ref().filter(|_| workload.marks.repriced)?;
+        let class =
+            workload.priority_class.as_ref().filter(|_| workload.marks.repriced && !workload.is_variant())?;
         let value = self
             .index
             .workload_classes
@@ -180,13 +181,17 @@ pub(super) fn add_owners(workload: &WorkloadEntry, owners: &[OwnerReference]) ->
     }
 }
 
+pub(super) fn add_label(workload: &WorkloadEntry, key: &str, value: &str) -> Value {
+    match workload.has_labels {
+        true => add(&pointer("/metadata/labels", key), value),
+        false => add("/metadata/labels", json!({key: value})),
+    }
+}
+
 /// Makes an object the controller of the prebuilt Workload that it names.
 pub(super) fn adopt(workload: &WorkloadEntry, resource: &Resource, key: &Key, uid: &str) -> Write {
     let mut operations = add_owners(workload, &[controller_reference(resource, key.name(), uid)]);
-    operations.push(match workload.has_labels {
-        true => add(&pointer("/metadata/labels", keys::JOB_UID_LABEL), uid),
-        false => add("/metadata/labels", json!({keys::JOB_UID_LABEL: uid})),
-    });
+    operations.push(add_label(workload, keys::JOB_UID_LABEL, uid));
     Write::new(Lane::Create, workload.target(), Action::Patch(operations))
 }
 

@@ -111,6 +111,8 @@ impl Scheduler {
             self.settle_penalty(id, &workload.local_queue, admitted, index);
         }
         match standing {
+            // It may have been left the charge of a variant that has gone.
+            Standing::Outside if workload.is_parent() && workload.sent.may_land() => {}
             Standing::Outside => self.engine.remove(id),
             Standing::Waiting(waiting) => self.engine.set_waiting(id, waiting),
             Standing::Holding(holding) => self.engine.set_holding(id, holding),

@@ -22,10 +22,11 @@ pub(crate) enum Standing {
 
 impl Cluster<'_> {
     pub(crate) fn identity(&self, workload: &WorkloadEntry) -> Identity {
+        let principal = self.index.workloads.principal(workload);
         Identity {
-            uid: workload.uid.clone(),
-            priority: workload.priority,
-            queued_at: Seconds(queued_at(workload, self.settings).0.as_second()),
+            uid: self.family_uid(workload).unwrap_or_else(|| workload.uid.clone()),
+            priority: principal.priority,
+            queued_at: Seconds(queued_at(principal, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
         }
     }
@@ -56,7 +57,7 @@ impl Cluster<'_> {
                 if Phase::of(status) == Phase::Waiting
                     && queued()
                     && !self.index.awaits_survey(queue)
-                    && self.agrees_with_job(id, workload) =>
+                    && self.may_ask(id, workload) =>
             {
                 let (mut pod_sets, fault) = self.demand(workload);
                 let fault = match fault {
@@ -128,6 +129,8 @@ impl Cluster<'_> {
 
     /// What it asks for, and the first reason why that is not valid.
     pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<Fault>) {
+        let (only_flavors, workload) =
+            (&workload.details().allowed_flavors, self.index.workloads.principal(workload));
         let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
         let context = Context {
             limits: Limits::merged(ranges),
@@ -149,6 +152,7 @@ impl Cluster<'_> {
                 min_count: shape.min_count,
                 requests: charge.requests,
                 placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),
+                only_flavors: only_flavors.clone(),
                 group: shape.topology.as_ref().and_then(|it| it.pod_set_group_name.clone()),
                 topology: charge
                     .on_node

@@ -16,6 +16,24 @@ fn each_resource_group_gets_its_own_flavor() {
 }
 
 #[test]
+fn a_workload_can_be_held_to_one_flavor() {
+    check(
+        "queue q reserved/cpu=4 spot/cpu=1
+         submit a in=q cpu=1 only=spot
+         submit b in=q cpu=1 only=spot
+         submit c in=q cpu=1 only=other
+         run
+         show why b
+         show why c",
+        expect![[r#"
+            admit a: spot/cpu=1
+            why b: couldn't assign flavors to pod set main: insufficient unused quota for cpu in flavor spot, 1 more needed
+            why c: couldn't assign flavors to pod set main: flavor other not found
+        "#]],
+    );
+}
+
+#[test]
 fn taint_needs_a_toleration_from_the_pod_or_the_flavor() {
     check(
         "flavor spot taint:spot=yes

@@ -139,6 +139,7 @@ impl<'a> Words<'a> {
                 node_selector: self.pairs("select:"),
                 required_terms: self.pairs("term:").into_iter().map(term).collect(),
             },
+            only_flavors: self.get("only").into_iter().collect(),
             group: self.get("group"),
             inheritance: self.get("replaces").map(|from| {
                 let held = |(key, amount): (Name, Name)| {

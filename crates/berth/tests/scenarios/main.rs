@@ -17,6 +17,7 @@ mod queues;
 mod recovery;
 mod serving;
 mod topology;
+mod variants;
 mod visibility;
 mod webhooks;
 
