@@ -9,7 +9,8 @@ use berth_sandbox::Change;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::checkers::{self, Horizon, QuotaHistory, Violation};
+use crate::checkers::{self, History, Horizon, Violation};
+use crate::placement::{HOST, Placed};
 use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
 
 /// How often each thing happened.
@@ -31,7 +32,15 @@ pub const COVERAGE: &[&str] = &[
     "evicted: DeactivatedDueToMaximumExecutionTimeExceeded",
     "evicted: DeactivatedDueToRequeuingLimitExceeded",
     "evicted: LocalQueueStopped",
+    "evicted: NodeFailures",
     "evicted: PodsReadyTimeout",
+    "placed",
+    "placed: a larger slice",
+    "placed: in a required domain",
+    "placed: in slices",
+    "placed: pods",
+    "a host was replaced",
+    "a pod was failed with its host",
     "preempted: InClusterQueue",
     "preempted: InCohortFairSharing",
     "preempted: InCohortReclamation",
@@ -43,7 +52,7 @@ const LACKS_PODS: &str = "WaitingForReplacementPods";
 
 pub(crate) struct Journal {
     pub(crate) view: View,
-    pub(crate) history: QuotaHistory,
+    pub(crate) history: History,
     /// For each write that the server is working on: what its sender had been told.
     pub(crate) writing: Vec<Horizon>,
     /// Whether faults are being injected.
@@ -66,7 +75,7 @@ impl Shared {
     pub(crate) fn new(traces: bool) -> Self {
         Self(Arc::new(Mutex::new(Journal {
             view: View::default(),
-            history: QuotaHistory::default(),
+            history: History::default(),
             writing: Vec::new(),
             stormy: false,
             leader: None,
@@ -124,12 +133,14 @@ impl Journal {
         }
         self.count("stored changes");
         self.view.follow(change);
-        self.history.follow(change);
         if [JOBS, PODS, WORKLOADS].contains(&&*change.resource) {
             self.stir(&change.resource);
         }
         match &*change.resource {
             WORKLOADS => self.tally_workload(old, new),
+            PODS if new.is("TerminatedByKueue") && !old.is("TerminatedByKueue") => {
+                self.count("a pod was failed with its host");
+            }
             "leases.coordination.k8s.io"
                 if new["spec"]["leaseTransitions"].int() > old["spec"]["leaseTransitions"].int() =>
             {
@@ -149,6 +160,7 @@ impl Journal {
         if let Err(violation) = checkers::at_every_change(&step) {
             self.fail(violation);
         }
+        self.history.follow(change, horizon);
     }
 
     fn tally_workload(&mut self, old: &Value, new: &Value) {
@@ -159,7 +171,18 @@ impl Journal {
             }
         }
         let admitted = turned("Admitted").is_some();
+        let (before, places) = (old.places(), new.places());
+        let placed = admitted && !places.is_empty();
         let cases = [
+            ("placed", placed),
+            ("placed: a larger slice", placed && new.replaces().is_some()),
+            ("placed: in a required domain", placed && places.len() > 1 && new.required_level().is_some()),
+            ("placed: in slices", placed && new.slices().1 > 1),
+            ("placed: pods", placed && new.stands_for_pods()),
+            (
+                "a host was replaced",
+                !before.is_empty() && places.iter().any(|(host, pods)| before.get(host) < Some(pods)),
+            ),
             ("admitted", admitted),
             ("admitted after a check", admitted && new.checks().len() > 0),
             ("admitted: pods", admitted && new.stands_for_pods()),
@@ -197,8 +220,12 @@ fn outline(object: &Value) -> String {
     let details = match object["kind"].text() {
         "" => return "is gone".to_owned(),
         "Pod" => {
-            format!("{} gated={} group={:?} {conditions}", status["phase"], object.is_gated(), object.group())
+            let gates: Vec<_> = spec["schedulingGates"].items().map(|gate| gate["name"].text()).collect();
+            let (phase, group, aim, node) =
+                (&status["phase"], object.group(), object.aim(), &spec["nodeName"]);
+            format!("{phase} gates={gates:?} group={group:?} aim={aim} node={node} {conditions}")
         }
+        "Node" => format!("{} {} {spec} {conditions}", object.domain(HOST).join("/"), status["allocatable"]),
         "Lease" => spec["holderIdentity"].to_string(),
         "Job" => format!(
             "suspend={} width={} active={} succeeded={} {} {} {conditions}",
@@ -210,13 +237,14 @@ fn outline(object: &Value) -> String {
             object["metadata"]["annotations"],
         ),
         "Workload" => format!(
-            "{} active={} priority={} {}x{} {:?} {conditions} checks={:?} requeue={}",
+            "{} active={} priority={} {}x{} {:?} {:?} {conditions} checks={:?} requeue={}",
             spec["queueName"],
             spec["active"],
             spec["priority"],
             object.needed_pods(),
             object.pod_set().cores_per_pod(),
             object.holding(),
+            object.places(),
             object.checks().map(|check| check["state"].text()).collect::<Vec<_>>(),
             status["requeueState"],
         ),

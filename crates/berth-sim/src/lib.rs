@@ -6,6 +6,7 @@ mod dice;
 mod fleet;
 mod journal;
 mod network;
+mod placement;
 mod run;
 mod view;
 mod world;

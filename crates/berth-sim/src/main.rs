@@ -21,6 +21,9 @@ struct Arguments {
     /// Make the manager misbehave, to see a checker fail
     #[arg(long)]
     plant: Option<Plant>,
+    /// Give every run a topology
+    #[arg(long)]
+    topology: bool,
 }
 
 /// So many seeds meet even the rarest case.
@@ -29,7 +32,8 @@ const MOST_FAILURES: u32 = 20;
 
 fn main() -> std::io::Result<ExitCode> {
     let (arguments, mut out) = (Arguments::parse(), std::io::stdout().lock());
-    let options = Options { trace: arguments.replay.is_some(), plant: arguments.plant };
+    let options =
+        Options { trace: arguments.replay.is_some(), plant: arguments.plant, topology: arguments.topology };
     let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
     let (mut total, mut ran, mut failures) = (Tally::default(), 0, 0);
     for seed in from..from.saturating_add(seeds) {

@@ -28,6 +28,8 @@ const DEEDS: usize = 14;
 pub struct Options {
     pub trace: bool,
     pub plant: Option<Plant>,
+    /// Every run has a topology.
+    pub topology: bool,
 }
 
 pub struct Report {
@@ -63,8 +65,10 @@ struct Run {
 impl Run {
     async fn start(seed: u64, options: Options) -> Self {
         let mut dice = Dice::new(seed);
+        let [checks, topology] =
+            [Plant::needs_checks, Plant::needs_topology].map(|it| options.plant.is_some_and(it));
         let (setup, watch_history) =
-            (Setup::new(&mut dice, options.plant.is_some_and(Plant::needs_checks)), dice.one_of([3, 1000]));
+            (Setup::new(&mut dice, checks, topology || options.topology), dice.one_of([3, 1000]));
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
         let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
         let observer = journal.clone();
@@ -99,7 +103,9 @@ impl Run {
 
     async fn play(&mut self) -> Result<(), Violation> {
         sleep(Duration::from_millis(1)).await;
-        for object in &self.setup.objects {
+        // The manager looks at nodes and foreign pods only from the first Topology on.
+        let delays_topology = self.dice.percent(12);
+        for object in self.setup.objects.iter().filter(|it| !delays_topology || it["kind"] != "Topology") {
             assert!(self.perform(Deed::Create(object.clone())).await, "the setup is refused: {object}");
         }
         self.storm().await?;

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 pub(crate) const JOBS: &str = "jobs.batch";
 pub(crate) const PODS: &str = "pods";
+pub(crate) const NODES: &str = "nodes";
+pub(crate) const TOPOLOGIES: &str = "topologies.kueue.x-k8s.io";
 pub(crate) const WORKLOADS: &str = "workloads.kueue.x-k8s.io";
 pub(crate) const LOCAL_QUEUES: &str = "localqueues.kueue.x-k8s.io";
 pub(crate) const CLUSTER_QUEUES: &str = "clusterqueues.kueue.x-k8s.io";
@@ -104,6 +106,16 @@ pub(crate) trait Read {
 
     fn name(&self) -> &str {
         self.json()["metadata"]["name"].text()
+    }
+
+    fn label(&self, key: &str) -> &str {
+        self.json()["metadata"]["labels"][key].text()
+    }
+
+    /// For a pod's spec. A node may be of several flavors, so it has the label `NAME=flavor` for each.
+    fn selected_flavor(&self) -> &str {
+        let mut selector = self.json()["nodeSelector"].as_object().into_iter().flatten();
+        selector.find(|(_, value)| *value == "flavor").map_or("", |(name, _)| name)
     }
 
     fn owner(&self) -> &Value {

@@ -12,7 +12,7 @@ fn a_handful_of_seeds_are_clean() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let trace = |seed| simulate(seed, Options { trace: true, plant: None }).trace;
+    let trace = |seed| simulate(seed, Options { trace: true, ..Options::default() }).trace;
     let first = [100, 101].map(trace);
     assert!(first[0].len() > 100 && first[0] != first[1]);
     let again = std::thread::spawn(move || [101, 100].map(trace)).join().unwrap();
@@ -25,7 +25,7 @@ fn a_seed_replays_exactly() {
 #[test]
 fn each_planted_fault_is_caught_by_its_checker() {
     for plant in Plant::value_variants() {
-        let options = Options { trace: false, plant: Some(*plant) };
+        let options = Options { plant: Some(*plant), ..Options::default() };
         let mut caught = (0..60).filter_map(|seed| simulate(seed, options).violation);
         assert!(caught.any(|violation| violation.checker == plant.caught_by()), "{plant:?} went unnoticed");
     }

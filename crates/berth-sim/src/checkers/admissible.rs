@@ -3,11 +3,17 @@
 use serde_json::Value;
 
 use super::quota::Ledger;
-use super::{Rest, Verdict};
-use crate::view::{CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, Holding, LOCAL_QUEUES, Read, View, WORKLOADS};
+use super::{Rest, Verdict, room};
+use crate::placement::Placed;
+use crate::view::{
+    CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, Holding, LOCAL_QUEUES, Read, TOPOLOGIES, View, WORKLOADS,
+};
 
 pub(super) fn is_active(view: &View, queue: &Value) -> bool {
-    let has_flavors = queue.quotas().all(|(flavor, _)| view.get(FLAVORS, flavor).is_some());
+    let has_flavors = queue.quotas().all(|(flavor, _)| {
+        view.get(FLAVORS, flavor).is_some()
+            && view.topology_name(flavor).is_none_or(|name| view.get(TOPOLOGIES, name).is_some())
+    });
     let has_checks = queue
         .check_rules()
         .all(|rule| view.get(CHECKS, rule["name"].text()).is_some_and(|it| it.is("Active")));
@@ -64,7 +70,12 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let inherited = view.inheritance(workload);
     let whole = workload.needed_pods() * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
     let least = pod_set["minCount"].number().map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
-    let may_use = |flavor: &str| inherited.is_none_or(|it| (it.queue, it.flavor) == (name, flavor));
+    let has_topology = |flavor: &str| view.topology_name(flavor).is_some();
+    let is_placed = workload.asks_for_topology() || queue.quotas().all(|(it, _)| has_topology(it));
+    let may_use = |flavor: &str| {
+        inherited.is_none_or(|it| (it.queue, it.flavor) == (name, flavor))
+            && has_topology(flavor) == is_placed
+    };
     queue.quotas().filter(|(flavor, _)| may_use(flavor)).find_map(|(flavor, _)| {
         let without = |is_victim: &dyn Fn(&Value, &Holding) -> bool| {
             let staying = view.holders().filter(|(holder, holding)| !is_victim(holder, holding));
@@ -79,11 +90,25 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
                 && priority(holder) < priority(workload)
                 && workload.replaces() != Some(holder.name())
         };
-        let how = if as_it_is.has_room(name, least) {
+        let has_nodes = |cores: i64, is_victim: &dyn Fn(&Value, &Holding) -> bool| {
+            let staying =
+                view.holders().filter(|(it, holding)| holding.flavor != flavor || !is_victim(it, holding));
+            let staying: Vec<_> = staying.map(|(holder, _)| holder).collect();
+            !is_placed
+                || (!may_be_kept_off_nodes(view, name)
+                    && room::has_room(view, workload, flavor, cores / pod_set.cores_per_pod(), &staying))
+        };
+        let how = if as_it_is.has_room(name, least) && has_nodes(least, &|_, _| false) {
             "fits"
-        } else if policy["withinClusterQueue"] == "LowerPriority" && is_own_and_free(without(&is_lesser)) {
+        } else if policy["withinClusterQueue"] == "LowerPriority"
+            && is_own_and_free(without(&is_lesser))
+            && has_nodes(whole, &is_lesser)
+        {
             "could preempt in its queue"
-        } else if policy["reclaimWithinCohort"] == "Any" && is_only_lent(view, &as_it_is, name, whole) {
+        } else if policy["reclaimWithinCohort"] == "Any"
+            && is_only_lent(view, &as_it_is, name, whole)
+            && has_nodes(whole, &|_, _| false)
+        {
             "could reclaim"
         } else {
             return None;
@@ -102,6 +127,11 @@ fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<It
         let cores = heads.map(|head| head.needed_pods() * head.pod_set().cores_per_pod()).max()?;
         Some(Holding { queue: queue.name(), flavor, pods: 0, cores })
     })
+}
+
+/// Such a head may also keep nodes, from the queues of any cohort.
+fn may_be_kept_off_nodes(view: &View, queue: &str) -> bool {
+    booked(view, queue, "").next().is_some()
 }
 
 /// Whether `cores` are within the queue's own quota, and whoever is in their way can be preempted.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Step, Verdict, require};
-use crate::view::{Read, WORKLOADS};
+use crate::view::{CLUSTER_QUEUES, Read, WORKLOADS};
 use crate::world::outsider::{CONDITION, SIGNATURE};
 
 /// The checks that a queue asks of a Workload: those on its flavor or, before it has one, those on all flavors.
@@ -23,7 +23,7 @@ fn possibly_wanted<'a>(step: &Step<'a>) -> Vec<Vec<&'a str>> {
     let queue = step.new["status"]["admission"]["clusterQueue"]
         .as_str()
         .unwrap_or(step.new["spec"]["queueName"].text());
-    let versions = step.history.known(true, queue, step.horizon);
+    let versions = step.history.known(CLUSTER_QUEUES, queue, step.horizon);
     versions.into_iter().map(|queue| queue.map(|queue| wanted(queue, step.new)).unwrap_or_default()).collect()
 }
 

@@ -7,16 +7,18 @@ mod admission_checks;
 mod history;
 mod pods;
 mod quota;
+mod room;
 mod running;
 mod settled;
+mod tenants;
 
 use std::fmt;
 
-pub(crate) use history::{Horizon, QuotaHistory};
+pub(crate) use history::{History, Horizon};
 use serde_json::Value;
 pub(crate) use settled::nothing_is_left;
 
-use crate::view::View;
+use crate::view::{Read, View};
 use crate::world::Setup;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +31,16 @@ pub enum Checker {
     Admitted,
     /// Admission waits for the checks, and other controllers' fields stay whole.
     AdmissionChecks,
+    /// No pod is placed on a node that is full, or not for use.
+    Room,
+    /// Required levels and slices hold.
+    Levels,
+    /// No pod loses its topology gate without a free place on a sound host.
+    Ungated,
+    /// At rest, no pod keeps its topology gate beside such a place.
+    Gated,
+    /// At rest, no Workload or pod counts on a host that has failed.
+    Hosts,
     /// The API server finds none of the manager's writes invalid.
     ValidWrites,
     /// At rest, nothing waits that could start.
@@ -76,8 +88,16 @@ pub(crate) struct Step<'a> {
     pub(crate) old: &'a Value,
     pub(crate) new: &'a Value,
     pub(crate) view: &'a View,
-    pub(crate) history: &'a QuotaHistory,
+    pub(crate) history: &'a History,
     pub(crate) horizon: Horizon,
+}
+
+impl Step<'_> {
+    /// What a Workload's new places rest on. A changed assignment may land once it has been sent, so it is not
+    /// taken back until its Workload changes.
+    fn basis(&self) -> Horizon {
+        if self.old.holding().is_some() { self.history.at_last_change(self.new.name()) } else { self.horizon }
+    }
 }
 
 pub(crate) struct Rest<'a> {
@@ -96,6 +116,9 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Admitted, pods::an_elastic_job_runs_within_one_slice),
         (Checker::AdmissionChecks, admission_checks::admission_waits_for_them),
         (Checker::AdmissionChecks, admission_checks::foreign_fields_stay),
+        (Checker::Room, room::new_places_are_free),
+        (Checker::Levels, room::required_levels_hold),
+        (Checker::Ungated, tenants::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
 }
@@ -106,6 +129,8 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),
         (Checker::Settled, pods::no_pod_is_forgotten),
         (Checker::Settled, settled::no_step_is_half_done),
+        (Checker::Gated, tenants::no_pod_is_gated_beside_a_free_place),
+        (Checker::Hosts, tenants::failed_hosts_are_given_up),
         (Checker::Admissible, admissible::nothing_waits_in_vain),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),
         (Checker::Status, settled::counts_agree),

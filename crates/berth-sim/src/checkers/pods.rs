@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Rest, Step, Verdict, require};
+use crate::placement::Placed;
 use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
 
 fn count<'a>(pods: impl Iterator<Item = &'a Value>) -> i64 {
@@ -13,6 +14,11 @@ fn count<'a>(pods: impl Iterator<Item = &'a Value>) -> i64 {
 fn runs(pod: &&Value) -> bool {
     let never_ran = pod.is_gated() || (pod.is_deleting() && pod["spec"]["nodeName"].is_null());
     !never_ran && !pod.has_ended()
+}
+
+/// The topology gate of a pod that has an assignment has a checker of its own.
+fn awaits_admission(pod: &Value, workload: &Value) -> bool {
+    pod.is_gated() && (!pod.has_only_topology_gate() || workload.places().is_empty())
 }
 
 /// The pods that share this one's Workload, and that Workload.
@@ -34,7 +40,7 @@ pub(super) fn queued_pods_run_within_their_admission(step: &Step) -> Verdict {
             holding.is_some_and(|it| running <= it.pods),
             "{name} is one of {running} that run on {holding:?}"
         );
-        let flavor = pod["spec"]["nodeSelector"]["flavor"].text();
+        let flavor = pod["spec"].selected_flavor();
         require!(
             holding.is_some_and(|it| it.flavor == flavor),
             "{name} runs on {flavor:?}, and holds {holding:?}"
@@ -81,7 +87,7 @@ pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
         );
         require!(present == size || pod.group().is_some(), "{name} is spent, and its Workload lives on");
         let may_wait = pod.is_spent() || !workload.is("Admitted") || !view.has_flavor_of(workload);
-        require!(may_wait || !pod.is_gated(), "{name} is admitted, and gated");
+        require!(may_wait || !awaits_admission(pod, workload), "{name} is admitted, and gated");
     }
     for workload in view.all(WORKLOADS).filter(|workload| workload.is_live() && workload.stands_for_pods()) {
         let owns = |owner: &Value| view.get(PODS, owner["name"].text()).is_some();
@@ -111,8 +117,8 @@ pub(super) fn each_elastic_job_has_its_slices(Rest { view, .. }: &Rest) -> Verdi
             waiting == expected && holding.pods <= needed,
             "{name} needs {needed}, has {holding:?}, asks {waiting:?}"
         );
-        let (running, gated) =
-            (view.owned_by(PODS, job).filter(runs), view.owned_by(PODS, job).any(Read::is_gated));
+        let running = view.owned_by(PODS, job).filter(|pod| runs(pod) || pod.has_only_topology_gate());
+        let gated = view.owned_by(PODS, job).any(|pod| awaits_admission(pod, slice));
         require!(
             !gated || count(running) == holding.pods || !view.has_flavor_of(slice),
             "{name} has room, and gated pods"

@@ -37,7 +37,7 @@ pub(super) fn within_its_admission(step: &Step) -> Verdict {
     };
     let (granted, width) = (workload.assignment()["count"].int(), job.width());
     if step.resource == JOBS && step.old.is_suspended() && !job.is_suspended() {
-        let flavor = job["spec"]["template"]["spec"]["nodeSelector"]["flavor"].text();
+        let flavor = job["spec"]["template"]["spec"].selected_flavor();
         let remaining = job["spec"]["completions"].int() - job["status"]["succeeded"].int();
         require!(
             width.min(remaining) <= granted,

@@ -5,7 +5,9 @@ use serde_json::Value;
 use super::admissible::{backlog, is_active};
 use super::admission_checks::wanted;
 use super::{Checker, Rest, Verdict, Violation, require};
-use crate::view::{CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, View, WORKLOADS};
+use crate::view::{
+    CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, TOPOLOGIES, View, WORKLOADS,
+};
 
 pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
     for job in view.all(JOBS).filter(|job| !(job.is_elastic() && job.is_live())) {
@@ -82,8 +84,8 @@ fn waits(workload: &Value, job: &Value) -> Verdict {
     require!(workload.checks().all(|check| check["state"] == "Pending"), "keeps the verdict of a check");
     let (template, annotations) = (&job["spec"]["template"], &job["metadata"]["annotations"]);
     require!(annotations["kueue.x-k8s.io/stopping"].is_null(), "has a job that is still stopping");
-    let selectors = [template, &workload.pod_set()["template"]].map(|it| &it["spec"]["nodeSelector"]);
-    require!(selectors.iter().all(|it| it["flavor"].is_null()), "has a job that is still bound to a flavor");
+    let flavors = [template, &workload.pod_set()["template"]].map(|it| it["spec"].selected_flavor());
+    require!(flavors == ["", ""], "has a job that is still bound to a flavor");
     Ok(())
 }
 
@@ -95,6 +97,10 @@ pub(super) fn only_what_is_used_is_kept(Rest { view, .. }: &Rest) -> Verdict {
     for name in deleting(FLAVORS) {
         let is_used = view.all(CLUSTER_QUEUES).any(|queue| queue.quotas().any(|(flavor, _)| flavor == name));
         require!(is_used, "the unused flavor {name} stays");
+    }
+    for name in deleting(TOPOLOGIES) {
+        let is_used = view.all(FLAVORS).any(|flavor| flavor["spec"]["topologyName"] == name);
+        require!(is_used, "the unused Topology {name} stays");
     }
     for name in deleting(CHECKS) {
         let is_used =
@@ -133,7 +139,7 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
 
 /// For when every object has been deleted.
 pub(crate) fn nothing_is_left(view: &View) -> Result<(), Violation> {
-    let resources = [JOBS, PODS, WORKLOADS, CLUSTER_QUEUES, FLAVORS, CHECKS];
+    let resources = [JOBS, PODS, WORKLOADS, CLUSTER_QUEUES, FLAVORS, TOPOLOGIES, CHECKS];
     resources.into_iter().flat_map(|resource| view.all(resource)).next().map_or(Ok(()), |object| {
         let message =
             format!("{} {} stays after everything was deleted", object["kind"].text(), object.name());

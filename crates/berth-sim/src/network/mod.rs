@@ -96,12 +96,7 @@ impl Link {
 
     /// It has been sent everything about the collection at `path` up to `revision`.
     fn told(&self, path: &str, revision: u64) {
-        let Horizon { queues, cohorts } = &mut self.state().news.1;
-        match path.rsplit('/').next() {
-            Some("clusterqueues") => *queues = revision.max(*queues),
-            Some("cohorts") => *cohorts = revision.max(*cohorts),
-            _ => {}
-        }
+        self.state().news.1.advance(path.rsplit('/').next().unwrap_or_default(), revision);
     }
 
     fn meets_a_fault(&self, share: u32) -> bool {

@@ -6,6 +6,7 @@ use http::{Method, Request};
 use serde_json::{Value, json};
 
 use crate::checkers::Checker;
+use crate::placement::{GATE, HOST};
 use crate::view::Read;
 use crate::world::outsider::SIGNATURE;
 
@@ -27,6 +28,18 @@ pub enum Plant {
     MissesDeletion,
     /// It always finds a LocalQueue's status in need of a write
     RewritesStatus,
+    /// It sees ten more cores on each node than there are
+    OverstatesNodes,
+    /// It never learns where a pod is bound
+    OverlooksForeignPods,
+    /// It sees all nodes of a block in one rack
+    MergesRacks,
+    /// A pod loses its topology gate before it has a domain
+    UngatesEarly,
+    /// The manager never sees a pod's topology gate
+    LeavesGated,
+    /// It never learns that a node is deleted
+    MissesNodeLoss,
 }
 
 impl Plant {
@@ -40,11 +53,21 @@ impl Plant {
             Self::StartsEarly => Checker::Admitted,
             Self::MissesDeletion => Checker::Finalizers,
             Self::RewritesStatus => Checker::Rest,
+            Self::OverstatesNodes | Self::OverlooksForeignPods => Checker::Room,
+            Self::MergesRacks => Checker::Levels,
+            Self::UngatesEarly => Checker::Ungated,
+            Self::LeavesGated => Checker::Gated,
+            Self::MissesNodeLoss => Checker::Hosts,
         }
     }
 
     pub(crate) fn needs_checks(self) -> bool {
         matches!(self, Self::OmitsCheck | Self::IgnoresCheck)
+    }
+
+    pub(crate) fn needs_topology(self) -> bool {
+        use Checker::{Gated, Hosts, Levels, Room, Ungated};
+        matches!(self.caught_by(), Room | Levels | Ungated | Gated | Hosts)
     }
 
     /// For a reply or a watch event.
@@ -63,6 +86,11 @@ impl Plant {
             Self::RewritesStatus if is_about("localqueues") => {
                 ("\"admittedWorkloads\":0", "\"admittedWorkloads\":9")
             }
+            Self::OverstatesNodes if is_about("nodes") => ("\"cpu\":\"", "\"cpu\":\"1"),
+            Self::OverlooksForeignPods if is_about("pods") => ("\"nodeName\"", "\"unseen\""),
+            Self::MergesRacks if is_about("nodes") => ("\"r1\"", "\"r0\""),
+            Self::LeavesGated if is_about("pods") => (GATE, "unseen"),
+            Self::MissesNodeLoss if is_about("nodes") => ("\"DELETED\"", "\"MODIFIED\""),
             _ => return news,
         };
         String::from_utf8_lossy(&news).replace(from, to).into()
@@ -70,6 +98,9 @@ impl Plant {
 
     /// Returns a request to send after this one, if any.
     pub(super) fn corrupt_request(self, request: &mut Request<Bytes>) -> Option<Request<Bytes>> {
+        if matches!(self, Self::UngatesEarly) && request.uri().path().contains("/pods/") {
+            *request.body_mut() = String::from_utf8_lossy(request.body()).replace(HOST, "anywhere").into();
+        }
         let mut body: Value =
             serde_json::from_slice(request.body()).ok().filter(|it: &Value| it["kind"] == "Workload")?;
         let (creates, check) =

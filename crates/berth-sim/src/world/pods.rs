@@ -28,11 +28,13 @@ pub(super) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed
             }
         }
     }
-    Some(Deed::CreateAll((0..size.max(1)).map(|_| named_anew(&pod, dice)).collect()))
+    Some(Deed::All((0..size.max(1)).map(|_| create_anew(&pod, dice)).collect()))
 }
 
-fn named_anew(pod: &Value, dice: &mut Dice) -> Value {
-    reference("v1", "Pod", "default", &format!("p{}", dice.number(0..=999_999))).with(pod.clone())
+fn create_anew(pod: &Value, dice: &mut Dice) -> Deed {
+    Deed::Create(
+        reference("v1", "Pod", "default", &format!("p{}", dice.number(0..=999_999))).with(pod.clone()),
+    )
 }
 
 /// As many as a group lacks, or else one too many.
@@ -48,9 +50,7 @@ pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Dee
     if !spec["nodeSelector"]["nowhere"].is_null() {
         pod["spec"]["nodeSelector"] = json!({"nowhere": "true"});
     }
-    Some(Deed::CreateAll(
-        (0..(model.group_size() - present).max(1)).map(|_| named_anew(&pod, dice)).collect(),
-    ))
+    Some(Deed::All((0..(model.group_size() - present).max(1)).map(|_| create_anew(&pod, dice)).collect()))
 }
 
 pub(super) fn delete_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {

@@ -4,6 +4,7 @@ use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
+use super::site;
 use crate::dice::Dice;
 use crate::view::ELASTIC;
 
@@ -25,13 +26,17 @@ pub(crate) struct Setup {
     pub(super) has_gates: bool,
     pub(super) queues: &'static [&'static str],
     flavors: &'static [&'static str],
+    /// The first of the flavors, all of them, or none.
+    pub(super) topology_flavors: &'static [&'static str],
+    /// Whether a Workload is evicted when there is no other host for its pods.
+    pub(crate) fails_fast: bool,
     /// Where a queue may be; none for queues that stand alone.
     cohorts: &'static [&'static str],
     has_checks: bool,
 }
 
 impl Setup {
-    pub(crate) fn new(dice: &mut Dice, needs_checks: bool) -> Self {
+    pub(crate) fn new(dice: &mut Dice, needs_checks: bool, needs_topology: bool) -> Self {
         let mut setup = Self {
             configuration: Value::Null,
             objects: Vec::new(),
@@ -45,10 +50,19 @@ impl Setup {
             cohorts: dice.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "site"]]),
             has_checks: dice.percent(35) || needs_checks,
             has_gates: dice.percent(40),
+            topology_flavors: &[],
+            fails_fast: dice.percent(80),
         };
+        if dice.percent(40) || needs_topology {
+            setup.topology_flavors = if dice.percent(70) { setup.flavors } else { &setup.flavors[..1] };
+        }
         setup.configuration = setup.configure(dice);
         setup.objects = setup.populate(dice);
         setup
+    }
+
+    pub(super) fn has_topology(&self) -> bool {
+        !self.topology_flavors.is_empty()
     }
 
     fn configure(&self, dice: &mut Dice) -> Value {
@@ -66,6 +80,7 @@ impl Setup {
             "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
             "clientConnection": dice.percent(15).then(|| json!({"qps": 8, "burst": 16})),
             "integrations": self.has_gates.then(|| json!({"frameworks": ["batch/job", "pod"]})),
+            "featureGates": {"TASFailedNodeReplacementFailFast": self.fails_fast},
             "waitForPodsReady": self.waits_for_pods.then_some(waiting),
             "fairSharing": dice.percent(40).then(|| json!({"preemptionStrategies": strategies})),
             "admissionFairSharing": self.samples_usage.then(|| json!({"usageHalfLifeTime": "30s", "usageSamplingInterval": "20s"})),
@@ -77,9 +92,16 @@ impl Setup {
         let mut objects: Vec<_> =
             (0..).zip(CLASSES).map(|(rank, name)| fixtures::priority_class(name, rank * 10)).collect();
         for name in self.flavors {
-            let node = reference("v1", "Node", "", name).labelled("flavor", name);
-            objects
-                .extend([node.with(json!({"status": {"capacity": {"cpu": "100"}}})), fixtures::flavor(name)]);
+            let flavor = named("ResourceFlavor", name).with_spec(json!({"nodeLabels": {*name: "flavor"}}));
+            objects.extend(if self.topology_flavors.contains(name) {
+                [site::topology(name), flavor.with_spec(json!({"topologyName": name}))]
+            } else {
+                let node = reference("v1", "Node", "", name).labelled(name, "flavor");
+                [node.with(json!({"status": {"capacity": {"cpu": "100"}}})), flavor]
+            });
+        }
+        if self.has_topology() {
+            objects.extend(site::first_nodes(self, dice));
         }
         objects.extend(self.has_checks.then(|| fixtures::admission_check("scan")));
         objects.extend((self.cohorts.len() > 1).then(|| self.cohort(dice)));
@@ -96,8 +118,10 @@ impl Setup {
     }
 
     pub(super) fn quotas(&self, has_parent: bool, dice: &mut Dice) -> Value {
+        // With a topology, room runs out about as often as quota.
+        let scale = if self.has_topology() { 2 } else { 1 };
         let cores: Vec<_> =
-            self.flavors.iter().map(|name| (*name, dice.one_of([0, 1, 2, 2, 3, 4]))).collect();
+            self.flavors.iter().map(|name| (*name, scale * dice.one_of([0, 1, 2, 2, 3, 4]))).collect();
         let mut groups = fixtures::quotas(&cores);
         for (index, (_, nominal)) in cores.into_iter().enumerate().filter(|_| has_parent) {
             let limits = json!({
@@ -141,8 +165,8 @@ impl Setup {
     }
 
     pub(super) fn job(&self, name: &str, dice: &mut Dice) -> Value {
-        let (queue, pods) =
-            (dice.any(self.queues).copied().unwrap_or_default(), dice.one_of([1, 1, 1, 2, 2, 3]));
+        let sizes = if self.has_topology() { [1, 2, 2, 2, 3, 4] } else { [1, 1, 1, 2, 2, 3] };
+        let (queue, pods) = (dice.any(self.queues).copied().unwrap_or_default(), dice.one_of(sizes));
         // Some never end, so that there are Workloads left to wait at rest.
         let runtime =
             if dice.percent(55) { "100h".to_owned() } else { format!("{}ms", dice.number(500..=6000)) };
@@ -162,6 +186,14 @@ impl Setup {
         job["spec"]["completions"] =
             json!(pods + if is_elastic { dice.number(1..=3) } else { dice.percent(25).into() });
         job["spec"]["backoffLimit"] = json!(0);
+        if self.has_topology() {
+            // Enough to outlive a pod that is failed with its host.
+            job["spec"]["backoffLimit"] = json!(dice.one_of([0, 2, 2]));
+            job["spec"]["completionMode"] =
+                json!(if !is_elastic && dice.percent(40) { "Indexed" } else { "NonIndexed" });
+            job["spec"]["template"]["metadata"] =
+                json!({"annotations": site::request(pods, is_elastic, dice)});
+        }
         let pod = &mut job["spec"]["template"]["spec"];
         pod["containers"][0]["resources"]["requests"]["cpu"] = json!(dice.one_of(["1", "1", "1", "2"]));
         if self.waits_for_pods && dice.percent(20) {

@@ -5,17 +5,20 @@ use berth_testbed::{Api, ApiError, Patch, reference};
 use serde_json::{Value, json};
 
 use super::setup::{CLASSES, PRIORITY_LABEL};
-use super::{Setup, pods};
+use super::{Setup, pods, site};
 use crate::dice::Dice;
 use crate::view::{
-    self, CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, JOBS, LOCAL_QUEUES, Read, View, WORKLOADS,
+    self, CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, JOBS, LOCAL_QUEUES, Read, TOPOLOGIES, View, WORKLOADS,
 };
 
 pub(crate) enum Deed {
     Create(Value),
-    CreateAll(Vec<Value>),
+    /// One after the other, until one is refused.
+    All(Vec<Deed>),
     /// A merge patch.
     Change(Value, Value),
+    /// A merge patch of the status.
+    Report(Value, Value),
     Delete(Value, &'static str),
 }
 
@@ -38,9 +41,28 @@ const CHOICES: &[(usize, Choice)] = &[
 /// In runs that have them, these make up half of all deeds.
 const WITH_GATES: &[(usize, Choice)] =
     &[(4, pods::submit), (4, pods::add_members), (2, pods::delete_a_pod), (7, pods::resize_an_elastic_job)];
+/// In runs with a topology, these make up two in five of all deeds.
+const WITH_TOPOLOGY: &[(usize, Choice)] = &[
+    (7, site::fail_a_node),
+    (3, site::repair_a_node),
+    (3, site::add_a_node),
+    (3, site::alter_a_node),
+    (5, site::add_a_foreign_pod),
+    (2, site::delete_a_foreign_pod),
+    (2, site::force_out_a_flavor_or_topology),
+];
 
 pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let choices = if setup.has_gates && dice.percent(50) { WITH_GATES } else { CHOICES };
+    let choices = if setup.has_topology() && dice.percent(40) {
+        if let Some(restoring) = restore_part_of_the_setup(view, setup, dice).filter(|_| dice.percent(50)) {
+            return Some(restoring);
+        }
+        WITH_TOPOLOGY
+    } else if setup.has_gates && dice.percent(50) {
+        WITH_GATES
+    } else {
+        CHOICES
+    };
     dice.weighted(choices)?(view, setup, dice)
 }
 
@@ -53,13 +75,14 @@ impl Deed {
                 }
                 (created, None) => Ok(created),
             },
-            Self::CreateAll(objects) => {
-                for object in objects {
-                    api.create(object).await?;
+            Self::All(deeds) => {
+                for deed in deeds {
+                    Box::pin(deed.perform(api)).await?;
                 }
                 Ok(Value::Null)
             }
             Self::Change(object, fields) => api.patch(object, Patch::Merge(fields.clone())).await,
+            Self::Report(object, fields) => api.status().patch(object, Patch::Merge(fields.clone())).await,
             Self::Delete(object, policy) => {
                 api.delete_with(object, json!({"propagationPolicy": policy})).await
             }
@@ -71,8 +94,8 @@ impl std::fmt::Display for Deed {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Create(object) => write!(formatter, "create {object}"),
-            Self::CreateAll(objects) => write!(formatter, "create {}", json!(objects)),
-            Self::Change(it, fields) => {
+            Self::All(deeds) => deeds.iter().try_for_each(|deed| write!(formatter, "{deed}; ")),
+            Self::Change(it, fields) | Self::Report(it, fields) => {
                 write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
             }
             Self::Delete(it, policy) => {
@@ -164,7 +187,7 @@ fn reprice_a_class(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     Some(Deed::Change(address(dice.any(view.all(view::CLASSES))?), json!({"value": dice.number(0..=25)})))
 }
 
-const REMOVABLE: [&str; 5] = [CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, CHECKS];
+const REMOVABLE: [&str; 6] = [CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, TOPOLOGIES, CHECKS];
 
 fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     Some(delete(dice.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, dice))
@@ -172,7 +195,8 @@ fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<D
 
 fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Deed> {
     let is_missing = |object: &&Value| {
-        let resource = format!("{}s.kueue.x-k8s.io", object["kind"].text().to_lowercase());
+        let resource =
+            format!("{}s.kueue.x-k8s.io", object["kind"].text().to_lowercase().replace("gy", "gie"));
         REMOVABLE.contains(&&*resource) && view.get(&resource, object.name()).is_none()
     };
     setup.objects.iter().filter(is_missing).cloned().map(Deed::Create)
@@ -194,7 +218,8 @@ pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
 
 pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
     let objects = REMOVABLE.iter().chain(&[JOBS]).flat_map(|resource| view.all(resource));
-    let mut deeds: Vec<_> = objects.chain(pods::to_delete(view)).map(|object| delete(object, dice)).collect();
+    let objects = objects.chain(pods::to_delete(view)).chain(site::foreign_pods(view));
+    let mut deeds: Vec<_> = objects.map(|object| delete(object, dice)).collect();
     dice.shuffle(&mut deeds);
     deeds
 }

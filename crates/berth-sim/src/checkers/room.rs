@@ -1,0 +1,114 @@
+//! The room on nodes, recounted from nothing, and the levels that a Workload requires.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::{Step, Verdict, require};
+use crate::placement::{HOST, Placed, Places, node_name};
+use crate::view::{NODES, PODS, Read, View, WORKLOADS};
+
+/// How many more pods of that size the node can take. Negative if it is oversold.
+fn room<'a>(node: &Value, size: i64, holders: impl Iterator<Item = &'a Value>, foreign: &[&Value]) -> i64 {
+    let placed =
+        holders.filter_map(|it| Some((*it.places().get(node.label(HOST))?, it.pod_set().cores_per_pod())));
+    let foreign =
+        foreign.iter().map(|pod| (1, pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].int()));
+    let [mut pods, mut cores] = ["pods", "cpu"].map(|resource| node["status"]["allocatable"][resource].int());
+    placed.chain(foreign).for_each(|(count, each)| (pods, cores) = (pods - count, cores - count * each));
+    pods.min(cores.div_euclid(size))
+}
+
+fn serves(node: &Value, flavor: &str) -> bool {
+    node.takes_pods() && !node.label(flavor).is_empty()
+}
+
+/// What the Workload had before this change, itself or through the slice that it replaces.
+fn places_before(step: &Step) -> Places {
+    let inherited = || step.view.get(WORKLOADS, step.new.replaces()?);
+    step.old.holding().map_or_else(inherited, |_| Some(step.old)).map(Placed::places).unwrap_or_default()
+}
+
+/// A node that shrinks or gets a foreign pod evicts nobody, so it is each new place that must fit.
+pub(super) fn new_places_are_free(step: &Step) -> Verdict {
+    let Some(holding) = step.new.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    let (name, places, before) = (step.new.name(), step.new.places(), places_before(step));
+    let placed: i64 = places.values().sum();
+    if !step.history.has_topology(holding.flavor) {
+        require!(placed == 0, "{name} has {places:?} on a flavor without a topology");
+        return Ok(());
+    }
+    require!(placed >= holding.pods, "{name} has {places:?} for {holding:?}");
+    let horizon = step.basis();
+    for host in places.iter().filter(|(host, pods)| before.get(*host) < Some(pods)).map(|(host, _)| host) {
+        let node = node_name(host);
+        let foreign = step.history.names(PODS).filter_map(|pod| {
+            let versions = step.history.known(PODS, pod, horizon);
+            versions[0].filter(|_| versions.iter().all(|it| it.is_some_and(|pod| pod.is_foreign_on(&node))))
+        });
+        let foreign: Vec<_> = foreign.collect();
+        let versions = step.history.known(NODES, &node, horizon).into_iter().flatten();
+        let rooms = versions.filter(|node| serves(node, holding.flavor));
+        let most = rooms.map(|node| room(node, 1, step.view.holders().map(|(it, _)| it), &foreign)).max();
+        require!(most.is_some(), "{name} took {places:?}, and {host} is not for use");
+        require!(most >= Some(0), "{name} took {places:?}, and {host} is oversold");
+    }
+    Ok(())
+}
+
+/// One slice may be short.
+fn keeps_its_levels(workload: &Value, places: &Places, nodes: &BTreeMap<&str, &Value>) -> bool {
+    let pods_by_domain = |level| {
+        let mut pods = BTreeMap::<_, i64>::new();
+        for (host, count) in places {
+            *pods.entry(nodes.get(&**host).map(|node| node.domain(level))).or_default() += count;
+        }
+        pods.into_values()
+    };
+    let (level, size) = workload.slices();
+    workload.required_level().is_none_or(|level| pods_by_domain(level).len() <= 1)
+        && pods_by_domain(level).filter(|pods| pods % size != 0).count() <= 1
+}
+
+/// A node that moves to another rack breaks a level too, and a replacement need not mend that.
+pub(super) fn required_levels_hold(step: &Step) -> Verdict {
+    if step.resource != WORKLOADS {
+        return Ok(());
+    }
+    let (places, before) = (step.new.places(), step.old.places());
+    if places == before {
+        return Ok(());
+    }
+    let hosts: BTreeSet<_> = places.keys().chain(before.keys()).map(String::as_str).collect();
+    let mixes = hosts.into_iter().fold(vec![BTreeMap::new()], |mixes, host| {
+        let mut versions = step.history.last_seen(NODES, &node_name(host), step.basis());
+        versions.dedup_by_key(|node| node.domain(HOST));
+        let with = |mix: &BTreeMap<_, _>, node| mix.clone().into_iter().chain([(host, node)]).collect();
+        mixes.iter().flat_map(|mix| versions.iter().map(move |node| with(mix, *node))).collect()
+    });
+    let keeps = |places, nodes| keeps_its_levels(step.new, places, nodes);
+    require!(
+        mixes.iter().any(|nodes| keeps(&places, nodes) || !keeps(&before, nodes)),
+        "{} went from {before:?} to {places:?}, and asks for {}",
+        step.new.name(),
+        step.new.pod_set()["topologyRequest"]
+    );
+    Ok(())
+}
+
+/// Whether so many of the Workload's pods could be placed beside these holders.
+pub(super) fn has_room(view: &View, workload: &Value, flavor: &str, pods: i64, holders: &[&Value]) -> bool {
+    let ((slice_level, size), mut rooms) = (workload.slices(), BTreeMap::<_, i64>::new());
+    let selects_a_node = workload.pod_set()["template"]["spec"]["nodeSelector"]["nowhere"].is_null();
+    for node in view.all(NODES).filter(|node| selects_a_node && serves(node, flavor)) {
+        let foreign: Vec<_> = view.all(PODS).filter(|pod| pod.is_foreign_on(node.name())).collect();
+        let domains = (workload.required_level().map(|level| node.domain(level)), node.domain(slice_level));
+        *rooms.entry(domains).or_default() +=
+            room(node, workload.pod_set().cores_per_pod(), holders.iter().copied(), &foreign).max(0);
+    }
+    let mut in_slices = BTreeMap::<_, i64>::new();
+    rooms
+        .into_iter()
+        .for_each(|((domain, _), room)| *in_slices.entry(domain).or_default() += room - room % size);
+    in_slices.into_values().any(|room| room >= pods)
+}

@@ -1,0 +1,76 @@
+//! The pods of Workloads that have an assignment: the topology gate, and hosts that fail.
+
+use serde_json::Value;
+
+use super::{Rest, Step, Verdict, require};
+use crate::placement::{Placed, node_name};
+use crate::view::{NODES, PODS, Read, View, WORKLOADS};
+
+/// Those that have not ended.
+fn tenants<'a>(view: &'a View, workload: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let is_own = |pod: &Value| view.landlord(pod).is_some_and(|it| it.name() == workload.name());
+    view.all(PODS).filter(move |pod| !pod.has_ended() && is_own(pod))
+}
+
+fn seated(view: &View, workload: &Value, host: &str) -> i64 {
+    tenants(view, workload).filter(|pod| !pod.has_topology_gate() && pod.aim() == host).map(|_| 1).sum()
+}
+
+pub(super) fn a_pod_is_ungated_into_a_free_place(step: &Step) -> Verdict {
+    let (pod, name, host) = (step.new, step.new.name(), step.new.aim());
+    let opens = !pod.has_topology_gate() && (step.old.is_null() || step.old.has_topology_gate());
+    if step.resource != PODS || !opens || !step.history.has_topology(pod["spec"].selected_flavor()) {
+        return Ok(());
+    }
+    // Nothing holds quota for the pods of a Job that has gone.
+    if !pod.is_queued_pod() && !step.view.job_of(pod).is_some_and(Read::is_live) {
+        return Ok(());
+    }
+    let Some(workload) = step.view.landlord(pod).filter(|workload| workload.is("Admitted")) else {
+        return Err(format!("{name} is ungated without an admission"));
+    };
+    let places = workload.places();
+    // The host may have been replaced while the patch was under way.
+    let earlier = step.history.last_seen(WORKLOADS, workload.name(), Default::default());
+    let was_assigned = earlier.iter().any(|it| it.places().contains_key(host));
+    require!(was_assigned, "{name} is ungated towards {host:?}, and not into {places:?}");
+    let is_free = places.get(host).is_none_or(|count| seated(step.view, workload, host) <= *count);
+    require!(is_free, "{name} overfills {host} of {places:?}");
+    let mut versions = step.history.known(NODES, &node_name(host), step.horizon).into_iter().flatten();
+    require!(versions.any(Placed::is_sound), "{name} is ungated towards {host}, which has failed");
+    Ok(())
+}
+
+fn placed(view: &View) -> impl Iterator<Item = &Value> {
+    view.holders().map(|(it, _)| it).filter(|it| it.is_live() && it.is("Admitted") && !it.places().is_empty())
+}
+
+pub(super) fn no_pod_is_gated_beside_a_free_place(Rest { view, .. }: &Rest) -> Verdict {
+    for workload in placed(view) {
+        let is_free = |(host, count): &(String, i64)| {
+            view.node(host).is_some_and(Placed::is_sound) && seated(view, workload, host) < *count
+        };
+        let gated = tenants(view, workload).find(|pod| pod.has_only_topology_gate() && !pod.is_deleting());
+        if let Some((pod, (host, _))) = gated.zip(workload.places().into_iter().find(is_free)) {
+            return Err(format!("{} is gated, and has a place on {host}", pod.name()));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn failed_hosts_are_given_up(Rest { view, setup }: &Rest) -> Verdict {
+    for workload in placed(view) {
+        let (name, places) = (workload.name(), workload.places());
+        let pods: Vec<_> = tenants(view, workload).filter(|pod| !pod.is_deleting()).collect();
+        let is_bound = |pod: &Value| !pod["spec"]["nodeName"].is_null();
+        for pod in pods.iter().filter(|pod| !pod.is_gated() && !is_bound(pod)) {
+            require!(places.contains_key(pod.aim()), "{} waits for a host outside {places:?}", pod.name());
+        }
+        let stays_put = pods.iter().any(|it| it.is_queued_pod() && it.group().is_none() && !it.is_gated());
+        for host in places.keys().filter(|_| setup.fails_fast && !stays_put) {
+            let is_used = pods.iter().any(|pod| is_bound(pod) && pod.aim() == host);
+            require!(view.node(host).is_some_and(|node| node.is_sound() || is_used), "{name} keeps {host}");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! How to read nodes, topology requests and assignments. Like the view, it uses none of Berth's types or rules.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::view::{FLAVORS, NODES, Read, View, WORKLOADS};
+
+pub(crate) const HOST: &str = "kubernetes.io/hostname";
+pub(crate) const GATE: &str = "kueue.x-k8s.io/topology";
+
+/// Pods by hostname.
+pub(crate) type Places = BTreeMap<String, i64>;
+
+/// The node `n3` has the hostname `h3`.
+pub(crate) fn node_name(host: &str) -> String {
+    host.replacen('h', "n", 1)
+}
+
+pub(crate) trait Placed: Read {
+    /// For a Workload that holds quota.
+    fn places(&self) -> Places {
+        let mut places = Places::new();
+        let slices = self.assignment()["topologyAssignment"]["slices"].items();
+        for slice in slices.filter(|_| self.holding().is_some()) {
+            let (hosts, counts) = (&slice["valuesPerLevel"][0], &slice["podCounts"]);
+            for index in 0..usize::try_from(slice["domainCount"].int()).unwrap_or(0) {
+                let each = &hosts["individual"];
+                let parts = [&hosts["universal"], &each["prefix"], &each["roots"][index], &each["suffix"]];
+                *places.entry(parts.map(Read::text).concat()).or_default() +=
+                    counts["universal"].int() + counts["individual"][index].int();
+            }
+        }
+        places
+    }
+
+    fn required_level(&self) -> Option<&str> {
+        self.pod_set()["topologyRequest"]["required"].as_str()
+    }
+
+    /// Their level and size. Without slices, each pod is one.
+    fn slices(&self) -> (&str, i64) {
+        let request = &self.pod_set()["topologyRequest"];
+        let level = request["podSetSliceRequiredTopology"].as_str();
+        level.map_or((HOST, 1), |level| (level, request["podSetSliceSize"].int()))
+    }
+
+    fn asks_for_topology(&self) -> bool {
+        let modes = ["required", "preferred", "unconstrained", "podSetSliceSize"];
+        modes.iter().any(|mode| !self.pod_set()["topologyRequest"][mode].is_null())
+    }
+
+    /// For a pod.
+    fn has_topology_annotation(&self) -> bool {
+        let mut keys = self.json()["metadata"]["annotations"].as_object().into_iter().flatten();
+        keys.any(|(key, _)| key.ends_with("-topology"))
+    }
+
+    fn has_topology_gate(&self) -> bool {
+        self.json()["spec"]["schedulingGates"].items().any(|gate| gate["name"] == GATE)
+    }
+
+    fn has_only_topology_gate(&self) -> bool {
+        self.has_topology_gate() && self.json()["spec"]["schedulingGates"].items().len() == 1
+    }
+
+    /// For a pod: the host that it is held to.
+    fn aim(&self) -> &str {
+        self.json()["spec"]["nodeSelector"][HOST].text()
+    }
+
+    /// For a pod: it takes room on that node, and is in no assignment.
+    fn is_foreign_on(&self, node: &str) -> bool {
+        self.json()["spec"]["nodeName"] == node && !self.has_ended() && !self.has_topology_annotation()
+    }
+
+    /// For a node. No pod tolerates a taint.
+    fn is_sound(&self) -> bool {
+        self.is("Ready") && self.json()["spec"]["taints"].items().len() == 0
+    }
+
+    fn takes_pods(&self) -> bool {
+        self.is_sound() && self.json()["spec"]["unschedulable"] != true
+    }
+
+    /// For a node: its labels from the widest level down to this one.
+    fn domain(&self, level: &str) -> [&str; 3] {
+        let (rack, host) = (level != "block", level == HOST);
+        [("block", true), ("rack", rack), (HOST, host)]
+            .map(|(it, counts)| if counts { self.label(it) } else { "" })
+    }
+}
+
+impl Placed for Value {}
+
+impl View {
+    pub(crate) fn node(&self, host: &str) -> Option<&Value> {
+        self.get(NODES, &node_name(host))
+    }
+
+    pub(crate) fn topology_name(&self, flavor: &str) -> Option<&str> {
+        self.get(FLAVORS, flavor)?["spec"]["topologyName"].as_str()
+    }
+
+    /// The Workload that holds quota for the pod.
+    pub(crate) fn landlord<'a>(&'a self, pod: &Value) -> Option<&'a Value> {
+        match pod.group() {
+            Some(group) => self.get(WORKLOADS, group).filter(|workload| workload.holding().is_some()),
+            None => {
+                let owner = if pod.is_queued_pod() { &pod["metadata"] } else { pod.owner() };
+                self.holders().map(|(it, _)| it).find(|it| it.owner()["uid"] == owner["uid"])
+            }
+        }
+    }
+}
