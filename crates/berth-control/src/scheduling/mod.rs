@@ -156,7 +156,7 @@ impl Scheduler {
         affected
     }
 
-    fn withdraw(&mut self, id: WorkloadId, index: &Index) -> Vec<WorkloadId> {
+    pub(crate) fn withdraw(&mut self, id: WorkloadId, index: &Index) -> Vec<WorkloadId> {
         let Some(mut reservation) = self.intents.end_reservation(id) else { return Vec::new() };
         let queue = index.cluster_queues.get(&reservation.admission.cluster_queue);
         let keeps_order =

@@ -98,7 +98,19 @@ impl Control {
             let concerned: Vec<_> =
                 hosts.flat_map(|host| self.index.sites.by_host.get(host)).copied().collect();
             self.touch_workloads(concerned);
+            before.iter().for_each(|host| self.reconsider_host(host));
         }
+    }
+
+    /// Reservations that are not stored yet chose the host as it no longer is.
+    fn reconsider_host(&mut self, host: &str) {
+        let (index, scheduler) = (&self.index, &mut self.scheduler);
+        let unstored = index.cluster_queues.keys().flat_map(|queue| scheduler.intents.reservations_in(queue));
+        let mut affected: Vec<_> = unstored.filter(|id| scheduler.engine.has_pods_on(*id, host)).collect();
+        for id in affected.clone() {
+            affected.extend(scheduler.withdraw(id, index));
+        }
+        self.touch_workloads(affected);
     }
 
     pub(crate) fn survey_pod(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
@@ -110,7 +122,12 @@ impl Control {
             Some(node) => Some((node.clone(), requests_of_pod(&arrival.value()?)?.into())),
             None => None,
         };
-        self.scheduler.engine.set_foreign_pod(key.text(), foreign);
+        let engine = &mut self.scheduler.engine;
+        engine.set_foreign_pod(key.text(), foreign.clone());
+        let crowded = foreign.filter(|(node, _)| engine.is_oversold(node));
+        if let Some(host) = crowded.and_then(|(node, _)| engine.hostname(&node).cloned()) {
+            self.reconsider_host(&host);
+        }
         let tenant = pod.and_then(|pod| pod.into_tenant(key));
         if let Some((before, after)) = self.index.sites.tenants.get(key).zip(tenant.as_ref())
             && before.gate.is_some()

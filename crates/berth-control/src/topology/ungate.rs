@@ -76,7 +76,9 @@ impl Cluster<'_> {
                 duties.insert(key.clone(), (Duty::Ungate, aim));
             }
             let (own, stays_put) = (spread.hosts().collect::<BTreeSet<_>>(), self.stays_put(workload));
-            let is_given_up = |host| !own.is_empty() && (stays_put || !own.contains(host)) && !is_sound(host);
+            // A host that was replaced may have recovered, but its room is no longer theirs.
+            let is_given_up =
+                |host| !own.is_empty() && (!own.contains(host) || (stays_put && !is_sound(host)));
             for (key, tenant) in tenants {
                 if tenant.gate.is_none()
                     && !tenant.bound

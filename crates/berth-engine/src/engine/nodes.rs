@@ -6,7 +6,9 @@ use std::mem::take;
 use super::Engine;
 use crate::forest::NodeId;
 use crate::topology::{Fault, Gang, gangs};
-use crate::{Cause, Health, Name, Node, Placement, PodRequests, PodSet, PodSetRefusal, Refusal, Spread};
+use crate::{
+    Cause, Health, Name, Node, Placement, PodRequests, PodSet, PodSetRefusal, Refusal, Spread, WorkloadId,
+};
 
 /// Nodes are shared by queues of different trees, so what happens in one tree may concern another.
 #[derive(Clone, Debug, Default)]
@@ -53,6 +55,16 @@ impl Engine {
 
     pub fn hostname(&self, node: &str) -> Option<&Name> {
         self.fleet.hostname(node)
+    }
+
+    /// Whether the pods that are assigned to the node lack room beside its foreign pods.
+    pub fn is_oversold(&self, node: &str) -> bool {
+        self.fleet.is_oversold(node)
+    }
+
+    pub fn has_pods_on(&self, holder: WorkloadId, host: &str) -> bool {
+        let spreads = self.facts.holders.get(holder).and_then(|holder| holder.footprint.as_deref());
+        spreads.into_iter().flatten().flat_map(Spread::hosts).any(|own| own == host)
     }
 
     /// While this stays the same, pods that could not be placed still cannot.

@@ -80,6 +80,10 @@ impl Fleet {
         self.nodes.get(node)?.hostname()
     }
 
+    pub(crate) fn is_oversold(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|node| self.ledger.is_oversold(node))
+    }
+
     /// Returns whether it gave up room.
     pub(crate) fn set_foreign_pod(&mut self, name: &str, pod: Option<(Name, PodRequests)>) -> bool {
         if self.foreign_pods.get(name) == pod.as_ref() {

@@ -84,6 +84,13 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub(super) fn is_oversold(&self, node: &Node) -> bool {
+        let held = node.hostname().map_or(&[][..], |host| self.held.hosts.at(host));
+        let mut free = held.to_vec();
+        self.read([node].into_iter(), None, false, &mut free);
+        free.iter().any(|(_, left)| *left < 0)
+    }
+
     /// Sets each amount of `free` to what is left on the nodes. `vacant` supposes every holder gone.
     pub(super) fn read<'a>(
         &self,
