@@ -7,6 +7,7 @@ use berth_engine::*;
 
 const HOST: &str = "kubernetes.io/hostname";
 const GANGS: u32 = 2_000;
+const JOINS: u32 = 20;
 
 /// The thread's CPU time where the system tells it, so that a busy machine counts for less.
 fn timed(work: impl FnOnce()) -> Duration {
@@ -70,6 +71,18 @@ fn placement(nodes: u32) {
     let shape =
         timed(|| assert_eq!(submit(&mut engine, GANGS + 1, gang(16, 2, 0, Closeness::Unconstrained)), 1));
     println!("{nodes} nodes: the first gang {first:.1?}, the first of another shape {shape:.1?}");
+    let joined = timed(|| {
+        for number in 0..JOINS {
+            let node = Node { name: format!("new-{number}").into(), ..node(number * (nodes / JOINS)) };
+            let labels = node
+                .labels
+                .iter()
+                .map(|(key, value)| (key.clone(), if key == HOST { &node.name } else { value }.clone()));
+            assert!(engine.set_node(&node.name, Some(Node { labels: labels.collect(), ..node.clone() })));
+            assert_eq!(submit(&mut engine, GANGS + 2 + number, gang(16, 2, 0, Closeness::Unconstrained)), 1);
+        }
+    });
+    println!("{nodes} nodes: the first gang after a node joins {:.1?}", joined / JOINS);
     let modes =
         [Closeness::Required("rack".into()), Closeness::Preferred("rack".into()), Closeness::Unconstrained];
     for closeness in modes {
@@ -85,12 +98,15 @@ fn placement(nodes: u32) {
     }
 }
 
-/// 700 gangs fill 2,000 nodes, and the preemptor needs nearly all of them gone.
+/// 700 gangs fill 2,000 nodes. Candidates go by priority, which has nothing to do with where they are, so a block is
+/// free only when nearly all have been taken. All but those in its way are then spared again.
 fn preemption() {
     let mut engine = cluster(2_000);
     for id in 0..700 {
-        let count = if id < 600 { 3 } else { 2 };
-        assert_eq!(submit(&mut engine, id, gang(count, 8, 0, Closeness::Preferred("rack".into()))), 1);
+        let (count, priority) = (if id < 600 { 3 } else { 2 }, -i32::try_from(id * 37 % 700).unwrap_or(0));
+        let mut waiting = gang(count, 8, priority, Closeness::Preferred("rack".into()));
+        waiting.identity.uid = id.to_string().into();
+        assert_eq!(submit(&mut engine, id, waiting), 1);
     }
     let wanted = [
         (20, Closeness::Required("rack".into())),

@@ -113,7 +113,7 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn fits(&mut self, has_quota: impl Fn(&mut Forest) -> bool) -> bool {
-        has_quota(self.forest) && self.fleet.place(self.gangs, false, self.names).is_ok()
+        has_quota(self.forest) && self.fleet.fits(self.gangs, self.names)
     }
 
     fn charge_nodes(&mut self, footprint: &Footprint, sign: i32) {

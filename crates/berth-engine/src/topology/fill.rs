@@ -1,11 +1,11 @@
 //! Choosing a gang's domains: the level at which it fits, then ever smaller domains within.
 
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 
 use super::Shortfall;
 use super::gang::{Gang, Scope};
-use super::room::{Capacity, Count, Room};
+use super::room::{Capacity, Count, Rank, Room};
 use super::tree::Tree;
 
 /// What one domain is given.
@@ -23,6 +23,16 @@ pub(super) struct Search<'a> {
 }
 
 impl Search<'_> {
+    pub(super) fn fits(&self) -> bool {
+        let (gang, slices) = (self.gang, self.gang.pods.div_ceil(self.gang.shape.layers[0].size));
+        match gang.scope {
+            _ if self.room.slices < slices.into() => false,
+            _ if gang.shape.leader.is_some() || slices == 0 => self.lots().is_some(),
+            Scope::One | Scope::Given(_) => self.smallest_holder(gang.level, slices).is_some(),
+            Scope::Nearest | Scope::Any => true,
+        }
+    }
+
     /// The leaves, in order. A last slice that is not full is placed as if it were.
     pub(super) fn lots(&self) -> Option<Vec<Lot>> {
         let (gang, widest) = (self.gang, self.gang.shape.layers[0]);
@@ -51,24 +61,27 @@ impl Search<'_> {
     fn choose(&self, pods: u32, has_leader: bool) -> Option<(usize, Vec<Lot>)> {
         let slices = pods / self.gang.shape.layers[0].size;
         let in_one = |level: usize| {
-            let capacities = || self.candidates(level).zip(&self.room.levels[level][self.candidates(level)]);
-            let holders = capacities().filter_map(|(domain, it)| {
-                it.led.filter(|led| led.slices >= slices).map(|led| (!it.score, led.slices, led.pods, domain))
-            });
-            let (tier, .., domain) = holders.min()?;
+            let (domain, capacities) = (self.smallest_holder(level, slices)?, &self.room.levels[level]);
             // Pods that may spread would rather do so than leave the nodes that they prefer.
             let settles = matches!(self.gang.scope, Scope::One | Scope::Given(_))
                 || self.gang.smallest_first
                 || self.gang.shape.preferences.is_empty();
-            if !settles && capacities().any(|(_, it)| it.led.is_some() && !it.score < tier) {
+            if !settles && capacities.iter().any(|it| it.led.is_some() && it.score > capacities[domain].score)
+            {
                 return None;
             }
             Some((level, vec![Lot { domain, pods, has_leader }]))
         };
-        let in_several =
-            |level| Some((level, self.pool(level, &[self.candidates(level)]).fill(pods, has_leader, true)?));
-        // A search for victims asks after each one, and mostly in vain.
-        if self.pool(0, std::slice::from_ref(&(0..self.room.levels[0].len()))).total() < slices.into() {
+        let in_several = |level| {
+            let domains = match self.ranking(level).filter(|_| self.gang.smallest_first) {
+                Some(ranking) => {
+                    ranking.iter().take(slices as usize).map(|&(.., leaf)| leaf..leaf + 1).collect()
+                }
+                None => vec![self.candidates(level)],
+            };
+            Some((level, self.pool(level, &domains).fill(pods, has_leader, true)?))
+        };
+        if self.room.slices < slices.into() {
             return None;
         }
         let level = self.gang.level;
@@ -77,6 +90,23 @@ impl Search<'_> {
             Scope::Nearest => (0..=level).rev().find_map(in_one).or_else(|| in_several(0)),
             Scope::Any => in_one(level).or_else(|| in_several(level)),
         }
+    }
+
+    fn smallest_holder(&self, level: usize, slices: u32) -> Option<usize> {
+        if let Some(ranking) = self.ranking(level).filter(|_| slices > 0) {
+            return ranking.range((slices, 0, 0)..).next().map(|&(.., leaf)| leaf);
+        }
+        let capacities = self.candidates(level).zip(&self.room.levels[level][self.candidates(level)]);
+        let holders = capacities.filter_map(|(domain, it)| {
+            it.led.filter(|led| led.slices >= slices).map(|led| (!it.score, led.slices, led.pods, domain))
+        });
+        holders.min().map(|(.., domain)| domain)
+    }
+
+    /// It spares a search a look at every leaf.
+    fn ranking(&self, level: usize) -> Option<&BTreeSet<Rank>> {
+        let is_open = level == self.tree.lowest() && !matches!(self.gang.scope, Scope::Given(_));
+        self.room.ranking.as_ref().filter(|_| is_open)
     }
 
     fn candidates(&self, level: usize) -> Range<usize> {

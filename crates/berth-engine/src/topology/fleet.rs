@@ -51,14 +51,18 @@ impl Fleet {
             return false;
         }
         let (before, after) = (self.nodes.remove(name), node.map(Arc::new));
-        self.views.retain(|_, view| {
-            if !before.iter().chain(&after).any(|node| view.tree.includes(node)) {
-                return true;
-            }
-            let leaf = before.as_ref().and_then(|before| view.tree.replace(before, after.as_ref()));
+        let is_namesake = |node: &Arc<Node>| {
+            let hosted = node.hostname().and_then(|host| self.by_host.get(host));
+            hosted.into_iter().flatten().any(|other| other.name != name)
+        };
+        // A change to one of several namesakes may change which of them counts.
+        if before.iter().chain(&after).any(is_namesake) {
+            self.views.retain(|_, view| !before.iter().chain(&after).any(|node| view.tree.includes(node)));
+        }
+        for view in self.views.values_mut() {
+            let leaf = view.tree.replace(before.as_deref(), after.as_ref());
             view.outdate(leaf);
-            leaf.is_some()
-        });
+        }
         if let Some(host) = before.as_ref().and_then(|node| node.hostname())
             && let Some(namesakes) = self.by_host.get_mut(host)
         {
@@ -147,7 +151,12 @@ impl Fleet {
     pub(super) fn tree(&mut self, flavor: FlavorId, names: &Names) -> Option<&Tree> {
         let (spec, topology) = (names.flavor(flavor)?, names.topology(flavor)?);
         let make = || Tree::new(names.flavor_name(flavor), spec, topology, self.nodes.values());
-        Some(&self.views.entry(flavor).or_insert_with(|| View { tree: make(), rooms: Vec::new() }).tree)
+        let View { tree, rooms } =
+            self.views.entry(flavor).or_insert_with(|| View { tree: make(), rooms: Vec::new() });
+        if let Some(origins) = tree.take_in_arrivals() {
+            rooms.iter_mut().for_each(|room| room.rearrange(tree, &origins));
+        }
+        Some(tree)
     }
 
     /// Whether each domain has room for the pods that it is given.
@@ -193,30 +202,44 @@ impl Fleet {
         outcome.map(|()| spreads)
     }
 
-    pub(super) fn place_one(
-        &mut self,
-        gang: &Gang,
-        vacant: bool,
-        names: &Names,
-    ) -> Result<Vec<Spread>, Misfit> {
+    /// Whether [`Self::place`] would succeed. A search for victims asks after each one.
+    pub(crate) fn fits(&mut self, gangs: &[Gang], names: &Names) -> bool {
+        match gangs {
+            [gang] => self.search(gang, false, names).is_some_and(|search| search.fits()),
+            _ => self.place(gangs, false, names).is_ok(),
+        }
+    }
+
+    fn search<'a>(&'a mut self, gang: &'a Gang, vacant: bool, names: &Names) -> Option<Search<'a>> {
         self.tree(gang.flavor, names);
-        let View { tree, rooms } = self.views.get_mut(&gang.flavor).ok_or(Misfit::NoTopology)?;
+        let View { tree, rooms } = self.views.get_mut(&gang.flavor)?;
         let mut room = match rooms.iter().rposition(|room| room.vacant == vacant && room.shape == gang.shape)
         {
             Some(index) => rooms.remove(index),
             None => Room::new(tree, gang.shape.clone(), vacant),
         };
         room.refresh(tree, &self.ledger);
-        let search = Search { tree, room: &room, gang };
-        let lots = search.lots().ok_or_else(|| Misfit::NoRoom(Box::new(search.shortfall())));
+        if gang.level == tree.lowest() {
+            room.rank_leaves();
+        }
         if rooms.len() == ROOMS_KEPT {
             rooms.remove(0);
         }
         rooms.push(room);
-        let lots = lots?;
-        let workers = spread(tree, &gang.shape.worker, &lots, |lot| lot.pods);
+        Some(Search { tree, room: rooms.last()?, gang })
+    }
+
+    pub(super) fn place_one(
+        &mut self,
+        gang: &Gang,
+        vacant: bool,
+        names: &Names,
+    ) -> Result<Vec<Spread>, Misfit> {
+        let search = self.search(gang, vacant, names).ok_or(Misfit::NoTopology)?;
+        let lots = search.lots().ok_or_else(|| Misfit::NoRoom(Box::new(search.shortfall())))?;
+        let workers = spread(search.tree, &gang.shape.worker, &lots, |lot| lot.pods);
         let leader =
-            gang.shape.leader.iter().map(|pod| spread(tree, pod, &lots, |lot| lot.has_leader.into()));
+            gang.shape.leader.iter().map(|pod| spread(search.tree, pod, &lots, |lot| lot.has_leader.into()));
         Ok([workers].into_iter().chain(leader).collect())
     }
 }

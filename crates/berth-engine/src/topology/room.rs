@@ -1,5 +1,6 @@
 //! How many pods of one shape each domain can take, worked out again only where something has changed.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::ledger::{Ledger, amount_of, whole_pod};
@@ -53,21 +54,71 @@ pub(super) struct Capacity {
     pub score: u32,
 }
 
+/// A leaf's slices, its pods and its index.
+pub(super) type Rank = (u32, u32, usize);
+
 #[derive(Clone, Debug)]
 pub(super) struct Room {
     pub shape: Arc<Shape>,
     /// It supposes every holder gone.
     pub vacant: bool,
     pub levels: Vec<Vec<Capacity>>,
+    /// In all domains together, without a leader.
+    pub slices: u64,
+    /// The leaves that have room, least first. Kept only once a search has begun among them.
+    pub ranking: Option<BTreeSet<Rank>>,
     outdated: Vec<usize>,
+    /// Every domain above the leaves is outdated.
+    is_rearranged: bool,
     is_outdated: Vec<bool>,
 }
 
 impl Room {
     pub(super) fn new(tree: &Tree, shape: Arc<Shape>, vacant: bool) -> Self {
-        let levels = tree.levels.iter().map(|domains| vec![Capacity::default(); domains.len()]).collect();
-        let leaves = tree.nodes.len();
-        Self { shape, vacant, levels, outdated: (0..leaves).collect(), is_outdated: vec![true; leaves] }
+        let mut room = Self {
+            shape,
+            vacant,
+            levels: Vec::new(),
+            slices: 0,
+            ranking: None,
+            outdated: Vec::new(),
+            is_rearranged: true,
+            is_outdated: Vec::new(),
+        };
+        room.rearrange(tree, &vec![None; tree.nodes.len()]);
+        room
+    }
+
+    /// The tree has other leaves. `origins` has the index that each had, if its room carries over.
+    pub(super) fn rearrange(&mut self, tree: &Tree, origins: &[Option<usize>]) {
+        let before = self.levels.pop().unwrap_or_default();
+        let leaves = origins.iter().map(|origin| origin.map_or_else(Capacity::default, |leaf| before[leaf]));
+        let above = tree.levels[..tree.lowest()].iter().map(|it| vec![Capacity::default(); it.len()]);
+        self.levels = above.chain([leaves.collect()]).collect();
+        self.slices = self.levels[0].iter().map(|it| u64::from(it.alone.slices)).sum();
+        self.is_outdated =
+            origins.iter().map(|origin| origin.is_none_or(|leaf| self.is_outdated[leaf])).collect();
+        self.outdated = (0..origins.len()).filter(|&leaf| self.is_outdated[leaf]).collect();
+        (self.ranking, self.is_rearranged) = (None, true);
+    }
+
+    /// A leader or a preference would call for another order.
+    pub(super) fn rank_leaves(&mut self) {
+        if self.ranking.is_none() && self.shape.leader.is_none() && self.shape.preferences.is_empty() {
+            let leaves = self.levels.last().into_iter().flatten().enumerate();
+            self.ranking = Some(leaves.filter_map(|(leaf, capacity)| rank(leaf, capacity)).collect());
+        }
+    }
+
+    fn set(&mut self, level: usize, index: usize, capacity: Capacity) {
+        let before = std::mem::replace(&mut self.levels[level][index], capacity);
+        if level == 0 {
+            self.slices = self.slices - u64::from(before.alone.slices) + u64::from(capacity.alone.slices);
+        }
+        if let Some(ranking) = self.ranking.as_mut().filter(|_| level + 1 == self.levels.len()) {
+            rank(index, &before).map(|rank| ranking.remove(&rank));
+            ranking.extend(rank(index, &capacity));
+        }
     }
 
     pub(super) fn outdate(&mut self, leaf: usize) {
@@ -86,16 +137,20 @@ impl Room {
         free.dedup();
         for &leaf in &changed {
             self.is_outdated[leaf] = false;
-            self.levels[tree.lowest()][leaf] = self.of_leaf(tree, ledger, leaf, &mut free);
+            self.set(tree.lowest(), leaf, self.of_leaf(tree, ledger, leaf, &mut free));
         }
         for level in (0..tree.lowest()).rev() {
             changed.iter_mut().for_each(|index| *index = tree.levels[level + 1][*index].parent);
             changed.dedup();
+            if self.is_rearranged {
+                changed = (0..tree.levels[level].len()).collect();
+            }
             for &index in &changed {
                 let children = &self.levels[level + 1][tree.levels[level][index].children.clone()];
-                self.levels[level][index] = self.sliced(level, sum(children, self.shape.step_at(level + 1)));
+                self.set(level, index, self.sliced(level, sum(children, self.shape.step_at(level + 1))));
             }
         }
+        self.is_rearranged = false;
     }
 
     fn of_leaf(&self, tree: &Tree, ledger: &Ledger, leaf: usize, free: &mut [(Name, Amount)]) -> Capacity {
@@ -134,6 +189,10 @@ impl Room {
         let cut = |Count { pods, .. }| Count { pods, slices: pods / widest.size };
         Capacity { alone: cut(capacity.alone), led: capacity.led.map(cut), ..capacity }
     }
+}
+
+fn rank(leaf: usize, capacity: &Capacity) -> Option<Rank> {
+    (capacity.alone.slices > 0).then_some((capacity.alone.slices, capacity.alone.pods, leaf))
 }
 
 fn fitting(pod: &Pod, free: &[(Name, Amount)]) -> u32 {

@@ -1,6 +1,7 @@
 //! One flavor's nodes, as nested domains.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,10 @@ use smallvec::SmallVec;
 
 use super::{Node, Spread, Topology, ends_in_hosts};
 use crate::{Flavor, Name};
+
+/// The values of a leaf at every level.
+type Path<'a> = SmallVec<[&'a Name; 4]>;
+type Member<'a> = (Path<'a>, &'a Arc<Node>);
 
 #[derive(Clone, Debug)]
 pub(super) struct Domain {
@@ -28,8 +33,8 @@ pub(super) struct Tree {
     pub nodes: Vec<SmallVec<[Arc<Node>; 1]>>,
     by_node: HashMap<Name, usize>,
     by_host: HashMap<Name, usize>,
-    /// Some nodes share a hostname, so a change to one may change which of them counts.
-    has_namesakes: bool,
+    /// Nodes that have come or moved, and have no leaf yet. They are merged in together.
+    arrivals: BTreeMap<Name, Arc<Node>>,
 }
 
 impl Tree {
@@ -47,26 +52,66 @@ impl Tree {
             nodes: Vec::new(),
             by_node: HashMap::new(),
             by_host: HashMap::new(),
-            has_namesakes: false,
+            arrivals: BTreeMap::new(),
         };
-        let mut members: Vec<_> = nodes.filter_map(|node| Some((tree.path_of(node)?, node))).collect();
-        members.sort_unstable_by(|left, right| (&left.0, &left.1.name).cmp(&(&right.0, &right.1.name)));
+        let mut members = tree.sorted(nodes);
         if tree.has_hosts() {
-            let count = members.len();
             keep_one_node_per_host(&mut members);
-            tree.has_namesakes = members.len() < count;
         }
-        let mut previous: &[&Name] = &[];
-        for (path, node) in &members {
-            let shared = path.iter().zip(previous).take_while(|(own, other)| own == other).count();
-            (shared..path.len()).for_each(|level| tree.open(level, path[level]));
-            let leaf = tree.nodes.len() - 1;
-            tree.nodes[leaf].push(Arc::clone(node));
-            tree.by_node.insert(node.name.clone(), leaf);
-            tree.by_host.extend(node.hostname().map(|host| (host.clone(), leaf)));
-            previous = path;
-        }
+        tree.merge(&members);
         tree
+    }
+
+    fn sorted<'a>(&self, nodes: impl Iterator<Item = &'a Arc<Node>>) -> Vec<Member<'a>> {
+        let mut members: Vec<_> = nodes.filter_map(|node| Some((self.path_of(node)?, node))).collect();
+        members.sort_unstable_by(|left, right| (&left.0, &left.1.name).cmp(&(&right.0, &right.1.name)));
+        members
+    }
+
+    /// `None` if there are none. Otherwise, for each leaf: its index before, unless it has gained a node.
+    pub(super) fn take_in_arrivals(&mut self) -> Option<Vec<Option<usize>>> {
+        let arrivals = take(&mut self.arrivals);
+        (!arrivals.is_empty()).then(|| self.merge(&self.sorted(arrivals.values())))
+    }
+
+    /// One pass over the leaves, which also drops those that have lost their nodes.
+    fn merge(&mut self, members: &[Member]) -> Vec<Option<usize>> {
+        let emptied = self.levels.iter().map(|it| Vec::with_capacity(it.len() + 1)).collect();
+        let (levels, leaves) = (std::mem::replace(&mut self.levels, emptied), take(&mut self.nodes));
+        self.nodes.reserve(leaves.len() + members.len());
+        let (mut moved, mut origins, mut joined) = (vec![0; leaves.len()], Vec::new(), Vec::new());
+        let staying = leaves.into_iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
+        let mut staying = staying.map(|(leaf, nodes)| (path_in(&levels, leaf), leaf, nodes)).peekable();
+        let (mut members, mut previous) = (members.iter().peekable(), Path::new());
+        loop {
+            let comes_first =
+                |(path, _): &&Member| staying.peek().is_none_or(|(other, ..)| path[..] < other[..]);
+            if let Some((path, node)) = members.next_if(comes_first) {
+                let leaf = self.last_leaf(Path::from_slice(path), &mut previous);
+                self.nodes[leaf].push(Arc::clone(node));
+                joined.push((node, leaf));
+                origins.truncate(leaf);
+                origins.push(None);
+            } else if let Some((path, before, nodes)) = staying.next() {
+                moved[before] = self.last_leaf(path, &mut previous);
+                self.nodes[moved[before]] = nodes;
+                origins.push(Some(before));
+            } else {
+                break;
+            }
+        }
+        self.by_node.values_mut().chain(self.by_host.values_mut()).for_each(|leaf| *leaf = moved[*leaf]);
+        self.by_node.extend(joined.iter().map(|(node, leaf)| (node.name.clone(), *leaf)));
+        self.by_host.extend(joined.iter().filter_map(|(node, leaf)| Some((node.hostname()?.clone(), *leaf))));
+        origins
+    }
+
+    /// Opens the domains of the path that the previous one does not share.
+    fn last_leaf<'a>(&mut self, path: Path<'a>, previous: &mut Path<'a>) -> usize {
+        let shared = path.iter().zip(&*previous).take_while(|(own, other)| own == other).count();
+        (shared..path.len()).for_each(|level| self.open(level, path[level]));
+        *previous = path;
+        self.nodes.len() - 1
     }
 
     fn open(&mut self, level: usize, value: &Name) {
@@ -83,7 +128,7 @@ impl Tree {
     }
 
     /// `None` for a node that is not the flavor's, or lacks a level's label.
-    fn path_of<'a>(&self, node: &'a Node) -> Option<SmallVec<[&'a Name; 4]>> {
+    fn path_of<'a>(&self, node: &'a Node) -> Option<Path<'a>> {
         let belongs = self.flavor.node_labels.iter().all(|(key, value)| node.label(key) == Some(value));
         belongs.then(|| self.topology.levels.iter().map(|level| node.label(level)).collect())?
     }
@@ -92,17 +137,26 @@ impl Tree {
         self.path_of(node).is_some()
     }
 
-    /// Follows a change to a node that keeps its place or goes. Returns its leaf, or `None` if the
-    /// tree has to be made anew.
-    pub(super) fn replace(&mut self, before: &Node, after: Option<&Arc<Node>>) -> Option<usize> {
-        let stays = |after: &Arc<Node>| {
-            self.path_of(before) == self.path_of(after) && before.hostname() == after.hostname()
-        };
-        let leaf =
-            self.leaf_of_node(&before.name).filter(|_| !self.has_namesakes && after.is_none_or(stays))?;
-        self.nodes[leaf].retain(|node| node.name != before.name);
-        self.nodes[leaf].extend(after.cloned());
-        Some(leaf)
+    /// Follows a change to a node that has no namesake. Returns the leaf that it was in.
+    pub(super) fn replace(&mut self, before: Option<&Node>, after: Option<&Arc<Node>>) -> Option<usize> {
+        let mut after = after.filter(|node| self.includes(node)).cloned();
+        let left = before.and_then(|before| {
+            self.arrivals.remove(&before.name);
+            let leaf = self.leaf_of_node(&before.name)?;
+            self.nodes[leaf].retain(|node| node.name != before.name);
+            match after
+                .take_if(|it| self.path_of(before) == self.path_of(it) && before.hostname() == it.hostname())
+            {
+                Some(after) => self.nodes[leaf].push(after),
+                None => {
+                    self.by_node.remove(&before.name);
+                    before.hostname().and_then(|host| self.by_host.remove(host));
+                }
+            }
+            Some(leaf)
+        });
+        self.arrivals.extend(after.map(|node| (node.name.clone(), node)));
+        left
     }
 
     pub(super) fn has_hosts(&self) -> bool {
@@ -138,20 +192,25 @@ impl Tree {
     }
 
     /// A domain's values, from the level `top` down.
-    pub(super) fn values(&self, top: usize, level: usize, mut index: usize) -> Vec<Name> {
-        let mut values = Vec::with_capacity(level + 1 - top);
-        for domains in self.levels[top..=level].iter().rev() {
-            values.push(domains[index].value.clone());
-            index = domains[index].parent;
-        }
-        values.reverse();
-        values
+    pub(super) fn values(&self, top: usize, level: usize, index: usize) -> Vec<Name> {
+        path_in(&self.levels[top..=level], index).into_iter().cloned().collect()
     }
+}
+
+/// The values of a domain of the last of these levels.
+fn path_in(levels: &[Vec<Domain>], mut index: usize) -> Path<'_> {
+    let mut path = Path::new();
+    for domains in levels.iter().rev() {
+        path.push(&domains[index].value);
+        index = domains[index].parent;
+    }
+    path.reverse();
+    path
 }
 
 /// A pod's node selector cannot tell namesakes apart. So the first usable one stands for all, and
 /// none does if usable ones are in different domains.
-fn keep_one_node_per_host(members: &mut Vec<(SmallVec<[&Name; 4]>, &Arc<Node>)>) {
+fn keep_one_node_per_host(members: &mut Vec<Member>) {
     let mut chosen = HashMap::<_, Option<usize>>::with_capacity(members.len());
     for (index, (path, node)) in members.iter().enumerate() {
         let choice = chosen.entry(path.last().copied()).or_insert(Some(index));

@@ -201,3 +201,33 @@ fn no_node_is_oversold_no_level_broken_and_nothing_that_fits_left_waiting() {
     }
     assert!(reservations > 200 && preemptions > 20, "{reservations} reservations, {preemptions} preemptions");
 }
+
+#[test]
+fn a_tree_that_follows_its_nodes_places_as_one_that_is_made_anew() {
+    let mut placed = 0;
+    for seed in crate::properties::seeds(12) {
+        let (mut rng, mut engine) = (ChaCha8Rng::seed_from_u64(seed), Engine::default());
+        let racks = flavor([&LEVELS[..], &LEVELS[..2], &LEVELS[2..]][rng.random_range(0..3)]);
+        engine.set_flavor("racks", Some(racks.clone()));
+        for _ in 0..80 {
+            for _ in 0..rng.random_range(1..4) {
+                let [block, rack, number, size] = [2, 3, 12, 7].map(|count| rng.random_range(0..count));
+                let (name, host) = (format!("n{number}"), if rng.random_bool(0.05) { 0 } else { number });
+                let node =
+                    Node { name: Name::new(&name), ..node(&format!("b{block}/r{rack}/h{host}:{size}")) };
+                match rng.random_range(0..4) {
+                    0 => engine.set_foreign_pod(&size.to_string(), Some((node.name, cores(1)))),
+                    kind => drop(engine.set_node(&name, (kind > 1).then_some(node))),
+                }
+            }
+            let mut anew = engine.clone();
+            [None, Some(racks.clone())].into_iter().for_each(|flavor| anew.set_flavor("racks", flavor));
+            let pod_sets = random_pod_sets(&mut rng);
+            let flavors = vec![Some("racks".into()); pod_sets.len()];
+            let [followed, expected] = [&mut engine, &mut anew].map(|it| it.place(&pod_sets, &flavors).ok());
+            assert_eq!(followed, expected, "seed {seed}: {pod_sets:?}");
+            placed += usize::from(expected.is_some());
+        }
+    }
+    assert!(placed > 200, "{placed} placements");
+}
