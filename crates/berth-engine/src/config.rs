@@ -24,6 +24,8 @@ pub struct Settings {
     pub unconstrained_fills_gaps: bool,
     /// A head whose nodes an earlier head took looks for others in the same cycle.
     pub places_again: bool,
+    /// Pods that prefer a level are shared evenly among the domains that they need.
+    pub balanced_placement: bool,
 }
 
 impl Default for Settings {
@@ -40,6 +42,7 @@ impl Default for Settings {
             prioritize_non_borrowing: true,
             unconstrained_fills_gaps: true,
             places_again: true,
+            balanced_placement: false,
         }
     }
 }

@@ -31,6 +31,7 @@ pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
         prioritize_non_borrowing: gates.enabled(Gate::FairSharingPrioritizeNonBorrowing),
         unconstrained_fills_gaps: gates.enabled(Gate::TASProfileMixed),
         places_again: gates.enabled(Gate::TASRecomputeAssignmentWithinSchedulingCycle),
+        balanced_placement: gates.enabled(Gate::TASBalancedPlacement),
     }
 }
 

@@ -38,10 +38,13 @@ impl Search<'_> {
         let (gang, widest) = (self.gang, self.gang.shape.layers[0]);
         let pods = gang.pods.div_ceil(widest.size) * widest.size;
         let has_leader = gang.shape.leader.is_some();
-        let (top, mut lots) = self.choose(pods, has_leader)?;
+        let balances = gang.balances && matches!(gang.scope, Scope::Nearest);
+        let shares = balances.then(|| self.balance(pods, has_leader)).flatten();
+        let keeps_shares = shares.is_some();
+        let (top, mut lots) = shares.or_else(|| self.choose(pods, has_leader))?;
         for level in top + 1..self.tree.levels.len() {
             let children = |lot: &Lot| self.tree.levels[level - 1][lot.domain].children.clone();
-            lots = if level <= widest.level {
+            lots = if level <= widest.level && !keeps_shares {
                 self.pool(level, &lots.iter().map(children).collect::<Vec<_>>())
                     .fill(pods, has_leader, false)?
             } else {

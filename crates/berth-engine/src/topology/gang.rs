@@ -29,6 +29,7 @@ pub(crate) struct Gang {
     pub(super) level: usize,
     pub(super) scope: Scope,
     pub(super) smallest_first: bool,
+    pub(super) balances: bool,
 }
 
 impl TopologyRequest {
@@ -161,6 +162,7 @@ impl Gang {
             level,
             scope,
             smallest_first: matches!(scope, Scope::Any) && settings.unconstrained_fills_gaps,
+            balances: settings.balanced_placement,
         })
     }
 

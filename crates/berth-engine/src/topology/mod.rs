@@ -3,6 +3,7 @@
 //! The [`Fleet`] has one ledger for all nodes. Each topology flavor sees them as a tree of domains,
 //! which keeps the room of every domain for each recent shape of pod.
 
+mod balance;
 mod fill;
 mod fleet;
 mod gang;

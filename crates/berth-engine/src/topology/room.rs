@@ -200,7 +200,7 @@ fn fitting(pod: &Pod, free: &[(Name, Amount)]) -> u32 {
     u32::try_from(times.min().unwrap_or(0)).unwrap_or(u32::MAX)
 }
 
-fn sum(children: &[Capacity], step: u32) -> Capacity {
+pub(super) fn sum(children: &[Capacity], step: u32) -> Capacity {
     let whole = |count: Count| Count { pods: count.pods / step * step, ..count };
     let (mut alone, mut least_loss) = (Count::default(), None::<Count>);
     for child in children {

@@ -184,8 +184,9 @@ fn no_node_is_oversold_no_level_broken_and_nothing_that_fits_left_waiting() {
     let (mut reservations, mut preemptions) = (0, 0);
     for seed in crate::properties::seeds(30) {
         println!("seed {seed}");
+        let engine = Engine::new(Settings { balanced_placement: seed % 2 == 0, ..Settings::default() });
         let (mut rng, mut world) =
-            (ChaCha8Rng::seed_from_u64(seed), World { has_flavor: true, ..World::default() });
+            (ChaCha8Rng::seed_from_u64(seed), World { engine, has_flavor: true, ..World::default() });
         ["racks", "spare"].iter().for_each(|name| world.engine.set_flavor(name, Some(flavor(&LEVELS))));
         for (name, flavors) in QUEUES.iter().zip([&["racks"][..], &["spare"], &["spare", "racks"]]) {
             let cohort = (*name != "third").then(|| "both".into());

@@ -1,5 +1,6 @@
 //! Placement on nodes. A node is written `block/rack/host:cores`, and a pod takes one core.
 
+mod balance;
 mod histories;
 mod rules;
 

@@ -3,7 +3,11 @@
 use super::*;
 
 fn site(nodes: &str) -> Engine {
-    let mut engine = Engine::new(Settings::default());
+    site_with(Settings::default(), nodes)
+}
+
+pub(super) fn site_with(settings: Settings, nodes: &str) -> Engine {
+    let mut engine = Engine::new(settings);
     engine.set_flavor("racks", Some(flavor(&LEVELS)));
     engine.set_queue("main", Some(queue(&["racks"])));
     nodes.split_whitespace().for_each(|text| assert!(set(&mut engine, node(text))));
@@ -33,7 +37,7 @@ fn outcome(engine: &mut Engine) -> String {
     decisions(engine).into_iter().map(spell).collect::<Vec<_>>().join(" | ")
 }
 
-fn submit(engine: &mut Engine, id: u32, pod_sets: &[PodSet]) -> String {
+pub(super) fn submit(engine: &mut Engine, id: u32, pod_sets: &[PodSet]) -> String {
     engine.set_waiting(WorkloadId(id), waiting(id, "main", 0, pod_sets));
     outcome(engine)
 }
