@@ -26,6 +26,8 @@ pub struct Settings {
     pub places_again: bool,
     /// Pods that prefer a level are shared evenly among the domains that they need.
     pub balanced_placement: bool,
+    /// No pod is placed on a host with a taint that it tolerates only for some seconds.
+    pub needs_lasting_tolerations: bool,
 }
 
 impl Default for Settings {
@@ -43,6 +45,7 @@ impl Default for Settings {
             unconstrained_fills_gaps: true,
             places_again: true,
             balanced_placement: false,
+            needs_lasting_tolerations: true,
         }
     }
 }

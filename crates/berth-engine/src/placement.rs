@@ -15,6 +15,8 @@ pub struct Toleration {
     pub operator: Name,
     pub value: Name,
     pub effect: Name,
+    /// It holds only for some seconds.
+    pub expires: bool,
 }
 
 /// One of a node selector term's `matchExpressions` or `matchFields`.
@@ -38,8 +40,12 @@ impl Placement {
     pub(crate) fn untolerated<'a>(&self, taints: &'a [Taint], flavor: &Flavor) -> Option<&'a Taint> {
         let tolerated =
             |taint| self.tolerations.iter().chain(&flavor.tolerations).any(|each| each.tolerates(taint));
-        let repels = |taint: &Taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute");
-        taints.iter().find(|taint| repels(taint) && !tolerated(taint))
+        taints.iter().find(|taint| taint.repels() && !tolerated(taint))
+    }
+
+    pub(crate) fn tolerates_for_good(&self, taints: &[Taint], flavor: &Flavor) -> bool {
+        let lasting = || self.tolerations.iter().chain(&flavor.tolerations).filter(|each| !each.expires);
+        taints.iter().all(|taint| !taint.repels() || lasting().any(|each| each.tolerates(taint)))
     }
 
     pub(crate) fn allows(&self, node: &Node, flavor: &Flavor) -> bool {
@@ -72,6 +78,12 @@ impl Node {
             }
         };
         !term.is_empty() && term.iter().all(holds)
+    }
+}
+
+impl Taint {
+    fn repels(&self) -> bool {
+        matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
     }
 }
 

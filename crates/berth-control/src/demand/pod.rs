@@ -87,8 +87,8 @@ fn decode<T: for<'de> Deserialize<'de> + Default>(value: &Value, place: &str) ->
 }
 
 pub(crate) fn engine_toleration(toleration: &Toleration) -> berth_engine::Toleration {
-    let Toleration { key, operator, value, effect, .. } = toleration.clone();
-    berth_engine::Toleration { key, operator, value, effect }
+    let Toleration { key, operator, value, effect, toleration_seconds } = toleration.clone();
+    berth_engine::Toleration { key, operator, value, effect, expires: toleration_seconds.is_some() }
 }
 
 pub(crate) fn engine_taint(taint: &Taint) -> berth_engine::Taint {

@@ -56,6 +56,7 @@ impl Control {
             self.scheduler.engine.set_holding(heir, holding);
         }
         self.index.sites.forget(id);
+        self.scheduler.engine.stop_making_room(id);
         let affected = self.scheduler.forget(id, &before, &self.index);
         self.touch_workloads(affected);
         self.touch_around(&before);

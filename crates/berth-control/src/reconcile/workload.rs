@@ -208,7 +208,7 @@ impl<'a> Cluster<'a> {
         let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
         Plan {
             write: writes.into_iter().flatten().min_by_key(|write| write.lane),
-            wake_at: plan.wake_at.into_iter().chain(retry_at).min(),
+            wake_at: plan.wake_at.into_iter().chain(retry_at).chain(self.index.sites.next_review(id)).min(),
             remark: spec.remark.or(family.remark),
         }
     }

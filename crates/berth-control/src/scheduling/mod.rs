@@ -169,8 +169,9 @@ impl Scheduler {
     }
 
     fn still_needs_room(&self, id: WorkloadId, index: &Index) -> bool {
-        self.intents.reservation(id).is_none()
-            && index.workloads.get(id).is_some_and(crate::lifecycle::is_pending)
+        self.engine.is_making_room(id)
+            || (self.intents.reservation(id).is_none()
+                && index.workloads.get(id).is_some_and(crate::lifecycle::is_pending))
     }
 
     /// Records a decision, and returns whom it concerns. `basis` is how the engine saw a reserved Workload.

@@ -32,6 +32,8 @@ pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
         unconstrained_fills_gaps: gates.enabled(Gate::TASProfileMixed),
         places_again: gates.enabled(Gate::TASRecomputeAssignmentWithinSchedulingCycle),
         balanced_placement: gates.enabled(Gate::TASBalancedPlacement),
+        needs_lasting_tolerations: gates.enabled(Gate::TASFailedNodeReplacement)
+            && gates.enabled(Gate::TASReplaceNodeOnNodeTaints),
     }
 }
 

@@ -1,22 +1,27 @@
 //! Changes to a stored assignment: a delayed placement, and the replacement of a failed host.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use berth_api::SmolStr;
 use berth_api::gates::Gate;
 use berth_api::keys::MULTIKUEUE_CONTROLLER;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState as Delay};
-use berth_engine::{Health, PodSet, Spread, WorkloadId};
+use berth_engine::{Spread, WorkloadId};
 use jiff::Timestamp;
 
 use super::Survey;
 use super::spreads::{Layout, encode};
+use crate::agenda::later;
 use crate::control::{Control, Mode};
 use crate::index::WorkloadEntry;
 use crate::lifecycle::keeps_quota;
 use crate::reconcile::Cluster;
 use crate::scheduling::describe;
+
+/// New room brings a retry at once. This one finds new victims, as after a change of priority or policy.
+const RETRY: Duration = Duration::from_secs(30);
 
 pub(crate) enum Amendment {
     Placed(Admission),
@@ -41,6 +46,9 @@ impl Control {
         }
         let found = self.index.workloads.find(key);
         let layout = found.and_then(|(_, workload)| self.cluster(now).standing_layout(workload));
+        let standing = found.zip(layout.as_ref());
+        let (failed, mut review_at) =
+            standing.map(|((_, it), layout)| self.cluster(now).failed_hosts(it, layout)).unwrap_or_default();
         let mut is_amended = false;
         if let Some((id, _)) = found {
             let spreads = layout.iter().flat_map(|layout| layout.spreads.iter().flatten());
@@ -50,14 +58,30 @@ impl Control {
                 self.index.sites.amendments.get(&id),
                 Some(Amendment::Placed(_) | Amendment::Trimmed(_))
             ) {
-                let amendment = layout.as_ref().and_then(|layout| self.amend(id, layout, now));
+                let amendment = layout.as_ref().and_then(|layout| self.amend(id, layout, &failed, now));
                 is_amended = matches!(amendment, Some(Amendment::Placed(_)));
                 self.index.sites.amendments.remove(&id);
                 self.index.sites.amendments.extend(amendment.map(|amendment| (id, amendment)));
             }
+            if self.index.sites.unplaced.contains(&id) {
+                review_at = review_at.into_iter().chain([later(now, RETRY)]).min();
+                self.adopt_preemptions(now);
+            } else {
+                self.scheduler.engine.stop_making_room(id);
+            }
+            self.index.sites.reviews.remove(&id);
+            self.index.sites.reviews.extend(review_at.map(|time| (id, time)));
         }
-        self.seat_tenants(key, layout.as_ref(), now);
+        self.seat_tenants(key, layout.as_ref(), &failed, now);
         is_amended
+    }
+
+    /// They are made outside a cycle, and must be intents before their victims are looked at.
+    fn adopt_preemptions(&mut self, now: Timestamp) {
+        while let Some(decision) = self.scheduler.engine.poll_decision() {
+            let victim = self.adopt(&decision, now);
+            self.touch_workloads([victim]);
+        }
     }
 
     /// Marks the holders that wait for room, if there may be more. Returns whether it did.
@@ -71,13 +95,20 @@ impl Control {
         true
     }
 
-    fn amend(&mut self, id: WorkloadId, layout: &Layout, now: Timestamp) -> Option<Amendment> {
+    fn amend(
+        &mut self,
+        id: WorkloadId,
+        layout: &Layout,
+        failed: &BTreeSet<SmolStr>,
+        now: Timestamp,
+    ) -> Option<Amendment> {
         let workload = self.index.workloads.get(id)?;
-        let (need, gates) = (self.cluster(now).need(workload, layout)?, &self.settings.gates);
-        let engine = &mut self.scheduler.engine;
+        let (need, gates) = (self.cluster(now).need(workload, layout, failed)?, &self.settings.gates);
+        let (engine, can_wait) =
+            (&mut self.scheduler.engine, !gates.enabled(Gate::TASFailedNodeReplacementFailFast));
         let outcome = match &need {
             Need::Trimming(spreads) => Ok(spreads.clone()),
-            Need::Placement(flavors) => engine.place(&layout.pod_sets, flavors),
+            Need::Placement(flavors) => engine.place(id, &layout.pod_sets, flavors),
             Need::Replacement(hosts) if hosts.len() > 1 => {
                 let hosts: Vec<_> = hosts.iter().map(SmolStr::as_str).take(8).collect();
                 let message = format!(
@@ -87,7 +118,7 @@ impl Control {
                 return Some(Amendment::Evicted(message));
             }
             Need::Replacement(hosts) => {
-                engine.replace_host(&layout.pod_sets, &layout.spreads, hosts.first()?)
+                engine.replace_host(id, &layout.pod_sets, &layout.spreads, hosts.first()?, can_wait)
             }
         };
         match (outcome, need) {
@@ -104,9 +135,7 @@ impl Control {
                     _ => Amendment::Placed(admission),
                 })
             }
-            (Err(refusal), Need::Replacement(hosts))
-                if gates.enabled(Gate::TASFailedNodeReplacementFailFast) =>
-            {
+            (Err(refusal), Need::Replacement(hosts)) if !can_wait => {
                 let (host, cause) = (hosts.first()?, describe(&refusal));
                 Some(Amendment::Evicted(format!(
                     "Workload was evicted as there was no replacement for unhealthy node {host}: {cause}"
@@ -130,7 +159,7 @@ impl Cluster<'_> {
         concerned.then(|| self.layout(workload, admission))
     }
 
-    fn need(&self, workload: &WorkloadEntry, layout: &Layout) -> Option<Need> {
+    fn need(&self, workload: &WorkloadEntry, layout: &Layout, failed: &BTreeSet<SmolStr>) -> Option<Need> {
         let (admission, checks) = (workload.held()?, &workload.status.admission_checks);
         let delayed = admission.pod_set_assignments.iter().map(|pod_set| {
             (pod_set.delayed_topology_request == Some(Delay::Pending))
@@ -149,23 +178,7 @@ impl Cluster<'_> {
         {
             return Some(Need::Trimming(spreads));
         }
-        if !self.settings.gates.enabled(Gate::TASFailedNodeReplacement) || self.stays_put(workload) {
-            return None;
-        }
-        let tenants = self.index.sites.tenants_of(workload).map(|(_, tenant)| tenant);
-        let in_use: BTreeSet<_> =
-            tenants.filter(|it| it.bound && !it.deleting).filter_map(|it| it.host()).collect();
-        let mut lost = BTreeSet::new();
-        for (pod_set, spread) in layout.pod_sets.iter().zip(&layout.spreads) {
-            let Some(spread) = spread else { continue };
-            let is_lost = |host: &&SmolStr| match self.health(host, pod_set, spread) {
-                Health::Sound => false,
-                Health::Tainted | Health::NotReady => !in_use.contains(host),
-                Health::Gone => true,
-            };
-            lost.extend(spread.hosts().filter(is_lost).cloned());
-        }
-        (!lost.is_empty()).then_some(Need::Replacement(lost))
+        (!failed.is_empty() && !self.stays_put(workload)).then(|| Need::Replacement(failed.clone()))
     }
 
     /// The spreads of a slice that has shrunk, less as many of the last places without a pod. `None` for no change.
@@ -191,23 +204,5 @@ impl Cluster<'_> {
             spread.domains.retain(|(_, count)| *count > 0);
         }
         (spreads != layout.spreads).then_some(spreads)
-    }
-
-    /// A single pod that has its host will have no successor to move.
-    pub(super) fn stays_put(&self, workload: &WorkloadEntry) -> bool {
-        let details = workload.details();
-        details.pod_owner.as_ref().filter(|_| !details.is_group).is_some_and(|pod| {
-            self.settings.gates.enabled(Gate::SkipReassignmentForPodOwnedWorkloads)
-                && self.index.sites.tenants.get(pod).is_some_and(|tenant| tenant.seat().is_some())
-        })
-    }
-
-    pub(super) fn health(&self, host: &str, pod_set: &PodSet, spread: &Spread) -> Health {
-        let gates = self.settings.gates;
-        match self.scheduler.engine.health(host, &spread.flavor, &pod_set.placement) {
-            _ if !gates.enabled(Gate::TASFailedNodeReplacement) => Health::Sound,
-            Health::Tainted if !gates.enabled(Gate::TASReplaceNodeOnNodeTaints) => Health::Sound,
-            health => health,
-        }
     }
 }

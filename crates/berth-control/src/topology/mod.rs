@@ -4,6 +4,7 @@
 //! listed, until a Topology or an assignment exists.
 
 mod amend;
+mod failures;
 mod objects;
 mod spreads;
 mod tenant;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::SmolStr;
 use berth_api::resource::Key;
 use berth_engine::WorkloadId;
+use jiff::Timestamp;
 
 pub(crate) use self::amend::Amendment;
 pub(crate) use self::spreads::{encode, request};
@@ -34,6 +36,8 @@ pub(crate) struct Sites {
     /// Holders that wait for room, and the engine's edition of it when they were last tried.
     unplaced: BTreeSet<WorkloadId>,
     room_edition: u64,
+    /// When an assignment needs another look, even if nothing changes.
+    reviews: BTreeMap<WorkloadId, Timestamp>,
 }
 
 /// How much is known of the pods on the nodes. Only a list that began after the need arose tells all.
@@ -61,6 +65,10 @@ impl Sites {
         Some(&mut self.tenants.get_mut(pod)?.sent)
     }
 
+    pub(crate) fn next_review(&self, id: WorkloadId) -> Option<Timestamp> {
+        self.reviews.get(&id).copied()
+    }
+
     fn tenants_of(&self, workload: &WorkloadEntry) -> impl Iterator<Item = (&Key, &Tenant)> {
         self.by_workload.get(&known_as(workload)).filter_map(|key| self.tenants.get_key_value(key))
     }
@@ -78,5 +86,6 @@ impl Sites {
         self.set_hosts(id, Vec::new());
         self.amendments.remove(&id);
         self.unplaced.remove(&id);
+        self.reviews.remove(&id);
     }
 }

@@ -4,7 +4,8 @@ use berth_api::field::FieldError;
 use berth_api::gates::Gate;
 use berth_api::meta::Taint;
 use berth_api::resource::Key;
-use berth_api::{Map, ResourceList, SmolStr};
+use berth_api::{Map, ResourceList, SmolStr, Time};
+use berth_engine::Seconds;
 use serde::Deserialize;
 
 use super::Survey;
@@ -39,10 +40,11 @@ struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Condition {
     r#type: SmolStr,
     status: SmolStr,
+    last_transition_time: Option<Time>,
 }
 
 impl Node {
@@ -50,12 +52,16 @@ impl Node {
     fn reduced(self, name: &str) -> berth_engine::Node {
         let (spec, status) = (self.spec.unwrap_or_default(), self.status.unwrap_or_default());
         let ready = status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready");
+        let unready = ready.filter(|condition| condition.status != "True");
         berth_engine::Node {
             name: name.into(),
             labels: self.metadata.labels.unwrap_or_default().into_iter().collect(),
             taints: spec.taints.iter().flatten().map(engine_taint).collect(),
             allocatable: to_amounts(&status.allocatable.unwrap_or_default()),
             ready: ready.map(|condition| condition.status == "True"),
+            unready_since: Seconds(
+                unready.and_then(|it| it.last_transition_time).map_or(0, |it| it.0.as_second()),
+            ),
             unschedulable: spec.unschedulable.unwrap_or(false),
         }
     }

@@ -23,7 +23,13 @@ type Duties = BTreeMap<Key, (Duty, Map<SmolStr>)>;
 
 impl Control {
     /// Marks the pods whose duties change. The Workload need not exist.
-    pub(super) fn seat_tenants(&mut self, key: &Key, layout: Option<&Layout>, now: Timestamp) {
+    pub(super) fn seat_tenants(
+        &mut self,
+        key: &Key,
+        layout: Option<&Layout>,
+        failed: &BTreeSet<SmolStr>,
+        now: Timestamp,
+    ) {
         let found = self.index.workloads.find(key);
         let key = &found.map_or_else(|| key.clone(), |(_, workload)| super::known_as(workload));
         // Another slice of the same job answers for them.
@@ -40,7 +46,8 @@ impl Control {
                 && !self.index.sites.amendments.contains_key(id)
                 && self.scheduler.intents.preemption(*id).is_none()
         });
-        let mut duties = settled.map(|(_, it)| self.cluster(now).duties(it, layout)).unwrap_or_default();
+        let mut duties =
+            settled.map(|(_, it)| self.cluster(now).duties(it, layout, failed)).unwrap_or_default();
         let sites = &mut self.index.sites;
         for pod in sites.by_workload.get(key) {
             let Some(tenant) = sites.tenants.get_mut(pod) else { continue };
@@ -56,7 +63,12 @@ impl Control {
 }
 
 impl Cluster<'_> {
-    fn duties(&self, workload: &WorkloadEntry, layout: Option<&Layout>) -> Duties {
+    fn duties(
+        &self,
+        workload: &WorkloadEntry,
+        layout: Option<&Layout>,
+        failed: &BTreeSet<SmolStr>,
+    ) -> Duties {
         let mut duties = Duties::new();
         for (index, assignment) in workload.held().iter().flat_map(|it| &it.pod_set_assignments).enumerate() {
             let tenants = self.index.sites.tenants_of(workload);
@@ -78,7 +90,7 @@ impl Cluster<'_> {
             let (own, stays_put) = (spread.hosts().collect::<BTreeSet<_>>(), self.stays_put(workload));
             // A host that was replaced may have recovered, but its room is no longer theirs.
             let is_given_up =
-                |host| !own.is_empty() && (!own.contains(host) || (stays_put && !is_sound(host)));
+                |host| !own.is_empty() && (!own.contains(host) || (stays_put && failed.contains(host)));
             for (key, tenant) in tenants {
                 if tenant.gate.is_none()
                     && !tenant.bound

@@ -7,7 +7,7 @@ use crate::forest::NodeId;
 use crate::holders::Holder;
 use crate::judge::Verdict;
 use crate::preempt::Victim;
-use crate::{Decision, WorkloadId};
+use crate::{Decision, Name, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub(super) struct Claim {
@@ -97,10 +97,20 @@ impl Engine {
 
     /// Evicts the head's victims, and records its claim on their quota.
     pub(super) fn preempt(&mut self, head: &Nominee) {
-        let uid = &self.tickets[&head.id].identity.uid;
-        let mut lineage = self.lines[&head.queue].displaced_by.get(uid).cloned().unwrap_or_default();
+        let uid = self.tickets[&head.id].identity.uid.clone();
+        self.evict(&head.verdict.victims, head.id, head.queue, &uid);
+        let earlier = self.line(head.queue).claim.take().filter(|claim| claim.workload == head.id);
+        let (since, owed) =
+            earlier.map_or_else(|| (self.next_sequence(), false), |claim| (claim.since, claim.owed));
+        self.line(head.queue).claim =
+            Some(Claim { workload: head.id, since, owed, plan: head.verdict.clone() });
+    }
+
+    /// `queue` and `uid` are the preemptor's.
+    pub(super) fn evict(&mut self, victims: &[Victim], by: WorkloadId, queue: NodeId, uid: &Name) {
+        let mut lineage = self.lines[&queue].displaced_by.get(uid).cloned().unwrap_or_default();
         lineage.insert(uid.clone());
-        for victim in &head.verdict.victims {
+        for victim in victims {
             let is_running = self.facts.holders.get(victim.id).is_some_and(|holder| !holder.evicted);
             let Some(mut holder) = is_running.then(|| self.facts.holders.remove(victim.id)).flatten() else {
                 continue;
@@ -113,16 +123,7 @@ impl Engine {
             holder.unconfirmed_claim = None;
             self.facts.holders.insert(victim.id, holder);
             self.holders_changed(victim.queue);
-            self.decisions.push_back(Decision::Preempt {
-                victim: victim.id,
-                by: head.id,
-                reason: victim.reason,
-            });
+            self.decisions.push_back(Decision::Preempt { victim: victim.id, by, reason: victim.reason });
         }
-        let earlier = self.line(head.queue).claim.take().filter(|claim| claim.workload == head.id);
-        let (since, owed) =
-            earlier.map_or_else(|| (self.next_sequence(), false), |claim| (claim.since, claim.owed));
-        self.line(head.queue).claim =
-            Some(Claim { workload: head.id, since, owed, plan: head.verdict.clone() });
     }
 }

@@ -9,6 +9,7 @@ mod heads;
 mod nodes;
 mod queries;
 mod requeue;
+mod reseat;
 mod serve;
 mod workloads;
 

@@ -1,14 +1,12 @@
-//! Nodes that come, change and go, whom that wakes, and placing pods that already have their quota.
+//! Nodes that come, change and go, and whom that wakes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use super::Engine;
 use crate::forest::NodeId;
-use crate::topology::{Fault, Gang, gangs};
-use crate::{
-    Cause, Health, Name, Node, Placement, PodRequests, PodSet, PodSetRefusal, Refusal, Spread, WorkloadId,
-};
+use crate::topology::Footprint;
+use crate::{Health, Name, Node, Placement, PodRequests, Spread, WorkloadId};
 
 /// Nodes are shared by queues of different trees, so what happens in one tree may concern another.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +20,8 @@ pub(super) struct Neighbours {
     booking: BTreeSet<NodeId>,
     /// A queue with a topology has work to do, so those heads must take part.
     stirred: bool,
+    /// The places that holders wait for their victims to leave. They are charged.
+    pub earmarks: BTreeMap<WorkloadId, Footprint>,
 }
 
 impl Neighbours {
@@ -77,65 +77,6 @@ impl Engine {
         self.fleet.health(host, placement, flavor.unwrap_or(&Default::default()))
     }
 
-    /// A spread for each pod set that is given a flavor, in the room that is free. Charges nothing.
-    pub fn place(
-        &mut self,
-        pod_sets: &[PodSet],
-        flavors: &[Option<Name>],
-    ) -> Result<Vec<Option<Spread>>, Refusal> {
-        let (names, mut members) = (&self.facts.names, Vec::new());
-        let refuse = |(index, cause): Fault| refusal(&pod_sets[index], *cause);
-        for (index, (pod_set, flavor)) in pod_sets.iter().zip(flavors).enumerate() {
-            if let Some(flavor) = flavor {
-                let missing = || refusal(pod_set, Cause::MissingFlavor { flavor: flavor.clone() });
-                members.push((index, names.find_flavor(flavor).ok_or_else(missing)?, pod_set.count));
-            }
-        }
-        let gangs = gangs(pod_sets, &members, names, &self.facts.settings).map_err(refuse)?;
-        let mut spreads = vec![None; pod_sets.len()];
-        let found = self.fleet.place(&gangs, false, names).map_err(refuse)?;
-        gangs.iter().flat_map(Gang::pod_sets).zip(found).for_each(|(index, it)| spreads[index] = Some(it));
-        Ok(spreads)
-    }
-
-    /// A holder's spreads, one for each pod set, with the pods of `host` moved elsewhere. Charges nothing.
-    pub fn replace_host(
-        &mut self,
-        pod_sets: &[PodSet],
-        spreads: &[Option<Spread>],
-        host: &str,
-    ) -> Result<Vec<Option<Spread>>, Refusal> {
-        let (names, mut mended) = (&self.facts.names, spreads.to_vec());
-        let mut moves = Vec::new();
-        let outcome = pod_sets.iter().zip(spreads).enumerate().try_for_each(|(index, (pod_set, spread))| {
-            let Some(spread) = spread.as_ref().filter(|it| it.hosts().any(|own| own == host)) else {
-                return Ok(());
-            };
-            let flavor = spread.flavor.clone();
-            let Some(id) = names.find_flavor(&flavor) else {
-                return Err(refusal(pod_set, Cause::MissingFlavor { flavor }));
-            };
-            let is_mate = |other: usize| {
-                other != index && pod_set.group.is_some() && pod_sets[other].group == pod_set.group
-            };
-            let mate = (0..pod_sets.len())
-                .filter(|&other| is_mate(other))
-                .find_map(|other| mended.get(other)?.as_ref());
-            let after = Gang::new(pod_sets, (index, id, 0), None, names, &self.facts.settings)
-                .and_then(|gang| self.fleet.mend(gang, spread, mate, host, names))
-                .map_err(|misfit| refusal(pod_set, Cause::Topology { flavor, misfit }))?;
-            for (spread, sign) in [(spread, -1), (&after, 1)] {
-                let footprint = Some([spread.clone()].into());
-                self.fleet.charge(&footprint, sign);
-                moves.push((footprint, sign));
-            }
-            mended[index] = Some(after);
-            Ok(())
-        });
-        moves.iter().for_each(|(footprint, sign)| self.fleet.charge(footprint, -sign));
-        outcome.map(|()| mended)
-    }
-
     fn has_topology(&self, queue: NodeId) -> bool {
         let names = &self.facts.names;
         self.lines.get(&queue).is_some_and(|line| line.layout.all().any(|it| names.topology(it).is_some()))
@@ -180,9 +121,4 @@ impl Engine {
             }
         }
     }
-}
-
-fn refusal(pod_set: &PodSet, cause: Cause) -> Refusal {
-    let pod_sets = vec![PodSetRefusal { name: pod_set.name.clone(), causes: vec![cause] }];
-    Refusal::Unassigned { pod_sets, victims: 0 }
 }

@@ -109,8 +109,9 @@ impl Fleet {
     pub(crate) fn health(&self, host: &str, placement: &Placement, flavor: &Flavor) -> Health {
         let health = |node: &Arc<Node>| match node.ready {
             None => Health::Gone,
-            Some(false) => Health::NotReady,
+            Some(false) => Health::NotReady(node.unready_since),
             Some(true) if placement.untolerated(&node.taints, flavor).is_some() => Health::Tainted,
+            Some(true) if !placement.tolerates_for_good(&node.taints, flavor) => Health::Expiring,
             Some(true) => Health::Sound,
         };
         self.by_host.get(host).into_iter().flatten().map(health).min().unwrap_or(Health::Gone)

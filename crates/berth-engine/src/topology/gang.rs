@@ -139,6 +139,7 @@ impl Gang {
             Ok(Pod {
                 requests: request(index)?.per_pod.clone(),
                 placement: pod_sets[index].placement.clone(),
+                needs_lasting_tolerations: settings.needs_lasting_tolerations,
             })
         };
         let topology = names.topology(flavor).ok_or(Misfit::NoTopology)?;

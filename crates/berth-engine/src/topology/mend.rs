@@ -12,39 +12,58 @@ use crate::names::Names;
 const ADRIFT: Misfit = Misfit::Invalid("the domain of its other pods is no longer known");
 
 impl Fleet {
-    /// `spread` with other hosts in the place of `host`, so that ranks keep their order. It must be
-    /// charged. `mate` is the spread of the other pod set of its group.
-    pub(crate) fn mend(
+    /// The gang narrowed to the pods of `host`, and to where they may go. `mate` is the spread of the other pod set
+    /// of its group.
+    pub(crate) fn displaced(
         &mut self,
         mut gang: Gang,
         spread: &Spread,
         mate: Option<&Spread>,
         host: &str,
         names: &Names,
-    ) -> Result<Spread, Misfit> {
-        let mut rest = spread.clone();
-        let Some(position) = spread.hosts().position(|own| own == host) else { return Ok(rest) };
-        gang.pods = rest.domains.remove(position).1.max(0).unsigned_abs();
+    ) -> Result<Gang, Misfit> {
+        let lost = spread.hosts().zip(&spread.domains).find(|(own, _)| *own == host);
+        gang.pods = lost.map_or(0, |(_, (_, count))| count.max(&0).unsigned_abs());
         let tree = self.tree(gang.flavor, names).ok_or(Misfit::NoTopology)?;
         let layers = &mut Arc::make_mut(&mut gang.shape).layers;
-        if let Some(broken) = layers.iter().rposition(|layer| !gang.pods.is_multiple_of(layer.size)) {
+        // A last slice may be short, and is not broken if all of it was there.
+        let stay = spread.pods().unsigned_abs().saturating_sub(gang.pods);
+        let is_broken =
+            |layer: &Layer| !gang.pods.is_multiple_of(layer.size) && !stay.is_multiple_of(layer.size);
+        if let Some(broken) = layers.iter().rposition(is_broken) {
             let layer = layers[broken];
             layers.drain(..=broken);
             if layers.is_empty() {
                 layers.push(Layer { level: tree.lowest(), size: 1 });
             }
-            let mut homes = pods_by_domain(tree, &rest, layer.level, host).into_iter();
-            let home = homes.find(|(_, pods)| (pods + u64::from(gang.pods)) % u64::from(layer.size) == 0);
-            (gang.level, gang.scope) = (layer.level, Scope::Given(home.ok_or(ADRIFT)?.0));
+            let (size, mut homes) = (u64::from(layer.size), pods_by_domain(tree, spread, layer.level, host));
+            homes.retain(|_, pods| *pods % size != 0);
+            let completed = homes.iter().find(|(_, pods)| (*pods + u64::from(gang.pods)) % size == 0);
+            let (home, _) = completed.or(homes.first_key_value()).ok_or(ADRIFT)?;
+            (gang.level, gang.scope) = (layer.level, Scope::Given(*home));
         } else if let Scope::One = gang.scope {
-            let others = || [&rest].into_iter().chain(mate);
+            let others = || [spread].into_iter().chain(mate);
             if others().flat_map(Spread::hosts).any(|other| other != host) {
                 let home =
                     others().find_map(|it| pods_by_domain(tree, it, gang.level, host).into_keys().next());
                 gang.scope = Scope::Given(home.ok_or(ADRIFT)?);
             }
         }
-        self.place_one(&gang, false, names)?.into_iter().for_each(|found| rest.absorb(found, position));
+        Ok(gang)
+    }
+
+    /// `spread` with the displaced pods in the place of `host`, so that ranks keep their order. It must be charged.
+    pub(crate) fn mend(
+        &mut self,
+        displaced: &Gang,
+        spread: &Spread,
+        host: &str,
+        names: &Names,
+    ) -> Result<Spread, Misfit> {
+        let mut rest = spread.clone();
+        let Some(position) = spread.hosts().position(|own| own == host) else { return Ok(rest) };
+        rest.domains.remove(position);
+        self.place_one(displaced, false, names)?.into_iter().for_each(|found| rest.absorb(found, position));
         Ok(rest)
     }
 }

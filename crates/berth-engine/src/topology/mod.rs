@@ -20,7 +20,7 @@ use indexmap::IndexMap;
 pub(crate) use self::fleet::Fleet;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
 pub(crate) use self::siting::Siting;
-use crate::{Amount, Cause, Name, Requirement, Taint};
+use crate::{Amount, Cause, Name, Requirement, Seconds, Taint};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -48,6 +48,8 @@ pub struct Node {
     pub allocatable: Vec<(Name, Amount)>,
     /// `None` if it has never said.
     pub ready: Option<bool>,
+    /// Only for one that is not ready.
+    pub unready_since: Seconds,
     pub unschedulable: bool,
 }
 
@@ -130,9 +132,12 @@ fn ends_in_hosts(levels: &[Name]) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Sound,
+    /// It has a taint that they tolerate only for some seconds.
+    Expiring,
     /// It has a taint that they do not tolerate.
     Tainted,
-    NotReady,
+    /// Since that time.
+    NotReady(Seconds),
     Gone,
 }
 

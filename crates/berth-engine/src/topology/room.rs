@@ -6,12 +6,20 @@ use std::sync::Arc;
 use super::ledger::{Ledger, amount_of, whole_pod};
 use super::tree::Tree;
 use super::{Node, PodRequests};
-use crate::{Amount, Name, Placement, Requirement};
+use crate::{Amount, Flavor, Name, Placement, Requirement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Pod {
     pub requests: PodRequests,
     pub placement: Placement,
+    pub needs_lasting_tolerations: bool,
+}
+
+impl Pod {
+    fn may_run_on(&self, node: &Node, flavor: &Flavor) -> bool {
+        self.placement.allows(node, flavor)
+            && (!self.needs_lasting_tolerations || self.placement.tolerates_for_good(&node.taints, flavor))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,9 +164,7 @@ impl Room {
     fn of_leaf(&self, tree: &Tree, ledger: &Ledger, leaf: usize, free: &mut [(Name, Amount)]) -> Capacity {
         let Shape { worker, leader, preferences, .. } = &*self.shape;
         let usable = || tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable());
-        let admits = |pod: &Pod| {
-            !tree.has_hosts() || usable().any(|node: &Node| pod.placement.allows(node, &tree.flavor))
-        };
+        let admits = |pod: &Pod| !tree.has_hosts() || usable().any(|node| pod.may_run_on(node, &tree.flavor));
         if !admits(worker) {
             return Capacity::default();
         }

@@ -225,7 +225,8 @@ fn a_tree_that_follows_its_nodes_places_as_one_that_is_made_anew() {
             [None, Some(racks.clone())].into_iter().for_each(|flavor| anew.set_flavor("racks", flavor));
             let pod_sets = random_pod_sets(&mut rng);
             let flavors = vec![Some("racks".into()); pod_sets.len()];
-            let [followed, expected] = [&mut engine, &mut anew].map(|it| it.place(&pod_sets, &flavors).ok());
+            let [followed, expected] =
+                [&mut engine, &mut anew].map(|it| it.place(WorkloadId(0), &pod_sets, &flavors).ok());
             assert_eq!(followed, expected, "seed {seed}: {pod_sets:?}");
             placed += usize::from(expected.is_some());
         }

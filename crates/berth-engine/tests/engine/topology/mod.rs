@@ -2,6 +2,7 @@
 
 mod balance;
 mod histories;
+mod reseat;
 mod rules;
 
 use std::sync::Arc;

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn site(nodes: &str) -> Engine {
+pub(super) fn site(nodes: &str) -> Engine {
     site_with(Settings::default(), nodes)
 }
 
@@ -14,18 +14,18 @@ pub(super) fn site_with(settings: Settings, nodes: &str) -> Engine {
     engine
 }
 
-fn set(engine: &mut Engine, node: Node) -> bool {
+pub(super) fn set(engine: &mut Engine, node: Node) -> bool {
     engine.set_node(&node.name.clone(), Some(node))
 }
 
-fn spell(spreads: &[Option<Spread>]) -> String {
+pub(super) fn spell(spreads: &[Option<Spread>]) -> String {
     let domain = |(values, count): &(Vec<Name>, i32)| format!("{}:{count}", values.join("/"));
     let spread = |spread: &Spread| spread.domains.iter().map(domain).collect::<Vec<_>>().join(" ");
     spreads.iter().flatten().map(spread).collect::<Vec<_>>().join(" + ")
 }
 
 /// Where pods go, whom they preempt, and what is said of those that wait.
-fn outcome(engine: &mut Engine) -> String {
+pub(super) fn outcome(engine: &mut Engine) -> String {
     let spell = |decision: Decision| match decision {
         Decision::Reserve { reservation, .. } => spell(&spreads(&reservation)),
         Decision::Preempt { victim, .. } => format!("evict {}", victim.0),
@@ -160,27 +160,4 @@ fn only_holders_in_the_way_are_preempted_and_their_nodes_are_kept_for_the_preemp
     assert!(!outcome(&mut engine).contains("a:1"));
     engine.remove(WorkloadId(0));
     assert!(outcome(&mut engine).starts_with("a:3"));
-}
-
-fn replace(nodes: &str, pod_sets: &[PodSet], spares: &str, host: &str) -> String {
-    let mut engine = site(nodes);
-    engine.set_waiting(WorkloadId(0), waiting(0, "main", 0, pod_sets));
-    let Decision::Reserve { reservation, .. } = decisions(&mut engine).remove(0) else { panic!("it waits") };
-    spares.split_whitespace().for_each(|text| assert!(set(&mut engine, node(text))));
-    engine.set_node(host, None);
-    engine.replace_host(pod_sets, &spreads(&reservation), host).map_or("none".into(), |it| spell(&it))
-}
-
-#[test]
-fn a_host_is_replaced_in_its_rank_and_inside_what_is_required() {
-    let (rack, pair) = ([pods(2, required("rack"), &[])], "b/r1/a:1 b/r1/c:1");
-    assert_eq!(replace(pair, &rack, "b/r0/far:1 b/r1/near:2", "a"), "near:1 c:1");
-    assert_eq!(replace(pair, &rack, "b/r0/far:1", "a"), "none");
-    let sliced = [pods(4, required("block"), &[("rack", 2)])];
-    assert_eq!(
-        replace("b/r1/a:2 b/r2/c:1 b/r2/d:1", &sliced, "b/r1/far:1 b/r2/near:2", "d"),
-        "a:2 c:1 near:1"
-    );
-    let group = with_leader(pods(2, required("rack"), &[]), 3);
-    assert_eq!(replace("b/r1/a:3 b/r1/c:2", &group, "b/r0/far:3 b/r1/near:4", "a"), "near:1 + c:2");
 }
