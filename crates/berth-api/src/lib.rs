@@ -14,6 +14,7 @@ pub mod frameworks;
 pub mod gates;
 pub mod keys;
 mod kind;
+mod lean;
 pub mod manifests;
 pub mod meta;
 pub mod names;
@@ -27,6 +28,7 @@ pub mod v1beta2;
 
 pub use duration::{DurationError, GoDuration};
 pub use kind::{GROUP, Kind};
+pub use lean::Lean;
 pub use quantity::{Quantity, QuantityError};
 pub use smol_str::SmolStr;
 pub use time::Time;

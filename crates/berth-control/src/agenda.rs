@@ -47,6 +47,8 @@ struct Slot {
 pub(crate) struct Agenda {
     slots: BTreeMap<Target, Slot>,
     dirty: VecDeque<Target>,
+    /// Looks that no decision or other write depends on.
+    leisurely: VecDeque<Target>,
     lines: BTreeMap<(Line, u64), Target>,
     timers: BTreeSet<(Timestamp, Target)>,
     arrivals: u64,
@@ -68,8 +70,27 @@ impl Agenda {
         }
     }
 
+    /// For a look that can wait until the engine rests. A long backlog then holds up no admission.
+    pub(crate) fn touch_at_leisure(&mut self, target: Target) {
+        self.leisurely.push_back(target);
+    }
+
+    pub(crate) fn has_leisurely(&self) -> bool {
+        !self.leisurely.is_empty()
+    }
+
+    pub(crate) fn take_up_leisurely(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(target) = self.leisurely.pop_front() else { return self.leisurely.shrink_to(64) };
+            self.touch(target);
+        }
+    }
+
     pub(crate) fn next_dirty(&mut self) -> Option<Target> {
         let target = self.dirty.pop_front()?;
+        if self.dirty.is_empty() {
+            self.dirty.shrink_to(1024);
+        }
         self.slots.entry(target.clone()).or_default().dirty = false;
         Some(target)
     }

@@ -23,6 +23,7 @@ use crate::view::AdmissionView;
 /// Cycles and looks in one call of [`Control::advance`], so that replies and watches get their turn.
 const CYCLES_AT_ONCE: usize = 64;
 const LOOKS_AT_ONCE: usize = 4096;
+const LEISURELY_LOOKS_AT_ONCE: usize = 128;
 
 /// Call it in this order, over and over:
 ///
@@ -31,7 +32,7 @@ const LOOKS_AT_ONCE: usize = 4096;
 /// 3. send what [`next_request`](Self::next_request) gives, for as long as a lane [`has_work`](Self::has_work);
 /// 4. sleep until a change, a reply or [`next_deadline`](Self::next_deadline).
 ///
-/// It asks for nothing before [`lead`](Self::lead), nor before every source has been listed since.
+/// It asks for nothing before [`lead`](Self::lead) and [`caught_up`](Self::caught_up).
 pub struct Control {
     pub(crate) settings: Arc<Settings>,
     pub(crate) kinds: Arc<Kinds>,
@@ -58,7 +59,7 @@ pub struct Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Following,
-    /// Elected, and waiting for fresh lists.
+    /// Elected, and not yet sure to know all that the last leader wrote.
     CatchingUp,
     Leading,
     /// Working on a fixed set of objects.
@@ -128,14 +129,6 @@ impl Control {
         needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.loaded))
     }
 
-    /// This replica is the leader from now on. The caller must list every source anew.
-    pub fn lead(&mut self) {
-        self.mode = Mode::CatchingUp;
-        // Its series have another role label from now on.
-        self.meters = Meters::default();
-        self.versions.values_mut().for_each(|versions| versions.loaded = false);
-    }
-
     pub(crate) fn is_loaded(&self) -> bool {
         self.versions.values().all(|versions| versions.loaded)
     }
@@ -180,10 +173,17 @@ impl Control {
             while let Some(decision) = self.scheduler.engine.poll_decision() {
                 succeeded |= !matches!(decision, Decision::Refuse { .. });
                 let id = self.adopt(&decision, now);
-                self.touch_workloads([id]);
+                match (decision, self.index.workloads.get(id)) {
+                    (Decision::Refuse { judged: false, .. }, Some(workload)) => {
+                        self.agenda.touch_at_leisure(workload.target())
+                    }
+                    _ => self.touch_workloads([id]),
+                }
                 self.touch_parent(id);
             }
             if self.at_rest {
+                self.agenda.take_up_leisurely(LEISURELY_LOOKS_AT_ONCE);
+                self.look_at_changes(now, LOOKS_AT_ONCE);
                 return;
             }
             self.meters.pace.note_cycle(succeeded);
@@ -317,7 +317,8 @@ impl Control {
 
     /// When to call [`Self::advance`] if nothing else happens. It may have passed already.
     pub fn next_deadline(&self) -> Option<Timestamp> {
-        let unfinished = self.agenda.has_dirty() || (!self.at_rest && self.mode == Mode::Leading);
+        let unfinished = self.agenda.has_dirty()
+            || ((!self.at_rest || self.agenda.has_leisurely()) && self.mode == Mode::Leading);
         match self.is_current() {
             true if unfinished => Some(Timestamp::UNIX_EPOCH),
             true => self.agenda.next_deadline(),

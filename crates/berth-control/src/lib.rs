@@ -20,6 +20,7 @@ mod recovery;
 mod request;
 mod scheduling;
 mod source;
+mod takeover;
 mod topology;
 mod unbuilt;
 mod versions;

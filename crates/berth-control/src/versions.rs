@@ -39,6 +39,8 @@ pub(crate) struct Versions {
     /// It cannot be listed, so no watch would keep a copy of an object up to date.
     pub(crate) unavailable: bool,
     pub(crate) edition: u64,
+    /// A list of this edition has yet to end.
+    pub(crate) awaited: bool,
 }
 
 impl Versions {
@@ -55,6 +57,10 @@ impl Versions {
         self.known.iter().filter(|(_, known)| !known.gone).map(|(key, _)| key)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.known.len()
+    }
+
     pub(crate) fn begin_list(&mut self) {
         self.listing = true;
         self.known.values_mut().for_each(|known| known.heard = Heard::BeforeList);
@@ -63,7 +69,7 @@ impl Versions {
     /// Returns the objects that the list shows to be gone.
     pub(crate) fn end_list(&mut self, version: u64) -> Vec<Key> {
         (self.listing, self.loaded, self.delivered) = (false, true, version);
-        self.unavailable = false;
+        (self.unavailable, self.awaited) = (false, false);
         let absent = |_: &Key, known: &mut Known| match known.heard {
             Heard::BeforeList => true,
             Heard::ByReply => known.stamp.version <= version,
@@ -74,7 +80,7 @@ impl Versions {
 
     /// Returns the objects of which nothing is known any more.
     pub(crate) fn abandon(&mut self) -> Vec<Key> {
-        (self.loaded, self.unavailable) = (true, true);
+        (self.loaded, self.unavailable, self.awaited) = (true, true, false);
         std::mem::take(&mut self.known).into_keys().collect()
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use berth_api::config::Settings;
 use berth_api::manifests;
+use berth_runtime::Client;
 use berth_runtime::{BoxError, ResponseBody, Transport};
 use berth_sandbox::Sandbox;
 use bytes::Bytes;
@@ -55,12 +56,12 @@ impl Embedded {
 
     /// Starts a replica on the current runtime. Its webhooks answer at once.
     pub fn start(&self, settings: Arc<Settings>) -> Replica {
-        self.start_over(settings, Direct(self.sandbox.clone()))
+        self.start_over(settings, Client::new(Direct(self.sandbox.clone())))
     }
 
-    /// Like [`Self::start`], for a replica that reaches the sandbox through `transport`.
-    pub fn start_over(&self, settings: Arc<Settings>, transport: impl Transport) -> Replica {
-        Replica::start(self, settings, transport)
+    /// Like [`Self::start`], for a replica that reaches the sandbox through `client`.
+    pub fn start_over(&self, settings: Arc<Settings>, client: Client) -> Replica {
+        Replica::start(self, settings, client)
     }
 }
 

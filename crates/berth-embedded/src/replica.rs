@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use berth_api::config::Settings;
-use berth_runtime::{Client, Clock, Handle, LeaseLost, Manager, Transport};
+use berth_runtime::{Client, Clock, Handle, LeaseLost, Manager};
 use berth_sandbox::WebhookCall;
 use berth_server::Webhooks;
 use bytes::Bytes;
@@ -34,8 +34,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub(crate) fn start(embedded: &Embedded, settings: Arc<Settings>, transport: impl Transport) -> Self {
-        let (client, limit) = (Client::new(transport), &settings.client_connection);
+    pub(crate) fn start(embedded: &Embedded, settings: Arc<Settings>, client: Client) -> Self {
+        let limit = &settings.client_connection;
         let connect = || client.limited(limit.qps, limit.burst);
         let clock = Clock::Virtual { wall: embedded.sandbox.now(), instant: Instant::now() };
         let number = embedded.service.next_number();

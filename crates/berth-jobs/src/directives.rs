@@ -19,7 +19,7 @@ const OWN_KEYS: [&str; 4] =
     [keys::POD_SET_LABEL, keys::LOCAL_QUEUE_LABEL, keys::CLUSTER_QUEUE_LABEL, keys::WORKLOAD_ANNOTATION];
 
 /// A Workload's copy of those parts of one pod set, as JSON.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Directives {
     pub(crate) count: i32,
     template: Box<str>,

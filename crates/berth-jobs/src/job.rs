@@ -32,9 +32,16 @@ pub struct Job {
     pub state: RunState,
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
-    pub(crate) places: Box<[Place]>,
+    /// Jobs that are alike have equal frames, and may share one.
+    pub frame: Arc<Frame>,
     elastic: Option<Box<Elasticity>>,
-    /// JSON of only the fields that starting and stopping touch.
+}
+
+/// Where, and what, starting and stopping a job edit.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub(crate) places: Box<[Place]>,
+    /// JSON of only the fields that they touch.
     pub(crate) skeleton: Box<str>,
 }
 
@@ -102,13 +109,12 @@ impl Job {
             progress,
             pod_sets: slots.iter().map(|it| Fingerprint::new(it.count, it.min_count, &it.template)).collect(),
             elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),
-            skeleton: skeleton(kind, object, &places).to_string().into(),
-            places,
+            frame: Arc::new(Frame { skeleton: skeleton(kind, object, &places).to_string().into(), places }),
         })
     }
 
     pub fn pod_set_names(&self) -> impl Iterator<Item = &SmolStr> {
-        self.places.iter().map(|place| &place.name)
+        self.frame.places.iter().map(|place| &place.name)
     }
 
     /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.
@@ -172,6 +178,17 @@ fn skeleton(kind: &JobKind, object: &Value, places: &[Place]) -> Value {
     let mut skeleton = Value::Null;
     for pointer in own.chain(edited.iter().map(String::as_str)) {
         json::project(object, pointer, &mut skeleton);
+    }
+    // No edit changes these, and their values are all that sets most jobs apart.
+    for place in places {
+        let labels = skeleton
+            .pointer_mut(&format!("{}/metadata/labels", place.pointer))
+            .and_then(Value::as_object_mut);
+        let generated = labels
+            .into_iter()
+            .flatten()
+            .filter(|(key, _)| kind.habits.generated_labels.contains(&key.as_str()));
+        generated.for_each(|(_, value)| *value = "".into());
     }
     skeleton
 }

@@ -35,7 +35,7 @@ pub use description::{DESCRIPTION_VERSION, DescriptionError};
 pub use directives::Directives;
 pub use draft::{controller_reference, draft_workload, variant_name, workload_name};
 pub use fingerprint::Fingerprint;
-pub use job::{Job, Outcome, Progress, RunState};
+pub use job::{Frame, Job, Outcome, Progress, RunState};
 pub use kind::JobKind;
 pub use kinds::Kinds;
 pub use run::{Edit, Grant, StartError};

@@ -44,11 +44,11 @@ impl Job {
         if let Some(fault) = &self.fault {
             return Err(StartError::Shape(fault.clone()));
         }
-        if self.places.len() != grants.len() {
-            return Err(StartError::PodSetCount { granted: grants.len(), needed: self.places.len() });
+        if self.frame.places.len() != grants.len() {
+            return Err(StartError::PodSetCount { granted: grants.len(), needed: self.frame.places.len() });
         }
         let (mut after, shape) = (before.clone(), self.kind.shape);
-        for ((place, pod_set), grant) in self.places.iter().zip(&self.pod_sets).zip(grants) {
+        for ((place, pod_set), grant) in self.frame.places.iter().zip(&self.pod_sets).zip(grants) {
             if pod_set.min_count.is_some() {
                 shape.resize(&mut after, grant.count);
             }
@@ -73,13 +73,14 @@ impl Job {
     pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
         let before = self.skeleton();
         let mut restored = before.clone();
-        let original = original.filter(|original| original.len() == self.places.len()).unwrap_or_default();
+        let original =
+            original.filter(|original| original.len() == self.frame.places.len()).unwrap_or_default();
         for (pod_set, directives) in self.pod_sets.iter().zip(original) {
             if pod_set.min_count.is_some() && pod_set.count != directives.count {
                 self.kind.shape.resize(&mut restored, directives.count);
             }
         }
-        self.kind.shape.restore(&self.kind, &mut restored, &self.places, original);
+        self.kind.shape.restore(&self.kind, &mut restored, &self.frame.places, original);
         match self.state {
             RunState::Running => Some(self.interrupt()),
             _ if self.kind.habits.edited_at_rest && self.progress.active => None,
@@ -120,7 +121,7 @@ impl Job {
     }
 
     fn skeleton(&self) -> Value {
-        serde_json::from_str(&self.skeleton).unwrap_or_default()
+        serde_json::from_str(&self.frame.skeleton).unwrap_or_default()
     }
 }
 

@@ -52,7 +52,7 @@ impl<'a> Slot<'a> {
 }
 
 /// Where an admission is written for one pod set.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Place {
     pub(crate) name: SmolStr,
     pub(crate) pointer: SmolStr,

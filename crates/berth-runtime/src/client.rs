@@ -40,13 +40,24 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 pub struct Client {
     transport: Arc<dyn Transport>,
     limit: Arc<RateLimit>,
+    pub(crate) page_size: usize,
     /// By API version and kind.
     plurals: Arc<Mutex<BTreeMap<(SmolStr, SmolStr), SmolStr>>>,
 }
 
 impl Client {
     pub fn new(transport: impl Transport) -> Self {
-        Self { transport: Arc::new(transport), limit: Arc::default(), plurals: Arc::default() }
+        Self {
+            transport: Arc::new(transport),
+            limit: Arc::default(),
+            page_size: 500,
+            plurals: Arc::default(),
+        }
+    }
+
+    /// The same, asking for lists in pages of this size.
+    pub fn paged(&self, page_size: usize) -> Self {
+        Self { page_size, ..self.clone() }
     }
 
     /// The same connection with a request budget of its own. A `qps` that is not positive means no limit.

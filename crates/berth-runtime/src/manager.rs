@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::lease::{Elector, LeaseLost, Term, Timing};
-use crate::watches::Watches;
+use crate::watches::{Report, Watches};
 use crate::writer::Writer;
 
 /// Changes taken in before deciding again. It also bounds how far the watches read ahead.
-const BATCH: usize = 512;
+const BATCH: usize = 128;
 const SHUTDOWN_STEP: Duration = Duration::from_secs(3);
 
 type Question = Box<dyn FnOnce(&mut Control) + Send>;
@@ -61,10 +61,13 @@ pub struct Manager {
     handle: Handle,
 }
 
-struct State {
-    control: Control,
-    client: Client,
-    clock: Clock,
+pub(crate) struct State {
+    pub(crate) control: Control,
+    pub(crate) client: Client,
+    pub(crate) clock: Clock,
+    pub(crate) identity: String,
+    watches: Watches,
+    changes: mpsc::Receiver<Report>,
     writer: Writer,
     loaded: watch::Sender<bool>,
     questions: mpsc::Receiver<Question>,
@@ -87,7 +90,13 @@ impl Manager {
         let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
         let handle = Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask };
         let writer = Writer::new(client.clone());
-        Self { state: State { control, client, clock, writer, loaded, questions }, elector, handle }
+        let (reports, changes) = mpsc::channel(BATCH);
+        let watches = Watches::new(client.clone(), reports);
+        Self {
+            state: State { control, client, clock, identity, watches, changes, writer, loaded, questions },
+            elector,
+            handle,
+        }
     }
 
     pub fn handle(&self) -> Handle {
@@ -129,42 +138,44 @@ impl State {
                     pending::<()>().await;
                 }
             };
-            self.follow_until(elected, None).await;
+            self.follow_until(elected, |_| false, None).await;
             tracing::info!("elected leader");
         }
-        // New lists: a follower's watches may lag behind the last writes of the leader before it.
-        self.control.lead();
-        self.follow_until(pending(), terms).await;
+        self.take_over().await;
+        self.follow_until(pending::<()>(), |_| false, terms).await;
     }
 
-    async fn follow_until(
+    /// Until `end` gives its value, or `done` holds.
+    pub(crate) async fn follow_until<T>(
         &mut self,
-        end: impl Future<Output = ()>,
+        end: impl Future<Output = T>,
+        done: impl Fn(&Control) -> bool,
         mut terms: Option<watch::Receiver<Option<Term>>>,
-    ) {
-        let (reports, mut changes) = mpsc::channel(BATCH);
-        let mut watches = Watches::new(self.client.clone(), reports);
+    ) -> Option<T> {
         let (mut end, mut batch) = (pin!(end), Vec::new());
-        loop {
-            watches.update(&self.control);
+        while !done(&self.control) {
+            self.watches.update(&self.control);
             let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
             let wake_at = self.act(term);
             tokio::select! {
                 biased;
-                () = &mut end => return,
+                value = &mut end => return Some(value),
                 reply = self.writer.reply() => self.writer.settle(&mut self.control, self.clock.now(), reply),
                 Some(question) = self.questions.recv() => question(&mut self.control),
-                _ = changes.recv_many(&mut batch, BATCH) => {}
+                _ = self.changes.recv_many(&mut batch, BATCH) => {}
                 () = renewed(&mut terms) => {}
                 () = alarm(wake_at) => {}
             }
             // Decide on all that is known, so that a stream of replies cannot keep changes waiting.
-            batch.extend(std::iter::from_fn(|| changes.try_recv().ok()).take(BATCH));
+            batch.extend(std::iter::from_fn(|| self.changes.try_recv().ok()).take(BATCH));
             let now = self.clock.now();
-            for (source, change) in batch.drain(..) {
-                self.control.observe(now, source, change);
+            for (source, edition, change) in batch.drain(..) {
+                if self.control.edition_of(source) == Some(edition) {
+                    self.control.observe(now, source, change);
+                }
             }
         }
+        None
     }
 
     fn act(&mut self, term: Option<Term>) -> Option<Instant> {

@@ -24,22 +24,24 @@ impl SnapshotError {
     }
 }
 
-/// Hands the JSON of each object to `each`, a page at a time.
+/// Hands the JSON of each object to `each`.
 pub async fn list_all(
     client: &Client,
     watch: &Watch,
     mut each: impl FnMut(Bytes),
 ) -> Result<(), SnapshotError> {
     let mut next = String::new();
-    loop {
-        let page = watch
-            .page(client, &next)
-            .await
-            .map_err(|cause| SnapshotError { kind: watch.resource.kind.clone(), cause })?;
-        page.items.into_iter().for_each(&mut each);
-        next = page.position.next;
-        if next.is_empty() {
-            return Ok(());
+    let pages = async {
+        loop {
+            let mut page = watch.page(client, &next).await?;
+            while let Some(item) = page.next().await? {
+                each(item);
+            }
+            next = page.position().next;
+            if next.is_empty() {
+                return Ok(());
+            }
         }
-    }
+    };
+    pages.await.map_err(|cause| SnapshotError { kind: watch.resource.kind.clone(), cause })
 }

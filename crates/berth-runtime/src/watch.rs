@@ -12,15 +12,13 @@ use serde_json::value::RawValue;
 use smol_str::SmolStr;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::client::{Client, JSON, ResponseBody, encode, read_whole};
+use crate::client::{Client, JSON, ResponseBody, encode};
+use crate::listing::{self, Page, Position};
 
-const PAGE_SIZE: usize = 500;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(90);
 const WATCH_SECONDS: u64 = 600;
 /// The server ends each watch in time, so longer silence means a dead connection.
 const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 30);
-/// The API server stores no object of even a tenth of this.
-const LONGEST_EVENT: usize = 64 << 20;
+
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(3);
 
@@ -59,38 +57,18 @@ impl Watch {
     }
 
     pub(crate) async fn page(&self, client: &Client, from: &str) -> Result<Page, Failure> {
-        #[derive(Deserialize)]
-        struct List<'a> {
-            metadata: Position,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
-        }
-        let query = format!("limit={PAGE_SIZE}&continue={}", encode(from));
-        let fetch = async { read_whole(self.open(client, &query, "PartialObjectMetadataList").await?).await };
-        let body = timeout(PAGE_TIMEOUT, fetch).await.map_err(Failure::unanswered)??;
-        let list: List = serde_json::from_slice(&body).map_err(Failure::unanswered)?;
-        let items =
-            list.items.unwrap_or_default().iter().map(|item| body.slice_ref(item.get().as_bytes())).collect();
-        Ok(Page { items, position: list.metadata })
+        self.list(client, &format!("limit={}&continue={}", client.page_size, encode(from))).await
     }
-}
 
-pub(crate) struct Page {
-    pub(crate) items: Vec<Bytes>,
-    pub(crate) position: Position,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Position {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    pub(crate) next: String,
+    async fn list(&self, client: &Client, query: &str) -> Result<Page, Failure> {
+        let opening = self.open(client, query, "PartialObjectMetadataList");
+        timeout(listing::SILENCE, opening).await.map_err(Failure::unanswered)?.map(Page::new)
+    }
 }
 
 enum State {
     Unlisted,
-    Listing { next: String },
+    Listing { next: String, page: Option<Page> },
     Resuming,
     Watching { body: ResponseBody, unread: BytesMut, since: Instant },
 }
@@ -103,6 +81,7 @@ pub struct Watcher {
     version: String,
     ready: VecDeque<Change<Bytes>>,
     retry: Duration,
+    from_cache: bool,
 }
 
 impl Watcher {
@@ -114,7 +93,13 @@ impl Watcher {
             version: String::new(),
             ready: VecDeque::new(),
             retry: FIRST_RETRY,
+            from_cache: false,
         }
+    }
+
+    /// Its first list comes from the API server's cache, which is far cheaper and may be behind.
+    pub(crate) fn starting_from_cache(self, from_cache: bool) -> Self {
+        Self { from_cache, ..self }
     }
 
     /// Dropping this future loses no change, but may cost a new request.
@@ -149,10 +134,13 @@ impl Watcher {
         let expired = matches!(failure, Failure::Refused { code: 410, .. });
         // Also the answer of a server that was restored to a state older than ours.
         let ahead = failure.to_string().contains("Too large resource version");
-        if expired || ahead {
-            self.state = State::Unlisted;
-        } else if let State::Watching { .. } = self.state {
-            self.state = State::Resuming;
+        match &mut self.state {
+            _ if expired || ahead => self.relist(),
+            // Another first page would be of another moment.
+            State::Listing { next, page: Some(_) } if next.is_empty() => self.relist(),
+            State::Listing { page, .. } => *page = None,
+            State::Watching { .. } => self.state = State::Resuming,
+            State::Unlisted | State::Resuming => {}
         }
         if !expired {
             tracing::warn!(kind = %self.watch.resource.kind, error = %failure, "cannot follow a kind; retrying");
@@ -165,17 +153,28 @@ impl Watcher {
         match &mut self.state {
             State::Unlisted => {
                 self.ready.push_back(Change::ListBegan);
-                self.state = State::Listing { next: String::new() };
+                self.state = State::Listing { next: String::new(), page: None };
             }
-            State::Listing { next } => {
-                let Page { items, position } = self.watch.page(&self.client, next).await?;
-                self.ready.extend(items.into_iter().map(Change::Stored));
+            State::Listing { next, page: page @ None } => {
+                *page = Some(match std::mem::take(&mut self.from_cache) {
+                    true => self.watch.list(&self.client, "resourceVersion=0").await?,
+                    false => self.watch.page(&self.client, next).await?,
+                });
+            }
+            State::Listing { next, page: Some(page) } => {
+                if let Some(item) = page.next().await? {
+                    self.ready.push_back(Change::Stored(item));
+                    return Ok(());
+                }
+                let position = page.position();
                 *next = position.next;
                 if next.is_empty() {
                     self.version = position.resource_version;
                     self.ready
                         .push_back(Change::ListEnded { version: self.version.parse().unwrap_or(u64::MAX) });
                     self.state = State::Resuming;
+                } else {
+                    self.state = State::Listing { next: std::mem::take(next), page: None };
                 }
             }
             State::Resuming => {
@@ -184,7 +183,7 @@ impl Watcher {
                     "watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
                 );
                 let opening = self.watch.open(&self.client, &query, "PartialObjectMetadata");
-                let body = timeout(PAGE_TIMEOUT, opening).await.map_err(Failure::unanswered)??;
+                let body = timeout(listing::SILENCE, opening).await.map_err(Failure::unanswered)??;
                 self.state = State::Watching { body, unread: BytesMut::new(), since: Instant::now() };
             }
             State::Watching { body, unread, since } => {
@@ -248,7 +247,7 @@ fn split_lines(unread: &mut BytesMut, data: &[u8]) -> Result<Vec<Bytes>, Failure
             lines.push(unread.split().freeze());
         }
     }
-    match unread.len() > LONGEST_EVENT {
+    match unread.len() > listing::LARGEST_OBJECT {
         true => Err(Failure::unanswered("a watch event is larger than 64 MiB")),
         false => Ok(lines),
     }

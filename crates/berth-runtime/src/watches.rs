@@ -22,7 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 const PAUSE_WITHOUT_RIGHTS: Duration = Duration::from_secs(5);
 const FAILED_LISTS_BORNE: u32 = 5;
 
-pub(crate) type Report = (Source, Change<Bytes>);
+/// With the edition of the source that its watch was started for.
+pub(crate) type Report = (Source, u64, Change<Bytes>);
 
 /// The watches end when it is dropped.
 pub(crate) struct Watches {
@@ -52,22 +53,28 @@ impl Watches {
             self.running.entry(source).or_insert_with(|| {
                 let (namespace, labels) = source.scope(control.settings());
                 let watch = Watch { namespace, labels, ..Watch::all(source.resource()) };
-                let task = follow(source, self.client.clone(), watch, self.reports.clone());
-                (control.edition_of(source).unwrap_or_default(), self.tasks.spawn(task))
+                let edition = control.edition_of(source).unwrap_or_default();
+                let task = follow((source, edition), self.client.clone(), watch, self.reports.clone());
+                (edition, self.tasks.spawn(task))
             });
         }
     }
 }
 
-async fn follow(source: Source, client: Client, watch: Watch, reports: mpsc::Sender<Report>) {
+async fn follow(
+    (source, edition): (Source, u64),
+    client: Client,
+    watch: Watch,
+    reports: mpsc::Sender<Report>,
+) {
     let mut absence = source.is_optional().then(|| Absence::new(&client, &watch.resource));
-    let mut watcher = Watcher::new(client, watch);
+    let mut watcher = Watcher::new(client, watch).starting_from_cache(edition == 0 && source.is_backlog());
     loop {
         let change = match &mut absence {
             Some(absence) => absence.next(&mut watcher).await,
             None => watcher.next().await,
         };
-        if reports.send((source, change)).await.is_err() {
+        if reports.send((source, edition, change)).await.is_err() {
             return;
         }
     }

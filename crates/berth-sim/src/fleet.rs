@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_api::config::Settings;
 use berth_embedded::{Embedded, Exit};
+use berth_runtime::Client;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
@@ -36,7 +37,9 @@ pub(crate) async fn keep_running(
 ) {
     loop {
         let link = Link::new(network.clone(), place, dice.split());
-        let mut replica = cluster.start_over(settings.clone(), link.clone());
+        // With small pages even a few Workloads are a long backlog, which a new leader does not list again.
+        let client = Client::new(link.clone()).paged(dice.one_of([2, 500]));
+        let mut replica = cluster.start_over(settings.clone(), client);
         let exit = loop {
             tokio::select! {
                 biased;

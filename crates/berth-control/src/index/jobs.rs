@@ -6,9 +6,11 @@ use std::sync::Arc;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
 use berth_api::{SmolStr, Time};
+use berth_jobs::Frame;
 use berth_jobs::{Companion, Job, Owner};
 use serde_json::Value;
 
+use super::pool::Pool;
 use super::{Multimap, Sent};
 use crate::source::{Source, Target};
 
@@ -87,6 +89,7 @@ pub(crate) struct Jobs {
     by_prebuilt: Multimap<Key, Target>,
     by_ancestor: Multimap<SmolStr, Target>,
     by_companion: Multimap<(Companion, Key), Target>,
+    frames: Pool<Frame>,
 }
 
 impl Jobs {
@@ -128,7 +131,8 @@ impl Jobs {
         self.by_companion.get(id).filter_map(|target| self.get(target))
     }
 
-    pub(crate) fn insert(&mut self, entry: Box<JobEntry>) {
+    pub(crate) fn insert(&mut self, mut entry: Box<JobEntry>) {
+        entry.job.frame = self.frames.share(entry.job.frame);
         self.remove(&entry.target);
         self.link(&entry, true);
         self.entries.insert(entry.target.clone(), entry);

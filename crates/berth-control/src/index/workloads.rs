@@ -110,6 +110,10 @@ impl Workloads {
         self.ledger.holders.get(queue).filter_map(|id| self.with_id(id))
     }
 
+    pub(crate) fn holders(&self) -> impl Iterator<Item = (WorkloadId, &WorkloadEntry)> {
+        self.ledger.holders.values().filter_map(|id| self.with_id(id))
+    }
+
     fn with_id(&self, id: &WorkloadId) -> Option<(WorkloadId, &WorkloadEntry)> {
         Some((*id, self.get(*id)?))
     }

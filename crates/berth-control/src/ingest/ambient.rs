@@ -82,7 +82,7 @@ impl Control {
 
     /// A class that has ever been edited may have been edited while no manager ran. The others are
     /// left out, so that a restart keeps the priorities that users have set by hand.
-    pub(super) fn reprice_after_absence(&mut self) {
+    pub(crate) fn reprice_after_absence(&mut self) {
         let edited = self.index.workload_classes.iter().filter(|(_, class)| class.metadata.generation > 1);
         let edited: std::collections::BTreeSet<_> = edited.map(|(name, _)| name.clone()).collect();
         self.mark_repriced(|name| edited.contains(name));

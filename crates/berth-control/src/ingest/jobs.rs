@@ -23,14 +23,13 @@ impl Control {
 
     pub(super) fn set_job(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
         let Some(kind) = self.kind_of(arrival.target.source) else { return Ok(()) };
-        let mut object = arrival.value()?;
+        let object = arrival.value()?;
         let needs = kind.companion(&object, &self.settings.gates);
         let companion = needs.as_ref().and_then(|id| self.index.companions.get(id));
         let job = Job::read(&kind, &object, companion, &self.settings.gates)?;
-        let dependence = needs.filter(|_| job.progress.outcome.is_none()).map(|on| {
-            object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("managedFields"));
-            Box::new(Dependence { on, json: object.to_string().into() })
-        });
+        let dependence = needs
+            .filter(|_| job.progress.outcome.is_none())
+            .map(|on| Box::new(Dependence { on, json: object.to_string().into() }));
         self.touch_related(arrival.target);
         let before =
             self.index.jobs.remove(arrival.target).filter(|before| before.job.controller == job.controller);

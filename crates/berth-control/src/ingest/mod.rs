@@ -7,6 +7,7 @@ mod pods;
 mod queues;
 mod work;
 
+use berth_api::Lean;
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
 use berth_api::{SmolStr, documents};
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::control::{Control, Mode};
+use crate::control::Control;
 use crate::source::{Change, Source, Target};
 use crate::topology::Survey;
 use crate::versions::{Stamp, Versions};
@@ -66,7 +67,8 @@ impl Arrival<'_> {
     }
 
     pub(crate) fn value(&self) -> Result<Value, FieldError> {
-        serde_json::from_slice(self.json).map_err(|error| FieldError::malformed("object", error.to_string()))
+        let read = serde_json::from_slice(self.json).map(|Lean(object)| object);
+        read.map_err(|error| FieldError::malformed("object", error.to_string()))
     }
 
     /// An object whose spec makes no sense still has a status, in which to say so.
@@ -258,11 +260,7 @@ impl Control {
         for key in self.index.local_queues.keys() {
             self.scheduler.sync_usage(key, false, &self.index);
         }
-        if self.mode == Mode::CatchingUp {
-            self.mode = Mode::Leading;
-            self.reprice_after_absence();
-            tracing::info!("caches are loaded; scheduling");
-        }
+
         self.reassess_queues(|_| true);
         self.index.pods.crew_ids().for_each(|crew| self.agenda.touch(crew.target()));
         for (source, versions) in &self.versions {

@@ -45,6 +45,9 @@ impl From<Ending<'_>> for Order<'static> {
 
 impl<'a> Cluster<'a> {
     pub(super) fn plan_workload(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> Plan {
+        if crate::takeover::is_marker(&workload.key, self.settings) && !workload.deleting {
+            return Write::new(Lane::Tidy, workload.target(), Action::Delete).into();
+        }
         let tie = self.tie(id, workload);
         if let Some(reservation) = self.scheduler.intents.reservation(id) {
             let order = match reservation.withdrawn {

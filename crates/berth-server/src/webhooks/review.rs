@@ -1,14 +1,11 @@
 //! An AdmissionReview, and the answer to it.
 
-use std::collections::BTreeMap;
-
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_api::SmolStr;
 use berth_api::field::{FieldError, summarize};
+use berth_api::{Lean, SmolStr};
 use serde::Deserialize;
-use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 pub(super) struct Review {
     uid: SmolStr,
@@ -47,26 +44,23 @@ impl From<FieldError> for Denial {
 impl Review {
     pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct Envelope<'a> {
-            #[serde(borrow)]
-            request: Request<'a>,
+        struct Envelope {
+            request: Request,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
-        struct Request<'a> {
+        struct Request {
             uid: SmolStr,
             namespace: Option<SmolStr>,
-            #[serde(borrow)]
-            object: Option<&'a RawValue>,
-            #[serde(borrow)]
-            old_object: Option<&'a RawValue>,
+            object: Option<Lean>,
+            old_object: Option<Lean>,
         }
         let Envelope { request } = serde_json::from_slice(body)?;
         Ok(Self {
             uid: request.uid,
             namespace: request.namespace.unwrap_or_default(),
-            object: request.object.map(without_managed_fields).transpose()?.unwrap_or_default(),
-            old_object: request.old_object.map(without_managed_fields).transpose()?,
+            object: request.object.map(|it| it.0).unwrap_or_default(),
+            old_object: request.old_object.map(|it| it.0),
         })
     }
 
@@ -86,24 +80,4 @@ impl Review {
         }
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
     }
-}
-
-/// No rule reads them, and they are often half of an object.
-fn without_managed_fields(object: &RawValue) -> serde_json::Result<Value> {
-    fn parse(json: &RawValue, depth: usize) -> serde_json::Result<Value> {
-        let Ok(fields) = serde_json::from_str::<BTreeMap<String, &RawValue>>(json.get()) else {
-            return serde_json::from_str(json.get());
-        };
-        let kept =
-            fields.into_iter().filter(|(key, _)| depth == 0 || key != "managedFields").map(|(key, value)| {
-                let value = if depth == 0 && key == "metadata" {
-                    parse(value, 1)
-                } else {
-                    serde_json::from_str(value.get())
-                };
-                Ok((key, value?))
-            });
-        kept.collect::<Result<Map<_, _>, _>>().map(Value::Object)
-    }
-    parse(object, 0)
 }

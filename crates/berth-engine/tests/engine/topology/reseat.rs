@@ -52,7 +52,7 @@ fn a_delayed_placement_preempts_and_keeps_the_nodes_until_its_last_victim_has_go
     reserve(&mut engine, 3, 0, &pair);
     assert_eq!([place(&mut engine, 3), outcome(&mut engine)], ["none", ""]);
     reserve(&mut engine, 4, 1, &pair);
-    assert_eq!([place(&mut engine, 4), outcome(&mut engine)], ["none", "evict 1 | evict 2"]);
+    assert_eq!([place(&mut engine, 4), outcome(&mut engine)], ["none", "evict 2 | evict 1"]);
 
     engine.set_waiting(WorkloadId(1), waiting(1, "other", 0, &one));
     let edition = engine.room_edition();

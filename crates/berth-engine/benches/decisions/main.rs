@@ -1,0 +1,136 @@
+//! The cost of deciding: `cargo bench -p berth-engine --bench decisions`. `docs/performance.md` has the figures.
+
+mod world;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use berth_engine::*;
+use criterion::{BatchSize, BenchmarkId, Criterion, SamplingMode, Throughput};
+use rand::RngExt;
+
+use self::world::{Shape, World};
+
+/// Each benchmark runs at its size, and at ten times that.
+const SCALES: [usize; 2] = [1, 10];
+
+/// 1,000 queues in 10 cohorts get 50,000 Workloads, half of which fit.
+fn fixpoint(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("fixpoint");
+    group.sample_size(10).sampling_mode(SamplingMode::Flat);
+    for scale in SCALES {
+        let count = 50_000 * scale;
+        let empty = || World::new(Settings::default(), &Queue::default(), 10 * scale, 1_000 * scale, 25);
+        let fill_and_settle = |world: &mut World| {
+            for index in 0..count {
+                let priority = world.dice.random_range(0..3);
+                world.submit(index, Shape { millicores: 1000, gibibytes: 1, priority });
+            }
+            assert_eq!(world.settle().started.len(), count / 2);
+        };
+        group.throughput(Throughput::Elements(count as u64));
+        group.bench_function(BenchmarkId::from_parameter(count), |bencher| {
+            bencher.iter_batched_ref(empty, fill_and_settle, BatchSize::PerIteration)
+        });
+    }
+}
+
+/// 100 queues in 10 cohorts, full with about 10,000 Workloads, behind which `waiting` of many shapes wait.
+fn backlog(settings: Settings, waiting: usize) -> (World, VecDeque<WorkloadId>) {
+    let mut world = World::new(settings, &Queue::default(), 10, 100, 100);
+    for queue in 0..waiting + 10_000 {
+        let shape = world.any_shape();
+        world.submit(queue, shape);
+    }
+    let running = world.settle().started.into();
+    (world, running)
+}
+
+/// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
+fn finish(criterion: &mut Criterion, name: &str, settings: &Settings) {
+    let mut group = criterion.benchmark_group(name);
+    for waiting in [100_000, 1_000_000, 10_000_000] {
+        let mut state = None;
+        group.bench_function(BenchmarkId::from_parameter(waiting), |bencher| {
+            let (world, running) = state.get_or_insert_with(|| backlog(settings.clone(), waiting));
+            bencher.iter_custom(|finishes| {
+                let mut spent = Duration::ZERO;
+                for _ in 0..finishes {
+                    let began = Instant::now();
+                    running.pop_front().into_iter().for_each(|id| world.finish(id));
+                    let started = world.settle().started;
+                    spent += began.elapsed();
+                    for _ in &started {
+                        let (queue, shape) = (world.dice.random_range(0..100), world.any_shape());
+                        world.submit(queue, shape);
+                    }
+                    running.extend(started.into_iter().chain(world.settle().started));
+                }
+                spent
+            })
+        });
+    }
+}
+
+/// An urgent Workload of 4 cores arrives in a full cohort, its victims stop, and it starts. When it has
+/// finished, 4 of the 1,000,000 that wait take its place; that is timed too.
+fn preemption(criterion: &mut Criterion, name: &str, settings: &Settings) {
+    let policy = Queue { within_queue: Victims::LowerPriority, reclaim: Victims::Any, ..Queue::default() };
+    let ordinary = |world: &mut World| Shape { millicores: 1000, priority: 0, ..world.any_shape() };
+    let mut group = criterion.benchmark_group(name);
+    for scale in SCALES {
+        let crowded = || {
+            let mut world = World::new(settings.clone(), &policy, 10, 100, 100 * scale as Amount);
+            for queue in 0..1_010_000 * scale {
+                let shape = ordinary(&mut world);
+                world.submit(queue, shape);
+            }
+            assert_eq!(world.settle().started.len(), 10_000 * scale);
+            world
+        };
+        let mut state = None;
+        group.bench_function(BenchmarkId::from_parameter(10_000 * scale), |bencher| {
+            let world = state.get_or_insert_with(crowded);
+            bencher.iter(|| {
+                let queue = world.dice.random_range(0..100);
+                let urgent = world.submit(queue, Shape { millicores: 4000, gibibytes: 1, priority: 1 });
+                let settled = world.settle();
+                assert_eq!((&settled.started[..], settled.victims), (&[urgent][..], 4));
+                world.finish(urgent);
+                for _ in world.settle().started {
+                    let shape = ordinary(world);
+                    world.submit(queue, shape);
+                }
+            })
+        });
+    }
+}
+
+/// It must run first, while the process has no freed memory to use again.
+fn memory() -> Option<()> {
+    let resident_kib = || -> Option<usize> {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
+    };
+    let (waiting, before) = (1_000_000, resident_kib()?);
+    let _kept = backlog(Settings::default(), waiting);
+    println!("memory: {} bytes for each waiting Workload", (resident_kib()? - before) * 1024 / waiting);
+    Some(())
+}
+
+fn main() {
+    // `cargo test --all-targets` runs this too, unoptimised.
+    if !std::env::args().any(|argument| argument == "--bench") {
+        return;
+    }
+    memory();
+    let mut criterion = Criterion::default().configure_from_args();
+    let (plain, fair) =
+        (Settings::default(), Settings { fair_sharing: Some(Vec::new()), ..Settings::default() });
+    fixpoint(&mut criterion);
+    finish(&mut criterion, "finish", &plain);
+    finish(&mut criterion, "finish-fair", &fair);
+    preemption(&mut criterion, "preempt", &plain);
+    preemption(&mut criterion, "preempt-fair", &fair);
+    criterion.final_summary();
+}
