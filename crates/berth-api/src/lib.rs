@@ -4,6 +4,7 @@
 //! and a missing or `null` field takes its default.
 
 pub mod admission;
+pub mod annotations;
 pub mod config;
 pub mod convert;
 pub mod documents;

@@ -40,7 +40,7 @@ pub fn default_object(kind: Kind, object: &mut Value, gates: &Gates) -> Result<(
 ///
 /// An update that only removes finalizers is always allowed, so that nothing blocks a deletion.
 pub fn validate(kind: Kind, new: &Value, old: Option<&Value>, gates: &Gates) -> Vec<FieldError> {
-    let mut found = Findings::default();
+    let mut found = Findings(crate::annotations::new_faults(kind.as_str(), new, old));
     if !old.is_some_and(|old| only_removes_finalizers(new, old))
         && let Err(error) = check(kind, new, old, *gates, &mut found)
     {

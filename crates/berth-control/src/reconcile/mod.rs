@@ -1,5 +1,6 @@
 //! For each kind, a pure function from the state to the next write that an object needs.
 
+mod annotations;
 mod description;
 mod finalizers;
 mod grants;
@@ -110,6 +111,7 @@ impl Cluster<'_> {
             | Source::WorkloadPriorityClass => None,
         };
         let mut plan = plan.unwrap_or_default();
+        plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
         plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
         plan
     }

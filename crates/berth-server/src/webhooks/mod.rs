@@ -9,7 +9,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::admission;
+use berth_api::annotations::new_faults;
 use berth_api::config::Settings;
+use berth_api::keys::QUEUE_LABEL;
 use berth_api::manifests::{CONVERT_PATH, Subject, Verb, webhooks};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
@@ -82,7 +84,13 @@ impl Webhooks {
             Subject::Own(kind) => {
                 admission::validate(kind, &review.object, review.old_object.as_ref(), &self.settings.gates)
             }
-            Subject::Job(framework) => self.validate_job(framework, review).await?,
+            Subject::Job(framework) => {
+                let mut errors = self.validate_job(framework, review).await?;
+                if review.object["metadata"]["labels"][QUEUE_LABEL].is_string() {
+                    errors.extend(new_faults(framework.kind, &review.object, review.old_object.as_ref()));
+                }
+                errors
+            }
         };
         if errors.is_empty() { Ok(()) } else { Err(Denial::invalid(&errors)) }
     }

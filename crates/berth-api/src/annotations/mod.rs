@@ -1,0 +1,46 @@
+//! Berth's own annotations: the one table of them, and what is wrong with an object's.
+
+mod table;
+
+use self::table::{Annotation, TABLE};
+use crate::field::{FieldError, Path};
+use crate::{Map, SmolStr};
+
+const PREFIX: &str = "berth/";
+
+/// What is wrong with the `berth/` annotations of an object of that kind. Each error shows the accepted form.
+pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {
+    own(annotations).filter_map(|(key, text)| check(kind, key, text).err()).collect()
+}
+
+/// The faults that a create or an update brings in. One that is stored already blocks no other edit.
+pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::Value>) -> Vec<FieldError> {
+    let all = new["metadata"]["annotations"].as_object().into_iter().flatten();
+    all.filter(|(key, text)| {
+        key.starts_with(PREFIX) && old.is_none_or(|old| old["metadata"]["annotations"][key] != **text)
+    })
+    .filter_map(|(key, text)| check(kind, key, text.as_str()?).err())
+    .collect()
+}
+
+fn own(annotations: &Map<SmolStr>) -> impl Iterator<Item = (&SmolStr, &SmolStr)> {
+    annotations.iter().filter(|(key, _)| key.starts_with(PREFIX))
+}
+
+fn check(kind: &str, key: &str, text: &str) -> Result<(), FieldError> {
+    let path = Path::root("metadata.annotations").key(key);
+    let known = TABLE.iter().find(|it| it.key == key);
+    let Some(Annotation { form, read, .. }) = known.filter(|it| it.stands_on(kind)) else {
+        return Err(FieldError::forbidden(path, known.map_or_else(|| unknown(kind), Annotation::misplaced)));
+    };
+    read(text)
+        .map_err(|cause| FieldError::invalid(path, text, format!("{cause}; the accepted form is {form}")))
+}
+
+fn unknown(kind: &str) -> String {
+    let known: Vec<_> = TABLE.iter().filter(|it| it.kinds.contains(&kind)).map(|it| it.key).collect();
+    match known.is_empty() {
+        true => format!("unknown annotation; a {kind} takes no {PREFIX} setting"),
+        false => format!("unknown annotation; a {kind} takes {}", known.join(", ")),
+    }
+}
