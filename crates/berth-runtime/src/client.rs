@@ -154,15 +154,32 @@ impl Client {
         body: Bytes,
         name: &str,
     ) -> Result<ResponseBody, Failure> {
-        let request = head.header(USER_AGENT, AGENT).body(body).map_err(Failure::unanswered)?;
-        let response =
-            self.transport.send(request).await.map_err(|error| Failure::Unanswered(with_causes(&*error)))?;
-        let (head, body) = response.into_parts();
+        let (head, body) = self.begin(head, body).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
         let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(classify(head.status, retry_after, &read_whole(body).await?, name))
+    }
+
+    /// Sends any request within the budget. A refusal is a reply too, so that a command can pass on its words.
+    pub async fn raw(
+        &self,
+        head: http::request::Builder,
+        body: Bytes,
+    ) -> Result<http::Response<Bytes>, Failure> {
+        self.limit.acquire().await;
+        let (head, body) = self.begin(head, body).await?.into_parts();
+        Ok(http::Response::from_parts(head, read_whole(body).await?))
+    }
+
+    async fn begin(
+        &self,
+        head: http::request::Builder,
+        body: Bytes,
+    ) -> Result<http::Response<ResponseBody>, Failure> {
+        let request = head.header(USER_AGENT, AGENT).body(body).map_err(Failure::unanswered)?;
+        self.transport.send(request).await.map_err(|error| Failure::Unanswered(with_causes(&*error)))
     }
 
     async fn object_path(&self, request: &Request) -> Result<String, Failure> {

@@ -56,7 +56,9 @@ async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectEr
     config.map_err(|error| ConnectError::Credentials { origin, cause: error.into() })
 }
 
-struct Connection(BoxCloneSyncService<http::Request<Full<Bytes>>, http::Response<ResponseBody>, BoxError>);
+pub(crate) struct Connection(
+    BoxCloneSyncService<http::Request<Full<Bytes>>, http::Response<ResponseBody>, BoxError>,
+);
 
 impl Transport for Connection {
     fn send(
@@ -68,7 +70,7 @@ impl Transport for Connection {
 }
 
 /// kube's own stack is HTTP/1.1, which costs a TLS connection for each request in flight.
-fn open(config: &Config) -> Result<Connection, BoxError> {
+pub(crate) fn open(config: &Config) -> Result<Connection, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -2,6 +2,7 @@
 //!
 //! [`Manager`] owns a [`berth_control::Control`] and feeds it; it never knows why a write is wanted.
 
+mod access;
 mod client;
 mod clock;
 mod connect;
@@ -15,6 +16,7 @@ mod watch;
 mod watches;
 mod writer;
 
+pub use access::Access;
 pub use client::{BoxError, Client, ResponseBody, Transport};
 pub use clock::Clock;
 pub use connect::{ConnectError, connect, own_namespace};

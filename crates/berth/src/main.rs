@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {}", commands::printable(&format!("{error:#}")));
+            commands::output::remark(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

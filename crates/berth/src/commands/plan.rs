@@ -1,22 +1,22 @@
 //! `berth plan`.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{Admission, PodSetAssignment};
 use berth_control::Forecast;
 use berth_insight::{Answer, Objects};
-use berth_runtime::Client;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use jiff::Timestamp;
 
-use super::{cluster, files, print, printable, warn};
+use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::output::{BAD, Format, GOOD, NOTABLE, Table, paint};
+use super::{cluster, files, print, warn};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     /// A file, a folder of .yaml, .yml and .json files, or - for standard input; without any, the live cluster
-    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-", conflicts_with_all = NAMING_A_CLUSTER)]
     files: Vec<PathBuf>,
     /// The time to plan for, such as 2026-01-01T10:00:00Z [default: now]
     #[arg(long, value_name = "TIME")]
@@ -26,15 +26,8 @@ pub(crate) struct Arguments {
     /// The manager's Configuration; otherwise the one among the files or in the cluster
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Credentials for the live cluster
-    #[arg(long, value_name = "FILE", conflicts_with = "files")]
-    kubeconfig: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Format {
-    Table,
-    Json,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -43,20 +36,17 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
     }
     let answer = match arguments.files.is_empty() {
-        true => plan_live(objects, now, arguments.kubeconfig.as_deref())?,
+        true => plan_live(objects, now, &arguments.connection)?,
         false => berth_insight::plan(objects, now, |_, _| None)?,
     };
     answer.warnings.iter().for_each(|warning| warn(warning));
-    Ok(print(&match arguments.output {
-        Format::Json => serde_json::to_string_pretty(&answer.forecast)? + "\n",
-        Format::Table => table(&answer.forecast)?,
-    })?)
+    Ok(print(&arguments.output.render(&answer.forecast, || table(&answer.forecast))?)?)
 }
 
-fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) -> anyhow::Result<Answer> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+fn plan_live(mut objects: Objects, now: Timestamp, connection: &Connection) -> anyhow::Result<Answer> {
+    let runtime = runtime()?;
     let client = runtime.block_on(async {
-        let client = Client::new(berth_runtime::connect(kubeconfig).await?);
+        let client = connection.open().await?.client;
         cluster::read_all(&client, &mut objects).await?;
         anyhow::Ok(client)
     })?;
@@ -70,20 +60,22 @@ fn plan_live(mut objects: Objects, now: Timestamp, kubeconfig: Option<&Path>) ->
 }
 
 fn table(forecast: &Forecast) -> anyhow::Result<String> {
-    let admitted = forecast.admit.iter().map(|it| ("admit", &it.workload, placement(&it.admission)));
-    let preempted =
-        forecast.preempt.iter().map(|it| ("preempt", &it.workload, format!("for {} ({})", it.by, it.reason)));
-    let waiting = forecast.waiting.iter().map(|it| ("wait", &it.workload, it.reason.clone()));
+    let admitted =
+        forecast.admit.iter().map(|it| (paint(GOOD, "admit"), &it.workload, placement(&it.admission)));
+    let preempted = forecast
+        .preempt
+        .iter()
+        .map(|it| (paint(BAD, "preempt"), &it.workload, format!("for {} ({})", it.by, it.reason)));
+    let waiting = forecast.waiting.iter().map(|it| (paint(NOTABLE, "wait"), &it.workload, it.reason.clone()));
     let rows: Vec<_> = admitted.chain(preempted).chain(waiting).collect();
     if rows.is_empty() {
         return Ok("No Workload is waiting.\n".to_owned());
     }
-    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
-    writeln!(table, "ACTION\tWORKLOAD\tDETAILS")?;
+    let mut table = Table::new(["ACTION", "WORKLOAD", "DETAILS"]);
     for (action, workload, details) in rows {
-        writeln!(table, "{action}\t{}\t{}", printable(workload), printable(&details))?;
+        table.row([action, workload.into(), details.into()]);
     }
-    Ok(String::from_utf8(table.into_inner()?)?)
+    table.render()
 }
 
 fn placement(admission: &Admission) -> String {

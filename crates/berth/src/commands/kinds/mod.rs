@@ -2,31 +2,31 @@
 
 mod check;
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use berth_api::resource::{Key, Resource};
 use berth_control::Failure;
 use berth_insight::{KnownKind, Objects};
-use berth_runtime::Client;
+
 use clap::{Args, Subcommand};
 
-use super::{cluster, files, print, printable, warn};
+use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::output::Table;
+use super::{cluster, files, print, warn};
 
 #[derive(Debug, Args)]
-#[command(args_conflicts_with_subcommands = true)]
+#[command(args_conflicts_with_subcommands = true, mut_args(|flag| flag.global(false)))]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
     /// Descriptions, their ConfigMaps or a Configuration, in place of the live cluster
-    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-", conflicts_with_all = NAMING_A_CLUSTER)]
     files: Vec<PathBuf>,
     /// The manager's Configuration; otherwise the one among the files or in the cluster
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Credentials for the live cluster
-    #[arg(long, value_name = "FILE", conflicts_with = "files")]
-    kubeconfig: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Debug, Subcommand)]
@@ -45,22 +45,21 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
     let mut absent = Vec::new();
     if arguments.files.is_empty() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        absent = runtime.block_on(ask_cluster(arguments, &mut objects))?;
+        absent = runtime()?.block_on(ask_cluster(arguments, &mut objects))?;
     }
     Ok(print(&table(&objects.known_kinds(), &absent)?)?)
 }
 
 /// Returns the queued kinds that it does not serve.
 async fn ask_cluster(arguments: &Arguments, objects: &mut Objects) -> anyhow::Result<Vec<Resource>> {
-    let client = match berth_runtime::connect(arguments.kubeconfig.as_deref()).await {
-        Err(error) if arguments.kubeconfig.is_none() => {
+    let client = match arguments.connection.open().await {
+        Err(error) if !arguments.connection.names_a_cluster() => {
             warn(&format!(
                 "there is no cluster to ask, so the built-in kinds are listed as if all were enabled: {error}"
             ));
             return Ok(Vec::new());
         }
-        transport => Client::new(transport?),
+        cluster => cluster?.client,
     };
     cluster::read_setup(&client, objects).await?;
     let mut absent = Vec::new();
@@ -76,8 +75,7 @@ async fn ask_cluster(arguments: &Arguments, objects: &mut Objects) -> anyhow::Re
 }
 
 fn table(kinds: &[KnownKind], absent: &[Resource]) -> anyhow::Result<String> {
-    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
-    writeln!(table, "KIND\tAPI VERSION\tSOURCE\tSTATE")?;
+    let mut table = Table::new(["KIND", "API VERSION", "SOURCE", "STATE"]);
     for known in kinds {
         let state = match &known.resource {
             None => "not in force",
@@ -88,12 +86,7 @@ fn table(kinds: &[KnownKind], absent: &[Resource]) -> anyhow::Result<String> {
         let (kind, api_version) =
             known.resource.as_ref().map_or(("-", "-"), |it| (&it.kind, &it.api_version));
         let problem = known.problem.as_ref().map(|problem| format!("; {problem}")).unwrap_or_default();
-        writeln!(
-            table,
-            "{kind}\t{api_version}\t{}\t{state}{}",
-            printable(&known.source),
-            printable(&problem)
-        )?;
+        table.row([kind, api_version, &known.source, &format!("{state}{problem}")]);
     }
-    Ok(String::from_utf8(table.into_inner()?)?)
+    table.render()
 }

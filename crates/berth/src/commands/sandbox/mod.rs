@@ -9,8 +9,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
-use berth_api::GoDuration;
+use anyhow::Context;
 use berth_embedded::Embedded;
 use berth_sandbox::{Sandbox, StandIns};
 use clap::Args;
@@ -21,6 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use self::input::Input;
 use self::kubeconfig::Kubeconfig;
 use self::story::Story;
+use super::connection::{duration, runtime};
 
 #[derive(Debug, Default, Args)]
 pub(crate) struct Arguments {
@@ -43,17 +43,10 @@ Berth sandbox: the real manager on a pretend Kubernetes cluster, all inside this
 It keeps nothing, its pods only pretend to run, and it is not for production.
 ";
 
-fn duration(text: &str) -> anyhow::Result<Duration> {
-    match text.parse::<GoDuration>()? {
-        duration if duration.is_negative() => bail!("must not be negative"),
-        duration => Ok(duration.as_std()),
-    }
-}
-
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     crate::logging::start_with_warnings_only();
     let input = Input::read(&arguments.files)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let interrupted = async {

@@ -1,0 +1,138 @@
+//! kubectl's connection flags, for every command that talks to a cluster.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use berth_api::GoDuration;
+use berth_runtime::{Access, Client, ConnectError};
+use clap::Args;
+
+/// The flags that make no sense for a command that is given files instead.
+pub(crate) const NAMING_A_CLUSTER: [&str; 4] = ["kubeconfig", "context", "cluster", "server"];
+
+/// Flatten it into a command's arguments, last.
+#[derive(Debug, Args)]
+#[command(about = None, long_about = None, next_help_heading = "Connection")]
+pub(crate) struct Connection {
+    /// The namespace [default: the context's]
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// Credentials [default: KUBECONFIG, ~/.kube/config, or the pod's]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true, value_name = "NAME")]
+    context: Option<String>,
+    /// The kubeconfig's cluster
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    cluster: Option<String>,
+    /// The kubeconfig's user
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    user: Option<String>,
+    /// The API server's address
+    #[arg(short, long, global = true, value_name = "URL", hide_short_help = true)]
+    server: Option<String>,
+    /// The name to expect in the server's certificate
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    tls_server_name: Option<String>,
+    /// The certificates to trust
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    certificate_authority: Option<String>,
+    /// Trust any server
+    #[arg(long, global = true, hide_short_help = true, conflicts_with = "certificate_authority")]
+    #[arg(value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    insecure_skip_tls_verify: Option<bool>,
+    /// A client certificate
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    client_certificate: Option<String>,
+    /// The client certificate's key
+    #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
+    client_key: Option<String>,
+    /// A bearer token
+    #[arg(long, global = true, hide_short_help = true)]
+    token: Option<String>,
+    /// Act as this user
+    #[arg(long = "as", global = true, value_name = "USER", hide_short_help = true)]
+    as_user: Option<String>,
+    /// Act as a member of this group; repeatable
+    #[arg(long, global = true, value_name = "GROUP", hide_short_help = true)]
+    as_group: Vec<String>,
+    /// Act with this UID
+    #[arg(long, global = true, value_name = "UID", hide_short_help = true)]
+    as_uid: Option<String>,
+    /// Act with this extra; repeatable
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = pair, hide_short_help = true)]
+    as_user_extra: Vec<(String, String)>,
+    /// How long to wait for each reply, such as 10s
+    #[arg(long, global = true, value_name = "DURATION", value_parser = timeout, hide_short_help = true)]
+    request_timeout: Option<Duration>,
+    // Berth keeps no cache and asks for no compression, but scripts pass these.
+    #[arg(long, global = true, hide = true)]
+    cache_dir: Option<PathBuf>,
+    #[arg(long, global = true, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    disable_compression: Option<bool>,
+}
+
+pub(crate) struct Cluster {
+    pub(crate) client: Client,
+    /// From `--namespace`, else from the context, else `default`.
+    pub(crate) namespace: String,
+}
+
+impl Connection {
+    /// Loads credentials; nothing is sent yet.
+    pub(crate) async fn open(&self) -> Result<Cluster, ConnectError> {
+        let access = Access {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            cluster: self.cluster.clone(),
+            user: self.user.clone(),
+            server: self.server.clone(),
+            tls_server_name: self.tls_server_name.clone(),
+            certificate_authority: self.certificate_authority.clone(),
+            insecure: self.insecure_skip_tls_verify == Some(true),
+            client_certificate: self.client_certificate.clone(),
+            client_key: self.client_key.clone(),
+            token: self.token.clone(),
+            as_user: self.as_user.clone(),
+            as_uid: self.as_uid.clone(),
+            as_groups: self.as_group.clone(),
+            as_extras: self.as_user_extra.clone(),
+            timeout: self.request_timeout.filter(|it| !it.is_zero()),
+        };
+        let (client, of_context) = access.connect().await?;
+        Ok(Cluster { client, namespace: self.namespace().map_or(of_context, str::to_owned) })
+    }
+
+    /// As given by the flag.
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// Whether a flag asks for a certain cluster.
+    pub(crate) fn names_a_cluster(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some() || self.cluster.is_some() || self.server.is_some()
+    }
+}
+
+/// What a command runs its requests on.
+pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+pub(super) fn pair(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+/// A bare number is seconds.
+fn timeout(text: &str) -> anyhow::Result<Duration> {
+    text.parse().map(Duration::from_secs).or_else(|_| duration(text))
+}
+
+pub(super) fn duration(text: &str) -> anyhow::Result<Duration> {
+    let duration: GoDuration = text.parse()?;
+    ensure!(!duration.is_negative(), "must not be negative");
+    Ok(duration.as_std())
+}
