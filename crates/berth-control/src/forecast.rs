@@ -18,7 +18,8 @@ use crate::control::{Control, Mode};
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::ingest::Arrival;
 use crate::lifecycle::{Phase, hold};
-use crate::reconcile::{Action, Duty, Plan, Role};
+use crate::reconcile::{Action, Cluster, Duty, Plan, Role};
+use crate::replay::Replay;
 use crate::scheduling::describe;
 use crate::source::{Source, Target};
 use crate::versions::Stamp;
@@ -118,10 +119,8 @@ impl Snapshot {
     /// Runs the scheduler until it rests. Nothing else acts meanwhile: a victim keeps its quota.
     pub fn forecast(mut self) -> Forecast {
         let mut forecast = Forecast { waiting: self.create_workloads(), ..Forecast::default() };
+        self.start();
         let (control, now) = (&mut self.control, self.now);
-        control.versions.values_mut().for_each(|versions| versions.loaded = true);
-        control.start_afresh();
-        control.look_at_changes(now, usize::MAX);
 
         let mut second = now.as_second() + 1;
         while control.scheduler.engine.cycle(Seconds(second)) {
@@ -151,6 +150,18 @@ impl Snapshot {
         forecast.preempt.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast
+    }
+
+    /// For a snapshot without jobs or Workloads: they come over time.
+    pub fn replay(mut self) -> Replay {
+        self.start();
+        Replay::new(self.control)
+    }
+
+    fn start(&mut self) {
+        self.control.versions.values_mut().for_each(|versions| versions.loaded = true);
+        self.control.start_afresh();
+        self.control.look_at_changes(self.now, usize::MAX);
     }
 
     /// Gives each queued job that lacks one its Workload, and returns those that cannot have one.
@@ -217,28 +228,33 @@ impl Snapshot {
     }
 
     fn wait(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Wait> {
-        let Control { index, scheduler, .. } = &self.control;
+        let scheduler = &self.control.scheduler;
         if workload.is_variant()
             || Phase::of(&workload.status) != Phase::Waiting
             || scheduler.intents.reservation(id).is_some()
         {
             return None;
         }
-        let route = index.route(&workload.local_queue, None);
+        let reason = self.control.cluster(self.now).reason_for_waiting(id, workload);
+        Some(Wait { workload: workload.key.text().clone(), reason })
+    }
+}
+
+impl Cluster<'_> {
+    pub(crate) fn reason_for_waiting(&self, id: WorkloadId, workload: &WorkloadEntry) -> String {
+        let route = self.index.route(&workload.local_queue, None);
         let detail = route.cluster.and_then(|queue| queue.inactive.as_ref());
-        let reason = match (hold(workload, route, self.now), detail) {
+        match (hold(workload, route, self.now), detail) {
             (Some(hold @ crate::lifecycle::Hold::ClusterQueueInactive(_)), Some(detail)) => {
                 format!("{}: {}", hold.message(), detail.message)
             }
             (Some(hold), _) => hold.message(),
-            (None, _) => match scheduler.engine.why_waiting(id) {
+            (None, _) => match self.scheduler.engine.why_waiting(id) {
                 Some(refusal) => describe(&refusal),
-                None => (self.control.cluster(self.now).verdict_outside(workload).map(|it| it.message))
-                    .unwrap_or_else(|| {
-                        "The workload has to be brought in line with its job first".to_owned()
-                    }),
+                None => (self.verdict_outside(workload).map(|it| it.message)).unwrap_or_else(|| {
+                    "The workload has to be brought in line with its job first".to_owned()
+                }),
             },
-        };
-        Some(Wait { workload: workload.key.text().clone(), reason })
+        }
     }
 }

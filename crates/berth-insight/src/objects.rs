@@ -10,7 +10,7 @@ use berth_api::resource::Key;
 use berth_api::{GROUP, Kind, SmolStr, documents};
 use serde_json::{Value, json};
 
-const STORED_VERSION: &str = "kueue.x-k8s.io/v1beta2";
+pub(crate) const STORED_VERSION: &str = "kueue.x-k8s.io/v1beta2";
 /// Where Kueue's install keeps the Configuration, in its ConfigMap.
 const CONFIGURATION_KEY: &str = "controller_manager_config.yaml";
 
@@ -66,6 +66,10 @@ impl Objects {
 
     pub fn settings(&self) -> Option<&Settings> {
         self.settings.as_ref()
+    }
+
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.objects.keys().any(|(own, ..)| own == kind)
     }
 
     /// With no Configuration to say which kinds are enabled, all are: a job that names a queue is meant for one.

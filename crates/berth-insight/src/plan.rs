@@ -24,10 +24,20 @@ pub struct Answer {
 
 /// `read_owner` is asked for the owner of a job when that is not among the objects.
 pub fn plan(
+    objects: Objects,
+    now: Timestamp,
+    read_owner: impl FnMut(&Resource, &Key) -> Option<ObjectMeta>,
+) -> Result<Answer, InputError> {
+    let (snapshot, warnings) = load(objects, now, read_owner)?;
+    Ok(Answer { forecast: snapshot.forecast(), warnings })
+}
+
+/// The objects in the manager's index, and warnings about them.
+pub(crate) fn load(
     mut objects: Objects,
     now: Timestamp,
     mut read_owner: impl FnMut(&Resource, &Key) -> Option<ObjectMeta>,
-) -> Result<Answer, InputError> {
+) -> Result<(Snapshot, Vec<String>), InputError> {
     let (settings, mut warnings) =
         (Arc::new(objects.effective_settings()), std::mem::take(&mut objects.warnings));
     let mut snapshot = Snapshot::new(Arc::clone(&settings), now);
@@ -84,7 +94,7 @@ pub fn plan(
             None => read_owner(resource, key).as_ref().map(Owner::from),
         }
     });
-    Ok(Answer { forecast: snapshot.forecast(), warnings })
+    Ok((snapshot, warnings))
 }
 
 impl Objects {

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::commands::{kinds, manager, manifests, plan, sandbox};
+use crate::commands::{kinds, manager, manifests, plan, sandbox, simulate};
 
 /// Job queueing for Kubernetes. With no command, runs the manager.
 #[derive(Debug, Parser)]
@@ -26,6 +26,8 @@ pub(crate) enum Command {
     Plan(plan::Arguments),
     /// Try Berth on a pretend cluster inside this process; keeps nothing, and is not for production
     Sandbox(sandbox::Arguments),
+    /// Replay a trace of jobs against queues in virtual time, and report the waits
+    Simulate(simulate::Arguments),
 }
 
 /// Go takes a long flag after one dash too, and Deployments are written for that.

@@ -22,6 +22,7 @@ fn main() -> ExitCode {
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
         Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),
+        Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -158,6 +158,14 @@ impl Workloads {
         Some((id, entry))
     }
 
+    /// Gives it another status, as a new version that differed in nothing else would.
+    pub(crate) fn restate(&mut self, id: WorkloadId, status: WorkloadStatus, reclaims: bool) {
+        if let Some(mut entry) = self.take(id, reclaims) {
+            entry.status = std::sync::Arc::new(status);
+            self.put(id, entry, reclaims);
+        }
+    }
+
     fn variant_keys(&self, parent: &WorkloadEntry) -> Vec<Key> {
         self.variants_of(parent).map(|(_, variant)| variant.key.clone()).collect()
     }

@@ -9,5 +9,6 @@ pub(crate) mod manifests;
 pub(crate) mod output;
 pub(crate) mod plan;
 pub(crate) mod sandbox;
+pub(crate) mod simulate;
 
 use self::output::{print, printable, warn};

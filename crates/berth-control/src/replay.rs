@@ -1,0 +1,181 @@
+//! The manager's index and engine in virtual time, where every write is stored at once.
+
+use std::collections::BTreeMap;
+
+use berth_api::gates::Gate;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ResourceGroup, Workload, WorkloadStatus};
+use berth_api::{Quantity, ResourceList, SmolStr, Time};
+use berth_engine::{Decision, Seconds, WorkloadId};
+use jiff::Timestamp;
+
+use crate::control::Control;
+use crate::index::WorkloadEntry;
+use crate::lifecycle::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED};
+
+/// Admission checks pass, pods start and victims stop without delay.
+///
+/// For each second in which anything happens: [`pass_time`](Self::pass_time), then every
+/// [`finish`](Self::finish) and [`submit`](Self::submit), then [`schedule`](Self::schedule).
+pub struct Replay {
+    control: Control,
+    now: Timestamp,
+    next_sample: Option<Timestamp>,
+}
+
+/// Stands for a Workload until it finishes, and may then be given to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Submitted(WorkloadId);
+
+pub enum Step {
+    /// `seconds_left` is what remains of its time limit.
+    Started { workload: Submitted, usage: ResourceList, seconds_left: Option<i64> },
+    /// It waits again.
+    Preempted { workload: Submitted },
+}
+
+impl Replay {
+    pub(crate) fn new(control: Control) -> Self {
+        Self { control, now: Timestamp::UNIX_EPOCH, next_sample: Some(Timestamp::MIN) }
+    }
+
+    /// Each with its ClusterQueue.
+    pub fn local_queues(&self) -> BTreeMap<Key, SmolStr> {
+        let queues = self.control.index.local_queues.iter();
+        queues.map(|(key, queue)| (key.clone(), queue.spec.cluster_queue.clone())).collect()
+    }
+
+    /// The nominal quota of each ClusterQueue, summed over its flavors.
+    pub fn quotas(&self) -> BTreeMap<SmolStr, ResourceList> {
+        let queues = self.control.index.cluster_queues.iter();
+        queues.map(|(name, queue)| (name.clone(), nominal(&queue.object.spec.resource_groups))).collect()
+    }
+
+    /// That of all ClusterQueues and Cohorts.
+    pub fn total_quota(&self) -> ResourceList {
+        let index = &self.control.index;
+        let of_queues = index.cluster_queues.values().flat_map(|queue| &queue.object.spec.resource_groups);
+        nominal(of_queues.chain(index.cohorts.values().flat_map(|cohort| &cohort.spec.resource_groups)))
+    }
+
+    pub fn priority_classes(&self) -> BTreeMap<SmolStr, i32> {
+        self.control.index.workload_classes.iter().map(|(name, class)| (name.clone(), class.value)).collect()
+    }
+
+    /// Usage is level between two calls, so one late sample stands for all that were due.
+    pub fn pass_time(&mut self, now: Timestamp) {
+        self.now = now;
+        let Control { index, scheduler, .. } = &mut self.control;
+        if self.next_sample.is_some_and(|due| due <= now) {
+            index.local_queues.keys().for_each(|key| scheduler.sample_usage(key, index, now));
+            let due = |key| scheduler.history.as_ref()?.next_sample(key);
+            self.next_sample = index.local_queues.keys().filter_map(due).min();
+        }
+    }
+
+    /// It needs a UID, and a name that no unfinished Workload has.
+    pub fn submit(&mut self, workload: Workload) -> Option<Submitted> {
+        let reclaims = self.reclaims();
+        let Control { index, sources, settings, .. } = &mut self.control;
+        let key = Key::new(&workload.metadata.namespace, &workload.metadata.name);
+        let entry =
+            WorkloadEntry::new(key.clone(), workload.metadata.uid.clone(), workload, sources, settings);
+        index.workloads.insert(entry, reclaims);
+        let id = index.workloads.id(&key)?;
+        self.place(id);
+        Some(Submitted(id))
+    }
+
+    pub fn finish(&mut self, Submitted(id): Submitted) {
+        let reclaims = self.reclaims();
+        let Control { index, scheduler, .. } = &mut self.control;
+        let key = index.workloads.get(id).map(|workload| workload.key.clone());
+        if let Some((id, workload)) = key.and_then(|key| index.workloads.remove(&key, reclaims)) {
+            scheduler.forget(id, &workload, index);
+        }
+    }
+
+    /// Runs the scheduler until it rests.
+    pub fn schedule(&mut self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        while self.control.scheduler.engine.cycle(Seconds(self.now.as_second())) {
+            while let Some(decision) = self.control.scheduler.engine.poll_decision() {
+                steps.extend(match decision {
+                    Decision::Reserve { .. } => self.start(&decision),
+                    Decision::Preempt { victim, .. } => self.stop(victim),
+                    Decision::Refuse { .. } => None,
+                });
+            }
+        }
+        steps
+    }
+
+    pub fn why_waiting(&self, Submitted(id): Submitted) -> Option<String> {
+        Some(self.control.cluster(self.now).reason_for_waiting(id, self.control.index.workloads.get(id)?))
+    }
+
+    fn start(&mut self, reservation: &Decision) -> Option<Step> {
+        let id = self.control.adopt(reservation, self.now);
+        let admission = self.control.scheduler.intents.reservation(id)?.admission.clone();
+        let workload = self.control.index.workloads.get(id)?;
+        let spent = workload.status.accumulated_past_execution_time_seconds;
+        let seconds_left = workload.max_seconds.map(|limit| i64::from(limit) - i64::from(spent.unwrap_or(0)));
+        let usage = sum(admission
+            .pod_set_assignments
+            .iter()
+            .flat_map(|it| &it.resource_usage)
+            .map(|(name, it)| (name, *it)));
+        let mut status = WorkloadStatus {
+            admission: Some(admission.into()),
+            accumulated_past_execution_time_seconds: spent,
+            ..WorkloadStatus::default()
+        };
+        for kind in [QUOTA_RESERVED, ADMITTED, PODS_READY] {
+            Moment { time: Time(self.now), generation: 0 }.set(&mut status.conditions, kind, true, kind, "");
+        }
+        self.store(id, status);
+        Some(Step::Started { workload: Submitted(id), usage, seconds_left })
+    }
+
+    fn stop(&mut self, id: WorkloadId) -> Option<Step> {
+        let status = &self.control.index.workloads.get(id)?.status;
+        let ran = self.now.as_second() - status.affirmed(ADMITTED)?.last_transition_time.0.as_second();
+        let spent = status.accumulated_past_execution_time_seconds.unwrap_or(0);
+        let spent = Some(spent.saturating_add(i32::try_from(ran).unwrap_or(i32::MAX)));
+        self.store(
+            id,
+            WorkloadStatus { accumulated_past_execution_time_seconds: spent, ..WorkloadStatus::default() },
+        );
+        Some(Step::Preempted { workload: Submitted(id) })
+    }
+
+    fn store(&mut self, id: WorkloadId, status: WorkloadStatus) {
+        let reclaims = self.reclaims();
+        self.control.index.workloads.restate(id, status, reclaims);
+        self.place(id);
+    }
+
+    fn place(&mut self, id: WorkloadId) {
+        if let Some(workload) = self.control.index.workloads.get(id) {
+            let standing = self.control.cluster(self.now).standing(id, workload);
+            self.control.scheduler.place(id, workload, standing, &self.control.index);
+        }
+    }
+
+    fn reclaims(&self) -> bool {
+        self.control.settings.gates.enabled(Gate::ReclaimablePods)
+    }
+}
+
+fn nominal<'a>(groups: impl IntoIterator<Item = &'a ResourceGroup>) -> ResourceList {
+    let quotas = groups.into_iter().flat_map(|group| &group.flavors).flat_map(|flavor| &flavor.resources);
+    sum(quotas.map(|quota| (&quota.name, quota.nominal_quota)))
+}
+
+fn sum<'a>(amounts: impl Iterator<Item = (&'a SmolStr, Quantity)>) -> ResourceList {
+    let mut list = ResourceList::new();
+    for (resource, amount) in amounts {
+        list.entry(resource.clone()).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
+    }
+    list
+}

@@ -1,0 +1,103 @@
+//! A record of jobs: when each came, what it asked for and how long it ran.
+
+mod cells;
+mod rows;
+mod swf;
+mod table;
+mod workloads;
+
+use std::io::{self, BufRead, BufReader, Cursor, Read};
+
+use berth_api::v1beta2::PodSet;
+use berth_api::{ResourceList, SmolStr};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+
+use crate::objects::InputError;
+
+/// How much of a file's beginning tells its format.
+const HEAD_BYTES: u64 = 256 << 10;
+
+/// A file that can be read more than once, so that no job need be kept in memory.
+pub struct Trace<'a> {
+    pub name: &'a str,
+    pub open: &'a dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Job {
+    /// Its line, in a file that has one job to a line.
+    pub(crate) line: Option<u64>,
+    pub(crate) name: SmolStr,
+    /// A LocalQueue, with or without its namespace, or empty.
+    pub(crate) queue: SmolStr,
+    /// Unix time, or any other count of seconds.
+    pub(crate) submit: i64,
+    pub(crate) runtime: i64,
+    pub(crate) limit: Option<i32>,
+    pub(crate) priority: Priority,
+    pub(crate) pods: Pods,
+}
+
+#[derive(Clone)]
+pub(crate) enum Priority {
+    Value(i32),
+    Class(SmolStr),
+}
+
+#[derive(Clone)]
+pub(crate) enum Pods {
+    Alike { count: i32, requests: ResourceList },
+    Sets(Vec<PodSet>),
+}
+
+/// What was in a file besides its jobs.
+#[derive(Default)]
+pub(crate) struct Remainder {
+    /// Jobs without a runtime or without pods.
+    pub(crate) skipped: u64,
+    /// The Unix time from which the file counts its seconds.
+    pub(crate) epoch: i64,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// Its error is the cause alone; the reader adds the place.
+pub(crate) type Sink<'a> = dyn FnMut(Job) -> Result<(), String> + 'a;
+
+impl Trace<'_> {
+    /// Hands over the jobs in the file's order. `resources` are the names that a column may have.
+    pub(crate) fn read(&self, resources: &[SmolStr], each: &mut Sink) -> Result<Remainder, InputError> {
+        self.read_as_found(resources, each).map_err(|cause| InputError::new(self.name, cause))
+    }
+
+    fn read_as_found(&self, resources: &[SmolStr], each: &mut Sink) -> Result<Remainder, String> {
+        let (head, text) = self.text().map_err(|error| format!("cannot read it: {error}"))?;
+        if head.starts_with("PK\u{3}\u{4}") {
+            Err("it is a zip file or a workbook; save the table as CSV".to_owned())
+        } else if workloads::is_manifest(&head) {
+            workloads::read(text, each)
+        } else if swf::is_swf(&head) {
+            swf::read(&head, text, each)
+        } else {
+            table::read(&head, text, resources, each)
+        }
+    }
+
+    /// The beginning of the text, and all of it.
+    fn text(&self) -> io::Result<(String, impl Read)> {
+        let mut file = BufReader::new((self.open)()?);
+        let plain: Box<dyn Read> = match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+            true => Box::new(MultiGzDecoder::new(file)),
+            false => Box::new(file),
+        };
+        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut head = Vec::new();
+        text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        Ok((String::from_utf8_lossy(&head).into_owned(), Cursor::new(head).chain(text)))
+    }
+}
+
+/// The lines that are not blank, trimmed.
+fn lines(head: &str) -> impl Iterator<Item = &str> {
+    head.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty())
+}

@@ -1,0 +1,159 @@
+//! Jobs as rows under a header.
+
+use std::io::Read;
+
+use berth_api::{Quantity, ResourceList, SmolStr};
+use csv::ByteRecord;
+
+use super::{Job, Pods, Priority, Remainder, Sink, cells, lines, rows};
+use crate::spelling::did_you_mean;
+
+const NAMES: [&str; 7] = ["name", "queue", "submit", "runtime", "limit", "pods", "priority"];
+const DELIMITERS: [u8; 4] = *b",;\t|";
+
+/// The place of each of [`NAMES`], and of each resource.
+struct Header {
+    named: [Option<usize>; NAMES.len()],
+    resources: Vec<(SmolStr, usize)>,
+    width: usize,
+}
+
+pub(super) fn read(
+    head: &str,
+    text: impl Read,
+    resources: &[SmolStr],
+    each: &mut Sink,
+) -> Result<Remainder, String> {
+    let delimiter = lines(head).find_map(|line| {
+        DELIMITERS.into_iter().find(|&delimiter| is_header(line.split(char::from(delimiter))))
+    });
+    let delimiter = delimiter.ok_or(
+        "it is neither a table with the columns submit and runtime, nor in the Standard Workload Format, nor a snapshot",
+    )?;
+    let (mut remainder, mut header) = (Remainder::default(), None);
+    rows::for_each(head, text, Some(delimiter), |line, row| {
+        let titles = || row.iter().map(String::from_utf8_lossy);
+        if row.iter().all(|cell| cell.trim_ascii().is_empty()) {
+            return Ok(());
+        }
+        match &header {
+            None if is_header(titles()) => {
+                header = Some(Header::new(titles(), resources, &mut remainder.warnings)?)
+            }
+            Some(header) if !row.as_slice().trim_ascii_start().starts_with(b"#") => {
+                match header.job(line, row) {
+                    Ok(Some(job)) => each(job)?,
+                    Ok(None) => remainder.skipped += 1,
+                    // Exports that were joined repeat it.
+                    Err(_) if is_header(titles()) => {}
+                    Err(cause) => return Err(cause),
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(remainder)
+}
+
+fn title(cell: &str) -> String {
+    cell.trim_matches(|character: char| character.is_whitespace() || "\"'#\u{feff}".contains(character))
+        .to_lowercase()
+}
+
+fn is_header(cells: impl Iterator<Item = impl AsRef<str>>) -> bool {
+    let titles: Vec<_> = cells.map(|cell| title(cell.as_ref())).collect();
+    ["submit", "runtime"].iter().all(|needed| titles.iter().any(|title| title == needed))
+}
+
+impl Header {
+    fn new(
+        cells: impl Iterator<Item = impl AsRef<str>>,
+        covered: &[SmolStr],
+        warnings: &mut Vec<String>,
+    ) -> Result<Self, String> {
+        let titles: Vec<_> = cells.map(|cell| title(cell.as_ref())).collect();
+        let mut header = Self { named: Default::default(), resources: Vec::new(), width: titles.len() };
+        let resources = || covered.iter().map(SmolStr::as_str).chain(["cpu", "memory"]);
+        for (place, title) in titles.iter().enumerate().filter(|(_, title)| !title.is_empty()) {
+            let resource = resources().find(|name| name.eq_ignore_ascii_case(title));
+            let repeated = if let Some(index) = NAMES.iter().position(|name| name == title) {
+                header.named[index].replace(place).is_some()
+            } else if let Some(resource) = resource.or(title.contains('/').then_some(title)) {
+                let repeated = header.resources.iter().any(|(name, _)| name == resource);
+                header.resources.push((resource.into(), place));
+                repeated
+            } else {
+                let hint = did_you_mean(title, NAMES.into_iter().chain(resources()));
+                warnings.push(format!("column {title:?} is ignored{hint}"));
+                false
+            };
+            if repeated {
+                return Err(format!("there are two columns named {title:?}"));
+            }
+        }
+        Ok(header)
+    }
+
+    fn job(&self, line: u64, row: &ByteRecord) -> Result<Option<Job>, String> {
+        if row.iter().skip(self.width).any(|cell| !cell.trim_ascii().is_empty()) {
+            return Err(format!("it has {} cells, and the header has {}", row.len(), self.width));
+        }
+        let [name, queue, submit, runtime, limit, pods, priority] = std::array::from_fn(|index| Cell {
+            column: NAMES[index],
+            bytes: self.named[index].and_then(|place| row.get(place)),
+        });
+        let submit = submit.read(cells::instant)?.ok_or("submit: it is empty")?;
+        if runtime.bytes.is_none() {
+            return Err("runtime: the row ends before it".to_owned());
+        }
+        let (runtime, count) =
+            (runtime.read(cells::duration)?.unwrap_or(0), pods.read(cells::integer)?.unwrap_or(1));
+        if runtime <= 0 || count <= 0 {
+            return Ok(None);
+        }
+        let mut requests = ResourceList::new();
+        for (resource, place) in &self.resources {
+            let amount = Cell { column: resource, bytes: row.get(*place) }.read(cells::quantity)?;
+            requests
+                .extend(amount.filter(|amount| !amount.is_zero()).map(|amount| (resource.clone(), amount)));
+        }
+        if self.resources.is_empty() {
+            requests.insert("cpu".into(), Quantity::ONE);
+        }
+        let priority = priority.read(|text| match text.contains(char::is_alphabetic) {
+            true => Ok(Priority::Class(text.into())),
+            false => cells::integer(text).map(Priority::Value),
+        })?;
+        Ok(Some(Job {
+            line: Some(line),
+            name: name.read(|text| Ok(text.into()))?.unwrap_or_else(|| format!("line {line}").into()),
+            queue: queue.read(|text| Ok(text.to_lowercase().into()))?.unwrap_or_default(),
+            submit,
+            runtime,
+            limit: limit
+                .read(
+                    |text| if text.eq_ignore_ascii_case("unlimited") { Ok(0) } else { cells::duration(text) },
+                )?
+                .and_then(cells::limit),
+            priority: priority.unwrap_or(Priority::Value(0)),
+            pods: Pods::Alike { count, requests },
+        }))
+    }
+}
+
+struct Cell<'a> {
+    column: &'a str,
+    bytes: Option<&'a [u8]>,
+}
+
+impl Cell<'_> {
+    /// `None` for one that is empty or missing.
+    fn read<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+        let text =
+            str::from_utf8(self.bytes.unwrap_or_default()).map_err(|_| "the text is not UTF-8".to_owned());
+        // A space after the delimiter keeps the quotes in the cell.
+        let text = text.map(|text| Some(text.trim().trim_matches('"')).filter(|text| !text.is_empty()));
+        text.and_then(|text| text.map(parse).transpose()).map_err(|cause| format!("{}: {cause}", self.column))
+    }
+}

@@ -1,0 +1,190 @@
+//! `berth simulate`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use berth_insight::simulate::{JobRecord, Observer, Setup, Simulation, page, simulate};
+use berth_insight::{Objects, Trace};
+use clap::{Args, ValueEnum};
+
+use super::files;
+use super::output::{Table, print, printable, remark, warn};
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// The queues: a file, a folder, or - for standard input; later files override earlier ones
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-", required = true)]
+    files: Vec<PathBuf>,
+    /// The jobs: CSV, the Standard Workload Format or a snapshot, gzipped or not, or - for standard input
+    #[arg(long, value_name = "FILE|-")]
+    trace: PathBuf,
+    /// The LocalQueue of jobs that name none [default: the only one]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    queue: Option<String>,
+    /// Compare with these objects; without a LocalQueue among them, they are laid over those of -f
+    #[arg(long, value_name = "FILE|DIR")]
+    against: Vec<PathBuf>,
+    /// Also write a page with plots
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
+    output: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let setups = setups(arguments)?;
+    let (name, file) = open_trace(&arguments.trace)?;
+    let open = || {
+        (&file).rewind()?;
+        Ok(Box::new(&file) as Box<dyn Read>)
+    };
+    let lists = setups.iter().filter(|_| arguments.output == Format::Json).map(|_| JobList::new());
+    let lists = lists.collect::<io::Result<_>>().context("cannot create a temporary file")?;
+    let mut console =
+        Console { lists, next_report: Instant::now() + Duration::from_secs(2), line_is_open: false };
+    let simulation = simulate(setups, &Trace { name: &name, open: &open }, &mut console);
+    if console.line_is_open {
+        let _ = write!(io::stderr(), "\r\x1b[K");
+    }
+    let simulation = simulation?;
+    if let Some(path) = &arguments.report {
+        std::fs::write(path, page(&name, &simulation))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match arguments.output {
+        Format::Table => Ok(print(&table(&simulation)?)?),
+        Format::Json => match write_json(&simulation, console.lists) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            written => Ok(written?),
+        },
+    }
+}
+
+fn setups(arguments: &Arguments) -> anyhow::Result<Vec<Setup>> {
+    let read = |paths: &[PathBuf]| {
+        let mut contents = Vec::new();
+        for path in paths {
+            files::read(path, &mut |name, content| {
+                contents.push((name.to_owned(), content.to_owned()));
+                Ok(())
+            })?;
+        }
+        anyhow::Ok(contents)
+    };
+    let objects = |layers: &[&Vec<(String, Vec<u8>)>]| {
+        let mut objects = Objects::default();
+        layers.iter().copied().flatten().try_for_each(|(name, content)| objects.add_file(name, content))?;
+        anyhow::Ok(objects)
+    };
+    let setup = |paths: &[PathBuf], objects| {
+        let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        Setup::new(&names.join("+"), objects, arguments.queue.as_deref())
+    };
+    let (base, other) = (read(&arguments.files)?, read(&arguments.against)?);
+    let mut setups = vec![setup(&arguments.files, objects(&[&base])?)?];
+    if !other.is_empty() {
+        let alone = objects(&[&other])?;
+        let whole = if alone.has_kind("LocalQueue") { alone } else { objects(&[&base, &other])? };
+        setups.push(setup(&arguments.against, whole)?);
+    }
+    Ok(setups)
+}
+
+/// A trace is read twice, so what comes through a pipe is kept in a temporary file.
+fn open_trace(path: &Path) -> anyhow::Result<(String, File)> {
+    let from_input = path == Path::new("-");
+    let name = if from_input { "standard input".to_owned() } else { path.display().to_string() };
+    let open = || {
+        let mut pipe: Box<dyn Read> = match (!from_input).then(|| File::open(path)).transpose()? {
+            Some(file) if file.metadata()?.is_file() => return Ok(file),
+            Some(file) => Box::new(file),
+            None => Box::new(io::stdin()),
+        };
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut pipe, &mut copy).map(|_| copy)
+    };
+    let file = open().with_context(|| format!("cannot read {name}"))?;
+    Ok((name, file))
+}
+
+/// The items of a JSON list, kept on disk.
+struct JobList {
+    file: BufWriter<File>,
+    separator: &'static str,
+    fault: io::Result<()>,
+}
+
+impl JobList {
+    fn new() -> io::Result<Self> {
+        Ok(Self { file: BufWriter::new(tempfile::tempfile()?), separator: "\n    ", fault: Ok(()) })
+    }
+
+    fn push(&mut self, record: &JobRecord) -> io::Result<()> {
+        self.file.write_all(std::mem::replace(&mut self.separator, ",\n    ").as_bytes())?;
+        Ok(serde_json::to_writer(&mut self.file, record)?)
+    }
+}
+
+struct Console {
+    lists: Vec<JobList>,
+    next_report: Instant,
+    line_is_open: bool,
+}
+
+impl Observer for Console {
+    fn warning(&mut self, text: &str) {
+        warn(text);
+    }
+
+    fn job(&mut self, setup: usize, record: JobRecord) {
+        if let Some(list) = self.lists.get_mut(setup).filter(|list| list.fault.is_ok()) {
+            list.fault = list.push(&record);
+        }
+    }
+
+    fn progress(&mut self, arrived: u64, of: u64) {
+        if !arrived.is_multiple_of(256) || Instant::now() < self.next_report {
+            return;
+        }
+        let text = format!("{arrived} of {of} jobs have arrived ({}%)", arrived * 100 / of);
+        self.line_is_open = io::stderr().is_terminal();
+        match self.line_is_open {
+            true => drop(write!(io::stderr(), "\r{text}")),
+            false => remark(&text),
+        }
+        self.next_report =
+            Instant::now() + Duration::from_millis(if self.line_is_open { 200 } else { 10_000 });
+    }
+}
+
+fn write_json(simulation: &Simulation, lists: Vec<JobList>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let summary = serde_json::to_string_pretty(simulation)?;
+    out.write_all(summary.strip_suffix("\n}").unwrap_or(&summary).as_bytes())?;
+    for (key, list) in ["jobs", "jobsAgainst"].into_iter().zip(lists) {
+        list.fault?;
+        let mut file = list.file.into_inner()?;
+        file.rewind()?;
+        write!(out, ",\n  \"{key}\": [")?;
+        io::copy(&mut file, &mut out)?;
+        out.write_all(b"\n  ]")?;
+    }
+    out.write_all(b"\n}\n")?;
+    out.flush()
+}
+
+fn table(simulation: &Simulation) -> anyhow::Result<String> {
+    let mut table = Table::default();
+    simulation.table().into_iter().for_each(|row| table.row(row));
+    let notes: String = simulation.notes().iter().map(|note| printable(note) + "\n").collect();
+    Ok(table.render()? + if notes.is_empty() { "" } else { "\n" } + &notes)
+}
