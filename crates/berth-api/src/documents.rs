@@ -36,16 +36,17 @@ type Fault = (usize, String);
 ///
 /// Documents count from 1, and empty ones are not counted. A `List` gives its items.
 pub fn read(bytes: &[u8]) -> Result<Vec<(usize, Value)>, DocumentError> {
-    if bytes.len() > MAX_BYTES {
-        return Err(DocumentError::TooLarge);
-    }
-    let malformed = |(document, cause)| DocumentError::Malformed { document, cause };
     let mut objects = Vec::new();
-    for (number, document) in (1..).zip(parse(&to_text(bytes)?).map_err(malformed)?) {
+    for (number, document) in (1..).zip(read_values(bytes)?) {
         flatten(document, &Path::default(), &mut |object| objects.push((number, object)))
-            .map_err(|cause| malformed((number, cause)))?;
+            .map_err(|cause| DocumentError::Malformed { document: number, cause })?;
     }
     Ok(objects)
+}
+
+/// Each document that is not empty, whatever it holds.
+pub fn read_values(bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
+    parse(&to_text(bytes)?).map_err(|(document, cause)| DocumentError::Malformed { document, cause })
 }
 
 /// Reads a typed value. The error names the field.
@@ -87,7 +88,11 @@ pub fn to_yaml(values: &[Value]) -> Result<String, serde_saphyr::SerializeError>
     serde_saphyr::to_string_multiple_with_options(values, options)
 }
 
-fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, DocumentError> {
+/// UTF-8, or UTF-16 with a byte order mark.
+pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, DocumentError> {
+    if bytes.len() > MAX_BYTES {
+        return Err(DocumentError::TooLarge);
+    }
     let fault_after =
         |valid: &[u8]| DocumentError::Encoding { line: valid.split(|byte| *byte == b'\n').count() };
     let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {

@@ -51,6 +51,16 @@ impl Access {
         Ok((client, config.default_namespace))
     }
 
+    /// Those in the kubeconfig's `contexts`, `clusters` or `users`.
+    pub fn names(&self, list: &str) -> Vec<String> {
+        let file = self.read().unwrap_or_default();
+        match list {
+            "contexts" => file.contexts.into_iter().map(|it| it.name).collect(),
+            "clusters" => file.clusters.into_iter().map(|it| it.name).collect(),
+            _ => file.auth_infos.into_iter().map(|it| it.name).collect(),
+        }
+    }
+
     async fn load(&self) -> Result<Config, BoxError> {
         let mut file = self.read()?;
         let wanted = self.context.as_ref().or(file.current_context.as_ref()).filter(|it| !it.is_empty());

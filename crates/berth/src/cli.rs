@@ -1,10 +1,9 @@
 //! The command line.
 
-use std::ffi::OsString;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use clap::{CommandFactory, Parser, Subcommand};
-
-use crate::commands::{kinds, manager, manifests, plan, sandbox, simulate};
+use crate::commands::{completion, kinds, kueuectl, manager, manifests, plan, sandbox, simulate};
+use crate::invocation::Invocation;
 
 /// Job queueing for Kubernetes. With no command, runs the manager.
 #[derive(Debug, Parser)]
@@ -28,45 +27,19 @@ pub(crate) enum Command {
     Sandbox(sandbox::Arguments),
     /// Replay a trace of jobs against queues in virtual time, and report the waits
     Simulate(simulate::Arguments),
+    #[command(flatten)]
+    Kueuectl(kueuectl::Command),
+    /// Print the script that completes commands and names in a shell
+    Completion(completion::Arguments),
 }
 
-/// Go takes a long flag after one dash too, and Deployments are written for that.
-pub(crate) fn parse(arguments: impl IntoIterator<Item = OsString>) -> Result<Cli, clap::Error> {
-    let mut arguments: Vec<_> = arguments.into_iter().collect();
-    let has_command = arguments.get(1).is_some_and(|first| Cli::command().find_subcommand(first).is_some());
-    for argument in arguments.iter_mut().skip(1).filter(|_| !has_command) {
-        if let Some(flag) = argument
-            .to_str()
-            .filter(|text| text.len() > 2 && text.starts_with('-') && !text.starts_with("--"))
-        {
-            *argument = format!("-{flag}").into();
-        }
+pub(crate) fn parse(invocation: &Invocation) -> Result<Cli, clap::Error> {
+    let mut command = Cli::command();
+    let line = invocation.line(&command);
+    if let Some(name) = invocation.plugin_name() {
+        command =
+            command.bin_name(name).about("Job queueing for Kubernetes").mut_args(|flag| flag.hide(true));
+        command = command.subcommand_required(true).arg_required_else_help(true);
     }
-    Cli::try_parse_from(arguments)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parsed(line: &str) -> Result<Cli, String> {
-        parse(line.split(' ').map(OsString::from)).map_err(|error| error.to_string())
-    }
-
-    #[test]
-    fn flags_take_one_dash_or_two_and_a_space_or_an_equals_sign() {
-        let spellings = [
-            "berth --config=c.yaml --zap-devel --zap-log-level=2",
-            "berth -config c.yaml -zap-devel=true -zap-log-level 2",
-        ];
-        let [first, second] = spellings.map(|line| format!("{:?}", parsed(line).unwrap()));
-        assert!(first == second && first.contains("c.yaml"));
-    }
-
-    #[test]
-    fn a_wrong_flag_or_value_is_named() {
-        assert!(parsed("berth -no-such-flag").unwrap_err().contains("no-such-flag"));
-        assert!(parsed("berth --zap-log-level=chatty").unwrap_err().contains("chatty"));
-        assert!(parsed("berth --zap-log-level=0").unwrap_err().contains("zap-log-level"));
-    }
+    Cli::from_arg_matches(&command.try_get_matches_from(line)?)
 }

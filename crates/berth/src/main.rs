@@ -2,14 +2,22 @@
 
 mod cli;
 mod commands;
+mod invocation;
 mod logging;
 
 use std::process::ExitCode;
 
-use cli::Command;
+use clap::CommandFactory;
+use cli::{Cli, Command};
+use invocation::Invocation;
 
 fn main() -> ExitCode {
-    let cli = match cli::parse(std::env::args_os()) {
+    commands::completion::answer_shell(Cli::command);
+    let invocation = Invocation::new(std::env::args_os());
+    if let Some(words) = invocation.to_complete() {
+        return exit_code(commands::completion::answer_kubectl(Cli::command(), words));
+    }
+    let cli = match cli::parse(&invocation) {
         Ok(cli) => cli,
         Err(error) => {
             let _ = error.print();
@@ -18,12 +26,18 @@ fn main() -> ExitCode {
     };
     let result = match cli.command {
         None => return commands::manager::run(&cli.manager),
+        Some(Command::Completion(arguments)) => commands::completion::run(&arguments, &invocation.program),
+        Some(Command::Kueuectl(command)) => commands::kueuectl::run(&command),
         Some(Command::Kinds(arguments)) => commands::kinds::run(&arguments),
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
         Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),
         Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
     };
+    exit_code(result)
+}
+
+fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

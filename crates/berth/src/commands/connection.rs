@@ -1,12 +1,15 @@
 //! kubectl's connection flags, for every command that talks to a cluster.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use berth_api::GoDuration;
+use berth_api::{GoDuration, names};
 use berth_runtime::{Access, Client, ConnectError};
-use clap::Args;
+use clap::{Args, FromArgMatches};
+
+use super::completion::{kubeconfig_entries, namespaces};
 
 /// The flags that make no sense for a command that is given files instead.
 pub(crate) const NAMING_A_CLUSTER: [&str; 4] = ["kubeconfig", "context", "cluster", "server"];
@@ -16,19 +19,19 @@ pub(crate) const NAMING_A_CLUSTER: [&str; 4] = ["kubeconfig", "context", "cluste
 #[command(about = None, long_about = None, next_help_heading = "Connection")]
 pub(crate) struct Connection {
     /// The namespace [default: the context's]
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, add = namespaces())]
     namespace: Option<String>,
     /// Credentials [default: KUBECONFIG, ~/.kube/config, or the pod's]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME", add = kubeconfig_entries("contexts"))]
     context: Option<String>,
     /// The kubeconfig's cluster
-    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true, add = kubeconfig_entries("clusters"))]
     cluster: Option<String>,
     /// The kubeconfig's user
-    #[arg(long, global = true, value_name = "NAME", hide_short_help = true)]
+    #[arg(long, global = true, value_name = "NAME", hide_short_help = true, add = kubeconfig_entries("users"))]
     user: Option<String>,
     /// The API server's address
     #[arg(short, long, global = true, value_name = "URL", hide_short_help = true)]
@@ -83,7 +86,12 @@ pub(crate) struct Cluster {
 impl Connection {
     /// Loads credentials; nothing is sent yet.
     pub(crate) async fn open(&self) -> Result<Cluster, ConnectError> {
-        let access = Access {
+        let (client, of_context) = self.access().connect().await?;
+        Ok(Cluster { client, namespace: self.namespace().map_or(of_context, str::to_owned) })
+    }
+
+    pub(super) fn access(&self) -> Access {
+        Access {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
             cluster: self.cluster.clone(),
@@ -100,9 +108,32 @@ impl Connection {
             as_groups: self.as_group.clone(),
             as_extras: self.as_user_extra.clone(),
             timeout: self.request_timeout.filter(|it| !it.is_zero()),
-        };
-        let (client, of_context) = access.connect().await?;
-        Ok(Cluster { client, namespace: self.namespace().map_or(of_context, str::to_owned) })
+        }
+    }
+
+    /// How many of the words, from the first, make up one of these flags and its value.
+    pub(crate) fn flag_length(words: &[OsString]) -> Option<usize> {
+        let word = words.first()?.to_str()?;
+        let mut command = Self::augment_args(clap::Command::new("").disable_help_flag(true));
+        command.build();
+        command.get_arguments().find_map(|flag| {
+            let rest = match word.strip_prefix("--") {
+                Some(long) => {
+                    long.strip_prefix(flag.get_long()?).filter(|it| it.is_empty() || it.starts_with('='))?
+                }
+                None => word.strip_prefix('-')?.strip_prefix(flag.get_short()?)?,
+            };
+            Some(if rest.is_empty() && !flag.is_require_equals_set() { words.len().min(2) } else { 1 })
+        })
+    }
+
+    /// From a line that is still being typed.
+    pub(super) fn among(line: impl Iterator<Item = OsString>) -> Option<Self> {
+        let line: Vec<_> = line.collect();
+        let flags = (0..line.len()).filter_map(|at| Some(&line[at..at + Self::flag_length(&line[at..])?]));
+        let command =
+            Self::augment_args(clap::Command::new("").no_binary_name(true).args_override_self(true));
+        Self::from_arg_matches(&command.ignore_errors(true).try_get_matches_from(flags.flatten()).ok()?).ok()
     }
 
     /// As given by the flag.
@@ -119,6 +150,12 @@ impl Connection {
 /// What a command runs its requests on.
 pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+pub(super) fn label(text: &str) -> anyhow::Result<(String, String)> {
+    let (key, value) = pair(text)?;
+    names::qualified_name(&key).and(names::label_value(&value)).map_err(anyhow::Error::msg)?;
+    Ok((key, value))
 }
 
 pub(super) fn pair(text: &str) -> anyhow::Result<(String, String)> {

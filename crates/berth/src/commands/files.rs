@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use berth_api::documents::MAX_BYTES;
 
 type Each<'a> = dyn FnMut(&str, &[u8]) -> anyhow::Result<()> + 'a;
@@ -36,6 +36,17 @@ pub(super) fn read(path: &Path, each: &mut Each) -> anyhow::Result<()> {
         bail!("{} holds no .yaml, .yml or .json file", path.display());
     }
     files.iter().try_for_each(|file| read(file, each))
+}
+
+/// For a flag that takes one file, or `-`. An error names the file.
+pub(super) fn read_one<T>(path: &Path, parse: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
+    let mut parsed = None;
+    read(path, &mut |name, content| {
+        parsed = Some(parse(content).with_context(|| name.to_owned())?);
+        Ok(())
+    })?;
+    parsed.with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn read_file(name: &str, reader: impl Read, each: &mut Each) -> anyhow::Result<()> {

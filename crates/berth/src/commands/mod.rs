@@ -1,9 +1,13 @@
 //! One module for each command.
 
+mod api;
 mod cluster;
-mod connection;
+pub(crate) mod completion;
+pub(crate) mod connection;
+mod discovery;
 mod files;
 pub(crate) mod kinds;
+pub(crate) mod kueuectl;
 pub(crate) mod manager;
 pub(crate) mod manifests;
 pub(crate) mod output;

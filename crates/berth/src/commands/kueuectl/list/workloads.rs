@@ -1,0 +1,164 @@
+//! `berth list workload`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::resource::{Key, Resource};
+use berth_api::v1beta2::Workload;
+use berth_api::{Kind, Time, keys};
+use clap::{Args, ValueEnum};
+
+use super::{Namespaced, age, passes, since};
+use crate::commands::api::{items, text, unless_absent};
+use crate::commands::completion::names_of;
+use crate::commands::connection::Cluster;
+use crate::commands::discovery::Discovery;
+use crate::commands::warn;
+
+const VISIBLE_QUEUES: Resource =
+    Resource::of("visibility.kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues");
+const MOST_POSITIONS: usize = 100_000;
+const LONGEST_TYPE: usize = 20;
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// Only those that hold quota in this ClusterQueue
+    #[arg(short, long, value_name = "NAME", add = names_of(Kind::ClusterQueue))]
+    clusterqueue: Option<String>,
+    /// Only those of this LocalQueue
+    #[arg(short = 'q', long, value_name = "NAME", add = names_of(Kind::LocalQueue))]
+    localqueue: Option<String>,
+    /// Only those of this job
+    #[arg(long = "for", value_name = "TYPE[.GROUP]/NAME")]
+    job: Option<String>,
+    /// Only those in this state; repeatable
+    #[arg(long, ignore_case = true, value_delimiter = ',')]
+    status: Vec<Status>,
+    #[command(flatten)]
+    flags: Namespaced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+#[value(rename_all = "lower")]
+enum Status {
+    All,
+    Pending,
+    QuotaReserved,
+    Admitted,
+    Finished,
+}
+
+impl Status {
+    fn of(workload: &Workload) -> Self {
+        let stages = [
+            ("Finished", Self::Finished),
+            ("Admitted", Self::Admitted),
+            ("QuotaReserved", Self::QuotaReserved),
+        ];
+        let reached = stages.into_iter().find(|(kind, _)| since(&workload.status.conditions, kind).is_some());
+        reached.map_or(Self::Pending, |(_, status)| status)
+    }
+}
+
+pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Result<()> {
+    let (listing, mut discovery) = (arguments.flags.listing(cluster)?, Discovery::new(cluster));
+    let job = match &arguments.job {
+        Some(reference) => Some(discovery.object(reference, listing.namespace.unwrap_or_default()).await?),
+        None => None,
+    };
+    let wanted = |it: &Workload| {
+        let states = &arguments.status;
+        passes(&arguments.localqueue, &it.spec.queue_name)
+            && passes(
+                &arguments.clusterqueue,
+                it.status.admission.as_ref().map_or("", |it| &it.cluster_queue),
+            )
+            && (states.is_empty() || states.contains(&Status::All) || states.contains(&Status::of(it)))
+            && job.as_ref().is_none_or(|job| belongs_to(it, text(&job["metadata"]["uid"])))
+    };
+    let Some(workloads) = listing.read(Kind::Workload, wanted).await? else { return Ok(()) };
+    let (queues, mut rows) = (Queues::read(&workloads, cluster).await, Vec::new());
+    for it in &workloads {
+        let (metadata, mut types) = (&it.metadata, BTreeSet::new());
+        for owner in &metadata.owner_references {
+            let served = discovery.kind(&owner.api_version, &owner.kind).await?;
+            types.extend(served.map(|it| shortened(&it.singular_name)));
+        }
+        let cluster_queue = it.status.admission.as_ref().map(|it| it.cluster_queue.to_string());
+        let position = queues.positions.get(&Key::new(&metadata.namespace, &metadata.name));
+        let cells = [
+            Vec::from_iter(types).join(", "),
+            Vec::from_iter(BTreeSet::from_iter(metadata.owner_references.iter().map(|it| it.name.as_str())))
+                .join(", "),
+            it.spec.queue_name.to_string(),
+            cluster_queue.or_else(|| queues.targets.get(&local_queue(it)).cloned()).unwrap_or_default(),
+            format!("{:?}", Status::of(it)).to_uppercase(),
+            position.filter(|_| Status::of(it) == Status::Pending).cloned().unwrap_or_default(),
+            execution_time(it, listing.now).unwrap_or_default(),
+        ];
+        rows.push((metadata, cells));
+    }
+    let headings =
+        ["JOB TYPE", "JOB NAME", "LOCALQUEUE", "CLUSTERQUEUE", "STATUS", "POSITION IN QUEUE", "EXEC TIME"];
+    listing.show(headings, rows.into_iter())
+}
+
+/// What the LocalQueues of Workloads without quota know about them.
+#[derive(Default)]
+struct Queues {
+    /// The ClusterQueue of each LocalQueue.
+    targets: BTreeMap<Key, String>,
+    /// By Workload.
+    positions: BTreeMap<Key, String>,
+}
+
+impl Queues {
+    /// The list is of use without these columns, so a failure is only a warning.
+    async fn read(workloads: &[Workload], cluster: &Cluster) -> Self {
+        let waiting =
+            workloads.iter().filter(|it| it.status.admission.is_none() && !it.spec.queue_name.is_empty());
+        let (mut queues, mut failure) = (Self::default(), None);
+        for queue in waiting.map(local_queue).collect::<BTreeSet<_>>() {
+            failure = failure.or(unless_absent(queues.ask(&queue, cluster).await).err());
+        }
+        if let Some(error) = failure {
+            warn(&format!("some positions are left out: {error:#}"));
+        }
+        queues
+    }
+
+    /// The ClusterQueue's route would need rights that an ordinary user lacks.
+    async fn ask(&mut self, queue: &Key, cluster: &Cluster) -> anyhow::Result<()> {
+        let object = cluster.all(Kind::LocalQueue, queue.namespace()).child(queue.name()).get().await?;
+        self.targets.insert(queue.clone(), text(&object["spec"]["clusterQueue"]).to_owned());
+        let route = cluster
+            .collection(&VISIBLE_QUEUES, queue.namespace())
+            .child(queue.name())
+            .child("pendingworkloads");
+        for item in items(&route.with("limit", MOST_POSITIONS).get().await?["items"]) {
+            let position = item["positionInLocalQueue"].as_i64().unwrap_or_default();
+            self.positions.insert(queue.sibling(text(&item["metadata"]["name"])), position.to_string());
+        }
+        Ok(())
+    }
+}
+
+fn local_queue(workload: &Workload) -> Key {
+    Key::new(&workload.metadata.namespace, &workload.spec.queue_name)
+}
+
+fn belongs_to(Workload { metadata, .. }: &Workload, uid: &str) -> bool {
+    metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|it| it == uid)
+        || metadata.owner_references.iter().any(|it| it.uid == uid)
+}
+
+fn shortened(name: &str) -> String {
+    match name.char_indices().nth(LONGEST_TYPE) {
+        Some((end, _)) => format!("{}...", &name[..end]),
+        None => name.to_owned(),
+    }
+}
+
+fn execution_time(workload: &Workload, now: Time) -> Option<String> {
+    let conditions = &workload.status.conditions;
+    Some(age::between(since(conditions, "Admitted")?, since(conditions, "Finished").unwrap_or(now)))
+}
