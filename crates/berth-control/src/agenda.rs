@@ -150,7 +150,11 @@ impl Agenda {
         self.slots.get(target).and_then(|slot| slot.place).is_some_and(|(own, _)| own == line)
     }
 
-    pub(crate) fn begin_write(&mut self, target: &Target) {
+    pub(crate) fn is_in_flight(&self, target: &Target) -> bool {
+self.slots.get(target).is_some_and(|slot| slot.in_flight)
+}
+
+pub(crate) fn begin_write(&mut self, target: &Target) {
         let slot = self.slots.entry(target.clone()).or_default();
         slot.in_flight = true;
         slot.place.take().and_then(|place| self.lines.remove(&place));

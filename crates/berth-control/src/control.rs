@@ -75,7 +75,7 @@ impl Control {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             sources,
             sources_edition: 0,
-            index: Index::default(),
+            index: Index { fleet: crate::multikueue::Fleet::new(&kinds), ..Index::default() },
             scheduler: Scheduler::new(&settings),
             agenda: Agenda::default(),
             outbox: Outbox::new(instance),
@@ -92,7 +92,7 @@ impl Control {
     }
 
     pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
-        let mut sources = [&Source::all(kinds)[..], &crate::provisioning::SOURCES].concat();
+        let mut sources = [&Source::all(kinds)[..], &crate::provisioning::SOURCES, &crate::multikueue::sources(kinds)].concat();
         if survey != Survey::Unneeded || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
             sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
             sources.extend(Source::FOR_TOPOLOGY);
@@ -125,7 +125,7 @@ impl Control {
 
     pub fn is_view_loaded(&self) -> bool {
         let needed =
-            [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass, Source::KindDescription];
+            [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass, Source::KindDescription, Source::ClusterQueue, Source::AdmissionCheck];
         needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.loaded))
     }
 
@@ -226,7 +226,8 @@ impl Control {
             Source::Job(_) => self.drop_unneeded_draft(target, now),
             _ => {}
         }
-        let mut plan =
+        self.review_dispatch(target, now);
+let mut plan =
             if self.mode == Mode::Leading { self.cluster(now).plan(target) } else { Plan::default() };
         if plan.write.is_none() {
             self.settled(target);

@@ -185,7 +185,10 @@ impl Control {
             None => matches!(write.action, Action::Delete),
         };
         if !gone && head.stamp() == *stamp {
-            let message = "the write changed nothing; a webhook may be undoing it".to_owned();
+            if let Action::Mirror(status) = &write.action {
+return self.index.fleet.note_pruned(actor, status);
+}
+let message = "the write changed nothing; a webhook may be undoing it".to_owned();
             return self.failed(&attempt, &Failure::Refused { code: 200, message }, now);
         }
         self.await_watch(write.subject.source, head.stamp().version, now);

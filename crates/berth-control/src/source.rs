@@ -10,6 +10,7 @@ use berth_api::resource::{Key, Resource};
 use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
 
+use crate::multikueue::MultiKueue;
 use crate::devices::DeviceKind;
 use crate::provisioning::Provisioning;
 
@@ -33,7 +34,8 @@ pub enum Source {
     Workload,
     Devices(DeviceKind),
     Provisioning(Provisioning),
-    Companion(Companion),
+    MultiKueue(MultiKueue),
+Companion(Companion),
     Job(JobKindId),
     Server(ServingKind),
     Pod,
@@ -60,8 +62,7 @@ impl JobKindId {
         Framework::ALL.iter().position(|it| it.is(&resource.api_version, &resource.kind))
     }
 
-    fn resource(self) -> Resource {
-        COLLECTIONS[usize::from(self.0)].get().cloned().expect("an id is made only for a filled place")
+    pub(crate) fn resource(self) -> Resource { COLLECTIONS[usize::from(self.0)].get().cloned().expect("an id is made only for a filled place")
     }
 
     /// Its name in the Configuration, or one made the same way.
@@ -131,6 +132,7 @@ impl Source {
             Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
             Self::Devices(kind) => kind.resource(),
             Self::Provisioning(part) => part.resource(),
+Self::MultiKueue(part) => part.resource(),
             Self::Companion(companion) => companion.resource(),
             Self::Job(id) => id.resource(),
             Self::Server(kind) => kind.resource(),
@@ -144,7 +146,7 @@ impl Source {
             self,
             Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod
         ) || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
-            || matches!(self, Self::KindDescription | Self::Devices(DeviceKind::Template))
+            || matches!(self, Self::KindDescription | Self::Devices(DeviceKind::Template) | Self::MultiKueue(MultiKueue::External(_)))
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -152,7 +154,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            Self::KindDescription | Self::Devices(_) => true,
+            Self::KindDescription | Self::Devices(_) | Self::MultiKueue(_) => true,
             _ => matches!(
                 self,
                 Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)

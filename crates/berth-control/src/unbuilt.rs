@@ -7,18 +7,11 @@ use berth_jobs::pods::ServingKind;
 
 /// Gates whose features are missing while they are on.
 const GATES: &[Gate] = &[
-    Gate::MultiKueue,
-    Gate::MultiKueueClusterProfile,
-    Gate::MultiKueueKubeConfigPathValidation,
-    Gate::MultiKueueManagerQuotaAutomation,
-    Gate::MultiKueueOrchestratedPreemption,
     Gate::PrioritizePreemptorWorkloads,
     Gate::PriorityBoost,
     Gate::RecomputeAssignmentUponPreemptionTargetsOverlap,
     Gate::SchedulerLibraryIntegration,
     Gate::SchedulerTimestampPreemptionBuffer,
-    Gate::TASBalancedPlacement,
-    Gate::TASReplaceNodeDueToNotReadyOverFixedTime,
     Gate::UnadmittedWorkloadsExplicitStatus,
     Gate::UnadmittedWorkloadsObservability,
     Gate::WorkloadRequestUseMergePatch,
@@ -32,7 +25,7 @@ pub fn unbuilt(settings: &Settings) -> Vec<String> {
     let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
     let keys = [
         ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
-        ("multiKueue", settings.multi_kueue != Settings::default().multi_kueue),
+        
     ];
     let keys = keys.into_iter().filter(|(_, set)| *set).map(|(key, _)| format!("setting {key}"));
     kinds

@@ -9,3 +9,4 @@ finished:
 - when: status.?phase.orValue('') == 'Failed' && !has(conditions.ResourcesDeployed)
   succeeded: false
   message: "'AppWrapper failed'"
+managedBy: spec.managedBy

@@ -1,4 +1,5 @@
 suspend: {field: spec.suspend}
+managedBy: spec.managedBy
 podSets:
 - each: spec.replicatedJobs
   template: template.spec.template

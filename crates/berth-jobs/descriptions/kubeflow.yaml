@@ -1,5 +1,6 @@
 # MPIJob and the training operator's kinds. They differ only in the two words in capitals.
 suspend: {field: spec.runPolicy.suspend}
+managedBy: spec.runPolicy.managedBy
 podSets:
 - each: spec.REPLICA_SPECS
   order: [ROLES]

@@ -1,4 +1,5 @@
 suspend: {field: spec.suspend}
+managedBy: spec.managedBy
 podSets:
 - {name: head, template: spec.rayClusterSpec.headGroupSpec.template}
 - each: spec.rayClusterSpec.workerGroupSpecs

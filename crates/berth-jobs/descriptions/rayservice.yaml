@@ -1,4 +1,5 @@
 suspend: {field: spec.rayClusterConfig.suspend}
+managedBy: spec.managedBy
 podSets:
 - {name: head, template: spec.rayClusterConfig.headGroupSpec.template}
 - each: spec.rayClusterConfig.workerGroupSpecs

@@ -5,3 +5,4 @@ ready: false
 finished:
 - {when: has(conditions.Complete), succeeded: true, message: conditions.Complete.message}
 - {when: has(conditions.Failed), succeeded: false, message: conditions.Failed.message}
+managedBy: spec.managedBy

@@ -9,6 +9,7 @@ use berth_api::v1beta2::ReclaimablePod;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
+use crate::copies::Delegation;
 use crate::fingerprint::Fingerprint;
 use crate::json;
 use crate::kind::{JobKind, Reading};
@@ -29,7 +30,10 @@ pub struct Job {
     pub ignored: bool,
     /// Why its pod sets or its progress cannot be read. Such a job is never started.
     pub fault: Option<Box<str>>,
-    pub state: RunState,
+    pub delegation: Delegation,
+/// A management cluster has sent it here, with its Workloads.
+pub is_copy: bool,
+pub state: RunState,
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
     /// Jobs that are alike have equal frames, and may share one.
@@ -87,13 +91,16 @@ impl Job {
         let (it, metadata) = (Reading { kind, job: object, companion, gates }, json::metadata(object)?);
         let mut fault = None;
         let slots = it.slots().map_err(|error| fault = Some(error)).unwrap_or_default();
-        let progress = kind.shape.progress(it, &slots).unwrap_or_else(|error| {
+        let mut progress = kind.shape.progress(it, &slots).unwrap_or_else(|error| {
             fault.get_or_insert(error);
             // Its quota must not be given away on a guess.
             Progress { active: true, ..Progress::default() }
         });
         let places: Box<[_]> = slots.iter().map(|slot| slot.place.clone()).collect();
         let ignored = kind.shape.is_ignored(it);
+let delegation = Delegation::of(kind.managed_by(), object);
+// Its status only mirrors that of a copy, and outlasts it.
+progress.active &= delegation != Delegation::Delegated;
         Ok(Self {
             kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),
@@ -105,7 +112,8 @@ impl Job {
             deleting: metadata.deletion_timestamp.is_some() && !ignored,
             ignored,
             fault: fault.map(|fault| fault.to_string().into()),
-            state: run_state(kind, object)?,
+            delegation, is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
+state: run_state(kind, object)?,
             progress,
             pod_sets: slots.iter().map(|it| Fingerprint::new(it.count, it.min_count, &it.template)).collect(),
             elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),

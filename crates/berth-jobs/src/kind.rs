@@ -29,6 +29,8 @@ impl JobKind {
     pub fn can_be_elastic(&self) -> bool {
         self.habits.elastic != Elastic::Never
     }
+
+pub(crate) fn managed_by(&self) -> Option<&str> { self.rules.managed_by.as_ref().map(|field| field.0.as_str()) }
 }
 
 /// The field that holds a job back. Any value but `suspended` lets it run.

@@ -9,6 +9,7 @@ mod built_in;
 mod catalog;
 mod cel;
 mod companion;
+pub mod copies;
 mod defaults;
 mod description;
 mod directives;

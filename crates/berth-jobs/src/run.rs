@@ -73,14 +73,7 @@ impl Job {
     pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
         let before = self.skeleton();
         let mut restored = before.clone();
-        let original =
-            original.filter(|original| original.len() == self.frame.places.len()).unwrap_or_default();
-        for (pod_set, directives) in self.pod_sets.iter().zip(original) {
-            if pod_set.min_count.is_some() && pod_set.count != directives.count {
-                self.kind.shape.resize(&mut restored, directives.count);
-            }
-        }
-        self.kind.shape.restore(&self.kind, &mut restored, &self.frame.places, original);
+        self.restore(&mut restored, original.unwrap_or_default());
         match self.state {
             RunState::Running => Some(self.interrupt()),
             _ if self.kind.habits.edited_at_rest && self.progress.active => None,
@@ -92,7 +85,15 @@ impl Job {
         }
     }
 
-    /// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
+    pub(crate) fn restore(&self, job: &mut Value, original: &[Directives]) {
+let original = if original.len() == self.frame.places.len() { original } else { &[] };
+for (pod_set, directives) in self.pod_sets.iter().zip(original) {
+if pod_set.min_count.is_some() && pod_set.count != directives.count { self.kind.shape.resize(job, directives.count); }
+}
+self.kind.shape.restore(&self.kind, job, &self.frame.places, original);
+}
+
+/// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
     pub fn interrupt(&self) -> Edit {
         let before = self.skeleton();
         let mut after = before.clone();

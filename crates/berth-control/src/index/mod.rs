@@ -22,7 +22,7 @@ pub(crate) use jobs::{Dependence, Draft, JobEntry, Jobs};
 pub(crate) use kin::{ADMITTED_AS, Kin};
 pub(crate) use ledger::Totals;
 pub(crate) use pods::{Crew, CrewId, PodEntry, Pods, ServerEntry};
-pub(crate) use queues::{QueueEntry, Route};
+pub(crate) use queues::{QueueEntry, Route, parameters_of};
 pub(crate) use workload::WorkloadEntry;
 pub(crate) use workloads::Workloads;
 
@@ -51,6 +51,7 @@ pub(crate) struct Index {
     pub(crate) provisions: Provisions,
     pub(crate) devices: crate::devices::Devices,
     pub(crate) pods: Pods,
+pub(crate) fleet: crate::multikueue::Fleet,
     pub(crate) recovery: crate::recovery::Recovery,
     pub(crate) sites: crate::topology::Sites,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,

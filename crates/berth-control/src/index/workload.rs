@@ -34,7 +34,7 @@ pub(crate) struct WorkloadEntry {
     /// Its controller, if that is of a kind that Berth queues.
     pub(crate) job: Option<Target>,
     /// Its controller, if that is of a kind that a description may come or go for.
-    pub(super) custom_owner: Option<Box<OwnerReference>>,
+    pub(crate) custom_owner: Option<Box<OwnerReference>>,
     pub(crate) gated_by: SmolStr,
     pub(crate) local_queue: Key,
     pub(crate) priority: i32,

@@ -140,7 +140,9 @@ impl Control {
         } else if before.as_ref() == Some(&stamp) {
             let supply =
                 if target.source == Source::Pod { Self::supply_pod_draft } else { Self::supply_draft };
-            supply(self, &Arrival { target, uid: &stamp.uid, json, now });
+            let arrival = Arrival { target, uid: &stamp.uid, json, now };
+supply(self, &arrival);
+self.keep_original(target, Some(&arrival));
         }
     }
 
@@ -192,7 +194,7 @@ impl Control {
             }
             Source::Devices(kind) => self.set_device_object(kind, key, Some(arrival))?,
             Source::Provisioning(_) => self.set_provisioning(arrival)?,
-            Source::Companion(_) => {}
+Source::MultiKueue(part) => self.set_fleet_object(part, key, Some(arrival))?, Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
             Source::Server(kind) => self.set_server(arrival, kind)?,
             Source::Pod => {
@@ -203,6 +205,7 @@ impl Control {
         }
         self.review_series(arrival.target);
         self.follow_for_provisioning(arrival.target);
+self.follow_for_dispatch(arrival.target, Some(arrival));
         fault.map_or(Ok(()), Err)
     }
 
@@ -235,6 +238,7 @@ impl Control {
             Source::Workload => self.remove_workload(key, now),
             Source::Devices(kind) => drop(self.set_device_object(kind, key, None)),
             Source::Provisioning(_) => self.remove_provisioning(target),
+Source::MultiKueue(part) => drop(self.set_fleet_object(part, key, None)),
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
             Source::Server(_) => self.replace_server(target, None),
@@ -246,6 +250,7 @@ impl Control {
         }
         self.review_series(target);
         self.follow_for_provisioning(target);
+self.follow_for_dispatch(target, None);
     }
 
     /// While lists are loading nothing is marked: [`Self::start_afresh`] then marks everything.
@@ -269,11 +274,11 @@ impl Control {
     }
 }
 
-fn report_unreadable(Target { source, key }: &Target, fault: &FieldError) {
+pub(crate) fn report_unreadable(Target { source, key }: &Target, fault: &FieldError) {
     tracing::error!(kind = %source.resource().kind, object = %key, %fault, "cannot read a stored object");
 }
 
-fn identify(versions: &Versions, source: Source, json: &[u8]) -> Option<(Key, Stamp)> {
+pub(crate) fn identify(versions: &Versions, source: Source, json: &[u8]) -> Option<(Key, Stamp)> {
     let head = Head::read(json)
         .inspect_err(
             |error| tracing::error!(kind = %source.resource().kind, %error, "a watch sent no object"),

@@ -10,6 +10,7 @@
 
 mod checks;
 pub(crate) mod conditions;
+mod dispatch;
 mod eviction;
 mod holding;
 mod holds;
@@ -24,6 +25,7 @@ use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
+pub(crate) use self::dispatch::Dispatch;
 pub(crate) use self::eviction::{BY_FAMILY, BY_MIGRATION, BY_VARIANT, deactivated_by_manager_at, queued_at};
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::holds::{Hold, INADMISSIBLE, hold, is_pending, keeps_quota, may_start, personal_hold};
@@ -110,7 +112,9 @@ pub(crate) enum Order<'a> {
     },
     /// A change to its topology assignment.
     Amend(&'a Amendment),
-    Wait(Verdict),
+    /// For the MultiKueue check of that name.
+Dispatch(&'a SmolStr, Dispatch),
+Wait(Verdict),
 }
 
 /// Why the scheduler leaves it waiting.
@@ -120,6 +124,8 @@ pub(crate) struct Verdict {
     pub(crate) requests: Vec<PodSetRequest>,
     /// It was judged itself, as opposed to parked with its look-alikes.
     pub(crate) judged: bool,
+/// It would preempt, but for a preemption gate.
+pub(crate) is_gated: bool,
 }
 
 pub(crate) struct Next {

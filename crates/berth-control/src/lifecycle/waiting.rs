@@ -2,6 +2,7 @@
 
 use berth_api::v1beta2::StopPolicy;
 
+use super::conditions::BLOCKED_ON_PREEMPTION_GATES;
 use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
 use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
 use super::holds::{GATED, Hold, INADMISSIBLE, ON_HOLD, hold};
@@ -105,6 +106,10 @@ impl Step<'_> {
 
     /// A look-alike is told once. Rewriting them all whenever their numbers move would cost a write each.
     fn tell(&mut self, verdict: &Verdict) {
+if verdict.is_gated {
+self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", &verdict.message);
+self.hurry(Lane::Decide);
+}
         let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
         let has_verdict =
             before.reason == verdict.reason && self.status().resource_requests == verdict.requests;

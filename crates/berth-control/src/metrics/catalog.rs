@@ -94,6 +94,8 @@ catalog! {
     Preemptions: "kueue_preempted_workloads_total", Counter, &["reason"],
         "Workloads preempted, by the ClusterQueue that they made room for.";
 
+    Dispatches: "multikueue_workloads_dispatched_total", Counter, &["cluster"], "Copies of Workloads made on a worker cluster.";
+    RemoteAdmissions: "multikueue_workloads_admitted_total", Counter, &["cluster"], "Workloads that a worker cluster has admitted.";
     Pending: "kueue_pending_workloads", Gauge, &["status"],
         "Workloads that want quota. The inadmissible ones are not tried until something changes.";
     Reserving: "kueue_reserving_active_workloads", Gauge, &[],

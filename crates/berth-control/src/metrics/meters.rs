@@ -24,7 +24,9 @@ pub(crate) enum Subject {
     ClusterQueue(SmolStr),
     /// A ClusterQueue, as the one that others make room for.
     Preemptor(SmolStr),
-    LocalQueue(Key),
+    /// A ClusterQueue, as the sender of Workloads to worker clusters.
+Dispatcher(SmolStr),
+LocalQueue(Key),
     Cohort(SmolStr),
     /// All LocalQueues that have these values of the custom labels.
     LocalQueues(Vec<SmolStr>),
@@ -55,11 +57,15 @@ impl Control {
         }
     }
 
-    /// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
+    pub(crate) fn count_dispatch(&mut self, queue: SmolStr, worker: &str) {
+self.count(&Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
+}
+
+/// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
     pub(crate) fn review_series(&mut self, target: &Target) {
         let name = || target.key.text().clone();
         let mut subjects = match target.source {
-            Source::ClusterQueue => vec![Subject::ClusterQueue(name()), Subject::Preemptor(name())],
+            Source::ClusterQueue => vec![Subject::ClusterQueue(name()), Subject::Preemptor(name()), Subject::Dispatcher(name())],
             Source::LocalQueue => vec![Subject::LocalQueue(target.key.clone())],
             Source::Cohort => vec![Subject::Cohort(name())],
             _ => return,
@@ -82,6 +88,7 @@ impl Control {
         let index = &self.index;
         let metadata = match subject {
             Subject::Manager => return Some(Vec::new()),
+Subject::Dispatcher(name) => return index.cluster_queues.get(name).map(|_| Vec::new()),
             Subject::LocalQueues(values) => return Some(values.clone()),
             Subject::ClusterQueue(name) if name.is_empty() => None,
             Subject::ClusterQueue(name) | Subject::Preemptor(name) => {
@@ -125,7 +132,7 @@ impl Control {
         let mut labels = Labels::default();
         match subject {
             Subject::Manager | Subject::LocalQueues(_) => {}
-            Subject::ClusterQueue(name) => labels.add("cluster_queue", name),
+            Subject::ClusterQueue(name) | Subject::Dispatcher(name) => labels.add("cluster_queue", name),
             Subject::Preemptor(name) => labels.add("preempting_cluster_queue", name),
             Subject::Cohort(name) => labels.add("cohort", name),
             Subject::LocalQueue(key) => {
@@ -152,7 +159,7 @@ impl Control {
 impl Subject {
     fn source_kind(&self) -> Option<SourceKind> {
         match self {
-            Self::Manager => None,
+            Self::Manager | Self::Dispatcher(_) => None,
             Self::ClusterQueue(_) | Self::Preemptor(_) => Some(SourceKind::ClusterQueue),
             Self::LocalQueue(_) | Self::LocalQueues(_) => Some(SourceKind::LocalQueue),
             Self::Cohort(_) => Some(SourceKind::Cohort),

@@ -1,14 +1,12 @@
 //! Whether an AdmissionCheck of this controller can work, as its Active condition.
 
+use berth_api::Kind;
 use berth_api::keys::PROVISIONING_CONTROLLER;
-use berth_api::v1beta2::{AdmissionCheck, AdmissionCheckStatus, ProvisioningRequestConfigSpec};
-use berth_api::{GROUP, Time};
+use berth_api::v1beta2::{AdmissionCheck, ProvisioningRequestConfigSpec};
 
-use super::CONFIG;
-use crate::agenda::Lane;
 use crate::index::Index;
-use crate::lifecycle::conditions::{ACTIVE, Moment};
-use crate::reconcile::{Action, Cluster, Write, add};
+use crate::lifecycle::conditions::ACTIVE;
+use crate::reconcile::{Cluster, Write};
 use crate::source::Target;
 
 impl Index {
@@ -19,19 +17,7 @@ impl Index {
 
     /// The error says what is wrong with its `parameters`.
     pub(super) fn config_of(&self, check: &AdmissionCheck) -> Result<&ProvisioningRequestConfigSpec, String> {
-        let kind = CONFIG.resource().kind;
-        match &check.spec.parameters {
-            None => Err(format!("spec.parameters must name a {kind}")),
-            Some(it) if it.api_group != GROUP || it.kind != kind => Err(format!(
-                "spec.parameters must name a {kind} of {GROUP}, not a {} of {}",
-                it.kind, it.api_group
-            )),
-            Some(it) => self
-                .provisions
-                .configs
-                .get(&it.name)
-                .ok_or_else(|| format!("{kind} {} doesn't exist", it.name)),
-        }
+        crate::index::parameters_of(check, Kind::ProvisioningRequestConfig, &self.provisions.configs)
     }
 }
 
@@ -48,11 +34,6 @@ impl Cluster<'_> {
                 (None, Err(fault)) => (false, "BadParametersRef", fault),
                 (None, Ok(_)) => (true, ACTIVE, "The admission check is active".to_owned()),
             };
-        let mut status = AdmissionCheckStatus { conditions: check.status.conditions.clone() };
-        let at = Moment { time: Time::truncated(self.now), generation: check.metadata.generation };
-        at.set(&mut status.conditions, ACTIVE, active, reason, &message);
-        (status != check.status).then(|| {
-            Write::new(Lane::Tidy, target.clone(), Action::PatchStatus(vec![add("/status", status)]))
-        })
+        self.write_activity(target, &check.metadata, &check.status.conditions, (active, reason, &message))
     }
 }

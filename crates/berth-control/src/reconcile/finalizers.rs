@@ -11,7 +11,7 @@ use crate::index::QueueEntry;
 use crate::source::{Source, Target};
 
 /// Takes out only ours. The patch is bound to one version, so the place cannot have moved.
-pub(super) fn removal(place: usize) -> Vec<Value> {
+pub(crate) fn removal(place: usize) -> Vec<Value> {
     vec![remove(&format!("/metadata/finalizers/{place}"))]
 }
 

@@ -21,6 +21,7 @@ use jiff::Timestamp;
 pub(crate) use self::pods::{Duty, Report};
 pub(crate) use self::slices::REPLACED;
 pub(crate) use self::tie::Role;
+pub(crate) use self::finalizers::removal;
 pub(crate) use self::write::{Action, Write, add, remove};
 use crate::events::Event;
 use crate::index::Index;
@@ -89,7 +90,7 @@ impl Cluster<'_> {
                 index.local_queues.get(&target.key).map(|queue| self.plan_local_queue(target, queue))
             }
             Source::ClusterQueue => index.cluster_queues.get(name).map(|queue| {
-                self.guard_cluster_queue(target, queue)
+                self.guard_cluster_queue(target, queue).or_else(|| self.automate_quota(target, queue))
                     .or_else(|| self.cluster_queue_status(target, queue))
                     .into()
             }),
@@ -97,10 +98,11 @@ impl Cluster<'_> {
             Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
             Source::Flavor | Source::Topology => Some(self.guard_referenced(target).into()),
             Source::AdmissionCheck => {
-                Some(self.guard_referenced(target).or_else(|| self.provisioner_status(target)).into())
+                Some(self.guard_referenced(target).or_else(|| self.provisioner_status(target)).or_else(|| self.dispatcher_status(target)).into())
             }
             provisioning::TURN => self.plan_provisioning(&target.key),
-            Source::Namespace
+            Source::MultiKueue(_) => Some(self.worker_status(target).into()),
+Source::Namespace
             | Source::Node
             | Source::Devices(_)
             | Source::Provisioning(_)
@@ -111,6 +113,7 @@ impl Cluster<'_> {
             | Source::WorkloadPriorityClass => None,
         };
         let mut plan = plan.unwrap_or_default();
+plan.write = plan.write.or_else(|| self.plan_mirror(target));
         plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
         plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
         plan

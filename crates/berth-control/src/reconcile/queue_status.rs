@@ -25,7 +25,7 @@ impl Cluster<'_> {
         let (object, name) = (&queue.object, &queue.object.metadata.name);
         let tally = self.index.workloads.ledger.cluster_queue(name);
         let inactive = queue.inactive.as_ref().map(|it| (it.reason, it.message.as_str()));
-        let status = ClusterQueueStatus {
+        let mut status = ClusterQueueStatus {
             conditions: self.with_activity(
                 &object.metadata,
                 &object.status.conditions,
@@ -39,7 +39,8 @@ impl Cluster<'_> {
             admitted_workloads: tally.admitted,
             fair_sharing: self.fair_sharing(self.scheduler.engine.queue_share(name)),
         };
-        status_write(target, &status, &object.status, status.conditions != object.status.conditions)
+        self.report_automation(queue, &mut status.conditions);
+status_write(target, &status, &object.status, status.conditions != object.status.conditions)
     }
 
     pub(super) fn cohort_status(&self, target: &Target, cohort: &Cohort) -> Option<Write> {

@@ -21,9 +21,7 @@ pub(super) const OUT_OF_SYNC: &str = "OutOfSync";
 type Slice<'a> = (WorkloadId, &'a WorkloadEntry);
 
 impl JobEntry {
-    pub(super) fn is_elastic(&self) -> bool {
-        self.job.slice_extra().is_some() && self.job.prebuilt_workload.is_empty()
-    }
+    pub(crate) fn is_elastic(&self) -> bool { self.job.slice_extra().is_some() && (self.job.prebuilt_workload.is_empty() || self.job.is_copy) }
 
     /// The pods of each pod set that still need quota.
     fn needed_pods(&self, slice: &WorkloadEntry) -> impl Iterator<Item = i32> {
@@ -58,7 +56,7 @@ impl<'a> Cluster<'a> {
             };
             let first = slices()
                 .min_by_key(|(_, it)| (it.deleting, it.is_finished(), follows(it), it.created, &it.key));
-            first.filter(|(_, slice)| job.job.state == RunState::Running || describes(slice, job))
+            first.filter(|(_, slice)| job.job.state == RunState::Running || job.job.is_copy || describes(slice, job))
         })
     }
 
@@ -70,7 +68,8 @@ impl<'a> Cluster<'a> {
         let held = slice.shapes.iter().map(|shape| slice.needed_pods(shape, reclaims));
         let counts = job.job.pod_sets.iter().map(|pod_set| pod_set.count);
         let needed: Vec<_> = if reclaims { job.needed_pods(slice).collect() } else { counts.collect() };
-        needed.into_iter().zip(held).any(|(needed, held)| needed > held).then_some(slice)
+        // A copy is resized only after its next slice has been admitted.
+(job.job.is_copy || needed.into_iter().zip(held).any(|(needed, held)| needed > held)).then_some(slice)
     }
 
     /// The slice that waits to replace the outgrown one.
@@ -91,7 +90,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn lacks_next_slice(&self, job: &'a JobEntry) -> bool {
-        self.outgrown_slice(job).is_some() && self.workloads_of(job).nth(1).is_none()
+        !job.job.is_copy && self.outgrown_slice(job).is_some() && self.workloads_of(job).nth(1).is_none()
     }
 
     /// The job's draft as a slice of its chain.
@@ -124,7 +123,7 @@ impl<'a> Cluster<'a> {
 
     /// A slice shrinks in place, and the next one follows the job in both directions.
     pub(super) fn resize_slice(&self, slice: &WorkloadEntry, job: &JobEntry) -> Option<Write> {
-        let name = slice.details().chain.as_ref().filter(|_| job.is_elastic() && job.job.fault.is_none())?;
+        let name = slice.details().chain.as_ref().filter(|_| job.is_elastic() && job.job.fault.is_none() && !job.job.is_copy)?;
         let is_binding = slice.status.holds(QUOTA_RESERVED);
         let reclaimed = |index: usize| {
             slice

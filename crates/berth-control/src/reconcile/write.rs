@@ -41,7 +41,8 @@ pub(crate) enum Action {
     ApplyStatus {
         status: Box<WorkloadStatus>,
         reserves: bool,
-    },
+/// An outside dispatcher may own the list, and then leaving it out would not remove it.
+clears_nominations: bool, },
     /// The part of a status that this field manager owns.
     ApplyPart {
         manager: &'static str,
@@ -58,7 +59,9 @@ pub(crate) enum Action {
     /// Likewise, to give a pod its domain.
     Seat(Vec<Value>),
     PatchStatus(Vec<Value>),
-    EditJob(Edit),
+    /// The whole status of a job's copy.
+Mirror(Value),
+EditJob(Edit),
     Delete,
     /// With no grace period.
     DeleteAtOnce,
@@ -111,7 +114,12 @@ impl Write {
             Action::Create { draft, priority } => {
                 (Verb::Create, false, object(json!(draft.workload(priority))))
             }
-            Action::ApplyStatus { status, .. } => apply(ADMISSION_MANAGER, owned_part(status)),
+            Action::ApplyStatus { status, clears_nominations, .. } => {
+let mut owned = owned_part(status);
+if *clears_nominations { owned["nominatedClusterNames"] = json!([]); }
+apply(ADMISSION_MANAGER, owned)
+}
+Action::Mirror(status) => patch(true, json!([add("/status", status)])),
             Action::ApplyPart { manager, status } => apply(manager, status.clone()),
             Action::Resize(counts) => {
                 let set = |(index, count)| add(&format!("/spec/podSets/{index}/count"), count);

@@ -5,7 +5,7 @@
 
 mod history;
 mod intents;
-mod model;
+pub(crate) mod model;
 mod standing;
 mod usage;
 

@@ -10,7 +10,7 @@ use berth_engine::{self as engine, FairStrategy, MAX_REQUEST, PreemptionReason, 
 
 use crate::demand::{engine_taint, engine_toleration, to_amount, to_quantity};
 
-pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
+pub(crate) fn settings(settings: &config::Settings) -> engine::Settings {
     let strategy = |strategy: &PreemptionStrategy| match strategy {
         PreemptionStrategy::LessThanOrEqualToFinalShare => FairStrategy::LessThanOrEqualToFinalShare,
         PreemptionStrategy::LessThanInitialShare => FairStrategy::LessThanInitialShare,
@@ -37,7 +37,7 @@ pub(super) fn settings(settings: &config::Settings) -> engine::Settings {
     }
 }
 
-pub(super) fn flavor(spec: &api::ResourceFlavorSpec, topology: Option<&api::Topology>) -> engine::Flavor {
+pub(crate) fn flavor(spec: &api::ResourceFlavorSpec, topology: Option<&api::Topology>) -> engine::Flavor {
     let topology = topology.map(|topology| engine::Topology {
         name: topology.metadata.name.clone(),
         levels: topology.spec.levels.iter().map(|level| level.node_label.clone()).collect(),
@@ -50,7 +50,7 @@ pub(super) fn flavor(spec: &api::ResourceFlavorSpec, topology: Option<&api::Topo
     }
 }
 
-pub(super) fn cohort(spec: &api::CohortSpec) -> engine::Cohort {
+pub(crate) fn cohort(spec: &api::CohortSpec) -> engine::Cohort {
     engine::Cohort {
         parent: Some(spec.parent_name.clone()).filter(|name| !name.is_empty()),
         groups: spec.resource_groups.iter().map(group).collect(),
@@ -58,7 +58,7 @@ pub(super) fn cohort(spec: &api::CohortSpec) -> engine::Cohort {
     }
 }
 
-pub(super) fn queue(
+pub(crate) fn queue(
     spec: &api::ClusterQueueSpec,
     active: bool,
     placed_later: Vec<engine::Name>,

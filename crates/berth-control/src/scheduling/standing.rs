@@ -79,7 +79,8 @@ impl Cluster<'_> {
                     queue: queue.object.metadata.name.clone(),
                     pod_sets: pod_sets.into(),
                     obstacle: if selected {
-                        fault.map(|it| Obstacle::Invalid(it.into()))
+                        let gated = workload.may_not_preempt().then_some(Obstacle::PreemptionGated);
+fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
                     } else {
                         Some(Obstacle::NamespaceMismatch)
                     },

@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use crate::workload::Obstacle;
 use super::activity::Position;
 use super::{Engine, Facts, Line, Scan};
 use crate::assign::{Cursor, Mode};
@@ -139,12 +140,16 @@ impl Engine {
         let scan = line.scans.remove(&id).unwrap_or(Scan { began, ..Scan::default() });
         let precedence = line.claim.as_ref().filter(|claim| claim.owed).map(|claim| claim.since);
         let likeness = &line.backlog.class(class).likeness;
-        let barred = (likeness.obstacle.clone().map(Refusal::Obstacle))
+        let is_gated = likeness.obstacle == Some(Obstacle::PreemptionGated);
+let mut barred = (likeness.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
             .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets));
-        let (verdict, fallback, follows_plan) = match barred {
-            Some(_) => Default::default(),
-            None => self.verdict(id, queue, class, &scan.cursor, reach),
-        };
+        let (mut verdict, fallback, follows_plan) = match barred {
+Some(_) => Default::default(),
+None => self.verdict(id, queue, class, &scan.cursor, reach),
+};
+if is_gated && !verdict.victims.is_empty() {
+(verdict, barred) = (Verdict::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
+}
         Nominee { id, rank, queue, root, verdict, fallback, follows_plan, barred, precedence, scan }
     }
 

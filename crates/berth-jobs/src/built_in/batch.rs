@@ -14,6 +14,7 @@ use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, ReclaimablePod};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::description::Field;
 use crate::description::Rules;
 use crate::job::{Outcome, Progress};
 use crate::json::{self, parse_bool};
@@ -48,7 +49,7 @@ pub(crate) fn kind() -> JobKind {
         resource,
         suspend: Switch::flag("/spec/suspend"),
         habits,
-        rules: Rules::default(),
+        rules: Rules { managed_by: Some(Field("/spec/managedBy".to_owned())), ..Rules::default() },
         shape: &Batch,
     }
 }

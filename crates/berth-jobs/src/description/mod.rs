@@ -37,9 +37,10 @@ struct Collection {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Rules {
-    suspend: Option<Suspend>,
+    pub(crate) suspend: Option<Suspend>,
     pub(crate) pod_sets: Vec<PodSetRule>,
     pub(crate) priority_class: Option<Field>,
+pub(crate) managed_by: Option<Field>,
     pub(crate) active: Option<Expression>,
     pub(crate) ready: Option<Expression>,
     pub(crate) finished: Vec<Ending>,
@@ -50,7 +51,7 @@ pub(crate) struct Rules {
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Suspend {
+pub(crate) struct Suspend {
     field: Field,
     suspended: Option<Value>,
     running: Option<Value>,

@@ -1,0 +1,251 @@
+//! For each object on a worker, the next write that it needs.
+
+use std::time::Duration;
+
+use berth_api::gates::Gate;
+use berth_api::keys::MULTIKUEUE_PREEMPTION_GATE as GATE;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{CheckState, PreemptionGatePosition, PreemptionGateState, PriorityClassKind};
+use berth_api::{SmolStr, Time};
+use berth_jobs::copies;
+use berth_jobs::pods::ServingKind;
+use serde_json::{Value, json};
+
+use super::RESERVATION_ANNOTATION;
+use super::worker::{JobCopy, Worker, WorkloadCopy};
+use crate::agenda::{Lane, later};
+use crate::index::WorkloadEntry;
+use crate::lifecycle::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED};
+use crate::lifecycle::keeps_quota;
+use crate::reconcile::{Action, Cluster, Plan, Write, add, removal};
+use crate::source::{Source, Target};
+
+/// How long one worker may preempt for a Workload before the next may too.
+const PREEMPTION_TURN: Duration = Duration::from_mins(5);
+
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    pub(super) cluster: Cluster<'a>,
+    pub(super) name: &'a SmolStr,
+    pub(super) worker: &'a Worker,
+}
+
+/// Tells one reservation of a Workload from any other.
+fn reservation(workload: &WorkloadEntry) -> SmolStr {
+    let evictions = workload.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+    let evictions: i64 = evictions.map(|it| i64::from(it.count)).sum();
+    let since = workload.status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second());
+    format!("v1/{}/{since}/{evictions}", workload.uid).into()
+}
+
+impl<'a> Site<'a> {
+    /// Whether the Workload is placed here, or may yet be.
+    pub(super) fn is_wanted_for(self, workload: &WorkloadEntry) -> bool {
+        let (status, check) = (&workload.status, self.cluster.index.dispatch_check(workload));
+        let others_pass = || status.admission_checks.iter().all(|it| it.state == CheckState::Ready || Some(it) == check);
+        keeps_quota(workload)
+            && check.is_some()
+            && match &status.cluster_name {
+                Some(home) => home == self.name,
+                None => status.nominated_cluster_names.contains(self.name) && others_pass() && self.refusal(workload).is_none(),
+            }
+    }
+
+    pub(super) fn refusal(self, workload: &WorkloadEntry) -> Option<&'a (String, jiff::Timestamp)> {
+        self.worker.refusals.get(&workload.key).filter(|(_, until)| *until > self.cluster.now)
+    }
+
+    /// The copy that was made for the Workload's present reservation.
+    pub(super) fn copy_of(self, workload: &WorkloadEntry) -> Option<&'a WorkloadCopy> {
+        let copy = self.worker.workloads.get(&workload.key)?;
+        copy.reservation.as_ref().is_none_or(|own| *own == reservation(workload)).then_some(copy)
+    }
+
+    fn is_home_of(self, workload: &WorkloadEntry) -> bool {
+        self.cluster.home(workload) == Some(self.name)
+    }
+
+    fn original(self, key: &Key) -> Option<&'a WorkloadEntry> {
+        Some(self.cluster.index.workloads.find(key)?.1)
+    }
+
+    fn keeps_job(self, target: &Target, copy: &JobCopy) -> bool {
+        // The index may not have the job yet.
+        let named = copy.workload.as_ref().and_then(|key| self.original(key)).filter(|it| it.job.as_ref() == Some(target));
+        self.cluster.index.sponsors(target).into_iter().chain(named).any(|workload| self.is_home_of(workload))
+    }
+
+    /// The copies of the Workload's jobs that are to go.
+    pub(super) fn stale_jobs(self, workload: &WorkloadEntry) -> impl Iterator<Item = &'a JobCopy> + use<'a> {
+        let subjects = if self.worker.jobs.is_empty() { Vec::new() } else { self.cluster.index.subjects(workload) };
+        subjects.into_iter().filter_map(move |it| self.worker.jobs.get(&it).filter(|copy| !self.keeps_job(&it, copy)))
+    }
+
+    pub(super) fn plan(self, target: &Target) -> Plan {
+        match target.source {
+            Source::Workload => self.plan_workload(target),
+            _ => self.plan_job(target).into(),
+        }
+    }
+
+    fn discard(self, target: &Target, action: Action) -> Option<Write> {
+        let collects = !self.cluster.settings.multi_kueue.gc_interval.is_zero();
+        (collects || self.worker.claimed.contains(target)).then(|| Write::new(Lane::Decide, target.clone(), action))
+    }
+
+    /// Whether a job runs on the copy that is to run again. It is stopped before it is deleted, so that the two runs
+    /// do not overlap and its pods keep their quota to the end.
+    fn needs_stopping(self, key: &Key) -> bool {
+        let runs = self.worker.workloads.get(key).is_some_and(|it| it.entry.has_owners && it.entry.status.holds(ADMITTED) && !it.entry.is_finished());
+        runs && self.original(key).is_some_and(|original| !original.is_finished())
+    }
+
+    fn plan_workload(self, target: &Target) -> Plan {
+        let original = self.original(&target.key);
+        let wanted = original.filter(|it| self.is_wanted_for(it));
+        let Some(WorkloadCopy { entry: copy, .. }) = self.worker.workloads.get(&target.key) else {
+            return wanted.and_then(|original| self.create_workload(target, original)).into();
+        };
+        let is_usable = |it: &&WorkloadEntry| {
+            self.copy_of(it).is_some() && (it.status.cluster_name.is_some() || (copy.active && !copy.is_finished()))
+        };
+        if let Some(original) = wanted.filter(is_usable) {
+            return self.align(target, original, copy);
+        }
+        let hands_over = |earlier: &WorkloadEntry| {
+            let later = earlier.controller_uid.iter().flat_map(|uid| self.cluster.index.workloads.controlled_by(uid));
+            !keeps_quota(earlier) && later.into_iter().any(|(_, it)| it.details().replaces.is_some() && self.is_home_of(it))
+        };
+        match copy.finalizer {
+            // The worker finishes a slice when it admits the next.
+            _ if !copy.is_finished() && copy.status.holds(ADMITTED) && original.is_some_and(hands_over) => None,
+            _ if self.needs_stopping(&target.key) => {
+                self.discard(target, Action::Patch(vec![add("/spec/active", false)])).filter(|_| copy.active)
+            }
+            Some(place) => self.discard(target, Action::Patch(removal(place))),
+            None => self.discard(target, Action::Delete).filter(|_| !copy.deleting),
+        }
+        .into()
+    }
+
+    fn create_workload(self, target: &Target, original: &WorkloadEntry) -> Option<Write> {
+        // A job that is left from an earlier reservation would start on it.
+        if original.status.cluster_name.is_some() || self.stale_jobs(original).next().is_some() {
+            return None;
+        }
+        let mut copy = self.plain_copy(target)?;
+        copy["metadata"]["annotations"][RESERVATION_ANNOTATION] = json!(reservation(original));
+        if self.cluster.settings.gates.enabled(Gate::MultiKueueOrchestratedPreemption) {
+            let has_rivals = self.cluster.bound_to(original).is_none();
+            copy["spec"]["preemptionGates"] = has_rivals.then(|| json!({"name": GATE})).into_iter().collect();
+        }
+        Some(Write::new(Lane::Create, target.clone(), Action::CreateObject(copy)))
+    }
+
+    fn plain_copy(self, target: &Target) -> Option<Value> {
+        let original = self.cluster.index.fleet.originals.get(target)?;
+        Some(copies::plain_copy(original.value(), &self.cluster.settings.multi_kueue.origin))
+    }
+
+    /// While a Workload holds quota its counts can only fall, and little else can change.
+    fn align(self, target: &Target, original: &WorkloadEntry, copy: &WorkloadEntry) -> Plan {
+        let mut operations = Vec::new();
+        let class = original.priority_class.as_ref().filter(|it| it.kind == PriorityClassKind::WorkloadPriorityClass);
+        if class.is_some() && (original.priority, class) != (copy.priority, copy.priority_class.as_ref()) {
+            operations.extend([add("/spec/priority", original.priority), add("/spec/priorityClassRef", class)]);
+        }
+        for (index, (own, copied)) in original.shapes.iter().zip(copy.shapes.iter()).enumerate() {
+            operations.extend((own.count < copied.count).then(|| add(&format!("/spec/podSets/{index}/count"), own.count)));
+        }
+        match operations.is_empty() || copy.is_finished() {
+            true => self.open_gate(target, original, copy),
+            false => Write::new(Lane::Create, target.clone(), Action::Patch(operations)).into(),
+        }
+    }
+
+    /// Of the workers that would have to preempt, the one that said so first may; then the next, after a while.
+    fn open_gate(self, target: &Target, original: &WorkloadEntry, copy: &WorkloadEntry) -> Plan {
+        let blocked_since = |it: &WorkloadEntry| {
+            let is_closed = it.details().preemption_gates.iter().any(|gate| gate == GATE) && it.opened_at(GATE).is_none();
+            Some(it.status.affirmed(BLOCKED_ON_PREEMPTION_GATES).filter(|_| is_closed)?.last_transition_time)
+        };
+        if blocked_since(copy).is_none() {
+            return Plan::default();
+        }
+        let copies = || self.cluster.sites().filter_map(|site| Some((site, &site.copy_of(original)?.entry)));
+        let blocked = copies().filter(|(site, _)| site.worker.connected);
+        let first = blocked.filter_map(|(site, it)| Some((blocked_since(it)?, site.name))).min();
+        let is_opening = copies().any(|(site, _)| site.name != self.name && site.worker.agenda.is_in_flight(target));
+        if is_opening || first.is_none_or(|(_, name)| name != self.name) {
+            return Plan::default();
+        }
+        let latest = copies().filter_map(|(_, it)| it.opened_at(GATE)).max();
+        self.cluster.not_before(latest.map_or(self.cluster.now, |it| later(it.0, PREEMPTION_TURN)), || {
+            let mut gates: Vec<_> = copy.status.preemption_gates.iter().filter(|it| it.name != GATE).cloned().collect();
+            let (position, last_transition_time) = (PreemptionGatePosition::Open, Time::truncated(self.cluster.now));
+            gates.push(PreemptionGateState { name: GATE.into(), position, last_transition_time });
+            Write::new(Lane::Decide, target.clone(), Action::PatchStatus(vec![add("/status/preemptionGates", gates)]))
+        })
+    }
+
+    fn plan_job(self, target: &Target) -> Option<Write> {
+        let sponsors = self.cluster.index.sponsors(target);
+        let is_admitted = |it: &WorkloadEntry| {
+            let copy = self.copy_of(it).filter(|_| self.is_home_of(it) && it.status.cluster_name.is_some());
+            copy.is_some_and(|copy| crate::lifecycle::may_start(&copy.entry))
+        };
+        let admitted = sponsors.iter().copied().find(|it| is_admitted(it));
+        match self.worker.jobs.get(target) {
+            None => self.create_job(target, admitted.filter(|it| self.refusal(it).is_none())?),
+            Some(copy) if copy.deleting => None,
+            Some(copy) if self.keeps_job(target, copy) => {
+                let all_admitted = sponsors.iter().all(|it| it.is_finished() || is_admitted(it));
+                self.align_job(target, copy, admitted?, all_admitted)
+            }
+            Some(copy) => {
+                let mut workloads = sponsors.iter().map(|it| &it.key).chain(&copy.workload);
+                self.discard(target, Action::Delete).filter(|_| !workloads.any(|key| self.needs_stopping(key)))
+            }
+        }
+    }
+
+    fn create_job(self, target: &Target, workload: &WorkloadEntry) -> Option<Write> {
+        let Cluster { index, settings, .. } = self.cluster;
+        let mut copy = self.plain_copy(target)?;
+        match target.source {
+            Source::Job(_) => {
+                let templates: Vec<_> = workload.pod_sets.iter().map(|it| it.directives.clone()).collect();
+                index.jobs.get(target)?.job.unstart(&mut copy, &templates);
+            }
+            Source::Server(_) => copies::name_original(&mut copy, &index.servers.get(target)?.uid),
+            Source::Pod => {
+                index.pods.get(&target.key).filter(|(_, it)| !it.pod.has_ended() && !it.pod.is_deleting())?;
+            }
+            _ => {}
+        }
+        if target.source != Source::Server(ServingKind::LeaderWorkerSet) {
+            copies::name_workload(&mut copy, workload.key.name(), &settings.gates);
+        }
+        Some(Write::new(Lane::Decide, target.clone(), Action::CreateObject(copy)))
+    }
+
+    fn align_job(self, target: &Target, copy: &JobCopy, workload: &WorkloadEntry, all_admitted: bool) -> Option<Write> {
+        let Cluster { index, settings, .. } = self.cluster;
+        let is_covered = match (index.jobs.get(target), index.servers.get(target)) {
+            (Some(job), _) => job.is_elastic() && self.cluster.outgrown_slice(job).is_none(),
+            (_, Some(entry)) => {
+                let fits = entry.server.counts.iter().zip(workload.shapes.iter()).all(|(own, it)| *own <= it.count);
+                fits && index.workloads.serving_group(&entry.uid, entry.server.groups - 1).is_some()
+            }
+            _ => false,
+        };
+        let (before, resizes) = (copy.value(), is_covered && all_admitted);
+        let (original, mut after) = (index.fleet.originals.get(target)?.value(), before.clone());
+        copies::follow_edits(&target.source.resource(), &original, &mut after, resizes, &settings.gates);
+        if resizes && workload.details().chain.is_some() {
+            copies::name_workload(&mut after, workload.key.name(), &settings.gates);
+        }
+        let operations = copies::difference(&before, &after);
+        (!operations.is_empty()).then(|| Write::new(Lane::Create, target.clone(), Action::Patch(operations)))
+    }
+}

@@ -1,0 +1,225 @@
+//! One worker cluster: whether it can be reached, and the copies of ours that it has.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::config::Settings;
+use berth_api::field::FieldError;
+use berth_api::gates::Gate;
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ClusterSource, Workload};
+use berth_api::{SmolStr, documents, keys};
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::room::Room;
+use super::{CLUSTER, MultiKueue, RESERVATION_ANNOTATION};
+use crate::agenda::Agenda;
+use crate::control::{Control, Mode};
+use crate::index::WorkloadEntry;
+use crate::ingest::{Arrival, identify, put, report_unreadable};
+use crate::source::{Change, Source, Target};
+use crate::versions::Versions;
+
+/// Why a worker cannot be reached, as its Active condition says it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LinkFault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub(super) struct Worker {
+    /// Every collection has been listed, and is being watched.
+    pub(super) connected: bool,
+    /// With the time of the first since it was last connected. With neither, the first attempt is under way.
+    pub(super) fault: Option<(LinkFault, Timestamp)>,
+    pub(super) versions: BTreeMap<Source, Versions>,
+    /// These are kept through an outage.
+    pub(super) workloads: BTreeMap<Key, WorkloadCopy>,
+    pub(super) jobs: BTreeMap<Target, JobCopy>,
+    /// The copies whose original has been seen. Only garbage collection removes others.
+    pub(super) claimed: BTreeSet<Target>,
+    /// Names that the worker says are taken, by objects that our watch has not shown.
+    pub(super) taken: BTreeSet<Target>,
+    /// By Workload, why this worker cannot run it, and until when it is not asked again.
+    pub(super) refusals: BTreeMap<Key, (String, Timestamp)>,
+    pub(super) agenda: Agenda,
+    pub(super) room: Room,
+}
+
+pub(super) struct WorkloadCopy {
+    pub(super) entry: WorkloadEntry,
+    /// `None` for one that Kueue made.
+    pub(super) reservation: Option<SmolStr>,
+    pub(super) seen_at: Timestamp,
+}
+
+pub(super) struct JobCopy {
+    json: Box<str>,
+    pub(super) deleting: bool,
+    pub(super) workload: Option<Key>,
+}
+
+impl JobCopy {
+    pub(super) fn value(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+}
+
+impl Worker {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let (versions, workloads, jobs, claimed, taken, refusals, agenda) = Default::default();
+        let room = Room::new(settings);
+        Self { connected: false, fault: None, versions, workloads, jobs, claimed, taken, refusals, agenda, room }
+    }
+
+    fn has(&self, target: &Target) -> bool {
+        self.jobs.contains_key(target) || (target.source == Source::Workload && self.workloads.contains_key(&target.key))
+    }
+
+    pub(super) fn follow_original(&mut self, target: &Target, is_named: bool, exists: bool) {
+        let has_copy = self.has(target);
+        if has_copy && exists {
+            self.claimed.insert(target.clone());
+        }
+        if has_copy || is_named {
+            self.agenda.touch(target.clone());
+        }
+        if !exists && target.source == Source::Workload {
+            self.refusals.remove(&target.key);
+        }
+    }
+
+    /// An object without our label is never kept, so nothing is ever planned for it.
+    fn store(&mut self, target: &Target, arrival: Option<&Arrival>, settings: &Settings) -> Result<(), FieldError> {
+        if !is_copied(target.source) {
+            return self.room.store(target, arrival, settings);
+        }
+        let object = arrival.map(Arrival::value).transpose()?.unwrap_or_default();
+        let metadata: ObjectMeta = documents::decode::<Option<_>>(&object["metadata"])?.unwrap_or_default();
+        let is_ours = metadata.labels.get(keys::MULTIKUEUE_ORIGIN_LABEL) == Some(&settings.multi_kueue.origin);
+        let (key, arrival) = (&target.key, arrival.filter(|_| is_ours));
+        if target.source == Source::Workload {
+            let copy = arrival.map(|arrival| {
+                let workload: Workload = documents::decode(&object)?;
+                Ok(WorkloadCopy {
+                    entry: WorkloadEntry::new(key.clone(), arrival.uid.clone(), workload, &[], settings),
+                    reservation: metadata.annotations.get(RESERVATION_ANNOTATION).cloned(),
+                    seen_at: arrival.now,
+                })
+            });
+            let before = put(&mut self.workloads, key.clone(), copy.transpose()?);
+            self.room.follow(before.as_ref().map(|it| &it.entry), self.workloads.get(key).map(|it| &it.entry));
+        } else {
+            let named = [&metadata.annotations, &metadata.labels].into_iter().find_map(|it| it.get(keys::PREBUILT_WORKLOAD));
+            // An operator may pass a copy's labels on to the jobs that it makes.
+            let copy = arrival.filter(|_| metadata.controller().is_none()).map(|_| JobCopy {
+                json: object.to_string().into(),
+                deleting: metadata.deletion_timestamp.is_some(),
+                workload: named.map(|name| key.sibling(name)),
+            });
+            put(&mut self.jobs, target.clone(), copy);
+        }
+        if !self.has(target) {
+            self.claimed.remove(target);
+        }
+        self.agenda.touch(target.clone());
+        Ok(())
+    }
+}
+
+fn is_copied(source: Source) -> bool {
+    matches!(
+        source,
+        Source::Workload | Source::Job(_) | Source::Server(_) | Source::Pod | Source::MultiKueue(MultiKueue::External(_))
+    )
+}
+
+impl Control {
+    /// While this stays the same, so do [`Self::workers`] and [`Self::worker_sources`].
+    pub fn workers_edition(&self) -> (bool, u64, u64) {
+        (self.mode == Mode::Leading, self.index.fleet.edition, self.sources_edition)
+    }
+
+    /// The worker clusters to connect to. Only a leader has any.
+    pub fn workers(&self) -> impl Iterator<Item = (&SmolStr, &ClusterSource)> {
+        let clusters = self.index.fleet.clusters.iter().filter(|_| self.mode == Mode::Leading);
+        clusters.map(|(name, cluster)| (name, &cluster.spec.cluster_source))
+    }
+
+    /// What to follow on each worker, with the label selector for it. All but the Workloads may be unavailable.
+    pub fn worker_sources(&self) -> Vec<(Source, SmolStr)> {
+        let settings = &self.settings;
+        let ours = SmolStr::from(format!("{}={}", keys::MULTIKUEUE_ORIGIN_LABEL, settings.multi_kueue.origin));
+        let is_queued = |source: &Source| *source != Source::Pod || berth_jobs::pods::are_queued(settings);
+        let copied = self.sources.iter().copied().filter(|source| is_copied(*source) && is_queued(source));
+        let queues: &[_] = match settings.multi_kueue.dispatcher_name.as_str() {
+            keys::BEST_FIT_DISPATCHER => &[Source::ClusterQueue, Source::LocalQueue, Source::Cohort, Source::Flavor],
+            _ if settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation) => &[Source::ClusterQueue, Source::LocalQueue],
+            _ => &[],
+        };
+        copied.map(|source| (source, ours.clone())).chain(queues.iter().map(|it| (*it, SmolStr::default()))).collect()
+    }
+
+    /// `Ok` once each source has been listed.
+    pub fn set_link(&mut self, now: Timestamp, name: &str, link: Result<(), LinkFault>) {
+        let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
+        let since = worker.fault.as_ref().map_or(now, |(_, since)| *since);
+        let fault = link.err().map(|fault| (fault, since));
+        if (worker.connected, &worker.fault) == (fault.is_none(), &fault) {
+            return;
+        }
+        (worker.connected, worker.fault) = (fault.is_none(), fault);
+        self.touch(CLUSTER.named(name));
+        self.review_fleet();
+    }
+
+    pub fn observe_worker(&mut self, now: Timestamp, name: &str, source: Source, change: Change<impl AsRef<[u8]>>) {
+        let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
+        let versions = worker.versions.entry(source).or_default();
+        let gone = match change {
+            Change::ListBegan => return versions.begin_list(),
+            Change::ListEnded { version } => versions.end_list(version),
+            Change::Unavailable => versions.abandon(),
+            Change::Stored(json) => {
+                let json = json.as_ref();
+                if let Some((key, stamp)) = identify(versions, source, json).filter(|(key, it)| versions.watched(key, it)) {
+                    let target = &source.at(&key);
+                    self.store_remote(name, target, Some(&Arrival { target, uid: &stamp.uid, json, now }));
+                }
+                return;
+            }
+            Change::Deleted(json) => {
+                let found = identify(versions, source, json.as_ref());
+                found.filter(|(key, stamp)| versions.deleted(key, stamp)).map(|(key, _)| key).into_iter().collect()
+            }
+        };
+        gone.iter().for_each(|key| self.store_remote(name, &source.at(key), None));
+    }
+
+    pub(super) fn store_remote(&mut self, name: &str, target: &Target, arrival: Option<&Arrival>) {
+        let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
+        let named = worker.jobs.get(target).and_then(|copy| copy.workload.clone());
+        if let Err(fault) = worker.store(target, arrival, &self.settings) {
+            report_unreadable(target, &fault);
+        }
+        self.retry_choices();
+        let index = &self.index;
+        let concerned: Vec<_> = match target.source {
+            Source::Workload => {
+                let original = index.workloads.find(&target.key);
+                original.into_iter().flat_map(|(_, it)| index.subjects(it)).chain([target.clone()]).collect()
+            }
+            source if is_copied(source) => {
+                let sponsors = index.sponsors(target).into_iter().map(WorkloadEntry::target);
+                sponsors.chain(named.map(|key| Source::Workload.at(&key))).chain([target.clone()]).collect()
+            }
+            _ if self.settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation) => {
+                let queues = index.cluster_queues.iter().filter(|(_, queue)| index.dispatcher_of(queue).is_some());
+                queues.map(|(name, _)| Source::ClusterQueue.named(name)).collect()
+            }
+            _ => Vec::new(),
+        };
+        concerned.into_iter().for_each(|target| self.touch(target));
+    }
+}
