@@ -151,10 +151,10 @@ impl Agenda {
     }
 
     pub(crate) fn is_in_flight(&self, target: &Target) -> bool {
-self.slots.get(target).is_some_and(|slot| slot.in_flight)
-}
+        self.slots.get(target).is_some_and(|slot| slot.in_flight)
+    }
 
-pub(crate) fn begin_write(&mut self, target: &Target) {
+    pub(crate) fn begin_write(&mut self, target: &Target) {
         let slot = self.slots.entry(target.clone()).or_default();
         slot.in_flight = true;
         slot.place.take().and_then(|place| self.lines.remove(&place));

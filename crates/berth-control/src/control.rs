@@ -92,7 +92,9 @@ impl Control {
     }
 
     pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
-        let mut sources = [&Source::all(kinds)[..], &crate::provisioning::SOURCES, &crate::multikueue::sources(kinds)].concat();
+        let mut sources =
+            [&Source::all(kinds)[..], &crate::provisioning::SOURCES, &crate::multikueue::sources(kinds)]
+                .concat();
         if survey != Survey::Unneeded || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
             sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
             sources.extend(Source::FOR_TOPOLOGY);
@@ -124,8 +126,14 @@ impl Control {
     }
 
     pub fn is_view_loaded(&self) -> bool {
-        let needed =
-            [Source::Namespace, Source::LocalQueue, Source::WorkloadPriorityClass, Source::KindDescription, Source::ClusterQueue, Source::AdmissionCheck];
+        let needed = [
+            Source::Namespace,
+            Source::LocalQueue,
+            Source::WorkloadPriorityClass,
+            Source::KindDescription,
+            Source::ClusterQueue,
+            Source::AdmissionCheck,
+        ];
         needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.loaded))
     }
 
@@ -227,7 +235,7 @@ impl Control {
             _ => {}
         }
         self.review_dispatch(target, now);
-let mut plan =
+        let mut plan =
             if self.mode == Mode::Leading { self.cluster(now).plan(target) } else { Plan::default() };
         if plan.write.is_none() {
             self.settled(target);

@@ -186,9 +186,9 @@ impl Control {
         };
         if !gone && head.stamp() == *stamp {
             if let Action::Mirror(status) = &write.action {
-return self.index.fleet.note_pruned(actor, status);
-}
-let message = "the write changed nothing; a webhook may be undoing it".to_owned();
+                return self.index.fleet.note_pruned(actor, status);
+            }
+            let message = "the write changed nothing; a webhook may be undoing it".to_owned();
             return self.failed(&attempt, &Failure::Refused { code: 200, message }, now);
         }
         self.await_watch(write.subject.source, head.stamp().version, now);

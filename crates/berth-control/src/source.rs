@@ -10,8 +10,8 @@ use berth_api::resource::{Key, Resource};
 use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
 
-use crate::multikueue::MultiKueue;
 use crate::devices::DeviceKind;
+use crate::multikueue::MultiKueue;
 use crate::provisioning::Provisioning;
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
@@ -35,7 +35,7 @@ pub enum Source {
     Devices(DeviceKind),
     Provisioning(Provisioning),
     MultiKueue(MultiKueue),
-Companion(Companion),
+    Companion(Companion),
     Job(JobKindId),
     Server(ServingKind),
     Pod,
@@ -62,7 +62,8 @@ impl JobKindId {
         Framework::ALL.iter().position(|it| it.is(&resource.api_version, &resource.kind))
     }
 
-    pub(crate) fn resource(self) -> Resource { COLLECTIONS[usize::from(self.0)].get().cloned().expect("an id is made only for a filled place")
+    pub(crate) fn resource(self) -> Resource {
+        COLLECTIONS[usize::from(self.0)].get().cloned().expect("an id is made only for a filled place")
     }
 
     /// Its name in the Configuration, or one made the same way.
@@ -132,7 +133,7 @@ impl Source {
             Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
             Self::Devices(kind) => kind.resource(),
             Self::Provisioning(part) => part.resource(),
-Self::MultiKueue(part) => part.resource(),
+            Self::MultiKueue(part) => part.resource(),
             Self::Companion(companion) => companion.resource(),
             Self::Job(id) => id.resource(),
             Self::Server(kind) => kind.resource(),
@@ -146,7 +147,12 @@ Self::MultiKueue(part) => part.resource(),
             self,
             Self::LimitRange | Self::LocalQueue | Self::Workload | Self::Job(_) | Self::Server(_) | Self::Pod
         ) || matches!(self, Self::Provisioning(part) if part != Provisioning::Config)
-            || matches!(self, Self::KindDescription | Self::Devices(DeviceKind::Template) | Self::MultiKueue(MultiKueue::External(_)))
+            || matches!(
+                self,
+                Self::KindDescription
+                    | Self::Devices(DeviceKind::Template)
+                    | Self::MultiKueue(MultiKueue::External(_))
+            )
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 

@@ -23,10 +23,8 @@ pub fn unbuilt(settings: &Settings) -> Vec<String> {
         |name: &str| name == "pod" || ServingKind::named(name).is_some() || built_kind(name).is_some();
     let kinds = settings.integrations.frameworks.iter().filter(|name| !is_built(name));
     let gates = GATES.iter().filter(|gate| settings.gates.enabled(**gate));
-    let keys = [
-        ("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0")),
-        
-    ];
+    let keys =
+        [("pprofBindAddress", settings.pprof_bind_address.as_ref().is_some_and(|address| address != "0"))];
     let keys = keys.into_iter().filter(|(_, set)| *set).map(|(key, _)| format!("setting {key}"));
     kinds
         .map(|name| format!("job kind {name}"))

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use berth_api::resource::Key;
 use berth_api::SmolStr;
+use berth_api::resource::Key;
 use berth_jobs::Kinds;
 
 #[derive(Clone)]
@@ -15,15 +15,22 @@ pub(crate) struct Facts {
     pub(crate) in_scope: BTreeMap<SmolStr, bool>,
     pub(crate) with_default_queue: BTreeSet<SmolStr>,
     pub(crate) has_default_class: bool,
-/// The ClusterQueue of each LocalQueue, and those that have a MultiKueue check.
-pub(crate) routes: BTreeMap<Key, SmolStr>,
-pub(crate) dispatching: BTreeSet<SmolStr>,
+    /// The ClusterQueue of each LocalQueue, and those that have a MultiKueue check.
+    pub(crate) routes: BTreeMap<Key, SmolStr>,
+    pub(crate) dispatching: BTreeSet<SmolStr>,
 }
 
 impl AdmissionView {
     pub(crate) fn new(kinds: Arc<Kinds>) -> Self {
         let (in_scope, with_default_queue, routes, dispatching) = Default::default();
-        Self(Arc::new(RwLock::new(Facts { kinds, in_scope, with_default_queue, has_default_class: false, routes, dispatching })))
+        Self(Arc::new(RwLock::new(Facts {
+            kinds,
+            in_scope,
+            with_default_queue,
+            has_default_class: false,
+            routes,
+            dispatching,
+        })))
     }
 
     pub fn kinds(&self) -> Arc<Kinds> {
@@ -46,12 +53,12 @@ impl AdmissionView {
     }
 
     /// Whether that LocalQueue sends its jobs to worker clusters.
-pub fn dispatches(&self, local_queue: &Key) -> bool {
-let facts = self.read();
-facts.routes.get(local_queue).is_some_and(|queue| facts.dispatching.contains(queue))
-}
+    pub fn dispatches(&self, local_queue: &Key) -> bool {
+        let facts = self.read();
+        facts.routes.get(local_queue).is_some_and(|queue| facts.dispatching.contains(queue))
+    }
 
-fn read(&self) -> RwLockReadGuard<'_, Facts> {
+    fn read(&self) -> RwLockReadGuard<'_, Facts> {
         self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -4,8 +4,11 @@
 
 mod load;
 mod replica;
+mod workers;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::Mutex;
 
 use berth_api::config::Settings;
 use berth_api::manifests;
@@ -18,6 +21,7 @@ use http_body_util::BodyExt;
 pub use load::Refusal;
 use replica::Service;
 pub use replica::{Exit, Replica};
+pub use workers::{dispatcher_objects, worker_objects};
 
 /// A sandbox with Berth installed. Clones share it.
 ///
@@ -26,6 +30,8 @@ pub use replica::{Exit, Replica};
 pub struct Embedded {
     sandbox: Sandbox,
     service: Service,
+    /// By the URL of their server.
+    workers: Arc<Mutex<BTreeMap<String, Client>>>,
 }
 
 impl Embedded {
@@ -47,7 +53,7 @@ impl Embedded {
         let service = Service::default();
         let callee = service.clone();
         sandbox.set_webhook_caller(move |call| callee.clone().review(call));
-        Self { sandbox, service }
+        Self { sandbox, service, workers: Arc::default() }
     }
 
     pub fn sandbox(&self) -> &Sandbox {
@@ -56,7 +62,7 @@ impl Embedded {
 
     /// Starts a replica on the current runtime. Its webhooks answer at once.
     pub fn start(&self, settings: Arc<Settings>) -> Replica {
-        self.start_over(settings, Client::new(Direct(self.sandbox.clone())))
+        self.start_over(settings, self.client())
     }
 
     /// Like [`Self::start`], for a replica that reaches the sandbox through `client`.

@@ -39,7 +39,8 @@ impl Replica {
         let connect = || client.limited(limit.qps, limit.burst);
         let clock = Clock::Virtual { wall: embedded.sandbox.now(), instant: Instant::now() };
         let number = embedded.service.next_number();
-        let manager = Manager::new(settings.clone(), connect(), clock, format!("sandbox_{number}"));
+        let manager = Manager::new(settings.clone(), connect(), clock, format!("sandbox_{number}"))
+            .dialling(embedded.dialer());
         let (handle, shutdown) = (manager.handle(), Arc::new(Notify::new()));
         let webhooks = Webhooks::new(settings.clone(), connect(), handle.clone());
         let (endpoint, asked) = (embedded.service.join(number, webhooks), shutdown.clone());

@@ -105,8 +105,10 @@ impl Refusal {
                 "workload namespace doesn't match ClusterQueue selector".into()
             }
             Self::Obstacle(Obstacle::Invalid(message)) => message.to_string(),
-            Self::Obstacle(Obstacle::PreemptionGated) => "Workload requires preemption, but it's gated".into(),
-Self::NoPodSets => "Workload has no pod sets".into(),
+            Self::Obstacle(Obstacle::PreemptionGated) => {
+                "Workload requires preemption, but it's gated".into()
+            }
+            Self::NoPodSets => "Workload has no pod sets".into(),
             Self::RoomTaken => "Workload no longer fits after processing another workload".into(),
             Self::VictimsTaken => "Workload has overlapping preemption targets with another workload".into(),
             Self::AwaitingPodsReady => {

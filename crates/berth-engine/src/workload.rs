@@ -53,8 +53,8 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
     NamespaceMismatch,
-/// It may start only where it needs no victims.
-PreemptionGated,
+    /// It may start only where it needs no victims.
+    PreemptionGated,
     /// Holds the whole message.
     Invalid(Name),
 }

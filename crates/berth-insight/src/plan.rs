@@ -142,7 +142,8 @@ impl Objects {
                 .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
                 .is_some(),
             has_default_class: self.find("WorkloadPriorityClass", berth_api::GROUP, "", "default").is_some(),
-            has_managed_ancestor: false, is_dispatched: false,
+            has_managed_ancestor: false,
+            is_dispatched: false,
         };
         let errors =
             match (source, kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {

@@ -56,7 +56,11 @@ pub(crate) fn delegate(kind: &JobKind, job: &mut Value) {
 pub fn plain_copy(mut object: Value, origin: &str) -> Value {
     let metadata = json::pick(&object["metadata"], &["namespace", "name", "labels", "annotations"]);
     json::set(&mut object, "/metadata", metadata);
-    json::set(&mut object, &json::pointer_to("/metadata/labels", keys::MULTIKUEUE_ORIGIN_LABEL), origin.into());
+    json::set(
+        &mut object,
+        &json::pointer_to("/metadata/labels", keys::MULTIKUEUE_ORIGIN_LABEL),
+        origin.into(),
+    );
     json::remove(&mut object, &json::pointer_to("/metadata/labels", keys::JOB_UID_LABEL));
     json::remove(&mut object, "/status");
     json::remove(&mut object, MANAGED_BY);
@@ -84,7 +88,11 @@ impl Job {
     pub fn unstart(&self, copy: &mut Value, original: &[Directives]) {
         self.restore(copy, original);
         self.kind.suspend.suspend(copy);
-        self.kind.managed_by().into_iter().chain([&*stopping_mark()]).for_each(|field| json::remove(copy, field));
+        self.kind
+            .managed_by()
+            .into_iter()
+            .chain([&*stopping_mark()])
+            .for_each(|field| json::remove(copy, field));
         if is_batch(&self.kind.resource) {
             // A copy that expired before its end was seen would be run again.
             json::remove(copy, "/spec/ttlSecondsAfterFinished");
@@ -103,9 +111,13 @@ pub fn follow_edits(resource: &Resource, original: &Value, copy: &mut Value, res
         "Job" if resizes => vec!["/spec/parallelism".to_owned()],
         "StatefulSet" | "LeaderWorkerSet" if resizes => vec!["/spec/replicas".to_owned()],
         "RayCluster" if resizes => groups
-            .flat_map(|index| ["replicas", "numOfHosts"].map(|field| format!("/spec/workerGroupSpecs/{index}/{field}")))
+            .flat_map(|index| {
+                ["replicas", "numOfHosts"].map(|field| format!("/spec/workerGroupSpecs/{index}/{field}"))
+            })
             .collect(),
-        "RayService" if gates.enabled(Gate::MultiKueueRemoteSpecSync) => vec!["/spec/serveConfigV2".to_owned()],
+        "RayService" if gates.enabled(Gate::MultiKueueRemoteSpecSync) => {
+            vec!["/spec/serveConfigV2".to_owned()]
+        }
         _ => Vec::new(),
     };
     for field in fields {
@@ -118,7 +130,7 @@ pub fn follow_edits(resource: &Resource, original: &Value, copy: &mut Value, res
 
 /// As JSON patch operations.
 pub fn difference(before: &Value, after: &Value) -> Vec<Value> {
-json_patch::diff(before, after).iter().map(|operation| json!(operation)).collect()
+    json_patch::diff(before, after).iter().map(|operation| json!(operation)).collect()
 }
 
 /// The status that the original should have, given its copy if there is one. `None` to leave it.
@@ -171,9 +183,11 @@ fn batch_status(original: &Value, copy: Option<&Value>) -> Option<Value> {
 
 fn pod_status(original: &Value, copy: &Value) -> Option<Value> {
     // A copy that its worker stops has not failed: it runs again elsewhere.
-    let is_stopped = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null() || holds(pod, "TerminationTarget");
+    let is_stopped =
+        |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null() || holds(pod, "TerminationTarget");
     let has_ended = matches!(original["status"]["phase"].as_str(), Some("Succeeded" | "Failed"));
-    let mut status = Some(copy["status"].clone()).filter(|_| !(is_stopped(original) || is_stopped(copy) || has_ended))?;
+    let mut status =
+        Some(copy["status"].clone()).filter(|_| !(is_stopped(original) || is_stopped(copy) || has_ended))?;
     // "Unschedulable" would make this cluster's autoscaler add nodes.
     if let Some(gated) = condition(original, "PodScheduled").filter(|_| !holds(copy, "PodScheduled")) {
         put_condition(&mut status, gated.clone());
@@ -200,12 +214,17 @@ mod tests {
         let (copy, spec) = (json!({"status": {"active": 2}}), json!({"suspend": true}));
         assert_eq!(mirrored_status(&BATCH, &json!({"spec": spec, "status": {}}), Some(&copy)), None);
         let idle = mirrored_status(&BATCH, &json!({"spec": spec, "status": {"active": 2}}), None);
-        assert!(idle.is_some_and(|status| status["active"].is_null() && status["conditions"][0]["type"] == "Suspended"));
+        assert!(idle.is_some_and(
+            |status| status["active"].is_null() && status["conditions"][0]["type"] == "Suspended"
+        ));
     }
 
     #[test]
     fn a_pod_stays_gated_in_its_status_until_its_copy_is_bound() {
         let pod = |reason| json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": reason}]}});
-        assert_eq!(mirrored_status(&crate::pods::POD, &pod("SchedulingGated"), Some(&pod("Unschedulable"))), None);
+        assert_eq!(
+            mirrored_status(&crate::pods::POD, &pod("SchedulingGated"), Some(&pod("Unschedulable"))),
+            None
+        );
     }
 }

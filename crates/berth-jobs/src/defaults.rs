@@ -27,8 +27,8 @@ pub struct Surroundings {
     pub has_default_class: bool,
     /// See [`ancestry`](crate::ancestry).
     pub has_managed_ancestor: bool,
-/// Its queue sends jobs to worker clusters.
-pub is_dispatched: bool,
+    /// Its queue sends jobs to worker clusters.
+    pub is_dispatched: bool,
 }
 
 /// Whether Berth manages jobs in a namespace with these labels.
@@ -57,7 +57,9 @@ pub fn apply_defaults(
     let queued = default_labels(job, &metadata, stands_alone, around, settings);
     if queued && !around.has_managed_ancestor {
         kind.suspend.suspend(job);
-if around.is_dispatched { crate::copies::delegate(kind, job); }
+        if around.is_dispatched {
+            crate::copies::delegate(kind, job);
+        }
     }
     if queued || around.has_managed_ancestor {
         kind.shape.add_defaults(job, &settings.gates);

@@ -31,9 +31,9 @@ pub struct Job {
     /// Why its pod sets or its progress cannot be read. Such a job is never started.
     pub fault: Option<Box<str>>,
     pub delegation: Delegation,
-/// A management cluster has sent it here, with its Workloads.
-pub is_copy: bool,
-pub state: RunState,
+    /// A management cluster has sent it here, with its Workloads.
+    pub is_copy: bool,
+    pub state: RunState,
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
     /// Jobs that are alike have equal frames, and may share one.
@@ -98,9 +98,9 @@ impl Job {
         });
         let places: Box<[_]> = slots.iter().map(|slot| slot.place.clone()).collect();
         let ignored = kind.shape.is_ignored(it);
-let delegation = Delegation::of(kind.managed_by(), object);
-// Its status only mirrors that of a copy, and outlasts it.
-progress.active &= delegation != Delegation::Delegated;
+        let delegation = Delegation::of(kind.managed_by(), object);
+        // Its status only mirrors that of a copy, and outlasts it.
+        progress.active &= delegation != Delegation::Delegated;
         Ok(Self {
             kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),
@@ -112,8 +112,9 @@ progress.active &= delegation != Delegation::Delegated;
             deleting: metadata.deletion_timestamp.is_some() && !ignored,
             ignored,
             fault: fault.map(|fault| fault.to_string().into()),
-            delegation, is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
-state: run_state(kind, object)?,
+            delegation,
+            is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
+            state: run_state(kind, object)?,
             progress,
             pod_sets: slots.iter().map(|it| Fingerprint::new(it.count, it.min_count, &it.template)).collect(),
             elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),

@@ -30,7 +30,9 @@ impl JobKind {
         self.habits.elastic != Elastic::Never
     }
 
-pub(crate) fn managed_by(&self) -> Option<&str> { self.rules.managed_by.as_ref().map(|field| field.0.as_str()) }
+    pub(crate) fn managed_by(&self) -> Option<&str> {
+        self.rules.managed_by.as_ref().map(|field| field.0.as_str())
+    }
 }
 
 /// The field that holds a job back. Any value but `suspended` lets it run.

@@ -86,14 +86,16 @@ impl Job {
     }
 
     pub(crate) fn restore(&self, job: &mut Value, original: &[Directives]) {
-let original = if original.len() == self.frame.places.len() { original } else { &[] };
-for (pod_set, directives) in self.pod_sets.iter().zip(original) {
-if pod_set.min_count.is_some() && pod_set.count != directives.count { self.kind.shape.resize(job, directives.count); }
-}
-self.kind.shape.restore(&self.kind, job, &self.frame.places, original);
-}
+        let original = if original.len() == self.frame.places.len() { original } else { &[] };
+        for (pod_set, directives) in self.pod_sets.iter().zip(original) {
+            if pod_set.min_count.is_some() && pod_set.count != directives.count {
+                self.kind.shape.resize(job, directives.count);
+            }
+        }
+        self.kind.shape.restore(&self.kind, job, &self.frame.places, original);
+    }
 
-/// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
+    /// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
     pub fn interrupt(&self) -> Edit {
         let before = self.skeleton();
         let mut after = before.clone();

@@ -15,6 +15,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 
+use crate::client::Client;
 use crate::client::{BoxError, ResponseBody, Transport};
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -56,6 +57,19 @@ async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectEr
     config.map_err(|error| ConnectError::Credentials { origin, cause: error.into() })
 }
 
+/// For a worker cluster. kube's errors may quote a credential, so none is passed on.
+pub(crate) fn dial(kubeconfig: serde_json::Value) -> BoxFuture<'static, Result<Client, String>> {
+    Box::pin(async {
+        let file =
+            serde_json::from_value(kubeconfig).map_err(|_| "a field of the kubeconfig has the wrong type")?;
+        let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
+        let config = config.map_err(|_| "the kubeconfig's certificate data cannot be read")?;
+        // A credential plugin runs to its end in here.
+        let opened = tokio::task::spawn_blocking(move || open(&config).ok()).await.ok().flatten();
+        Ok(Client::new(opened.ok_or("the credentials are malformed, or their plugin has failed")?))
+    })
+}
+
 pub(crate) struct Connection(
     BoxCloneSyncService<http::Request<Full<Bytes>>, http::Response<ResponseBody>, BoxError>,
 );
@@ -90,7 +104,12 @@ pub(crate) fn open(config: &Config) -> Result<Connection, BoxError> {
         .http2_initial_connection_window_size(1 << 30)
         .build(tls.enable_all_versions().wrap_connector(tcp));
 
+    let discreet = |error: BoxError| match error.is::<kube::client::AuthError>() {
+        true => "the credentials cannot be renewed".into(),
+        false => error,
+    };
     let service = ServiceBuilder::new()
+        .map_err(discreet)
         .map_response(|response: http::Response<hyper::body::Incoming>| {
             response.map(|body| body.map_err(BoxError::from).boxed_unsync())
         })

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::lease::{Elector, LeaseLost, Term, Timing};
+use crate::links::{Dialer, Links};
 use crate::watches::{Report, Watches};
 use crate::writer::Writer;
 
@@ -67,6 +68,7 @@ pub(crate) struct State {
     pub(crate) clock: Clock,
     pub(crate) identity: String,
     watches: Watches,
+    links: Links,
     changes: mpsc::Receiver<Report>,
     writer: Writer,
     loaded: watch::Sender<bool>,
@@ -86,6 +88,7 @@ impl Manager {
             let lease = Key::new(&election.resource_namespace, &election.resource_name);
             Elector::new(&client, clock, lease, identity.clone(), timing)
         });
+        let links = Links::new(settings.clone(), client.clone());
         let control = Control::new(settings, &identity);
         let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
         let handle = Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask };
@@ -93,10 +96,28 @@ impl Manager {
         let (reports, changes) = mpsc::channel(BATCH);
         let watches = Watches::new(client.clone(), reports);
         Self {
-            state: State { control, client, clock, identity, watches, changes, writer, loaded, questions },
+            state: State {
+                control,
+                client,
+                clock,
+                identity,
+                watches,
+                links,
+                changes,
+                writer,
+                loaded,
+                questions,
+            },
             elector,
             handle,
         }
+    }
+
+    /// Reaches worker clusters through `dialer` instead of sockets.
+    #[must_use]
+    pub fn dialling(mut self, dialer: Dialer) -> Self {
+        self.state.links.dialer = dialer;
+        self
     }
 
     pub fn handle(&self) -> Handle {
@@ -121,7 +142,8 @@ impl Manager {
         }
         let _ = timeout(SHUTDOWN_STEP, self.state.drain()).await;
         // A write that may still land must do so before a successor reads the state.
-        if let Some(elector) = self.elector.filter(|_| self.state.writer.is_settled())
+        if let Some(elector) =
+            self.elector.filter(|_| self.state.writer.is_settled() && self.state.links.is_idle())
             && let Ok(Err(error)) = timeout(SHUTDOWN_STEP, elector.release()).await
         {
             tracing::warn!(%error, "cannot release the Lease; it will expire instead");
@@ -161,6 +183,7 @@ impl State {
                 biased;
                 value = &mut end => return Some(value),
                 reply = self.writer.reply() => self.writer.settle(&mut self.control, self.clock.now(), reply),
+                happening = self.links.next() => self.links.settle(&mut self.control, self.clock.now(), happening),
                 Some(question) = self.questions.recv() => question(&mut self.control),
                 _ = self.changes.recv_many(&mut batch, BATCH) => {}
                 () = renewed(&mut terms) => {}
@@ -187,11 +210,16 @@ impl State {
         let loaded = self.control.is_view_loaded();
         self.loaded.send_if_modified(|published| loaded && !std::mem::replace(published, true));
         let next_dispatch = self.writer.dispatch(&mut self.control, now, term);
+        let next_remote = self.links.dispatch(&mut self.control, self.clock, term);
         let next_timer = self.control.next_deadline().map(|time| self.clock.instant_of(time));
-        next_dispatch.into_iter().chain(next_timer).min()
+        next_dispatch.into_iter().chain(next_remote).chain(next_timer).min()
     }
 
     async fn drain(&mut self) {
+        while !self.links.is_idle() {
+            let happening = self.links.next().await;
+            self.links.settle(&mut self.control, self.clock.now(), happening);
+        }
         while !self.writer.is_idle() {
             let reply = self.writer.reply().await;
             self.writer.settle(&mut self.control, self.clock.now(), reply);

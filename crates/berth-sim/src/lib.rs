@@ -5,6 +5,8 @@ mod checkers;
 mod dice;
 mod fleet;
 mod journal;
+mod load;
+mod multikueue;
 mod network;
 mod placement;
 mod run;
@@ -13,5 +15,7 @@ mod world;
 
 pub use checkers::{Checker, Violation};
 pub use journal::{COVERAGE, Tally};
+pub use load::{Load, Measures};
+pub use multikueue::FLEET_COVERAGE;
 pub use network::Plant;
 pub use run::{Options, Report, simulate};

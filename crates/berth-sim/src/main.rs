@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use berth_sim::{COVERAGE, Options, Plant, Tally, simulate};
+use berth_sim::{COVERAGE, FLEET_COVERAGE, Load, Measures, Options, Plant, Tally, simulate};
 use clap::Parser;
 
 /// Seeded fault simulation of Berth's manager
@@ -24,6 +24,16 @@ struct Arguments {
     /// Give every run a topology
     #[arg(long)]
     topology: bool,
+    /// Simulate a management cluster and two workers instead
+    #[arg(long, conflicts_with_all = ["plant", "topology"])]
+    multikueue: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Load(Load),
 }
 
 /// So many seeds meet even the rarest case.
@@ -32,8 +42,21 @@ const MOST_FAILURES: u32 = 20;
 
 fn main() -> std::io::Result<ExitCode> {
     let (arguments, mut out) = (Arguments::parse(), std::io::stdout().lock());
-    let options =
-        Options { trace: arguments.replay.is_some(), plant: arguments.plant, topology: arguments.topology };
+    if let Some(Command::Load(load)) = arguments.command {
+        let Measures { simulated, remote_writes_per_job, mean_wait, time_per_job, resident_kib } = load.run();
+        writeln!(
+            out,
+            "simulated {simulated:.0?}, mean wait {mean_wait:.0?}, {remote_writes_per_job:.1} remote writes a job"
+        )?;
+        writeln!(out, "{time_per_job:.2?} a job, resident KiB after each quarter {resident_kib:?}")?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let options = Options {
+        multikueue: arguments.multikueue,
+        trace: arguments.replay.is_some(),
+        plant: arguments.plant,
+        topology: arguments.topology,
+    };
     let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
     let (mut total, mut ran, mut failures) = (Tally::default(), 0, 0);
     for seed in from..from.saturating_add(seeds) {
@@ -50,8 +73,9 @@ fn main() -> std::io::Result<ExitCode> {
         }
     }
     total.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))?;
+    let expected = if options.multikueue { FLEET_COVERAGE } else { COVERAGE };
     let missed: Vec<_> =
-        COVERAGE.iter().filter(|what| ran >= ENOUGH_FOR_COVERAGE && !total.contains_key(**what)).collect();
+        expected.iter().filter(|what| ran >= ENOUGH_FOR_COVERAGE && !total.contains_key(**what)).collect();
     missed.iter().try_for_each(|what| writeln!(out, "never happened: {what}"))?;
     writeln!(out, "{ran} seeds, {failures} failed")?;
     Ok(if failures == 0 && missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -30,6 +30,8 @@ pub struct Options {
     pub plant: Option<Plant>,
     /// Every run has a topology.
     pub topology: bool,
+    /// The run is of a management cluster and its workers.
+    pub multikueue: bool,
 }
 
 pub struct Report {
@@ -39,9 +41,16 @@ pub struct Report {
     pub trace: Vec<String>,
 }
 
-pub fn simulate(seed: u64, options: Options) -> Report {
+pub(crate) fn in_paused_time<T>(work: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    runtime.expect("a runtime without I/O always builds").block_on(async {
+    runtime.expect("a runtime without I/O always builds").block_on(work)
+}
+
+pub fn simulate(seed: u64, options: Options) -> Report {
+    in_paused_time(async {
+        if options.multikueue {
+            return crate::multikueue::simulate(seed, options).await;
+        }
         let mut run = Run::start(seed, options).await;
         let violation = run.play().await.err();
         let mut journal = run.journal.lock();

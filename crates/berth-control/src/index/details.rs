@@ -1,11 +1,11 @@
 //! What only some Workloads have, kept apart so that the others do not pay for it.
 
-use berth_api::v1beta2::PreemptionGatePosition;
 use berth_api::Time;
 use berth_api::config::{Settings, SourceKind};
 use berth_api::gates::Gate;
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::resource::Key;
+use berth_api::v1beta2::PreemptionGatePosition;
 use berth_api::v1beta2::{CheckState, WorkloadSpec, WorkloadStatus};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::pods::{self, POD};
@@ -36,10 +36,10 @@ pub(crate) struct Details {
     pub(crate) kin: Option<Kin>,
     /// Empty for any.
     pub(crate) allowed_flavors: Vec<SmolStr>,
-/// A management cluster has sent it here.
-pub(crate) is_copy: bool,
-/// Empty while they have no effect.
-pub(crate) preemption_gates: Vec<SmolStr>,
+    /// A management cluster has sent it here.
+    pub(crate) is_copy: bool,
+    /// Empty while they have no effect.
+    pub(crate) preemption_gates: Vec<SmolStr>,
 }
 
 static NONE: Details = Details {
@@ -54,7 +54,9 @@ static NONE: Details = Details {
     chain: None,
     replaces: None,
     kin: None,
-    allowed_flavors: Vec::new(), is_copy: false, preemption_gates: Vec::new(),
+    allowed_flavors: Vec::new(),
+    is_copy: false,
+    preemption_gates: Vec::new(),
 };
 
 impl Details {
@@ -92,10 +94,17 @@ impl Details {
             .filter(|_| settings.gates.enabled(Gate::ConcurrentAdmission));
         let allowed =
             allowed.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
-        let obeys_gates = [Gate::MultiKueueOrchestratedPreemption, Gate::ConcurrentAdmission].into_iter().any(|gate| settings.gates.enabled(gate));
-let details = Self {
-is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
-preemption_gates: spec.preemption_gates.iter().filter(|_| obeys_gates).map(|gate| gate.name.clone()).collect(),
+        let obeys_gates = [Gate::MultiKueueOrchestratedPreemption, Gate::ConcurrentAdmission]
+            .into_iter()
+            .any(|gate| settings.gates.enabled(gate));
+        let details = Self {
+            is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
+            preemption_gates: spec
+                .preemption_gates
+                .iter()
+                .filter(|_| obeys_gates)
+                .map(|gate| gate.name.clone())
+                .collect(),
             kin: Kin::read(key, metadata, spec, status),
             allowed_flavors: allowed.map(SmolStr::from).collect(),
             owners: if has_job && owners.len() == 1 { Vec::new() } else { owners.clone() },
@@ -129,15 +138,15 @@ impl WorkloadEntry {
         self.details.as_deref().unwrap_or(&NONE)
     }
 
-/// Since when that preemption gate has been open.
-pub(crate) fn opened_at(&self, gate: &str) -> Option<Time> {
-let state = self.status.preemption_gates.iter().find(|state| state.name == gate)?;
-(state.position == PreemptionGatePosition::Open).then_some(state.last_transition_time)
-}
+    /// Since when that preemption gate has been open.
+    pub(crate) fn opened_at(&self, gate: &str) -> Option<Time> {
+        let state = self.status.preemption_gates.iter().find(|state| state.name == gate)?;
+        (state.position == PreemptionGatePosition::Open).then_some(state.last_transition_time)
+    }
 
-/// A variant's gate is that of a Kueue manager's own controller. Berth orders a family's preemptions itself.
-pub(crate) fn may_not_preempt(&self) -> bool {
-let mut gates = self.details().preemption_gates.iter();
-gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())
-}
+    /// A variant's gate is that of a Kueue manager's own controller. Berth orders a family's preemptions itself.
+    pub(crate) fn may_not_preempt(&self) -> bool {
+        let mut gates = self.details().preemption_gates.iter();
+        gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())
+    }
 }

@@ -51,7 +51,7 @@ pub(crate) struct Index {
     pub(crate) provisions: Provisions,
     pub(crate) devices: crate::devices::Devices,
     pub(crate) pods: Pods,
-pub(crate) fleet: crate::multikueue::Fleet,
+    pub(crate) fleet: crate::multikueue::Fleet,
     pub(crate) recovery: crate::recovery::Recovery,
     pub(crate) sites: crate::topology::Sites,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use berth_api::v1beta2::AdmissionCheck;
-use berth_api::{GROUP, Kind, Map};
 use berth_api::SmolStr;
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys::{MULTIKUEUE_CONTROLLER, PROVISIONING_CONTROLLER};
 use berth_api::resource::Key;
+use berth_api::v1beta2::AdmissionCheck;
 use berth_api::v1beta2::{
     Admission, AdmissionCheckStrategyRule, ClusterQueue, LocalQueue, ResourceGroup, StopPolicy,
 };
+use berth_api::{GROUP, Kind, Map};
 
 use super::Index;
 use crate::lifecycle::conditions::{ACTIVE, Conditions};
@@ -43,12 +43,19 @@ pub(crate) fn flavor_names(groups: &[ResourceGroup]) -> impl Iterator<Item = &Sm
 }
 
 /// The one of `configs` that the check names. The error says what is wrong with its `parameters`.
-pub(crate) fn parameters_of<'a, T>(check: &AdmissionCheck, kind: Kind, configs: &'a Map<T>) -> Result<&'a T, String> {
-match &check.spec.parameters {
-None => Err(format!("spec.parameters must name a {kind}")),
-Some(it) if it.api_group != GROUP || it.kind != kind.as_str() => Err(format!("spec.parameters must name a {kind} of {GROUP}, not a {} of {}", it.kind, it.api_group)),
-Some(it) => configs.get(&it.name).ok_or_else(|| format!("{kind} {} doesn't exist", it.name)),
-}
+pub(crate) fn parameters_of<'a, T>(
+    check: &AdmissionCheck,
+    kind: Kind,
+    configs: &'a Map<T>,
+) -> Result<&'a T, String> {
+    match &check.spec.parameters {
+        None => Err(format!("spec.parameters must name a {kind}")),
+        Some(it) if it.api_group != GROUP || it.kind != kind.as_str() => Err(format!(
+            "spec.parameters must name a {kind} of {GROUP}, not a {} of {}",
+            it.kind, it.api_group
+        )),
+        Some(it) => configs.get(&it.name).ok_or_else(|| format!("{kind} {} doesn't exist", it.name)),
+    }
 }
 
 impl QueueEntry {

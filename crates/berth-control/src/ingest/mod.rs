@@ -141,8 +141,8 @@ impl Control {
             let supply =
                 if target.source == Source::Pod { Self::supply_pod_draft } else { Self::supply_draft };
             let arrival = Arrival { target, uid: &stamp.uid, json, now };
-supply(self, &arrival);
-self.keep_original(target, Some(&arrival));
+            supply(self, &arrival);
+            self.keep_original(target, Some(&arrival));
         }
     }
 
@@ -194,7 +194,8 @@ self.keep_original(target, Some(&arrival));
             }
             Source::Devices(kind) => self.set_device_object(kind, key, Some(arrival))?,
             Source::Provisioning(_) => self.set_provisioning(arrival)?,
-Source::MultiKueue(part) => self.set_fleet_object(part, key, Some(arrival))?, Source::Companion(_) => {}
+            Source::MultiKueue(part) => self.set_fleet_object(part, key, Some(arrival))?,
+            Source::Companion(_) => {}
             Source::Job(_) => self.set_job(arrival)?,
             Source::Server(kind) => self.set_server(arrival, kind)?,
             Source::Pod => {
@@ -205,7 +206,7 @@ Source::MultiKueue(part) => self.set_fleet_object(part, key, Some(arrival))?, So
         }
         self.review_series(arrival.target);
         self.follow_for_provisioning(arrival.target);
-self.follow_for_dispatch(arrival.target, Some(arrival));
+        self.follow_for_dispatch(arrival.target, Some(arrival));
         fault.map_or(Ok(()), Err)
     }
 
@@ -238,7 +239,7 @@ self.follow_for_dispatch(arrival.target, Some(arrival));
             Source::Workload => self.remove_workload(key, now),
             Source::Devices(kind) => drop(self.set_device_object(kind, key, None)),
             Source::Provisioning(_) => self.remove_provisioning(target),
-Source::MultiKueue(part) => drop(self.set_fleet_object(part, key, None)),
+            Source::MultiKueue(part) => drop(self.set_fleet_object(part, key, None)),
             Source::Companion(_) => {}
             Source::Job(_) => self.remove_job(target),
             Source::Server(_) => self.replace_server(target, None),
@@ -250,7 +251,7 @@ Source::MultiKueue(part) => drop(self.set_fleet_object(part, key, None)),
         }
         self.review_series(target);
         self.follow_for_provisioning(target);
-self.follow_for_dispatch(target, None);
+        self.follow_for_dispatch(target, None);
     }
 
     /// While lists are loading nothing is marked: [`Self::start_afresh`] then marks everything.

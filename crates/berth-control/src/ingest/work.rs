@@ -137,8 +137,10 @@ impl Control {
         }
         work.extend(workload.parent_key().map(|parent| Source::Workload.at(parent)));
         work.extend(workloads.variants_of(workload).map(|(_, variant)| variant.target()));
-        work.extend(self.index.dispatch_check(workload).into_iter().flat_map(|_| self.index.subjects(workload)));
-work.extend(self.index.pods.suitors(workload).iter().map(CrewId::target));
+        work.extend(
+            self.index.dispatch_check(workload).into_iter().flat_map(|_| self.index.subjects(workload)),
+        );
+        work.extend(self.index.pods.suitors(workload).iter().map(CrewId::target));
         work.extend(workload.details().server.iter().map(|(server, _)| server.clone()));
         let cluster_queue = self.index.route(&workload.local_queue, workload.held()).cluster_name.into();
         Around { work, local_queue: workload.local_queue.clone(), cluster_queue }

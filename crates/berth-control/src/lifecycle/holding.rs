@@ -61,7 +61,8 @@ impl<'a> Step<'a> {
             || self.follow_family()
             || self.enforce_execution_time()
             || self.enforce_readiness()
-            || self.follow_amendment() || self.follow_dispatch();
+            || self.follow_amendment()
+            || self.follow_dispatch();
         if !ended {
             self.admit_if_ready();
         }

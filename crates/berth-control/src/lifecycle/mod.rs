@@ -113,8 +113,8 @@ pub(crate) enum Order<'a> {
     /// A change to its topology assignment.
     Amend(&'a Amendment),
     /// For the MultiKueue check of that name.
-Dispatch(&'a SmolStr, Dispatch),
-Wait(Verdict),
+    Dispatch(&'a SmolStr, Dispatch),
+    Wait(Verdict),
 }
 
 /// Why the scheduler leaves it waiting.
@@ -124,8 +124,8 @@ pub(crate) struct Verdict {
     pub(crate) requests: Vec<PodSetRequest>,
     /// It was judged itself, as opposed to parked with its look-alikes.
     pub(crate) judged: bool,
-/// It would preempt, but for a preemption gate.
-pub(crate) is_gated: bool,
+    /// It would preempt, but for a preemption gate.
+    pub(crate) is_gated: bool,
 }
 
 pub(crate) struct Next {

@@ -106,10 +106,10 @@ impl Step<'_> {
 
     /// A look-alike is told once. Rewriting them all whenever their numbers move would cost a write each.
     fn tell(&mut self, verdict: &Verdict) {
-if verdict.is_gated {
-self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", &verdict.message);
-self.hurry(Lane::Decide);
-}
+        if verdict.is_gated {
+            self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", &verdict.message);
+            self.hurry(Lane::Decide);
+        }
         let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
         let has_verdict =
             before.reason == verdict.reason && self.status().resource_requests == verdict.requests;

@@ -25,8 +25,8 @@ pub(crate) enum Subject {
     /// A ClusterQueue, as the one that others make room for.
     Preemptor(SmolStr),
     /// A ClusterQueue, as the sender of Workloads to worker clusters.
-Dispatcher(SmolStr),
-LocalQueue(Key),
+    Dispatcher(SmolStr),
+    LocalQueue(Key),
     Cohort(SmolStr),
     /// All LocalQueues that have these values of the custom labels.
     LocalQueues(Vec<SmolStr>),
@@ -58,14 +58,16 @@ impl Control {
     }
 
     pub(crate) fn count_dispatch(&mut self, queue: SmolStr, worker: &str) {
-self.count(&Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
-}
+        self.count(&Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
+    }
 
-/// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
+    /// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
     pub(crate) fn review_series(&mut self, target: &Target) {
         let name = || target.key.text().clone();
         let mut subjects = match target.source {
-            Source::ClusterQueue => vec![Subject::ClusterQueue(name()), Subject::Preemptor(name()), Subject::Dispatcher(name())],
+            Source::ClusterQueue => {
+                vec![Subject::ClusterQueue(name()), Subject::Preemptor(name()), Subject::Dispatcher(name())]
+            }
             Source::LocalQueue => vec![Subject::LocalQueue(target.key.clone())],
             Source::Cohort => vec![Subject::Cohort(name())],
             _ => return,
@@ -88,7 +90,7 @@ self.count(&Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
         let index = &self.index;
         let metadata = match subject {
             Subject::Manager => return Some(Vec::new()),
-Subject::Dispatcher(name) => return index.cluster_queues.get(name).map(|_| Vec::new()),
+            Subject::Dispatcher(name) => return index.cluster_queues.get(name).map(|_| Vec::new()),
             Subject::LocalQueues(values) => return Some(values.clone()),
             Subject::ClusterQueue(name) if name.is_empty() => None,
             Subject::ClusterQueue(name) | Subject::Preemptor(name) => {

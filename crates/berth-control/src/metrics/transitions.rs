@@ -58,7 +58,7 @@ impl Control {
         let (after, class) =
             (workload.status.clone(), workload.priority_class.as_ref().map(|it| it.name.clone()));
         let (is_parent, is_variant) = (workload.is_parent(), workload.is_variant());
-let admission = after.admission.as_ref().or(before.status.admission.as_ref());
+        let admission = after.admission.as_ref().or(before.status.admission.as_ref());
         let cluster_queue = admission.map(|admission| admission.cluster_queue.clone()).unwrap_or_default();
         let change = Transition {
             before: &before.status,
@@ -73,10 +73,15 @@ let admission = after.admission.as_ref().or(before.status.admission.as_ref());
             cluster_queue,
         };
         if let (Some(worker), None) = (&after.cluster_name, &before.status.cluster_name) {
-self.count(&Subject::Dispatcher(change.cluster_queue.clone()), Metric::RemoteAdmissions, &[worker], 1.0);
-}
-// A variant is counted up to its admission, and its parent from then on.
-        
+            self.count(
+                &Subject::Dispatcher(change.cluster_queue.clone()),
+                Metric::RemoteAdmissions,
+                &[worker],
+                1.0,
+            );
+        }
+        // A variant is counted up to its admission, and its parent from then on.
+
         if change.gained(FINISHED).is_some() && !is_variant {
             self.count_in_both(&change, Metric::Finishes, 1.0);
         }

@@ -20,7 +20,8 @@ impl Index {
 impl Cluster<'_> {
     pub(crate) fn worker_status(&self, target: &Target) -> Option<Write> {
         let (fleet, name) = (&self.index.fleet, target.key.name());
-        let (cluster, worker) = (fleet.clusters.get(name).filter(|_| target.source == CLUSTER)?, fleet.workers.get(name)?);
+        let (cluster, worker) =
+            (fleet.clusters.get(name).filter(|_| target.source == CLUSTER)?, fleet.workers.get(name)?);
         let verdict = match &worker.fault {
             Some((fault, _)) => (false, fault.reason, fault.message.as_str()),
             None => worker.connected.then_some((true, ACTIVE, "Connected"))?,
@@ -46,13 +47,17 @@ impl Cluster<'_> {
             match (self.index.fleet.clusters.get(name), self.index.fleet.workers.get(name)) {
                 (Some(_), Some(worker)) if worker.connected => {}
                 // A new leader takes the last one's word until it knows better.
-                (Some(cluster), Some(worker)) if worker.fault.is_none() && cluster.status.conditions.holds(ACTIVE) => {}
+                (Some(cluster), Some(worker))
+                    if worker.fault.is_none() && cluster.status.conditions.holds(ACTIVE) => {}
                 (Some(_), _) => inactive.push(name.as_str()),
                 (None, _) => missing.push(name.as_str()),
             }
         }
-        let lists = [("Missing", &missing), ("Inactive", &inactive)].into_iter().filter(|(_, names)| !names.is_empty());
-        let lists: Vec<_> = lists.map(|(state, names)| format!("{state} clusters: [{}]", names.join(" "))).collect();
+        let lists = [("Missing", &missing), ("Inactive", &inactive)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty());
+        let lists: Vec<_> =
+            lists.map(|(state, names)| format!("{state} clusters: [{}]", names.join(" "))).collect();
         match missing.len() + inactive.len() {
             0 => (true, ACTIVE, "The admission check is active".to_owned()),
             unusable if unusable < config.clusters.len() => (true, "SomeActiveClusters", lists.join(", ")),

@@ -34,7 +34,8 @@ pub(super) struct Site<'a> {
 fn reservation(workload: &WorkloadEntry) -> SmolStr {
     let evictions = workload.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let evictions: i64 = evictions.map(|it| i64::from(it.count)).sum();
-    let since = workload.status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second());
+    let since =
+        workload.status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second());
     format!("v1/{}/{since}/{evictions}", workload.uid).into()
 }
 
@@ -42,12 +43,17 @@ impl<'a> Site<'a> {
     /// Whether the Workload is placed here, or may yet be.
     pub(super) fn is_wanted_for(self, workload: &WorkloadEntry) -> bool {
         let (status, check) = (&workload.status, self.cluster.index.dispatch_check(workload));
-        let others_pass = || status.admission_checks.iter().all(|it| it.state == CheckState::Ready || Some(it) == check);
+        let others_pass =
+            || status.admission_checks.iter().all(|it| it.state == CheckState::Ready || Some(it) == check);
         keeps_quota(workload)
             && check.is_some()
             && match &status.cluster_name {
                 Some(home) => home == self.name,
-                None => status.nominated_cluster_names.contains(self.name) && others_pass() && self.refusal(workload).is_none(),
+                None => {
+                    status.nominated_cluster_names.contains(self.name)
+                        && others_pass()
+                        && self.refusal(workload).is_none()
+                }
             }
     }
 
@@ -71,14 +77,21 @@ impl<'a> Site<'a> {
 
     fn keeps_job(self, target: &Target, copy: &JobCopy) -> bool {
         // The index may not have the job yet.
-        let named = copy.workload.as_ref().and_then(|key| self.original(key)).filter(|it| it.job.as_ref() == Some(target));
+        let named = copy
+            .workload
+            .as_ref()
+            .and_then(|key| self.original(key))
+            .filter(|it| it.job.as_ref() == Some(target));
         self.cluster.index.sponsors(target).into_iter().chain(named).any(|workload| self.is_home_of(workload))
     }
 
     /// The copies of the Workload's jobs that are to go.
     pub(super) fn stale_jobs(self, workload: &WorkloadEntry) -> impl Iterator<Item = &'a JobCopy> + use<'a> {
-        let subjects = if self.worker.jobs.is_empty() { Vec::new() } else { self.cluster.index.subjects(workload) };
-        subjects.into_iter().filter_map(move |it| self.worker.jobs.get(&it).filter(|copy| !self.keeps_job(&it, copy)))
+        let subjects =
+            if self.worker.jobs.is_empty() { Vec::new() } else { self.cluster.index.subjects(workload) };
+        subjects
+            .into_iter()
+            .filter_map(move |it| self.worker.jobs.get(&it).filter(|copy| !self.keeps_job(&it, copy)))
     }
 
     pub(super) fn plan(self, target: &Target) -> Plan {
@@ -90,13 +103,16 @@ impl<'a> Site<'a> {
 
     fn discard(self, target: &Target, action: Action) -> Option<Write> {
         let collects = !self.cluster.settings.multi_kueue.gc_interval.is_zero();
-        (collects || self.worker.claimed.contains(target)).then(|| Write::new(Lane::Decide, target.clone(), action))
+        (collects || self.worker.claimed.contains(target))
+            .then(|| Write::new(Lane::Decide, target.clone(), action))
     }
 
     /// Whether a job runs on the copy that is to run again. It is stopped before it is deleted, so that the two runs
     /// do not overlap and its pods keep their quota to the end.
     fn needs_stopping(self, key: &Key) -> bool {
-        let runs = self.worker.workloads.get(key).is_some_and(|it| it.entry.has_owners && it.entry.status.holds(ADMITTED) && !it.entry.is_finished());
+        let runs = self.worker.workloads.get(key).is_some_and(|it| {
+            it.entry.has_owners && it.entry.status.holds(ADMITTED) && !it.entry.is_finished()
+        });
         runs && self.original(key).is_some_and(|original| !original.is_finished())
     }
 
@@ -107,18 +123,23 @@ impl<'a> Site<'a> {
             return wanted.and_then(|original| self.create_workload(target, original)).into();
         };
         let is_usable = |it: &&WorkloadEntry| {
-            self.copy_of(it).is_some() && (it.status.cluster_name.is_some() || (copy.active && !copy.is_finished()))
+            self.copy_of(it).is_some()
+                && (it.status.cluster_name.is_some() || (copy.active && !copy.is_finished()))
         };
         if let Some(original) = wanted.filter(is_usable) {
             return self.align(target, original, copy);
         }
         let hands_over = |earlier: &WorkloadEntry| {
-            let later = earlier.controller_uid.iter().flat_map(|uid| self.cluster.index.workloads.controlled_by(uid));
-            !keeps_quota(earlier) && later.into_iter().any(|(_, it)| it.details().replaces.is_some() && self.is_home_of(it))
+            let later =
+                earlier.controller_uid.iter().flat_map(|uid| self.cluster.index.workloads.controlled_by(uid));
+            !keeps_quota(earlier)
+                && later.into_iter().any(|(_, it)| it.details().replaces.is_some() && self.is_home_of(it))
         };
         match copy.finalizer {
             // The worker finishes a slice when it admits the next.
-            _ if !copy.is_finished() && copy.status.holds(ADMITTED) && original.is_some_and(hands_over) => None,
+            _ if !copy.is_finished() && copy.status.holds(ADMITTED) && original.is_some_and(hands_over) => {
+                None
+            }
             _ if self.needs_stopping(&target.key) => {
                 self.discard(target, Action::Patch(vec![add("/spec/active", false)])).filter(|_| copy.active)
             }
@@ -150,12 +171,16 @@ impl<'a> Site<'a> {
     /// While a Workload holds quota its counts can only fall, and little else can change.
     fn align(self, target: &Target, original: &WorkloadEntry, copy: &WorkloadEntry) -> Plan {
         let mut operations = Vec::new();
-        let class = original.priority_class.as_ref().filter(|it| it.kind == PriorityClassKind::WorkloadPriorityClass);
+        let class =
+            original.priority_class.as_ref().filter(|it| it.kind == PriorityClassKind::WorkloadPriorityClass);
         if class.is_some() && (original.priority, class) != (copy.priority, copy.priority_class.as_ref()) {
-            operations.extend([add("/spec/priority", original.priority), add("/spec/priorityClassRef", class)]);
+            operations
+                .extend([add("/spec/priority", original.priority), add("/spec/priorityClassRef", class)]);
         }
         for (index, (own, copied)) in original.shapes.iter().zip(copy.shapes.iter()).enumerate() {
-            operations.extend((own.count < copied.count).then(|| add(&format!("/spec/podSets/{index}/count"), own.count)));
+            operations.extend(
+                (own.count < copied.count).then(|| add(&format!("/spec/podSets/{index}/count"), own.count)),
+            );
         }
         match operations.is_empty() || copy.is_finished() {
             true => self.open_gate(target, original, copy),
@@ -166,7 +191,8 @@ impl<'a> Site<'a> {
     /// Of the workers that would have to preempt, the one that said so first may; then the next, after a while.
     fn open_gate(self, target: &Target, original: &WorkloadEntry, copy: &WorkloadEntry) -> Plan {
         let blocked_since = |it: &WorkloadEntry| {
-            let is_closed = it.details().preemption_gates.iter().any(|gate| gate == GATE) && it.opened_at(GATE).is_none();
+            let is_closed =
+                it.details().preemption_gates.iter().any(|gate| gate == GATE) && it.opened_at(GATE).is_none();
             Some(it.status.affirmed(BLOCKED_ON_PREEMPTION_GATES).filter(|_| is_closed)?.last_transition_time)
         };
         if blocked_since(copy).is_none() {
@@ -175,16 +201,23 @@ impl<'a> Site<'a> {
         let copies = || self.cluster.sites().filter_map(|site| Some((site, &site.copy_of(original)?.entry)));
         let blocked = copies().filter(|(site, _)| site.worker.connected);
         let first = blocked.filter_map(|(site, it)| Some((blocked_since(it)?, site.name))).min();
-        let is_opening = copies().any(|(site, _)| site.name != self.name && site.worker.agenda.is_in_flight(target));
+        let is_opening =
+            copies().any(|(site, _)| site.name != self.name && site.worker.agenda.is_in_flight(target));
         if is_opening || first.is_none_or(|(_, name)| name != self.name) {
             return Plan::default();
         }
         let latest = copies().filter_map(|(_, it)| it.opened_at(GATE)).max();
         self.cluster.not_before(latest.map_or(self.cluster.now, |it| later(it.0, PREEMPTION_TURN)), || {
-            let mut gates: Vec<_> = copy.status.preemption_gates.iter().filter(|it| it.name != GATE).cloned().collect();
-            let (position, last_transition_time) = (PreemptionGatePosition::Open, Time::truncated(self.cluster.now));
+            let mut gates: Vec<_> =
+                copy.status.preemption_gates.iter().filter(|it| it.name != GATE).cloned().collect();
+            let (position, last_transition_time) =
+                (PreemptionGatePosition::Open, Time::truncated(self.cluster.now));
             gates.push(PreemptionGateState { name: GATE.into(), position, last_transition_time });
-            Write::new(Lane::Decide, target.clone(), Action::PatchStatus(vec![add("/status/preemptionGates", gates)]))
+            Write::new(
+                Lane::Decide,
+                target.clone(),
+                Action::PatchStatus(vec![add("/status/preemptionGates", gates)]),
+            )
         })
     }
 
@@ -204,7 +237,8 @@ impl<'a> Site<'a> {
             }
             Some(copy) => {
                 let mut workloads = sponsors.iter().map(|it| &it.key).chain(&copy.workload);
-                self.discard(target, Action::Delete).filter(|_| !workloads.any(|key| self.needs_stopping(key)))
+                self.discard(target, Action::Delete)
+                    .filter(|_| !workloads.any(|key| self.needs_stopping(key)))
             }
         }
     }
@@ -229,12 +263,19 @@ impl<'a> Site<'a> {
         Some(Write::new(Lane::Decide, target.clone(), Action::CreateObject(copy)))
     }
 
-    fn align_job(self, target: &Target, copy: &JobCopy, workload: &WorkloadEntry, all_admitted: bool) -> Option<Write> {
+    fn align_job(
+        self,
+        target: &Target,
+        copy: &JobCopy,
+        workload: &WorkloadEntry,
+        all_admitted: bool,
+    ) -> Option<Write> {
         let Cluster { index, settings, .. } = self.cluster;
         let is_covered = match (index.jobs.get(target), index.servers.get(target)) {
             (Some(job), _) => job.is_elastic() && self.cluster.outgrown_slice(job).is_none(),
             (_, Some(entry)) => {
-                let fits = entry.server.counts.iter().zip(workload.shapes.iter()).all(|(own, it)| *own <= it.count);
+                let fits =
+                    entry.server.counts.iter().zip(workload.shapes.iter()).all(|(own, it)| *own <= it.count);
                 fits && index.workloads.serving_group(&entry.uid, entry.server.groups - 1).is_some()
             }
             _ => false,

@@ -17,6 +17,7 @@ use crate::reconcile::{Cluster, REPLACED};
 use crate::source::Source;
 
 const ROUND: Duration = Duration::from_mins(5);
+const FIRST_CONTACT: Duration = Duration::from_secs(30);
 const DEFAULT_STEP: usize = 3;
 /// After this, `berth/best-fit` asks every worker.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -46,12 +47,18 @@ impl<'a> Cluster<'a> {
     pub(super) fn bound_to(self, workload: &'a WorkloadEntry) -> Option<&'a SmolStr> {
         let (workloads, details) = (&self.index.workloads, workload.details());
         if let Some((_, uid)) = &details.server {
-            return workloads.serving(uid).find_map(|(_, it)| it.status.cluster_name.as_ref().filter(|_| keeps_quota(it)));
+            return workloads
+                .serving(uid)
+                .find_map(|(_, it)| it.status.cluster_name.as_ref().filter(|_| keeps_quota(it)));
         }
         let earlier = |slice: &&'a WorkloadEntry| Some(workloads.find(slice.details().replaces.as_ref()?)?.1);
         // A chain that was tampered with may be a ring.
         let mut slices = std::iter::successors(Some(workload), earlier).take(16);
-        slices.find(|it| it.status.cluster_name.is_some() || it.status.condition(EVICTED).is_some())?.status.cluster_name.as_ref()
+        slices
+            .find(|it| it.status.cluster_name.is_some() || it.status.condition(EVICTED).is_some())?
+            .status
+            .cluster_name
+            .as_ref()
     }
 
     /// When the worker counts as lost. `None` while it is connected, or has yet to fail.
@@ -65,17 +72,22 @@ impl<'a> Cluster<'a> {
 
     /// Until when, at the latest, some worker may still run pods for an earlier placement of the Workload.
     pub(crate) fn lingers_until(self, workload: &WorkloadEntry) -> Option<Timestamp> {
-        self.index.dispatch_check(workload)?;
+        self.index.dispatch_check(workload).filter(|_| workload.held().is_some())?;
         let may_run = |site: &Site| {
             let copy = site.worker.workloads.get(&workload.key).map(|copy| &copy.entry);
             let is_stale = || !site.is_wanted_for(workload) || site.copy_of(workload).is_none();
-            let is_unknown = !site.worker.connected && site.worker.fault.is_none() && !keeps_quota(workload);
-            is_unknown
-                || site.stale_jobs(workload).any(|job| !job.deleting)
-                || copy.is_some_and(|it| it.has_owners && it.status.holds(ADMITTED) && !it.is_finished() && is_stale())
+            site.stale_jobs(workload).any(|job| !job.deleting)
+                || copy.is_some_and(|it| {
+                    it.has_owners && it.status.holds(ADMITTED) && !it.is_finished() && is_stale()
+                })
         };
         let ends = self.sites().filter(may_run).map(|site| self.lost_at(site.name).unwrap_or(Timestamp::MAX));
-        ends.filter(|end| *end > self.now).min()
+        // A new leader does not know yet what a worker has, and gives it a little while to answer.
+        let unlisted = self.sites().filter(|site| !site.worker.was_listed && !keeps_quota(workload));
+        let patience = FIRST_CONTACT.min(self.settings.multi_kueue.worker_lost_timeout);
+        let unknown = unlisted
+            .map(|site| site.worker.fault.as_ref().map_or(Timestamp::MAX, |it| later(it.1, patience)));
+        ends.chain(unknown).filter(|end| *end > self.now).min()
     }
 
     pub(crate) fn with_copies(self, workload: &'a WorkloadEntry, facts: JobFacts) -> JobFacts {
@@ -93,7 +105,8 @@ impl<'a> Cluster<'a> {
     }
 
     pub(crate) fn dispatch_order(self, workload: &'a WorkloadEntry) -> Verdict<Order<'a>> {
-        let check = self.index.dispatch_check(workload).filter(|_| self.settings.gates.enabled(Gate::MultiKueue));
+        let check =
+            self.index.dispatch_check(workload).filter(|_| self.settings.gates.enabled(Gate::MultiKueue));
         let Some(check) = check.filter(|_| keeps_quota(workload)) else {
             let is_evicted = Phase::of(&workload.status) == Phase::Evicted;
             return (None, is_evicted.then(|| self.lingers_until(workload)).flatten());
@@ -114,7 +127,9 @@ impl<'a> Cluster<'a> {
         let subject = self.index.subjects(workload).into_iter().next();
         let delegation = match (subject, &workload.custom_owner) {
             (None, _) if workload.details().stands_for_pods() => return None,
-            (None, Some(owner)) => return Some(format!("MultiKueue cannot dispatch a {} of {}", owner.kind, owner.api_version)),
+            (None, Some(owner)) => {
+                return Some(format!("MultiKueue cannot dispatch a {} of {}", owner.kind, owner.api_version));
+            }
             (None, None) => return Some("MultiKueue cannot dispatch a Workload that has no job".to_owned()),
             (Some(job), _) if matches!(job.source, Source::MultiKueue(_)) => {
                 Delegation::of_external(&self.index.fleet.originals.get(&job)?.value())
@@ -125,7 +140,12 @@ impl<'a> Cluster<'a> {
             .then(|| format!("The job's managedBy must be {:?}", keys::MULTIKUEUE_CONTROLLER))
     }
 
-    fn follow_copy(self, workload: &'a WorkloadEntry, check: &'a AdmissionCheckState, home: &SmolStr) -> Verdict<Order<'a>> {
+    fn follow_copy(
+        self,
+        workload: &'a WorkloadEntry,
+        check: &'a AdmissionCheckState,
+        home: &SmolStr,
+    ) -> Verdict<Order<'a>> {
         let order = |dispatch| (Some(Order::Dispatch(&check.name, dispatch)), None);
         let retry = |cause: &str| order(Dispatch::Retry(format!("On worker {home:?}: {cause}")));
         let Some(site) = self.site(home).filter(|site| site.worker.connected) else {
@@ -137,7 +157,8 @@ impl<'a> Cluster<'a> {
         let Some(copy) = site.copy_of(workload) else { return retry("the Workload's copy no longer exists") };
         if let Some(finished) = copy.entry.status.affirmed(FINISHED) {
             let subjects = self.index.subjects(workload);
-            let mirrored = subjects.iter().find(|it| self.index.is_mirrored(it) && site.worker.jobs.contains_key(it));
+            let mirrored =
+                subjects.iter().find(|it| self.index.is_mirrored(it) && site.worker.jobs.contains_key(it));
             let last_status_by = later(copy.seen_at, LAST_STATUS);
             return match (finished.reason.as_str(), mirrored.map(|job| job.source)) {
                 (REPLACED, _) => (None, None),
@@ -145,12 +166,20 @@ impl<'a> Cluster<'a> {
                 // The job's own end, once it is mirrored, finishes the Workload.
                 ("Succeeded" | "Failed", Some(Source::Job(_) | Source::Pod)) => (None, None),
                 (_, Some(Source::MultiKueue(_))) if last_status_by > self.now => (None, Some(last_status_by)),
-                _ => (Some(Order::Finish { reason: finished.reason.clone(), message: finished.message.clone() }), None),
+                _ => (
+                    Some(Order::Finish {
+                        reason: finished.reason.clone(),
+                        message: finished.message.clone(),
+                    }),
+                    None,
+                ),
             };
         }
         match site.refusal(workload) {
             Some((cause, _)) => retry(cause),
-            None if copy.entry.status.holds(EVICTED) || !copy.entry.status.holds(ADMITTED) => retry("the Workload was evicted"),
+            None if copy.entry.status.holds(EVICTED) || !copy.entry.status.holds(ADMITTED) => {
+                retry("the Workload was evicted")
+            }
             None if check.state == CheckState::Pending => order(Dispatch::Place(home.clone())),
             None => (None, None),
         }
@@ -174,7 +203,10 @@ impl<'a> Cluster<'a> {
     /// The workers of its check that have not turned it away, in the order of the config.
     pub(super) fn candidates_for(self, workload: &WorkloadEntry) -> Vec<Site<'a>> {
         let check = self.index.dispatch_check(workload).and_then(|check| self.index.dispatcher(&check.name));
-        let names = check.and_then(|check| self.index.fleet_config(check).ok()).into_iter().flat_map(|it| &it.clusters);
+        let names = check
+            .and_then(|check| self.index.fleet_config(check).ok())
+            .into_iter()
+            .flat_map(|it| &it.clusters);
         names.filter_map(|name| self.site(name)).filter(|site| site.refusal(workload).is_none()).collect()
     }
 
@@ -182,11 +214,16 @@ impl<'a> Cluster<'a> {
         let stored = &workload.status.nominated_cluster_names;
         let Some(since) = self.seeking_since(workload) else { return (None, None) };
         let bound = self.bound_to(workload);
-        let nominees = stored.iter().filter(|name| bound.is_none_or(|it| it == *name)).filter_map(|name| self.site(name));
-        let admitted = nominees.filter(|site| site.worker.connected && site.refusal(workload).is_none()).filter_map(|site| {
-            let copy = &site.copy_of(workload).filter(|copy| may_start(&copy.entry))?.entry;
-            Some((copy.status.affirmed(ADMITTED)?.last_transition_time, site.name))
-        });
+        let nominees = stored
+            .iter()
+            .filter(|name| bound.is_none_or(|it| it == *name))
+            .filter_map(|name| self.site(name));
+        let admitted = nominees
+            .filter(|site| site.worker.connected && site.refusal(workload).is_none())
+            .filter_map(|site| {
+                let copy = &site.copy_of(workload).filter(|copy| may_start(&copy.entry))?.entry;
+                Some((copy.status.affirmed(ADMITTED)?.last_transition_time, site.name))
+            });
         if let Some((_, winner)) = admitted.min_by_key(|(time, _)| *time) {
             let lingers = self.lingers_until(workload);
             return (lingers.is_none().then(|| Dispatch::Place(winner.clone())), lingers);
@@ -200,7 +237,8 @@ impl<'a> Cluster<'a> {
         }
         let forgiven = self.sites().filter_map(|site| Some(site.refusal(workload)?.1));
         let due = due.into_iter().chain(forgiven).filter(|time| *time > self.now).min();
-        let is_stored = |wanted: &Vec<_>| wanted.len() == stored.len() && wanted.iter().all(|it| stored.contains(it));
+        let is_stored =
+            |wanted: &Vec<_>| wanted.len() == stored.len() && wanted.iter().all(|it| stored.contains(it));
         (wanted.filter(|it| !is_stored(it)).map(Dispatch::Nominate), due)
     }
 
@@ -209,8 +247,10 @@ impl<'a> Cluster<'a> {
         let (settings, stored) = (&self.settings.multi_kueue, &workload.status.nominated_cluster_names);
         let gates = &self.settings.gates;
         let sites = self.candidates_for(workload).into_iter();
-        let mut names: Vec<_> =
-            sites.filter(|it| it.worker.connected || stored.contains(it.name)).map(|it| it.name.clone()).collect();
+        let mut names: Vec<_> = sites
+            .filter(|it| it.worker.connected || stored.contains(it.name))
+            .map(|it| it.name.clone())
+            .collect();
         let waited = Duration::try_from(self.now.duration_since(since)).unwrap_or_default();
         let due = match settings.dispatcher_name.as_str() {
             keys::INCREMENTAL_DISPATCHER => {

@@ -28,7 +28,14 @@ pub struct RemoteTicket {
 impl Control {
     /// When a worker that can be reached next has work, if nothing else happens.
     pub fn next_remote_deadline(&self, worker: &str) -> Option<Timestamp> {
-        self.index.fleet.workers.get(worker).filter(|worker| worker.connected)?.agenda.next_deadline()
+        let is_ready = self.is_current() && !self.agenda.has_dirty();
+        self.index
+            .fleet
+            .workers
+            .get(worker)
+            .filter(|worker| worker.connected && is_ready)?
+            .agenda
+            .next_deadline()
     }
 
     pub fn next_remote_request(&mut self, now: Timestamp, name: &SmolStr) -> Option<(RemoteTicket, Request)> {
@@ -36,24 +43,35 @@ impl Control {
             return None;
         }
         loop {
-            let agenda = &mut self.index.fleet.workers.get_mut(name).filter(|worker| worker.connected)?.agenda;
+            let agenda =
+                &mut self.index.fleet.workers.get_mut(name).filter(|worker| worker.connected)?.agenda;
             agenda.fire_timers(now);
             if let Some(target) = agenda.next_dirty() {
                 self.look_at_copy(name, &target, now);
                 continue;
             }
-            let (lane, target) = LANES.into_iter().find_map(|it| Some((it, agenda.first_in(Line::Of(it))?.clone())))?;
+            let (lane, target) =
+                LANES.into_iter().find_map(|it| Some((it, agenda.first_in(Line::Of(it))?.clone())))?;
             let write = self.look_at_copy(name, &target, now);
             let worker = self.index.fleet.workers.get_mut(name)?;
-            let Some(mut write) = write.filter(|_| worker.agenda.is_lined_up(&target, Line::Of(lane))) else { continue };
+            let Some(mut write) = write.filter(|_| worker.agenda.is_lined_up(&target, Line::Of(lane))) else {
+                continue;
+            };
             if worker.taken.remove(&target) && matches!(write.action, Action::CreateObject(_)) {
                 write.action = Action::Read;
             }
             worker.agenda.begin_write(&target);
-            let stamp = worker.versions.get(&target.source).and_then(|it| it.get(&target.key)).cloned().unwrap_or_default();
+            let stamp = worker
+                .versions
+                .get(&target.source)
+                .and_then(|it| it.get(&target.key))
+                .cloned()
+                .unwrap_or_default();
             let mut request = write.request(&stamp);
             // Its worker's own writes to it are no reason to keep it.
-            if let Some(preconditions) = request.body.get_mut("preconditions").and_then(|it| it.as_object_mut()) {
+            if let Some(preconditions) =
+                request.body.get_mut("preconditions").and_then(|it| it.as_object_mut())
+            {
                 preconditions.remove("resourceVersion");
             }
             return Some((RemoteTicket { worker: name.clone(), write, stamp }, request));
@@ -72,7 +90,9 @@ impl Control {
         let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
         worker.agenda.end_write(target);
         let versions = worker.versions.entry(target.source).or_default();
-        let reply = result.map_err(Failure::clone).and_then(|json| Ok((Head::read(json).map_err(Failure::unanswered)?, json)));
+        let reply = result
+            .map_err(Failure::clone)
+            .and_then(|json| Ok((Head::read(json).map_err(Failure::unanswered)?, json)));
         let is_gone = match &reply {
             Ok((head, _)) => matches!(action, Action::Delete) && head.metadata.deletion_timestamp.is_none(),
             Err(failure) => *failure == Failure::Gone && !ticket.stamp.uid.is_empty(),
@@ -83,20 +103,24 @@ impl Control {
                     self.store_remote(name, target, None);
                 }
             }
-            Ok((_, json)) if matches!(action, Action::Read) && !has_origin(json, &self.settings.multi_kueue.origin) => {
+            Ok((_, json))
+                if matches!(action, Action::Read) && !has_origin(json, &self.settings.multi_kueue.origin) =>
+            {
                 let kind = target.source.resource().kind;
                 self.shun(name, target, format!("{kind} {} exists there and is not ours", target.key), now);
             }
             Ok((head, json)) => {
-let stamp = head.stamp();
-if versions.replied(&target.key, &stamp) {
-self.store_remote(name, target, Some(&Arrival { target, uid: &stamp.uid, json, now }));
-} else if stamp == ticket.stamp || versions.get(&target.key).is_none() {
-// Nothing came of it that the index can see, so asking again at once would spin.
-self.pause_remote(&ticket, Duration::ZERO, now);
-}
+                let stamp = head.stamp();
+                if versions.replied(&target.key, &stamp) {
+                    self.store_remote(name, target, Some(&Arrival { target, uid: &stamp.uid, json, now }));
+                } else if stamp == ticket.stamp || versions.get(&target.key).is_none() {
+                    // Nothing came of it that the index can see, so asking again at once would spin.
+                    self.pause_remote(&ticket, Duration::ZERO, now);
+                }
                 let original = self.index.workloads.find(&target.key).and_then(|(_, it)| it.held());
-                if let (Source::Workload, Action::CreateObject(_), Some(admission)) = (target.source, action, original) {
+                if let (Source::Workload, Action::CreateObject(_), Some(admission)) =
+                    (target.source, action, original)
+                {
                     self.count_dispatch(admission.cluster_queue.clone(), name);
                 }
             }
@@ -108,10 +132,13 @@ self.pause_remote(&ticket, Duration::ZERO, now);
         }
     }
 
-    
-
     /// Returns how many failures in a row this makes.
-    fn pause_remote(&mut self, RemoteTicket { worker, write, .. }: &RemoteTicket, at_least: Duration, now: Timestamp) -> u32 {
+    fn pause_remote(
+        &mut self,
+        RemoteTicket { worker, write, .. }: &RemoteTicket,
+        at_least: Duration,
+        now: Timestamp,
+    ) -> u32 {
         let worker = self.index.fleet.workers.get_mut(worker);
         worker.map_or(0, |worker| worker.agenda.failed(&write.subject, write.lane, at_least, now))
     }
@@ -121,7 +148,9 @@ self.pause_remote(&ticket, Duration::ZERO, now);
         let wait = if let Failure::Throttled(wait) = failure { *wait } else { Duration::ZERO };
         let (failures, kind) = (self.pause_remote(ticket, wait, now), target.source.resource().kind);
         match (failure, &ticket.write.action, self.index.fleet.workers.get_mut(name)) {
-            (Failure::Conflict, Action::CreateObject(_), Some(worker)) => drop(worker.taken.insert(target.clone())),
+            (Failure::Conflict, Action::CreateObject(_), Some(worker)) => {
+                worker.taken.insert(target.clone());
+            }
             (Failure::Refused { message, .. }, Action::CreateObject(_), _)
                 if failures >= ENOUGH_TO_BELIEVE && target.source != Source::Workload =>
             {
@@ -135,7 +164,8 @@ self.pause_remote(&ticket, Duration::ZERO, now);
     }
 
     fn shun(&mut self, name: &str, target: &Target, cause: String, now: Timestamp) {
-        let mut keys: Vec<_> = self.index.sponsors(target).iter().map(|workload| workload.key.clone()).collect();
+        let mut keys: Vec<_> =
+            self.index.sponsors(target).iter().map(|workload| workload.key.clone()).collect();
         keys.extend((target.source == Source::Workload).then(|| target.key.clone()));
         for key in keys {
             self.touch(Source::Workload.at(&key));

@@ -53,11 +53,13 @@ impl Index {
         let found = match target.source {
             Source::Job(_) => self.jobs.get(target).map(|job| controlled(&job.uid)),
             Source::MultiKueue(_) => self.fleet.originals.get(target).map(|job| controlled(&job.uid)),
-            Source::Server(_) => {
-                self.servers.get(target).map(|server| workloads.serving(&server.uid).map(|(_, it)| it).collect())
-            }
+            Source::Server(_) => self
+                .servers
+                .get(target)
+                .map(|server| workloads.serving(&server.uid).map(|(_, it)| it).collect()),
             Source::Pod => {
-                let workload = self.pods.get(&target.key).and_then(|(crew, _)| workloads.get(crew.report.workload?));
+                let workload =
+                    self.pods.get(&target.key).and_then(|(crew, _)| workloads.get(crew.report.workload?));
                 workload.filter(|it| it.job.is_none() && it.details().server.is_none()).map(|it| vec![it])
             }
             _ => None,
@@ -78,7 +80,9 @@ impl Index {
     /// Whether the job's status is that of its copy. A server's own controller would overwrite it.
     pub(super) fn is_mirrored(&self, target: &Target) -> bool {
         match target.source {
-            Source::Job(_) => self.jobs.get(target).is_some_and(|it| it.job.delegation == Delegation::Delegated),
+            Source::Job(_) => {
+                self.jobs.get(target).is_some_and(|it| it.job.delegation == Delegation::Delegated)
+            }
             source => !matches!(source, Source::Server(_) | Source::Workload),
         }
     }
@@ -99,7 +103,8 @@ impl Cluster<'_> {
             return None;
         }
         let mut workers = index.sponsors(target).into_iter().filter_map(|it| self.home(it));
-        let copy = workers.find_map(|name| index.fleet.workers.get(name)?.jobs.get(target)).map(|it| it.value());
+        let copy =
+            workers.find_map(|name| index.fleet.workers.get(name)?.jobs.get(target)).map(|it| it.value());
         let status = mirrored_status(&target.source.resource(), &original.value(), copy.as_ref())?;
         (original.pruned.as_ref() != Some(&status))
             .then(|| Write::new(Lane::Tidy, target.clone(), Action::Mirror(status)))
@@ -111,7 +116,8 @@ impl Control {
         &mut self,
         part: MultiKueue,
         key: &Key,
-        arrival: Option<&Arrival>) -> Result<(), FieldError> {
+        arrival: Option<&Arrival>,
+    ) -> Result<(), FieldError> {
         let (fleet, name) = (&mut self.index.fleet, key.text());
         match part {
             MultiKueue::Config => {
@@ -126,7 +132,8 @@ impl Control {
                     return Ok(());
                 }
                 fleet.edition += 1;
-                let worker = spec.map(|_| fleet.workers.remove(name).unwrap_or_else(|| Worker::new(&self.settings)));
+                let worker =
+                    spec.map(|_| fleet.workers.remove(name).unwrap_or_else(|| Worker::new(&self.settings)));
                 put(&mut fleet.workers, name.clone(), worker);
                 fleet.missed_since.remove(name);
             }
@@ -155,7 +162,9 @@ impl Control {
             }
             _ => self.keep_original(target, arrival),
         }
-        if target.source == Source::AdmissionCheck { self.review_fleet(); }
+        if target.source == Source::AdmissionCheck {
+            self.review_fleet();
+        }
     }
 
     pub(crate) fn keep_original(&mut self, target: &Target, arrival: Option<&Arrival>) {
@@ -167,7 +176,8 @@ impl Control {
         let original = arrival.filter(|_| index.needs_original(target)).and_then(|it| {
             Some(Original { uid: it.uid.clone(), json: it.value().ok()?.to_string().into(), pruned: None })
         });
-        let sponsors = |index: &Index| index.sponsors(target).iter().map(|it| it.target()).collect::<Vec<_>>();
+        let sponsors =
+            |index: &Index| index.sponsors(target).iter().map(|it| it.target()).collect::<Vec<_>>();
         let before = sponsors(index);
         put(&mut index.fleet.originals, target.clone(), original);
         if is_external {
@@ -208,9 +218,9 @@ impl Control {
         let sponsors = own.map_or_else(|| self.index.sponsors(target), |(_, workload)| vec![workload]);
         let statuses: Vec<_> = sponsors.into_iter().map(|workload| workload.status.clone()).collect();
         for (name, worker) in &mut self.index.fleet.workers {
-            let is_named = statuses
-                .iter()
-                .any(|it| it.cluster_name.as_ref() == Some(name) || it.nominated_cluster_names.contains(name));
+            let is_named = statuses.iter().any(|it| {
+                it.cluster_name.as_ref() == Some(name) || it.nominated_cluster_names.contains(name)
+            });
             worker.follow_original(target, is_named, !statuses.is_empty());
         }
         if target.source == Source::Workload {

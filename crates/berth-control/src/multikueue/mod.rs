@@ -61,17 +61,19 @@ pub(crate) fn sources(kinds: &Kinds) -> Vec<Source> {
         let api_version = SmolStr::from(format!("{}/{}", it.name.group, it.name.version));
         let is_ours = kinds.find(&api_version, &it.name.kind).is_some();
         let resource = Resource { api_version, kind: it.name.kind.clone(), plural: None };
-        JobKindId::of(&resource).filter(|_| !is_ours && settings.gates.enabled(Gate::MultiKueueAdaptersForCustomJobs))
+        JobKindId::of(&resource)
+            .filter(|_| !is_ours && settings.gates.enabled(Gate::MultiKueueAdaptersForCustomJobs))
     });
-    let parts = [MultiKueue::Config, MultiKueue::Cluster].into_iter().chain(external.map(MultiKueue::External));
+    let parts =
+        [MultiKueue::Config, MultiKueue::Cluster].into_iter().chain(external.map(MultiKueue::External));
     parts.filter(|_| settings.gates.enabled(Gate::MultiKueue)).map(Source::MultiKueue).collect()
 }
 
 #[derive(Default)]
 pub(crate) struct Fleet {
     /// The collections of external jobs.
-external: Vec<Source>,
-configs: Map<MultiKueueConfigSpec>,
+    external: Vec<Source>,
+    configs: Map<MultiKueueConfigSpec>,
     clusters: Map<MultiKueueCluster>,
     workers: Map<Worker>,
     /// Grows whenever a worker comes, goes or is to be reached in another way.
@@ -97,11 +99,11 @@ impl Original {
 }
 
 impl Fleet {
-pub(crate) fn new(kinds: &Kinds) -> Self {
-let mut external = sources(kinds);
-external.retain(|source| matches!(source, Source::MultiKueue(MultiKueue::External(_))));
-Self { external, ..Self::default() }
-}
+    pub(crate) fn new(kinds: &Kinds) -> Self {
+        let mut external = sources(kinds);
+        external.retain(|source| matches!(source, Source::MultiKueue(MultiKueue::External(_))));
+        Self { external, ..Self::default() }
+    }
 
     pub(crate) fn note_pruned(&mut self, target: &Target, status: &Value) {
         if let Some(original) = self.originals.get_mut(target) {

@@ -27,31 +27,50 @@ enum Automation {
 impl Cluster<'_> {
     fn automation(&self, queue: &QueueEntry) -> Automation {
         let is_on = self.settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation);
-        let Some(check) = self.index.dispatcher_of(queue).filter(|_| is_on) else { return Automation::NoCheck };
+        let Some(check) = self.index.dispatcher_of(queue).filter(|_| is_on) else {
+            return Automation::NoCheck;
+        };
         let (config, group) = match (self.index.fleet_config(check), &queue.object.spec.resource_groups[..]) {
             (Err(fault), _) => return Automation::Off(UNSUPPORTED, fault),
             (Ok(config), _) if config.quota_management != Some(Mode::Automated) => {
-                return Automation::Off("NotRequested", "The MultiKueueConfig leaves the quota to be set by hand".to_owned());
+                return Automation::Off(
+                    "NotRequested",
+                    "The MultiKueueConfig leaves the quota to be set by hand".to_owned(),
+                );
             }
             (Ok(config), [group]) if group.flavors.len() == 1 => (config, group),
-            _ => return Automation::Off(UNSUPPORTED, "The ClusterQueue must have exactly one flavor".to_owned()),
+            _ => {
+                return Automation::Off(
+                    UNSUPPORTED,
+                    "The ClusterQueue must have exactly one flavor".to_owned(),
+                );
+            }
         };
         let mut totals = ResourceList::new();
-        for site in config.clusters.iter().filter_map(|name| self.site(name)).filter(|it| it.worker.fault.is_none()) {
+        for site in
+            config.clusters.iter().filter_map(|name| self.site(name)).filter(|it| it.worker.fault.is_none())
+        {
             if !site.worker.connected {
                 return Automation::Unknown;
             }
             let (room, feeders) = (&site.worker.room, self.index.feeders.get(&queue.object.metadata.name));
             let names: BTreeSet<_> = feeders.filter_map(|key| room.routes.get(key)).collect();
-            let groups = names.into_iter().filter_map(|name| room.queues.get(name)).flat_map(|it| &it.spec.resource_groups);
+            let groups = names
+                .into_iter()
+                .filter_map(|name| room.queues.get(name))
+                .flat_map(|it| &it.spec.resource_groups);
             for quota in groups.flat_map(|group| &group.flavors).flat_map(|flavor| &flavor.resources) {
                 let total = totals.entry(quota.name.clone()).or_insert(Quantity::ZERO);
                 *total = total.saturating_add(quota.nominal_quota);
             }
         }
-        let missing: Vec<_> = totals.keys().filter(|it| !group.covered_resources.contains(it)).map(|it| it.as_str()).collect();
+        let missing: Vec<_> =
+            totals.keys().filter(|it| !group.covered_resources.contains(it)).map(|it| it.as_str()).collect();
         if !missing.is_empty() {
-            return Automation::Off(UNSUPPORTED, format!("coveredResources lacks the workers' {}", missing.join(", ")));
+            return Automation::Off(
+                UNSUPPORTED,
+                format!("coveredResources lacks the workers' {}", missing.join(", ")),
+            );
         }
         let quotas = group.covered_resources.iter().map(|name| ResourceQuota {
             name: name.clone(),
@@ -64,7 +83,8 @@ impl Cluster<'_> {
     pub(crate) fn automate_quota(&self, target: &Target, queue: &QueueEntry) -> Option<Write> {
         let Automation::Quotas(quotas) = self.automation(queue) else { return None };
         let stored = &queue.object.spec.resource_groups.first()?.flavors.first()?.resources;
-        let operation = (*stored != quotas).then(|| add("/spec/resourceGroups/0/flavors/0/resources", quotas))?;
+        let operation =
+            (*stored != quotas).then(|| add("/spec/resourceGroups/0/flavors/0/resources", quotas))?;
         Some(Write::new(Lane::Create, target.clone(), Action::Patch(vec![operation])))
     }
 
@@ -74,7 +94,9 @@ impl Cluster<'_> {
             Automation::NoCheck => conditions.retain(|condition| condition.kind != CONDITION),
             Automation::Unknown => {}
             Automation::Off(reason, message) => at.set(conditions, CONDITION, false, reason, &message),
-            Automation::Quotas(_) => at.set(conditions, CONDITION, true, "QuotaAutomated", "The quota follows the workers'"),
+            Automation::Quotas(_) => {
+                at.set(conditions, CONDITION, true, "QuotaAutomated", "The quota follows the workers'")
+            }
         }
     }
 }

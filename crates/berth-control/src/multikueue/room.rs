@@ -27,20 +27,24 @@ type Choice = Result<SmolStr, Place>;
 
 #[derive(Default)]
 pub(super) struct Choices {
-by_workload: BTreeMap<Key, Choice>,
-roomless: BTreeSet<(Place, Key)>,
+    by_workload: BTreeMap<Key, Choice>,
+    roomless: BTreeSet<(Place, Key)>,
 }
 
 impl Choices {
-pub(super) fn worker_for(&self, key: &Key) -> Option<&SmolStr> { self.by_workload.get(key)?.as_ref().ok() }
+    pub(super) fn worker_for(&self, key: &Key) -> Option<&SmolStr> {
+        self.by_workload.get(key)?.as_ref().ok()
+    }
 
-/// Returns the one before.
-fn set(&mut self, key: &Key, choice: Option<Choice>) -> Option<Choice> {
-let before = put(&mut self.by_workload, key.clone(), choice.clone());
-if let Some(Err(place)) = before { self.roomless.remove(&(place, key.clone())); }
-self.roomless.extend(choice.and_then(Result::err).map(|place| (place, key.clone())));
-before
-}
+    /// Returns the one before.
+    fn set(&mut self, key: &Key, choice: Option<Choice>) -> Option<Choice> {
+        let before = put(&mut self.by_workload, key.clone(), choice.clone());
+        if let Some(Err(place)) = before {
+            self.roomless.remove(&(place, key.clone()));
+        }
+        self.roomless.extend(choice.and_then(Result::err).map(|place| (place, key.clone())));
+        before
+    }
 }
 
 pub(super) struct Room {
@@ -63,7 +67,8 @@ struct Account {
 
 impl Room {
     pub(super) fn new(settings: &Settings) -> Self {
-        let engine = Engine::new(berth_engine::Settings { block_admission: false, ..model::settings(settings) });
+        let engine =
+            Engine::new(berth_engine::Settings { block_admission: false, ..model::settings(settings) });
         let (queues, routes, accounts, promises) = Default::default();
         Self { queues, routes, engine, accounts, promises, ids: 0, knows_flavors: false }
     }
@@ -79,7 +84,12 @@ impl Room {
         self.accounts.entry(queue.clone()).or_insert_with(new)
     }
 
-    pub(super) fn store(&mut self, target: &Target, arrival: Option<&Arrival>, settings: &Settings) -> Result<(), FieldError> {
+    pub(super) fn store(
+        &mut self,
+        target: &Target,
+        arrival: Option<&Arrival>,
+        settings: &Settings,
+    ) -> Result<(), FieldError> {
         let name = target.key.text();
         match target.source {
             Source::LocalQueue => {
@@ -154,7 +164,10 @@ impl Room {
                 *total = (to_amount(&resource.name, resource.total) - released).max(*total);
             }
         }
-        let usage = totals.into_iter().map(|((flavor, resource), amount)| Usage { flavor, resource, amount }).collect();
+        let usage = totals
+            .into_iter()
+            .map(|((flavor, resource), amount)| Usage { flavor, resource, amount })
+            .collect();
         self.engine.set_holding(account.id, Holding { queue: name.clone(), usage, ..Holding::default() });
     }
 
@@ -185,11 +198,19 @@ impl Control {
         }
         let (cluster, fleet) = (self.cluster(now), &self.index.fleet);
         let workload = self.index.workloads.find(key).map(|(_, workload)| workload);
-        let seeker = workload.filter(|it| cluster.seeking_since(it).is_some() && cluster.bound_to(it).is_none());
+        let seeker =
+            workload.filter(|it| cluster.seeking_since(it).is_some() && cluster.bound_to(it).is_none());
         let choice = fleet.choices.worker_for(key);
-        let Some(workload) = seeker.filter(|it| it.status.nominated_cluster_names.is_empty() || choice.is_some()) else {
+        let Some(workload) =
+            seeker.filter(|it| it.status.nominated_cluster_names.is_empty() || choice.is_some())
+        else {
             if let Some(Ok(name)) = self.index.fleet.choices.set(key, None) {
-                self.index.fleet.workers.get_mut(&name).into_iter().for_each(|worker| worker.room.withdraw(key));
+                self.index
+                    .fleet
+                    .workers
+                    .get_mut(&name)
+                    .into_iter()
+                    .for_each(|worker| worker.room.withdraw(key));
             }
             return;
         };
@@ -197,20 +218,26 @@ impl Control {
             return;
         }
         // Topology is left to the worker.
-        let pod_sets: Vec<_> = cluster.demand(workload).0.into_iter().map(|it| PodSet { topology: None, ..it }).collect();
+        let pod_sets: Vec<_> =
+            cluster.demand(workload).0.into_iter().map(|it| PodSet { topology: None, ..it }).collect();
         let sites = cluster.candidates_for(workload).into_iter().filter(|site| site.worker.connected);
-        let (names, local_queue): (Vec<_>, _) = (sites.map(|site| site.name.clone()).collect(), workload.local_queue.clone());
+        let (names, local_queue): (Vec<_>, _) =
+            (sites.map(|site| site.name.clone()).collect(), workload.local_queue.clone());
         let place = (std::cmp::Reverse(workload.priority), workload.created);
-let workers = &mut self.index.fleet.workers;
-        let found = names.into_iter().find(|name| workers.get_mut(name).is_some_and(|it| it.room.promise(key, &local_queue, &pod_sets)));
+        let workers = &mut self.index.fleet.workers;
+        let found = names.into_iter().find(|name| {
+            workers.get_mut(name).is_some_and(|it| it.room.promise(key, &local_queue, &pod_sets))
+        });
         let is_found = found.is_some();
-self.index.fleet.choices.set(key, Some(found.ok_or(place)));
-if is_found { self.retry_choices(); }
-}
+        self.index.fleet.choices.set(key, Some(found.ok_or(place)));
+        if is_found {
+            self.retry_choices();
+        }
+    }
 
-/// A worker may have gained room.
-pub(super) fn retry_choices(&mut self) {
-let first = self.index.fleet.choices.roomless.iter().take(RETRIED_AT_ONCE);
-first.for_each(|(_, key)| self.agenda.touch(Source::Workload.at(key)));
-}
+    /// A worker may have gained room.
+    pub(super) fn retry_choices(&mut self) {
+        let first = self.index.fleet.choices.roomless.iter().take(RETRIED_AT_ONCE);
+        first.for_each(|(_, key)| self.agenda.touch(Source::Workload.at(key)));
+    }
 }

@@ -29,6 +29,8 @@ pub struct LinkFault {
 }
 
 pub(super) struct Worker {
+    has_link: bool,
+    pub(super) was_listed: bool,
     /// Every collection has been listed, and is being watched.
     pub(super) connected: bool,
     /// With the time of the first since it was last connected. With neither, the first attempt is under way.
@@ -70,11 +72,25 @@ impl Worker {
     pub(super) fn new(settings: &Settings) -> Self {
         let (versions, workloads, jobs, claimed, taken, refusals, agenda) = Default::default();
         let room = Room::new(settings);
-        Self { connected: false, fault: None, versions, workloads, jobs, claimed, taken, refusals, agenda, room }
+        Self {
+            has_link: false,
+            was_listed: false,
+            connected: false,
+            fault: None,
+            versions,
+            workloads,
+            jobs,
+            claimed,
+            taken,
+            refusals,
+            agenda,
+            room,
+        }
     }
 
     fn has(&self, target: &Target) -> bool {
-        self.jobs.contains_key(target) || (target.source == Source::Workload && self.workloads.contains_key(&target.key))
+        self.jobs.contains_key(target)
+            || (target.source == Source::Workload && self.workloads.contains_key(&target.key))
     }
 
     pub(super) fn follow_original(&mut self, target: &Target, is_named: bool, exists: bool) {
@@ -91,13 +107,19 @@ impl Worker {
     }
 
     /// An object without our label is never kept, so nothing is ever planned for it.
-    fn store(&mut self, target: &Target, arrival: Option<&Arrival>, settings: &Settings) -> Result<(), FieldError> {
+    fn store(
+        &mut self,
+        target: &Target,
+        arrival: Option<&Arrival>,
+        settings: &Settings,
+    ) -> Result<(), FieldError> {
         if !is_copied(target.source) {
             return self.room.store(target, arrival, settings);
         }
         let object = arrival.map(Arrival::value).transpose()?.unwrap_or_default();
         let metadata: ObjectMeta = documents::decode::<Option<_>>(&object["metadata"])?.unwrap_or_default();
-        let is_ours = metadata.labels.get(keys::MULTIKUEUE_ORIGIN_LABEL) == Some(&settings.multi_kueue.origin);
+        let is_ours =
+            metadata.labels.get(keys::MULTIKUEUE_ORIGIN_LABEL) == Some(&settings.multi_kueue.origin);
         let (key, arrival) = (&target.key, arrival.filter(|_| is_ours));
         if target.source == Source::Workload {
             let copy = arrival.map(|arrival| {
@@ -109,9 +131,12 @@ impl Worker {
                 })
             });
             let before = put(&mut self.workloads, key.clone(), copy.transpose()?);
-            self.room.follow(before.as_ref().map(|it| &it.entry), self.workloads.get(key).map(|it| &it.entry));
+            self.room
+                .follow(before.as_ref().map(|it| &it.entry), self.workloads.get(key).map(|it| &it.entry));
         } else {
-            let named = [&metadata.annotations, &metadata.labels].into_iter().find_map(|it| it.get(keys::PREBUILT_WORKLOAD));
+            let named = [&metadata.annotations, &metadata.labels]
+                .into_iter()
+                .find_map(|it| it.get(keys::PREBUILT_WORKLOAD));
             // An operator may pass a copy's labels on to the jobs that it makes.
             let copy = arrival.filter(|_| metadata.controller().is_none()).map(|_| JobCopy {
                 json: object.to_string().into(),
@@ -131,7 +156,11 @@ impl Worker {
 fn is_copied(source: Source) -> bool {
     matches!(
         source,
-        Source::Workload | Source::Job(_) | Source::Server(_) | Source::Pod | Source::MultiKueue(MultiKueue::External(_))
+        Source::Workload
+            | Source::Job(_)
+            | Source::Server(_)
+            | Source::Pod
+            | Source::MultiKueue(MultiKueue::External(_))
     )
 }
 
@@ -150,15 +179,34 @@ impl Control {
     /// What to follow on each worker, with the label selector for it. All but the Workloads may be unavailable.
     pub fn worker_sources(&self) -> Vec<(Source, SmolStr)> {
         let settings = &self.settings;
-        let ours = SmolStr::from(format!("{}={}", keys::MULTIKUEUE_ORIGIN_LABEL, settings.multi_kueue.origin));
+        let ours =
+            SmolStr::from(format!("{}={}", keys::MULTIKUEUE_ORIGIN_LABEL, settings.multi_kueue.origin));
         let is_queued = |source: &Source| *source != Source::Pod || berth_jobs::pods::are_queued(settings);
         let copied = self.sources.iter().copied().filter(|source| is_copied(*source) && is_queued(source));
         let queues: &[_] = match settings.multi_kueue.dispatcher_name.as_str() {
-            keys::BEST_FIT_DISPATCHER => &[Source::ClusterQueue, Source::LocalQueue, Source::Cohort, Source::Flavor],
-            _ if settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation) => &[Source::ClusterQueue, Source::LocalQueue],
+            keys::BEST_FIT_DISPATCHER => {
+                &[Source::ClusterQueue, Source::LocalQueue, Source::Cohort, Source::Flavor]
+            }
+            _ if settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation) => {
+                &[Source::ClusterQueue, Source::LocalQueue]
+            }
             _ => &[],
         };
-        copied.map(|source| (source, ours.clone())).chain(queues.iter().map(|it| (*it, SmolStr::default()))).collect()
+        copied
+            .map(|source| (source, ours.clone()))
+            .chain(queues.iter().map(|it| (*it, SmolStr::default())))
+            .collect()
+    }
+
+    /// Whether a link that runs has told this very worker all it knows. One that was deleted and made again knows nothing.
+    pub fn knows_link(&self, name: &str) -> bool {
+        self.index.fleet.workers.get(name).is_some_and(|worker| worker.has_link)
+    }
+
+    pub fn begin_link(&mut self, name: &str) {
+        if let Some(worker) = self.index.fleet.workers.get_mut(name) {
+            (worker.has_link, worker.connected) = (true, false);
+        }
     }
 
     /// `Ok` once each source has been listed.
@@ -170,11 +218,18 @@ impl Control {
             return;
         }
         (worker.connected, worker.fault) = (fault.is_none(), fault);
+        worker.was_listed |= worker.connected;
         self.touch(CLUSTER.named(name));
         self.review_fleet();
     }
 
-    pub fn observe_worker(&mut self, now: Timestamp, name: &str, source: Source, change: Change<impl AsRef<[u8]>>) {
+    pub fn observe_worker(
+        &mut self,
+        now: Timestamp,
+        name: &str,
+        source: Source,
+        change: Change<impl AsRef<[u8]>>,
+    ) {
         let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
         let versions = worker.versions.entry(source).or_default();
         let gone = match change {
@@ -183,7 +238,9 @@ impl Control {
             Change::Unavailable => versions.abandon(),
             Change::Stored(json) => {
                 let json = json.as_ref();
-                if let Some((key, stamp)) = identify(versions, source, json).filter(|(key, it)| versions.watched(key, it)) {
+                if let Some((key, stamp)) =
+                    identify(versions, source, json).filter(|(key, it)| versions.watched(key, it))
+                {
                     let target = &source.at(&key);
                     self.store_remote(name, target, Some(&Arrival { target, uid: &stamp.uid, json, now }));
                 }
@@ -191,7 +248,11 @@ impl Control {
             }
             Change::Deleted(json) => {
                 let found = identify(versions, source, json.as_ref());
-                found.filter(|(key, stamp)| versions.deleted(key, stamp)).map(|(key, _)| key).into_iter().collect()
+                found
+                    .filter(|(key, stamp)| versions.deleted(key, stamp))
+                    .map(|(key, _)| key)
+                    .into_iter()
+                    .collect()
             }
         };
         gone.iter().for_each(|key| self.store_remote(name, &source.at(key), None));
@@ -215,7 +276,8 @@ impl Control {
                 sponsors.chain(named.map(|key| Source::Workload.at(&key))).chain([target.clone()]).collect()
             }
             _ if self.settings.gates.enabled(Gate::MultiKueueManagerQuotaAutomation) => {
-                let queues = index.cluster_queues.iter().filter(|(_, queue)| index.dispatcher_of(queue).is_some());
+                let queues =
+                    index.cluster_queues.iter().filter(|(_, queue)| index.dispatcher_of(queue).is_some());
                 queues.map(|(name, _)| Source::ClusterQueue.named(name)).collect()
             }
             _ => Vec::new(),

@@ -1,10 +1,10 @@
 //! What an admission adds to a job's pod templates.
 
-use berth_jobs::copies::Delegation;
 use berth_api::gates::Gate;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PodSetUpdate};
 use berth_api::{keys, names};
 use berth_engine::WorkloadId;
+use berth_jobs::copies::Delegation;
 use berth_jobs::{Edit, Grant, RunState, StartError};
 
 use super::Cluster;
@@ -24,7 +24,7 @@ impl Cluster<'_> {
         let due = job.job.state == RunState::Suspended
             && job.job.fault.is_none()
             && may_start(workload)
-&& (job.job.delegation == Delegation::Delegated || self.index.dispatch_check(workload).is_none())
+            && (job.job.delegation == Delegation::Delegated || self.index.dispatch_check(workload).is_none())
             && self.scheduler.intents.preemption(id).is_none();
         let Some(admission) = workload.held().filter(|_| due) else { return Start::NotDue };
         let grants = admission
@@ -54,9 +54,9 @@ impl Cluster<'_> {
         }
         own.labels.insert(keys::POD_SET_LABEL.into(), assignment.name.clone());
         if workload.details().is_copy {
-own.labels.insert(keys::MULTIKUEUE_WORKER_POD_LABEL.into(), "true".into());
-}
-if gates.enabled(Gate::AssignQueueLabelsForPods) {
+            own.labels.insert(keys::MULTIKUEUE_WORKER_POD_LABEL.into(), "true".into());
+        }
+        if gates.enabled(Gate::AssignQueueLabelsForPods) {
             let queues = [
                 (keys::LOCAL_QUEUE_LABEL, workload.local_queue.name()),
                 (keys::CLUSTER_QUEUE_LABEL, &admission.cluster_queue),

@@ -18,10 +18,10 @@ use berth_api::config::Settings;
 use berth_jobs::Kinds;
 use jiff::Timestamp;
 
+pub(crate) use self::finalizers::removal;
 pub(crate) use self::pods::{Duty, Report};
 pub(crate) use self::slices::REPLACED;
 pub(crate) use self::tie::Role;
-pub(crate) use self::finalizers::removal;
 pub(crate) use self::write::{Action, Write, add, remove};
 use crate::events::Event;
 use crate::index::Index;
@@ -90,19 +90,23 @@ impl Cluster<'_> {
                 index.local_queues.get(&target.key).map(|queue| self.plan_local_queue(target, queue))
             }
             Source::ClusterQueue => index.cluster_queues.get(name).map(|queue| {
-                self.guard_cluster_queue(target, queue).or_else(|| self.automate_quota(target, queue))
+                self.guard_cluster_queue(target, queue)
+                    .or_else(|| self.automate_quota(target, queue))
                     .or_else(|| self.cluster_queue_status(target, queue))
                     .into()
             }),
             Source::KindDescription => self.plan_description(target),
             Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
             Source::Flavor | Source::Topology => Some(self.guard_referenced(target).into()),
-            Source::AdmissionCheck => {
-                Some(self.guard_referenced(target).or_else(|| self.provisioner_status(target)).or_else(|| self.dispatcher_status(target)).into())
-            }
+            Source::AdmissionCheck => Some(
+                self.guard_referenced(target)
+                    .or_else(|| self.provisioner_status(target))
+                    .or_else(|| self.dispatcher_status(target))
+                    .into(),
+            ),
             provisioning::TURN => self.plan_provisioning(&target.key),
             Source::MultiKueue(_) => Some(self.worker_status(target).into()),
-Source::Namespace
+            Source::Namespace
             | Source::Node
             | Source::Devices(_)
             | Source::Provisioning(_)
@@ -113,7 +117,7 @@ Source::Namespace
             | Source::WorkloadPriorityClass => None,
         };
         let mut plan = plan.unwrap_or_default();
-plan.write = plan.write.or_else(|| self.plan_mirror(target));
+        plan.write = plan.write.or_else(|| self.plan_mirror(target));
         plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
         plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
         plan

@@ -40,7 +40,7 @@ impl Cluster<'_> {
             fair_sharing: self.fair_sharing(self.scheduler.engine.queue_share(name)),
         };
         self.report_automation(queue, &mut status.conditions);
-status_write(target, &status, &object.status, status.conditions != object.status.conditions)
+        status_write(target, &status, &object.status, status.conditions != object.status.conditions)
     }
 
     pub(super) fn cohort_status(&self, target: &Target, cohort: &Cohort) -> Option<Write> {

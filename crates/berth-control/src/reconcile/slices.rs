@@ -21,7 +21,9 @@ pub(super) const OUT_OF_SYNC: &str = "OutOfSync";
 type Slice<'a> = (WorkloadId, &'a WorkloadEntry);
 
 impl JobEntry {
-    pub(crate) fn is_elastic(&self) -> bool { self.job.slice_extra().is_some() && (self.job.prebuilt_workload.is_empty() || self.job.is_copy) }
+    pub(crate) fn is_elastic(&self) -> bool {
+        self.job.slice_extra().is_some() && (self.job.prebuilt_workload.is_empty() || self.job.is_copy)
+    }
 
     /// The pods of each pod set that still need quota.
     fn needed_pods(&self, slice: &WorkloadEntry) -> impl Iterator<Item = i32> {
@@ -56,7 +58,9 @@ impl<'a> Cluster<'a> {
             };
             let first = slices()
                 .min_by_key(|(_, it)| (it.deleting, it.is_finished(), follows(it), it.created, &it.key));
-            first.filter(|(_, slice)| job.job.state == RunState::Running || job.job.is_copy || describes(slice, job))
+            first.filter(|(_, slice)| {
+                job.job.state == RunState::Running || job.job.is_copy || describes(slice, job)
+            })
         })
     }
 
@@ -69,7 +73,7 @@ impl<'a> Cluster<'a> {
         let counts = job.job.pod_sets.iter().map(|pod_set| pod_set.count);
         let needed: Vec<_> = if reclaims { job.needed_pods(slice).collect() } else { counts.collect() };
         // A copy is resized only after its next slice has been admitted.
-(job.job.is_copy || needed.into_iter().zip(held).any(|(needed, held)| needed > held)).then_some(slice)
+        (job.job.is_copy || needed.into_iter().zip(held).any(|(needed, held)| needed > held)).then_some(slice)
     }
 
     /// The slice that waits to replace the outgrown one.
@@ -123,7 +127,11 @@ impl<'a> Cluster<'a> {
 
     /// A slice shrinks in place, and the next one follows the job in both directions.
     pub(super) fn resize_slice(&self, slice: &WorkloadEntry, job: &JobEntry) -> Option<Write> {
-        let name = slice.details().chain.as_ref().filter(|_| job.is_elastic() && job.job.fault.is_none() && !job.job.is_copy)?;
+        let name = slice
+            .details()
+            .chain
+            .as_ref()
+            .filter(|_| job.is_elastic() && job.job.fault.is_none() && !job.job.is_copy)?;
         let is_binding = slice.status.holds(QUOTA_RESERVED);
         let reclaimed = |index: usize| {
             slice

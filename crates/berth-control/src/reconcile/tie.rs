@@ -124,9 +124,11 @@ impl<'a> Cluster<'a> {
 
     fn tie_without_job(&self, workload: &WorkloadEntry) -> Tie<'a> {
         // The next slice of a copy comes before its job names it.
-let earlier = workload.details().replaces.as_ref().and_then(|key| self.index.workloads.find(key));
-let heir = earlier.and_then(|(_, it)| self.index.jobs.get(it.job.as_ref()?)).filter(|job| job.job.is_copy);
-let mut claimants = self.index.jobs.claiming(&workload.key).chain(heir).filter(|job| !job.job.deleting);
+        let earlier = workload.details().replaces.as_ref().and_then(|key| self.index.workloads.find(key));
+        let heir =
+            earlier.and_then(|(_, it)| self.index.jobs.get(it.job.as_ref()?)).filter(|job| job.job.is_copy);
+        let mut claimants =
+            self.index.jobs.claiming(&workload.key).chain(heir).filter(|job| !job.job.deleting);
         let abandoned = workload.deleting
             || (workload.has_job_label && self.settings.gates.enabled(Gate::FinishOrphanedWorkloads));
         match claimants.find(|job| self.role(job) == Role::Queued) {

@@ -1,8 +1,8 @@
 //! A Workload: its end, its spec, and the one write that carries its next status.
 
-use berth_engine::{Obstacle, Refusal};
 use berth_api::gates::Gate;
 use berth_engine::WorkloadId;
+use berth_engine::{Obstacle, Refusal};
 use berth_jobs::{Outcome, RunState};
 
 use super::grants::Start;
@@ -90,8 +90,8 @@ impl<'a> Cluster<'a> {
     pub(crate) fn agrees_with_job(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> bool {
         match self.tie(id, workload) {
             Tie::Free => true,
-// Only once it has its job is it known which slice it takes over from.
-Tie::Unadopted(_) => workload.details().replaces.is_none(),
+            // Only once it has its job is it known which slice it takes over from.
+            Tie::Unadopted(_) => workload.details().replaces.is_none(),
             Tie::Bystander { job, decided } => decided && job.job.progress.outcome.is_none(),
             Tie::Pods(troop) => self.suits_pods(workload, troop),
             Tie::Current(job) | Tie::Next(job) => {
@@ -153,7 +153,8 @@ Tie::Unadopted(_) => workload.details().replaces.is_none(),
     }
 
     /// A Workload that is being deleted keeps its quota, and its copy of the templates, until its job has stopped.
-    fn let_go(&self, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Plan { let needed = match *tie {
+    fn let_go(&self, workload: &'a WorkloadEntry, tie: &Tie<'a>) -> Plan {
+        let needed = match *tie {
             // Its owner's own controller removes the finalizer.
             Tie::Free | Tie::Bystander { decided: false, .. } => true,
             Tie::Current(job) | Tie::Outdated(job) => self.is_in_use(workload, job),
@@ -171,9 +172,9 @@ Tie::Unadopted(_) => workload.details().replaces.is_none(),
             | Tie::Stray(_) => false,
         };
         match needed || self.lingers_until(workload).is_some() {
-true => Plan { wake_at: self.lingers_until(workload), ..Plan::default() },
-false => drop_finalizer(workload, Lane::Decide).into(),
-}
+            true => Plan { wake_at: self.lingers_until(workload), ..Plan::default() },
+            false => drop_finalizer(workload, Lane::Decide).into(),
+        }
     }
 
     fn is_in_use(&self, workload: &WorkloadEntry, job: &'a JobEntry) -> bool {
@@ -196,11 +197,12 @@ false => drop_finalizer(workload, Lane::Decide).into(),
         };
         let family = self.follow_family(id, workload);
         let (dispatch, dispatch_due) = self.dispatch_order(workload);
-let preemption = self.scheduler.intents.preemption(id);
+        let preemption = self.scheduler.intents.preemption(id);
         let order = preemption
             .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
             .or_else(|| self.family_order(workload))
-            .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend)).or(dispatch)
+            .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
+            .or(dispatch)
             .or_else(|| self.verdict(id, workload));
         let mut plan = self.next_status(workload, tie, order);
         if let (Some(write), Some(by)) =
@@ -217,7 +219,13 @@ let preemption = self.scheduler.intents.preemption(id);
         let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
         Plan {
             write: writes.into_iter().flatten().min_by_key(|write| write.lane),
-            wake_at: plan.wake_at.into_iter().chain(retry_at).chain(dispatch_due).chain(self.index.sites.next_review(id)).min(),
+            wake_at: plan
+                .wake_at
+                .into_iter()
+                .chain(retry_at)
+                .chain(dispatch_due)
+                .chain(self.index.sites.next_review(id))
+                .min(),
             remark: spec.remark.or(family.remark),
         }
     }
@@ -234,7 +242,7 @@ let preemption = self.scheduler.intents.preemption(id);
             message: describe(&refusal),
             requests: total_requests(&self.demand(workload).0),
             judged: self.scheduler.judged.contains(&id),
-is_gated: *refusal == Refusal::Obstacle(Obstacle::PreemptionGated),
+            is_gated: *refusal == Refusal::Obstacle(Obstacle::PreemptionGated),
         }))
     }
 
@@ -242,13 +250,20 @@ is_gated: *refusal == Refusal::Obstacle(Obstacle::PreemptionGated),
     pub(crate) fn verdict_outside(&self, workload: &WorkloadEntry) -> Option<Verdict> {
         if let Some(message) = self.uncountable(workload) {
             let judged = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
-            return Some(Verdict { reason: INADMISSIBLE, message, requests: Vec::new(), judged, is_gated: false });
+            return Some(Verdict {
+                reason: INADMISSIBLE,
+                message,
+                requests: Vec::new(),
+                judged,
+                is_gated: false,
+            });
         }
         workload.is_parent().then(|| Verdict {
             reason: "Pending",
             message: "Waiting for one of its variants to be admitted".to_owned(),
             requests: Vec::new(),
-            judged: false, is_gated: false,
+            judged: false,
+            is_gated: false,
         })
     }
 
@@ -273,7 +288,7 @@ is_gated: *refusal == Refusal::Obstacle(Obstacle::PreemptionGated),
         });
         let job = self.family_facts(workload, job.or(troop.map(|troop| troop.facts(workload))));
         let job = job.map(|facts| self.with_copies(workload, facts));
-let route = self.index.route(&workload.local_queue, admission);
+        let route = self.index.route(&workload.local_queue, admission);
         let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };
 
         let leftovers = if ends { Vec::new() } else { leftovers(&situation) };
@@ -283,8 +298,9 @@ let route = self.index.route(&workload.local_queue, admission);
         }
         let next = situation.next();
         let write = (next.status != *workload.status).then(|| {
-            let clears_nominations = next.status.nominated_cluster_names.is_empty() && !workload.status.nominated_cluster_names.is_empty();
-let mut write = Write::new(
+            let clears_nominations = next.status.nominated_cluster_names.is_empty()
+                && !workload.status.nominated_cluster_names.is_empty();
+            let mut write = Write::new(
                 next.lane,
                 target.clone(),
                 Action::ApplyStatus { status: Box::new(next.status), reserves, clears_nominations },

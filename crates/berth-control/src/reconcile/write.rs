@@ -41,8 +41,9 @@ pub(crate) enum Action {
     ApplyStatus {
         status: Box<WorkloadStatus>,
         reserves: bool,
-/// An outside dispatcher may own the list, and then leaving it out would not remove it.
-clears_nominations: bool, },
+        /// An outside dispatcher may own the list, and then leaving it out would not remove it.
+        clears_nominations: bool,
+    },
     /// The part of a status that this field manager owns.
     ApplyPart {
         manager: &'static str,
@@ -60,8 +61,8 @@ clears_nominations: bool, },
     Seat(Vec<Value>),
     PatchStatus(Vec<Value>),
     /// The whole status of a job's copy.
-Mirror(Value),
-EditJob(Edit),
+    Mirror(Value),
+    EditJob(Edit),
     Delete,
     /// With no grace period.
     DeleteAtOnce,
@@ -115,11 +116,13 @@ impl Write {
                 (Verb::Create, false, object(json!(draft.workload(priority))))
             }
             Action::ApplyStatus { status, clears_nominations, .. } => {
-let mut owned = owned_part(status);
-if *clears_nominations { owned["nominatedClusterNames"] = json!([]); }
-apply(ADMISSION_MANAGER, owned)
-}
-Action::Mirror(status) => patch(true, json!([add("/status", status)])),
+                let mut owned = owned_part(status);
+                if *clears_nominations {
+                    owned["nominatedClusterNames"] = json!([]);
+                }
+                apply(ADMISSION_MANAGER, owned)
+            }
+            Action::Mirror(status) => patch(true, json!([add("/status", status)])),
             Action::ApplyPart { manager, status } => apply(manager, status.clone()),
             Action::Resize(counts) => {
                 let set = |(index, count)| add(&format!("/spec/podSets/{index}/count"), count);

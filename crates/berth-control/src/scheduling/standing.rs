@@ -80,7 +80,7 @@ impl Cluster<'_> {
                     pod_sets: pod_sets.into(),
                     obstacle: if selected {
                         let gated = workload.may_not_preempt().then_some(Obstacle::PreemptionGated);
-fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
+                        fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
                     } else {
                         Some(Obstacle::NamespaceMismatch)
                     },

@@ -3,7 +3,6 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use crate::workload::Obstacle;
 use super::activity::Position;
 use super::{Engine, Facts, Line, Scan};
 use crate::assign::{Cursor, Mode};
@@ -13,6 +12,7 @@ use crate::forest::NodeId;
 use crate::gates::{Clock, Gauge};
 use crate::judge::{Judge, Verdict};
 use crate::reach::Reach;
+use crate::workload::Obstacle;
 use crate::{Refusal, WorkloadId};
 
 /// Flavor scans of different lengths can take very long to line up again; a tree rests anyway.
@@ -141,15 +141,15 @@ impl Engine {
         let precedence = line.claim.as_ref().filter(|claim| claim.owed).map(|claim| claim.since);
         let likeness = &line.backlog.class(class).likeness;
         let is_gated = likeness.obstacle == Some(Obstacle::PreemptionGated);
-let mut barred = (likeness.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
+        let mut barred = (likeness.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
             .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets));
         let (mut verdict, fallback, follows_plan) = match barred {
-Some(_) => Default::default(),
-None => self.verdict(id, queue, class, &scan.cursor, reach),
-};
-if is_gated && !verdict.victims.is_empty() {
-(verdict, barred) = (Verdict::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
-}
+            Some(_) => Default::default(),
+            None => self.verdict(id, queue, class, &scan.cursor, reach),
+        };
+        if is_gated && !verdict.victims.is_empty() {
+            (verdict, barred) = (Verdict::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
+        }
         Nominee { id, rank, queue, root, verdict, fallback, follows_plan, barred, precedence, scan }
     }
 

@@ -75,7 +75,9 @@ impl Engine {
             return;
         }
         let gates = match *refusal {
-            Refusal::Unassigned { .. } | Refusal::Obstacle(Obstacle::PreemptionGated) => self.gates(root, queue, class, &rank, scan, reach),
+            Refusal::Unassigned { .. } | Refusal::Obstacle(Obstacle::PreemptionGated) => {
+                self.gates(root, queue, class, &rank, scan, reach)
+            }
             _ => Vec::new(),
         };
         let preempts = self.line(queue).policy.as_ref().is_some_and(|policy| policy.preempts());

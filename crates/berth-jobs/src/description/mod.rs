@@ -40,7 +40,7 @@ pub(crate) struct Rules {
     pub(crate) suspend: Option<Suspend>,
     pub(crate) pod_sets: Vec<PodSetRule>,
     pub(crate) priority_class: Option<Field>,
-pub(crate) managed_by: Option<Field>,
+    pub(crate) managed_by: Option<Field>,
     pub(crate) active: Option<Expression>,
     pub(crate) ready: Option<Expression>,
     pub(crate) finished: Vec<Ending>,

@@ -10,6 +10,7 @@ const IN_SCOPE: Surroundings = Surroundings {
     has_default_queue: false,
     has_default_class: false,
     has_managed_ancestor: false,
+    is_dispatched: false,
 };
 const LWS: ServingKind = ServingKind::LeaderWorkerSet;
 

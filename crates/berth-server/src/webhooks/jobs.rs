@@ -105,8 +105,8 @@ impl Webhooks {
         let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;
         let may_be_queued = takes_unlabelled || metadata.labels.contains_key(keys::QUEUE_LABEL);
         let queue = metadata.labels.get(keys::QUEUE_LABEL).map_or("default", |name| name.as_str());
-Ok(Surroundings {
-is_dispatched: view.dispatches(&Key::new(&review.namespace, queue)),
+        Ok(Surroundings {
+            is_dispatched: view.dispatches(&Key::new(&review.namespace, queue)),
             namespace_in_scope: may_be_queued && self.is_in_scope(&review.namespace).await?,
             has_default_queue,
             has_default_class: view.has_default_class(),

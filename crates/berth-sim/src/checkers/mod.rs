@@ -41,6 +41,10 @@ pub enum Checker {
     Gated,
     /// At rest, no Workload or pod counts on a host that has failed.
     Hosts,
+    /// A job runs on one worker: never on two that can be reached, and at rest on the one that is recorded.
+    OneCopy,
+    /// A short outage evicts nothing, and a worker's own objects are left alone.
+    Harmless,
     /// The API server finds none of the manager's writes invalid.
     ValidWrites,
     /// At rest, nothing waits that could start.

@@ -30,6 +30,8 @@ pub(crate) struct Link {
 struct State {
     dice: Dice,
     cut_until: Instant,
+    /// Meanwhile requests get no answer at all, instead of an error.
+    hangs: bool,
     /// What it has been told. News of this very instant may not have reached its index yet, so it waits in
     /// `news` until the next.
     horizon: Horizon,
@@ -78,12 +80,24 @@ impl Link {
         Self {
             network,
             place,
-            state: Arc::new(Mutex::new(State { dice, cut_until: now, horizon, news: (now, horizon) })),
+            state: Arc::new(Mutex::new(State {
+                dice,
+                cut_until: now,
+                hangs: false,
+                horizon,
+                news: (now, horizon),
+            })),
         }
     }
 
     pub(crate) fn cut(&self, outage: Duration) {
-        self.state().cut_until = Instant::now() + outage;
+        let mut state = self.state();
+        (state.cut_until, state.hangs) = (Instant::now() + outage, false);
+    }
+
+    pub(crate) fn hang(&self, outage: Duration) {
+        self.cut(outage);
+        self.state().hangs = true;
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -121,8 +135,9 @@ impl Link {
 
     fn record(&self, request: &Request<Bytes>, fate: Fate) {
         let (path, mut journal) = (request.uri().path(), self.network.journal.lock());
-        let is_routine =
-            path.contains("/leases") || (self.network.samples_usage && path.contains("/localqueues/"));
+        let is_routine = path.contains("/leases")
+            || path.ends_with("/berth-probe")
+            || (self.network.samples_usage && path.contains("/localqueues/"));
         if !is_routine {
             journal.stir(path);
             journal.leader = Some(self.place).filter(|_| request.method() != Method::GET).or(journal.leader);
@@ -157,6 +172,7 @@ impl Link {
         let is_watch = parameter(&request, "watch").is_some();
         let served = match fate {
             Fate::Refused(code) => Some((0, reply(code, "{\"message\":\"an injected fault\"}".into()))),
+            Fate::Dropped if self.state().hangs => std::future::pending().await,
             Fate::Dropped => None,
             // The server goes on with a request whatever becomes of its sender.
             _ => {
@@ -185,7 +201,7 @@ fn parameter<'a>(request: &'a Request<Bytes>, name: &str) -> Option<&'a str> {
     request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
-fn reply(code: u16, body: Bytes) -> Response<ResponseBody> {
+pub(crate) fn reply(code: u16, body: Bytes) -> Response<ResponseBody> {
     let mut response = Response::new(Full::new(body).map_err(BoxError::from).boxed_unsync());
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or_default();
     response

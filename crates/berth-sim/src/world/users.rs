@@ -105,7 +105,7 @@ impl std::fmt::Display for Deed {
     }
 }
 
-pub(super) fn address(object: &Value) -> Value {
+pub(crate) fn address(object: &Value) -> Value {
     reference(
         object["apiVersion"].text(),
         object["kind"].text(),

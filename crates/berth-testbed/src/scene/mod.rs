@@ -88,6 +88,20 @@ impl Scene {
         }
     }
 
+    /// Gives this cluster a MultiKueueCluster of that name for `worker`, which is on the same kind of server.
+    pub async fn add_worker(&self, name: &str, worker: &Self) {
+        let kubeconfig = match (&self.stage, &worker.stage) {
+            (Stage::Sandbox(home, _), Stage::Sandbox(worker, _)) => home.route_to(name, worker.client()),
+            (_, Stage::Real(worker)) => {
+                std::fs::read_to_string(worker.cluster.kubeconfig()).expect("no kubeconfig")
+            }
+            (Stage::Real(_), Stage::Sandbox(..)) => panic!("a real cluster cannot reach into this process"),
+        };
+        for object in berth_embedded::worker_objects(name, DEFAULT_NAMESPACE, &kubeconfig) {
+            self.api.force().apply(&object).await.expect("cannot add a worker");
+        }
+    }
+
     /// Kills the manager, and removes its Lease so that the next one need not wait.
     pub async fn kill_manager(&mut self) {
         match &mut self.stage {

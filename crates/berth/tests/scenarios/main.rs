@@ -10,6 +10,7 @@ mod jobs;
 mod kinds;
 mod lifecycle;
 mod metrics;
+mod multikueue;
 mod pods;
 mod process;
 mod provisioning;

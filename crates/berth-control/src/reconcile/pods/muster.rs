@@ -63,8 +63,10 @@ impl<'a> Cluster<'a> {
 
     /// `wanted` may lower the counts of its pod sets, ahead of the write that does.
     fn ungate_within(&self, workload: &WorkloadEntry, wanted: &[i32], roll: &mut Roll) {
-        if self.index.dispatch_check(workload).is_some() { return; }
-// A write that lowers them may be under way.
+        if self.index.dispatch_check(workload).is_some() {
+            return;
+        }
+        // A write that lowers them may be under way.
         let Some(admission) = workload.held().filter(|_| may_start(workload) && !workload.sent.may_land())
         else {
             return;

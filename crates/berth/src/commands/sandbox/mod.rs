@@ -4,6 +4,7 @@ mod demo;
 mod input;
 mod kubeconfig;
 mod story;
+mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -33,6 +34,9 @@ pub(crate) struct Arguments {
     /// End with a summary after this long, such as 45s or 5m [default: at Ctrl-C]
     #[arg(long = "for", value_name = "DURATION", value_parser = duration, allow_hyphen_values = true)]
     duration: Option<Duration>,
+    /// Start this many more clusters with the same queues, and run each job on one of them
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=20))]
+    workers: u8,
     /// Listen on loopback, and write credentials for kubectl to this file once ready
     #[arg(long, value_name = "PATH")]
     kubeconfig: Option<PathBuf>,
@@ -73,13 +77,16 @@ async fn perform(
     sandbox.observe(move |change| drop(sender.send(change.clone())));
     let _stand_ins =
         sandbox.start_stand_ins(StandIns { imaginary_node: Some("sandbox"), ..StandIns::default() });
-    let mut manager = cluster.start(Arc::new(input.settings));
+    let settings = Arc::new(input.settings);
+    let workers = workers::Workers::start(&cluster, arguments.workers, &settings);
+    let mut manager = cluster.start(settings.clone());
+    workers.introduce(&cluster, &settings.namespace).await?;
 
     for (origin, object) in input.objects {
-        cluster.load(object).await.context(origin)?;
+        workers.load(&cluster, object).await.context(origin)?;
     }
     for object in shows_demo.then(demo::cluster).into_iter().flatten() {
-        cluster.load(object).await.context("cannot set up the demo")?;
+        workers.load(&cluster, object).await.context("cannot set up the demo")?;
     }
     print(NOTICE)?;
     let _server = match &kubeconfig {

@@ -76,7 +76,8 @@ impl Story {
                 None => ("evict", text(&evicted["message"]).to_owned()),
             })
         } else if turned("Admitted").is_some() {
-            Some(("admit", placement(&new["status"]["admission"])))
+            let worker = new["status"]["clusterName"].as_str().map(|name| format!(", at {name}"));
+            Some(("admit", placement(&new["status"]["admission"]) + &worker.unwrap_or_default()))
         } else if turned("QuotaReserved").is_some() {
             Some(("reserve", format!("{}, until its checks pass", placement(&new["status"]["admission"]))))
         } else {
@@ -180,7 +181,11 @@ fn of_queue(old: &Value, new: &Value) -> Vec<News> {
     let mut news = Vec::new();
     let [was_inactive, inactive] =
         [old, new].map(|it| condition(it, "Active", "False").map(|it| text(&it["message"])));
-    news.extend(inactive.filter(|_| inactive != was_inactive).map(|why| ("halt", why.to_owned())));
+    news.extend(
+        inactive
+            .filter(|why| inactive != was_inactive && !why.contains("inactive AdmissionCheck"))
+            .map(|why| ("halt", why.to_owned())),
+    );
     let (before, now) = (borrowed(old), borrowed(new));
     if now != before && !new.is_null() {
         let cohort = text(&new["spec"]["cohortName"]);

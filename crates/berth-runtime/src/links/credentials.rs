@@ -1,0 +1,149 @@
+//! A worker's kubeconfig, from wherever its MultiKueueCluster says, and again whenever that changes.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use berth_api::config::Settings;
+use berth_api::gates::Gate;
+use berth_api::resource::Resource;
+use berth_api::v1beta2::{ClusterSource, LocationType};
+use berth_control::{Change, Failure, LinkFault};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use super::kubeconfig::{self, BAD, BAD_PROFILE, fault};
+use crate::client::Client;
+use crate::watch::{Watch, Watcher};
+
+const SECRET: Resource = Resource::of("v1", "Secret", "secrets");
+const PROFILE: Resource = Resource::of("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "clusterprofiles");
+const ALLOWED_FOLDER: &str = "/etc/multikueue/kubeconfigs";
+const POLL: Duration = Duration::from_secs(2);
+
+pub(super) type Credentials = Result<Value, LinkFault>;
+
+/// Publishes each change. It never ends unless there can be none.
+pub(super) async fn follow(
+    source: ClusterSource,
+    client: Client,
+    settings: Arc<Settings>,
+    latest: &watch::Sender<Option<Credentials>>,
+) {
+    let publish = |credentials: Credentials| {
+        latest.send_if_modified(|old| old.replace(credentials.clone()) != Some(credentials));
+    };
+    let watcher = |resource, name| {
+        Watcher::new(
+            client.clone(),
+            Watch { namespace: settings.namespace.clone(), name, ..Watch::all(resource) },
+        )
+    };
+    match (source.cluster_profile_ref, source.kube_config) {
+        (Some(_), _) if !settings.gates.enabled(Gate::MultiKueueClusterProfile) => {
+            publish(Err(fault(
+                "MultiKueueClusterProfileFeatureDisabled",
+                "The gate MultiKueueClusterProfile is off",
+            )));
+        }
+        (Some(profile), _) => {
+            let missing = fault(
+                BAD_PROFILE,
+                format!("ClusterProfile {} doesn't exist, or cannot be read", profile.name),
+            );
+            let read = |it: Value| kubeconfig::from_profile(&it, &settings.multi_kueue.cluster_profile);
+            follow_object(watcher(PROFILE, profile.name), |it| {
+                publish(it.ok_or(missing.clone()).and_then(read))
+            })
+            .await;
+        }
+        (None, Some(place)) if place.location_type == LocationType::Secret => {
+            let name = place.location.clone();
+            follow_object(watcher(SECRET, place.location), |secret| publish(from_secret(&name, secret)))
+                .await;
+        }
+        (None, Some(place)) => loop {
+            let path = PathBuf::from(place.location.as_str());
+            let folder = settings
+                .gates
+                .enabled(Gate::MultiKueueKubeConfigPathValidation)
+                .then_some(Path::new(ALLOWED_FOLDER));
+            let read = tokio::task::spawn_blocking(move || read_file(&path, folder))
+                .await
+                .unwrap_or_else(|error| Err(error.into()));
+            let text = read.map_err(|error| fault(BAD, format!("Cannot read {}: {error}", place.location)));
+            publish(text.and_then(|text| kubeconfig::vet(&text)));
+            tokio::time::sleep(POLL).await;
+        },
+        (None, None) => publish(Err(fault(BAD, "spec.clusterSource names no kubeconfig"))),
+    }
+}
+
+async fn follow_object(mut watcher: Watcher, mut take: impl FnMut(Option<Value>)) {
+    let mut is_listed = false;
+    loop {
+        match watcher.try_next().await {
+            Ok(Change::ListBegan) => is_listed = false,
+            Ok(Change::Stored(json)) => {
+                is_listed = true;
+                take(serde_json::from_slice(&json).ok());
+            }
+            Ok(Change::ListEnded { .. }) if is_listed => {}
+            Ok(_) => take(None),
+            Err(failure) => {
+                if matches!(failure, Failure::Refused { code: 403 | 404, .. }) {
+                    take(None);
+                }
+                watcher.recover(&failure).await;
+            }
+        }
+    }
+}
+
+fn from_secret(name: &str, secret: Option<Value>) -> Credentials {
+    let secret =
+        secret.ok_or_else(|| fault(BAD, format!("Secret {name} doesn't exist, or cannot be read")))?;
+    let text = secret["data"]["kubeconfig"].as_str().and_then(|text| STANDARD.decode(text).ok());
+    kubeconfig::vet(&text.ok_or_else(|| fault(BAD, format!("Secret {name} has no key \"kubeconfig\"")))?)
+}
+
+fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {
+    let real = path.canonicalize();
+    if let Some(folder) = folder {
+        let is_inside =
+            real.as_ref().ok().zip(folder.canonicalize().ok()).is_some_and(|(real, it)| real.starts_with(it));
+        if !is_inside || path.is_relative() {
+            return Err(std::io::Error::other(format!("it is not a file under {}", folder.display())));
+        }
+    }
+    // Opening a pipe would wait for ever.
+    let real = Some(real?)
+        .filter(|real| real.is_file())
+        .ok_or_else(|| std::io::Error::other("it is not a regular file"))?;
+    let mut text = Vec::new();
+    std::fs::File::open(real)?.take(kubeconfig::LARGEST as u64 + 1).read_to_end(&mut text)?;
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neither_a_link_nor_dots_lead_out_of_the_allowed_folder() -> std::io::Result<()> {
+        let root = tempfile::tempdir()?;
+        let (allowed, outside) = (root.path().join("allowed"), root.path().join("allowed-not"));
+        std::fs::create_dir(&allowed)?;
+        std::fs::write(&outside, "outside")?;
+        std::fs::write(allowed.join("inside"), "inside")?;
+        std::os::unix::fs::symlink(&outside, allowed.join("link"))?;
+        assert_eq!(read_file(&allowed.join("inside"), Some(&allowed))?, b"inside");
+        for path in [allowed.join("link"), allowed.join("../allowed-not"), outside] {
+            assert!(read_file(&path, Some(&allowed)).is_err() && read_file(&path, None).is_ok());
+        }
+        Ok(())
+    }
+}

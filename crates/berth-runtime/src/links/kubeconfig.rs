@@ -1,0 +1,151 @@
+//! Which kubeconfigs may be used for a worker. No message here quotes one, since any part may be a credential.
+
+use berth_api::config::ClusterProfile;
+use berth_api::{documents, names};
+use berth_control::LinkFault;
+use serde_json::{Value, json};
+
+pub(super) const BAD: &str = "BadKubeConfig";
+const INSECURE: &str = "InsecureKubeConfig";
+pub(super) const BAD_PROFILE: &str = "BadClusterProfile";
+pub(super) const LARGEST: usize = 1 << 20;
+
+const FORBIDDEN_FOR_CLUSTERS: [(&str, &str); 3] = [
+    ("insecure-skip-tls-verify", "skips TLS checks"),
+    ("certificate-authority", "reads a local file; use certificate-authority-data"),
+    ("proxy-url", "is not supported"),
+];
+const FORBIDDEN_FOR_USERS: [(&str, &str); 7] = [
+    ("tokenFile", "reads a local file; use token"),
+    ("client-certificate", "reads a local file; use client-certificate-data"),
+    ("client-key", "reads a local file; use client-key-data"),
+    ("username", "is basic authentication"),
+    ("password", "is basic authentication"),
+    ("exec", "runs a program"),
+    ("auth-provider", "runs a plugin"),
+];
+
+pub(super) fn fault(reason: &'static str, message: impl Into<String>) -> LinkFault {
+    LinkFault { reason, message: message.into() }
+}
+
+fn entries<'a>(object: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    object[list].as_array().into_iter().flatten()
+}
+
+fn forbid(part: &Value, path: &str, rules: &[(&str, &str)]) -> Result<(), String> {
+    let is_set = |value: &Value| !(value.is_null() || *value == false || value == "");
+    let broken = rules.iter().find(|(field, _)| is_set(&part[field]));
+    broken.map_or(Ok(()), |(field, cause)| Err(format!("{path}.{field} is not allowed: it {cause}")))
+}
+
+/// A kubeconfig of only the current context's cluster and user.
+pub(super) fn vet(text: &[u8]) -> Result<Value, LinkFault> {
+    let check = || {
+        let documents =
+            (text.len() <= LARGEST).then(|| documents::read(text)).ok_or("it is larger than 1 MiB")?;
+        let config =
+            documents.ok().and_then(|all| all.into_iter().next()).ok_or("it is neither YAML nor JSON")?.1;
+        for (list, part, rules) in
+            [("clusters", "cluster", &FORBIDDEN_FOR_CLUSTERS[..]), ("users", "user", &FORBIDDEN_FOR_USERS)]
+        {
+            for (index, entry) in entries(&config, list).enumerate() {
+                forbid(&entry[part], &format!("{list}[{index}].{part}"), rules)?;
+            }
+        }
+        let named = |list, name: &Value| {
+            entries(&config, list).find(|entry| name.is_string() && entry["name"] == *name)
+        };
+        let context = &named("contexts", &config["current-context"])
+            .ok_or("current-context names no context")?["context"];
+        let cluster = named("clusters", &context["cluster"]).ok_or("the current context names no cluster")?;
+        assemble(
+            &cluster["cluster"],
+            named("users", &context["user"]).map_or(json!({}), |user| user["user"].clone()),
+        )
+    };
+    check().map_err(|cause| fault(INSECURE, format!("The kubeconfig cannot be used: {cause}")))
+}
+
+fn assemble(cluster: &Value, user: Value) -> Result<Value, String> {
+    let server = cluster["server"].as_str().and_then(|text| text.parse::<http::Uri>().ok());
+    let authority = server.as_ref().filter(|it| it.scheme().is_some()).and_then(http::Uri::authority);
+    let is_sound = authority.is_some_and(|it| {
+        let host = it.host().trim_matches(['[', ']']).to_lowercase();
+        !it.as_str().contains('@')
+            && (host.parse::<std::net::IpAddr>().is_ok() || names::dns_subdomain(&host).is_ok())
+    });
+    if !is_sound {
+        return Err("the cluster's server must be a URL with a plain host name or address".to_owned());
+    }
+    Ok(json!({
+        "current-context": "worker",
+        "contexts": [{"name": "worker", "context": {"cluster": "worker", "user": "worker"}}],
+        "clusters": [{"name": "worker", "cluster": cluster}],
+        "users": [{"name": "worker", "user": user}],
+    }))
+}
+
+/// The program comes from the Configuration alone; the profile only says which provider and which server.
+pub(super) fn from_profile(profile: &Value, settings: &ClusterProfile) -> Result<Value, LinkFault> {
+    let offered = |name: &str| {
+        let lists = ["accessProviders", "credentialProviders"].into_iter();
+        lists.flat_map(|list| entries(&profile["status"], list)).find(|provider| provider["name"] == name)
+    };
+    let mut providers = settings.access_providers.iter().chain(&settings.credentials_providers);
+    let (plugin, offer) =
+        providers.find_map(|provider| Some((&provider.exec_config, offered(&provider.name)?))).ok_or_else(
+            || fault(BAD_PROFILE, "The ClusterProfile offers none of the Configuration's access providers"),
+        )?;
+    let variables: Vec<_> = plugin.env.iter().map(|it| json!({"name": it.name, "value": it.value})).collect();
+    let exec = json!({
+        "apiVersion": plugin.api_version, "command": plugin.command, "args": plugin.args, "env": variables,
+        "provideClusterInfo": plugin.provide_cluster_info, "interactiveMode": "Never",
+    });
+    forbid(&offer["cluster"], "cluster", &FORBIDDEN_FOR_CLUSTERS)
+        .and_then(|()| assemble(&offer["cluster"], json!({"exec": exec})))
+        .map_err(|cause| fault("BadRestConfig", format!("The ClusterProfile cannot be used: {cause}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn message(cluster: &str, user: &str) -> Option<String> {
+        let text = format!(
+            "current-context: a\ncontexts: [{{name: a, context: {{cluster: b, user: c}}}}]\n\
+             clusters: [{{name: b, cluster: {{{cluster}}}}}]\nusers: [{{name: c, user: {{{user}}}}}]"
+        );
+        vet(text.as_bytes()).err().map(|fault| fault.message)
+    }
+
+    #[test]
+    fn a_refusal_names_the_field_and_never_its_value() {
+        const SERVER: &str = "server: 'https://Worker.example:6443'";
+        assert_eq!(message(SERVER, "token: hush"), None);
+        for (cluster, user, cause) in [
+            (SERVER, "tokenFile: hush", "users[0].user.tokenFile"),
+            (SERVER, "client-key: hush", "users[0].user.client-key"),
+            (SERVER, "exec: {command: hush}", "runs a program"),
+            (SERVER, "token: [hush", "neither YAML nor JSON"),
+            ("insecure-skip-tls-verify: true", "", "skips TLS checks"),
+            ("server: 'https://me:hush@worker.example'", "", "plain host name"),
+        ] {
+            let message = message(cluster, user).unwrap_or_default();
+            assert!(message.contains(cause) && !message.contains("hush"), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_profile_names_the_server_and_the_configuration_the_program() {
+        let mut settings =
+            ClusterProfile { access_providers: vec![Default::default()], ..Default::default() };
+        settings.access_providers[0].name = "vault".into();
+        settings.access_providers[0].exec_config.command = "login".into();
+        let profile = |name| json!({"status": {"accessProviders": [{"name": name, "cluster": {"server": "https://a.example"}}]}});
+        let config = from_profile(&profile("vault"), &settings).unwrap_or_default();
+        assert_eq!(config["users"][0]["user"]["exec"]["command"], "login");
+        assert_eq!(config["clusters"][0]["cluster"]["server"], "https://a.example");
+        assert!(from_profile(&profile("other"), &settings).is_err_and(|fault| fault.reason == BAD_PROFILE));
+    }
+}
