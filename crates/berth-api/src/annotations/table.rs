@@ -28,6 +28,7 @@ pub(super) const TABLE: &[Annotation] = &[
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),
     mark("berth/order"),
+    mark("berth/reservation"),
     mark("berth/sandbox-exit-code"),
     mark("berth/sandbox-runtime"),
 ];
