@@ -30,6 +30,7 @@ mod view;
 
 pub use agenda::Lane;
 pub use control::Control;
+pub use demand::{as_reported, pod_requests};
 pub use forecast::{Admit, Forecast, Preempt, Snapshot, Wait};
 pub use metrics::Metrics;
 pub use multikueue::{LinkFault, RemoteTicket};

@@ -1,16 +1,24 @@
 //! Questions put to the state of a cluster, answered by the manager's own index and engine.
 
+mod import;
 mod kinds;
+mod lint;
 mod objects;
 mod plan;
 pub mod simulate;
+mod snapshot;
 mod span;
 mod spelling;
+mod top;
 mod trace;
 
+pub use import::{Adoption, Importer, Mapping};
 pub use kinds::{KnownKind, Rehearsal, rehearse};
+pub use lint::{Finding, LINT_RULES, lint};
 pub use objects::{InputError, Objects};
 pub use plan::{Answer, plan};
+pub use snapshot::is_in_snapshots;
 pub use span::span;
 pub use spelling::did_you_mean;
+pub use top::{Member, Quota, top};
 pub use trace::Trace;

@@ -38,6 +38,17 @@ pub(crate) struct Object {
     pub(crate) value: Value,
 }
 
+impl Object {
+    /// Applying a manifest leaves an object its age and its status.
+    fn inherit(&mut self, mut stored: Self) {
+        self.metadata.creation_timestamp =
+            self.metadata.creation_timestamp.or(stored.metadata.creation_timestamp);
+        if let Some(status) = stored.value.get_mut("status").filter(|_| self.value["status"].is_null()) {
+            self.value["status"] = status.take();
+        }
+    }
+}
+
 /// The order in which objects are added changes nothing, except that a later copy replaces an earlier one.
 #[derive(Default)]
 pub struct Objects {
@@ -45,6 +56,11 @@ pub struct Objects {
     pub(crate) objects: BTreeMap<(SmolStr, SmolStr, Key), Object>,
     pub(crate) settings: Option<Settings>,
     pub(crate) warnings: Vec<String>,
+    /// The document that `settings` were read from.
+    pub(crate) configuration: Value,
+    /// A snapshot's Configuration gives way to any other.
+    pub(crate) settings_are_fallback: bool,
+    pub(crate) taken_at: Option<jiff::Timestamp>,
     generated_names: usize,
 }
 
@@ -52,9 +68,11 @@ impl Objects {
     /// Reads YAML or JSON: one or many documents, Lists too.
     pub fn add_file(&mut self, name: &str, content: &[u8]) -> Result<(), InputError> {
         let documents = documents::read(content).map_err(|error| InputError::new(name, error))?;
+        // What a cluster holds cannot be mended in its snapshot, so a fault there is only a warning.
+        let from_file = !documents.first().is_some_and(|(_, first)| crate::snapshot::is_header(first));
         documents
             .into_iter()
-            .try_for_each(|(number, value)| self.add(format!("{name}: document {number}"), value, true))
+            .try_for_each(|(number, value)| self.add(format!("{name}: document {number}"), value, from_file))
     }
 
     /// Takes an object that was read from a cluster. One that makes no sense is left out, with a warning.
@@ -64,8 +82,31 @@ impl Objects {
         }
     }
 
+    /// The objects of one kind. Their keys have a namespace even if the kind has none.
+    pub(crate) fn of<'a>(
+        &'a self,
+        group: &'a str,
+        kind: &'a str,
+    ) -> impl Iterator<Item = (&'a Key, &'a Object)> {
+        let from_there = self.objects.range((kind.into(), group.into(), Key::default())..);
+        from_there
+            .take_while(move |(id, _)| id.0 == kind && id.1 == group)
+            .map(|(id, object)| (&id.2, object))
+    }
+
+    /// By name, without any that cannot be read.
+    pub(crate) fn decoded<T: serde::de::DeserializeOwned>(&self, kind: Kind) -> berth_api::Map<T> {
+        self.of(GROUP, kind.as_str())
+            .filter_map(|(key, it)| Some((key.name().into(), T::deserialize(&it.value).ok()?)))
+            .collect()
+    }
+
     pub fn settings(&self) -> Option<&Settings> {
         self.settings.as_ref()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.settings.is_none()
     }
 
     pub fn has_kind(&self, kind: &str) -> bool {
@@ -88,22 +129,25 @@ impl Objects {
         };
         let (api_version, kind) = (required("apiVersion")?, required("kind")?);
         let group = SmolStr::from(api_version.rsplit_once('/').map_or("", |(group, _)| group));
+        if crate::snapshot::is_header(&value) {
+            return self.take_header(&value).map_err(|cause| InputError::new(&place, cause));
+        }
         if api_version == berth_jobs::DESCRIPTION_VERSION {
             berth_jobs::JobKind::describe(value.to_string().as_bytes())
                 .map_err(|error| InputError::new(&place, error))?;
             return self.add(place, crate::kinds::as_config_map(&value), from_file);
         }
         if group == config::GROUP {
-            return self.configure(&place, Settings::from_value(value, None, None));
+            return self.configure(&place, Settings::from_value(value.clone(), None, None), value);
         }
         if let Some(text) = value["data"][CONFIGURATION_KEY]
             .as_str()
             .filter(|text| kind == "ConfigMap" && text.contains(config::GROUP))
         {
-            return self.configure(
-                &place,
-                Settings::load(Some(text), None, value["metadata"]["namespace"].as_str()),
-            );
+            let settings = Settings::load(Some(text), None, value["metadata"]["namespace"].as_str());
+            let document =
+                documents::read_values(text.as_bytes()).ok().and_then(|all| all.into_iter().next());
+            return self.configure(&place, settings, document.unwrap_or_default());
         }
         let metadata = documents::decode_at::<Option<ObjectMeta>>(&value["metadata"], &"metadata".into());
         let mut metadata = metadata.map_err(|error| InputError::new(&place, error))?.unwrap_or_default();
@@ -123,17 +167,16 @@ impl Objects {
         }
         let namespace = if metadata.namespace.is_empty() { "default" } else { &metadata.namespace };
         let id = (kind, group, Key::new(namespace, &metadata.name));
-        let object = Object {
-            origin: origin.clone(),
-            api_version,
-            is_new: metadata.uid.is_empty(),
-            from_file,
-            metadata,
-            value,
-        };
-        if let Some(earlier) = self.objects.insert(id, object) {
-            self.warnings.push(format!("{origin} replaces {}", earlier.origin));
+        let mut object =
+            Object { origin, api_version, is_new: metadata.uid.is_empty(), from_file, metadata, value };
+        match self.objects.remove(&id) {
+            Some(earlier) if earlier.is_new => {
+                self.warnings.push(format!("{} replaces {}", object.origin, earlier.origin))
+            }
+            Some(stored) if object.is_new && id.1 == GROUP => object.inherit(stored),
+            _ => {}
         }
+        self.objects.insert(id, object);
         Ok(())
     }
 
@@ -141,10 +184,13 @@ impl Objects {
         &mut self,
         place: &str,
         settings: Result<Settings, config::ConfigError>,
+        document: Value,
     ) -> Result<(), InputError> {
-        match self.settings.replace(settings.map_err(|error| InputError::new(place, error))?) {
-            Some(_) => Err(InputError::new(place, "there is more than one Configuration")),
-            None => Ok(()),
+        let settings = settings.map_err(|error| InputError::new(place, error))?;
+        if self.settings.is_some() && !self.settings_are_fallback {
+            return Err(InputError::new(place, "there is more than one Configuration"));
         }
+        (self.settings, self.configuration, self.settings_are_fallback) = (Some(settings), document, false);
+        Ok(())
     }
 }

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 
 use crate::objects::{InputError, Object, Objects};
 
+pub(crate) const UNKNOWN_FIELD: &str = "unknown field";
+
 #[non_exhaustive]
 pub struct Answer {
     pub forecast: Forecast,
@@ -68,11 +70,14 @@ pub(crate) fn load(
             }
             continue;
         };
+        if source == Source::Workload && objects.is_resubmitted(key, object) {
+            continue;
+        }
         namespaces.extend(source.is_namespaced().then(|| key.namespace()));
         warnings.extend(
             unknown_fields(source, &object.value)
                 .iter()
-                .map(|field| format!("{}: {field}: unknown field", object.origin)),
+                .map(|field| format!("{}: {field}: {UNKNOWN_FIELD}", object.origin)),
         );
         let added = objects
             .as_stored(source, key, object, now, &snapshot.kinds())
@@ -98,12 +103,21 @@ pub(crate) fn load(
 }
 
 impl Objects {
-    fn find(&self, kind: &str, group: &str, namespace: &str, name: &str) -> Option<&Object> {
+    /// Whether a manifest submits this stored Workload's job anew, which gives it another.
+    fn is_resubmitted(&self, key: &Key, workload: &Object) -> bool {
+        workload.metadata.controller().filter(|_| !workload.is_new).is_some_and(|owner| {
+            let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
+            let job = self.find(&owner.kind, group, key.namespace(), &owner.name);
+            job.is_some_and(|job| job.is_new) && owner.uid != *key.sibling(&owner.name).text()
+        })
+    }
+
+    pub(crate) fn find(&self, kind: &str, group: &str, namespace: &str, name: &str) -> Option<&Object> {
         let namespace = if namespace.is_empty() { "default" } else { namespace };
         self.objects.get(&(kind.into(), group.into(), Key::new(namespace, name)))
     }
 
-    fn namespace_labels(&self, name: &str) -> Map<SmolStr> {
+    pub(crate) fn namespace_labels(&self, name: &str) -> Map<SmolStr> {
         let mut labels =
             self.find("Namespace", "", "", name).map(|it| it.metadata.labels.clone()).unwrap_or_default();
         labels.insert(keys::NAMESPACE_NAME_LABEL.into(), name.into());
@@ -177,7 +191,7 @@ impl Objects {
 }
 
 /// A misspelt limit would otherwise be no limit, without a word.
-fn unknown_fields(source: Source, object: &Value) -> Vec<String> {
+pub(crate) fn unknown_fields(source: Source, object: &Value) -> Vec<String> {
     fn of<Spec: DeserializeOwned>(spec: &Value) -> Vec<String> {
         let mut fields = Vec::new();
         // A spec that does not decode is reported elsewhere.

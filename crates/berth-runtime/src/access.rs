@@ -112,6 +112,7 @@ impl Access {
             KubeconfigError::Parse(error) => {
                 format!("it is not a kubeconfig: {}", error.without_snippet()).into()
             }
+            KubeconfigError::ReadConfig(error, _) => error.into(),
             error => error.to_string().into(),
         })
     }

@@ -2,7 +2,9 @@
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::commands::{completion, kinds, kueuectl, manager, manifests, plan, sandbox, simulate};
+use crate::commands::{
+    completion, import, kinds, kueuectl, lint, manager, manifests, plan, sandbox, simulate, snapshot, top,
+};
 use crate::invocation::Invocation;
 
 /// Job queueing for Kubernetes. With no command, runs the manager.
@@ -27,6 +29,14 @@ pub(crate) enum Command {
     Sandbox(sandbox::Arguments),
     /// Replay a trace of jobs against queues in virtual time, and report the waits
     Simulate(simulate::Arguments),
+    /// Show the cohort tree with usage, borrowing, shares and waiting counts
+    Top(top::Arguments),
+    /// Find mistakes that the API server accepts; fails if there are any
+    Lint(lint::Arguments),
+    /// Save a cluster's scheduling state, without commands, env or secrets
+    Snapshot(snapshot::Arguments),
+    /// Take pods that already run into queues
+    Import(import::Arguments),
     #[command(flatten)]
     Kueuectl(kueuectl::Command),
     /// Print the script that completes commands and names in a shell
@@ -37,8 +47,11 @@ pub(crate) fn parse(invocation: &Invocation) -> Result<Cli, clap::Error> {
     let mut command = Cli::command();
     let line = invocation.line(&command);
     if let Some(name) = invocation.plugin_name() {
-        command =
-            command.bin_name(name).about("Job queueing for Kubernetes").mut_args(|flag| flag.hide(true));
+        command = command
+            .override_usage(format!("{name} <COMMAND>"))
+            .bin_name(name)
+            .about("Job queueing for Kubernetes")
+            .mut_args(|flag| flag.hide(true));
         command = command.subcommand_required(true).arg_required_else_help(true);
     }
     Cli::from_arg_matches(&command.try_get_matches_from(line)?)

@@ -140,5 +140,18 @@ pub(crate) fn requests_of_pod(pod: &serde_json::Value) -> Result<Vec<(SmolStr, A
     Ok(to_amounts(&pod.with_defaults(&Limits::default()).total_requests(&pod.overhead)))
 }
 
+/// The same, for a pod that is taken into a queue as it runs.
+pub fn pod_requests(pod: &serde_json::Value) -> Result<ResourceList, FieldError> {
+    Ok(requests_of_pod(pod)?
+        .into_iter()
+        .map(|(name, amount)| (name.clone(), to_quantity(&name, amount)))
+        .collect())
+}
+
+/// Rounded and spelt as the manager reports that resource.
+pub fn as_reported(resource: &str, quantity: berth_api::Quantity) -> berth_api::Quantity {
+    to_quantity(resource, to_amount(resource, quantity))
+}
+
 #[cfg(test)]
 mod tests;

@@ -102,6 +102,14 @@ impl Scene {
         }
     }
 
+    /// The control plane, unless this is the sandbox.
+    pub fn cluster(&self) -> Option<&crate::Cluster> {
+        match &self.stage {
+            Stage::Sandbox(..) => None,
+            Stage::Real(deployment) => Some(&deployment.cluster),
+        }
+    }
+
     /// Kills the manager, and removes its Lease so that the next one need not wait.
     pub async fn kill_manager(&mut self) {
         match &mut self.stage {

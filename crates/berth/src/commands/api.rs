@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
 use berth_api::Kind;
 use berth_api::resource::Resource;
 use berth_api::v1beta2::API_VERSION;
@@ -26,13 +26,18 @@ struct Refusal {
     message: String,
 }
 
-pub(super) fn is_refusal(error: &anyhow::Error, code: StatusCode) -> bool {
+fn is_refusal(error: &anyhow::Error, code: StatusCode) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
 }
 
 pub(super) fn unless_absent<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    unless(StatusCode::NOT_FOUND, result)
+}
+
+/// `None` for a refusal with this code.
+pub(super) fn unless<T>(code: StatusCode, result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
     match result {
-        Err(error) if is_refusal(&error, StatusCode::NOT_FOUND) => Ok(None),
+        Err(error) if is_refusal(&error, code) => Ok(None),
         result => result.map(Some),
     }
 }
@@ -138,6 +143,7 @@ impl Call<'_> {
 
     /// One of the collection. If there is none of that name, the error suggests the nearest.
     pub(super) async fn require(&self, name: &str) -> anyhow::Result<Value> {
+        ensure!(!name.is_empty(), "the name is empty");
         match self.child(name).get().await {
             Err(error) if is_refusal(&error, StatusCode::NOT_FOUND) => {
                 Err(anyhow!("{error}{}", did_you_mean(name, self.names().await.unwrap_or_default())))
@@ -199,9 +205,10 @@ impl Call<'_> {
         match (code, status["message"].as_str()) {
             (StatusCode::UNAUTHORIZED, _) => "the API server does not accept these credentials".to_owned(),
             (StatusCode::NOT_FOUND, _)
-                if status["details"]["name"].is_null() && self.path.contains(API_VERSION) =>
+                if status["details"]["name"].is_null()
+                    && self.path.starts_with(&format!("/apis/{API_VERSION}")) =>
             {
-                format!("the cluster does not serve {API_VERSION}; is Berth or Kueue installed?")
+                super::cluster::NOT_INSTALLED.to_owned()
             }
             (_, Some(message)) => message.to_owned(),
             (_, None) => format!("{} answers {code}", self.path),

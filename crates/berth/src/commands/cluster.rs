@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use super::warn;
 
+pub(super) const NOT_INSTALLED: &str =
+    "the cluster does not serve kueue.x-k8s.io/v1beta2; is Berth or Kueue installed?";
+
 /// The manager's Configuration, unless `objects` has one, and the descriptions of job kinds.
 pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
     let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
@@ -28,8 +31,17 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
 
 /// All that the manager follows.
 pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    read_only(client, objects, |_| true).await
+}
+
+/// Those of them that are `wanted`.
+pub(super) async fn read_only(
+    client: &Client,
+    objects: &mut Objects,
+    wanted: fn(Source) -> bool,
+) -> anyhow::Result<()> {
     read_setup(client, objects).await?;
-    let sources = Source::all(&objects.kinds());
+    let sources: Vec<_> = Source::all(&objects.kinds()).into_iter().filter(|it| wanted(*it)).collect();
     let mut places = false;
     for &source in sources.iter().filter(|it| **it != Source::KindDescription) {
         places |= read_source(client, source, objects).await? > 0 && source == Source::Topology;
@@ -40,8 +52,21 @@ pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::
     Ok(())
 }
 
+/// For comparing quota with nodes, which is not worth failing for.
+pub(super) async fn read_nodes(client: &Client, objects: &mut Objects) {
+    if !objects.has_kind("Node")
+        && let Err(error) = read_source(client, Source::Node, objects).await
+    {
+        warn(&format!("the nodes are left out: {error}"));
+    }
+}
+
 /// Returns how many objects it has.
-async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> anyhow::Result<usize> {
+pub(super) async fn read_source(
+    client: &Client,
+    source: Source,
+    objects: &mut Objects,
+) -> anyhow::Result<usize> {
     let (resource, (namespace, labels)) =
         (source.resource(), source.scope(&objects.settings().cloned().unwrap_or_default()));
     let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
@@ -60,6 +85,9 @@ async fn read_source(client: &Client, source: Source, objects: &mut Objects) -> 
     match listed.await {
         Err(error) if source.is_optional() && error.is_absent() => {}
         Err(error) if source.is_optional() && error.is_forbidden() => warn(&error.to_string()),
+        Err(error) if error.is_absent() && resource.group() == berth_api::GROUP => {
+            anyhow::bail!(NOT_INSTALLED)
+        }
         listed => listed?,
     }
     Ok(count)

@@ -1,5 +1,6 @@
 //! kubectl's connection flags, for every command that talks to a cluster.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -20,7 +21,7 @@ pub(crate) const NAMING_A_CLUSTER: [&str; 4] = ["kubeconfig", "context", "cluste
 pub(crate) struct Connection {
     /// The namespace [default: the context's]
     #[arg(short, long, global = true, add = namespaces())]
-    namespace: Option<String>,
+    namespace: Vec<String>,
     /// Credentials [default: KUBECONFIG, ~/.kube/config, or the pod's]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -138,7 +139,13 @@ impl Connection {
 
     /// As given by the flag.
     pub(crate) fn namespace(&self) -> Option<&str> {
-        self.namespace.as_deref().filter(|name| !name.is_empty())
+        self.namespace.last().map(String::as_str).filter(|name| !name.is_empty())
+    }
+
+    /// For a command that takes several, by repeating the flag or with commas.
+    pub(super) fn namespaces(&self) -> Vec<&str> {
+        let all: BTreeSet<_> = self.namespace.iter().flat_map(|list| list.split(',')).collect();
+        all.into_iter().filter(|name| !name.is_empty()).collect()
     }
 
     /// Whether a flag asks for a certain cluster.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use berth_api::documents::MAX_BYTES;
+use berth_insight::Objects;
 
 type Each<'a> = dyn FnMut(&str, &[u8]) -> anyhow::Result<()> + 'a;
 
@@ -36,6 +37,15 @@ pub(super) fn read(path: &Path, each: &mut Each) -> anyhow::Result<()> {
         bail!("{} holds no .yaml, .yml or .json file", path.display());
     }
     files.iter().try_for_each(|file| read(file, each))
+}
+
+/// Later files override earlier ones.
+pub(super) fn objects<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<Objects> {
+    let mut objects = Objects::default();
+    for path in paths {
+        read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
+    }
+    Ok(objects)
 }
 
 /// For a flag that takes one file, or `-`. An error names the file.

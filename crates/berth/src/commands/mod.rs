@@ -6,13 +6,17 @@ pub(crate) mod completion;
 pub(crate) mod connection;
 mod discovery;
 mod files;
+pub(crate) mod import;
 pub(crate) mod kinds;
 pub(crate) mod kueuectl;
+pub(crate) mod lint;
 pub(crate) mod manager;
 pub(crate) mod manifests;
 pub(crate) mod output;
 pub(crate) mod plan;
 pub(crate) mod sandbox;
 pub(crate) mod simulate;
+pub(crate) mod snapshot;
+pub(crate) mod top;
 
 use self::output::{print, printable, warn};

@@ -47,6 +47,16 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// Output that is meant for programs: exact in a pipe, and [`printable`] but for its layout on a terminal.
+pub(crate) fn document(text: String) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    if std::io::stdout().is_terminal() {
+        text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+    } else {
+        text
+    }
+}
+
 /// Whether standard output takes colour and cursor moves.
 pub(crate) fn is_terminal() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
@@ -118,8 +128,8 @@ impl Format {
     ) -> anyhow::Result<String> {
         Ok(match self {
             Self::Table => for_people()?,
-            Self::Json => serde_json::to_string_pretty(report)? + "\n",
-            Self::Yaml => documents::to_yaml(&[serde_json::to_value(report)?])?,
+            Self::Json => document(serde_json::to_string_pretty(report)? + "\n"),
+            Self::Yaml => document(documents::to_yaml(&[serde_json::to_value(report)?])?),
         })
     }
 }

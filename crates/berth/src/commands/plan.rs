@@ -18,7 +18,7 @@ pub(crate) struct Arguments {
     /// A file, a folder of .yaml, .yml and .json files, or - for standard input; without any, the live cluster
     #[arg(short, long = "filename", value_name = "FILE|DIR|-", conflicts_with_all = NAMING_A_CLUSTER)]
     files: Vec<PathBuf>,
-    /// The time to plan for, such as 2026-01-01T10:00:00Z [default: now]
+    /// The time to plan for, such as 2026-01-01T10:00:00Z [default: a snapshot's, or now]
     #[arg(long, value_name = "TIME")]
     now: Option<Timestamp>,
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
@@ -31,10 +31,8 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (mut objects, now) = (Objects::default(), arguments.now.unwrap_or_else(Timestamp::now));
-    for path in arguments.config.iter().chain(&arguments.files) {
-        files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
-    }
+    let objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
+    let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
     let answer = match arguments.files.is_empty() {
         true => plan_live(objects, now, &arguments.connection)?,
         false => berth_insight::plan(objects, now, |_, _| None)?,

@@ -39,10 +39,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(Command::Check(arguments)) = &arguments.command {
         return check::run(arguments);
     }
-    let mut objects = Objects::default();
-    for path in arguments.config.iter().chain(&arguments.files) {
-        files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
-    }
+    let mut objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
     let mut absent = Vec::new();
     if arguments.files.is_empty() {
         absent = runtime()?.block_on(ask_cluster(arguments, &mut objects))?;

@@ -10,7 +10,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::{DryRun, QueueNoun, WORKLOAD_ALIASES, scope};
-use crate::commands::api::{Call, is_refusal, unless_absent};
+use crate::commands::api::{Call, unless, unless_absent};
 use crate::commands::completion::names_of;
 use crate::commands::connection::Cluster;
 use crate::commands::discovery::Discovery;
@@ -128,8 +128,5 @@ async fn delete(doomed: &Doomed<'_>, dry_run: DryRun) -> anyhow::Result<()> {
         DryRun::Server => options["dryRun"] = json!(["All"]),
         DryRun::None => {}
     }
-    match unless_absent(doomed.call.delete(&options).await) {
-        Err(error) if is_refusal(&error, StatusCode::CONFLICT) => Ok(()),
-        deleted => deleted.map(drop),
-    }
+    unless(StatusCode::CONFLICT, unless_absent(doomed.call.delete(&options).await)).map(drop)
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::jsonpath::Template;
 use crate::commands::api::{items, text};
-use crate::commands::output::is_terminal;
+use crate::commands::output::document;
 use crate::commands::{files, printable};
 
 const FORMS: [&str; 12] = [
@@ -130,7 +130,7 @@ impl Printer {
                 shown
             }
         };
-        Ok(if is_terminal() { harmless(&shown) } else { shown })
+        Ok(document(shown))
     }
 }
 
@@ -139,13 +139,6 @@ pub(super) fn full_name(object: &Value) -> String {
     let group = text(&object["apiVersion"]).split_once('/').map(|(group, _)| format!(".{group}"));
     let kind = text(&object["kind"]).to_lowercase();
     printable(&format!("{kind}{}/{}", group.unwrap_or_default(), text(&object["metadata"]["name"])))
-}
-
-fn harmless(text: &str) -> String {
-    text.split('\n')
-        .map(|line| line.split('\t').map(printable).collect::<Vec<_>>().join("\t"))
-        .collect::<Vec<_>>()
-        .join("\n")
 }
 
 fn read(path: &str) -> anyhow::Result<String> {

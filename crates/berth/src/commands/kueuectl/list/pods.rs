@@ -93,7 +93,7 @@ fn selectors(job: &Value) -> Option<(String, String)> {
             None => return Some((String::new(), format!("metadata.name={name}"))),
         },
         _ => {
-            let own = job["spec"]["selector"]["matchLabels"].as_object()?;
+            let own = job["spec"]["selector"]["matchLabels"].as_object().filter(|it| !it.is_empty())?;
             own.iter().map(|(key, value)| format!("{key}={}", text(value))).collect::<Vec<_>>().join(",")
         }
     };

@@ -1,0 +1,78 @@
+//! The rules that give each pod its LocalQueue.
+
+use berth_api::meta::ObjectMeta;
+use berth_api::{Map, SmolStr, documents};
+use serde::Deserialize;
+
+/// The first rule that matches a pod decides.
+pub struct Mapping(Vec<Rule>);
+
+// A misspelt condition would otherwise match every pod.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Rule {
+    r#match: Option<Match>,
+    to_local_queue: SmolStr,
+    skip: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Match {
+    priority_class_name: SmolStr,
+    labels: Option<Map<SmolStr>>,
+}
+
+impl Mapping {
+    /// `queues` has the LocalQueue for each value of the label.
+    pub fn by_label(label: &str, queues: &[(String, String)]) -> Self {
+        let rule = |(value, queue): &(String, String)| Rule {
+            r#match: Some(Match { labels: Some([(label.into(), value.into())].into()), ..Match::default() }),
+            to_local_queue: queue.into(),
+            skip: false,
+        };
+        Self(queues.iter().map(rule).collect())
+    }
+
+    /// From YAML or JSON. The error names the rule and its field.
+    pub fn read(content: &[u8]) -> Result<Self, String> {
+        let mut rules = Vec::new();
+        for document in documents::read_values(content).map_err(|error| error.to_string())? {
+            for value in
+                document.as_array().ok_or("expected a list of rules, each with match and toLocalQueue")?
+            {
+                let number = rules.len() + 1;
+                if !value.is_object() {
+                    return Err(format!("rule {number}: expected match, and toLocalQueue or skip"));
+                }
+                let rule: Rule =
+                    documents::decode(value).map_err(|error| format!("rule {number}: {error}"))?;
+                if rule.to_local_queue.is_empty() && !rule.skip {
+                    return Err(format!("rule {number}: it needs toLocalQueue, or skip: true"));
+                }
+                rules.push(rule);
+            }
+        }
+        if rules.is_empty() { Err("it holds no rule".to_owned()) } else { Ok(Self(rules)) }
+    }
+
+    /// `None` for a pod that is to be skipped.
+    pub(super) fn queue_for(
+        &self,
+        pod: &ObjectMeta,
+        priority_class: &str,
+    ) -> Result<Option<&SmolStr>, &'static str> {
+        let matches = |it: &Match| {
+            let has =
+                |(key, value): (&SmolStr, &SmolStr)| pod.labels.get(key).map_or("", SmolStr::as_str) == value;
+            (it.priority_class_name.is_empty() || it.priority_class_name == priority_class)
+                && it.labels.iter().flatten().all(has)
+        };
+        let rule = self
+            .0
+            .iter()
+            .find(|rule| rule.r#match.as_ref().is_none_or(matches))
+            .ok_or("no rule of the mapping matches it")?;
+        Ok((!rule.skip).then_some(&rule.to_local_queue))
+    }
+}

@@ -1,0 +1,180 @@
+//! Names that lead nowhere, and queues that nothing can reach.
+
+use std::collections::BTreeSet;
+
+use berth_api::v1beta2::{ClusterQueueSpec, Cohort, LocalQueueSpec, ResourceFlavorSpec, ResourceGroup};
+use berth_api::{GROUP, Kind, Map, SmolStr, keys};
+
+use super::{COHORT_CYCLE, Linter, MISSING, MISSPELT_COHORT, NO_NAMESPACE, UNREACHABLE};
+use crate::did_you_mean;
+use crate::objects::Object;
+use crate::top::cycle;
+
+impl Linter<'_> {
+    pub(super) fn references(&mut self) {
+        for (_, object, spec) in self.each::<ResourceFlavorSpec>(Kind::ResourceFlavor) {
+            spec.topology_name
+                .iter()
+                .for_each(|name| self.require(object, "spec.topologyName", Kind::Topology, name));
+        }
+        self.cohorts();
+        self.cluster_queues();
+        self.local_queues();
+        // Jobs that come without any queues are meant for queues that are somewhere else.
+        if self.objects.has_kind("LocalQueue") {
+            self.jobs();
+        }
+    }
+
+    fn require(&mut self, object: &Object, field: &str, kind: Kind, name: &str) {
+        let own =
+            Some(object.metadata.namespace.as_str()).filter(|it| kind.is_namespaced() && !it.is_empty());
+        let namespace = own.unwrap_or("default");
+        if self.objects.find(kind.as_str(), GROUP, namespace, name).is_some() {
+            return;
+        }
+        let all = self.objects.of(GROUP, kind.as_str());
+        let known: Vec<_> = all
+            .filter(|(key, _)| !kind.is_namespaced() || key.namespace() == namespace)
+            .map(|(key, _)| key.name())
+            .collect();
+        if !known.contains(&name) {
+            self.report(
+                object,
+                MISSING,
+                field,
+                format!("there is no {} {name:?}{}", kind.as_str(), did_you_mean(name, known)),
+            );
+        }
+    }
+
+    fn flavors(&mut self, object: &Object, groups: &[ResourceGroup]) {
+        for (outer, group) in groups.iter().enumerate() {
+            for (inner, flavor) in group.flavors.iter().enumerate() {
+                let field = format!("spec.resourceGroups[{outer}].flavors[{inner}].name");
+                self.require(object, &field, Kind::ResourceFlavor, &flavor.name);
+            }
+        }
+    }
+
+    fn cohorts(&mut self) {
+        let (objects, cohorts) = (self.objects, self.objects.decoded::<Cohort>(Kind::Cohort));
+        let queues = self.each::<ClusterQueueSpec>(Kind::ClusterQueue);
+        let mut mentions: Vec<_> =
+            queues.iter().map(|(_, object, spec)| (*object, "spec.cohortName", &spec.cohort_name)).collect();
+        for (key, object) in objects.of(GROUP, "Cohort") {
+            let Some((name, Cohort { spec, .. })) = cohorts.get_key_value(key.name()) else { continue };
+            self.flavors(object, &spec.resource_groups);
+            mentions.push((object, "spec.parentName", &spec.parent_name));
+            // Once for each cycle.
+            if let Some(cycle) =
+                cycle(name, &cohorts).filter(|cycle| cycle.iter().min() == Some(&name.as_str()))
+            {
+                let problem =
+                    format!("{} is a cycle, so no queue below it admits anything", cycle.join(" > "));
+                self.report(object, COHORT_CYCLE, "spec.parentName", problem);
+            }
+        }
+        // A cohort need not exist as an object, so a misspelt name silently makes a new one.
+        let mut members: Map<usize> = cohorts.keys().map(|name| (name.clone(), 1)).collect();
+        mentions.retain(|(.., name)| !name.is_empty());
+        mentions.iter().for_each(|(.., name)| *members.entry((*name).clone()).or_default() += 1);
+        let established: Vec<_> =
+            members.iter().filter(|(_, count)| **count > 1).map(|(name, _)| name).collect();
+        for (object, field, name) in mentions.into_iter().filter(|(.., name)| members[*name] == 1) {
+            let others =
+                established.iter().filter(|it| ***it != object.metadata.name || field == "spec.cohortName");
+            let hint = did_you_mean(name, others);
+            if !hint.is_empty() {
+                self.report(
+                    object,
+                    MISSPELT_COHORT,
+                    field,
+                    format!("nothing else is in cohort {name:?}{hint}"),
+                );
+            }
+        }
+    }
+
+    fn cluster_queues(&mut self) {
+        let objects = self.objects;
+        let namespaces: Vec<_> =
+            objects.of("", "Namespace").map(|(key, _)| objects.namespace_labels(key.name())).collect();
+        let fed: BTreeSet<SmolStr> = self
+            .each::<LocalQueueSpec>(Kind::LocalQueue)
+            .into_iter()
+            .map(|(.., it)| it.cluster_queue)
+            .collect();
+        for (key, object, spec) in self.each::<ClusterQueueSpec>(Kind::ClusterQueue) {
+            self.flavors(object, &spec.resource_groups);
+            for (index, rule) in
+                spec.admission_checks_strategy.iter().flat_map(|it| &it.admission_checks).enumerate()
+            {
+                let field = format!("spec.admissionChecksStrategy.admissionChecks[{index}].name");
+                self.require(object, &field, Kind::AdmissionCheck, &rule.name);
+            }
+            let problem = match &spec.namespace_selector {
+                None => Some("it is not set, so no namespace may submit; {} lets all"),
+                Some(selector)
+                    if namespaces.is_empty() || namespaces.iter().any(|it| selector.matches(it)) =>
+                {
+                    None
+                }
+                Some(_) => Some("no namespace matches it"),
+            };
+            problem
+                .into_iter()
+                .for_each(|problem| self.report(object, NO_NAMESPACE, "spec.namespaceSelector", problem));
+            // One in a cohort may be there only to lend.
+            if !fed.is_empty() && !fed.contains(key.name()) && spec.cohort_name.is_empty() {
+                self.report(
+                    object,
+                    UNREACHABLE,
+                    "metadata.name",
+                    "no LocalQueue leads here and it is in no cohort, so its quota is idle",
+                );
+            }
+        }
+    }
+
+    fn local_queues(&mut self) {
+        let queues = self.each::<ClusterQueueSpec>(Kind::ClusterQueue);
+        let selectors: Map<_> = queues
+            .into_iter()
+            .filter_map(|(key, _, it)| Some((key.name().into(), it.namespace_selector?)))
+            .collect();
+        for (key, object, LocalQueueSpec { cluster_queue, .. }) in self.each(Kind::LocalQueue) {
+            self.require(object, "spec.clusterQueue", Kind::ClusterQueue, &cluster_queue);
+            let namespace = key.namespace();
+            if self.objects.find("Namespace", "", "", namespace).is_some()
+                && selectors
+                    .get(&cluster_queue)
+                    .is_some_and(|it| !it.matches(&self.objects.namespace_labels(namespace)))
+            {
+                let problem = format!(
+                    "the namespaceSelector of {cluster_queue:?} does not match namespace {namespace:?}"
+                );
+                self.report(object, NO_NAMESPACE, "spec.clusterQueue", problem);
+            }
+        }
+    }
+
+    /// Only manifests: in a cluster, a job that has ended may well have outlived its queue.
+    fn jobs(&mut self) {
+        for ((kind, group, _), object) in self.objects.objects.iter().filter(|(_, object)| object.is_new) {
+            for (label, kind) in [
+                (keys::QUEUE_LABEL, Kind::LocalQueue),
+                (keys::PRIORITY_CLASS_LABEL, Kind::WorkloadPriorityClass),
+            ] {
+                if let Some(name) = object.metadata.labels.get(label) {
+                    self.require(object, &format!("metadata.labels[{label}]"), kind, name);
+                }
+            }
+            if let Some(name) =
+                object.value["spec"]["queueName"].as_str().filter(|_| kind == "Workload" && group == GROUP)
+            {
+                self.require(object, "spec.queueName", Kind::LocalQueue, name);
+            }
+        }
+    }
+}

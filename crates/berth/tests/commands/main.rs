@@ -1,0 +1,63 @@
+//! The commands that talk to a cluster, as transcripts. Each runs on the sandbox, and with `--ignored` all of them
+//! share one real kube-apiserver.
+
+#![allow(clippy::unwrap_used)]
+
+mod import;
+mod kueuectl;
+mod offline;
+mod rights;
+mod shell;
+mod state;
+
+use berth_testbed::Scene;
+use berth_testbed::fixtures::{With, cluster_queue, job};
+use serde_json::json;
+
+use self::shell::Shell;
+
+macro_rules! transcripts {
+    ($($module:ident::$name:ident $(with $configuration:tt)?),+ $(,)?) => {
+        $(#[tokio::test]
+        async fn $name() {
+            let scene = Scene::in_sandbox(transcripts!(@ $($configuration)?)).await;
+            $module::$name(&scene, &mut Shell::on(&scene).await).await;
+        })+
+
+        #[tokio::test]
+        #[ignore = "needs etcd and kube-apiserver"]
+        async fn on_a_real_server() {
+            let mut scene = Scene::on_cluster(shell::BERTH.as_ref(), json!({})).await;
+            rights::an_ordinary_user_sees_positions_and_is_told_what_is_forbidden(&scene, &mut Shell::on(&scene).await).await;
+            $(
+                scene.clear(transcripts!(@ $($configuration)?)).await;
+                $module::$name(&scene, &mut Shell::on(&scene).await).await;
+            )+
+        }
+    };
+    (@) => { json!({}) };
+    (@ $configuration:tt) => { json!($configuration) };
+}
+
+transcripts![
+    kueuectl::queues_are_created_listed_stopped_and_resumed,
+    kueuectl::workloads_are_listed_stopped_and_deleted_with_their_jobs,
+    kueuectl::connection_flags_override_the_kubeconfig,
+    kueuectl::a_plugin_completes_names_and_hands_the_rest_to_kubectl,
+    state::a_snapshot_keeps_no_secret_and_plans_a_change,
+    state::lint_reads_the_cluster,
+    import::running_pods_are_checked_and_then_charged with {"integrations": {"frameworks": ["batch/job"]}},
+    state::top_follows_the_tree with {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}},
+];
+
+/// The queue `team` of two cores, in which `train` runs and `tune` waits.
+async fn busy_queue(scene: &Scene) {
+    scene.queue(cluster_queue("team", &[("plain", 2)])).await;
+    scene.create([job("train", "team", 2)]).await;
+    scene.job("train").runs().await;
+    scene.create([job("tune", "team", 1).labelled("stage", "late")]).await;
+    scene.workload("tune").is("QuotaReserved=False").await;
+    for kind in ["ClusterQueue", "LocalQueue"] {
+        scene.object(kind, "team").has("/status/pendingWorkloads", 1).await;
+    }
+}
