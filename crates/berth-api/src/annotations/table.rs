@@ -27,6 +27,7 @@ const fn mark(key: &'static str) -> Annotation {
 pub(super) const TABLE: &[Annotation] = &[
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),
+    mark("berth/node-selector"),
     mark("berth/order"),
     mark("berth/reservation"),
     mark("berth/sandbox-exit-code"),
