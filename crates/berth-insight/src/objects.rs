@@ -68,6 +68,7 @@ impl Objects {
     /// Reads YAML or JSON: one or many documents, Lists too.
     pub fn add_file(&mut self, name: &str, content: &[u8]) -> Result<(), InputError> {
         let documents = documents::read(content).map_err(|error| InputError::new(name, error))?;
+        self.warnings.extend(documents.is_empty().then(|| format!("{name} holds no object")));
         // What a cluster holds cannot be mended in its snapshot, so a fault there is only a warning.
         let from_file = !documents.first().is_some_and(|(_, first)| crate::snapshot::is_header(first));
         documents

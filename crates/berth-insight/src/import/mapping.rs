@@ -1,6 +1,6 @@
 //! The rules that give each pod its LocalQueue.
 
-use berth_api::meta::ObjectMeta;
+use berth_api::meta::{ObjectMeta, validate_labels};
 use berth_api::{Map, SmolStr, documents};
 use serde::Deserialize;
 
@@ -49,6 +49,11 @@ impl Mapping {
                     documents::decode(value).map_err(|error| format!("rule {number}: {error}"))?;
                 if rule.to_local_queue.is_empty() && !rule.skip {
                     return Err(format!("rule {number}: it needs toLocalQueue, or skip: true"));
+                }
+                let labels = rule.r#match.iter().flat_map(|it| &it.labels);
+                if let Some(error) = labels.flat_map(|it| validate_labels(it, &"match.labels".into())).next()
+                {
+                    return Err(format!("rule {number}: {error}"));
                 }
                 rules.push(rule);
             }

@@ -156,6 +156,11 @@ impl Scene {
             };
             retry(PATIENCE, emptied).await.unwrap_or_else(|left| panic!("cannot remove {left}"));
         }
+        self.reconfigure(configuration).await;
+    }
+
+    /// Restarts the manager if this is another Configuration.
+    pub async fn reconfigure(&mut self, configuration: Value) {
         if std::mem::replace(&mut self.configuration, configuration) != self.configuration {
             self.kill_manager().await;
             self.start_manager().await;

@@ -54,7 +54,7 @@ pub(crate) struct Connection {
     #[arg(long, global = true, value_name = "FILE", hide_short_help = true)]
     client_key: Option<String>,
     /// A bearer token
-    #[arg(long, global = true, hide_short_help = true)]
+    #[arg(long, global = true, hide_short_help = true, allow_hyphen_values = true)]
     token: Option<String>,
     /// Act as this user
     #[arg(long = "as", global = true, value_name = "USER", hide_short_help = true)]

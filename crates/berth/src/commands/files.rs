@@ -48,6 +48,12 @@ pub(super) fn objects<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> anyho
     Ok(objects)
 }
 
+/// An export that failed must not pass for an empty cluster.
+pub(super) fn require_some(objects: &Objects) -> anyhow::Result<()> {
+    ensure!(!objects.is_empty(), "the files hold no object");
+    Ok(())
+}
+
 /// For a flag that takes one file, or `-`. An error names the file.
 pub(super) fn read_one<T>(path: &Path, parse: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
     ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());

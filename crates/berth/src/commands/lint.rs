@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
+use anyhow::bail;
 use berth_insight::{Finding, LINT_RULES};
 use clap::Args;
 use jiff::Timestamp;
@@ -38,9 +38,10 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             cluster::read_nodes(&client, &mut objects).await;
             anyhow::Ok(())
         })?;
+    } else {
+        files::require_some(&objects)?;
     }
-    // A pipeline that feeds it nothing must not pass.
-    ensure!(!objects.is_empty(), "the files hold no object");
+
     let (mut findings, warnings) = berth_insight::lint(objects, Timestamp::now())?;
     warnings.iter().for_each(|warning| warn(warning));
     findings.retain(|finding| !arguments.allow.iter().any(|rule| rule == finding.rule));

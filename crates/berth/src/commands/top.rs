@@ -41,7 +41,9 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         arguments.output.render(&json!({"members": members}), || table(&members))
     };
     if !arguments.files.is_empty() {
-        return Ok(print(&render(files::objects(&arguments.files)?)?)?);
+        let objects = files::objects(&arguments.files)?;
+        files::require_some(&objects)?;
+        return Ok(print(&render(objects)?)?);
     }
     let (first, between) = match arguments.output {
         Format::Table if arguments.watch && is_terminal() => (CLEAR_SCREEN, CLEAR_SCREEN),

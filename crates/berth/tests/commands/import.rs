@@ -17,7 +17,7 @@ fn pod(name: &str, owner: &str) -> Value {
     reference("v1", "Pod", "default", name).with(pod_template()).labelled("owner", owner)
 }
 
-pub(crate) async fn running_pods_are_checked_and_then_charged(scene: &Scene, shell: &mut Shell) {
+pub(crate) async fn running_pods_are_checked_and_then_charged(scene: &mut Scene, shell: &mut Shell) {
     scene.queue(cluster_queue("team", &[("plain", 1), ("spot", 0)])).await;
     let mut hungry = pod("b", "guest").with_spec(json!({"priorityClassName": "urgent"}));
     hungry["spec"]["containers"][0]["resources"]["limits"] = json!({"example.com/licence": "1"});
@@ -37,7 +37,6 @@ pub(crate) async fn running_pods_are_checked_and_then_charged(scene: &Scene, she
     assert_eq!(subject("a").now().await["metadata"]["labels"], json!({"owner": "lab"}));
     let import = "berth import -n default --queuemapping-file mapping.yaml --exclude-resource-prefixes example.com --add-labels from=old --dry-run=false";
     shell.run(&format!("{import}\n{import}\nberth list workload -l from=old")).await;
-    shell.check(expect_file!["transcripts/import.txt"]);
 
     let labels = json!({"owner": "lab", "from": "old", "kueue.x-k8s.io/queue-name": "team", "kueue.x-k8s.io/managed": "true"});
     subject("a").has("/metadata/labels", labels).await;
@@ -49,4 +48,14 @@ pub(crate) async fn running_pods_are_checked_and_then_charged(scene: &Scene, she
     scene.workload("late").is("QuotaReserved=False").await;
     let workloads = scene.api.list(&berth_testbed::fixtures::named("Workload", "")).await.unwrap();
     assert!(workloads.iter().any(|it| it["status"]["conditions"][0]["reason"] == "Imported"));
+
+    scene.reconfigure(json!({"integrations": {"frameworks": ["batch/job", "pod"]}})).await;
+    shell.run("berth import -n default --queuelabel owner --queuemapping lab=team,guest=team,ops=team --exclude-resource-prefixes example.com").await;
+    shell.check(expect_file!["transcripts/import.txt"]);
+    for name in ["a", "b"] {
+        scene.workload(name).is("Admitted=True").await;
+        scene.subject(pod(name, "")).patch_status(json!({"phase": "Succeeded"})).await;
+        scene.workload(name).is("Finished=True").await;
+    }
+    scene.workload("late").is("Admitted=True").await;
 }

@@ -127,6 +127,7 @@ pub(crate) async fn connection_flags_override_the_kubeconfig(_: &Scene, shell: &
         berth list lq --context second
         berth list lq --context second --user admin
         berth list lq --context second --token "$(cat token)"
+        berth list lq --token -dash
         berth list lq --context fourth
         KUBECONFIG= berth list lq -s "$(cat server)" --token "$(cat token)" --insecure-skip-tls-verify
         KUBECONFIG= berth list lq -s "$(cat server)" --token "$(cat token)" 2>&1 | grep -o 'invalid peer certificate'

@@ -20,8 +20,9 @@ macro_rules! transcripts {
     ($($module:ident::$name:ident $(with $configuration:tt)?),+ $(,)?) => {
         $(#[tokio::test]
         async fn $name() {
-            let scene = Scene::in_sandbox(transcripts!(@ $($configuration)?)).await;
-            $module::$name(&scene, &mut Shell::on(&scene).await).await;
+            let mut scene = Scene::in_sandbox(transcripts!(@ $($configuration)?)).await;
+            let mut shell = Shell::on(&scene).await;
+            $module::$name(&mut scene, &mut shell).await;
         })+
 
         #[tokio::test]
@@ -31,7 +32,8 @@ macro_rules! transcripts {
             rights::an_ordinary_user_sees_positions_and_is_told_what_is_forbidden(&scene, &mut Shell::on(&scene).await).await;
             $(
                 scene.clear(transcripts!(@ $($configuration)?)).await;
-                $module::$name(&scene, &mut Shell::on(&scene).await).await;
+                let mut shell = Shell::on(&scene).await;
+                $module::$name(&mut scene, &mut shell).await;
             )+
         }
     };

@@ -55,6 +55,8 @@ async fn bad_input_gets_one_line_that_names_the_cause() {
         berth import --queuelabel a --queuemapping b=c
         echo '- {mach: {}, toLocalQueue: a}' | berth import -n a --queuemapping-file -
         echo '- {match: {labels: {a: b}}}' | berth import -n a --queuemapping-file -
+        echo '- {match: {labels: {a: b.}}, skip: true}' | berth import -n a --queuemapping-file -
+        : > failed.json; berth top -f failed.json; berth plan -f failed.json
         echo 'toLocalQueue: a' | berth import -n a --queuemapping-file -
         printf '{"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Cohort", "metadata": {"name": "\\u001b[2J\\t"}}' | berth top -f -
     "#).await;
