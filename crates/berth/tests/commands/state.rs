@@ -18,7 +18,11 @@ fn node(cores: &str) -> Value {
 
 pub(crate) async fn a_snapshot_keeps_no_secret_and_plans_a_change(scene: &Scene, shell: &mut Shell) {
     busy_queue(scene).await;
-    let mut secretive = job("vault", "team", 3).annotated("provreq.kueue.x-k8s.io/key", "hunter2");
+    // Workloads of the same second queue in any order, unless their priorities differ.
+    scene.create([priority_class("low", -1)]).await;
+    let mut secretive = job("vault", "team", 3)
+        .labelled("kueue.x-k8s.io/priority-class", "low")
+        .annotated("provreq.kueue.x-k8s.io/key", "hunter2");
     let template = &mut secretive["spec"]["template"];
     template["metadata"] = json!({"annotations": {"note": "hunter2"}});
     template["spec"]["volumes"] = json!([{"name": "keys", "secret": {"secretName": "hunter2"}}]);
