@@ -31,6 +31,8 @@ pub struct Job {
     /// Why its pod sets or its progress cannot be read. Such a job is never started.
     pub fault: Option<Box<str>>,
     pub delegation: Delegation,
+    /// Its status counts pods that run on a worker.
+    pub shows_remote_pods: bool,
     /// A management cluster has sent it here, with its Workloads.
     pub is_copy: bool,
     pub state: RunState,
@@ -100,7 +102,8 @@ impl Job {
         let ignored = kind.shape.is_ignored(it);
         let delegation = Delegation::of(kind.managed_by(), object);
         // Its status only mirrors that of a copy, and outlasts it.
-        progress.active &= delegation != Delegation::Delegated;
+        let shows_remote_pods = progress.active && delegation == Delegation::Delegated;
+        progress.active &= !shows_remote_pods;
         Ok(Self {
             kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),
@@ -113,6 +116,8 @@ impl Job {
             ignored,
             fault: fault.map(|fault| fault.to_string().into()),
             delegation,
+            shows_remote_pods,
+
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             state: run_state(kind, object)?,
             progress,

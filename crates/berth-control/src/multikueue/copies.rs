@@ -16,7 +16,7 @@ use super::worker::{JobCopy, Worker, WorkloadCopy};
 use crate::agenda::{Lane, later};
 use crate::index::WorkloadEntry;
 use crate::lifecycle::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED};
-use crate::lifecycle::keeps_quota;
+use crate::lifecycle::{Phase, keeps_quota};
 use crate::reconcile::{Action, Cluster, Plan, Write, add, removal};
 use crate::source::{Source, Target};
 
@@ -30,13 +30,13 @@ pub(super) struct Site<'a> {
     pub(super) worker: &'a Worker,
 }
 
-/// Tells one reservation of a Workload from any other.
-fn reservation(workload: &WorkloadEntry) -> SmolStr {
+/// Tells one reservation of a Workload from any other, and names the worker that a copy was made for.
+fn reservation(workload: &WorkloadEntry, worker: &str) -> SmolStr {
     let evictions = workload.status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let evictions: i64 = evictions.map(|it| i64::from(it.count)).sum();
     let since =
         workload.status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second());
-    format!("v1/{}/{since}/{evictions}", workload.uid).into()
+    format!("v1/{}/{since}/{evictions}/{worker}", workload.uid).into()
 }
 
 impl<'a> Site<'a> {
@@ -64,7 +64,16 @@ impl<'a> Site<'a> {
     /// The copy that was made for the Workload's present reservation.
     pub(super) fn copy_of(self, workload: &WorkloadEntry) -> Option<&'a WorkloadCopy> {
         let copy = self.worker.workloads.get(&workload.key)?;
-        copy.reservation.as_ref().is_none_or(|own| *own == reservation(workload)).then_some(copy)
+        copy.reservation.as_ref().is_none_or(|own| *own == reservation(workload, self.name)).then_some(copy)
+    }
+
+    /// Two MultiKueueClusters may lead to one cluster, and then each sees the other's copies.
+    pub(super) fn is_bystander(self, workload: &WorkloadEntry) -> bool {
+        let marker = self.worker.workloads.get(&workload.key).and_then(|copy| copy.reservation.as_ref());
+        self.cluster.workers_of(workload).is_some_and(|names| !names.contains(self.name))
+            && marker.is_none_or(|it| it.rsplit('/').next() != Some(self.name))
+            && workload.status.cluster_name.as_ref() != Some(self.name)
+            && !workload.status.nominated_cluster_names.contains(self.name)
     }
 
     fn is_home_of(self, workload: &WorkloadEntry) -> bool {
@@ -82,7 +91,16 @@ impl<'a> Site<'a> {
             .as_ref()
             .and_then(|key| self.original(key))
             .filter(|it| it.job.as_ref() == Some(target));
-        self.cluster.index.sponsors(target).into_iter().chain(named).any(|workload| self.is_home_of(workload))
+        self.cluster
+            .index
+            .sponsors(target)
+            .into_iter()
+            .chain(named)
+            .any(|it| self.is_home_of(it) || self.is_bystander(it))
+    }
+
+    fn is_about_to_go(self, job: &Target) -> bool {
+        self.worker.jobs.get(job).is_some_and(|copy| !copy.deleting && !self.keeps_job(job, copy))
     }
 
     /// The copies of the Workload's jobs that are to go.
@@ -118,13 +136,17 @@ impl<'a> Site<'a> {
 
     fn plan_workload(self, target: &Target) -> Plan {
         let original = self.original(&target.key);
+        if original.is_some_and(|it| self.is_bystander(it)) {
+            return Plan::default();
+        }
         let wanted = original.filter(|it| self.is_wanted_for(it));
         let Some(WorkloadCopy { entry: copy, .. }) = self.worker.workloads.get(&target.key) else {
             return wanted.and_then(|original| self.create_workload(target, original)).into();
         };
         let is_usable = |it: &&WorkloadEntry| {
-            self.copy_of(it).is_some()
-                && (it.status.cluster_name.is_some() || (copy.active && !copy.is_finished()))
+            // With no job to stop, nothing on the worker completes its eviction.
+            let is_spent = !copy.active || copy.is_finished() || Phase::of(&copy.status) == Phase::Evicted;
+            self.copy_of(it).is_some() && (it.status.cluster_name.is_some() || !is_spent)
         };
         if let Some(original) = wanted.filter(is_usable) {
             return self.align(target, original, copy);
@@ -143,6 +165,8 @@ impl<'a> Site<'a> {
             _ if self.needs_stopping(&target.key) => {
                 self.discard(target, Action::Patch(vec![add("/spec/active", false)])).filter(|_| copy.active)
             }
+            // Its job goes first, so that it never runs without quota.
+            _ if copy.job.as_ref().is_some_and(|job| self.is_about_to_go(job)) => None,
             Some(place) => self.discard(target, Action::Patch(removal(place))),
             None => self.discard(target, Action::Delete).filter(|_| !copy.deleting),
         }
@@ -155,7 +179,7 @@ impl<'a> Site<'a> {
             return None;
         }
         let mut copy = self.plain_copy(target)?;
-        copy["metadata"]["annotations"][RESERVATION_ANNOTATION] = json!(reservation(original));
+        copy["metadata"]["annotations"][RESERVATION_ANNOTATION] = json!(reservation(original, self.name));
         if self.cluster.settings.gates.enabled(Gate::MultiKueueOrchestratedPreemption) {
             let has_rivals = self.cluster.bound_to(original).is_none();
             copy["spec"]["preemptionGates"] = has_rivals.then(|| json!({"name": GATE})).into_iter().collect();

@@ -81,9 +81,10 @@ impl<'a> Cluster<'a> {
                     it.has_owners && it.status.holds(ADMITTED) && !it.is_finished() && is_stale()
                 })
         };
-        let ends = self.sites().filter(may_run).map(|site| self.lost_at(site.name).unwrap_or(Timestamp::MAX));
+        let sites = || self.sites().filter(|site| !site.is_bystander(workload));
+        let ends = sites().filter(may_run).map(|site| self.lost_at(site.name).unwrap_or(Timestamp::MAX));
         // A new leader does not know yet what a worker has, and gives it a little while to answer.
-        let unlisted = self.sites().filter(|site| !site.worker.was_listed && !keeps_quota(workload));
+        let unlisted = sites().filter(|site| !site.worker.was_listed && !keeps_quota(workload));
         let patience = FIRST_CONTACT.min(self.settings.multi_kueue.worker_lost_timeout);
         let unknown = unlisted
             .map(|site| site.worker.fault.as_ref().map_or(Timestamp::MAX, |it| later(it.1, patience)));
@@ -200,13 +201,14 @@ impl<'a> Cluster<'a> {
         (leads && keeps_quota(workload) && status.cluster_name.is_none()).then_some(since.0)
     }
 
+    pub(super) fn workers_of(self, workload: &WorkloadEntry) -> Option<&'a [SmolStr]> {
+        let check = self.index.dispatcher(&self.index.dispatch_check(workload)?.name)?;
+        Some(&self.index.fleet_config(check).ok()?.clusters)
+    }
+
     /// The workers of its check that have not turned it away, in the order of the config.
     pub(super) fn candidates_for(self, workload: &WorkloadEntry) -> Vec<Site<'a>> {
-        let check = self.index.dispatch_check(workload).and_then(|check| self.index.dispatcher(&check.name));
-        let names = check
-            .and_then(|check| self.index.fleet_config(check).ok())
-            .into_iter()
-            .flat_map(|it| &it.clusters);
+        let names = self.workers_of(workload).into_iter().flatten();
         names.filter_map(|name| self.site(name)).filter(|site| site.refusal(workload).is_none()).collect()
     }
 

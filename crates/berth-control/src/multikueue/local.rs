@@ -73,6 +73,8 @@ impl Index {
         match target.source {
             Source::Workload => self.workloads.find(&target.key).is_some_and(|(_, it)| is_dispatched(it)),
             Source::MultiKueue(MultiKueue::External(_)) => true,
+            // Its quota does not wait for its status to be cleared.
+            Source::Job(_) if self.jobs.get(target).is_some_and(|it| it.job.shows_remote_pods) => true,
             _ => self.sponsors(target).into_iter().any(is_dispatched),
         }
     }

@@ -111,6 +111,7 @@ impl Worker {
         &mut self,
         target: &Target,
         arrival: Option<&Arrival>,
+        sources: &[Source],
         settings: &Settings,
     ) -> Result<(), FieldError> {
         if !is_copied(target.source) {
@@ -125,7 +126,7 @@ impl Worker {
             let copy = arrival.map(|arrival| {
                 let workload: Workload = documents::decode(&object)?;
                 Ok(WorkloadCopy {
-                    entry: WorkloadEntry::new(key.clone(), arrival.uid.clone(), workload, &[], settings),
+                    entry: WorkloadEntry::new(key.clone(), arrival.uid.clone(), workload, sources, settings),
                     reservation: metadata.annotations.get(RESERVATION_ANNOTATION).cloned(),
                     seen_at: arrival.now,
                 })
@@ -261,7 +262,7 @@ impl Control {
     pub(super) fn store_remote(&mut self, name: &str, target: &Target, arrival: Option<&Arrival>) {
         let Some(worker) = self.index.fleet.workers.get_mut(name) else { return };
         let named = worker.jobs.get(target).and_then(|copy| copy.workload.clone());
-        if let Err(fault) = worker.store(target, arrival, &self.settings) {
+        if let Err(fault) = worker.store(target, arrival, &self.sources, &self.settings) {
             report_unreadable(target, &fault);
         }
         self.retry_choices();
