@@ -14,7 +14,8 @@ use tokio::time::sleep;
 use crate::{leave_waiting, team};
 
 const SAMPLES: &str = include_str!("../../../../examples/job-kinds/samples.yaml");
-const SANDBOX: &str = include_str!("../../../../examples/job-kinds/sandbox.yaml");
+
+pub(crate) const SANDBOX: &str = include_str!("../../../../examples/job-kinds/sandbox.yaml");
 const MACHINE: &str = include_str!("../../../../examples/job-kinds/virtual-machine.yaml");
 const NAMESPACE: &str = "kueue-system";
 const USAGE: &str = "/status/admission/podSetAssignments/0/resourceUsage/cpu";
@@ -32,7 +33,7 @@ crate::scenarios![
     a_job_that_does_not_match_its_description_waits_for_a_better_one,
 ];
 
-fn all_kinds() -> Value {
+pub(crate) fn all_kinds() -> Value {
     let frameworks: Vec<_> =
         Framework::ALL.iter().map(|it| it.name).filter(|name| name.contains('/')).collect();
     json!({"integrations": {"frameworks": frameworks}, "featureGates": {"SparkApplicationIntegration": true}})
@@ -43,7 +44,8 @@ fn sample(kind: &str) -> Value {
 }
 
 /// Installs its CRD under the running manager, unless an earlier scenario has.
-async fn install(scene: &Scene, kind: &str) -> Value {
+
+pub(crate) async fn install(scene: &Scene, kind: &str) -> Value {
     let object = sample(kind);
     let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap();
     let plural = format!("{}s", kind.to_lowercase()).replace("xs", "xes");
@@ -60,7 +62,8 @@ async fn install(scene: &Scene, kind: &str) -> Value {
 }
 
 /// A new CRD, description or webhook takes a moment to reach the API server and the manager.
-async fn submit<'a>(scene: &'a Scene, job: &Value) -> (Subject<'a>, Value) {
+
+pub(crate) async fn submit<'a>(scene: &'a Scene, job: &Value) -> (Subject<'a>, Value) {
     for _ in 0..200 {
         if scene.api.with("dryRun", "All").create(job).await.is_ok_and(|stored| stored["spec"] != job["spec"])
         {
@@ -148,7 +151,7 @@ async fn every_built_in_kind_is_started_stopped_and_restored(scene: &mut Scene) 
     scene.subject(runtime).delete().await;
 }
 
-fn with_memory(cores: i64) -> Value {
+pub(crate) fn with_memory(cores: i64) -> Value {
     let resources =
         json!([{"name": "cpu", "nominalQuota": cores}, {"name": "memory", "nominalQuota": "64Gi"}]);
     json!([{"coveredResources": ["cpu", "memory"], "flavors": [{"name": "plain", "resources": resources}]}])
@@ -255,7 +258,8 @@ fn config_map(resource: &Resource) -> Value {
 }
 
 /// Does what `berth kinds check` tells an administrator to do. Returns the ConfigMap.
-async fn describe(scene: &Scene, description: &str) -> Value {
+
+pub(crate) async fn describe(scene: &Scene, description: &str) -> Value {
     let resource = JobKind::describe(description.as_bytes()).unwrap().resource;
     install(scene, &resource.kind).await;
     for right in manifests::rights_for_described(&resource, NAMESPACE) {

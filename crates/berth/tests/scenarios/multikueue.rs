@@ -1,10 +1,11 @@
 //! A management cluster and two workers, each with its own Berth.
 
 use berth_embedded::dispatcher_objects;
-use berth_testbed::fixtures::{With, job, named, pod_template, priority_class};
+use berth_testbed::fixtures::{With, job, named, pod_template, priority_class, workload};
 use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
+use crate::kinds::{SANDBOX, all_kinds, describe, install, submit, with_memory};
 use crate::{PRIORITY, preempting, team};
 
 macro_rules! fleet_scenarios {
@@ -13,8 +14,7 @@ macro_rules! fleet_scenarios {
             use super::*;
             $(#[tokio::test(start_paused = true)]
             async fn $scenario() {
-                let scene = async || Scene::in_sandbox(configuration(json!($configuration))).await;
-                super::$scenario(&Fleet { home: scene().await, east: scene().await, west: scene().await }).await;
+                super::$scenario(&Fleet::in_sandbox(json!($configuration)).await).await;
             })+
         }
 
@@ -60,6 +60,11 @@ struct Fleet {
 }
 
 impl Fleet {
+    async fn in_sandbox(own: Value) -> Self {
+        let scene = async || Scene::in_sandbox(configuration(own.clone())).await;
+        Self { home: scene().await, east: scene().await, west: scene().await }
+    }
+
     /// Each has the queue `team`, with so many cores.
     async fn open(&self, [home, east, west]: [i64; 3]) {
         for (name, worker, cores) in [("east", &self.east, east), ("west", &self.west, west)] {
@@ -249,4 +254,73 @@ async fn quota_follows_the_workers(fleet: &Fleet) {
     fleet.west.object("ClusterQueue", "team").patch(team(7)).await;
     queue.has(QUOTA, "9").await;
     queue.is("MultiKueueManagerQuotaAutomation=True").await;
+}
+
+async fn a_second_name_for_a_worker_leaves_its_copies_alone(fleet: &Fleet) {
+    fleet.open([4, 2, 0]).await;
+    fleet.home.add_worker("alias", &fleet.east).await;
+    let alias = fleet.home.object("MultiKueueCluster", "alias");
+    alias.is("Active=True").await;
+    fleet.runs_on_east(job("train", "team", 2)).await;
+    fleet.home.job("train").has("/status/ready", 2).await;
+    fleet.home.workload("train").has("/status/schedulingStats", Value::Null).await;
+    alias.delete().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn built_in_and_described_kinds_run_on_a_worker() {
+    let fleet = Fleet::in_sandbox(all_kinds()).await;
+    fleet.open([0, 0, 0]).await;
+    for scene in [&fleet.home, &fleet.east] {
+        scene
+            .object("ClusterQueue", "team")
+            .patch(json!({"spec": {"resourceGroups": with_memory(200)}}))
+            .await;
+        scene.create([install(scene, "TrainingRuntime").await]).await;
+        describe(scene, SANDBOX).await;
+    }
+    let delegated =
+        ["JobSet", "TrainJob", "MPIJob", "PyTorchJob", "RayCluster", "RayJob", "RayService", "AppWrapper"];
+    for kind in delegated.into_iter().chain(["SparkApplication", "Sandbox"]) {
+        install(&fleet.east, kind).await;
+        let sample = install(&fleet.home, kind).await;
+        // A kind that a worker lacked is looked for once a minute.
+        tokio::time::sleep(std::time::Duration::from_secs(61)).await;
+        let (original, submitted) = submit(&fleet.home, &sample).await;
+        fleet.sees_placed(sample["metadata"]["name"].as_str().unwrap(), "east").await;
+        let copy = fleet.east.subject(sample);
+        let started =
+            copy.until("its start", |it| it["spec"].to_string().contains(r#""flavor":"plain""#)).await;
+        assert!(!started["spec"].to_string().contains("managedBy"), "{started}");
+        copy.patch_status(json!({"note": "from east"})).await;
+        if delegated.contains(&kind) {
+            original.has("/status/note", "from east").await;
+        } else {
+            original.has("/spec", submitted["spec"].clone()).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_external_job_is_copied_with_the_workload_that_its_own_controller_made() {
+    let kinds = json!([{"name": "VirtualMachine.v1.kubevirt.io"}]);
+    let fleet = Fleet::in_sandbox(json!({"multiKueue": {"externalFrameworks": kinds}})).await;
+    install(&fleet.east, "VirtualMachine").await;
+    let machine = install(&fleet.home, "VirtualMachine").await;
+    fleet.open([4, 2, 0]).await;
+    let machine = machine.with_spec(json!({"managedBy": "kueue.x-k8s.io/multikueue"}));
+    let metadata = &fleet.home.api.create(&machine).await.unwrap()["metadata"];
+    let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "controller": true,
+        "name": metadata["name"], "uid": metadata["uid"]});
+    fleet
+        .home
+        .create([workload("machine", "team", 1).with(json!({"metadata": {"ownerReferences": [owner]}}))])
+        .await;
+
+    fleet.home.object("Workload", "machine").has("/status/clusterName", "east").await;
+    let copy = fleet.east.subject(machine.clone());
+    copy.has("/metadata/annotations/kueue.x-k8s.io~1prebuilt-workload-name", "machine").await;
+    copy.has("/spec/managedBy", Value::Null).await;
+    copy.patch_status(json!({"created": true})).await;
+    fleet.home.subject(machine).has("/status/created", true).await;
 }
