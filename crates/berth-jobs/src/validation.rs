@@ -46,7 +46,8 @@ pub fn validate(
 
 fn check_abilities(it: Reading, metadata: &ObjectMeta) -> Vec<FieldError> {
     let (mut errors, kind) = (Vec::new(), &it.kind.resource.kind);
-    if it.kind.habits.refuses_prebuilt && !prebuilt_name(metadata).is_empty() {
+    let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
+    if it.kind.habits.refuses_prebuilt && !is_copy && !prebuilt_name(metadata).is_empty() {
         errors.push(FieldError::forbidden(prebuilt_path(metadata), format!("is not supported for a {kind}")));
     }
     errors

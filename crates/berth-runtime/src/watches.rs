@@ -18,8 +18,8 @@ const DEFINITION: Resource =
 /// A kind is served a moment after its CRD says so. Later attempts only guard against a missed event.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// Nothing announces a new right.
-const PAUSE_WITHOUT_RIGHTS: Duration = Duration::from_secs(5);
+/// For what nothing announces, such as a new right.
+const BLIND_PAUSE: Duration = Duration::from_secs(5);
 const FAILED_LISTS_BORNE: u32 = 5;
 
 /// With the edition of the source that its watch was started for.
@@ -132,7 +132,7 @@ impl Absence {
             match code {
                 Some(404) if self.reported => self.await_definition().await,
                 Some(404) => {}
-                Some(_) => sleep(PAUSE_WITHOUT_RIGHTS).await,
+                Some(_) => sleep(BLIND_PAUSE).await,
                 None => watcher.recover(&failure).await,
             }
             if code.is_some() {
@@ -142,9 +142,10 @@ impl Absence {
     }
 
     async fn await_definition(&mut self) {
+        // Without its plural, the CRD has no name to watch for.
+        let Some(plural) = &self.resource.plural else { return sleep(BLIND_PAUSE).await };
         let definition = self.definition.get_or_insert_with(|| {
-            let name =
-                format!("{}.{}", self.resource.plural.as_deref().unwrap_or_default(), self.resource.group());
+            let name = format!("{plural}.{}", self.resource.group());
             self.pause = LONGEST_PAUSE;
             Watcher::new(
                 self.client.clone(),

@@ -1,5 +1,7 @@
 //! A management cluster and two workers, each with its own Berth.
 
+use std::time::Duration;
+
 use berth_embedded::dispatcher_objects;
 use berth_testbed::fixtures::{With, job, named, pod_template, priority_class, workload};
 use berth_testbed::{Scene, reference};
@@ -7,6 +9,8 @@ use serde_json::{Value, json};
 
 use crate::kinds::{SANDBOX, all_kinds, describe, install, submit, with_memory};
 use crate::{PRIORITY, preempting, team};
+
+const UNTIL_A_NEW_KIND_IS_SEEN: Duration = Duration::from_secs(61);
 
 macro_rules! fleet_scenarios {
     ($($scenario:ident with $configuration:tt),+ $(,)?) => {
@@ -280,12 +284,11 @@ async fn built_in_and_described_kinds_run_on_a_worker() {
         describe(scene, SANDBOX).await;
     }
     let delegated =
-        ["JobSet", "TrainJob", "MPIJob", "PyTorchJob", "RayCluster", "RayJob", "RayService", "AppWrapper"];
+        ["JobSet", "TrainJob", "MPIJob", "JAXJob", "RayCluster", "RayJob", "RayService", "AppWrapper"];
     for kind in delegated.into_iter().chain(["SparkApplication", "Sandbox"]) {
         install(&fleet.east, kind).await;
         let sample = install(&fleet.home, kind).await;
-        // A kind that a worker lacked is looked for once a minute.
-        tokio::time::sleep(std::time::Duration::from_secs(61)).await;
+        tokio::time::sleep(UNTIL_A_NEW_KIND_IS_SEEN).await;
         let (original, submitted) = submit(&fleet.home, &sample).await;
         fleet.sees_placed(sample["metadata"]["name"].as_str().unwrap(), "east").await;
         let copy = fleet.east.subject(sample);
@@ -308,6 +311,7 @@ async fn an_external_job_is_copied_with_the_workload_that_its_own_controller_mad
     install(&fleet.east, "VirtualMachine").await;
     let machine = install(&fleet.home, "VirtualMachine").await;
     fleet.open([4, 2, 0]).await;
+    tokio::time::sleep(UNTIL_A_NEW_KIND_IS_SEEN).await;
     let machine = machine.with_spec(json!({"managedBy": "kueue.x-k8s.io/multikueue"}));
     let metadata = &fleet.home.api.create(&machine).await.unwrap()["metadata"];
     let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "controller": true,
