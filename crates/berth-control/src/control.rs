@@ -99,6 +99,7 @@ impl Control {
             sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
             sources.extend(Source::FOR_TOPOLOGY);
         }
+        sources.extend(kinds.settings().live.as_ref().map(|_| Source::LiveSettings));
         sources
     }
 
@@ -167,6 +168,7 @@ impl Control {
             return;
         }
         self.agenda.fire_timers(now);
+        self.scheduler.engine.pass_time(Seconds(now.as_second()));
         // The engine must not decide while a change is still on its way to it.
         for _ in 0..CYCLES_AT_ONCE {
             if !self.look_at_changes(now, LOOKS_AT_ONCE) || self.mode != Mode::Leading {
@@ -227,6 +229,7 @@ impl Control {
                 if self.review_topology(&target.key, now) {
                     self.place(target, now);
                 }
+                self.notify_tenants(&target.key, now);
             }
             Source::LocalQueue if self.mode == Mode::Leading => {
                 self.scheduler.sample_usage(&target.key, &self.index, now)
@@ -240,6 +243,7 @@ impl Control {
         if plan.write.is_none() {
             self.settled(target);
         }
+        self.await_ledger(target, &mut plan, now);
         self.note_remark(target, plan.remark.take(), now);
         self.agenda.schedule(target, plan.write.as_ref().map(|write| write.lane), plan.wake_at, now);
         plan
@@ -330,7 +334,11 @@ impl Control {
             || ((!self.at_rest || self.agenda.has_leisurely()) && self.mode == Mode::Leading);
         match self.is_current() {
             true if unfinished => Some(Timestamp::UNIX_EPOCH),
-            true => self.agenda.next_deadline(),
+            true => {
+                let of_engine =
+                    self.scheduler.engine.next_deadline().and_then(|it| Timestamp::from_second(it.0).ok());
+                self.agenda.next_deadline().into_iter().chain(of_engine).min()
+            }
             false => None,
         }
     }

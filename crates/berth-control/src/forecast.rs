@@ -1,6 +1,8 @@
 //! What a freshly started scheduler would decide about a fixed set of objects.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::config::Settings;
@@ -8,6 +10,7 @@ use berth_api::field::FieldError;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Admission;
 use berth_api::{SmolStr, Time};
+use berth_engine::Period;
 use berth_engine::{Decision, Seconds, WorkloadId};
 use berth_jobs::{Kinds, Owner};
 use jiff::Timestamp;
@@ -22,6 +25,7 @@ use crate::reconcile::{Action, Cluster, Duty, Plan, Role};
 use crate::replay::Replay;
 use crate::scheduling::describe;
 use crate::source::{Source, Target};
+use crate::usage::UsageRow;
 use crate::versions::Stamp;
 
 /// Each list is sorted by Workload.
@@ -150,6 +154,13 @@ impl Snapshot {
         forecast.preempt.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast
+    }
+
+    /// The rows for those days since the epoch, and the ClusterQueues for which only the Workloads that still exist count.
+    pub fn usage(mut self, period: Period, days: Range<i64>) -> (Vec<UsageRow>, BTreeSet<SmolStr>) {
+        self.start();
+        let cluster = self.control.cluster(self.now);
+        (cluster.usage(period, days, cluster.index.workloads.all().map(|(_, it)| it)), cluster.unaccounted())
     }
 
     /// For a snapshot without jobs or Workloads: they come over time.

@@ -15,6 +15,7 @@ use crate::control::Control;
 use crate::index::WorkloadEntry;
 use crate::lifecycle::is_pending;
 use crate::reconcile::Cluster;
+use crate::timing::Estimate;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum QueueName {
@@ -32,6 +33,9 @@ pub struct PendingWorkload {
     pub local_queue_name: SmolStr,
     pub position_in_cluster_queue: usize,
     pub position_in_local_queue: usize,
+    /// Only where some queue has a rule about time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_start: Option<Estimate>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +65,18 @@ impl Control {
         };
         let (cluster_queue, only) = found.ok_or(NoAnswer::NoSuchQueue)?;
         let in_order = self.cluster(now).pending_in_order(cluster_queue);
+        let cluster = self.cluster(now);
+        let estimates =
+            self.scheduler.engine.keeps_time().then(|| cluster.estimates(cluster_queue, &cluster.runtimes()));
+        let estimate = |workload: &WorkloadEntry| {
+            Some(
+                estimates
+                    .as_ref()?
+                    .get(&self.index.workloads.id(&workload.key)?)
+                    .copied()
+                    .unwrap_or_default(),
+            )
+        };
         let mut seen = BTreeMap::<&Key, usize>::new();
         let placed = in_order
             .iter()
@@ -76,6 +92,7 @@ impl Control {
                 PendingWorkload {
                     metadata: public_metadata(workload),
                     priority: workload.priority,
+                    estimated_start: estimate(workload),
                     local_queue_name: workload.local_queue.name().into(),
                     position_in_cluster_queue,
                     position_in_local_queue,

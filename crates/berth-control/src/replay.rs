@@ -12,8 +12,9 @@ use jiff::Timestamp;
 use crate::control::Control;
 use crate::index::WorkloadEntry;
 use crate::lifecycle::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED};
+use crate::timing::{Estimate, Runtimes};
 
-/// Admission checks pass, pods start and victims stop without delay.
+/// Admission checks pass, pods start and victims stop without delay, apart from their notice.
 ///
 /// For each second in which anything happens: [`pass_time`](Self::pass_time), then every
 /// [`finish`](Self::finish) and [`submit`](Self::submit), then [`schedule`](Self::schedule).
@@ -21,6 +22,9 @@ pub struct Replay {
     control: Control,
     now: Timestamp,
     next_sample: Option<Timestamp>,
+    /// Each victim that has notice, with its end.
+    leaving: BTreeMap<WorkloadId, Seconds>,
+    runtimes: Runtimes,
 }
 
 /// Stands for a Workload until it finishes, and may then be given to another.
@@ -36,7 +40,8 @@ pub enum Step {
 
 impl Replay {
     pub(crate) fn new(control: Control) -> Self {
-        Self { control, now: Timestamp::UNIX_EPOCH, next_sample: Some(Timestamp::MIN) }
+        let (leaving, runtimes) = Default::default();
+        Self { control, now: Timestamp::UNIX_EPOCH, next_sample: Some(Timestamp::MIN), leaving, runtimes }
     }
 
     /// Each with its ClusterQueue.
@@ -92,17 +97,42 @@ impl Replay {
         let key = index.workloads.get(id).map(|workload| workload.key.clone());
         if let Some((id, workload)) = key.and_then(|key| index.workloads.remove(&key, reclaims)) {
             scheduler.forget(id, &workload, index);
+            self.control.close_run(&workload, self.now);
+            self.leaving.remove(&id);
+            let ran = workload.since(ADMITTED).map_or(0, |start| self.now.as_second() - start.0);
+            self.runtimes.record(
+                &workload.local_queue,
+                self.control.cluster(self.now).time_limit(&workload),
+                ran,
+            );
         }
+    }
+
+    /// When to schedule again although no job arrives or ends.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let due =
+            self.leaving.values().copied().chain(self.control.scheduler.engine.next_deadline()).min()?;
+        Timestamp::from_second(due.0).ok()
+    }
+
+    /// For a Workload that waits: its estimate, and its start if every job took its whole limit.
+    pub fn estimate(&self, Submitted(id): Submitted) -> Option<(Estimate, Option<i64>)> {
+        let (cluster, workload) = (self.control.cluster(self.now), self.control.index.workloads.get(id)?);
+        let queue = cluster.index.route(&workload.local_queue, None).cluster_name;
+        let estimate = cluster.estimates(queue, &self.runtimes).remove(&id)?;
+        Some((estimate, cluster.starts_by_limits(queue, false).get(&id).map(|start| start.0)))
     }
 
     /// Runs the scheduler until it rests.
     pub fn schedule(&mut self) -> Vec<Step> {
-        let mut steps = Vec::new();
-        while self.control.scheduler.engine.cycle(Seconds(self.now.as_second())) {
+        let now = Seconds(self.now.as_second());
+        let due: Vec<_> = self.leaving.extract_if(.., |_, end| *end <= now).map(|(id, _)| id).collect();
+        let mut steps: Vec<_> = due.into_iter().filter_map(|id| self.stop(id)).collect();
+        while self.control.scheduler.engine.cycle(now) {
             while let Some(decision) = self.control.scheduler.engine.poll_decision() {
                 steps.extend(match decision {
                     Decision::Reserve { .. } => self.start(&decision),
-                    Decision::Preempt { victim, .. } => self.stop(victim),
+                    Decision::Preempt { victim, .. } => self.preempt(victim),
                     Decision::Refuse { .. } => None,
                 });
             }
@@ -119,7 +149,7 @@ impl Replay {
         let admission = self.control.scheduler.intents.reservation(id)?.admission.clone();
         let workload = self.control.index.workloads.get(id)?;
         let spent = workload.status.accumulated_past_execution_time_seconds;
-        let seconds_left = workload.max_seconds.map(|limit| i64::from(limit) - i64::from(spent.unwrap_or(0)));
+        let seconds_left = self.control.cluster(self.now).seconds_left(workload);
         let usage = sum(admission
             .pod_set_assignments
             .iter()
@@ -137,7 +167,15 @@ impl Replay {
         Some(Step::Started { workload: Submitted(id), usage, seconds_left })
     }
 
+    fn preempt(&mut self, id: WorkloadId) -> Option<Step> {
+        match self.control.cluster(self.now).in_force(self.control.index.workloads.get(id)?).notice {
+            0 => self.stop(id),
+            notice => self.leaving.insert(id, Seconds(self.now.as_second()).plus(notice)).and(None),
+        }
+    }
+
     fn stop(&mut self, id: WorkloadId) -> Option<Step> {
+        self.control.close_run_of(id, self.now);
         let status = &self.control.index.workloads.get(id)?.status;
         let ran = self.now.as_second() - status.affirmed(ADMITTED)?.last_transition_time.0.as_second();
         let spent = status.accumulated_past_execution_time_seconds.unwrap_or(0);

@@ -32,6 +32,10 @@ pub enum Source {
     ClusterQueue,
     LocalQueue,
     Workload,
+    /// The ConfigMaps that record what each LocalQueue has used.
+    UsageLedger,
+    /// The ConfigMap that `--live-config` names.
+    LiveSettings,
     Devices(DeviceKind),
     Provisioning(Provisioning),
     MultiKueue(MultiKueue),
@@ -74,7 +78,7 @@ impl JobKindId {
 }
 
 impl Source {
-    const FIXED: [Self; 13] = [
+    const FIXED: [Self; 14] = [
         Self::KindDescription,
         Self::Namespace,
         Self::LimitRange,
@@ -88,6 +92,7 @@ impl Source {
         Self::ClusterQueue,
         Self::LocalQueue,
         Self::Workload,
+        Self::UsageLedger,
     ];
 
     /// What placement by topology depends on, whether or not [`Self::all`] has it.
@@ -116,7 +121,9 @@ impl Source {
 
     pub fn resource(self) -> Resource {
         match self {
-            Self::KindDescription => Resource::of("v1", "ConfigMap", "configmaps"),
+            Self::KindDescription | Self::UsageLedger | Self::LiveSettings => {
+                Resource::of("v1", "ConfigMap", "configmaps")
+            }
             Self::Namespace => Resource::of("v1", "Namespace", "namespaces"),
             Self::LimitRange => Resource::of("v1", "LimitRange", "limitranges"),
             Self::RuntimeClass => Resource::of("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
@@ -153,6 +160,7 @@ impl Source {
                     | Self::Devices(DeviceKind::Template)
                     | Self::MultiKueue(MultiKueue::External(_))
             )
+            || matches!(self, Self::UsageLedger | Self::LiveSettings)
             || self.companion().is_some_and(Companion::is_namespaced)
     }
 
@@ -161,6 +169,7 @@ impl Source {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
             Self::KindDescription | Self::Devices(_) | Self::MultiKueue(_) => true,
+            Self::UsageLedger | Self::LiveSettings => true,
             _ => matches!(
                 self,
                 Self::Companion(_) | Self::Provisioning(_) | Self::Server(ServingKind::LeaderWorkerSet)
@@ -172,8 +181,20 @@ impl Source {
     pub fn scope(self, settings: &Settings) -> (SmolStr, SmolStr) {
         match self {
             Self::KindDescription => (settings.namespace.clone(), DESCRIPTION_LABEL.into()),
+            Self::UsageLedger => (settings.namespace.clone(), crate::usage::LEDGER_LABEL.into()),
+            Self::LiveSettings => (settings.namespace.clone(), SmolStr::default()),
             _ => Default::default(),
         }
+    }
+
+    /// The one name to which it is limited, or the empty one.
+    pub fn only_name(self, settings: &Settings) -> SmolStr {
+        settings
+            .live
+            .as_ref()
+            .filter(|_| self == Self::LiveSettings)
+            .map(|it| it.config_map.clone())
+            .unwrap_or_default()
     }
 
     /// What its objects are to jobs. RayClusters are followed once, even if they are jobs too.

@@ -102,6 +102,7 @@ impl Control {
         }
         self.mode = Mode::Leading;
         self.reprice_after_absence();
+        self.open_all_books();
         let (index, agenda) = (&self.index, &mut self.agenda);
         index.pods.crew_ids().for_each(|crew| agenda.touch(crew.target()));
         // The engine knows all already, so only what moves quota has to come before its first decision.

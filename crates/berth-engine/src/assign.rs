@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use crate::demand::{Ask, Counts, Demand, GroupAsk, Unit};
 use crate::judge::Judge;
 use crate::names::{Amounts, FlavorId, Names, Pair};
+use crate::timing::Hindrance;
 use crate::topology::Siting;
 use crate::{Amount, Cause, Name, PodSet, PodSetRefusal, PodSetReservation, Reservation, Usage};
 
@@ -70,6 +71,14 @@ impl Assignment {
         }
         self.siting.iter().for_each(|siting| siting.record(asked, &mut pod_sets));
         Reservation { queue, pod_sets }
+    }
+
+    pub(crate) fn withheld(demand: &Demand, hindrance: Hindrance) -> Self {
+        let name = demand.pod_sets.first().map(|pod_set| pod_set.name.clone()).unwrap_or_default();
+        Self {
+            refusals: vec![PodSetRefusal { name, causes: vec![Cause::Withheld(hindrance.into())] }],
+            ..Self::default()
+        }
     }
 
     pub(crate) fn pairs_of(&self, pod_set: usize) -> impl Iterator<Item = Pair> {
@@ -270,7 +279,7 @@ impl Judge<'_> {
             possible &= match shortage {
                 None => true,
                 Some(Cause::Short { .. }) => {
-                    !self.only_fits && self.may_seek_victims(pair, earlier + request)
+                    !self.only_fits && self.may_preempt() && self.may_seek_victims(pair, earlier + request)
                 }
                 Some(_) => false,
             };
@@ -302,7 +311,7 @@ impl Judge<'_> {
         let available = forest.available(queue, pair);
         let missing = earlier + request - available.amount;
         if missing <= 0 {
-            return None;
+            return self.bounds?.excess(pair, earlier + request, names);
         }
         let (flavor, resource) = (names.flavor_name(pair.flavor), names.resource_name(pair.resource));
         let potential = forest.potential(queue, pair);

@@ -1,14 +1,18 @@
 //! One queue's waiting Workloads, in classes of equals that are judged and parked as one.
 
+mod fill;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use slab::Slab;
 
+use self::fill::Fill;
 use crate::demand::Demand;
 use crate::gate_index::GateIndex;
 use crate::gates::{Gate, Watch};
+use crate::timing::Timed;
 use crate::{Amount, Identity, Name, Obstacle, PodSet, Refusal, Seconds, WorkloadId};
 
 /// A Workload's place in its queue. The least goes first.
@@ -48,6 +52,7 @@ pub(crate) struct Likeness {
     pub obstacle: Option<Obstacle>,
     /// Set for a Workload whose verdict is its own.
     pub alone: Option<WorkloadId>,
+    pub timed: Option<Box<Timed>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +82,7 @@ struct Lane {
     active: BTreeMap<Rank, ClassId>,
     parked: BTreeMap<Watch, GateIndex<Rank, ClassId>>,
     classes: usize,
+    fill: Option<Box<Fill>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -216,10 +222,10 @@ impl Backlog {
             .collect()
     }
 
-    /// Whether the Workload is the first active one of its lane.
+    /// Whether the Workload is the first active one of its lane, or in a lane where any may be next.
     pub(crate) fn leads(&self, class: ClassId, rank: &Rank) -> bool {
         let lane = self.lanes.get(&self.class(class).likeness.lane);
-        lane.and_then(|lane| lane.active.keys().next()) == Some(rank)
+        self.class(class).backfills() || lane.and_then(|lane| lane.active.keys().next()) == Some(rank)
     }
 
     /// The first active class of each lane.
@@ -245,7 +251,9 @@ impl Backlog {
     }
 
     pub(crate) fn has_gates(&self) -> bool {
-        self.lanes.values().any(|lane| !lane.parked.is_empty())
+        self.lanes
+            .values()
+            .any(|lane| !lane.parked.is_empty() || lane.fill.as_ref().is_some_and(|it| it.has_gates()))
     }
 
     fn refile(&mut self, id: ClassId, change: impl FnOnce(&mut Class)) {
@@ -257,6 +265,10 @@ impl Backlog {
     fn file(&mut self, id: ClassId) {
         let class = &self.classes[id.0];
         let Some(lane) = self.lanes.get_mut(&class.likeness.lane) else { return };
+        if class.is_filed_to_fill() {
+            self.parked_members += class.parked.as_ref().map_or(0, |_| class.size);
+            return lane.fill.get_or_insert_default().file(id, class);
+        }
         let Some(parked) = &class.parked else {
             lane.active.insert(class.first.clone(), id);
             return;
@@ -270,6 +282,10 @@ impl Backlog {
     fn unfile(&mut self, id: ClassId) {
         let class = &self.classes[id.0];
         let Some(lane) = self.lanes.get_mut(&class.likeness.lane) else { return };
+        if class.is_filed_to_fill() {
+            self.parked_members -= class.parked.as_ref().map_or(0, |_| class.size);
+            return lane.fill.get_or_insert_default().unfile(class);
+        }
         let Some(parked) = &class.parked else {
             lane.active.remove(&class.first);
             return;

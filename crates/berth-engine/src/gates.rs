@@ -7,6 +7,7 @@ use crate::forest::Forest;
 use crate::judge::View;
 use crate::names::{Amounts, FlavorId, Pair};
 use crate::reach::{Reach, entitlement};
+use crate::timing::{Bounds, Ration};
 
 /// A level that rises and falls with events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +16,10 @@ pub(crate) enum Watch {
     Reach(Pair),
     /// The most that a request above the queue's nominal quota could get.
     AboveNominal(Pair),
+    /// The most that is free and not booked, for a Workload behind the first of a queue that backfills.
+    Spare(Pair),
+    /// What is left of a cap or a budget.
+    Ration(Ration),
     /// How often the tree's holders have changed.
     Changes,
     /// How often anything in the tree has.
@@ -41,6 +46,8 @@ pub(crate) struct Gauge<'a> {
     pub forest: &'a Forest,
     pub reach: &'a mut Reach,
     pub clock: Clock,
+    /// Set for a Workload behind the first of a queue that backfills.
+    pub bounds: Option<&'a Bounds>,
 }
 
 impl Gauge<'_> {
@@ -51,6 +58,11 @@ impl Gauge<'_> {
             Watch::AboveNominal(pair) => {
                 forest.available(queue, pair).amount.max(entitlement(forest, queue, pair))
             }
+            Watch::Spare(pair) => forest
+                .available(queue, pair)
+                .amount
+                .min(self.bounds.map_or(Amount::MAX, |it| it.ceiling(pair))),
+            Watch::Ration(ration) => self.view.timing.left(queue, ration, self.view.names),
             Watch::Changes => self.clock.changes.into(),
             Watch::Events => self.clock.events.into(),
         }
@@ -95,6 +107,10 @@ impl Gauge<'_> {
     }
 
     fn closed_gate(&mut self, pair: Pair, need: Amount, rank: &Rank) -> Option<Gate> {
+        if self.bounds.is_some() {
+            return (need > self.level(Watch::Spare(pair), rank))
+                .then_some(Gate { watch: Watch::Spare(pair), need });
+        }
         let above_nominal = need > self.forest.account(self.view.queue, pair).quota()
             && !self.view.preempts_while_borrowing();
         let mut watches =

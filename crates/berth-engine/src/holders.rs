@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::forest::NodeId;
 use crate::names::{Amounts, Pair};
+use crate::timing::Tenure;
 use crate::topology::Footprint;
 use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, WorkloadId};
 
@@ -24,6 +25,9 @@ pub(crate) struct Holder {
     pub pods_ready: bool,
     /// The claim that it had as a preemptor, which it gets back if the reservation is never stored.
     pub unconfirmed_claim: Option<u64>,
+    pub tenure: Option<Box<Tenure>>,
+    /// The part of its priority that it gained by waiting.
+    pub boost: i32,
 }
 
 /// The least is preempted first.
@@ -114,6 +118,11 @@ pub(crate) struct Holders {
 impl Holders {
     pub(crate) fn get(&self, id: WorkloadId) -> Option<&Holder> {
         self.by_id.get(&id)
+    }
+
+    /// In no useful order.
+    pub(crate) fn all(&self) -> impl Iterator<Item = (WorkloadId, &Holder)> {
+        self.by_id.iter().map(|(id, holder)| (*id, holder))
     }
 
     pub(crate) fn any_in(&self, queue: NodeId) -> bool {

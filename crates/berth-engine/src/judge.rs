@@ -9,6 +9,7 @@ use crate::holders::Holders;
 use crate::names::Names;
 use crate::preempt::Victim;
 use crate::reach::Reach;
+use crate::timing::{Bounds, Outlook, Timing};
 use crate::topology::Fleet;
 use crate::{Identity, Name, Queue, Settings, Victims};
 
@@ -20,6 +21,9 @@ pub(crate) struct View<'a> {
     pub holders: &'a Holders,
     pub local_usage: &'a HashMap<Name, f64>,
     pub orders_by_usage: &'a BTreeSet<NodeId>,
+    pub timing: &'a Timing,
+    /// Set for a verdict on a time to come.
+    pub outlook: Option<&'a Outlook>,
     pub queue: NodeId,
     pub policy: &'a Queue,
 }
@@ -47,6 +51,7 @@ pub(crate) struct Judge<'a> {
     pub only_fits: bool,
     /// It passes over every flavor but these.
     pub pinned: Option<&'a Assignment>,
+    pub bounds: Option<&'a Bounds>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,6 +101,9 @@ impl Judge<'_> {
     }
 
     fn verdict_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Verdict {
+        if let Some(hindrance) = self.bounds.and_then(|it| it.hindrance(self.view, demand, &counts)) {
+            return Verdict { assignment: Assignment::withheld(demand, hindrance), victims: Vec::new() };
+        }
         let mut assignment = self.assign(demand, counts, cursor);
         let gangs = assignment.siting.as_ref().map_or(&[][..], |siting| &siting.gangs);
         let victims = match assignment.mode {

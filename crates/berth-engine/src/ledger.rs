@@ -195,6 +195,11 @@ impl Forest {
         }
     }
 
+    /// A trial move, to be undone by its opposite.
+    pub(crate) fn suppose_change(&mut self, queue: NodeId, pair: Pair, amount: Amount) {
+        self.edit(queue, pair, |account| account.sums.usage += amount);
+    }
+
     fn room(&self, node: NodeId, pair: Pair, usage: impl Fn(&Sums) -> Amount) -> Room {
         let mut room = Room { amount: Amount::MAX, bound_by: node };
         let mut kept_below = 0;

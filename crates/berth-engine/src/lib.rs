@@ -19,6 +19,7 @@ mod preempt;
 mod reach;
 mod refusal;
 mod share;
+mod timing;
 mod topology;
 mod tournament;
 mod workload;
@@ -27,9 +28,10 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::Engine;
+pub use engine::{Course, Engine};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
+pub use timing::{Aging, Budget, Hindrance, Period, Rules, Scope, Spending, Spent, Tenure, Window};
 pub use topology::{
     Closeness, Health, Misfit, Node, PodRequests, Shortfall, Spread, Topology, TopologyRequest,
 };

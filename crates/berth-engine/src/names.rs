@@ -57,6 +57,10 @@ impl Names {
         self.flavors.get_index_of(name).map(FlavorId)
     }
 
+    pub(crate) fn find_resource(&self, name: &str) -> Option<ResourceId> {
+        self.resources.get_index_of(name).map(ResourceId)
+    }
+
     pub(crate) fn topology(&self, id: FlavorId) -> Option<&Topology> {
         self.flavor(id)?.topology.as_ref().filter(|topology| !topology.levels.is_empty())
     }

@@ -1,5 +1,6 @@
 //! Why a Workload waits, as a value and as the message that operators know.
 
+use crate::timing::Hindrance;
 use crate::{Amount, Misfit, Name, Obstacle, Taint, WorkloadId};
 
 /// Why a Workload waits.
@@ -13,6 +14,8 @@ pub enum Refusal {
     },
     Obstacle(Obstacle),
     NoPodSets,
+    /// A cap or a budget keeps it waiting, whatever quota there is.
+    Withheld(Hindrance),
     /// The head of another queue goes first, and has a claim on the room.
     RoomTaken,
     /// The head of another queue goes first, and waits for one of the same victims.
@@ -76,6 +79,20 @@ pub enum Cause {
     },
     /// It is to be placed, but asks for nothing that a topology flavor covers.
     NoTopologyFlavor,
+    /// There is room, but the first Workload of that queue needs it before this one would end.
+    Booked {
+        flavor: Name,
+        resource: Name,
+        queue: Name,
+    },
+    /// Likewise, for a window of that queue.
+    Reserved {
+        flavor: Name,
+        resource: Name,
+        queue: Name,
+    },
+    /// Only for so many pods, or because the first Workload of its queue needs the rest.
+    Withheld(Box<Hindrance>),
 }
 
 /// The limit that binds, with the name of the queue or cohort that has it.
@@ -109,6 +126,7 @@ impl Refusal {
                 "Workload requires preemption, but it's gated".into()
             }
             Self::NoPodSets => "Workload has no pod sets".into(),
+            Self::Withheld(hindrance) => hindrance.message(format),
             Self::RoomTaken => "Workload no longer fits after processing another workload".into(),
             Self::VictimsTaken => "Workload has overlapping preemption targets with another workload".into(),
             Self::AwaitingPodsReady => {
@@ -146,6 +164,15 @@ impl Cause {
             }
             Self::Topology { flavor, misfit } => misfit.message(flavor),
             Self::NoTopologyFlavor => "it requests no resource of a flavor with a topology".into(),
+            Self::Booked { flavor, resource, queue } => format!(
+                "the unused {resource} in flavor {flavor} is booked for the first workload of ClusterQueue {queue}, \
+                 and this one would not end in time"
+            ),
+            Self::Reserved { flavor, resource, queue } => format!(
+                "the unused {resource} in flavor {flavor} is kept by a reservation of ClusterQueue {queue}, \
+                 and this workload would not end before it"
+            ),
+            Self::Withheld(hindrance) => hindrance.message(format),
             Self::Affinity { flavor } => format!("flavor {flavor} doesn't match node affinity"),
             Self::Tied { flavor, to } => {
                 format!("could not assign {flavor} flavor since the original workload is assigned: {to}")

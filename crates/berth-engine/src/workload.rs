@@ -1,7 +1,9 @@
 //! Workloads as the engine sees them, and what it decides about them.
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
+use crate::timing::Tenure;
 use crate::{Amount, Name, Placement, Refusal, Seconds, Spread, TopologyRequest};
 
 /// A dense slot, chosen by the caller, who may reuse it after removing the Workload.
@@ -47,6 +49,8 @@ pub struct Identity {
     pub queued_at: Seconds,
     /// `namespace/name`.
     pub local_queue: Name,
+    /// For how many seconds at most it holds quota once it starts, its grace period included.
+    pub run: Option<NonZeroU32>,
 }
 
 /// A reason to refuse a Workload that only the caller can see.
@@ -87,6 +91,7 @@ pub struct Holding {
     pub reserved_at: Seconds,
     pub evicted: bool,
     pub pods_ready: bool,
+    pub tenure: Option<Box<Tenure>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

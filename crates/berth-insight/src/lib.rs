@@ -11,6 +11,7 @@ mod span;
 mod spelling;
 mod top;
 mod trace;
+mod usage;
 
 pub use import::{Adoption, Importer, Mapping};
 pub use kinds::{KnownKind, Rehearsal, rehearse};
@@ -22,3 +23,4 @@ pub use span::span;
 pub use spelling::did_you_mean;
 pub use top::{Member, Quota, top};
 pub use trace::Trace;
+pub use usage::usage;

@@ -103,7 +103,7 @@ fn shapes() -> Value {
     let all = |names: &str| -> Value { names.split_whitespace().map(|name| (name, true)).collect() };
     let mut pod = all(
         "affinity nodeName nodeSelector overhead priority priorityClassName resourceClaims resources restartPolicy
-         runtimeClassName schedulingGates tolerations topologySpreadConstraints",
+         runtimeClassName schedulingGates terminationGracePeriodSeconds tolerations topologySpreadConstraints",
     );
     pod["containers"] = all("name resources restartPolicy");
     pod["initContainers"] = pod["containers"].clone();
@@ -123,7 +123,7 @@ fn shapes() -> Value {
         "Pod": {"spec": pod, "status": {"phase": true}},
         "Node": {"spec": all("taints unschedulable"), "status": {"allocatable": true, "conditions": condition}},
         "Namespace": {},
-        // Only those that describe kinds of job are ever read.
+        // Only descriptions of job kinds and usage ledgers are ever read.
         "ConfigMap": all("data"),
         "LimitRange": all("spec"),
         "RuntimeClass": all("handler overhead scheduling"),

@@ -52,7 +52,8 @@ impl Watches {
         for source in control.sources() {
             self.running.entry(source).or_insert_with(|| {
                 let (namespace, labels) = source.scope(control.settings());
-                let watch = Watch { namespace, labels, ..Watch::all(source.resource()) };
+                let name = source.only_name(control.settings());
+                let watch = Watch { namespace, name, labels, ..Watch::all(source.resource()) };
                 let edition = control.edition_of(source).unwrap_or_default();
                 let task = follow((source, edition), self.client.clone(), watch, self.reports.clone());
                 (edition, self.tasks.spawn(task))

@@ -37,6 +37,8 @@ pub(crate) enum Command {
     Snapshot(snapshot::Arguments),
     /// Take pods that already run into queues
     Import(import::Arguments),
+    /// Report the resource-hours used, by queue, namespace and period
+    Usage(crate::commands::usage::Arguments),
     #[command(flatten)]
     Kueuectl(kueuectl::Command),
     /// Print the script that completes commands and names in a shell

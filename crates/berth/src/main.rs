@@ -37,6 +37,7 @@ fn main() -> ExitCode {
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
         Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),
         Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
+        Some(Command::Usage(arguments)) => commands::usage::run(&arguments),
     };
     exit_code(result)
 }

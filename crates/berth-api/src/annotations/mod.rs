@@ -1,16 +1,30 @@
 //! Berth's own annotations: the one table of them, and what is wrong with an object's.
 
+mod forms;
 mod table;
 
+pub use self::forms::{Aging, Policy, Reservation};
 use self::table::{Annotation, TABLE};
 use crate::field::{FieldError, Path};
 use crate::{Map, SmolStr};
 
 const PREFIX: &str = "berth/";
+/// On a pod: when it will be stopped.
+pub const STOP_AT: &str = "berth/stop-at";
+
+/// What the annotations set, without those that are faulty.
+pub fn policy(kind: &str, annotations: &Map<SmolStr>) -> Policy {
+    let mut policy = Policy::default();
+    for (key, text) in own(annotations) {
+        let is_faulty = check(kind, key, text, &mut policy).is_err();
+        policy.has_faulty_budget |= is_faulty && key.contains("budget");
+    }
+    policy
+}
 
 /// What is wrong with the `berth/` annotations of an object of that kind. Each error shows the accepted form.
 pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {
-    own(annotations).filter_map(|(key, text)| check(kind, key, text).err()).collect()
+    own(annotations).filter_map(|(key, text)| check(kind, key, text, &mut Policy::default()).err()).collect()
 }
 
 /// The faults that a create or an update brings in. One that is stored already blocks no other edit.
@@ -19,7 +33,7 @@ pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::
     all.filter(|(key, text)| {
         key.starts_with(PREFIX) && old.is_none_or(|old| old["metadata"]["annotations"][key] != **text)
     })
-    .filter_map(|(key, text)| check(kind, key, text.as_str()?).err())
+    .filter_map(|(key, text)| check(kind, key, text.as_str()?, &mut Policy::default()).err())
     .collect()
 }
 
@@ -27,13 +41,13 @@ fn own(annotations: &Map<SmolStr>) -> impl Iterator<Item = (&SmolStr, &SmolStr)>
     annotations.iter().filter(|(key, _)| key.starts_with(PREFIX))
 }
 
-fn check(kind: &str, key: &str, text: &str) -> Result<(), FieldError> {
+fn check(kind: &str, key: &str, text: &str, into: &mut Policy) -> Result<(), FieldError> {
     let path = Path::root("metadata.annotations").key(key);
     let known = TABLE.iter().find(|it| it.key == key);
     let Some(Annotation { form, read, .. }) = known.filter(|it| it.stands_on(kind)) else {
         return Err(FieldError::forbidden(path, known.map_or_else(|| unknown(kind), Annotation::misplaced)));
     };
-    read(text)
+    read(text, into)
         .map_err(|cause| FieldError::invalid(path, text, format!("{cause}; the accepted form is {form}")))
 }
 

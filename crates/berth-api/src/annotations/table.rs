@@ -1,12 +1,14 @@
 //! Every `berth/` annotation.
 
+use super::{Policy, STOP_AT, forms};
+
 pub(super) struct Annotation {
     pub(super) key: &'static str,
     /// Empty for any.
     pub(super) kinds: &'static [&'static str],
     pub(super) form: &'static str,
     /// The error is the cause of a refusal.
-    pub(super) read: fn(&str) -> Result<(), String>,
+    pub(super) read: fn(&str, &mut Policy) -> Result<(), String>,
 }
 
 impl Annotation {
@@ -21,10 +23,47 @@ impl Annotation {
 
 /// One that Berth writes itself, or that only the sandbox reads.
 const fn mark(key: &'static str) -> Annotation {
-    Annotation { key, kinds: &[], form: "any text", read: |_| Ok(()) }
+    Annotation { key, kinds: &[], form: "any text", read: |_, _| Ok(()) }
 }
 
+/// `key` on `kinds` fills `field` with what `reader` makes of it.
+macro_rules! setting {
+    ($key:literal, $kinds:expr, $form:expr, $field:ident = $reader:ident) => {
+        Annotation {
+            key: $key,
+            kinds: $kinds,
+            form: $form,
+            read: |text, policy| forms::$reader(text).map(|value| policy.$field = value.into()),
+        }
+    };
+}
+
+const TREE: &[&str] = &["ClusterQueue", "Cohort"];
+const ANY_QUEUE: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue"];
+
+const SWITCH: &str = r#""true" or "false""#;
+const DURATION: &str = "a duration such as 90s, 10m or 1h30m";
+const AGING: &str = r#""step: 10, every: 1h, max: 100""#;
+const AMOUNTS: &str = r#"amounts such as "cpu: 64, nvidia.com/gpu: 8""#;
+const HOURS: &str = r#"resource-hours such as "nvidia.com/gpu: 5000, cpu: 80000""#;
+const RESERVATIONS: &str = "a list such as [{from: 2027-03-01T08:00:00Z, until: 2027-03-01T18:00:00Z, \
+    flavor: a100, resources: {nvidia.com/gpu: 8}, localQueue: namespace/name}], where localQueue is optional";
+
 pub(super) const TABLE: &[Annotation] = &[
+    setting!("berth/accounting", TREE, SWITCH, accounting = switch),
+    setting!("berth/aging", TREE, AGING, aging = aging),
+    setting!("berth/backfill", TREE, SWITCH, backfill = switch),
+    setting!("berth/budget-per-day", ANY_QUEUE, HOURS, budget_per_day = resources),
+    setting!("berth/budget-per-month", ANY_QUEUE, HOURS, budget_per_month = resources),
+    setting!("berth/budget-per-week", ANY_QUEUE, HOURS, budget_per_week = resources),
+    setting!("berth/default-time-limit", TREE, DURATION, default_time_limit = seconds),
+    setting!("berth/max-running-jobs", ANY_QUEUE, "a whole number", max_running_jobs = count),
+    setting!("berth/max-running-resources", ANY_QUEUE, AMOUNTS, max_running_resources = resources),
+    setting!("berth/min-runtime", TREE, DURATION, min_runtime = seconds),
+    setting!("berth/preemption-notice", TREE, DURATION, preemption_notice = seconds),
+    setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
+    setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
+    mark(STOP_AT),
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),
     mark("berth/node-selector"),

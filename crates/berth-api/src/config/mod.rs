@@ -2,6 +2,7 @@
 
 mod custom_labels;
 mod devices;
+mod live;
 mod multikueue;
 mod process;
 mod scheduling;
@@ -9,6 +10,7 @@ mod section;
 mod v1beta1;
 mod validate;
 
+pub use live::Live;
 pub use multikueue::*;
 pub use process::*;
 pub use scheduling::*;
@@ -35,6 +37,8 @@ section! {
     pub struct Settings {
         namespace: SmolStr = DEFAULT_NAMESPACE.into() => "non_empty",
         gates: Gates => (skip),
+        /// From `--live-config`.
+        live: Option<Live> => (skip),
         manage_jobs_without_queue_name: bool,
         managed_jobs_namespace_selector: LabelSelector = all_namespaces_but(DEFAULT_NAMESPACE),
         integrations: Integrations,

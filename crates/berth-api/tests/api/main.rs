@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod admission;
+mod annotations;
 mod config;
 mod convert;
 mod documents;

@@ -10,6 +10,8 @@ use serde_json::Value;
 use super::limits::Limits;
 use crate::devices::Claim;
 
+const DEFAULT_GRACE_SECONDS: u32 = 30;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct PodShape {
     pub(super) init_containers: Vec<Container>,
@@ -18,6 +20,7 @@ pub(crate) struct PodShape {
     pub(super) overhead: ResourceList,
     pub(super) runtime_class: Option<SmolStr>,
     pub(super) claims: Vec<Claim>,
+    pub(crate) grace_seconds: u32,
     pub(crate) placement: Placement,
     /// Preferred node affinity, each term with its weight.
     pub(crate) preferences: Vec<(u32, Vec<Requirement>)>,
@@ -106,6 +109,7 @@ impl PodShape {
         let preferred =
             &template["spec"]["affinity"]["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
         let preferences: Vec<Preference> = decode(preferred, "").unwrap_or_default();
+        let grace = template["spec"]["terminationGracePeriodSeconds"].as_u64();
         let requirement = |Expression { key, operator, values }| Requirement {
             key,
             operator,
@@ -119,6 +123,7 @@ impl PodShape {
             containers: spec.containers.unwrap_or_default(),
             pod_level: spec.resources,
             overhead: spec.overhead.unwrap_or_default(),
+            grace_seconds: grace.map_or(DEFAULT_GRACE_SECONDS, |it| it.try_into().unwrap_or(u32::MAX)),
             runtime_class: spec.runtime_class_name.filter(|name| !name.is_empty()),
             claims: spec.resource_claims.unwrap_or_default(),
             preferences: preferences.into_iter().map(|it| (it.weight, requirements(it.preference))).collect(),

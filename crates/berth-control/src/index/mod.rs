@@ -54,6 +54,10 @@ pub(crate) struct Index {
     pub(crate) fleet: crate::multikueue::Fleet,
     pub(crate) recovery: crate::recovery::Recovery,
     pub(crate) sites: crate::topology::Sites,
+    pub(crate) timetable: crate::timing::Timetable,
+    pub(crate) books: crate::usage::Books,
+    /// What became of the watched Configuration.
+    pub(crate) live_settings: Option<crate::events::Event>,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,
     /// Only the part of each that jobs depend on.
     pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,

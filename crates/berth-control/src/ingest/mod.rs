@@ -129,6 +129,9 @@ impl Control {
         if ends_list {
             self.review_provisioning();
         }
+        if ends_list && source == Source::UsageLedger {
+            self.open_all_books();
+        }
     }
 
     /// A reply goes straight into the index, so that the next step need not wait for the watch.
@@ -203,7 +206,10 @@ impl Control {
                 self.set_pod(arrival)?;
             }
             Source::Node => self.set_node(key, Some(arrival.decode()?)),
+            Source::UsageLedger => self.set_ledger(key, Some(arrival))?,
+            Source::LiveSettings => self.set_live_settings(arrival),
         }
+        self.follow_rules(arrival.target);
         self.review_series(arrival.target);
         self.follow_for_provisioning(arrival.target);
         self.follow_for_dispatch(arrival.target, Some(arrival));
@@ -248,7 +254,10 @@ impl Control {
                 self.remove_pod(key);
             }
             Source::Node => self.set_node(key, None),
+            Source::UsageLedger => drop(self.set_ledger(key, None)),
+            Source::LiveSettings => self.index.live_settings = None,
         }
+        self.follow_rules(target);
         self.review_series(target);
         self.follow_for_provisioning(target);
         self.follow_for_dispatch(target, None);
@@ -268,6 +277,7 @@ impl Control {
         }
 
         self.reassess_queues(|_| true);
+        self.open_all_books();
         self.index.pods.crew_ids().for_each(|crew| self.agenda.touch(crew.target()));
         for (source, versions) in &self.versions {
             versions.keys().for_each(|key| self.agenda.touch(source.at(key)));

@@ -161,7 +161,7 @@ impl Control {
     }
 
     /// Decisions that are not stored yet were made under rules that no longer hold.
-    fn reconsider(&mut self) {
+    pub(crate) fn reconsider(&mut self) {
         let affected = self.scheduler.reconsider();
         self.touch_workloads(affected);
     }
@@ -198,7 +198,7 @@ impl Control {
         queue.is_none_or(|queue| std::mem::replace(&mut queue.inactive, inactive) != queue.inactive)
     }
 
-    fn touch_dependants(&mut self, name: &SmolStr, workloads_too: bool) {
+    pub(crate) fn touch_dependants(&mut self, name: &SmolStr, workloads_too: bool) {
         if !self.is_current() {
             return;
         }

@@ -35,6 +35,7 @@ impl Control {
         }
         let before = self.index.workloads.insert(entry, self.settings.gates.enabled(Gate::ReclaimablePods));
         self.count_transition(key, before.as_deref(), arrival.now);
+        self.follow_run(key, before.as_deref(), arrival.now);
         if let Some(before) = before {
             self.touch_around(&before);
         }
@@ -55,6 +56,7 @@ impl Control {
         {
             self.scheduler.engine.set_holding(heir, holding);
         }
+        self.follow_run(key, Some(&before), now);
         self.index.sites.forget(id);
         self.scheduler.engine.stop_making_room(id);
         let affected = self.scheduler.forget(id, &before, &self.index);

@@ -147,7 +147,7 @@ impl<'a> Step<'a> {
 
     fn enforce_execution_time(&mut self) -> bool {
         let (Some(limit), Some(admitted)) = (
-            self.situation.workload.max_seconds.filter(|_| !self.situation.workload.is_variant()),
+            self.situation.time_limit.filter(|_| !self.situation.workload.is_variant()),
             self.status().affirmed(ADMITTED),
         ) else {
             return false;

@@ -69,6 +69,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) workload: &'a WorkloadEntry,
     pub(crate) route: Route<'a>,
+    /// Its own, or its queue's default.
+    pub(crate) time_limit: Option<i32>,
     pub(crate) job: Option<JobFacts>,
     pub(crate) order: Option<Order<'a>>,
 }

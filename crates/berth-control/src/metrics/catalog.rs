@@ -30,6 +30,7 @@ const CLASS: &[&str] = &["priority_class"];
 const EVICTION: &[&str] = &["reason", "underlying_cause", "priority_class"];
 const PAIR: &[&str] = &["flavor", "resource"];
 const COHORT_PAIR: &[&str] = &["cohort", "flavor", "resource"];
+const BUDGET: &[&str] = &["kind", "name", "period", "resource"];
 const LINEAGE: &[&str] = &["parent_cohort", "root_cohort"];
 
 macro_rules! catalog {
@@ -146,6 +147,12 @@ catalog! {
         "Quota that is reserved in all queues below the cohort.";
     CohortShare: "kueue_cohort_weighted_share", Gauge, &[],
         "The dominant share of what can be borrowed, in thousandths, over the weight. NaN for a borrower of weight 0.";
+
+    UsedHours: "berth_used_resource_hours", Gauge, &["period", "cluster_queue", "namespace", "local_queue", "resource"],
+        "What the LocalQueue's jobs have used in the present day, week or month, where a ledger is kept.";
+    Budget: "berth_budget_resource_hours", Gauge, BUDGET, "A budget.";
+    BudgetLeft: "berth_budget_left_resource_hours", Gauge, BUDGET,
+        "What is neither spent in the budget's present period nor promised to a running job.";
 
     DecisionDuration: "berth_decision_duration_seconds", Histogram(DECISION), &[],
         "The time taken to work through a batch of changes and decide on it.";

@@ -47,6 +47,7 @@ impl Control {
             self.index.cluster_queues.iter().for_each(|(name, queue)| scrape.cluster_queue(name, queue));
             self.index.local_queues.iter().for_each(|(key, queue)| scrape.local_queue(key, queue));
             scrape.cohorts();
+            scrape.add(&Subject::Manager, super::budgets::gauges(scrape.cluster));
         }
         Metrics { sections: scrape.sections }
     }

@@ -6,6 +6,7 @@
 //! To add one, give it a line in [`catalog`], then either [`Control::count`] it or set it in [`gauges`].
 
 mod book;
+mod budgets;
 mod catalog;
 mod exposition;
 mod gauges;

@@ -17,6 +17,12 @@ impl Cluster<'_> {
             _ => return None,
         };
         let faults = annotations::faults(kind, &metadata.annotations);
-        (!faults.is_empty()).then(|| Event::warning("InvalidAnnotation", summarize(&faults)))
+        (!faults.is_empty()).then(|| {
+            let effect = match annotations::policy(kind, &metadata.annotations).has_faulty_budget {
+                true => "No job starts until the budget is mended",
+                false => "Ignored",
+            };
+            Event::warning("InvalidAnnotation", format!("{effect}: {}", summarize(&faults)))
+        })
     }
 }

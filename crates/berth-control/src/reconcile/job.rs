@@ -74,6 +74,9 @@ impl<'a> Cluster<'a> {
     }
 
     fn follow_workload(&self, entry: &'a JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Plan {
+        if let Some(stop_at) = self.reprieve(workload).filter(|_| entry.job.state == RunState::Running) {
+            return Plan { wake_at: Some(stop_at), ..Plan::default() };
+        }
         let cause = match Phase::of(&workload.status) {
             _ if workload.deleting => Some("Workload is deleted"),
             Phase::Finished => Some("The workload is finished"),

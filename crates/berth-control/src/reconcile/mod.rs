@@ -77,7 +77,11 @@ impl Cluster<'_> {
                 let own = index.pods.get(&target.key).map(|(crew, pod)| self.plan_pod(target, crew, pod));
                 let (own, recovery) = (own.unwrap_or_default(), self.plan_recovery(target));
                 Some(Plan {
-                    write: recovery.write.or(own.write).or_else(|| self.plan_tenant(target)),
+                    write: recovery
+                        .write
+                        .or(own.write)
+                        .or_else(|| self.plan_tenant(target))
+                        .or_else(|| self.plan_notice(target)),
                     wake_at: own.wake_at.into_iter().chain(recovery.wake_at).min(),
                     remark: own.remark,
                 })
@@ -96,6 +100,8 @@ impl Cluster<'_> {
                     .into()
             }),
             Source::KindDescription => self.plan_description(target),
+            Source::UsageLedger => self.plan_ledger(target),
+            Source::LiveSettings => index.live_settings.clone().map(Plan::from),
             Source::Cohort => index.cohorts.get(name).map(|cohort| self.cohort_status(target, cohort).into()),
             Source::Flavor | Source::Topology => Some(self.guard_referenced(target).into()),
             Source::AdmissionCheck => Some(
@@ -119,6 +125,7 @@ impl Cluster<'_> {
         let mut plan = plan.unwrap_or_default();
         plan.write = plan.write.or_else(|| self.plan_mirror(target));
         plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
+        self.give_notice(target, &mut plan);
         plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
         plan
     }

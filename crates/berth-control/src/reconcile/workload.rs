@@ -289,7 +289,9 @@ impl<'a> Cluster<'a> {
         let job = self.family_facts(workload, job.or(troop.map(|troop| troop.facts(workload))));
         let job = job.map(|facts| self.with_copies(workload, facts));
         let route = self.index.route(&workload.local_queue, admission);
-        let situation = Situation { now: self.now, settings: self.settings, workload, route, job, order };
+        let time_limit = self.time_limit(workload);
+        let situation =
+            Situation { now: self.now, settings: self.settings, workload, route, time_limit, job, order };
 
         let leftovers = if ends { Vec::new() } else { leftovers(&situation) };
         if !leftovers.is_empty() {

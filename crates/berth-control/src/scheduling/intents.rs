@@ -24,6 +24,8 @@ pub(crate) struct Preemption {
     pub(crate) by: WorkloadId,
     pub(crate) reason: &'static str,
     pub(crate) message: String,
+    /// When the victim was admitted, as far as that was stored.
+    pub(super) victim_start: Option<berth_engine::Seconds>,
     pub(super) sequence: u64,
 }
 

@@ -57,6 +57,10 @@ impl Scheduler {
         self.engine.set_flavor(name, flavor);
     }
 
+    pub(crate) fn sync_settings(&mut self, settings: &Settings) {
+        self.engine.set_settings(model::settings(settings));
+    }
+
     pub(crate) fn sync_cohort(&mut self, name: &str, index: &Index) {
         self.engine.set_cohort(name, index.cohorts.get(name).map(|cohort| model::cohort(&cohort.spec)));
     }
@@ -100,8 +104,14 @@ impl Scheduler {
             }
             self.intents.end_reservation(id);
         }
-        let evicting =
-            self.intents.preemption(id).is_some_and(|preemption| self.still_needs_room(preemption.by, index));
+        // A victim that has been admitted since may have a minimum runtime ahead of it.
+        let is_unchanged =
+            |it: &&Preemption| !self.engine.keeps_time() || it.victim_start == workload.since(ADMITTED);
+        let evicting = self
+            .intents
+            .preemption(id)
+            .filter(is_unchanged)
+            .is_some_and(|preemption| self.still_needs_room(preemption.by, index));
         match &mut standing {
             Standing::Holding(holding) if evicting && !holding.evicted => holding.evicted = true,
             _ => drop(self.intents.preemptions.remove(&id)),
@@ -196,7 +206,10 @@ impl Scheduler {
             Decision::Preempt { victim, by, reason } => {
                 let message = self.preemption_message(victim, by, reason, index);
                 let reason = model::preemption_reason(reason).0;
-                self.intents.preemptions.insert(victim, Preemption { by, reason, message, sequence });
+                let victim_start = index.workloads.get(victim).and_then(|it| it.since(ADMITTED));
+                self.intents
+                    .preemptions
+                    .insert(victim, Preemption { by, reason, message, victim_start, sequence });
                 victim
             }
             Decision::Refuse { workload, judged, .. } => {

@@ -28,6 +28,7 @@ impl Cluster<'_> {
             priority: principal.priority,
             queued_at: Seconds(queued_at(principal, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
+            run: self.scheduler.engine.keeps_time().then(|| self.longest_run(workload)).flatten(),
         }
     }
 
@@ -47,6 +48,7 @@ impl Cluster<'_> {
                 ),
                 evicted: status.holds(EVICTED),
                 pods_ready: status.holds(PODS_READY),
+                tenure: self.tenure(workload, admission),
             });
         }
         let route = self.index.route(&workload.local_queue, None);

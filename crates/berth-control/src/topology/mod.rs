@@ -5,6 +5,7 @@
 
 mod amend;
 mod failures;
+mod notice;
 mod objects;
 mod spreads;
 mod tenant;

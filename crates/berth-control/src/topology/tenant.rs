@@ -25,6 +25,7 @@ pub(super) struct Tenant {
     pub(super) bound: bool,
     pub(super) deleting: bool,
     pub(super) in_group: bool,
+    pub(super) stop_at: Option<SmolStr>,
     pub(super) duty: Duty,
     /// The selector of the domain that it was given. It counts there while `sent` may land.
     pub(super) aim: Map<SmolStr>,
@@ -104,6 +105,7 @@ impl Pod {
             bound: spec.node_name.is_some_and(|node| !node.is_empty()),
             deleting: self.metadata.deletion_timestamp.is_some(),
             in_group: [labels, annotations].iter().any(|map| map.contains_key(keys::POD_GROUP_NAME)),
+            stop_at: annotations.get(berth_api::annotations::STOP_AT).cloned(),
             duty: Duty::None,
             aim: Map::new(),
             sent: Sent::Nothing,

@@ -36,8 +36,11 @@ fn fixpoint(criterion: &mut Criterion) {
 }
 
 /// 100 queues in 10 cohorts, full with about 10,000 Workloads, behind which `waiting` of many shapes wait.
-fn backlog(settings: Settings, waiting: usize) -> (World, VecDeque<WorkloadId>) {
+fn backlog(settings: Settings, backfills: bool, waiting: usize) -> (World, VecDeque<WorkloadId>) {
     let mut world = World::new(settings, &Queue::default(), 10, 100, 100);
+    if backfills {
+        world.backfill();
+    }
     for queue in 0..waiting + 10_000 {
         let shape = world.any_shape();
         world.submit(queue, shape);
@@ -47,12 +50,12 @@ fn backlog(settings: Settings, waiting: usize) -> (World, VecDeque<WorkloadId>) 
 }
 
 /// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
-fn finish(criterion: &mut Criterion, name: &str, settings: &Settings) {
+fn finish(criterion: &mut Criterion, name: &str, settings: &Settings, backfills: bool) {
     let mut group = criterion.benchmark_group(name);
     for waiting in [100_000, 1_000_000, 10_000_000] {
         let mut state = None;
         group.bench_function(BenchmarkId::from_parameter(waiting), |bencher| {
-            let (world, running) = state.get_or_insert_with(|| backlog(settings.clone(), waiting));
+            let (world, running) = state.get_or_insert_with(|| backlog(settings.clone(), backfills, waiting));
             bencher.iter_custom(|finishes| {
                 let mut spent = Duration::ZERO;
                 for _ in 0..finishes {
@@ -113,7 +116,7 @@ fn memory() -> Option<()> {
         status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
     };
     let (waiting, before) = (1_000_000, resident_kib()?);
-    let _kept = backlog(Settings::default(), waiting);
+    let _kept = backlog(Settings::default(), false, waiting);
     println!("memory: {} bytes for each waiting Workload", (resident_kib()? - before) * 1024 / waiting);
     Some(())
 }
@@ -128,8 +131,9 @@ fn main() {
     let (plain, fair) =
         (Settings::default(), Settings { fair_sharing: Some(Vec::new()), ..Settings::default() });
     fixpoint(&mut criterion);
-    finish(&mut criterion, "finish", &plain);
-    finish(&mut criterion, "finish-fair", &fair);
+    finish(&mut criterion, "finish", &plain, false);
+    finish(&mut criterion, "finish-backfill", &plain, true);
+    finish(&mut criterion, "finish-fair", &fair, false);
     preemption(&mut criterion, "preempt", &plain);
     preemption(&mut criterion, "preempt-fair", &fair);
     criterion.final_summary();

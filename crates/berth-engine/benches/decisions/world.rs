@@ -1,5 +1,7 @@
 //! Queues and Workloads for the benchmarks.
 
+use std::num::NonZeroU32;
+
 use berth_engine::*;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -21,6 +23,7 @@ pub(crate) struct World {
     free_ids: Vec<WorkloadId>,
     next_id: u32,
     clock: i64,
+    has_limits: bool,
 }
 
 impl World {
@@ -51,6 +54,16 @@ impl World {
             free_ids: Vec::new(),
             next_id: 0,
             clock: 0,
+            has_limits: false,
+        }
+    }
+
+    /// Every queue backfills, and later Workloads have limits from ten minutes to a day.
+    pub(crate) fn backfill(&mut self) {
+        self.has_limits = true;
+        for queue in &self.queues {
+            self.engine
+                .set_rules(Scope::Queue(queue.clone()), Rules { backfill: Some(true), ..Rules::default() });
         }
     }
 
@@ -75,6 +88,7 @@ impl World {
             priority: shape.priority,
             queued_at: Seconds(self.clock),
             local_queue: queue.clone(),
+            run: self.has_limits.then(|| NonZeroU32::new(self.dice.random_range(600..86_400))).flatten(),
         };
         let requests = vec![("cpu".into(), shape.millicores), ("memory".into(), shape.gibibytes * GIB)];
         let pod_set = PodSet { name: "main".into(), count: 1, requests, ..PodSet::default() };

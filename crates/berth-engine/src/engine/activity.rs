@@ -56,6 +56,7 @@ impl Engine {
     }
 
     pub(super) fn quota_released(&mut self, queue: NodeId) {
+        self.facts.timing.disturb(queue).into_iter().for_each(|realm| realm.gained = true);
         let tree = self.wake(queue);
         tree.clock.changes += 1;
         tree.released = true;
@@ -67,6 +68,7 @@ impl Engine {
 
     /// Put off until a cycle, so that loading a tree's queues one by one stays linear.
     pub(super) fn apply_reconfiguration(&mut self) {
+        self.apply_rules();
         let mut roots = BTreeSet::new();
         for node in take(&mut self.reconfigured) {
             self.activity.remove(&node);
@@ -83,7 +85,7 @@ impl Engine {
                 line.backlog.forget_verdicts();
                 line.scans.clear();
                 line.displaced_by.clear();
-                line.standing = None;
+                (line.standing, line.front) = (None, None);
             }
             self.activity
                 .insert(root, Activity { contenders: queues.into_iter().collect(), ..Activity::default() });

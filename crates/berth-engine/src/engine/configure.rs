@@ -1,6 +1,7 @@
 //! Changes to flavors, cohorts and queues.
 
 use super::{Engine, Line};
+use crate::Settings;
 use crate::demand::Layout;
 use crate::forest::{Definition, NodeId};
 use crate::ledger::declared;
@@ -8,6 +9,14 @@ use crate::share::usable_weight;
 use crate::{Cohort, Flavor, Name, Queue, WorkloadId};
 
 impl Engine {
+    /// Every Workload is judged afresh under them.
+    pub fn set_settings(&mut self, settings: Settings) {
+        if self.facts.settings != settings {
+            self.facts.settings = settings;
+            self.reconfigured.extend(self.lines.keys());
+        }
+    }
+
     /// `None` removes it.
     pub fn set_flavor(&mut self, name: &str, flavor: Option<Flavor>) {
         let id = self.facts.names.flavor_id(&Name::new(name));
@@ -101,6 +110,7 @@ impl Engine {
         let is_unused = |line: &Line| line.policy.is_none() && line.backlog.is_empty();
         if self.lines.get(&queue).is_some_and(is_unused) && !self.facts.holders.any_in(queue) {
             self.lines.remove(&queue);
+            self.facts.timing.outdated |= self.facts.timing.terms.remove(&queue).is_some();
             self.activity.remove(&queue);
             self.awake.remove(&queue);
             self.awaiting_pods_ready.remove(&queue);

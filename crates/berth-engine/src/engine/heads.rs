@@ -12,11 +12,15 @@ use crate::forest::NodeId;
 use crate::gates::{Clock, Gauge};
 use crate::judge::{Judge, Verdict};
 use crate::reach::Reach;
+use crate::timing::Bounds;
 use crate::workload::Obstacle;
 use crate::{Refusal, WorkloadId};
 
 /// Flavor scans of different lengths can take very long to line up again; a tree rests anyway.
 const MAX_IDLE_CYCLES: usize = 256;
+
+/// A verdict, with the nominee's `fallback` and `follows_plan`.
+pub(super) type Ruling = (Verdict, Option<Box<Verdict>>, bool);
 
 /// A head with its verdict.
 pub(super) struct Nominee {
@@ -102,14 +106,19 @@ impl Engine {
         if let Some(claimant) = line.claimant_in_front() {
             return Some(claimant);
         }
-        let mut open = Vec::new();
-        if line.stirred {
-            let mut gauge =
-                Gauge { view: self.facts.view(queue, policy), forest: &self.forest, reach, clock };
-            open = line.backlog.first_open(|watch, rank| gauge.level(watch, rank));
-            line.stirred = !open.is_empty();
-        }
-        let class = self.facts.first_of(&line.backlog, line.backlog.first_active().chain(open))?;
+        let class = if self.facts.timing.terms.get(&queue).is_some_and(|terms| terms.backfills()) {
+            self.next_to_fill(queue, clock, reach)?
+        } else {
+            let mut open = Vec::new();
+            if line.stirred {
+                let view = self.facts.view(queue, policy);
+                let mut gauge = Gauge { view, forest: &self.forest, reach, clock, bounds: None };
+                open = line.backlog.first_open(|watch, rank| gauge.level(watch, rank));
+                line.stirred = !open.is_empty();
+            }
+            self.facts.first_of(&line.backlog, line.backlog.first_active().chain(open))?
+        };
+        let line = self.lines.get_mut(&queue)?;
         line.backlog.unpark(class);
         let head = line.backlog.class(class).first.id;
         line.claim.take_if(|claim| claim.workload != head);
@@ -134,7 +143,7 @@ impl Engine {
 
     pub(super) fn nominate(&mut self, id: WorkloadId, root: NodeId, reach: &mut Reach) -> Nominee {
         let ticket = &self.tickets[&id];
-        let (queue, class, rank) = (ticket.queue, ticket.class, Rank::new(id, &ticket.identity));
+        let (queue, class, rank) = (ticket.queue, ticket.class, ticket.rank(id));
         let began = self.tree(root).clock.changes;
         let line = self.line(queue);
         let scan = line.scans.remove(&id).unwrap_or(Scan { began, ..Scan::default() });
@@ -142,10 +151,14 @@ impl Engine {
         let likeness = &line.backlog.class(class).likeness;
         let is_gated = likeness.obstacle == Some(Obstacle::PreemptionGated);
         let mut barred = (likeness.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
-            .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets));
+            .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets))
+            .or_else(|| {
+                let (timed, demand) = (self.timed_class(queue, class)?, self.demand(queue, class));
+                self.withheld(queue, timed, &demand)
+            });
         let (mut verdict, fallback, follows_plan) = match barred {
             Some(_) => Default::default(),
-            None => self.verdict(id, queue, class, &scan.cursor, reach),
+            None => self.timely_verdict(id, queue, class, &scan.cursor, reach),
         };
         if is_gated && !verdict.victims.is_empty() {
             (verdict, barred) = (Verdict::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
@@ -171,20 +184,21 @@ impl Engine {
             predecessor: demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from)),
             only_fits: false,
             pinned: None,
+            bounds: None,
         })
     }
 
-    /// With the nominee's `fallback` and `follows_plan`.
-    fn verdict(
+    pub(super) fn verdict(
         &mut self,
         id: WorkloadId,
-        queue: NodeId,
-        class: ClassId,
+        (queue, class): (NodeId, ClassId),
         cursor: &Cursor,
         reach: &mut Reach,
-    ) -> (Verdict, Option<Box<Verdict>>, bool) {
+        bounds: Option<&Bounds>,
+    ) -> Ruling {
         let demand = self.demand(queue, class);
         let Some(mut judge) = self.judge(id, queue, &demand, reach) else { return Default::default() };
+        judge.bounds = bounds;
         let mut verdict = judge.verdict(&demand, cursor);
         if !verdict.is_viable() && !cursor.is_at_start() {
             // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.
@@ -214,7 +228,11 @@ impl Line {
 }
 
 impl Facts {
-    fn first_of(&self, backlog: &Backlog, classes: impl Iterator<Item = ClassId>) -> Option<ClassId> {
+    pub(super) fn first_of(
+        &self,
+        backlog: &Backlog,
+        classes: impl Iterator<Item = ClassId>,
+    ) -> Option<ClassId> {
         classes.min_by_key(|&id| self.place(&backlog.class(id).likeness.lane, &backlog.class(id).first))
     }
 

@@ -1,16 +1,21 @@
 //! The engine's state, and its cycle in outline.
 
 mod activity;
+mod backfill;
 mod bookings;
 mod census;
 mod claim;
+mod clockwork;
 mod configure;
 mod heads;
 mod nodes;
 mod queries;
+mod rehearsal;
 mod requeue;
 mod reseat;
+mod rules;
 mod serve;
+mod timely;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -21,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::activity::Activity;
 use self::claim::Claim;
 use self::nodes::Neighbours;
+pub use self::rehearsal::Course;
 use crate::assign::Cursor;
 use crate::backlog::{Backlog, ClassId};
 use crate::demand::Layout;
@@ -29,6 +35,7 @@ use crate::holders::Holders;
 use crate::judge::View;
 use crate::names::Names;
 use crate::reach::Reach;
+use crate::timing::Timing;
 use crate::topology::Fleet;
 use crate::{Cohort, Decision, Identity, Name, Queue, Refusal, Seconds, Settings, WorkloadId};
 
@@ -90,12 +97,13 @@ struct Facts {
     holders: Holders,
     local_usage: HashMap<Name, f64>,
     orders_by_usage: BTreeSet<NodeId>,
+    timing: Timing,
 }
 
 impl Facts {
     fn view<'a>(&'a self, queue: NodeId, policy: &'a Queue) -> View<'a> {
-        let Self { settings, names, holders, local_usage, orders_by_usage } = self;
-        View { settings, names, holders, local_usage, orders_by_usage, queue, policy }
+        let Self { settings, names, holders, local_usage, orders_by_usage, timing } = self;
+        View { settings, names, holders, local_usage, orders_by_usage, timing, outlook: None, queue, policy }
     }
 
     fn usage_of(&self, lane: &str) -> f64 {
@@ -113,6 +121,8 @@ struct Line {
     stirred: bool,
     scans: BTreeMap<WorkloadId, Scan>,
     claim: Option<Claim>,
+    /// Where it backfills, the Workload whose start is booked.
+    front: Option<WorkloadId>,
     /// The last head, if it neither started nor stepped aside.
     standing: Option<(WorkloadId, Arc<Refusal>)>,
     /// The last head, if it had victims and gave way to another head.
@@ -128,6 +138,8 @@ struct Ticket {
     queue: NodeId,
     class: ClassId,
     told: Option<Arc<Refusal>>,
+    /// What it has gained by waiting. It counts only for the order.
+    boost: i32,
 }
 
 /// A head's way through its flavors, while that takes more than one cycle.
@@ -151,9 +163,14 @@ impl Engine {
     /// Returns false once all is at rest, and has then decided nothing.
     pub fn cycle(&mut self, now: Seconds) -> bool {
         let decided_before = self.decisions.len();
+        self.pass_time(now);
         self.apply_reconfiguration();
         self.resume_if_pods_ready();
         self.wake_neighbours();
+        while !self.facts.timing.unreviewed.is_empty() {
+            self.review_bookings();
+            self.wake_neighbours();
+        }
 
         let mut reach = Reach::default();
         let mut heads = Vec::new();

@@ -77,7 +77,7 @@ impl Engine {
         self.fleet.health(host, placement, flavor.unwrap_or(&Default::default()))
     }
 
-    fn has_topology(&self, queue: NodeId) -> bool {
+    pub(super) fn has_topology(&self, queue: NodeId) -> bool {
         let names = &self.facts.names;
         self.lines.get(&queue).is_some_and(|line| line.layout.all().any(|it| names.topology(it).is_some()))
     }

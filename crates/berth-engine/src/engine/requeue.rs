@@ -40,7 +40,9 @@ impl Engine {
             Outcome::Refused => {
                 let refusal = barred.unwrap_or(unassigned);
                 self.line(queue).claim = None;
-                if self.is_strict(queue) && refusal != Refusal::Obstacle(Obstacle::NamespaceMismatch) {
+                let steps_aside =
+                    matches!(refusal, Refusal::Obstacle(Obstacle::NamespaceMismatch) | Refusal::Withheld(_));
+                if self.is_strict(queue) && !steps_aside {
                     self.stand(id, queue, refusal, scan);
                 } else {
                     self.park(id, Arc::new(refusal), &scan, reach);
@@ -52,6 +54,7 @@ impl Engine {
 
     pub(super) fn is_strict(&self, queue: NodeId) -> bool {
         self.lines[&queue].policy.as_ref().is_some_and(|policy| policy.strict_fifo)
+            && !self.facts.timing.terms.get(&queue).is_some_and(|terms| terms.backfills())
     }
 
     /// The head stays. Its refusal may last only a cycle, so it is told when its tree rests.
@@ -63,9 +66,9 @@ impl Engine {
         }
     }
 
-    fn park(&mut self, id: WorkloadId, refusal: Arc<Refusal>, scan: &Scan, reach: &mut Reach) {
+    pub(super) fn park(&mut self, id: WorkloadId, refusal: Arc<Refusal>, scan: &Scan, reach: &mut Reach) {
         let ticket = &self.tickets[&id];
-        let (queue, class, rank) = (ticket.queue, ticket.class, Rank::new(id, &ticket.identity));
+        let (queue, class, rank) = (ticket.queue, ticket.class, ticket.rank(id));
         let root = self.forest.root(queue);
         self.tree(root).positions.clear();
         self.stir_neighbours(queue);
@@ -75,7 +78,9 @@ impl Engine {
             return;
         }
         let gates = match *refusal {
-            Refusal::Unassigned { .. } | Refusal::Obstacle(Obstacle::PreemptionGated) => {
+            Refusal::Unassigned { .. }
+            | Refusal::Withheld(_)
+            | Refusal::Obstacle(Obstacle::PreemptionGated) => {
                 self.gates(root, queue, class, &rank, scan, reach)
             }
             _ => Vec::new(),
@@ -90,6 +95,7 @@ impl Engine {
         }
         self.tell(id, &refusal, true);
         self.line(queue).backlog.park(class, Parked { refusal, gates });
+        self.facts.timing.reordered(queue);
         self.tell_class(queue, class);
     }
 
@@ -103,11 +109,23 @@ impl Engine {
         reach: &mut Reach,
     ) -> Vec<Gate> {
         let (demand, clock) = (self.demand(queue, class), self.tree(root).clock);
+        if let Some((ration, need)) =
+            self.timed_class(queue, class).and_then(|it| self.closed_ration(queue, it, &demand))
+        {
+            return vec![Gate { watch: Watch::Ration(ration), need }];
+        }
+        let bounds = self.bounds(rank.id, queue, class).filter(|bounds| bounds.fills);
+        // Gates are read for all LocalQueues at once, which says nothing about the owner of a window.
+        let windows = self.facts.timing.realm(queue).map_or(&[][..], |realm| &realm.windows);
+        let owns_window = bounds.as_ref().is_some_and(|bounds| {
+            windows.iter().any(|window| window.local.is_some() && window.is_for(queue, bounds.timed))
+        });
         let closed = self.lines[&queue].policy.as_ref().and_then(|policy| {
             let view = self.facts.view(queue, policy);
-            Gauge { view, forest: &self.forest, reach, clock }.closed_gates(&demand, rank)
+            Gauge { view, forest: &self.forest, reach, clock, bounds: bounds.as_ref() }
+                .closed_gates(&demand, rank)
         });
-        if let Some(gates) = closed {
+        if let Some(gates) = closed.filter(|gates| gates.is_empty() || !owns_window) {
             return gates;
         }
         self.tree(root).recheck = true;
@@ -170,7 +188,7 @@ impl Engine {
             return;
         };
         let mut untold = backlog.untold(class);
-        untold.sort_by_cached_key(|id| Rank::new(*id, &self.tickets[id].identity));
+        untold.sort_by_cached_key(|id| self.tickets[id].rank(*id));
         untold.into_iter().for_each(|id| self.tell(id, &refusal, false));
     }
 

@@ -128,7 +128,8 @@ impl Engine {
 
     /// Evicts whom the holder could if it were waiting, and returns where the gangs will then go.
     fn make_room(&mut self, id: WorkloadId, gangs: &[Gang]) -> Footprint {
-        let (names, holder) = (&self.facts.names, self.facts.holders.get(id)?.clone());
+        let (names, mut holder) = (&self.facts.names, self.facts.holders.get(id)?.clone());
+        holder.identity.priority -= holder.boost;
         let line = self.lines.get(&holder.queue)?;
         let policy = line.policy.as_ref().filter(|policy| policy.active && policy.preempts())?;
         if self.fleet.fits(gangs, names) || self.fleet.place(gangs, true, names).is_err() {
@@ -148,6 +149,7 @@ impl Engine {
             predecessor: Some(&holder.identity.uid),
             only_fits: false,
             pinned: None,
+            bounds: None,
         };
         let victims = judge.victims(&holder.usage, &contested, gangs);
         self.forest.suppose(holder.queue, &holder.usage);

@@ -13,6 +13,7 @@ use crate::holders::Holder;
 use crate::judge::Verdict;
 use crate::names::Amounts;
 use crate::preempt::Victim;
+use crate::timing::Tenure;
 use crate::tournament::{Entrant, Tournament};
 use crate::{Amount, Decision, Refusal, Seconds, Victims, WorkloadId};
 
@@ -45,6 +46,7 @@ impl Engine {
         let mut tournaments = self.tournaments(heads);
         let mut rounds = FxHashMap::<NodeId, Round>::default();
         let mut nodes = Bookings::default();
+        let began = self.sequence;
         let mut outcomes = vec![Outcome::Refused; heads.len()];
         for head in heads.iter() {
             let claims = head.follows_plan
@@ -66,13 +68,22 @@ impl Engine {
                 (head.verdict, head.follows_plan) = (*plan, true);
             }
             if self.facts.settings.places_again
+                && self.facts.timing.realm(head.queue).is_none()
                 && head.verdict.is_viable()
                 && !self.keeps_nodes(&head.verdict, &nodes)
                 && self.has_quota_later(head, round)
             {
                 self.site_again(head, &nodes);
             }
-            outcomes[index] = self.serve_one(head, round, &mut nodes, now);
+            let is_late = self.sequence != began
+                && self.keeps_time()
+                && head.verdict.is_viable()
+                && !self.is_still_timely(head);
+            outcomes[index] = if is_late {
+                Outcome::Skipped(Refusal::RoomTaken)
+            } else {
+                self.serve_one(head, round, &mut nodes, now)
+            };
         }
         self.end_bookings(nodes);
         for (queue, usage) in rounds.into_values().flat_map(|round| round.bookings) {
@@ -230,7 +241,18 @@ impl Engine {
         let reservation =
             assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.facts.names);
         let Some(ticket) = self.dequeue(head.id) else { return };
-        let holder = Holder {
+        let tenure = self.keeps_time().then(|| {
+            let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
+            let billed = usage.map(|it| (it.resource.clone(), it.amount)).collect();
+            Box::new(Tenure {
+                started_at: None,
+                ends_at: ticket.identity.run.map(|run| now.plus(run.get().into())),
+                billed,
+            })
+        });
+        let mut holder = Holder {
+            tenure,
+            boost: 0,
             identity: ticket.identity,
             queue: head.queue,
             usage: assignment.usage.clone(),
@@ -241,6 +263,7 @@ impl Engine {
             pods_ready: false,
             unconfirmed_claim: head.precedence,
         };
+        self.facts.timing.age_holder(&mut holder);
         self.hold(head.id, holder);
         self.decisions.push_back(Decision::Reserve { workload: head.id, reservation });
     }

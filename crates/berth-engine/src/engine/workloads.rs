@@ -48,7 +48,7 @@ impl Engine {
         let flavored = holding.usage.iter().filter(|usage| !usage.flavor.is_empty());
         let usage = flavored
             .map(|each| (names.pair(&each.flavor, &each.resource), each.amount.clamp(0, MAX_REQUEST)));
-        let holder = Holder {
+        let mut holder = Holder {
             usage: usage.collect(),
             footprint: (!holding.spreads.is_empty()).then(|| holding.spreads.into()),
             queue: self.forest.ensure_queue(&holding.queue),
@@ -58,7 +58,10 @@ impl Engine {
             evicted: holding.evicted,
             pods_ready: holding.pods_ready,
             unconfirmed_claim: None,
+            tenure: holding.tenure,
+            boost: 0,
         };
+        self.facts.timing.age_holder(&mut holder);
         self.facts.holders.confirm(id, holder.pods_ready);
         let before = self.facts.holders.get(id);
         if before == Some(&holder) {
@@ -89,12 +92,14 @@ impl Engine {
         self.forest.charge(holder.queue, &holder.usage, 1);
         self.fleet.charge(&holder.footprint, 1);
         self.holders_changed(holder.queue);
+        self.facts.timing.enter(id, &holder);
         self.facts.holders.insert(id, holder);
     }
 
     /// `work_ended` gives the queue's past victims a new footing, on which they may preempt anyone.
     fn release(&mut self, id: WorkloadId, work_ended: bool) -> Option<NodeId> {
         let holder = self.facts.holders.remove(id)?;
+        self.facts.timing.leave(id, &holder);
         self.forest.charge(holder.queue, &holder.usage, -1);
         self.fleet.charge(&holder.footprint, -1);
         self.quota_released(holder.queue);
@@ -112,6 +117,7 @@ impl Engine {
         pod_sets: Arc<[PodSet]>,
         obstacle: Option<Obstacle>,
     ) {
+        let timed = self.timed(queue, &identity).map(Box::new);
         let line = self.lines.entry(queue).or_default();
         let lane = match self.facts.orders_by_usage.contains(&queue) {
             true => identity.local_queue.clone(),
@@ -122,7 +128,7 @@ impl Engine {
         }
         let alone = (obstacle.is_some() || line.displaced_by.contains_key(&identity.uid)).then_some(id);
         let rank = Rank::new(id, &identity);
-        let likeness = Likeness { lane, priority: identity.priority, pod_sets, obstacle, alone };
+        let likeness = Likeness { lane, priority: identity.priority, pod_sets, obstacle, alone, timed };
         let class = line.backlog.insert(likeness, rank.clone());
         if line.policy.as_ref().is_some_and(Queue::preempts_by_age) && line.backlog.class(class).first == rank
         {
@@ -136,7 +142,11 @@ impl Engine {
         if may_be_head {
             self.head_changed(queue);
         }
-        self.tickets.insert(id, Ticket { identity, queue, class, told: None });
+        self.tickets.insert(id, Ticket { identity, queue, class, told: None, boost: 0 });
+        if self.keeps_time() {
+            self.facts.timing.reordered(queue);
+            self.age(id);
+        }
     }
 
     fn leave_queue(&mut self, id: WorkloadId) -> Option<NodeId> {
@@ -145,7 +155,7 @@ impl Engine {
 
     pub(super) fn dequeue(&mut self, id: WorkloadId) -> Option<Ticket> {
         let ticket = self.tickets.remove(&id)?;
-        let (line, rank) = (self.lines.get_mut(&ticket.queue)?, Rank::new(id, &ticket.identity));
+        let (line, rank) = (self.lines.get_mut(&ticket.queue)?, ticket.rank(id));
         let class = line.backlog.class(ticket.class);
         let (lane, was_first) = (class.likeness.lane.clone(), class.first == rank);
         let mut head_changed = line.backlog.leads(ticket.class, &rank);
@@ -166,6 +176,7 @@ impl Engine {
         if head_changed {
             self.head_changed(ticket.queue);
         }
+        self.leave_time(id, &ticket, has_heirs);
         Some(ticket)
     }
 

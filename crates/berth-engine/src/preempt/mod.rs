@@ -35,8 +35,15 @@ impl Forest {
 }
 
 impl Judge<'_> {
+    pub(crate) fn may_preempt(&self) -> bool {
+        self.bounds.is_none_or(|bounds| bounds.may_preempt)
+    }
+
     /// Holders whose going makes room for the request and the gangs, none of them spare; or else nobody.
     pub(crate) fn victims(&mut self, request: &Amounts, contested: &[Pair], gangs: &[Gang]) -> Vec<Victim> {
+        if !self.may_preempt() {
+            return Vec::new();
+        }
         let (view, Identity { priority, queued_at, .. }) = (self.view, self.identity);
         let mut in_reach =
             |(pair, amount)| amount <= self.reach.of(view, self.forest, pair, *priority, *queued_at);
@@ -84,8 +91,13 @@ impl<'a> Search<'a> {
 
     /// One queue's candidates in order, found only as they are asked for.
     fn candidates(self, queue: NodeId, cutoff: Cutoff) -> Candidates<'a> {
-        let found = self.view.holders.exposed(queue, cutoff).filter(move |(_, holder)| {
-            self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
+        let (timing, outlook) = (self.view.timing, self.view.outlook);
+        let (protection, now) =
+            (timing.protection(self.view.queue, queue), outlook.map_or(timing.now, |it| it.at));
+        let found = self.view.holders.exposed(queue, cutoff).filter(move |(seniority, holder)| {
+            !holder.is_protected(protection, now)
+                && !outlook.is_some_and(|it| it.gone.covers(seniority.id, holder))
+                && self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
                 && self.predecessor != Some(&holder.identity.uid)
                 && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
         });

@@ -14,6 +14,7 @@ mod preemption;
 mod preemptor_claims;
 mod properties;
 mod quota;
+mod time;
 mod topology;
 mod waking;
 

@@ -2,6 +2,7 @@
 //!
 //! Amounts are `cpu=4` in the flavor `default`, or `spot/cpu=4`. A quota may go on with
 //! `,borrow=N` and `,lend=N`. `gpu` is a resource group of its own. A `+` starts another pod set.
+//! The clock reads 1000 until a `clock` line, and `rules` are those of [`crate::time::rules`].
 //! The engine runs at each `run` and at the end; `run loud` also prints its refusals.
 
 use std::collections::BTreeMap;
@@ -22,14 +23,14 @@ pub(crate) fn check(script: &str, expected: Expect) {
 }
 
 #[derive(Clone, Copy)]
-struct Words<'a>(&'a [&'a str]);
+pub(crate) struct Words<'a>(pub(crate) &'a [&'a str]);
 
 impl<'a> Words<'a> {
-    fn has(self, flag: &str) -> bool {
+    pub(crate) fn has(self, flag: &str) -> bool {
         self.0.contains(&flag)
     }
 
-    fn get<T: std::str::FromStr>(self, key: &str) -> Option<T> {
+    pub(crate) fn get<T: std::str::FromStr>(self, key: &str) -> Option<T> {
         let value = self.0.iter().find_map(|word| word.strip_prefix(key)?.strip_prefix('='))?;
         Some(value.parse().ok().unwrap())
     }
@@ -40,7 +41,7 @@ impl<'a> Words<'a> {
     }
 
     /// Flavor, resource, and what follows the `=`.
-    fn amounts(self) -> impl Iterator<Item = (Name, Name, &'a str)> {
+    pub(crate) fn amounts(self) -> impl Iterator<Item = (Name, Name, &'a str)> {
         self.0.iter().filter_map(|word| {
             let (key, value) = word.split_once('=')?;
             let (flavor, resource) = key.split_once('/').unwrap_or(("default", key));
@@ -167,11 +168,13 @@ struct Runner {
     /// By id. The uid is the name.
     workloads: Vec<(Waiting, Holding)>,
     output: String,
+    now: Seconds,
 }
 
 impl Runner {
     fn reset(&mut self, settings: Settings) {
         self.engine = Engine::new(settings);
+        self.now = Seconds(1000);
         for flavor in ["default", "spot", "reserved"] {
             self.engine.set_flavor(flavor, Some(Flavor::default()));
         }
@@ -191,6 +194,15 @@ impl Runner {
             }
             "usage" => self.engine.set_local_queue_usage(name, words.get("is").unwrap()),
             "submit" | "hold" => self.add(name, words, verb == "hold"),
+            "rules" => {
+                self.engine.set_rules(crate::time::scope(name, words), crate::time::rules(words));
+            }
+            "spent" => self.engine.set_spending(&name.into(), crate::time::spending(words)),
+            "clock" => {
+                self.run(false);
+                self.now = Seconds(name.parse().unwrap());
+                writeln!(self.output, "at {name}").unwrap();
+            }
             "run" => self.run(words.has("loud")),
             "show" => self.show(name, words.0[1]),
             _ => self.update(verb, name),
@@ -205,6 +217,7 @@ impl Runner {
             priority: words.get("priority").unwrap_or(0),
             queued_at: Seconds(words.get("at").unwrap_or(id.0.into())),
             local_queue: words.get("from").unwrap_or_default(),
+            run: words.get("limit"),
         };
         let queue: Name = words.get("in").unwrap();
         let parts = words.0.split(|word| *word == "+").filter(|_| !words.has("empty"));
@@ -219,15 +232,9 @@ impl Runner {
             amount: value.parse().unwrap(),
         };
         let (usage, reserved_at) = (words.amounts().map(usage).collect(), identity.queued_at);
-        let holding = Holding {
-            spreads: Vec::new(),
-            identity,
-            queue,
-            usage,
-            reserved_at,
-            evicted: false,
-            pods_ready: true,
-        };
+        let mut holding =
+            Holding { identity, queue, usage, reserved_at, pods_ready: true, ..Holding::default() };
+        holding.tenure = crate::time::tenure(&holding);
         if id.0 == fresh {
             self.workloads.push(Default::default());
         }
@@ -258,6 +265,19 @@ impl Runner {
             "order" => {
                 format!("{:?}", Vec::from_iter(engine.waiting_in_order(name).iter().map(|&id| self.name(id))))
             }
+            "deadline" => format!("{:?}", engine.next_deadline().map(|time| time.0)),
+            "starts" | "bounds" => {
+                let course = |id: WorkloadId| {
+                    let (waiting, holding) = &self.workloads[id.0 as usize];
+                    let elapsed = if engine.is_waiting(id) { 0 } else { self.now.0 - holding.reserved_at.0 };
+                    Course {
+                        remaining: waiting.identity.run.map(|run| i64::from(run.get()) - elapsed),
+                        stopping: 0,
+                    }
+                };
+                let starts = engine.rehearse(name, self.now, what == "bounds", course);
+                format!("{:?}", Vec::from_iter(starts.iter().map(|(id, start)| (self.name(*id), start.0))))
+            }
             "counts" => format!("{:?}", engine.waiting_counts(name)),
             "share" => format!("{:?}", engine.queue_share(name).or(engine.cohort_share(name))),
             "path" => format!("{:?}, cycle {:?}", engine.cohort_path(name), engine.cohort_cycle(name)),
@@ -269,7 +289,7 @@ impl Runner {
 
     fn run(&mut self, loud: bool) {
         let mut cycles = 0;
-        while self.engine.cycle(Seconds(1000)) {
+        while self.engine.cycle(self.now) {
             cycles += 1;
             assert!(cycles < 1000, "never comes to rest");
             while let Some(decision) = self.engine.poll_decision() {
@@ -290,7 +310,8 @@ impl Runner {
             Decision::Reserve { workload, reservation } => {
                 let usage = reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect();
                 let holding = &mut self.workloads[workload.0 as usize].1;
-                (holding.usage, holding.reserved_at) = (usage, Seconds(1000));
+                (holding.usage, holding.reserved_at) = (usage, self.now);
+                holding.tenure = crate::time::tenure(holding);
                 let pod_sets: Vec<_> = reservation.pod_sets.iter().map(describe).collect();
                 format!("admit {}:{}", self.name(workload), pod_sets.join(" +"))
             }

@@ -1,5 +1,6 @@
 //! Replays a trace against queues, in virtual time.
 
+mod errors;
 mod page;
 mod plot;
 mod run;
@@ -9,6 +10,7 @@ mod tally;
 
 use serde::Serialize;
 
+pub use self::errors::{Errors, Spread};
 pub use self::page::page;
 pub use self::run::JobRecord;
 use self::run::Run;

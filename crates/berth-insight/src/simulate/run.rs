@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{ResourceList, SmolStr};
+use berth_control::Estimate;
 use berth_control::{Step, Submitted};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::errors::Sample;
 use super::setup::Setup;
 use super::tally::{Outcome, Tally};
 use crate::trace::Job;
@@ -39,6 +41,8 @@ struct Unfinished {
     waited: i64,
     waiting_since: i64,
     usage: ResourceList,
+    /// With its start at face value.
+    estimate: Option<(Estimate, Option<i64>)>,
 }
 
 pub(super) struct Run {
@@ -52,6 +56,9 @@ pub(super) struct Run {
     tally: Tally,
     held: BTreeMap<u64, JobRecord>,
     next_to_tell: u64,
+    /// The arrivals of this second that are to be estimated.
+    sampled: Vec<Submitted>,
+    sample: Sample,
 }
 
 type Tell<'a> = dyn FnMut(JobRecord) + 'a;
@@ -59,8 +66,20 @@ type Tell<'a> = dyn FnMut(JobRecord) + 'a;
 impl Run {
     pub(super) fn new(setup: Setup, epoch: i64) -> Self {
         let tally = Tally::new(setup.replay.quotas(), setup.replay.total_quota());
-        let (jobs, ends, held) = Default::default();
-        Self { setup, epoch, now: None, arrivals: 0, jobs, ends, tally, held, next_to_tell: 0 }
+        let (jobs, ends, held, sampled, sample) = Default::default();
+        Self {
+            setup,
+            epoch,
+            now: None,
+            arrivals: 0,
+            jobs,
+            ends,
+            tally,
+            held,
+            next_to_tell: 0,
+            sampled,
+            sample,
+        }
     }
 
     /// Jobs must come in order of time.
@@ -90,8 +109,17 @@ impl Run {
         let (number, usage) = (self.arrivals, ResourceList::new());
         self.jobs.insert(
             id,
-            Unfinished { number, record, runtime: job.runtime, waited: 0, waiting_since: job.submit, usage },
+            Unfinished {
+                number,
+                record,
+                runtime: job.runtime,
+                waited: 0,
+                waiting_since: job.submit,
+                usage,
+                estimate: None,
+            },
         );
+        self.sampled.extend(self.setup.estimate_every.filter(|every| number % *every == 0).map(|_| id));
         self.arrivals += 1;
         Ok(())
     }
@@ -104,15 +132,23 @@ impl Run {
             self.tally.stuck(&job.record, || self.setup.replay.why_waiting(id).unwrap_or_default());
             self.tell(job.number, job.record, tell);
         }
-        self.tally.outcome(self.setup.name)
+        let estimates = self.setup.estimate_every.map(|_| self.sample.errors());
+        Outcome { estimates, ..self.tally.outcome(self.setup.name) }
     }
 
-    /// Schedules the present second, and each one before `limit` in which a job ends.
+    /// Schedules the present second, and each one before `limit` in which a job ends or a rule about time acts.
     fn run_until(&mut self, limit: i64, tell: &mut Tell) {
         while let Some(now) = self.now {
             self.setup.replay.schedule().into_iter().for_each(|step| self.follow(step, now));
-            match self.ends.first() {
-                Some(&(next, _)) if next < limit => self.enter(next, tell),
+            for id in std::mem::take(&mut self.sampled) {
+                if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.record.start.is_none()) {
+                    job.estimate = self.setup.replay.estimate(id);
+                }
+            }
+            let deadline = self.setup.replay.next_deadline().filter(|_| self.jobs.len() > self.ends.len());
+            let deadline = deadline.map(|due| due.as_second() - self.epoch).filter(|due| *due > now);
+            match self.ends.first().map(|end| end.0).into_iter().chain(deadline).min() {
+                Some(next) if next < limit => self.enter(next, tell),
                 _ => return,
             }
         }
@@ -144,6 +180,7 @@ impl Run {
                 (record.start, record.end, record.hit_limit) = (Some(now), Some(end), lasts < job.runtime);
                 (job.waited, job.usage) = (job.waited + now - job.waiting_since, usage);
                 self.ends.insert((end, id));
+                job.estimate.take().into_iter().for_each(|it| self.sample.add(it, now + self.epoch));
                 self.tally.started(&job.usage);
             }
             Step::Preempted { .. } => {

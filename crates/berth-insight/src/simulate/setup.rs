@@ -1,6 +1,7 @@
 //! One configuration of queues, and a trace's jobs as its Workloads.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
@@ -40,6 +41,8 @@ pub struct Setup {
     pub(super) name: String,
     pub(super) replay: Replay,
     pub(super) warnings: Vec<String>,
+    /// Estimates are checked for one job in so many.
+    pub estimate_every: Option<NonZeroU64>,
     /// Each with its ClusterQueue.
     local_queues: BTreeMap<Key, SmolStr>,
     /// By the name alone.
@@ -51,7 +54,9 @@ pub struct Setup {
 impl Setup {
     /// `queue` takes the jobs that name none. It may be left out if there is only one LocalQueue.
     pub fn new(name: &str, mut objects: Objects, queue: Option<&str>) -> Result<Self, InputError> {
-        objects.objects.retain(|(kind, ..), _| KINDS.contains(&kind.as_str()));
+        objects.objects.retain(|(kind, ..), it| {
+            KINDS.contains(&kind.as_str()) && !it.metadata.labels.contains_key(berth_control::LEDGER_LABEL)
+        });
         for ((kind, ..), object) in &mut objects.objects {
             match kind.as_str() {
                 "AdmissionCheck" => {
@@ -72,8 +77,16 @@ impl Setup {
             [only] => Some(only.clone()),
             _ => None,
         };
-        let mut setup =
-            Self { name: name.to_owned(), replay, warnings, local_queues, namesakes, classes, default_queue };
+        let mut setup = Self {
+            name: name.to_owned(),
+            replay,
+            warnings,
+            local_queues,
+            namesakes,
+            classes,
+            default_queue,
+            estimate_every: None,
+        };
         if let Some(queue) = queue {
             setup.default_queue = Some(setup.find(queue).map_err(|cause| InputError::new("--queue", cause))?);
         }

@@ -46,6 +46,10 @@ impl Simulation {
             if outcome.total.hit_limit > 0 {
                 notes.push(format!("Stopped at their time limit{lead}: {}.", outcome.total.hit_limit));
             }
+            notes.extend(outcome.estimates.iter().map(|it| {
+ let [likely, face_value] = [&it.likely, &it.face_value].map(|it| format!("{} (median {})", span(it.mean_error_seconds), span(it.median_error_seconds)));
+ format!("Mean error of {} start estimates{lead}: {likely}; with limits at face value {face_value}. Later than their bound: {}.", it.jobs, it.late)
+}));
             for (queue, figures) in &outcome.queues {
                 notes.extend(figures.first_stuck.iter().map(|first| {
                     format!("Stuck for good in {queue}{lead}: {}. The first is {first}", figures.stuck)

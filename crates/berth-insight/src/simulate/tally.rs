@@ -19,6 +19,8 @@ pub struct Outcome {
     pub total: Figures,
     /// The ClusterQueues that were given jobs.
     pub queues: Map<Figures>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimates: Option<super::Errors>,
     #[serde(skip)]
     pub(super) timeline: Timeline,
 }
@@ -153,6 +155,7 @@ impl Tally {
             total: self.total.close(&self.timeline.quota, span_seconds),
             queues: self.queues.into_iter().map(of_queue).collect(),
             timeline: self.timeline,
+            estimates: None,
         }
     }
 }

@@ -113,6 +113,7 @@ fn schema(version: &str) -> (String, Value) {
         "required": ["priority", "localQueueName", "positionInClusterQueue", "positionInLocalQueue"],
         "properties": {
             "metadata": field("object", "The Workload's name, namespace, creation time and owners."),
+            "estimatedStart": field("object", "When it starts: noLaterThan and likely, each a time or unknown."),
             "priority": field("integer", "The Workload's priority."),
             "localQueueName": field("string", "The LocalQueue that it was submitted to."),
             "positionInClusterQueue": field("integer", "How many are ahead of it in the ClusterQueue."),

@@ -6,7 +6,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
+use berth_api::config::Live;
 use berth_api::config::Settings;
+use berth_api::names;
 use berth_runtime::{Client, Clock, Manager};
 use berth_server::Servers;
 use clap::Args;
@@ -20,6 +22,9 @@ pub(crate) struct Arguments {
     /// The Configuration file; without one, the defaults
     #[arg(long, value_name = "FILE")]
     config: Option<String>,
+    /// Watch this ConfigMap of the manager's namespace, and apply its Configuration where that needs no restart
+    #[arg(long, value_name = "NAME")]
+    live_config: Option<String>,
     /// Comma-separated pairs, such as PartialAdmission=false
     #[arg(long, value_name = "GATES")]
     feature_gates: Option<String>,
@@ -59,8 +64,15 @@ fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
         arguments.feature_gates.as_deref(),
         berth_runtime::own_namespace().as_deref(),
     );
-    let settings = settings.map_err(anyhow::Error::from).and_then(|settings| {
+    let settings = settings.map_err(anyhow::Error::from).and_then(|mut settings| {
         berth_jobs::check_device_selectors(&settings.resources)?;
+        if let Some(name) = &arguments.live_config {
+            names::dns_subdomain(name)
+                .map_err(|cause| anyhow::anyhow!("--live-config: {name:?}: {cause}"))?;
+            let (gates_flag, own_namespace) =
+                (arguments.feature_gates.clone(), berth_runtime::own_namespace());
+            settings.live = Some(Live { config_map: name.into(), gates_flag, own_namespace });
+        }
         Ok(settings)
     });
     settings.with_context(|| {

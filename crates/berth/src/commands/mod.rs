@@ -18,5 +18,6 @@ pub(crate) mod sandbox;
 pub(crate) mod simulate;
 pub(crate) mod snapshot;
 pub(crate) mod top;
+pub(crate) mod usage;
 
 use self::output::{print, printable, warn};

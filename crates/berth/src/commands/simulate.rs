@@ -27,6 +27,9 @@ pub(crate) struct Arguments {
     /// Compare with these objects; without a LocalQueue among them, they are laid over those of -f
     #[arg(long, value_name = "FILE|DIR")]
     against: Vec<PathBuf>,
+    /// Also report how far start estimates are off, for one job in N
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "1")]
+    estimates: Option<std::num::NonZeroU64>,
     /// Also write a page with plots
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -41,7 +44,8 @@ enum Format {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let setups = setups(arguments)?;
+    let mut setups = setups(arguments)?;
+    setups.iter_mut().for_each(|setup| setup.estimate_every = arguments.estimates);
     let (name, file) = open_trace(&arguments.trace)?;
     let open = || {
         (&file).rewind()?;

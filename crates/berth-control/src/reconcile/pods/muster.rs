@@ -95,6 +95,11 @@ impl<'a> Cluster<'a> {
             report.fit = self.fit(posting, roll);
         }
         report.stop = ours.then(|| stop_cause(own.map(|(_, workload)| workload), &report.fit)).flatten();
+        if let Some(stop_at) =
+            own.and_then(|(_, it)| self.reprieve(it)).filter(|_| report.fit == Fit::Matches)
+        {
+            (report.stop, report.wake_at) = (None, report.wake_at.into_iter().chain([stop_at]).min());
+        }
         let spares_none =
             server.is_none() && report.stop.as_ref().is_some_and(|(reason, _)| reason == WORKLOAD_DELETED);
         let stops = |it: &Member| report.stop.is_some() && (it.live || spares_none);

@@ -162,6 +162,7 @@ impl World {
             priority: self.rng.random_range(0..3),
             queued_at: Seconds(now - self.rng.random_range(0..20)),
             local_queue: self.pick(&LOCAL_QUEUES).unwrap(),
+            run: None,
         };
         let sets = if self.plain || self.rng.random_bool(0.8) { 1 } else { 2 };
         let pod_sets = (0..sets).map(|_| self.pod_set()).collect();
@@ -272,6 +273,7 @@ impl World {
             reserved_at: now,
             evicted: false,
             pods_ready: false,
+            tenure: None,
         };
         assert!(self.model.holders.insert(id, holding).is_none(), "seed {seed}: reserved twice");
     }

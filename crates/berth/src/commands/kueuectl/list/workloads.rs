@@ -99,7 +99,23 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
     }
     let headings =
         ["JOB TYPE", "JOB NAME", "LOCALQUEUE", "CLUSTERQUEUE", "STATUS", "POSITION IN QUEUE", "EXEC TIME"];
-    listing.show(headings, rows.into_iter())
+    if !listing.flags.print.is_wide() {
+        return listing.show(headings, rows.into_iter());
+    }
+    let estimated = workloads.iter().zip(rows).map(|(it, (metadata, cells))| {
+        let estimate = queues.estimates.get(&Key::new(&metadata.namespace, &metadata.name));
+        let cell = |key: &str| match Status::of(it) {
+            Status::Pending => estimate.and_then(|it| it[key].as_str()).unwrap_or("unknown").to_owned(),
+            _ => String::new(),
+        };
+        (metadata, widened(cells, [cell("likely"), cell("noLaterThan")]))
+    });
+    listing.show(widened(headings, ["LIKELY START", "NO LATER THAN"]), estimated)
+}
+
+fn widened<T: Default>(cells: [T; 7], more: [T; 2]) -> [T; 9] {
+    let mut all = cells.into_iter().chain(more);
+    std::array::from_fn(|_| all.next().unwrap_or_default())
 }
 
 /// What the LocalQueues of Workloads without quota know about them.
@@ -109,6 +125,7 @@ struct Queues {
     targets: BTreeMap<Key, String>,
     /// By Workload.
     positions: BTreeMap<Key, String>,
+    estimates: BTreeMap<Key, serde_json::Value>,
 }
 
 impl Queues {
@@ -136,7 +153,9 @@ impl Queues {
             .child("pendingworkloads");
         for item in items(&route.with("limit", MOST_POSITIONS).get().await?["items"]) {
             let position = item["positionInLocalQueue"].as_i64().unwrap_or_default();
-            self.positions.insert(queue.sibling(text(&item["metadata"]["name"])), position.to_string());
+            let workload = queue.sibling(text(&item["metadata"]["name"]));
+            self.estimates.insert(workload.clone(), item["estimatedStart"].clone());
+            self.positions.insert(workload, position.to_string());
         }
         Ok(())
     }

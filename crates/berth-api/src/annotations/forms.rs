@@ -1,0 +1,135 @@
+//! The values of annotations, and how each is read. An error is the cause of a refusal.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::{GoDuration, ResourceList, SmolStr, Time, documents, names};
+
+/// What an object's annotations set. Times are in seconds.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Policy {
+    pub backfill: Option<bool>,
+    /// 0 for none, whatever is set above.
+    pub default_time_limit: Option<u32>,
+    pub preemption_notice: Option<u32>,
+    pub min_runtime: Option<u32>,
+    pub reclaim_min_runtime: Option<u32>,
+    pub aging: Option<Aging>,
+    pub max_running_jobs: Option<u32>,
+    pub max_running_resources: Option<ResourceList>,
+    pub reservations: Vec<Reservation>,
+    pub accounting: Option<bool>,
+    /// In resource-hours, as are the next two.
+    pub budget_per_day: ResourceList,
+    pub budget_per_week: ResourceList,
+    pub budget_per_month: ResourceList,
+    /// An annotation that was meant as a budget is faulty.
+    pub has_faulty_budget: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Aging {
+    pub step: u32,
+    pub every: u32,
+    pub max: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Reservation {
+    pub from: Time,
+    pub until: Time,
+    pub flavor: SmolStr,
+    pub resources: ResourceList,
+    /// `namespace/name`; without it, all of the ClusterQueue's.
+    pub local_queue: Option<SmolStr>,
+}
+
+const MOST_RESERVATIONS: usize = 64;
+
+pub(super) fn switch(text: &str) -> Result<bool, String> {
+    text.trim().parse().map_err(|_| "it is neither true nor false".to_owned())
+}
+
+pub(super) fn count(text: &str) -> Result<u32, String> {
+    text.trim().parse().map_err(|_| "it is not a whole number from 0 to 4294967295".to_owned())
+}
+
+pub(super) fn seconds(text: &str) -> Result<u32, String> {
+    let duration: GoDuration = text.trim().parse().map_err(|_| "it is not a duration")?;
+    let whole = i32::try_from(duration.as_std().as_nanos().div_ceil(1_000_000_000));
+    match whole.map(i32::unsigned_abs) {
+        _ if duration.is_negative() => Err("it is negative".to_owned()),
+        whole => whole.map_err(|_| "it is longer than 68 years".to_owned()),
+    }
+}
+
+pub(super) fn aging(text: &str) -> Result<Aging, String> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Given {
+        step: u32,
+        every: SmolStr,
+        max: u32,
+    }
+    let Given { step, every, max } = mapping(text)?;
+    match seconds(&every).map_err(|cause| format!("every: {cause}"))? {
+        0 => Err("every: it is zero".to_owned()),
+        every => Ok(Aging { step, every, max }),
+    }
+}
+
+pub(super) fn resources(text: &str) -> Result<ResourceList, String> {
+    mapping(text).and_then(|list| check_resources(&list).map(|()| list))
+}
+
+pub(super) fn reservations(text: &str) -> Result<Vec<Reservation>, String> {
+    let all: Vec<Reservation> = yaml(text)?;
+    if all.len() > MOST_RESERVATIONS {
+        return Err(format!("there are more than {MOST_RESERVATIONS}"));
+    }
+    for (index, it) in all.iter().enumerate() {
+        let blame = |field: &'static str| move |cause: String| format!("[{index}].{field}: {cause}");
+        if it.until <= it.from {
+            return Err(blame("until")("it is not after from".to_owned()));
+        }
+        names::dns_subdomain(&it.flavor).map_err(blame("flavor"))?;
+        check_resources(&it.resources).map_err(blame("resources"))?;
+        if let Some(queue) = &it.local_queue {
+            let parts = queue.split_once('/').ok_or_else(|| "it is not namespace/name".to_owned());
+            parts
+                .and_then(|(namespace, name)| names::dns_label(namespace).and(names::dns_subdomain(name)))
+                .map_err(blame("localQueue"))?;
+        }
+    }
+    Ok(all)
+}
+
+fn check_resources(list: &ResourceList) -> Result<(), String> {
+    if list.is_empty() {
+        return Err("it names no resource".to_owned());
+    }
+    list.iter().try_for_each(|(name, amount)| match names::qualified_name(name) {
+        Err(cause) => Err(format!("{name:?}: {cause}")),
+        Ok(()) if amount.is_negative() => Err(format!("{name}: it is negative")),
+        Ok(()) => Ok(()),
+    })
+}
+
+/// On one line, the braces may be left out.
+fn mapping<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let line = text.trim();
+    if line.contains('\n') || line.starts_with('{') { yaml(text) } else { yaml(&format!("{{{line}}}")) }
+}
+
+fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    let value: serde_json::Value = serde_saphyr::from_str(text).map_err(|_| "it is not valid YAML")?;
+    if let Some((key, _)) = value.as_object().into_iter().flatten().find(|(_, value)| value.is_null()) {
+        return Err(format!("{key:?} has no value"));
+    }
+    documents::decode(&value).map_err(|fault| match fault.path.as_str() {
+        "" => fault.cause,
+        path => format!("{path}: {}", fault.cause),
+    })
+}

@@ -1,0 +1,60 @@
+//! Live settings: the Configuration in a watched ConfigMap.
+
+use std::sync::Arc;
+
+use berth_api::config::Settings;
+use serde_json::Value;
+
+use crate::control::Control;
+use crate::events::Event;
+use crate::ingest::Arrival;
+
+/// Where Kueue's install keeps the Configuration.
+const KEY: &str = "controller_manager_config.yaml";
+
+impl Control {
+    pub(crate) fn set_live_settings(&mut self, arrival: &Arrival) {
+        let config_map = &arrival.target.key;
+        let reloaded =
+            arrival.value().map_err(|fault| fault.to_string()).and_then(|it| reload(&self.settings, &it));
+        self.index.live_settings = Some(match reloaded {
+            Err(cause) => {
+                tracing::error!(%config_map, cause, "the live settings are invalid; the last good ones stay");
+                Event::warning("InvalidSettings", format!("The last good settings stay in force: {cause}"))
+            }
+            Ok((settings, held_back)) => {
+                if settings != *self.settings {
+                    tracing::info!(%config_map, "applying the live settings");
+                    self.adopt_settings(settings);
+                }
+                let keys = held_back.join(", ");
+                if keys.is_empty() {
+                    Event::normal("SettingsInForce", "The Configuration is in force")
+                } else {
+                    tracing::warn!(%config_map, keys, "these keys have changed, and need a restart");
+                    Event::warning(
+                        "RestartNeeded",
+                        format!("The Configuration is in force, except for: {keys}"),
+                    )
+                }
+            }
+        });
+    }
+
+    fn adopt_settings(&mut self, settings: Settings) {
+        self.settings = Arc::new(settings);
+        self.scheduler.sync_settings(&self.settings);
+        self.reconsider();
+        if self.is_current() {
+            self.start_afresh();
+        }
+    }
+}
+
+fn reload(settings: &Settings, config_map: &Value) -> Result<(Settings, Vec<&'static str>), String> {
+    let only =
+        config_map["data"].as_object().filter(|data| data.len() == 1).and_then(|data| data.values().next());
+    let text = only.unwrap_or(&config_map["data"][KEY]).as_str();
+    let text = text.ok_or_else(|| format!("data: expected one entry, or one named {KEY}"))?;
+    settings.reloaded(text).map_err(|error| error.to_string())
+}

@@ -1,0 +1,181 @@
+//! Finding and judging heads within what bookings, windows, caps and budgets leave them.
+
+use super::Engine;
+use super::heads::{Nominee, Ruling};
+use crate::assign::Cursor;
+use crate::backlog::ClassId;
+use crate::demand::{Ask, Demand};
+use crate::forest::NodeId;
+use crate::gates::{Clock, Gate, Gauge, Watch};
+use crate::names::Pair;
+use crate::reach::Reach;
+use crate::timing::{Bounds, Entrant, Gone, Ration, Role, Timed};
+use crate::{Amount, Refusal, WorkloadId};
+
+impl Engine {
+    /// In a queue that backfills: the first Workload if it is worth a try, and else the best one behind it.
+    pub(super) fn next_to_fill(&mut self, queue: NodeId, clock: Clock, reach: &mut Reach) -> Option<ClassId> {
+        let (facts, forest, line) = (&self.facts, &mut self.forest, self.lines.get_mut(&queue)?);
+        let (view, backlog) = (facts.view(queue, line.policy.as_ref()?), &line.backlog);
+        if let Some(front) = line.front.and_then(|id| self.tickets.get(&id)) {
+            let (class, mut gauge) =
+                (backlog.class(front.class), Gauge { view, forest, reach, clock, bounds: None });
+            let is_open = |gate: &Gate| gate.need <= gauge.level(gate.watch, &class.first);
+            if class.parked.is_none() || (line.stirred && class.gates().iter().any(is_open)) {
+                return Some(front.class);
+            }
+        }
+        let (realm, holders, now) = (facts.timing.realm(queue)?, &facts.holders, facts.timing.now);
+        // One veto rules out most of the backlog, so the last is remembered: for runs from this one up.
+        let mut veto = None::<(Pair, u32, Amount)>;
+        let level = |watch, run: Option<u32>, need| match watch {
+            Watch::Spare(pair) if run == Some(0) => forest.available(queue, pair).amount,
+            Watch::Spare(pair) => {
+                let length = run.unwrap_or(u32::MAX);
+                if let Some((.., level)) = veto.filter(|it| it.0 == pair && it.1 <= length && it.2 < need) {
+                    return level;
+                }
+
+                let timed = Timed { run, local: None, backfills: true };
+                let entrant = Entrant { realm, holders, now, queue, timed, role: Role::Filler };
+                let level = entrant.ceiling(forest, pair, need).map_or(Amount::MAX, |it| it.amount);
+                veto = Some((pair, length, level));
+                level
+            }
+            Watch::Changes => clock.changes.into(),
+            Watch::Events => clock.events.into(),
+            Watch::Reach(_) | Watch::AboveNominal(_) | Watch::Ration(_) => Amount::MIN,
+        };
+        let open = if line.stirred { backlog.first_open_fillers(level) } else { Vec::new() };
+        let order = |id: &ClassId| {
+            let class = backlog.class(*id);
+            (facts.usage_of(&class.likeness.lane).to_bits(), class.fill_order())
+        };
+        line.stirred = !open.is_empty();
+        backlog.first_active_fillers().chain(open).min_by_key(order)
+    }
+
+    /// The cap or budget that is too short even for its fewest pods, with what it needs of that.
+    pub(super) fn closed_ration(
+        &self,
+        queue: NodeId,
+        timed: Timed,
+        demand: &Demand,
+    ) -> Option<(Ration, Amount)> {
+        let (timing, names) = (&self.facts.timing, &self.facts.names);
+        let rations = timing.rations.of(timing.terms.get(&queue)?, timed, names).into_iter();
+        let mut needs = rations.map(|it| (it, timing.rations.need(it, timed, demand, &demand.min_counts)));
+        needs.find(|(ration, need)| *need > timing.left(queue, *ration, names))
+    }
+
+    pub(super) fn withheld(&self, queue: NodeId, timed: Timed, demand: &Demand) -> Option<Refusal> {
+        let ((ration, _), timing) = (self.closed_ration(queue, timed, demand)?, &self.facts.timing);
+        Some(Refusal::Withheld(timing.rations.blame(timing.terms.get(&queue)?, ration, &self.facts.names)))
+    }
+
+    /// `None` for a Workload to which time makes no difference.
+    pub(super) fn bounds(&mut self, id: WorkloadId, queue: NodeId, class: ClassId) -> Option<Bounds> {
+        let (timed, demand) = (self.timed_class(queue, class)?, self.demand(queue, class));
+        let (facts, line, rank) = (&self.facts, &self.lines[&queue], self.tickets[&id].rank(id));
+        let (timing, realm) = (&facts.timing, facts.timing.realm(queue));
+        let (terms, own) = (timing.terms.get(&queue)?, realm.and_then(|realm| realm.booking(queue)));
+        let role = match &line.claim {
+            Some(claim) if claim.workload == id => Role::Claimant,
+            _ if timed.backfills && line.front != Some(id) => Role::Filler,
+            _ => Role::Head { borrows: own.is_none_or(|own| own.borrows), rank: &rank },
+        };
+        let fills = matches!(role, Role::Filler);
+        let ahead = own.filter(|_| fills).map(|own| (own, timing.rations.of(terms, own.timed, &facts.names)));
+        let left = |ration| {
+            let shared = ahead.as_ref().filter(|(_, rations)| rations.contains(&ration));
+            let kept = shared.map_or(0, |(it, _)| {
+                timing.rations.need(ration, it.timed, &it.demand, &it.demand.min_counts)
+            });
+            (ration, (timing.left(queue, ration, &facts.names) - kept).max(0))
+        };
+        let rations = timing.rations.of(terms, timed, &facts.names).into_iter().map(left).collect();
+        let mut bounds =
+            Bounds { timed, fills, may_preempt: !fills, ceilings: Vec::new(), nodes: Vec::new(), rations };
+        if let Some(realm) = realm {
+            let entrant = Entrant { realm, holders: &facts.holders, now: timing.now, queue, timed, role };
+            for pair in pairs(&demand) {
+                let ceiling = entrant.ceiling(&mut self.forest, pair, 1);
+                bounds.ceilings.extend(ceiling.map(|it| (pair, it, self.forest[it.keeper].name.clone())));
+            }
+            bounds.nodes =
+                entrant.bookings().map(|it| &it.footprint).filter(|it| it.is_some()).cloned().collect();
+        }
+        Some(bounds)
+    }
+
+    pub(super) fn timely_verdict(
+        &mut self,
+        id: WorkloadId,
+        queue: NodeId,
+        class: ClassId,
+        cursor: &Cursor,
+        reach: &mut Reach,
+    ) -> Ruling {
+        let Some(mut bounds) = self.bounds(id, queue, class) else {
+            return self.verdict(id, (queue, class), cursor, reach, None);
+        };
+        let (line, timing, timed) = (&self.lines[&queue], &self.facts.timing, bounds.timed);
+        let preempts = bounds.may_preempt && line.policy.as_ref().is_some_and(|policy| policy.preempts());
+        let is_claimant = line.claim.as_ref().is_some_and(|claim| claim.workload == id);
+        let reserved = timing.realm(queue).filter(|_| preempts).map_or_else(Vec::new, |realm| {
+            let (holders, now) = (&self.facts.holders, timing.now);
+            let entrant = Entrant { realm, holders, now, queue, timed, role: Role::Claimant };
+            realm.reserved(Gone::Nobody, holders, |window| entrant.must_mind(window))
+        });
+        bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, 1));
+        bounds.may_preempt &= reserved.is_empty();
+        let mut ruling = (reserved.is_empty() || !is_claimant)
+            .then(|| self.verdict(id, (queue, class), cursor, reach, Some(&bounds)))
+            .unwrap_or_default();
+        // Victims must make room beside the windows, so for a preemptor these count as in use already.
+        if !reserved.is_empty() && !ruling.0.is_viable() {
+            bounds.may_preempt = true;
+            bounds.ceilings.retain(|(_, ceiling, _)| !ceiling.is_window);
+            reserved.iter().for_each(|(queue, kept)| self.forest.suppose(*queue, kept));
+            let preempting = self.verdict(id, (queue, class), cursor, &mut Reach::default(), Some(&bounds));
+            reserved.iter().for_each(|(queue, kept)| self.forest.suppose_gone(*queue, kept));
+            if is_claimant || preempting.0.is_viable() {
+                ruling = preempting;
+            }
+        }
+        bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, -1));
+        ruling
+    }
+
+    /// Whether the heads that have started in this cycle have left it within its bounds.
+    pub(super) fn is_still_timely(&mut self, head: &Nominee) -> bool {
+        let (class, assignment) = (self.tickets[&head.id].class, &head.verdict.assignment);
+        let Some(bounds) = self.bounds(head.id, head.queue, class) else { return true };
+        let demand = self.demand(head.queue, class);
+        let Some(policy) = &self.lines[&head.queue].policy else { return true };
+        if bounds.hindrance(self.facts.view(head.queue, policy), &demand, &assignment.counts).is_some() {
+            return false;
+        }
+        bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, 1));
+        let has_nodes =
+            assignment.siting.as_ref().is_none_or(|it| it.has_room(&mut self.fleet, &self.facts.names));
+        bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, -1));
+        let has_quota = assignment.usage.iter().all(|(pair, amount)| amount <= bounds.ceiling(pair));
+        !head.verdict.victims.is_empty() || (has_nodes && has_quota)
+    }
+}
+
+fn pairs(demand: &Demand) -> Vec<Pair> {
+    let mut pairs = Vec::new();
+    for ask in demand.units.iter().flat_map(|unit| &unit.asks) {
+        let Ask::Covered(ask) = ask else { continue };
+        for (flavor, _) in ask.flavors.iter().filter(|(_, mismatch)| mismatch.is_none()) {
+            pairs.extend(
+                ask.resources.iter().map(|(resource, _)| Pair { resource: *resource, flavor: *flavor }),
+            );
+        }
+    }
+    pairs.sort();
+    pairs.dedup();
+    pairs
+}

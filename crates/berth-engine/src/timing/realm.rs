@@ -1,0 +1,154 @@
+//! The timeline of when quota comes back, and what is booked and reserved on it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{LocalId, Timed};
+use crate::backlog::Rank;
+use crate::demand::Demand;
+use crate::forest::NodeId;
+use crate::holders::{Cutoff, Holder, Holders};
+use crate::names::Amounts;
+use crate::topology::Footprint;
+use crate::{Name, Seconds, Victims, WorkloadId};
+
+/// A holder's place among the reservations.
+type Start = (Seconds, u64, WorkloadId);
+
+/// The queues that compete for the same room: one cohort tree, or all the trees that have a topology.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Realm {
+    pub ends: BTreeSet<(Seconds, WorkloadId)>,
+    pub starts: BTreeSet<Start>,
+    pub backfilling: Vec<NodeId>,
+    /// At most one for each of those, the earliest first.
+    pub bookings: Vec<Booking>,
+    pub windows: Vec<Reserved>,
+    /// Since the bookings were reviewed: room has come back, room was taken, these backlogs have changed.
+    pub gained: bool,
+    pub lost: bool,
+    pub reordered: BTreeSet<NodeId>,
+}
+
+/// The holders that have left by some time to come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Gone {
+    Nobody,
+    EndedBy(Seconds),
+    /// Where limits do not tell, holders are taken to leave in the order in which they came.
+    StartedBy(Start),
+}
+
+impl Gone {
+    pub(crate) fn covers(self, id: WorkloadId, holder: &Holder) -> bool {
+        match self {
+            Self::Nobody => false,
+            Self::EndedBy(time) => holder.ends_at().is_some_and(|end| end <= time),
+            Self::StartedBy(start) => (holder.reserved_at, holder.sequence, id) <= start,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Outlook {
+    /// [`Seconds::NEVER`] where no limit tells.
+    pub at: Seconds,
+    pub gone: Gone,
+}
+
+/// The earliest start of a queue's first Workload.
+#[derive(Clone, Debug)]
+pub(crate) struct Booking {
+    pub queue: NodeId,
+    pub rank: Rank,
+    pub timed: Timed,
+    pub demand: Arc<Demand>,
+    pub outlook: Outlook,
+    pub usage: Amounts,
+    pub footprint: Footprint,
+    pub borrows: bool,
+    /// Whom it may preempt depends on who uses what, so nothing of its pairs is spare.
+    pub preempts: bool,
+}
+
+impl Booking {
+    pub(crate) fn is_in_the_way_of(&self, end: Seconds) -> bool {
+        end > self.outlook.at || self.outlook.at == Seconds::NEVER
+    }
+
+    /// Whether both keep the same room from others.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (&self.rank, self.outlook, self.preempts) == (&other.rank, other.outlook, other.preempts)
+            && (&self.usage, &self.footprint) == (&other.usage, &other.footprint)
+    }
+}
+
+/// A [`Window`](super::Window) by id.
+#[derive(Clone, Debug)]
+pub(crate) struct Reserved {
+    pub queue: NodeId,
+    pub local: Option<(LocalId, Name)>,
+    pub from: Seconds,
+    pub until: Seconds,
+    pub usage: Amounts,
+}
+
+impl Reserved {
+    pub(crate) fn overlaps(&self, start: Seconds, end: Seconds) -> bool {
+        self.from < end && start < self.until
+    }
+
+    pub(crate) fn is_for(&self, queue: NodeId, timed: Timed) -> bool {
+        self.queue == queue && self.local.as_ref().is_none_or(|(id, _)| Some(*id) == timed.local)
+    }
+}
+
+impl Realm {
+    pub(crate) fn enter(&mut self, id: WorkloadId, holder: &Holder) {
+        self.ends.extend(holder.ends_at().map(|end| (end, id)));
+        self.starts.insert((holder.reserved_at, holder.sequence, id));
+        self.lost = true;
+    }
+
+    pub(crate) fn leave(&mut self, id: WorkloadId, holder: &Holder) {
+        holder.ends_at().map(|end| self.ends.remove(&(end, id)));
+        self.starts.remove(&(holder.reserved_at, holder.sequence, id));
+    }
+
+    pub(crate) fn booking(&self, queue: NodeId) -> Option<&Booking> {
+        self.bookings.iter().find(|booking| booking.queue == queue)
+    }
+
+    pub(crate) fn gone<'a>(&'a self, gone: Gone, holders: &'a Holders) -> impl Iterator<Item = &'a Holder> {
+        let ended =
+            self.ends.iter().take_while(move |(end, _)| matches!(gone, Gone::EndedBy(it) if *end <= it));
+        let started =
+            self.starts.iter().take_while(move |own| matches!(gone, Gone::StartedBy(it) if **own <= it));
+        ended.map(|it| it.1).chain(started.map(|it| it.2)).filter_map(|id| holders.get(id))
+    }
+
+    /// What the windows that `count` keep beyond what their owners will be using, by queue.
+    pub(crate) fn reserved(
+        &self,
+        gone: Gone,
+        holders: &Holders,
+        counts: impl Fn(&Reserved) -> bool,
+    ) -> Vec<(NodeId, Amounts)> {
+        let mut owners = BTreeMap::<_, Amounts>::new();
+        for window in self.windows.iter().filter(|window| counts(window)) {
+            let kept = owners.entry((window.queue, window.local.as_ref().map(|(_, name)| name))).or_default();
+            window.usage.iter().for_each(|(pair, amount)| kept.add(pair, amount));
+        }
+        let unused = |((queue, local), mut kept): ((NodeId, Option<&Name>), Amounts)| {
+            for (seniority, holder) in holders.exposed(queue, Cutoff::new(Victims::Any, 0, Seconds(0))) {
+                if !gone.covers(seniority.id, holder)
+                    && local.is_none_or(|it| *it == holder.identity.local_queue)
+                {
+                    holder.usage.iter().for_each(|(pair, amount)| kept.add(pair, -amount));
+                }
+            }
+            (queue, kept)
+        };
+        owners.into_iter().map(unused).collect()
+    }
+}
