@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::config::Settings;
+use berth_control::QueueName;
+use berth_embedded::Replica;
 use berth_embedded::{Embedded, Exit};
 use berth_runtime::Client;
 use tokio::sync::mpsc;
@@ -44,6 +46,9 @@ pub(crate) async fn keep_running(
             tokio::select! {
                 biased;
                 exit = replica.ended() => break exit,
+                () = sleep(Duration::from_secs(3)), if settings.live.is_some() => {
+                    ask_for_estimates(&cluster, &replica, &network).await;
+                }
                 Some(mishap) = mishaps.recv() => match mishap {
                     Mishap::Kill => break Ok(()),
                     Mishap::ShutDown => replica.shut_down(),
@@ -61,5 +66,16 @@ pub(crate) async fn keep_running(
             }
         }
         sleep(dice.millis(10..=2000)).await;
+    }
+}
+
+async fn ask_for_estimates(cluster: &Embedded, replica: &Replica, network: &Network) {
+    let now = cluster.sandbox().now();
+    let asking =
+        replica.handle().ask(move |it| it.pending_workloads(now, &QueueName::Cluster("a".into()), 0, 9));
+    let mut estimates =
+        asking.await.and_then(Result::ok).into_iter().flatten().filter_map(|it| it.estimated_start);
+    if estimates.any(|estimate| estimate.no_later_than.is_some()) {
+        network.journal.lock().count("a start had a bound");
     }
 }

@@ -48,6 +48,8 @@ pub const COVERAGE: &[&str] = &[
     "replica: took over from another",
     "replica: lost its Lease",
 ];
+/// Where the sandbox's clock starts.
+const FIRST_SECOND: i64 = 1_767_225_600;
 const LACKS_PODS: &str = "WaitingForReplacementPods";
 
 pub(crate) struct Journal {
@@ -138,6 +140,12 @@ impl Journal {
         }
         match &*change.resource {
             WORKLOADS => self.tally_workload(old, new),
+            PODS if old["metadata"]["annotations"]["berth/stop-at"].is_null()
+                && new["metadata"]["annotations"]["berth/stop-at"].is_string() =>
+            {
+                self.count("a pod got notice")
+            }
+            "configmaps" if new.name().starts_with("berth-usage") => self.count("a ledger was written"),
             PODS if new.is("TerminatedByKueue") && !old.is("TerminatedByKueue") => {
                 self.count("a pod was failed with its host");
             }
@@ -156,11 +164,14 @@ impl Journal {
             view: &self.view,
             history: &self.history,
             horizon,
+            second: FIRST_SECOND + i64::try_from(self.start.elapsed().as_secs()).unwrap_or(0),
         };
+        let runs = checkers::Runs::after(&step);
         if let Err(violation) = checkers::at_every_change(&step) {
             self.fail(violation);
         }
         self.history.follow(change, horizon);
+        self.history.runs.extend(runs);
     }
 
     fn tally_workload(&mut self, old: &Value, new: &Value) {
@@ -168,6 +179,17 @@ impl Journal {
         for (kind, verb) in [("Evicted", "evicted"), ("Preempted", "preempted"), ("Finished", "finished")] {
             if let Some(condition) = turned(kind) {
                 self.count(&format!("{verb}: {}", condition["reason"].text()));
+            }
+        }
+        let reason = |it: &Value| {
+            it["status"]["conditions"]
+                .items()
+                .find(|it| it["type"] == "QuotaReserved")
+                .map(|it| it["message"].text().to_owned())
+        };
+        for words in ["is booked", "kept by a reservation", "may run only", "budget of"] {
+            if reason(new).is_some_and(|it| it.contains(words)) && reason(old) != reason(new) {
+                self.count(&format!("refused: {words}"));
             }
         }
         let admitted = turned("Admitted").is_some();

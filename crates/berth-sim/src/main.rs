@@ -24,8 +24,11 @@ struct Arguments {
     /// Give every run a topology
     #[arg(long)]
     topology: bool,
+    /// Give every run rules about time, and live settings
+    #[arg(long)]
+    time: bool,
     /// Simulate a management cluster and two workers instead
-    #[arg(long, conflicts_with_all = ["plant", "topology"])]
+    #[arg(long, conflicts_with_all = ["plant", "topology", "time"])]
     multikueue: bool,
     #[command(subcommand)]
     command: Option<Command>,
@@ -56,6 +59,7 @@ fn main() -> std::io::Result<ExitCode> {
         trace: arguments.replay.is_some(),
         plant: arguments.plant,
         topology: arguments.topology,
+        time: arguments.time,
     };
     let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
     let (mut total, mut ran, mut failures) = (Tally::default(), 0, 0);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::config::Live;
 use berth_api::config::Settings;
 use berth_sandbox::StandIns;
 use berth_testbed::{Api, installed_sandbox};
@@ -12,9 +13,10 @@ use tokio::time::{Instant, sleep};
 use crate::checkers::{self, Checker, Rest, Violation};
 use crate::dice::Dice;
 use crate::fleet::{self, Mishap};
+use crate::journal::Journal;
 use crate::journal::{Shared, Tally};
 use crate::network::{Network, Plant};
-use crate::view::View;
+use crate::world::time::LIVE_CONFIG;
 use crate::world::users::{self, Deed};
 use crate::world::{Setup, outsider};
 
@@ -30,6 +32,8 @@ pub struct Options {
     pub plant: Option<Plant>,
     /// Every run has a topology.
     pub topology: bool,
+    /// Every run has rules about time.
+    pub time: bool,
     /// The run is of a management cluster and its workers.
     pub multikueue: bool,
 }
@@ -76,16 +80,20 @@ impl Run {
         let mut dice = Dice::new(seed);
         let [checks, topology] =
             [Plant::needs_checks, Plant::needs_topology].map(|it| options.plant.is_some_and(it));
-        let (setup, watch_history) =
+        let (mut setup, watch_history) =
             (Setup::new(&mut dice, checks, topology || options.topology), dice.one_of([3, 1000]));
+        if options.time {
+            setup.add_time(Dice::new(!seed));
+        }
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
         let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));
         journal.lock().note(format_args!("configuration {}", setup.configuration));
 
-        let settings =
+        let mut settings =
             Settings::from_value(setup.configuration.clone(), None, None).expect("a valid Configuration");
+        settings.live = options.time.then(|| Live { config_map: LIVE_CONFIG.into(), ..Live::default() });
         let Setup { fault_rate, samples_usage, .. } = setup;
         let network = Network {
             sandbox: sandbox.clone(),
@@ -122,13 +130,16 @@ impl Run {
             let deeds = users::clear_the_way(&self.journal.lock().view, &self.setup);
             self.perform_all(deeds).await;
         }
-        self.wait_for(QUIET, |view| checkers::at_rest(&Rest { view, setup: &self.setup })).await?;
+        self.wait_for(QUIET, |it| {
+            checkers::at_rest(&Rest { view: &it.view, runs: &it.history.runs, setup: &self.setup })
+        })
+        .await?;
         if !self.dice.percent(40) {
             return Ok(());
         }
         let deeds = users::delete_everything(&self.journal.lock().view, &mut self.dice);
         self.perform_all(deeds).await;
-        self.wait_for(Duration::ZERO, checkers::nothing_is_left).await
+        self.wait_for(Duration::ZERO, |it| checkers::nothing_is_left(&it.view)).await
     }
 
     async fn storm(&mut self) -> Result<(), Violation> {
@@ -195,7 +206,7 @@ impl Run {
     async fn wait_for(
         &self,
         quiet: Duration,
-        goal: impl Fn(&View) -> Result<(), Violation>,
+        goal: impl Fn(&Journal) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -203,7 +214,7 @@ impl Run {
             self.verdict()?;
             let journal = self.journal.lock();
             let outcome = match &journal.activity {
-                (time, _) if time.elapsed() >= quiet => goal(&journal.view),
+                (time, _) if time.elapsed() >= quiet => goal(&journal),
                 (_, what) => {
                     Err(Violation { checker: Checker::Rest, message: format!("there is no end to {what}") })
                 }

@@ -22,6 +22,17 @@ fn a_few_seeds_with_worker_clusters_are_clean() {
 }
 
 #[test]
+fn a_few_seeds_with_rules_about_time_are_clean() {
+    for seed in 0..3 {
+        assert_eq!(
+            simulate(seed, Options { time: true, ..Options::default() }).violation,
+            None,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let trace = |seed| simulate(seed, Options { trace: true, ..Options::default() }).trace;
     let first = [100, 101].map(trace);

@@ -41,6 +41,7 @@ fn priority(workload: &Value) -> i64 {
 
 fn is_strict(queue: &Value) -> bool {
     queue["spec"]["queueingStrategy"] == "StrictFIFO"
+        || queue["metadata"]["annotations"]["berth/backfill"] == "true"
 }
 
 /// Those of which one is at the head. Only timestamps tell them apart.
@@ -51,8 +52,19 @@ fn possible_heads<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
     waiting
 }
 
-pub(super) fn nothing_waits_in_vain(Rest { view, .. }: &Rest) -> Verdict {
-    for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue)) {
+pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict {
+    // These make a Workload that fits wait, or change who goes first, by rules that the engine's own tests check.
+    let is_rationed = |queue: &Value| {
+        ["max-running-jobs", "budget-per-day"].iter().any(|key| setup.rule(queue.name(), key).is_some())
+    };
+    let is_booked = |queue: &Value| {
+        setup.has_rule("backfill")
+            && (!queue["spec"]["cohortName"].is_null() || view.all(TOPOLOGIES).count() > 0)
+    };
+    let is_plain = |queue: &Value| {
+        !(setup.has_rule("aging") || setup.has_rule("reservations") || is_rationed(queue) || is_booked(queue))
+    };
+    for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue) && is_plain(queue)) {
         let waiting = if is_strict(queue) { possible_heads(view, queue) } else { backlog(view, queue) };
         let chances: Vec<_> = waiting.iter().filter_map(|workload| chance(view, queue, workload)).collect();
         if let Some(chance) = chances.first().filter(|_| !is_strict(queue) || chances.len() == waiting.len())

@@ -47,6 +47,7 @@ pub(crate) struct History {
     versions: BTreeMap<Arc<str>, BTreeMap<String, Vec<Version>>>,
     /// The least that the leader knows, and what that was when each Workload last changed.
     leader: Horizon,
+    pub(crate) runs: super::Runs,
     at_last_change: BTreeMap<String, Horizon>,
 }
 

@@ -11,12 +11,14 @@ mod room;
 mod running;
 mod settled;
 mod tenants;
+mod time;
 
 use std::fmt;
 
 pub(crate) use history::{History, Horizon};
 use serde_json::Value;
 pub(crate) use settled::nothing_is_left;
+pub(crate) use time::Runs;
 
 use crate::view::{Read, View};
 use crate::world::Setup;
@@ -57,6 +59,8 @@ pub enum Checker {
     Finalizers,
     /// Requests cease.
     Rest,
+    /// Minimum runtimes, notice, caps and budgets hold, and the ledger agrees with a recount.
+    Time,
     /// The manager does not panic.
     Alive,
 }
@@ -94,6 +98,8 @@ pub(crate) struct Step<'a> {
     pub(crate) view: &'a View,
     pub(crate) history: &'a History,
     pub(crate) horizon: Horizon,
+    /// The time, since the epoch.
+    pub(crate) second: i64,
 }
 
 impl Step<'_> {
@@ -107,6 +113,7 @@ impl Step<'_> {
 pub(crate) struct Rest<'a> {
     pub(crate) view: &'a View,
     pub(crate) setup: &'a Setup,
+    pub(crate) runs: &'a Runs,
 }
 
 type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
@@ -122,6 +129,9 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::AdmissionChecks, admission_checks::foreign_fields_stay),
         (Checker::Room, room::new_places_are_free),
         (Checker::Levels, room::required_levels_hold),
+        (Checker::Time, time::a_protected_job_is_not_preempted),
+        (Checker::Time, time::a_victim_has_its_notice),
+        (Checker::Time, time::a_reservation_is_within_cap_and_budget),
         (Checker::Ungated, tenants::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
@@ -138,6 +148,8 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Admissible, admissible::nothing_waits_in_vain),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),
         (Checker::Status, settled::counts_agree),
+        (Checker::Time, time::the_ledger_has_each_run_once),
+        (Checker::Time, time::default_limits_have_run_out),
     ];
     judge(table, rest)
 }

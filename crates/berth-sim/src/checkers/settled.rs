@@ -57,7 +57,7 @@ pub(super) fn no_step_is_half_done(rest: &Rest) -> Verdict {
 }
 
 /// The outside controller has answered every check by now, and every timer has run out.
-fn runs(Rest { view, setup }: &Rest, workload: &Value, job: &Value) -> Verdict {
+fn runs(Rest { view, setup, .. }: &Rest, workload: &Value, job: &Value) -> Verdict {
     require!(
         workload["spec"]["active"] == true && !workload.is("DeactivationTarget"),
         "is inactive, and holds quota"

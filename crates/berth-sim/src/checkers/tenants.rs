@@ -58,7 +58,7 @@ pub(super) fn no_pod_is_gated_beside_a_free_place(Rest { view, .. }: &Rest) -> V
     Ok(())
 }
 
-pub(super) fn failed_hosts_are_given_up(Rest { view, setup }: &Rest) -> Verdict {
+pub(super) fn failed_hosts_are_given_up(Rest { view, setup, .. }: &Rest) -> Verdict {
     for workload in placed(view) {
         let (name, places) = (workload.name(), workload.places());
         let pods: Vec<_> = tenants(view, workload).filter(|pod| !pod.is_deleting()).collect();

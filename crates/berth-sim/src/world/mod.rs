@@ -4,6 +4,7 @@ pub(crate) mod outsider;
 mod pods;
 mod setup;
 mod site;
+pub(crate) mod time;
 pub(crate) mod users;
 
 pub(crate) use setup::Setup;

@@ -33,6 +33,7 @@ pub(crate) struct Setup {
     /// Where a queue may be; none for queues that stand alone.
     cohorts: &'static [&'static str],
     has_checks: bool,
+    pub(crate) has_time: bool,
 }
 
 impl Setup {
@@ -51,6 +52,7 @@ impl Setup {
             has_checks: dice.percent(35) || needs_checks,
             has_gates: dice.percent(40),
             topology_flavors: &[],
+            has_time: false,
             fails_fast: dice.percent(80),
         };
         if dice.percent(40) || needs_topology {
@@ -199,6 +201,6 @@ impl Setup {
         if self.waits_for_pods && dice.percent(20) {
             pod["nodeSelector"] = json!({"nowhere": "true"});
         }
-        job
+        if self.has_time { super::time::limit(job, dice) } else { job }
     }
 }

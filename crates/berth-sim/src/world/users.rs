@@ -53,6 +53,13 @@ const WITH_TOPOLOGY: &[(usize, Choice)] = &[
 ];
 
 pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    if setup.has_time && dice.percent(25) {
+        return if dice.percent(25) {
+            Some(super::time::edit_live_settings(setup, dice))
+        } else {
+            submit(view, setup, dice)
+        };
+    }
     let choices = if setup.has_topology() && dice.percent(40) {
         if let Some(restoring) = restore_part_of_the_setup(view, setup, dice).filter(|_| dice.percent(50)) {
             return Some(restoring);

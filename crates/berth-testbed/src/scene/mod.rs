@@ -21,6 +21,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::config::Live;
 use berth_api::config::{DEFAULT_NAMESPACE, Settings};
 use berth_embedded::{Embedded, Replica};
 use berth_sandbox::Sandbox;
@@ -60,6 +61,9 @@ enum Stage {
 }
 
 impl Scene {
+    /// Among the fields of a Configuration, it stands for the flag.
+    pub const LIVE_CONFIG: &str = "--live-config";
+
     /// `configuration` holds fields of the manager's Configuration.
     pub async fn in_sandbox(configuration: Value) -> Self {
         let embedded = installed_sandbox(|settings| settings.collect_garbage = false).await;
@@ -122,14 +126,18 @@ impl Scene {
 
     /// Returns once its webhooks answer.
     pub async fn start_manager(&mut self) {
+        let live = self.configuration[Self::LIVE_CONFIG].as_str();
         let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"})
-            .with(self.configuration.clone());
+            .with(self.configuration.clone())
+            .with(json!({Self::LIVE_CONFIG: null}));
         match &mut self.stage {
             Stage::Sandbox(embedded, replica) => {
-                let settings = Settings::from_value(configuration, None, None).expect("bad Configuration");
+                let mut settings =
+                    Settings::from_value(configuration, None, None).expect("bad Configuration");
+                settings.live = live.map(|name| Live { config_map: name.into(), ..Live::default() });
                 *replica = Some(embedded.start(Arc::new(settings)));
             }
-            Stage::Real(deployment) => deployment.start(configuration).expect("cannot run the manager"),
+            Stage::Real(deployment) => deployment.start(configuration, live).expect("cannot run the manager"),
         }
         let (trial, probe) = (self.api.with("dryRun", "All"), fixtures::job("probe", "probe", 1));
         let suspended = async || match trial.create(&probe).await {

@@ -34,7 +34,7 @@ impl Deployment {
         Ok(Self { process: None, cluster, binary: binary.into(), kubeconfig, webhook_port, visibility_port })
     }
 
-    pub(super) fn start(&mut self, configuration: Value) -> Result<()> {
+    pub(super) fn start(&mut self, configuration: Value, live: Option<&str>) -> Result<()> {
         let listeners = json!({
             "webhook": {"host": "127.0.0.1", "port": self.webhook_port},
             "visibilityServer": {"bindAddress": "127.0.0.1", "bindPort": self.visibility_port},
@@ -45,6 +45,7 @@ impl Deployment {
         fs::write(&file, listeners.with(configuration).to_string())?;
         let mut command = Command::new(&self.binary);
         command.arg("--config").arg(file).arg("--kubeconfig").arg(&self.kubeconfig);
+        command.args(live.map(|name| format!("--live-config={name}")));
         self.process = Some(Process::spawn(&mut command, &self.cluster.folder().join("berth.log"))?);
         Ok(())
     }

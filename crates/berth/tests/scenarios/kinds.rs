@@ -82,7 +82,7 @@ async fn remove(scene: &Scene, job: &Subject<'_>) {
     scene.workload(&name).delete().await;
 }
 
-async fn see_event(scene: &Scene, namespace: &str, reason: &str, part: &str) {
+pub(crate) async fn see_event(scene: &Scene, namespace: &str, reason: &str, part: &str) {
     for _ in 0..300 {
         let events = scene.api.list(&reference("events.k8s.io/v1", "Event", namespace, "")).await.unwrap();
         if events

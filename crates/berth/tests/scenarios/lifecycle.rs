@@ -17,7 +17,7 @@ crate::scenarios![
     }}}),
 ];
 
-const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
+pub(crate) const TIME_LIMIT: &str = "kueue.x-k8s.io/max-exec-time-seconds";
 
 fn impatient() -> Value {
     let strategy = json!({"backoffLimitCount": 1, "backoffBaseSeconds": 2});

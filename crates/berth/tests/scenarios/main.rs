@@ -2,6 +2,7 @@
 //! real kube-apiserver, against the `berth` binary under its own install.
 #![allow(clippy::unwrap_used)]
 
+mod budgets;
 mod checks;
 mod cohorts;
 mod devices;
@@ -17,6 +18,7 @@ mod provisioning;
 mod queues;
 mod recovery;
 mod serving;
+mod time;
 mod topology;
 mod variants;
 mod visibility;

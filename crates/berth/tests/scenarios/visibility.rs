@@ -16,7 +16,7 @@ crate::scenarios![
 ];
 
 /// The items, or `None` for an unknown queue. A LocalQueue is given as `namespace/name`.
-async fn items(scene: &Scene, queue: &str, offset: usize, limit: usize) -> Option<Value> {
+pub(crate) async fn items(scene: &Scene, queue: &str, offset: usize, limit: usize) -> Option<Value> {
     let (name, path) = match queue.split_once('/') {
         Some((namespace, name)) => (
             QueueName::Local(Key::new(namespace, name)),

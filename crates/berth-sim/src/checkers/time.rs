@@ -1,0 +1,174 @@
+//! Minimum runtimes, notice, caps, budgets and the usage ledger.
+
+use serde_json::Value;
+
+use super::{Rest, Step, Verdict, require};
+use crate::view::{CLUSTER_QUEUES, JOBS, Read, WORKLOADS};
+
+/// A recount of the runs that have ended.
+#[derive(Default)]
+pub(crate) struct Runs {
+    ended: Vec<Run>,
+    /// The manager counts nothing for a queue that is gone.
+    is_patchy: bool,
+}
+
+/// In core-seconds.
+struct Run {
+    queue: String,
+    /// Up to the first sign of its end.
+    least: i64,
+    /// The same, within its limit.
+    allowed: i64,
+    /// Up to the last.
+    most: i64,
+}
+
+fn second(time: &Value) -> Option<i64> {
+    Some(time.text().parse::<jiff::Timestamp>().ok()?.as_second())
+}
+
+fn since(workload: &Value, kind: &str) -> Option<i64> {
+    second(&workload.condition(kind)?["lastTransitionTime"])
+}
+
+fn queue_of(workload: &Value) -> &str {
+    workload["status"]["admission"]["clusterQueue"].text()
+}
+
+fn cores(workload: &Value) -> i64 {
+    workload.assignment()["resourceUsage"]["cpu"].int()
+}
+
+fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {
+    let text =
+        step.view.get(CLUSTER_QUEUES, queue)?["metadata"]["annotations"][format!("berth/{key}")].as_str()?;
+    text.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok()
+}
+
+fn seconds_left(step: &Step, workload: &Value) -> Option<i64> {
+    let own = workload["spec"]["maximumExecutionTimeSeconds"].number();
+    let limit = own.or_else(|| rule(step, queue_of(workload), "default-time-limit"))?;
+    Some((limit - workload["status"]["accumulatedPastExecutionTimeSeconds"].int()).max(0))
+}
+
+fn first_sign_of_end(workload: &Value) -> Option<i64> {
+    let signs = ["Finished", "Evicted", "DeactivationTarget"].map(|kind| since(workload, kind));
+    signs.into_iter().chain([second(&workload["metadata"]["deletionTimestamp"])]).flatten().min()
+}
+
+impl Runs {
+    pub(crate) fn after(step: &Step) -> Self {
+        let start = |it: &Value| since(it, "Admitted").filter(|_| !it.is("Finished"));
+        let ended =
+            start(step.old).filter(|_| step.resource == WORKLOADS && start(step.new) != start(step.old));
+        let run = ended.map(|start| {
+            let end = since(step.new, "Finished").unwrap_or(step.second);
+            let signs = [step.old, step.new].into_iter().filter_map(first_sign_of_end);
+            let (cores, least) = (cores(step.old), (signs.min().unwrap_or(start) - start).max(0));
+            Run {
+                queue: queue_of(step.old).to_owned(),
+                least: cores * least,
+                allowed: cores * least.min(seconds_left(step, step.old).unwrap_or(0)),
+                most: cores * (end - start),
+            }
+        });
+        Self { ended: Vec::from_iter(run), is_patchy: step.resource == CLUSTER_QUEUES && step.new.is_null() }
+    }
+
+    pub(crate) fn extend(&mut self, more: Self) {
+        self.ended.extend(more.ended);
+        self.is_patchy |= more.is_patchy;
+    }
+
+    fn sum(&self, queue: &str, part: fn(&Run) -> i64) -> i64 {
+        self.ended.iter().filter(|run| run.queue == queue).map(part).sum()
+    }
+}
+
+pub(super) fn a_protected_job_is_not_preempted(step: &Step) -> Verdict {
+    let Some(preempted) = step.new.condition("Preempted").filter(|_| !step.old.is("Preempted")) else {
+        return Ok(());
+    };
+    let is_from_sibling = || {
+        let paths: Vec<_> = preempted["message"].text().split("path: ").skip(1).collect();
+        let cohorts = paths.iter().map(|path| path.rsplit_once('/').map(|(cohorts, _)| cohorts));
+        cohorts.clone().eq(cohorts.rev())
+    };
+    let key = match preempted["reason"].text() {
+        "InClusterQueue" => "min-runtime",
+        _ if is_from_sibling() => "reclaim-min-runtime",
+        _ => return Ok(()),
+    };
+    let (Some(least), Some(start)) = (rule(step, queue_of(step.new), key), since(step.old, "Admitted"))
+    else {
+        return Ok(());
+    };
+    require!(step.second - start >= least, "{} is preempted after {}s", step.new.name(), step.second - start);
+    Ok(())
+}
+
+pub(super) fn a_victim_has_its_notice(step: &Step) -> Verdict {
+    let is_stopped = step.new["metadata"]["annotations"]["kueue.x-k8s.io/stopping"] == "true";
+    if step.resource != JOBS
+        || step.old.is_null()
+        || step.old.is_suspended()
+        || !is_stopped
+        || step.new.is_elastic()
+    {
+        return Ok(());
+    }
+    for victim in step.view.owned_by(WORKLOADS, step.new).filter(|it| it.is_live() && it.is("Preempted")) {
+        let has_no_other_cause = victim["spec"]["active"] == true
+            && victim.assignment()["count"].int() == step.new.width()
+            && seconds_left(step, victim).is_none();
+        let notice = rule(step, queue_of(victim), "preemption-notice").filter(|_| has_no_other_cause);
+        let due = notice.zip(since(victim, "Evicted")).map_or(0, |(notice, evicted)| evicted + notice);
+        require!(step.second >= due, "{} is stopped {}s early", step.new.name(), due - step.second);
+    }
+    Ok(())
+}
+
+pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
+    let Some(holding) = step.new.holding().filter(|_| step.old.holding().is_none()) else { return Ok(()) };
+    let holders: Vec<_> =
+        step.view.holders().filter(|(_, it)| it.queue == holding.queue).map(|it| it.0).collect();
+    let (name, jobs) = (step.new.name(), i64::try_from(holders.len()).unwrap_or(0));
+    require!(
+        rule(step, holding.queue, "max-running-jobs").is_none_or(|cap| jobs <= cap),
+        "{name} is job {jobs}"
+    );
+    let runs = &step.history.runs;
+    if let Some(budget) = rule(step, holding.queue, "budget-per-day").filter(|_| !runs.is_patchy) {
+        let staying = holders.iter().filter(|it| first_sign_of_end(it).is_none());
+        let promised: i64 = staying.map(|it| cores(it) * seconds_left(step, it).unwrap_or(0)).sum();
+        let total = runs.sum(holding.queue, |run| run.allowed) + promised;
+        require!(total <= budget * 3600 / 1000, "{name} brings its queue to {total} core-seconds");
+    }
+    Ok(())
+}
+
+pub(super) fn the_ledger_has_each_run_once(Rest { view, runs, setup }: &Rest) -> Verdict {
+    for queue in ["a", "b", "c"].into_iter().filter(|_| setup.has_time) {
+        let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
+        let ledger: Value = stored
+            .and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok())
+            .unwrap_or_default();
+        let counted =
+            ledger["series"].items().flat_map(|it| it["days"].items()).map(|day| day[1].int()).sum::<i64>()
+                / 1000;
+        let range =
+            runs.sum(queue, |run| run.least) * i64::from(!runs.is_patchy)..=runs.sum(queue, |run| run.most);
+        require!(
+            range.contains(&counted),
+            "{queue} has {counted} core-seconds in its ledger, and used {range:?}"
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn default_limits_have_run_out(Rest { view, setup, .. }: &Rest) -> Verdict {
+    let overdue =
+        view.holders().find(|(_, holding)| setup.rule(holding.queue, "default-time-limit").is_some());
+    overdue.map_or(Ok(()), |(workload, _)| Err(format!("{} runs past its queue's limit", workload.name())))
+}

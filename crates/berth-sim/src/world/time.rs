@@ -1,0 +1,68 @@
+//! Rules about time, and live settings. Annotations stand on the ClusterQueues, and stay as they are for a run.
+
+use berth_testbed::fixtures::With;
+use berth_testbed::reference;
+use serde_json::{Value, json};
+
+use super::Setup;
+use super::users::Deed;
+use crate::dice::Dice;
+use crate::view::Read;
+
+pub(crate) const LIVE_CONFIG: &str = "live";
+
+impl Setup {
+    pub(crate) fn add_time(&mut self, mut dice: Dice) {
+        self.has_time = true;
+        let chances = [(); 9].map(|()| dice.percent(40));
+        for queue in self.objects.iter_mut().filter(|object| object["kind"] == "ClusterQueue") {
+            let guest = dice.percent(50).then_some("default/guest");
+            let window = json!({"from": "2026-01-01T00:00:12Z", "until": "2026-01-01T00:00:20Z", "flavor": "fast", "resources": {"cpu": 1}});
+            let settings = [
+                ("backfill", "true".to_owned()),
+                ("default-time-limit", format!("{}s", dice.number(3..=7))),
+                ("min-runtime", format!("{}s", dice.number(2..=6))),
+                ("reclaim-min-runtime", format!("{}s", dice.number(2..=6))),
+                ("preemption-notice", format!("{}s", dice.number(2..=4))),
+                ("aging", "step: 8, every: 2s, max: 24".to_owned()),
+                ("max-running-jobs", dice.number(1..=2).to_string()),
+                // In steps of 18 core-seconds.
+                ("budget-per-day", format!("cpu: {}m", dice.number(1..=4) * 5)),
+                ("reservations", json!([window.with(json!({"localQueue": guest}))]).to_string()),
+            ];
+            *queue = queue.take().annotated("berth/accounting", "true");
+            for ((key, value), _) in
+                settings.iter().zip(chances).filter(|(_, is_drawn)| *is_drawn && dice.percent(80))
+            {
+                *queue = queue.take().annotated(&format!("berth/{key}"), value);
+            }
+        }
+        self.objects.push(reference("v1", "ConfigMap", "kueue-system", LIVE_CONFIG));
+    }
+
+    /// The value of a `berth/` annotation on the queue of that name.
+    pub(crate) fn rule(&self, queue: &str, key: &str) -> Option<&str> {
+        let queue = self.objects.iter().find(|it| it["kind"] == "ClusterQueue" && it.name() == queue)?;
+        queue["metadata"]["annotations"][format!("berth/{key}")].as_str()
+    }
+
+    pub(crate) fn has_rule(&self, key: &str) -> bool {
+        self.queues.iter().any(|queue| self.rule(queue, key).is_some())
+    }
+}
+
+pub(super) fn limit(mut job: Value, dice: &mut Dice) -> Value {
+    job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = json!(1);
+    match dice.percent(60) {
+        true => job.labelled("kueue.x-k8s.io/max-exec-time-seconds", &dice.number(2..=7).to_string()),
+        false => job,
+    }
+}
+
+pub(super) fn edit_live_settings(setup: &Setup, dice: &mut Dice) -> Deed {
+    let fair = json!({"preemptionStrategies": ["LessThanInitialShare"]});
+    let change =
+        json!({"fairSharing": dice.percent(50).then_some(fair), "misspelt": dice.percent(25).then_some(1)});
+    let data = json!({"data": {"configuration": setup.configuration.clone().with(change).to_string()}});
+    Deed::Change(reference("v1", "ConfigMap", "kueue-system", LIVE_CONFIG), data)
+}
