@@ -1,7 +1,6 @@
 //! What a freshly started scheduler would decide about a fixed set of objects.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,6 +17,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::control::{Control, Mode};
+use crate::explain::{Audience, Explanation, Subject};
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::ingest::Arrival;
 use crate::lifecycle::{Phase, hold};
@@ -161,6 +161,23 @@ impl Snapshot {
         self.start();
         let cluster = self.control.cluster(self.now);
         (cluster.usage(period, days, cluster.index.workloads.all().map(|(_, it)| it)), cluster.unaccounted())
+    }
+
+    /// `None` if there is no such job or Workload. With `is_whole` false, only the subject's namespace is known.
+    pub fn explain(mut self, subject: &Subject, is_whole: bool) -> Option<Explanation> {
+        let stored: BTreeSet<_> = self.control.index.workloads.all().map(|(id, _)| id).collect();
+        self.create_workloads();
+        self.start();
+        let cluster = self.control.cluster(self.now);
+        let Some((id, workload)) = cluster.workload_meant(subject) else {
+            return cluster.explain_absence(subject, is_whole);
+        };
+        let mut explanation = match is_whole {
+            true => cluster.inquire(id, workload, Audience::Everyone).answer(),
+            false => cluster.hearsay(workload),
+        };
+        explanation.stored = stored.contains(&id);
+        Some(explanation)
     }
 
     /// For a snapshot without jobs or Workloads: they come over time.

@@ -43,6 +43,7 @@ pub enum NoAnswer {
     /// The index is not complete yet.
     Loading,
     NoSuchQueue,
+    NoSuchWorkload,
 }
 
 impl Control {

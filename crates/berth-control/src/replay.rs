@@ -123,21 +123,28 @@ impl Replay {
         Some((estimate, cluster.starts_by_limits(queue, false).get(&id).map(|start| start.0)))
     }
 
-    /// Runs the scheduler until it rests.
+    /// Runs the scheduler until it rests, lets the victims stop, and so on until there are none.
     pub fn schedule(&mut self) -> Vec<Step> {
         let now = Seconds(self.now.as_second());
         let due: Vec<_> = self.leaving.extract_if(.., |_, end| *end <= now).map(|(id, _)| id).collect();
-        let mut steps: Vec<_> = due.into_iter().filter_map(|id| self.stop(id)).collect();
-        while self.control.scheduler.engine.cycle(now) {
-            while let Some(decision) = self.control.scheduler.engine.poll_decision() {
-                steps.extend(match decision {
-                    Decision::Reserve { .. } => self.start(&decision),
-                    Decision::Preempt { victim, .. } => self.preempt(victim),
-                    Decision::Refuse { .. } => None,
-                });
+        let (mut steps, mut victims): (Vec<_>, _) =
+            (due.into_iter().filter_map(|id| self.stop(id)).collect(), Vec::new());
+        loop {
+            while self.control.scheduler.engine.cycle(now) {
+                while let Some(decision) = self.control.scheduler.engine.poll_decision() {
+                    match decision {
+                        Decision::Reserve { .. } => steps.extend(self.start(&decision)),
+                        Decision::Preempt { victim, .. } => victims.push(victim),
+                        Decision::Refuse { .. } => {}
+                    }
+                }
             }
+            if victims.is_empty() {
+                return steps;
+            }
+            victims.sort();
+            steps.extend(victims.drain(..).filter_map(|victim| self.preempt(victim)));
         }
-        steps
     }
 
     pub fn why_waiting(&self, Submitted(id): Submitted) -> Option<String> {

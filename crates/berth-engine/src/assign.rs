@@ -323,7 +323,7 @@ impl Judge<'_> {
         })
     }
 
-    fn may_seek_victims(&self, pair: Pair, amount: Amount) -> bool {
+    pub(crate) fn may_seek_victims(&self, pair: Pair, amount: Amount) -> bool {
         let (forest, queue) = (&*self.forest, self.view.queue);
         amount <= forest.account(queue, pair).quota()
             || self.view.preempts_while_borrowing()

@@ -28,7 +28,7 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::{Course, Engine};
+pub use engine::{Course, Engine, Rival, Shield, Stock};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{Aging, Budget, Hindrance, Period, Rules, Scope, Spending, Spent, Tenure, Window};

@@ -155,7 +155,7 @@ impl PodSetRefusal {
 }
 
 impl Cause {
-    fn message(&self, format: Format) -> String {
+    pub fn message(&self, format: &dyn Fn(&str, Amount) -> String) -> String {
         match self {
             Self::Uncovered { resource } => format!("resource {resource} unavailable in ClusterQueue"),
             Self::MissingFlavor { flavor } => format!("flavor {flavor} not found"),

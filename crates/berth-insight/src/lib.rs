@@ -1,5 +1,6 @@
 //! Questions put to the state of a cluster, answered by the manager's own index and engine.
 
+pub mod explain;
 mod import;
 mod kinds;
 mod lint;

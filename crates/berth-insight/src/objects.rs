@@ -28,6 +28,7 @@ impl InputError {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Object {
     pub(crate) origin: String,
     pub(crate) api_version: SmolStr,
@@ -110,6 +111,15 @@ impl Objects {
         self.objects.is_empty() && self.settings.is_none()
     }
 
+    /// With whatever of `base` these do not replace.
+    pub fn laid_over(mut self, base: &Self) -> Self {
+        for (id, object) in &base.objects {
+            self.objects.entry(id.clone()).or_insert_with(|| object.clone());
+        }
+        self.settings = self.settings.or_else(|| base.settings.clone());
+        self
+    }
+
     pub fn has_kind(&self, kind: &str) -> bool {
         self.objects.keys().any(|(own, ..)| own == kind)
     }
@@ -123,7 +133,7 @@ impl Objects {
         })
     }
 
-    fn add(&mut self, place: String, mut value: Value, from_file: bool) -> Result<(), InputError> {
+    pub(crate) fn add(&mut self, place: String, mut value: Value, from_file: bool) -> Result<(), InputError> {
         let required = |field: &str| match value[field].as_str().filter(|text| !text.is_empty()) {
             Some(text) => Ok(SmolStr::from(text)),
             None => Err(InputError::new(&place, format!("{field}: Required value"))),

@@ -3,7 +3,8 @@
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    completion, import, kinds, kueuectl, lint, manager, manifests, plan, sandbox, simulate, snapshot, top,
+    completion, explain, import, kinds, kueuectl, lint, manager, manifests, plan, sandbox, shadow, simulate,
+    snapshot, top,
 };
 use crate::invocation::Invocation;
 
@@ -19,6 +20,8 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Say why a job waits, and what would start it
+    Explain(explain::Arguments),
     /// List the kinds of job that are queued, or check the description of one
     Kinds(kinds::Arguments),
     /// Print the CRDs, RBAC, Services and webhook configurations
@@ -27,6 +30,8 @@ pub(crate) enum Command {
     Plan(plan::Arguments),
     /// Try Berth on a pretend cluster inside this process; keeps nothing, and is not for production
     Sandbox(sandbox::Arguments),
+    /// Follow a cluster that Kueue schedules, and report what Berth would do differently; writes nothing
+    Shadow(shadow::Arguments),
     /// Replay a trace of jobs against queues in virtual time, and report the waits
     Simulate(simulate::Arguments),
     /// Show the cohort tree with usage, borrowing, shares and waiting counts

@@ -36,6 +36,8 @@ fn main() -> ExitCode {
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),
         Some(Command::Sandbox(arguments)) => commands::sandbox::run(&arguments),
+        Some(Command::Explain(arguments)) => commands::explain::run(&arguments),
+        Some(Command::Shadow(arguments)) => commands::shadow::run(&arguments),
         Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
         Some(Command::Usage(arguments)) => commands::usage::run(&arguments),
     };

@@ -15,7 +15,7 @@ use berth_api::{GROUP, Kind, Map};
 use super::Index;
 use crate::lifecycle::conditions::{ACTIVE, Conditions};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct QueueEntry {
     pub(crate) object: ClusterQueue,
     /// Why its spec could not be read.

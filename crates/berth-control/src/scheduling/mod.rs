@@ -19,6 +19,7 @@ use jiff::Timestamp;
 
 use self::history::UsageHistory;
 use self::intents::{Intents, Preemption, Reservation};
+pub(crate) use self::model::admission;
 pub(crate) use self::standing::Standing;
 use crate::demand::to_quantity;
 use crate::index::{Index, WorkloadEntry};

@@ -121,7 +121,7 @@ fn group(group: &api::ResourceGroup) -> engine::ResourceGroup {
     }
 }
 
-pub(super) fn admission(reservation: &engine::Reservation, gates: &Gates) -> api::Admission {
+pub(crate) fn admission(reservation: &engine::Reservation, gates: &Gates) -> api::Admission {
     let assignment = |pod_set: &engine::PodSetReservation| api::PodSetAssignment {
         name: pod_set.name.clone(),
         count: Some(pod_set.count),

@@ -6,7 +6,7 @@ use berth_api::gates::Gate;
 use berth_engine::{Holding, Identity, Inheritance, Obstacle, PodSet, Seconds, Waiting, WorkloadId};
 
 use crate::demand::{Context, Fault, Limits, charge};
-use crate::index::{WorkloadEntry, in_namespace};
+use crate::index::{Route, WorkloadEntry, in_namespace};
 use crate::lifecycle::conditions::{Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
 use crate::lifecycle::{Hold, Phase, hold, queued_at};
 use crate::reconcile::Cluster;
@@ -54,42 +54,44 @@ impl Cluster<'_> {
         let route = self.index.route(&workload.local_queue, None);
         // The engine keeps an inactive queue's Workloads in order, and admits none of them.
         let queued = || matches!(hold(workload, route, self.now), None | Some(Hold::ClusterQueueInactive(_)));
-        match (route.cluster, self.index.namespaces.get(workload.key.namespace())) {
-            (Some(queue), Some(labels))
-                if Phase::of(status) == Phase::Waiting
-                    && queued()
-                    && !self.index.awaits_survey(queue)
-                    && self.may_ask(id, workload) =>
-            {
-                let (mut pod_sets, fault) = self.demand(workload);
-                let fault = match fault {
-                    Some(Fault::Uncountable(_)) => return Standing::Outside,
-                    Some(Fault::Invalid(cause)) => Some(cause),
-                    None => None,
-                };
-                let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
-                let selected = queue
-                    .object
-                    .spec
-                    .namespace_selector
-                    .as_ref()
-                    .is_some_and(|selector| selector.matches(labels));
-                let fault = fault
-                    .or_else(|| self.scheduler.rebuff(id, self.now).map(|(message, _)| message.to_owned()));
-                Standing::Waiting(Waiting {
-                    identity,
-                    queue: queue.object.metadata.name.clone(),
-                    pod_sets: pod_sets.into(),
-                    obstacle: if selected {
-                        let gated = workload.may_not_preempt().then_some(Obstacle::PreemptionGated);
-                        fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
-                    } else {
-                        Some(Obstacle::NamespaceMismatch)
-                    },
-                })
-            }
-            _ => Standing::Outside,
-        }
+        let asks = Phase::of(status) == Phase::Waiting && queued() && self.may_ask(id, workload);
+        asks.then(|| self.waiting(id, workload, identity, route))
+            .flatten()
+            .map_or(Standing::Outside, Standing::Waiting)
+    }
+
+    /// How it would wait on that route, whatever holds it back now.
+    pub(crate) fn waiting(
+        &self,
+        id: WorkloadId,
+        workload: &WorkloadEntry,
+        identity: Identity,
+        route: Route,
+    ) -> Option<Waiting> {
+        let queue = route.cluster.filter(|queue| !self.index.awaits_survey(queue))?;
+        let labels = self.index.namespaces.get(workload.key.namespace())?;
+        let (mut pod_sets, fault) = self.demand(workload);
+        let fault = match fault {
+            Some(Fault::Uncountable(_)) => return None,
+            Some(Fault::Invalid(cause)) => Some(cause),
+            None => None,
+        };
+        let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
+        let selected =
+            queue.object.spec.namespace_selector.as_ref().is_some_and(|selector| selector.matches(labels));
+        let fault =
+            fault.or_else(|| self.scheduler.rebuff(id, self.now).map(|(message, _)| message.to_owned()));
+        Some(Waiting {
+            identity,
+            queue: queue.object.metadata.name.clone(),
+            pod_sets: pod_sets.into(),
+            obstacle: if selected {
+                let gated = workload.may_not_preempt().then_some(Obstacle::PreemptionGated);
+                fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
+            } else {
+                Some(Obstacle::NamespaceMismatch)
+            },
+        })
     }
 
     /// A slice asks only for what the one that it replaces lacks. The result says why it cannot.

@@ -25,6 +25,10 @@ impl Claim {
         Self { workload, since, owed: true, plan: Verdict::default() }
     }
 
+    pub(super) fn victims(&self) -> impl Iterator<Item = WorkloadId> {
+        self.plan.victims.iter().map(|victim| victim.id)
+    }
+
     /// The planned flavors may no longer be allowed.
     pub(super) fn forget_flavors(&mut self) {
         self.plan.assignment.mode = Mode::NoFit;

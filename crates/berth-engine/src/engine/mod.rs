@@ -8,6 +8,7 @@ mod claim;
 mod clockwork;
 mod configure;
 mod heads;
+mod inquiry;
 mod nodes;
 mod queries;
 mod rehearsal;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
 use self::claim::Claim;
+pub use self::inquiry::{Rival, Shield, Stock};
 use self::nodes::Neighbours;
 pub use self::rehearsal::Course;
 use crate::assign::Cursor;

@@ -56,7 +56,7 @@ pub fn simulate(
         setups.iter().try_for_each(|setup| setup.route(&job).map(drop))
     })?;
     if total == 0 {
-        let cause = format!("it has no job that ran ({} were skipped)", remainder.skipped);
+        let cause = format!("it has no job that ran ({} skipped)", remainder.skipped);
         return Err(InputError::new(trace.name, cause));
     }
     setups.iter_mut().flat_map(|setup| setup.warnings.drain(..)).for_each(|text| observer.warning(&text));

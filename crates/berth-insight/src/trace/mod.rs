@@ -72,7 +72,9 @@ impl Trace<'_> {
 
     fn read_as_found(&self, resources: &[SmolStr], each: &mut Sink) -> Result<Remainder, String> {
         let (head, text) = self.text().map_err(|error| format!("cannot read it: {error}"))?;
-        if head.starts_with("PK\u{3}\u{4}") {
+        if head.trim().is_empty() {
+            Err("it is empty".to_owned())
+        } else if head.starts_with("PK\u{3}\u{4}") {
             Err("it is a zip file or a workbook; save the table as CSV".to_owned())
         } else if workloads::is_manifest(&head) {
             workloads::read(text, each)

@@ -9,6 +9,7 @@ use super::{Job, Pods, Priority, Remainder, Sink, cells, lines, rows};
 use crate::spelling::did_you_mean;
 
 const NAMES: [&str; 7] = ["name", "queue", "submit", "runtime", "limit", "pods", "priority"];
+const SUBMIT: usize = 2;
 const DELIMITERS: [u8; 4] = *b",;\t|";
 
 /// The place of each of [`NAMES`], and of each resource.
@@ -31,6 +32,7 @@ pub(super) fn read(
         "it is neither a table with the columns submit and runtime, nor in the Standard Workload Format, nor a snapshot",
     )?;
     let (mut remainder, mut header) = (Remainder::default(), None);
+    let mut serials = Serials::default();
     rows::for_each(head, text, Some(delimiter), |line, row| {
         let titles = || row.iter().map(String::from_utf8_lossy);
         if row.iter().all(|cell| cell.trim_ascii().is_empty()) {
@@ -42,7 +44,13 @@ pub(super) fn read(
             }
             Some(header) if !row.as_slice().trim_ascii_start().starts_with(b"#") => {
                 match header.job(line, row) {
-                    Ok(Some(job)) => each(job)?,
+                    Ok(Some(job)) => {
+                        serials.note(
+                            job.submit,
+                            header.named[SUBMIT].and_then(|place| row.get(place)).unwrap_or_default(),
+                        );
+                        each(job)?
+                    }
                     Ok(None) => remainder.skipped += 1,
                     // Exports that were joined repeat it.
                     Err(_) if is_header(titles()) => {}
@@ -53,7 +61,28 @@ pub(super) fn read(
         }
         Ok(())
     })?;
-    Ok(remainder)
+    match serials.has_fraction && !serials.has_other {
+        true => Err(
+            "submit: the values may be a spreadsheet's day numbers; save them as dates, or as whole seconds"
+                .to_owned(),
+        ),
+        false => Ok(remainder),
+    }
+}
+
+/// A spreadsheet that has lost a column's format writes its dates as days since 1900.
+#[derive(Default)]
+struct Serials {
+    has_fraction: bool,
+    has_other: bool,
+}
+
+impl Serials {
+    fn note(&mut self, submit: i64, cell: &[u8]) {
+        let mut fraction = cell.iter().skip_while(|byte| !b".,".contains(byte));
+        self.has_fraction |= fraction.any(|digit| (b'1'..=b'9').contains(digit));
+        self.has_other |= !(30_000..60_000).contains(&submit);
+    }
 }
 
 fn title(cell: &str) -> String {

@@ -1,6 +1,7 @@
 //! The visibility API, which the API server forwards to us: who waits where in which queue.
 
 mod documents;
+mod explain;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::manifests::VISIBILITY_GROUP;
-use berth_control::{NoAnswer, PendingWorkload, QueueName};
+use berth_control::explain::Explanation;
+use berth_control::{Control, NoAnswer, PendingWorkload, QueueName};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
@@ -21,7 +23,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
 use self::route::{Page, Route, SUBRESOURCE};
-use crate::access::{Access, ClientCertificates, Denial, Lifetimes, Wanted};
+use crate::access::{Access, ClientCertificates, Denial, Lifetimes, User, Wanted};
 use crate::listen::{Responder, ShownCertificates, reply, text};
 
 const KIND: &str = "PendingWorkloadsSummary";
@@ -38,6 +40,8 @@ pub(crate) struct Visibility {
     waiting: Semaphore,
     /// When the manager may be asked again.
     next_turn: Arc<Mutex<Instant>>,
+    /// Each explanation holds copies of the engine, so one is worked out at a time.
+    inquiry: Arc<Mutex<()>>,
 }
 
 /// Sent as a Kubernetes Status.
@@ -51,18 +55,23 @@ impl Visibility {
     pub(crate) fn new(client: &Client, certificates: ClientCertificates, manager: Handle) -> Self {
         let access = Access::new(client, Lifetimes { identity: REUSE, allowed: REUSE, denied: REUSE });
         let next_turn = Arc::new(Mutex::new(Instant::now()));
-        Self { access, certificates, manager, waiting: Semaphore::new(MOST_WAITING), next_turn }
+        Self {
+            access,
+            certificates,
+            manager,
+            waiting: Semaphore::new(MOST_WAITING),
+            next_turn,
+            inquiry: Arc::default(),
+        }
     }
 
-    async fn admit(&self, request: &Request<Bytes>, route: &Route) -> Result<(), Denial> {
+    async fn admit(&self, request: &Request<Bytes>, route: &Route) -> Result<User, Denial> {
         let shown = request.extensions().get::<ShownCertificates>();
         let user = match shown.and_then(|chain| self.certificates.identify(&chain.0, request.headers())) {
             Some(user) => user,
             None => self.access.identify(request.headers()).await?,
         };
-        if user.groups.iter().any(|group| group == "system:masters") {
-            return Ok(());
-        }
+
         let wanted = match route {
             Route::Pending { version, queue } => {
                 let (resource, namespace, name) = route::parts(queue);
@@ -73,7 +82,14 @@ impl Visibility {
             }
             _ => Wanted::Path(request.uri().path()),
         };
-        self.access.authorize(&user, wanted).await
+        self.authorize(&user, wanted).await.map(|()| user)
+    }
+
+    async fn authorize(&self, user: &User, wanted: Wanted<'_>) -> Result<(), Denial> {
+        match user.groups.iter().any(|group| group == "system:masters") {
+            true => Ok(()),
+            false => self.access.authorize(user, wanted).await,
+        }
     }
 
     async fn answer(&self, request: &Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
@@ -81,15 +97,23 @@ impl Visibility {
         if route == Route::Health {
             return Ok(text(StatusCode::OK, "ok"));
         }
-        self.admit(request, &route).await?;
+        let user = self.admit(request, &route).await?;
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this API can only be read"));
         }
         let body = match route {
             Route::Pending { version, queue } => {
-                let page = Page::of(request.uri().query().unwrap_or_default())
-                    .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
-                self.summary(version, queue, page).await?
+                let query = request.uri().query().unwrap_or_default();
+                let page = Page::of(query).map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+                let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
+                let mut summary = Summary::new(version);
+                match route::parameter(query, "explain") {
+                    Some(workload) => summary.explanation = Some(self.explain(&user, queue, workload).await?),
+                    None => summary.items = self.items(queue, page).await?,
+                }
+                // The webhooks share this thread.
+                let written = tokio::task::spawn_blocking(move || serde_json::to_string(&summary)).await;
+                written.ok().and_then(Result::ok).ok_or_else(Refusal::unavailable)?
             }
             Route::Document(document) => document.content().to_string(),
             Route::Health | Route::Unknown => {
@@ -102,37 +126,47 @@ impl Visibility {
         Ok(reply(StatusCode::OK, JSON, body))
     }
 
-    async fn summary(&self, version: &str, queue: QueueName, page: Page) -> Result<String, Refusal> {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Summary {
-            kind: &'static str,
-            api_version: String,
-            metadata: Value,
-            items: Vec<PendingWorkload>,
-        }
-        let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
-        let (mut next_turn, asked) = (Arc::clone(&self.next_turn).lock_owned().await, queue.clone());
+    async fn items(&self, queue: QueueName, page: Page) -> Result<Vec<PendingWorkload>, Refusal> {
+        let asked = queue.clone();
+        let items = self
+            .ask(move |control| control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit));
+        items.await.map_err(|cause| {
+            if cause == NoAnswer::Loading { Refusal::unavailable() } else { Refusal::no_such(&queue) }
+        })
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Control) -> Result<T, NoAnswer> + Send + 'static,
+    ) -> Result<T, NoAnswer> {
+        let mut next_turn = Arc::clone(&self.next_turn).lock_owned().await;
         sleep_until(*next_turn).await;
         // The turn goes with the question, so that a caller who hangs up still pays for it.
         let answer = self.manager.ask(move |control| {
             let began = Instant::now();
-            let items = control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit);
+            let answer = question(control);
             *next_turn = Instant::now() + began.elapsed() * REST_FACTOR;
-            items
+            answer
         });
-        let unavailable =
-            || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the manager is starting or stopping");
-        let items = match answer.await {
-            Some(Ok(items)) => items,
-            Some(Err(NoAnswer::NoSuchQueue)) => return Err(Refusal::no_such(&queue)),
-            Some(Err(NoAnswer::Loading)) | None => return Err(unavailable()),
-        };
+        answer.await.unwrap_or(Err(NoAnswer::Loading))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Summary {
+    kind: &'static str,
+    api_version: String,
+    metadata: Value,
+    items: Vec<PendingWorkload>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<Explanation>,
+}
+
+impl Summary {
+    fn new(version: &str) -> Self {
         let api_version = format!("{VISIBILITY_GROUP}/{version}");
-        let summary = Summary { kind: KIND, api_version, metadata: json!({}), items };
-        // The webhooks share this thread.
-        let written = tokio::task::spawn_blocking(move || serde_json::to_string(&summary)).await;
-        written.ok().and_then(Result::ok).ok_or_else(unavailable)
+        Self { kind: KIND, api_version, metadata: json!({}), items: Vec::new(), explanation: None }
     }
 }
 
@@ -145,6 +179,10 @@ impl Responder for Visibility {
 impl Refusal {
     fn new(code: StatusCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), details: json!({}) }
+    }
+
+    fn unavailable() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "the manager is starting or stopping")
     }
 
     fn no_such(queue: &QueueName) -> Self {

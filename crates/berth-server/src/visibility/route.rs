@@ -70,15 +70,20 @@ pub(super) struct Page {
 
 impl Page {
     pub(super) fn of(query: &str) -> Result<Self, String> {
-        let number = |name: &str| match form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)
-        {
-            Some((_, text)) if !text.is_empty() => {
+        let number = |name: &str| match parameter(query, name) {
+            Some(text) => {
                 text.parse::<i64>().map_err(|_| format!("{name}: {text:?} is not a 64-bit integer"))
             }
-            _ => Ok(0),
+            None => Ok(0),
         };
         let limit = Some(number("limit")?).filter(|limit| *limit != 0).unwrap_or(DEFAULT_LIMIT);
         let count = |number: i64| usize::try_from(number.max(0)).unwrap_or(usize::MAX);
         Ok(Self { offset: count(number("offset")?), limit: count(limit.min(LARGEST_LIMIT)) })
     }
+}
+
+/// An empty one counts as absent.
+pub(super) fn parameter(query: &str, name: &str) -> Option<String> {
+    let (_, text) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
+    (!text.is_empty()).then(|| text.into_owned())
 }

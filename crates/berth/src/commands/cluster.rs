@@ -4,7 +4,7 @@ use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::resource::Key;
 use berth_control::Source;
 use berth_insight::Objects;
-use berth_runtime::{Client, Watch};
+use berth_runtime::{Client, SnapshotError, Watch};
 use serde_json::{Value, json};
 
 use super::warn;
@@ -12,21 +12,25 @@ use super::warn;
 pub(super) const NOT_INSTALLED: &str =
     "the cluster does not serve kueue.x-k8s.io/v1beta2; is Berth or Kueue installed?";
 
-/// The manager's Configuration, unless `objects` has one, and the descriptions of job kinds.
+/// The manager's Configuration, and the descriptions of job kinds.
 pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    read_configuration(client, objects).await;
+    read_source(client, Source::KindDescription, objects).await.map(drop)
+}
+
+/// Unless `objects` has one.
+pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
     let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
     if objects.settings().is_none()
         && let Ok(Some(config_map)) = client.find(&Source::KindDescription.resource(), &place).await
     {
         objects.add_stored(config_map);
     }
-    read_source(client, Source::KindDescription, objects).await?;
     if objects.settings().is_none() {
         warn(&format!(
             "cannot read a Configuration from ConfigMap {place}, so the defaults apply, with every kind enabled; name one with --config"
         ));
     }
-    Ok(())
 }
 
 /// All that the manager follows.
@@ -69,9 +73,36 @@ pub(super) async fn read_source(
 ) -> anyhow::Result<usize> {
     let (resource, (namespace, labels)) =
         (source.resource(), source.scope(&objects.settings().cloned().unwrap_or_default()));
-    let watch = Watch { namespace, labels, ..Watch::all(resource.clone()) };
-    let mut count = 0;
-    let listed = berth_runtime::list_all(client, &watch, |json| {
+    let listed = read_into(client, &Watch { namespace, labels, ..Watch::all(resource) }, objects).await;
+    match listed
+        .as_ref()
+        .err()
+        .and_then(anyhow::Error::downcast_ref::<SnapshotError>)
+        .filter(|_| source.is_optional())
+    {
+        Some(error) if error.is_absent() => Ok(0),
+        Some(error) if error.is_forbidden() => {
+            warn(&error.to_string());
+            Ok(0)
+        }
+        _ => listed,
+    }
+}
+
+/// Lists none of its objects, and fails as a list of them all would.
+pub(super) async fn check_right(client: &Client, source: Source) -> anyhow::Result<()> {
+    let nothing = Watch { labels: "berth/unused".into(), ..Watch::all(source.resource()) };
+    read_into(client, &nothing, &mut Objects::default()).await.map(drop)
+}
+
+/// Returns how many objects there are.
+pub(super) async fn read_into(
+    client: &Client,
+    watch: &Watch,
+    objects: &mut Objects,
+) -> anyhow::Result<usize> {
+    let (resource, mut count) = (&watch.resource, 0);
+    let listed = berth_runtime::list_all(client, watch, |json| {
         // The items of a list may leave these out.
         if let Ok(Value::Object(mut object)) = serde_json::from_slice(&json) {
             object.extend([
@@ -83,12 +114,9 @@ pub(super) async fn read_source(
         }
     });
     match listed.await {
-        Err(error) if source.is_optional() && error.is_absent() => {}
-        Err(error) if source.is_optional() && error.is_forbidden() => warn(&error.to_string()),
         Err(error) if error.is_absent() && resource.group() == berth_api::GROUP => {
             anyhow::bail!(NOT_INSTALLED)
         }
-        listed => listed?,
+        listed => Ok(listed.map(|()| count)?),
     }
-    Ok(count)
 }

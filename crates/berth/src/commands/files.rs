@@ -73,3 +73,17 @@ fn read_file(name: &str, reader: impl Read, each: &mut Each) -> anyhow::Result<(
         .with_context(|| format!("cannot read {name}"))?;
     each(name, &content)
 }
+
+/// The name and content of all that the paths name, for those who need them more than once.
+pub(super) fn read_all<'a>(
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+    let mut contents = Vec::new();
+    for path in paths {
+        read(path, &mut |name, content| {
+            contents.push((name.to_owned(), content.to_owned()));
+            Ok(())
+        })?;
+    }
+    Ok(contents)
+}

@@ -1,6 +1,8 @@
 //! What commands print: tables, `-o` forms, colour and warnings.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::Mutex;
 
 use berth_api::documents;
 use clap::ValueEnum;
@@ -30,8 +32,12 @@ pub(crate) fn remark(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text));
 }
 
+/// Each is given once, however often a command that follows the cluster comes upon it.
 pub(crate) fn warn(warning: &str) {
-    remark(&format!("warning: {warning}"));
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if GIVEN.lock().is_ok_and(|mut given| given.insert(warning.to_owned())) {
+        remark(&format!("warning: {warning}"));
+    }
 }
 
 /// Text from objects or files, with nothing left in it that a terminal would act on.

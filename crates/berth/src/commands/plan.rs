@@ -76,7 +76,7 @@ fn table(forecast: &Forecast) -> anyhow::Result<String> {
     table.render()
 }
 
-fn placement(admission: &Admission) -> String {
+pub(super) fn placement(admission: &Admission) -> String {
     let pod_set = |assignment: &PodSetAssignment| {
         let amounts = assignment.resource_usage.iter().map(|(resource, amount)| {
             match assignment.flavors.get(resource) {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use berth_insight::Trace;
 use berth_insight::simulate::{JobRecord, Observer, Setup, Simulation, page, simulate};
-use berth_insight::{Objects, Trace};
 use clap::{Args, ValueEnum};
 
 use super::files;
@@ -74,33 +74,17 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn setups(arguments: &Arguments) -> anyhow::Result<Vec<Setup>> {
-    let read = |paths: &[PathBuf]| {
-        let mut contents = Vec::new();
-        for path in paths {
-            files::read(path, &mut |name, content| {
-                contents.push((name.to_owned(), content.to_owned()));
-                Ok(())
-            })?;
-        }
-        anyhow::Ok(contents)
-    };
-    let objects = |layers: &[&Vec<(String, Vec<u8>)>]| {
-        let mut objects = Objects::default();
-        layers.iter().copied().flatten().try_for_each(|(name, content)| objects.add_file(name, content))?;
-        anyhow::Ok(objects)
-    };
     let setup = |paths: &[PathBuf], objects| {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         Setup::new(&names.join("+"), objects, arguments.queue.as_deref())
     };
-    let (base, other) = (read(&arguments.files)?, read(&arguments.against)?);
-    let mut setups = vec![setup(&arguments.files, objects(&[&base])?)?];
-    if !other.is_empty() {
-        let alone = objects(&[&other])?;
-        let whole = if alone.has_kind("LocalQueue") { alone } else { objects(&[&base, &other])? };
-        setups.push(setup(&arguments.against, whole)?);
-    }
-    Ok(setups)
+    let base = files::objects(&arguments.files)?;
+    let other = (!arguments.against.is_empty()).then(|| files::objects(&arguments.against)).transpose()?;
+    let other = other.map(|other| if other.has_kind("LocalQueue") { other } else { other.laid_over(&base) });
+    let setups = [setup(&arguments.files, base)]
+        .into_iter()
+        .chain(other.map(|other| setup(&arguments.against, other)));
+    Ok(setups.collect::<Result<_, _>>()?)
 }
 
 /// A trace is read twice, so what comes through a pipe is kept in a temporary file.

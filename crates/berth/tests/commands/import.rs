@@ -56,6 +56,9 @@ pub(crate) async fn running_pods_are_checked_and_then_charged(scene: &mut Scene,
         scene.workload(name).is("Admitted=True").await;
         scene.subject(pod(name, "")).patch_status(json!({"phase": "Succeeded"})).await;
         scene.workload(name).is("Finished=True").await;
+        // The next scenario's manager does not queue pods, so nothing of theirs may be left to it.
+        scene.subject(pod(name, "")).delete().await;
+        scene.subject(pod(name, "")).is_gone().await;
     }
     scene.workload("late").is("Admitted=True").await;
 }

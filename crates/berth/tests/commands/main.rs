@@ -6,6 +6,7 @@
 mod import;
 mod kueuectl;
 mod offline;
+mod questions;
 mod rights;
 mod shell;
 mod state;
@@ -14,6 +15,7 @@ use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, cluster_queue, job};
 use serde_json::json;
 
+use self::questions::{explain, shadow, simulate};
 use self::shell::Shell;
 
 macro_rules! transcripts {
@@ -50,6 +52,14 @@ transcripts![
     state::lint_reads_the_cluster,
     import::running_pods_are_checked_and_then_charged with {"integrations": {"frameworks": ["batch/job"]}},
     state::top_follows_the_tree with {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}},
+    simulate::the_finished_workloads_of_a_cluster_are_a_trace,
+    shadow::a_manager_that_decides_alike_is_agreed_with,
+    explain::a_suggestion_that_is_followed_starts_the_job,
+    explain::a_job_is_followed_through_its_check_until_it_starts,
+    explain::a_job_from_a_file_is_judged_and_not_created,
+    explain::what_cannot_be_explained_gets_one_line,
+    // It leaves the visibility API unreachable.
+    explain::a_batch_user_hears_of_no_job_of_another_namespace,
 ];
 
 /// The queue `team` of two cores, in which `train` runs and `tune` waits.

@@ -1,0 +1,187 @@
+//! The answer as a value, for a terminal, a program or a page. `docs/explain.md` describes its JSON.
+
+use berth_api::v1beta2::CheckState;
+use berth_api::{Quantity, ResourceList, SmolStr, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::timing::Estimate;
+
+macro_rules! records {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        $item
+    )*};
+}
+
+records! {
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Explanation {
+        pub job: JobName,
+        /// Empty for a job that has none.
+        pub workload: SmolStr,
+        /// False for a Workload that has only been worked out from its job.
+        pub stored: bool,
+        pub state: State,
+        pub since: Option<Time>,
+        pub local_queue: SmolStr,
+        pub cluster_queue: SmolStr,
+        /// The root first.
+        pub cohorts: Vec<SmolStr>,
+        pub priority: i32,
+        pub asks: Vec<Ask>,
+        pub position: Option<Position>,
+        pub estimated_start: Option<Estimate>,
+        pub reasons: Vec<Reason>,
+        /// The quota that it has, or is about to get.
+        pub start: Option<Start>,
+        pub eviction: Option<Eviction>,
+        pub suggestions: Vec<Suggestion>,
+        /// Why the answer is not complete.
+        pub missing_right: Option<String>,
+    }
+
+    #[derive(Copy, Default, Eq)]
+    pub enum State {
+        #[default]
+        Waiting,
+        /// It would not start even if nothing else ran or waited.
+        NeverFits,
+        /// The scheduler does not consider it.
+        Held,
+        Starting,
+        /// It has quota, and waits for admission checks or for its placement.
+        Reserved,
+        Admitted,
+        Stopping,
+        Finished,
+        NotQueued,
+    }
+
+    #[derive(Default)]
+    pub struct JobName {
+        pub kind: SmolStr,
+        pub namespace: SmolStr,
+        pub name: SmolStr,
+    }
+
+    /// Only the first few that the caller may know of are named.
+    #[derive(Default)]
+    pub struct Jobs {
+        pub count: usize,
+        pub named: Vec<JobName>,
+    }
+
+    pub struct Ask {
+        pub pod_set: SmolStr,
+        pub pods: i32,
+        pub total: ResourceList,
+    }
+
+    pub struct Position {
+        /// Unknown where only the visibility API's list could be read.
+        pub waiting: Option<usize>,
+        pub ahead: Jobs,
+    }
+
+    #[serde(tag = "type", rename_all_fields = "camelCase")]
+    pub enum Reason {
+        /// In the words of its status.
+        Told { message: String },
+        Behind { head: Jobs, strict: bool },
+        Check { name: SmolStr, state: CheckState, message: SmolStr },
+        /// It does not suit the flavor, or the flavor's nodes lack room.
+        Unsuited { pod_set: SmolStr, message: String, taint: Option<SmolStr> },
+        Short(Box<Shortage>),
+    }
+
+    pub struct Shortage {
+        pub pod_set: SmolStr,
+        pub flavor: SmolStr,
+        pub resource: SmolStr,
+        /// With what its earlier pod sets take.
+        pub needs: Quantity,
+        pub available: Quantity,
+        pub missing: Quantity,
+        /// Set where even that, the most that it could ever have, is too little.
+        pub capacity: Option<Quantity>,
+        pub limit: Limit,
+        /// Idle, but kept from it by lending limits.
+        pub withheld: Quantity,
+        /// The largest groups first.
+        pub holders: Vec<Holders>,
+        pub holders_left_out: usize,
+    }
+
+    #[serde(tag = "type", content = "name")]
+    pub enum Limit {
+        QueueQuota(SmolStr),
+        QueueBorrowing(SmolStr),
+        CohortQuota(SmolStr),
+        CohortBorrowing(SmolStr),
+    }
+
+    /// Those of one ClusterQueue that the same rule protects.
+    pub struct Holders {
+        pub cluster_queue: SmolStr,
+        pub amount: Quantity,
+        pub jobs: Jobs,
+        pub protection: Protection,
+    }
+
+    #[derive(Copy)]
+    pub enum Protection {
+        None,
+        NoPreemptionInQueue,
+        NoReclaim,
+        InactiveQueue,
+        WithinQuota,
+        Priority,
+        MinimumRuntime,
+        Backfill,
+        AboveQuota,
+        WouldBorrow,
+        Share,
+        Displacer,
+    }
+
+    pub struct Start {
+        pub cluster_queue: SmolStr,
+        pub flavors: Vec<SmolStr>,
+        pub pods: i64,
+        pub preempts: Jobs,
+        /// The admission checks that follow.
+        pub checks: Vec<SmolStr>,
+    }
+
+    pub struct Eviction {
+        pub at: Time,
+        pub reason: SmolStr,
+        /// The reason of its Preempted condition.
+        pub preemption: Option<SmolStr>,
+        /// None of them if the preemptor is gone, or if there was none.
+        pub by: Jobs,
+        pub message: SmolStr,
+        pub times: i64,
+    }
+
+    pub struct Suggestion {
+        pub change: Change,
+        pub start: Start,
+    }
+
+    #[serde(tag = "type", rename_all_fields = "camelCase")]
+    pub enum Change {
+        /// Whatever holds it back is lifted.
+        Release,
+        Pods { pod_set: SmolStr, count: i32 },
+        Request { resource: SmolStr, per_pod: Quantity },
+        TimeLimit { seconds: u32 },
+        PriorityClass { name: SmolStr },
+        Toleration { key: SmolStr },
+        LocalQueue { name: SmolStr },
+        /// Added to the nominal quota of its ClusterQueue.
+        Quota { flavor: SmolStr, more: ResourceList },
+    }
+}

@@ -1,0 +1,173 @@
+//! What a waiting Workload lacks, and who has it.
+
+use std::collections::BTreeMap;
+
+use berth_api::SmolStr;
+use berth_engine::{self as engine, Amount, Cause, Engine, Hindrance, Refusal, Rival, Shield};
+
+use super::{Case, Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
+use crate::demand::to_quantity;
+use crate::scheduling::describe;
+
+const MAX_HOLDER_GROUPS: usize = 6;
+
+impl Case {
+    pub(super) fn diagnose(&self, answer: &mut Explanation) {
+        let Some(waiting) = self.waiting.as_ref().filter(|_| !self.is_held) else { return };
+        let mut engine = self.engine.clone();
+        answer.start = self.settle(&mut engine, waiting.clone());
+        if answer.start.is_some() {
+            (answer.state, answer.estimated_start) = (State::Starting, None);
+            return;
+        }
+        let order = engine.waiting_in_order(&waiting.queue);
+        let ahead = self.jobs(order.iter().copied().take_while(|id| *id != self.id));
+        answer.position = Some(Position { waiting: Some(order.len()), ahead });
+
+        let mut alone = engine.clone();
+        alone.keep_only(self.id);
+        if self.settle(&mut alone, waiting.clone()).is_none()
+            && !alone.why_waiting(self.id).is_some_and(|it| passes(&it))
+        {
+            (answer.state, answer.estimated_start) = (State::NeverFits, None);
+            answer.reasons.extend(self.reasons(&mut alone, &waiting.queue, &mut engine));
+        } else {
+            answer.reasons.extend(self.reasons(&mut engine.clone(), &waiting.queue, &mut engine));
+        }
+    }
+
+    /// By the verdict of `judging`, with the amounts of `present`.
+    fn reasons(&self, judging: &mut Engine, queue: &str, present: &mut Engine) -> Vec<Reason> {
+        let (refusal, lacks) = (judging.why_waiting(self.id), judging.examine(self.id).unwrap_or_default());
+        let mut reasons = Vec::new();
+        match refusal.as_deref() {
+            Some(Refusal::Behind { head }) => {
+                let strict = judging.queue(queue).is_some_and(|queue| queue.strict_fifo);
+                reasons.push(Reason::Behind { head: self.jobs([*head]), strict });
+            }
+            Some(Refusal::Unassigned { .. }) if !lacks.is_empty() => {}
+            Some(other) => reasons.push(Reason::Told { message: describe(other) }),
+            None => {}
+        }
+        // A cap or a budget shows both as the refusal and as a cause.
+        let is_withheld = matches!(refusal.as_deref(), Some(Refusal::Withheld(_)));
+        for pod_set in lacks.iter().filter(|_| !is_withheld) {
+            reasons.extend(pod_set.causes.iter().map(|cause| {
+                self.shortage(&pod_set.name, cause, present).unwrap_or_else(|| Reason::Unsuited {
+                    pod_set: pod_set.name.clone(),
+                    message: in_words(cause),
+                    taint: if let Cause::Taint { taint, .. } = cause {
+                        Some(taint.key.clone())
+                    } else {
+                        None
+                    },
+                })
+            }));
+        }
+        reasons
+    }
+
+    fn shortage(&self, pod_set: &SmolStr, cause: &Cause, engine: &mut Engine) -> Option<Reason> {
+        let (flavor, resource, limit, stock, needs, capacity) = match cause {
+            Cause::Short { flavor, resource, missing, limit } => {
+                let stock = engine.stock(self.id, flavor, resource, *missing)?;
+                let needs = stock.available + missing;
+                (flavor, resource, limit, stock, needs, None)
+            }
+            Cause::OverCapacity { flavor, resource, earlier, request, capacity, limit } => {
+                // Who holds it makes no difference.
+                let stock =
+                    engine::Stock { rivals: Vec::new(), ..engine.stock(self.id, flavor, resource, 0)? };
+                (flavor, resource, limit, stock, earlier + request, Some(*capacity))
+            }
+            _ => return None,
+        };
+        let quantity = |amount| to_quantity(resource, amount);
+        let mut holders = self.groups(resource, &stock.rivals);
+        let holders_left_out = holders.iter().skip(MAX_HOLDER_GROUPS).map(|group| group.jobs.count).sum();
+        holders.truncate(MAX_HOLDER_GROUPS);
+        Some(Reason::Short(Box::new(Shortage {
+            pod_set: pod_set.clone(),
+            flavor: flavor.clone(),
+            resource: resource.clone(),
+            needs: quantity(needs),
+            available: quantity(stock.available),
+            missing: quantity(needs - stock.available),
+            capacity: capacity.map(quantity),
+            limit: limit.clone().into(),
+            withheld: quantity(stock.withheld),
+            holders,
+            holders_left_out,
+        })))
+    }
+
+    fn groups(&self, resource: &str, rivals: &[Rival]) -> Vec<Holders> {
+        let mut groups = BTreeMap::<_, Vec<&Rival>>::new();
+        rivals.iter().for_each(|rival| groups.entry((&rival.queue, rival.shield)).or_default().push(rival));
+        let group = |((queue, shield), members): ((&SmolStr, Shield), Vec<&Rival>)| Holders {
+            cluster_queue: queue.clone(),
+            amount: to_quantity(resource, members.iter().map(|rival| rival.amount).sum::<Amount>()),
+            jobs: self.jobs(members.iter().map(|rival| rival.id)),
+            protection: shield.into(),
+        };
+        let mut groups: Vec<_> = groups.into_iter().map(group).collect();
+        groups.sort_by_key(|group| std::cmp::Reverse(group.amount));
+        groups
+    }
+}
+
+/// Whether time alone may lift it, as it renews a budget and ends a reservation.
+fn passes(refusal: &Refusal) -> bool {
+    match refusal {
+        Refusal::Withheld(hindrance) => {
+            matches!(hindrance, Hindrance::Budget { .. } | Hindrance::UnknownBudget { .. })
+        }
+        Refusal::Unassigned { pod_sets, .. } => pod_sets
+            .iter()
+            .flat_map(|it| &it.causes)
+            .any(|cause| matches!(cause, Cause::Reserved { .. } | Cause::Withheld(_))),
+        _ => false,
+    }
+}
+
+/// Plainer than the message of a status, where that has to be Kueue's.
+fn in_words(cause: &Cause) -> String {
+    match cause {
+        Cause::Uncovered { resource } => format!("its ClusterQueue has no quota for {resource}"),
+        Cause::Affinity { flavor } => format!("its node selector or affinity rules out flavor {flavor}"),
+        Cause::Taint { flavor, taint } => {
+            format!("it does not tolerate the taint {} of flavor {flavor}", taint.key)
+        }
+        other => other.message(&|resource, amount| to_quantity(resource, amount).to_string()),
+    }
+}
+
+impl From<engine::Limit> for Limit {
+    fn from(limit: engine::Limit) -> Self {
+        match limit {
+            engine::Limit::QueueQuota(name) => Self::QueueQuota(name),
+            engine::Limit::QueueBorrowing(name) => Self::QueueBorrowing(name),
+            engine::Limit::CohortQuota(name) => Self::CohortQuota(name),
+            engine::Limit::CohortBorrowing(name) => Self::CohortBorrowing(name),
+        }
+    }
+}
+
+impl From<Shield> for Protection {
+    fn from(shield: Shield) -> Self {
+        match shield {
+            Shield::None => Self::None,
+            Shield::NoPreemptionInQueue => Self::NoPreemptionInQueue,
+            Shield::NoReclaim => Self::NoReclaim,
+            Shield::InactiveQueue => Self::InactiveQueue,
+            Shield::WithinQuota => Self::WithinQuota,
+            Shield::Priority => Self::Priority,
+            Shield::MinimumRuntime => Self::MinimumRuntime,
+            Shield::Backfill => Self::Backfill,
+            Shield::AboveQuota => Self::AboveQuota,
+            Shield::WouldBorrow => Self::WouldBorrow,
+            Shield::Share => Self::Share,
+            Shield::Displacer => Self::Displacer,
+        }
+    }
+}
