@@ -26,6 +26,8 @@ pub(super) struct Fill {
     hopeful: BTreeMap<Rank, ClassId>,
     active: BTreeMap<FillOrder, ClassId>,
     parked: BTreeMap<Watch, GateIndex<FillOrder, ClassId>>,
+    /// No class has had a shorter run.
+    shortest: Option<u32>,
 }
 
 impl Class {
@@ -56,6 +58,8 @@ impl Fill {
     pub(super) fn file(&mut self, id: ClassId, class: &Class) {
         let is_barred = class.likeness.obstacle.as_ref().is_some_and(|it| *it != Obstacle::PreemptionGated)
             || class.likeness.pod_sets.is_empty();
+        self.shortest =
+            self.shortest.into_iter().chain(class.likeness.timed.as_ref().and_then(|it| it.run)).min();
         if class.parked.is_none() {
             self.active.insert(class.fill_order(), id);
         }
@@ -108,20 +112,22 @@ impl Backlog {
         &self,
         mut level: impl FnMut(Watch, Option<u32>, Amount) -> Amount,
     ) -> Vec<ClassId> {
-        let open = self.fills().flat_map(|(_, fill)| &fill.parked).filter_map(|(&watch, index)| {
-            let highest = level(watch, Some(0), Amount::MAX);
+        let indexes = self.fills().flat_map(|(_, fill)| fill.parked.iter().map(|it| (it, fill.shortest)));
+        let open = indexes.filter_map(|((&watch, index), shortest)| {
+            let mut highest = level(watch, Some(0), Amount::MAX);
             let mut gate = index.first_met(None, highest)?;
             loop {
-                let level = level(watch, gate.key.run.try_into().ok(), gate.need);
-                if gate.need <= level {
+                let own = level(watch, gate.key.run.try_into().ok(), gate.need).min(highest);
+                if gate.need <= own {
                     return Some(gate.value);
                 }
+                highest = highest.min(level(watch, shortest, gate.need));
                 // The next priority begins with short runs again.
                 let priority = gate.key.priority;
-                gate = match index.first_met(Some(&gate.key), level).filter(|it| it.key.priority == priority)
-                {
-                    Some(next) => next,
-                    None => index.first_met(
+                gate = match index.first_met(Some(&gate.key), own) {
+                    next if own >= highest => next?,
+                    Some(next) if next.key.priority == priority => next,
+                    _ => index.first_met(
                         Some(&FillOrder { priority, run: u64::MAX, rank: Rank::FIRST }),
                         highest,
                     )?,

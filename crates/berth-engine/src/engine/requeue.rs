@@ -114,7 +114,9 @@ impl Engine {
         {
             return vec![Gate { watch: Watch::Ration(ration), need }];
         }
-        let bounds = self.bounds(rank.id, queue, class).filter(|bounds| bounds.fills);
+        let is_behind =
+            self.lines[&queue].backlog.class(class).backfills() && self.lines[&queue].front != Some(rank.id);
+        let bounds = is_behind.then(|| self.bounds(rank.id, queue, class)).flatten();
         // Gates are read for all LocalQueues at once, which says nothing about the owner of a window.
         let windows = self.facts.timing.realm(queue).map_or(&[][..], |realm| &realm.windows);
         let owns_window = bounds.as_ref().is_some_and(|bounds| {

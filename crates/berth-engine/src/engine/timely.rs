@@ -1,5 +1,9 @@
 //! Finding and judging heads within what bookings, windows, caps and budgets leave them.
 
+use std::ops::RangeInclusive;
+
+use smallvec::SmallVec;
+
 use super::Engine;
 use super::heads::{Nominee, Ruling};
 use crate::assign::Cursor;
@@ -26,21 +30,13 @@ impl Engine {
             }
         }
         let (realm, holders, now) = (facts.timing.realm(queue)?, &facts.holders, facts.timing.now);
-        // One veto rules out most of the backlog, so the last is remembered: for runs from this one up.
-        let mut veto = None::<(Pair, u32, Amount)>;
+
         let level = |watch, run: Option<u32>, need| match watch {
             Watch::Spare(pair) if run == Some(0) => forest.available(queue, pair).amount,
             Watch::Spare(pair) => {
-                let length = run.unwrap_or(u32::MAX);
-                if let Some((.., level)) = veto.filter(|it| it.0 == pair && it.1 <= length && it.2 < need) {
-                    return level;
-                }
-
                 let timed = Timed { run, local: None, backfills: true };
                 let entrant = Entrant { realm, holders, now, queue, timed, role: Role::Filler };
-                let level = entrant.ceiling(forest, pair, need).map_or(Amount::MAX, |it| it.amount);
-                veto = Some((pair, length, level));
-                level
+                entrant.ceiling(forest, pair, need..=need).map_or(Amount::MAX, |it| it.amount)
             }
             Watch::Changes => clock.changes.into(),
             Watch::Events => clock.events.into(),
@@ -95,11 +91,11 @@ impl Engine {
         };
         let rations = timing.rations.of(terms, timed, &facts.names).into_iter().map(left).collect();
         let mut bounds =
-            Bounds { timed, fills, may_preempt: !fills, ceilings: Vec::new(), nodes: Vec::new(), rations };
+            Bounds { timed, may_preempt: !fills, ceilings: Vec::new(), nodes: Vec::new(), rations };
         if let Some(realm) = realm {
             let entrant = Entrant { realm, holders: &facts.holders, now: timing.now, queue, timed, role };
-            for pair in pairs(&demand) {
-                let ceiling = entrant.ceiling(&mut self.forest, pair, 1);
+            for (pair, needs) in needs(&demand) {
+                let ceiling = entrant.ceiling(&mut self.forest, pair, needs);
                 bounds.ceilings.extend(ceiling.map(|it| (pair, it, self.forest[it.keeper].name.clone())));
             }
             bounds.nodes =
@@ -165,17 +161,22 @@ impl Engine {
     }
 }
 
-fn pairs(demand: &Demand) -> Vec<Pair> {
-    let mut pairs = Vec::new();
+/// For each pair, the least and the most that any of its pod sets may come to ask of it.
+fn needs(demand: &Demand) -> impl Iterator<Item = (Pair, RangeInclusive<Amount>)> {
+    let mut needs = SmallVec::<[(Pair, Amount, Amount); 4]>::new();
     for ask in demand.units.iter().flat_map(|unit| &unit.asks) {
         let Ask::Covered(ask) = ask else { continue };
-        for (flavor, _) in ask.flavors.iter().filter(|(_, mismatch)| mismatch.is_none()) {
-            pairs.extend(
-                ask.resources.iter().map(|(resource, _)| Pair { resource: *resource, flavor: *flavor }),
-            );
+        let flavors = ask.flavors.iter().filter(|(_, mismatch)| mismatch.is_none());
+        for ((resource, request), (flavor, _)) in
+            flavors.flat_map(|it| ask.resources.iter().map(move |own| (own, it)))
+        {
+            let pair = Pair { resource: *resource, flavor: *flavor };
+            let [least, most] = [&demand.min_counts, &demand.full_counts].map(|counts| request.total(counts));
+            match needs.iter_mut().find(|need| need.0 == pair) {
+                Some(need) => (need.1, need.2) = (need.1.min(least), need.2 + most),
+                None => needs.push((pair, least, most)),
+            }
         }
     }
-    pairs.sort();
-    pairs.dedup();
-    pairs
+    needs.into_iter().map(|(pair, least, most)| (pair, least.max(1)..=most))
 }

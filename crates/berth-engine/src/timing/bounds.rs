@@ -11,8 +11,7 @@ use crate::{Amount, Cause, Name};
 #[derive(Clone, Debug)]
 pub(crate) struct Bounds {
     pub timed: Timed,
-    /// It is behind a booked Workload of its own queue.
-    pub fills: bool,
+
     pub may_preempt: bool,
     /// The lowest for each pair that has any, with the name of its keeper.
     pub ceilings: Vec<(Pair, Ceiling, Name)>,

@@ -1,5 +1,7 @@
 //! How much of a pair a Workload can take without being in the way of a booking or a window.
 
+use std::ops::RangeInclusive;
+
 use super::{Booking, Ceiling, Gone, Realm, Reserved, Timed};
 use crate::backlog::Rank;
 use crate::forest::{Forest, NodeId};
@@ -46,8 +48,21 @@ impl Entrant<'_> {
         window.overlaps(self.now, self.timed.end(self.now)) && !window.is_for(self.queue, self.timed)
     }
 
-    /// The lowest, or the first that is below `need`.
-    pub(crate) fn ceiling(&self, forest: &mut Forest, pair: Pair, need: Amount) -> Option<Ceiling> {
+    /// The lowest that could matter to such needs, or the first that is below them all.
+    pub(crate) fn ceiling(
+        &self,
+        forest: &mut Forest,
+        pair: Pair,
+        needs: RangeInclusive<Amount>,
+    ) -> Option<Ceiling> {
+        let (need, most) = needs.into_inner();
+        let available =
+            Some(forest.available(self.queue, pair).amount).filter(|available| *available >= need)?;
+        let fits_beside = |booking: &Booking| {
+            !booking.preempts
+                && self.realm.windows.is_empty()
+                && most + booking.usage.get(pair).unwrap_or(0) <= available
+        };
         let (root, mut lowest) = (forest.root(self.queue), None::<Ceiling>);
         let is_near =
             |forest: &Forest, queue, usage: &Amounts| usage.get(pair) > Some(0) && forest.root(queue) == root;
@@ -58,7 +73,8 @@ impl Entrant<'_> {
             amount < need
         };
         let is_short = self.bookings().any(|booking| {
-            is_near(forest, booking.queue, &booking.usage)
+            !fits_beside(booking)
+                && is_near(forest, booking.queue, &booking.usage)
                 && lower(self.beside(booking, forest, pair), booking.queue, false)
         });
         for window in self.realm.windows.iter().filter(|window| !is_short && self.must_mind(window)) {
