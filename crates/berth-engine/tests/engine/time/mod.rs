@@ -5,6 +5,7 @@ mod histories;
 mod protection;
 mod rations;
 mod windows;
+mod world;
 
 use berth_engine::*;
 

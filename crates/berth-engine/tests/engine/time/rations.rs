@@ -81,6 +81,8 @@ fn a_job_starts_only_if_its_limit_fits_what_is_left() {
             admit first: cpu=2
             admit third: cpu=1
             why second: Cohort lab has too little left of this day's budget of cpu
+            at 1001
+            admit second: cpu=2
         "#]],
     );
 }
@@ -99,13 +101,12 @@ fn without_a_limit_it_starts_while_some_is_left_and_the_next_period_brings_more(
          show deadline q
          clock 86400",
         expect![[r#"
-            admit first: cpu=1
             at 1099
             admit second: cpu=1
             at 1100
-            admit third: cpu=1
-            deadline q: None
+            deadline q: Some(86400)
             at 86400
+            admit third: cpu=1
         "#]],
     );
 }
