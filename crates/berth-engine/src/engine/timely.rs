@@ -125,9 +125,10 @@ impl Engine {
         });
         bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, 1));
         bounds.may_preempt &= reserved.is_empty();
-        let mut ruling = (reserved.is_empty() || !is_claimant)
-            .then(|| self.verdict(id, (queue, class), cursor, reach, Some(&bounds)))
-            .unwrap_or_default();
+        let mut ruling = match reserved.is_empty() || !is_claimant {
+            true => self.verdict(id, (queue, class), cursor, reach, Some(&bounds)),
+            false => Ruling::default(),
+        };
         // Victims must make room beside the windows, so for a preemptor these count as in use already.
         if !reserved.is_empty() && !ruling.0.is_viable() {
             bounds.may_preempt = true;
