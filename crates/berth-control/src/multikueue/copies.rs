@@ -166,7 +166,7 @@ impl<'a> Site<'a> {
                 self.discard(target, Action::Patch(vec![add("/spec/active", false)])).filter(|_| copy.active)
             }
             // Its job goes first, so that it never runs without quota.
-            _ if copy.job.as_ref().is_some_and(|job| self.is_about_to_go(job)) => None,
+            _ if self.worker.jobs_naming(&target.key).any(|job| self.is_about_to_go(job)) => None,
             Some(place) => self.discard(target, Action::Patch(removal(place))),
             None => self.discard(target, Action::Delete).filter(|_| !copy.deleting),
         }

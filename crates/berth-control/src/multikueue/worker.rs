@@ -1,5 +1,6 @@
 //! One worker cluster: whether it can be reached, and the copies of ours that it has.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::config::Settings;
@@ -39,6 +40,8 @@ pub(super) struct Worker {
     /// These are kept through an outage.
     pub(super) workloads: BTreeMap<Key, WorkloadCopy>,
     pub(super) jobs: BTreeMap<Target, JobCopy>,
+    /// The jobs' copies, by the Workload that each names.
+    jobs_by_workload: BTreeMap<Key, BTreeSet<Target>>,
     /// The copies whose original has been seen. Only garbage collection removes others.
     pub(super) claimed: BTreeSet<Target>,
     /// Names that the worker says are taken, by objects that our watch has not shown.
@@ -70,7 +73,8 @@ impl JobCopy {
 
 impl Worker {
     pub(super) fn new(settings: &Settings) -> Self {
-        let (versions, workloads, jobs, claimed, taken, refusals, agenda) = Default::default();
+        let (versions, workloads, jobs, jobs_by_workload, claimed, taken, refusals, agenda) =
+            Default::default();
         let room = Room::new(settings);
         Self {
             has_link: false,
@@ -80,11 +84,31 @@ impl Worker {
             versions,
             workloads,
             jobs,
+            jobs_by_workload,
             claimed,
             taken,
             refusals,
             agenda,
             room,
+        }
+    }
+
+    pub(super) fn jobs_naming(&self, workload: &Key) -> impl Iterator<Item = &Target> {
+        self.jobs_by_workload.get(workload).into_iter().flatten()
+    }
+
+    fn put_job(&mut self, target: &Target, copy: Option<JobCopy>) {
+        let named = copy.as_ref().and_then(|it| it.workload.clone());
+        if let Some(key) = put(&mut self.jobs, target.clone(), copy).and_then(|it| it.workload)
+            && let Entry::Occupied(mut jobs) = self.jobs_by_workload.entry(key)
+        {
+            jobs.get_mut().remove(target);
+            if jobs.get().is_empty() {
+                jobs.remove();
+            }
+        }
+        if let Some(key) = named {
+            self.jobs_by_workload.entry(key).or_default().insert(target.clone());
         }
     }
 
@@ -144,7 +168,7 @@ impl Worker {
                 deleting: metadata.deletion_timestamp.is_some(),
                 workload: named.map(|name| key.sibling(name)),
             });
-            put(&mut self.jobs, target.clone(), copy);
+            self.put_job(target, copy);
         }
         if !self.has(target) {
             self.claimed.remove(target);

@@ -81,7 +81,9 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
     let inherited = view.inheritance(workload);
     let whole = workload.needed_pods() * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
-    let least = pod_set["minCount"].number().map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
+    let slice = pod_set["topologyRequest"]["podSetSliceSize"].int();
+    let fewest = pod_set["minCount"].number().map(|pods| pods.max(slice));
+    let least = fewest.map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
     let has_topology = |flavor: &str| view.topology_name(flavor).is_some();
     let is_placed = workload.asks_for_topology() || queue.quotas().all(|(it, _)| has_topology(it));
     let may_use = |flavor: &str| {

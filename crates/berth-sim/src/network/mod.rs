@@ -169,7 +169,7 @@ impl Link {
             _ => [1..=10, 1..=10],
         }
         .map(|range| self.state().dice.millis(range));
-        let is_watch = parameter(&request, "watch").is_some();
+        let [is_watch, is_later_page] = ["watch", "continue"].map(|name| parameter(&request, name).is_some());
         let served = match fate {
             Fate::Refused(code) => Some((0, reply(code, "{\"message\":\"an injected fault\"}".into()))),
             Fate::Dropped if self.state().hangs => std::future::pending().await,
@@ -185,7 +185,8 @@ impl Link {
         match (served, fate) {
             (_, Fate::ReplyNeverComes) => std::future::pending().await,
             (None, _) | (_, Fate::ReplyLost) => Err("the connection was reset".into()),
-            (Some((_, response)), _) if !response.status().is_success() => Ok(response),
+            // A later page is of the moment of the first.
+            (Some((_, response)), _) if is_later_page || !response.status().is_success() => Ok(response),
             (Some((_, response)), _) if is_watch => {
                 Ok(response.map(|body| watch::unreliable(self, path, body)))
             }

@@ -53,11 +53,10 @@ impl Plant {
             Self::StartsEarly => Checker::Admitted,
             Self::MissesDeletion => Checker::Finalizers,
             Self::RewritesStatus => Checker::Rest,
-            Self::OverstatesNodes | Self::OverlooksForeignPods => Checker::Room,
+            Self::OverstatesNodes | Self::OverlooksForeignPods | Self::MissesNodeLoss => Checker::Room,
             Self::MergesRacks => Checker::Levels,
             Self::UngatesEarly => Checker::Ungated,
             Self::LeavesGated => Checker::Gated,
-            Self::MissesNodeLoss => Checker::Hosts,
         }
     }
 
@@ -66,8 +65,8 @@ impl Plant {
     }
 
     pub(crate) fn needs_topology(self) -> bool {
-        use Checker::{Gated, Hosts, Levels, Room, Ungated};
-        matches!(self.caught_by(), Room | Levels | Ungated | Gated | Hosts)
+        use Checker::{Gated, Levels, Room, Ungated};
+        matches!(self.caught_by(), Room | Levels | Ungated | Gated)
     }
 
     /// For a reply or a watch event.

@@ -12,6 +12,7 @@ crate::scenarios![
     a_pod_that_was_there_before_the_topology_takes_room_until_it_ends,
     a_plain_pod_keeps_both_gates_until_a_node_has_room with queueing_pods(),
     a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted,
+    a_job_that_may_start_in_part_waits_for_one_whole_slice,
 ];
 
 const HOST: &str = "kubernetes.io/hostname";
@@ -127,4 +128,19 @@ async fn a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted(s
     scene.workload("train").is("Evicted=True/NodeFailures").await;
     scene.job("train").stops().await;
     scene.workload("train").has(ONLY_HOST, "far").await;
+}
+
+async fn a_job_that_may_start_in_part_waits_for_one_whole_slice(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 4)]).await;
+    let queue = scene.object("ClusterQueue", "team");
+    queue.patch(team(1)).await;
+    queue.has("/status/conditions/0/observedGeneration", 2).await;
+    let slices = json!({
+        "kueue.x-k8s.io/podset-slice-required-topology": HOST,
+        "kueue.x-k8s.io/podset-slice-size": "2",
+    });
+    let train = in_one_rack("train", 4).with_spec(json!({"template": {"metadata": {"annotations": slices}}}));
+    leave_waiting(scene, train.annotated("kueue.x-k8s.io/job-min-parallelism", "1")).await;
+    queue.patch(team(2)).await;
+    scene.job("train").has("/spec/parallelism", 2).await;
 }
