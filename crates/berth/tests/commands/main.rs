@@ -15,7 +15,7 @@ use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, cluster_queue, job};
 use serde_json::json;
 
-use self::questions::{explain, shadow, simulate};
+use self::questions::{explain, shadow, simulate, time};
 use self::shell::Shell;
 
 macro_rules! transcripts {
@@ -54,6 +54,7 @@ transcripts![
     state::top_follows_the_tree with {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}},
     simulate::the_finished_workloads_of_a_cluster_are_a_trace,
     shadow::a_manager_that_decides_alike_is_agreed_with,
+    time::usage_and_estimates_are_read_from_the_cluster,
     explain::a_suggestion_that_is_followed_starts_the_job,
     explain::a_job_is_followed_through_its_check_until_it_starts,
     explain::a_job_from_a_file_is_judged_and_not_created,

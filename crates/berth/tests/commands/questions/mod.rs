@@ -5,6 +5,7 @@ mod explain_properties;
 mod explain_words;
 pub(crate) mod shadow;
 pub(crate) mod simulate;
+pub(crate) mod time;
 mod traces;
 
 use std::process::{Child, Output};
