@@ -44,7 +44,6 @@ fn sample(kind: &str) -> Value {
 }
 
 /// Installs its CRD under the running manager, unless an earlier scenario has.
-
 pub(crate) async fn install(scene: &Scene, kind: &str) -> Value {
     let object = sample(kind);
     let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap();
@@ -62,7 +61,6 @@ pub(crate) async fn install(scene: &Scene, kind: &str) -> Value {
 }
 
 /// A new CRD, description or webhook takes a moment to reach the API server and the manager.
-
 pub(crate) async fn submit<'a>(scene: &'a Scene, job: &Value) -> (Subject<'a>, Value) {
     for _ in 0..200 {
         if scene.api.with("dryRun", "All").create(job).await.is_ok_and(|stored| stored["spec"] != job["spec"])
@@ -258,7 +256,6 @@ fn config_map(resource: &Resource) -> Value {
 }
 
 /// Does what `berth kinds check` tells an administrator to do. Returns the ConfigMap.
-
 pub(crate) async fn describe(scene: &Scene, description: &str) -> Value {
     let resource = JobKind::describe(description.as_bytes()).unwrap().resource;
     install(scene, &resource.kind).await;
