@@ -91,6 +91,14 @@ impl Control {
         }
     }
 
+    /// One that follows Workloads but not their jobs, and decides nothing.
+    pub(crate) fn onlooker(settings: &Settings) -> Self {
+        let mut settings = settings.clone();
+        settings.integrations.frameworks.clear();
+        settings.integrations.external_frameworks.clear();
+        Self { mode: Mode::Offline, ..Self::new(Arc::new(settings), "") }
+    }
+
     pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
         let mut sources =
             [&Source::all(kinds)[..], &crate::provisioning::SOURCES, &crate::multikueue::sources(kinds)]

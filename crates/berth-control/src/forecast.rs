@@ -10,7 +10,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::Admission;
 use berth_api::{SmolStr, Time};
 use berth_engine::Period;
-use berth_engine::{Decision, Seconds, WorkloadId};
+use berth_engine::{Decision, Seconds, Waiting, WorkloadId};
 use berth_jobs::{Kinds, Owner};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -18,12 +18,12 @@ use serde_json::{Value, json};
 
 use crate::control::{Control, Mode};
 use crate::explain::{Audience, Explanation, Subject};
-use crate::index::{JobEntry, WorkloadEntry};
+use crate::index::{Index, JobEntry, WorkloadEntry};
 use crate::ingest::Arrival;
 use crate::lifecycle::{Phase, hold};
 use crate::reconcile::{Action, Cluster, Duty, Plan, Role};
 use crate::replay::Replay;
-use crate::scheduling::describe;
+use crate::scheduling::{Scheduler, describe};
 use crate::source::{Source, Target};
 use crate::usage::UsageRow;
 use crate::versions::Stamp;
@@ -122,36 +122,14 @@ impl Snapshot {
 
     /// Runs the scheduler until it rests. Nothing else acts meanwhile: a victim keeps its quota.
     pub fn forecast(mut self) -> Forecast {
-        let mut forecast = Forecast { waiting: self.create_workloads(), ..Forecast::default() };
+        let waiting = self.create_workloads();
         self.start();
-        let (control, now) = (&mut self.control, self.now);
-
-        let mut second = now.as_second() + 1;
-        while control.scheduler.engine.cycle(Seconds(second)) {
-            second += 1;
-            while let Some(decision) = control.scheduler.engine.poll_decision() {
-                let id = control.adopt(&decision, now);
-                let name =
-                    |id| control.index.workloads.get(id).map(|it| it.key.text().clone()).unwrap_or_default();
-                let intents = &control.scheduler.intents;
-                match (decision, intents.reservation(id), intents.preemption(id)) {
-                    (Decision::Reserve { .. }, Some(it), _) => {
-                        forecast.admit.push(Admit { workload: name(id), admission: it.admission.clone() })
-                    }
-                    (Decision::Preempt { .. }, _, Some(it)) => forecast.preempt.push(Preempt {
-                        workload: name(id),
-                        by: name(it.by),
-                        reason: it.reason,
-                    }),
-                    _ => {}
-                }
-            }
-        }
+        let Control { scheduler, index, settings, .. } = &mut self.control;
+        let seconds = (self.now.as_second() + 1..).map(Seconds);
+        let mut forecast = Forecast { waiting, ..scheduler.run_to_rest(index, settings, seconds) };
         forecast
             .waiting
             .extend(self.control.index.workloads.all().filter_map(|(id, workload)| self.wait(id, workload)));
-        forecast.admit.sort_by(|a, b| a.workload.cmp(&b.workload));
-        forecast.preempt.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
         forecast
     }
@@ -265,6 +243,39 @@ impl Snapshot {
         }
         let reason = self.control.cluster(self.now).reason_for_waiting(id, workload);
         Some(Wait { workload: workload.key.text().clone(), reason })
+    }
+}
+
+impl Scheduler {
+    /// Decides all that it can, with a cycle at each of `times`. The result has no `waiting`.
+    pub(crate) fn run_to_rest(
+        &mut self,
+        index: &Index,
+        settings: &Settings,
+        mut times: impl Iterator<Item = Seconds>,
+    ) -> Forecast {
+        let mut forecast = Forecast::default();
+        let name = |id| index.workloads.get(id).map(|it| it.key.text().clone()).unwrap_or_default();
+        while times.next().is_some_and(|time| self.engine.cycle(time)) {
+            while let Some(decision) = self.engine.poll_decision() {
+                // Nothing is stored here, so no reservation is ever compared with its basis.
+                let id = self.adopt(&decision, Waiting::default(), index, &settings.gates);
+                match (decision, self.intents.reservation(id), self.intents.preemption(id)) {
+                    (Decision::Reserve { .. }, Some(it), _) => {
+                        forecast.admit.push(Admit { workload: name(id), admission: it.admission.clone() })
+                    }
+                    (Decision::Preempt { .. }, _, Some(it)) => forecast.preempt.push(Preempt {
+                        workload: name(id),
+                        by: name(it.by),
+                        reason: it.reason,
+                    }),
+                    _ => {}
+                }
+            }
+        }
+        forecast.admit.sort_by(|a, b| a.workload.cmp(&b.workload));
+        forecast.preempt.sort_by(|a, b| a.workload.cmp(&b.workload));
+        forecast
     }
 }
 

@@ -14,6 +14,7 @@ mod ingest;
 mod lifecycle;
 mod live;
 mod metrics;
+pub mod mirror;
 mod multikueue;
 mod outcome;
 mod pending;

@@ -127,7 +127,7 @@ fn public_metadata(workload: &WorkloadEntry) -> ObjectMeta {
 }
 
 impl<'a> Cluster<'a> {
-    fn pending_in_order(self, queue: &SmolStr) -> Vec<WorkloadId> {
+    pub(crate) fn pending_in_order(self, queue: &SmolStr) -> Vec<WorkloadId> {
         let held_back: Vec<_> = self.held_back(queue).map(|(id, it)| (id, self.identity(it))).collect();
         let waiting = self.scheduler.engine.waiting_in_order_among(queue, &held_back);
         self.being_reserved(queue).map(|(id, _)| id).chain(waiting).collect()

@@ -33,7 +33,7 @@ pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{Aging, Budget, Hindrance, Period, Rules, Scope, Spending, Spent, Tenure, Window};
 pub use topology::{
-    Closeness, Health, Misfit, Node, PodRequests, Shortfall, Spread, Topology, TopologyRequest,
+    Closeness, Health, Misfit, Node, Occupancy, PodRequests, Shortfall, Spread, Topology, TopologyRequest,
 };
 pub use workload::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,

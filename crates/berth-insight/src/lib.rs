@@ -22,6 +22,6 @@ pub use plan::{Answer, plan};
 pub use snapshot::is_in_snapshots;
 pub use span::span;
 pub use spelling::did_you_mean;
-pub use top::{Member, Quota, top};
+pub use top::{Member, Quota, top, tree};
 pub use trace::Trace;
 pub use usage::usage;

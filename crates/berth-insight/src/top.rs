@@ -41,13 +41,21 @@ pub struct Quota {
 pub fn top(objects: &Objects) -> Vec<Member> {
     let (cohorts, queues) =
         (objects.decoded::<Cohort>(Kind::Cohort), objects.decoded::<ClusterQueue>(Kind::ClusterQueue));
+    tree(&cohorts, queues.values())
+}
+
+/// Like [`top`], from objects that are decoded already.
+pub fn tree<'a>(
+    cohorts: &'a Map<Cohort>,
+    queues: impl Iterator<Item = &'a ClusterQueue> + Clone,
+) -> Vec<Member> {
     let named =
-        cohorts.values().map(|it| &it.spec.parent_name).chain(queues.values().map(|it| &it.spec.cohort_name));
+        cohorts.values().map(|it| &it.spec.parent_name).chain(queues.clone().map(|it| &it.spec.cohort_name));
     let names: BTreeSet<_> = cohorts.keys().chain(named).filter(|name| !name.is_empty()).collect();
     let of_cohorts =
-        names.into_iter().map(|name| of_cohort(name, cohorts.get(name), cycle(name, &cohorts).is_some()));
+        names.into_iter().map(|name| of_cohort(name, cohorts.get(name), cycle(name, cohorts).is_some()));
     let mut below: BTreeMap<Option<SmolStr>, Vec<Member>> = BTreeMap::new();
-    for member in of_cohorts.chain(queues.values().map(of_queue)) {
+    for member in of_cohorts.chain(queues.map(of_queue)) {
         below.entry(member.parent.clone()).or_default().push(member);
     }
     // Without recursion, since a chain of cohorts may be of any length.

@@ -10,5 +10,7 @@ mod tls;
 mod visibility;
 mod webhooks;
 
-pub use servers::{ServeError, Servers};
+pub use access::{Access, Denial, Lifetimes, User, Wanted, bearer_token};
+pub use listen::{Responder, reply, serve};
+pub use servers::{ServeError, Servers, serve_tls};
 pub use webhooks::Webhooks;

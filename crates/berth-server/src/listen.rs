@@ -25,7 +25,7 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone)]
 pub(crate) struct ShownCertificates(pub(crate) Arc<[CertificateDer<'static>]>);
 
-pub(crate) trait Responder: Send + Sync + 'static {
+pub trait Responder: Send + Sync + 'static {
     /// In bytes.
     fn largest_body(&self, _path: &str) -> usize {
         0
@@ -34,11 +34,7 @@ pub(crate) trait Responder: Send + Sync + 'static {
     fn respond(&self, request: Request<Bytes>) -> impl Future<Output = Response<Bytes>> + Send;
 }
 
-pub(crate) fn reply(
-    status: StatusCode,
-    content_type: &'static str,
-    body: impl Into<Bytes>,
-) -> Response<Bytes> {
+pub fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<Bytes> {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -61,7 +57,7 @@ pub(crate) async fn bind(address: &str) -> std::io::Result<TcpListener> {
     }
 }
 
-pub(crate) async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, responder: Arc<impl Responder>) {
+pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, responder: Arc<impl Responder>) {
     loop {
         match listener.accept().await {
             Ok((socket, _)) => drop(tokio::spawn(greet(socket, tls.clone(), Arc::clone(&responder)))),

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use crate::access::ClientCertificates;
 use crate::certificates;
 use crate::health::Probes;
-use crate::listen::{self, serve};
+use crate::listen::{self, Responder, serve};
 use crate::metrics::Scrapes;
 use crate::tls::{self, Clients, Identity};
 use crate::visibility::Visibility;
@@ -65,7 +65,9 @@ impl Servers {
             );
         }
         if settings.metrics.bind_address != OFF {
-            start_metrics(&settings, &client, manager.clone(), &mut tasks).await?;
+            let (address, scrapes) = (&settings.metrics.bind_address, Scrapes::new(&client, manager.clone()));
+            let place = ("metrics.bindAddress", address.as_str());
+            serve_tls(&settings, place, METRICS_CERTIFICATES, Arc::new(scrapes), &mut tasks).await?;
         }
         if settings.gates.enabled(Gate::VisibilityOnDemand) {
             start_visibility(&settings, &client, manager.clone(), &mut tasks).await?;
@@ -81,18 +83,20 @@ impl Servers {
     }
 }
 
-async fn start_metrics(
+/// Listens at the address that a setting gives, with the certificate in `folder` or else a self-signed one.
+pub async fn serve_tls(
     settings: &Settings,
-    client: &Client,
-    manager: Handle,
+    (setting, address): (&'static str, &str),
+    folder: &str,
+    responder: Arc<impl Responder>,
     tasks: &mut JoinSet<()>,
-) -> Result<(), ServeError> {
-    let listener = bind("metrics.bindAddress", &settings.metrics.bind_address).await?;
-    let identity =
-        certificates::standalone(settings, METRICS_CERTIFICATES, tasks).map_err(ServeError::Certificate)?;
+) -> Result<SocketAddr, ServeError> {
+    let listener = bind(setting, address).await?;
+    let bound = listener.local_addr();
+    let identity = certificates::standalone(settings, folder, tasks).map_err(ServeError::Certificate)?;
     let acceptor = tls::acceptor(&settings.tls, &identity, Clients::Anonymous)?;
-    tasks.spawn(serve(listener, Some(acceptor), Arc::new(Scrapes::new(client, manager))));
-    Ok(())
+    tasks.spawn(serve(listener, Some(acceptor), responder));
+    bound.map_err(|cause| ServeError::Bind { setting, address: address.to_owned(), cause })
 }
 
 async fn start_visibility(

@@ -4,7 +4,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     completion, explain, import, kinds, kueuectl, lint, manager, manifests, plan, sandbox, shadow, simulate,
-    snapshot, top,
+    snapshot, top, ui,
 };
 use crate::invocation::Invocation;
 
@@ -36,6 +36,8 @@ pub(crate) enum Command {
     Simulate(simulate::Arguments),
     /// Show the cohort tree with usage, borrowing, shares and waiting counts
     Top(top::Arguments),
+    /// Serve the live dashboard on this machine, with your own credentials; writes nothing
+    Ui(ui::Arguments),
     /// Find mistakes that the API server accepts; fails if there are any
     Lint(lint::Arguments),
     /// Save a cluster's scheduling state, without commands, env or secrets

@@ -32,6 +32,7 @@ fn main() -> ExitCode {
         Some(Command::Lint(arguments)) => commands::lint::run(&arguments),
         Some(Command::Snapshot(arguments)) => commands::snapshot::run(&arguments),
         Some(Command::Top(arguments)) => commands::top::run(&arguments),
+        Some(Command::Ui(arguments)) => commands::ui::run(&arguments),
         Some(Command::Kinds(arguments)) => commands::kinds::run(&arguments),
         Some(Command::Manifests(arguments)) => commands::manifests::run(&arguments),
         Some(Command::Plan(arguments)) => commands::plan::run(&arguments),

@@ -82,8 +82,7 @@ impl Cluster<'_> {
         let (status, workloads) = (&*workload.status, &self.index.workloads);
         let evicted = status.affirmed(EVICTED)?;
         let preemption = status.affirmed(PREEMPTED).filter(|_| evicted.reason == PREEMPTED);
-        // The message is the only record of the preemptor.
-        let uid = evicted.message.split_once("(UID: ").and_then(|(_, rest)| rest.split([',', ')']).next());
+        let uid = preemptor_uid(&evicted.message);
         let preemptor = uid.and_then(|uid| workloads.all().find(|(_, it)| it.uid == uid)).map(|(_, it)| it);
         let known = preemptor
             .filter(|it| audience == Audience::Everyone || it.key.namespace() == workload.key.namespace());
@@ -103,6 +102,11 @@ impl Cluster<'_> {
             times: counts.map(|it| i64::from(it.count)).sum::<i64>().max(1),
         })
     }
+}
+
+/// The message of an eviction is the only record of the preemptor.
+pub(crate) fn preemptor_uid(message: &str) -> Option<&str> {
+    message.split_once("(UID: ")?.1.split([',', ')']).next()
 }
 
 /// A check that is pending holds nothing up until there is quota.

@@ -18,6 +18,7 @@ use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
 use jiff::Timestamp;
 
 pub use self::answer::*;
+pub(crate) use self::facts::preemptor_uid;
 pub use self::subject::Subject;
 use crate::control::Control;
 use crate::index::{QueueEntry, WorkloadEntry};
@@ -83,6 +84,12 @@ impl Control {
             self.index.workloads.find(&queue.sibling(workload)).filter(|(_, it)| it.local_queue == *queue);
         let (id, workload) = found.ok_or(NoAnswer::NoSuchWorkload)?;
         Ok(self.cluster(now).inquire(id, workload, audience))
+    }
+}
+
+impl From<Explanation> for Inquiry {
+    fn from(facts: Explanation) -> Self {
+        Self { facts, case: None }
     }
 }
 

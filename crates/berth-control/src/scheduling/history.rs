@@ -14,6 +14,7 @@ use crate::agenda::later;
 use crate::demand::to_quantity;
 use crate::index::Totals;
 
+#[derive(Clone)]
 pub(crate) struct UsageHistory {
     policy: AdmissionFairSharing,
     /// Exactly what the LocalQueue's status holds, so that a restart goes on where this left off.

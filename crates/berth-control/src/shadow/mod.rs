@@ -6,7 +6,6 @@ mod opinion;
 mod report;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::SmolStr;
@@ -17,7 +16,7 @@ use jiff::Timestamp;
 
 use self::opinion::{Opinion, Wish};
 pub use self::report::{Finding, Summary, Verdict};
-use crate::control::{Control, Mode};
+use crate::control::Control;
 use crate::lifecycle::Phase;
 use crate::lifecycle::conditions::{Conditions, EVICTED, PREEMPTED};
 use crate::source::{Change, Source};
@@ -38,11 +37,7 @@ pub struct Shadow {
 impl Shadow {
     /// Only Workloads are followed, not their jobs.
     pub fn new(settings: &Settings, patience: Duration) -> Self {
-        let mut settings = settings.clone();
-        settings.integrations.frameworks.clear();
-        settings.integrations.external_frameworks.clear();
-        let mut control = Control::new(Arc::new(settings), "");
-        control.mode = Mode::Offline;
+        let control = Control::onlooker(settings);
         Self { control, patience, wishes: BTreeMap::new(), is_stale: true, began: None, findings: Vec::new() }
     }
 

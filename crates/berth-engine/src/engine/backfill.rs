@@ -39,6 +39,13 @@ struct Walk {
 }
 
 impl Engine {
+    /// The Workload that the queue keeps room for, and from when, if its holders' limits tell that.
+    pub fn booked_start(&self, queue: &str) -> Option<(WorkloadId, Option<Seconds>)> {
+        let queue = self.forest.queue(queue)?;
+        let booking = self.facts.timing.realm(queue)?.booking(queue)?;
+        Some((booking.rank.id, Some(booking.outlook.at).filter(|at| *at < Seconds::NEVER)))
+    }
+
     pub(super) fn review_bookings(&mut self) {
         for index in take(&mut self.facts.timing.unreviewed) {
             let (now, realm) = (self.facts.timing.now, &mut self.facts.timing.realms[index]);

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::Engine;
 use crate::forest::NodeId;
 use crate::topology::Footprint;
-use crate::{Health, Name, Node, Placement, PodRequests, Spread, WorkloadId};
+use crate::{Health, Name, Node, Occupancy, Placement, PodRequests, Spread, WorkloadId};
 
 /// Nodes are shared by queues of different trees, so what happens in one tree may concern another.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +60,12 @@ impl Engine {
     /// Whether the pods that are assigned to the node lack room beside its foreign pods.
     pub fn is_oversold(&self, node: &str) -> bool {
         self.fleet.is_oversold(node)
+    }
+
+    /// In order of path. Empty for a flavor without a topology.
+    pub fn occupancy(&mut self, flavor: &str, resource: &Name) -> Vec<Occupancy> {
+        let names = &self.facts.names;
+        names.find_flavor(flavor).map(|id| self.fleet.occupancy(id, resource, names)).unwrap_or_default()
     }
 
     pub fn has_pods_on(&self, holder: WorkloadId, host: &str) -> bool {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::fill::{Lot, Search};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, amount_of};
 use super::room::{Pod, Room};
 use super::tree::Tree;
-use super::{Fault, Footprint, Gang, Health, Misfit, Node, PodRequests, Spread, ends_in_hosts};
+use super::{Fault, Footprint, Gang, Health, Misfit, Node, Occupancy, PodRequests, Spread, ends_in_hosts};
 use crate::names::{FlavorId, Names};
 use crate::{Cause, Flavor, MAX_QUOTA, Name, Placement};
 
@@ -158,6 +158,21 @@ impl Fleet {
             rooms.iter_mut().for_each(|room| room.rearrange(tree, &origins));
         }
         Some(tree)
+    }
+
+    pub(crate) fn occupancy(&mut self, flavor: FlavorId, resource: &Name, names: &Names) -> Vec<Occupancy> {
+        self.tree(flavor, names);
+        let Some(View { tree, .. }) = self.views.get(&flavor) else { return Vec::new() };
+        let leaves = tree.nodes.iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
+        let leaves = leaves.map(|(leaf, nodes)| {
+            let (path, mut free) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
+            let area = (!tree.has_hosts()).then(|| (tree.name.clone(), path.clone()));
+            self.ledger.read(nodes.iter().map(|node| &**node), area, false, &mut free);
+            let capacity = nodes.iter().map(|node| amount_of(&node.allocatable, resource)).sum();
+            let unusable = nodes.iter().filter(|node| !node.is_usable()).count();
+            Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - free[0].1 }
+        });
+        leaves.collect()
     }
 
     /// Whether each domain has room for the pods that it is given.

@@ -67,6 +67,18 @@ impl Node {
     }
 }
 
+/// How full one lowest domain of a topology is, in one resource.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Occupancy {
+    /// Its value at every level.
+    pub path: Vec<Name>,
+    pub nodes: usize,
+    /// The nodes that are not ready, or are cordoned.
+    pub unusable: usize,
+    pub capacity: Amount,
+    pub used: Amount,
+}
+
 /// How close together a pod set's pods must be.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Closeness {

@@ -31,22 +31,22 @@ const LONGEST_TOKEN: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(crate) struct User {
-    pub(crate) username: String,
+pub struct User {
+    pub username: String,
     pub(crate) uid: String,
     pub(crate) groups: Vec<String>,
     pub(crate) extra: BTreeMap<String, Vec<String>>,
 }
 
 /// What a caller wants to `get`.
-pub(crate) enum Wanted<'a> {
+pub enum Wanted<'a> {
     Path(&'a str),
-    /// A SubjectAccessReview's `resourceAttributes`, but for the verb.
+    /// A SubjectAccessReview's `resourceAttributes`. They may name another verb.
     Resource(Value),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Denial {
+pub enum Denial {
     #[error("Unauthorized")]
     Unknown,
     #[error("Unauthorized: the API server could not be asked whose token this is")]
@@ -60,7 +60,7 @@ pub(crate) enum Denial {
 }
 
 impl Denial {
-    pub(crate) fn status(&self) -> StatusCode {
+    pub fn status(&self) -> StatusCode {
         match self {
             Self::Unknown | Self::Unidentified => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) | Self::Unchecked(_) => StatusCode::FORBIDDEN,
@@ -70,13 +70,13 @@ impl Denial {
 }
 
 /// For how long each answer of the API server is reused.
-pub(crate) struct Lifetimes {
-    pub(crate) identity: Duration,
-    pub(crate) allowed: Duration,
-    pub(crate) denied: Duration,
+pub struct Lifetimes {
+    pub identity: Duration,
+    pub allowed: Duration,
+    pub denied: Duration,
 }
 
-pub(crate) struct Access {
+pub struct Access {
     client: Client,
     lifetimes: Lifetimes,
     under_way: Semaphore,
@@ -85,7 +85,7 @@ pub(crate) struct Access {
 }
 
 impl Access {
-    pub(crate) fn new(client: &Client, lifetimes: Lifetimes) -> Self {
+    pub fn new(client: &Client, lifetimes: Lifetimes) -> Self {
         Self {
             client: client.limited(REVIEWS_PER_SECOND, 200),
             lifetimes,
@@ -96,7 +96,7 @@ impl Access {
     }
 
     /// The owner of the bearer token.
-    pub(crate) async fn identify(&self, headers: &HeaderMap) -> Result<User, Denial> {
+    pub async fn identify(&self, headers: &HeaderMap) -> Result<User, Denial> {
         let token = bearer_token(headers).ok_or(Denial::Unknown)?;
         if let Some(known) = self.identities.get(token) {
             return known.ok_or(Denial::Unknown);
@@ -108,12 +108,14 @@ impl Access {
         user.ok_or(Denial::Unknown)
     }
 
-    pub(crate) async fn authorize(&self, user: &User, wanted: Wanted<'_>) -> Result<(), Denial> {
+    pub async fn authorize(&self, user: &User, wanted: Wanted<'_>) -> Result<(), Denial> {
         let (field, mut attributes) = match wanted {
             Wanted::Path(path) => ("nonResourceAttributes", json!({"path": path})),
             Wanted::Resource(attributes) => ("resourceAttributes", attributes),
         };
-        attributes["verb"] = "get".into();
+        if attributes["verb"].is_null() {
+            attributes["verb"] = "get".into();
+        }
         let User { username, uid, groups, extra } = user;
         let spec = json!({"user": username, "uid": uid, "groups": groups, "extra": extra, field: attributes});
         let question = spec.to_string();
@@ -146,7 +148,7 @@ impl Access {
     }
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
     (scheme.eq_ignore_ascii_case("bearer") && token.len() <= LONGEST_TOKEN).then(|| token.trim_start())
 }

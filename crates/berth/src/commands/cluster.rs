@@ -95,6 +95,18 @@ pub(super) async fn check_right(client: &Client, source: Source) -> anyhow::Resu
     read_into(client, &nothing, &mut Objects::default()).await.map(drop)
 }
 
+/// For those that cannot be done without, and for what a Topology adds to them.
+pub(super) async fn check_rights(client: &Client, mut sources: Vec<Source>) -> anyhow::Result<()> {
+    sources.retain(|source| !source.is_optional());
+    if read_source(client, Source::Topology, &mut Objects::default()).await? > 0 {
+        sources.extend(Source::FOR_TOPOLOGY);
+    }
+    for source in sources {
+        check_right(client, source).await?;
+    }
+    Ok(())
+}
+
 /// Returns how many objects there are.
 pub(super) async fn read_into(
     client: &Client,

@@ -31,6 +31,9 @@ pub(crate) struct Arguments {
     /// Credentials; otherwise KUBECONFIG, the pod's ServiceAccount, or ~/.kube/config
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
+    /// Serve the dashboard there, such as :8090, over TLS to those with a Kubernetes token; 0 is off
+    #[arg(long, value_name = "ADDRESS", default_value = "0")]
+    dashboard_bind_address: String,
     #[command(flatten)]
     logging: LogFlags,
 }
@@ -105,6 +108,12 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
         let _servers = serving
             .spawn(Servers::start(Arc::clone(&settings), connect().await?, manager.handle()))
             .await??;
+        let _dashboard = match arguments.dashboard_bind_address.as_str() {
+            "" | "0" => None,
+            address => {
+                Some(super::ui::beside_manager(&settings, address, arguments.kubeconfig.clone()).await?)
+            }
+        };
         Ok(manager.run(shutdown).await?)
     });
     serving.shutdown_background();

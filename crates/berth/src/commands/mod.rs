@@ -20,6 +20,7 @@ pub(crate) mod shadow;
 pub(crate) mod simulate;
 pub(crate) mod snapshot;
 pub(crate) mod top;
+pub(crate) mod ui;
 pub(crate) mod usage;
 
 use self::output::{print, printable, warn};

@@ -42,14 +42,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         cluster::check_right(&client, Source::Workload).await?;
         cluster::read_configuration(&client, &mut objects).await;
         let shadow = Shadow::new(&objects.settings().cloned().unwrap_or_default(), arguments.patience);
-        let mut needed = shadow.control().sources();
-        needed.retain(|source| !source.is_optional());
-        if cluster::read_source(&client, Source::Topology, &mut objects).await? > 0 {
-            needed.extend(Source::FOR_TOPOLOGY);
-        }
-        for source in needed {
-            cluster::check_right(&client, source).await?;
-        }
+        cluster::check_rights(&client, shadow.control().sources()).await?;
         let summary = follow(Shadowing::new(shadow, client, Clock::System), arguments).await?;
         Ok(print(&item(arguments.output, &summary, || conclusion(&summary))?)?)
     })

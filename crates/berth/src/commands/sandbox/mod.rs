@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use berth_dashboard::Dashboard;
 use berth_embedded::Embedded;
 use berth_sandbox::{Sandbox, StandIns};
 use clap::Args;
@@ -40,6 +41,12 @@ pub(crate) struct Arguments {
     /// Listen on loopback, and write credentials for kubectl to this file once ready
     #[arg(long, value_name = "PATH")]
     kubeconfig: Option<PathBuf>,
+    /// The dashboard's port on loopback [default: any that is free]
+    #[arg(long, value_name = "PORT", default_value_t = 0, hide_default_value = true)]
+    dashboard_port: u16,
+    /// Serve no dashboard
+    #[arg(long, conflicts_with = "dashboard_port")]
+    no_dashboard: bool,
 }
 
 const NOTICE: &str = "\
@@ -89,6 +96,14 @@ async fn perform(
         workers.load(&cluster, object).await.context("cannot set up the demo")?;
     }
     print(NOTICE)?;
+    let mut dashboard = None;
+    if !arguments.no_dashboard {
+        let port = arguments.dashboard_port;
+        let served = Dashboard::on_loopback(&settings, cluster.client(), port).await;
+        let served = served.with_context(|| format!("--dashboard-port: cannot listen on port {port}"))?;
+        let (_, links) = dashboard.insert(served);
+        print(&super::ui::invitation(links).await)?;
+    }
     let _server = match &kubeconfig {
         Some(kubeconfig) => {
             let server = sandbox.serve(0).await.context("cannot listen on loopback")?;
@@ -114,6 +129,7 @@ async fn perform(
             exit = manager.ended() => return exit.context("the manager has ended"),
             Some(change) = changes.recv() => story.follow(&change).iter().try_for_each(|line| print(line))?,
             () = alarm(end) => break,
+            Some(line) = async { Some(super::ui::invitation(&mut dashboard.as_mut()?.1).await) } => print(&line)?,
             () = alarm(next_scene) => if let Some(scene) = script.next() {
                 print(&format!("\n{}\n", scene.caption))?;
                 cluster.load(scene.job()).await.context("cannot submit the demo's job")?;
@@ -144,7 +160,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_demo_shows_what_its_captions_say_within_a_minute() {
-        let arguments = Arguments { duration: Some(Duration::from_secs(60)), ..Arguments::default() };
+        let duration = Some(Duration::from_secs(60));
+        let arguments = Arguments { duration, no_dashboard: true, ..Arguments::default() };
         let mut output = String::new();
         let print = |text: &str| {
             output.push_str(text);

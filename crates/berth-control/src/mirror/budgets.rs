@@ -1,0 +1,69 @@
+//! How budgets have been spent in their present periods.
+
+use std::collections::BTreeMap;
+
+use berth_api::{SmolStr, Time};
+use berth_engine::{Period, Scope, Seconds};
+use jiff::civil::Date;
+use serde::Serialize;
+
+use super::{Mirror, time};
+use crate::usage::{UsageRow, hours};
+
+/// Amounts are in resource-hours.
+#[derive(Serialize)]
+struct Burn {
+    kind: &'static str,
+    name: SmolStr,
+    period: &'static str,
+    resource: SmolStr,
+    from: Option<Time>,
+    until: Option<Time>,
+    total: f64,
+    /// Neither spent nor promised to a running job.
+    left: f64,
+    days: BTreeMap<Date, f64>,
+}
+
+impl Mirror {
+    pub fn budgets(&self, scopes: &[Scope]) -> impl Serialize {
+        let (mut burns, today) = (Vec::new(), Seconds(self.now.as_second()).day());
+        if !self.control.scheduler.engine.keeps_time() {
+            return burns;
+        }
+        let cluster = self.settled_cluster();
+        for (scope, budget, left) in cluster.scheduler.engine.budgets().filter(|it| scopes.contains(it.0)) {
+            let (span, mut days) = (budget.period.around(today), BTreeMap::new());
+            for row in cluster.usage(Period::Day, span.clone(), cluster.accounted_holders()) {
+                if row.resource == budget.resource && self.counts_for(&row, scope) {
+                    *days.entry(row.period).or_default() += row.hours;
+                }
+            }
+            let (kind, name) = match scope {
+                Scope::Cohort(name) => ("Cohort", name),
+                Scope::Queue(name) => ("ClusterQueue", name),
+                Scope::LocalQueue(name) => ("LocalQueue", name),
+            };
+            burns.push(Burn {
+                kind,
+                name: name.clone(),
+                period: budget.period.as_str(),
+                resource: budget.resource.clone(),
+                from: time(Seconds::of_day(span.start)),
+                until: time(Seconds::of_day(span.end)),
+                total: hours(&budget.resource, budget.amount),
+                left: hours(&budget.resource, left.max(0)),
+                days,
+            });
+        }
+        burns
+    }
+
+    fn counts_for(&self, row: &UsageRow, scope: &Scope) -> bool {
+        match scope {
+            Scope::Cohort(name) => self.cohorts_above(&row.cluster_queue).contains(name),
+            Scope::Queue(name) => row.cluster_queue == *name,
+            Scope::LocalQueue(name) => name.split_once('/') == Some((&row.namespace, &row.local_queue)),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! A ClusterQueue's Workloads in time: who waits in which order, and when each runs.
+
+use berth_api::{SmolStr, Time};
+use berth_engine::WorkloadId;
+use serde::Serialize;
+
+use super::rows::Row;
+use super::{Mirror, Window, time};
+use crate::index::WorkloadEntry;
+use crate::lifecycle::conditions::{ADMITTED, QUOTA_RESERVED};
+use crate::timing::Estimate;
+
+/// Of those that wait, a schedule has only the first.
+const PLANNED: usize = 25;
+
+#[derive(Serialize)]
+struct Part<T> {
+    total: usize,
+    rows: Vec<T>,
+}
+
+#[derive(Serialize)]
+struct Place {
+    #[serde(flatten)]
+    row: Row,
+    /// In its ClusterQueue, from 1.
+    position: usize,
+    reason: String,
+    estimate: Estimate,
+    booked: bool,
+}
+
+#[derive(Serialize)]
+struct Bar {
+    #[serde(flatten)]
+    row: Row,
+    start: Option<Time>,
+    /// When its quota is back at the latest.
+    end: Option<Time>,
+    booked: bool,
+    /// It started while the booked Workload, which stands before it, was waiting.
+    backfilled: bool,
+}
+
+#[derive(Serialize)]
+struct Schedule {
+    backfills: bool,
+    running: Part<Bar>,
+    waiting: Part<Bar>,
+}
+
+/// An empty `namespace` or `local_queue` stands for all.
+fn is_in(workload: &WorkloadEntry, namespace: &str, local_queue: &str) -> bool {
+    (namespace.is_empty() || workload.key.namespace() == namespace)
+        && (local_queue.is_empty() || workload.local_queue.name() == local_queue)
+}
+
+impl Mirror {
+    /// Each with its place in the whole queue.
+    fn waiting(
+        &self,
+        queue: &SmolStr,
+        namespace: &str,
+        local_queue: &str,
+    ) -> Vec<(usize, WorkloadId, &WorkloadEntry)> {
+        let in_order = self.settled_cluster().pending_in_order(queue).into_iter().zip(1..);
+        let entries = in_order.filter_map(|(id, at)| Some((at, id, self.control.index.workloads.get(id)?)));
+        entries.filter(|(.., it)| is_in(it, namespace, local_queue)).collect()
+    }
+
+    /// Those of one `namespace` and `local_queue`, where these are not empty.
+    pub fn line(
+        &self,
+        queue: &SmolStr,
+        namespace: &str,
+        local_queue: &str,
+        window: Window,
+    ) -> impl Serialize {
+        let (cluster, waiting) = (self.settled_cluster(), self.waiting(queue, namespace, local_queue));
+        let booked = cluster.scheduler.engine.booked_start(queue).map(|(id, _)| id);
+        let estimates = (!waiting.is_empty()).then(|| cluster.estimates(queue, &cluster.runtimes()));
+        let place = |&(position, id, workload)| Place {
+            row: self.row(workload),
+            position,
+            reason: match cluster.scheduler.intents.reservation(id) {
+                Some(_) => "There is room for it, so it is about to start".to_owned(),
+                None => cluster.reason_for_waiting(id, workload),
+            },
+            estimate: estimates.as_ref().and_then(|all| all.get(&id)).copied().unwrap_or_default(),
+            booked: booked == Some(id),
+        };
+        Part { total: waiting.len(), rows: window.of(&waiting).map(place).collect() }
+    }
+
+    /// The window is of the holders, in the order in which they started. Every job takes its whole limit.
+    pub fn schedule(&self, queue: &SmolStr, namespace: &str, window: Window) -> impl Serialize {
+        let (cluster, waiting) = (self.settled_cluster(), self.waiting(queue, namespace, ""));
+        let (engine, workloads) = (&cluster.scheduler.engine, &cluster.index.workloads);
+        let booking = engine.booked_start(queue);
+        let front = booking.and_then(|(id, _)| workloads.get(id));
+
+        let holders = workloads.holding_in(queue).filter(|(_, it)| is_in(it, namespace, ""));
+        let mut holders: Vec<_> = holders
+            .map(|(_, it)| (it.since(ADMITTED).or(it.since(QUOTA_RESERVED)).and_then(time), it))
+            .collect();
+        holders.sort_by_key(|&(start, it)| (start, &it.key));
+        let held = |&(start, workload): &(Option<Time>, &WorkloadEntry)| Bar {
+            row: self.row(workload),
+            start,
+            end: cluster.latest_end(workload).and_then(time),
+            booked: false,
+            backfilled: front.is_some_and(|front| {
+                Some(front.created) < start
+                    && (front.priority, workload.created) > (workload.priority, front.created)
+            }),
+        };
+
+        let starts =
+            if waiting.is_empty() { Default::default() } else { cluster.starts_by_limits(queue, false) };
+        let planned = |&(_, id, workload): &(usize, WorkloadId, &WorkloadEntry)| {
+            let booking = booking.filter(|(booked, _)| *booked == id);
+            let start = booking.and_then(|(_, start)| start).or(starts.get(&id).copied());
+            let end =
+                start.zip(cluster.longest_run(workload)).map(|(start, run)| start.plus(run.get().into()));
+            let (start, end) = (start.and_then(time), end.and_then(time));
+            Bar { row: self.row(workload), start, end, booked: booking.is_some(), backfilled: false }
+        };
+        Schedule {
+            backfills: engine.rules_of(queue).backfill == Some(true),
+            running: Part { total: holders.len(), rows: window.of(&holders).map(held).collect() },
+            waiting: Part { total: waiting.len(), rows: waiting.iter().take(PLANNED).map(planned).collect() },
+        }
+    }
+}

@@ -1,0 +1,60 @@
+// A flavor's domains, by how full they are.
+
+import { h } from "../dom.js";
+import { amount, brief, counted, percent, share } from "../format.js";
+import { amended, card, choice, empty, heading, keyOfName, legend, link, pager } from "../parts.js";
+
+/** @param {Site} site @param {URLSearchParams} query */
+function map({ resource, levels, within, depth, domains }, query) {
+  const load = (/** @type {Domain} */ { used, capacity }) => `${amount(resource, used)} of ${amount(resource, capacity)}`;
+  const into = (/** @type {string[]} */ path) => path.length < levels.length && amended(query, { in: path.join("/") });
+
+  /** @param {Domain} domain @param {string[]} path */
+  function cell(domain, path) {
+    const { name, used, capacity, pods, unusable, nodes } = domain;
+    const words = [`${name}: ${load(domain)} ${brief(resource)}`, pods && `${counted(pods, "pod")} of the chosen job`, unusable && `${counted(unusable, "node")} unusable`].filter(Boolean).join(", ");
+    const props = { key: name, class: `${pods ? "chosen" : ""} ${unusable === nodes ? "down" : ""}`, style: `--full:${share(used, capacity)}`, title: words, "aria-label": words };
+    const box = h("span.box", {}, pods > 0 ? h("b", {}, pods) : unusable === nodes && "×");
+    const href = into(path);
+    return h(href ? "a.cell" : "span.cell", { ...props, href, role: !href && "img" }, box, depth === 1 && h("span", {}, name, h("small", {}, load(domain))));
+  }
+
+  /** @param {Domain[]} all @param {string[]} above @returns {Child} */
+  function level(all, above) {
+    if (!all[0]?.children) return h("div.cells", { class: depth === 1 ? "named" : null }, all.map((it) => cell(it, [...above, it.name])));
+    const group = (/** @type {Domain} */ it) =>
+      h("div.domain", { key: it.name },
+        h("header", {}, h("a.name", { href: into([...above, it.name]) }, it.name), h("span.faint", { title: load(it) }, percent(it.used, it.capacity))),
+        level(it.children ?? [], [...above, it.name]));
+    return h(above.length === within.length ? "div.domains" : "div.racks", {}, all.map(group));
+  }
+  return h("div.map", {}, level(domains.rows, within));
+}
+
+/** @type {Page} */
+export const topology = {
+  section: "/topology",
+  title: () => "Topology",
+  views: ({ query }) => ({ topology: query }),
+  /** @param {Site} site */
+  render(site, { query }) {
+    const { flavor, flavors, resource, resources, workload, workloads, levels, within, depth, sum, domains } = site;
+    if (flavors.length === 0) {
+      const help = ["Make a Topology, and name it in a ResourceFlavor's ", h("code", {}, "spec.topologyName"), ". Its blocks, racks and nodes then appear here."];
+      return [heading("Topology", "Where the pods are."), h("section.card", {}, empty("No flavor has a topology", help))];
+    }
+    const jobs = workloads.map((it) => [keyOfName(it), `${it.namespace}/${it.title}`]);
+    const trail = [flavor, ...within].map((name, place) => [place > 0 && " / ", place < within.length ? link(amended(query, { in: within.slice(0, place).join("/") }), name) : name]);
+    const unit = brief(levels[within.length + depth - 1]).replace("hostname", "node");
+    const summary = `${amount(resource, sum.used)} of ${amount(resource, sum.capacity)} ${brief(resource)} in use on ${counted(sum.nodes, "node")}`;
+    return [
+      heading("Topology", [trail, ` · each square is one ${unit}`, workload && ` · ${counted(sum.pods, "pod")} of the chosen job`],
+        choice("Flavor", "flavor", flavor, flavors, "in workload resource"),
+        choice("Resource", "resource", resource, resources),
+        choice("Mark a job", "workload", workload ?? "", [["", "None"], ...jobs, ...(workload && !jobs.some(([key]) => key === workload) ? [workload] : [])])),
+      card(summary, legend(["used", "In use"], ["idle", "Free"], ["chosen", "The job's pods"], ["down", "Unusable"]),
+        domains.total > 0 ? map(site, query) : empty("No node is here", "A node needs the flavor's labels, and one for each level: ", h("code", {}, levels.join(", "))),
+        pager(domains, query, domains.limit)),
+    ];
+  },
+};

@@ -1,0 +1,84 @@
+// Trying another quota.
+
+import { h } from "../dom.js";
+import { amounts, counted, number } from "../format.js";
+import { amended, card, choice, empty, figure, heading, icon, keyOfName, preemption, table, warning, workloadCell } from "../parts.js";
+
+/** @typedef {{id: string, flavor: string, resource: string, stored: string[], tried: string[]}} Line */
+
+const FIELDS = ["Nominal quota", "Borrowing limit", "Lending limit"];
+
+/** @param {Trial} trial @param {URLSearchParams} query */
+function form({ of, flavors }, query) {
+  const lines = flavors.flatMap(({ name: flavor, resources }) =>
+    resources.map(({ name: resource, nominalQuota, borrowingLimit = "", lendingLimit = "" }) => {
+      const [id, stored] = [`${flavor}|${resource}`, [nominalQuota, borrowingLimit, lendingLimit]];
+      return { id, flavor, resource, stored, tried: query.getAll("set").find((it) => it.startsWith(`${id}|`))?.split("|").slice(2) ?? stored };
+    }));
+  const input = (/** @type {Line} */ { id, flavor, resource, stored, tried }, /** @type {number} */ place) => [
+    h("input", { name: `tried ${id}`, value: tried[place] ?? "", required: place === 0, placeholder: place > 0 && "none", autocomplete: "off",
+      class: tried[place] === stored[place] ? null : "changed", "aria-label": `${FIELDS[place]} of ${resource} in ${flavor}` }),
+    h("input", { type: "hidden", name: `stored ${id}`, value: stored[place] }),
+    tried[place] !== stored[place] && h("span.faint", {}, ` is ${stored[place] || "none"}`),
+  ];
+  /** @type {Column<Line>[]} */
+  const columns = [
+    { title: "Flavor", cell: (it) => h("span.name", {}, it.flavor) },
+    { title: "Resource", cell: (it) => it.resource },
+    ...FIELDS.map((title, place) => ({ title, cell: (/** @type {Line} */ it) => input(it, place) })),
+  ];
+  return h("form.trial", { key: of }, h("input", { type: "hidden", name: "of", value: of }), table(columns, lines, (it) => it.id),
+    h("div.toolbar", {}, h("button.primary", {}, "Try it"), h("a.button", { href: amended(query, { set: "" }) }, "Start over")));
+}
+
+/** @param {Outcome} result */
+function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt }) {
+  /** @type {(title: string, total: number, rows: Verdict[], last: Column<Verdict>, nothing: string) => Child} */
+  const list = (title, total, rows, last, nothing) => {
+    /** @type {Column<Verdict>[]} */
+    const columns = [
+      { title: "Workload", cell: workloadCell },
+      { title: "Asks", cell: (it) => amounts(it.asks) },
+      { ...last, cell: (it) => [last.cell(it), it.anyway && h("small", {}, "Also without the change")] },
+    ];
+    return card(title, total > rows.length && `The first ${rows.length} of ${number(total)}`, total > 0 ? table(columns, rows, keyOfName) : empty(nothing));
+  };
+  return [
+    h("div.figures", { role: "status" },
+      figure([icon("running"), "Would start"], number(admitted), "at once"),
+      figure([icon("preempted"), "Would be preempted"], number(preempted), "to make room for others"),
+      figure([icon("waiting"), "Would still wait"], number(waiting), `of ${counted(waitingBefore, "workload")} now, in all queues`)),
+    h("div.halves", {},
+      list("Admitted", admitted, admit, { title: "Where", cell: (it) => `${it.clusterQueue}, on ${it.on.join(" and ")}` }, "Nothing more would start"),
+      list("Preempted", preempted, preempt, { title: "Why", cell: (it) => preemption(it.by, it.reason) }, "Nothing would be preempted")),
+    preempted > 0 && h("p.footnote", {}, "As in ", h("code", {}, "berth plan"), ", a victim keeps its quota until it has stopped, so its preemptor counts as waiting."),
+  ];
+}
+
+/** @type {Page} */
+export const whatIf = {
+  section: "/what-if",
+  title: () => "What-if",
+  views: ({ query }) => ({ "what-if": query }),
+  submit(fields, { query }) {
+    const next = new URLSearchParams(amended(query, { of: String(fields.get("of")), set: "" }));
+    const ids = [...new Set(fields.keys())].filter((name) => name.startsWith("tried ")).map((name) => name.slice("tried ".length));
+    const values = (/** @type {string} */ side, /** @type {string} */ id) => fields.getAll(`${side} ${id}`).map((it) => String(it).trim()).join("|");
+    const changed = ids.filter((id) => values("tried", id) !== values("stored", id));
+    // With no change, the answer is what would happen anyway.
+    (changed.length > 0 ? changed : ids.slice(0, 1)).forEach((id) => next.append("set", `${id}|${values("tried", id)}`));
+    return next;
+  },
+  /** @param {Trial} trial */
+  render(trial, { query }) {
+    const about = "Change a quota, and see what the scheduler would decide now. Nothing is written to the cluster.";
+    if (!trial.of) return [heading("What-if", about), h("section.card", {}, empty("There is no ClusterQueue yet", "Once there is one, its quota can be tried here."))];
+    const options = [...trial.queues.map((name) => [`ClusterQueue/${name}`, name]), ...trial.cohorts.map((name) => [`Cohort/${name}`, `${name} (cohort)`])];
+    const waitsForInput = h("section.card", {}, empty("No change tried yet", "Edit a quota above and choose Try it. The answer then follows the cluster."));
+    return [
+      heading("What-if", about, choice("Quota of", "of", trial.of, options, "set")),
+      card(trial.of.replace("/", " "), null, form(trial, query)),
+      trial.problem ? warning(trial.problem) : trial.outcome ? outcome(trial.outcome) : waitsForInput,
+    ];
+  },
+};

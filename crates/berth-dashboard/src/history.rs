@@ -1,0 +1,178 @@
+//! Each queue's figures over time, in bounded memory.
+
+use std::collections::HashMap;
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_control::mirror::{Happening, Mirror};
+use serde::Serialize;
+
+pub(crate) const SPAN_SECONDS: i64 = 24 * 3600;
+/// For all queues together, unless that leaves each fewer than the least.
+const MOST_SAMPLES: usize = 100_000;
+const SAMPLES_PER_QUEUE: std::ops::RangeInclusive<usize> = 8..=240;
+const MOST_QUOTAS: usize = 16;
+
+/// A ClusterQueue's key has no namespace.
+#[derive(Default)]
+pub(crate) struct History(HashMap<Key, Series>);
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Series {
+    /// The flavor and resource of each place in a sample's `used`.
+    quotas: Vec<(SmolStr, SmolStr)>,
+    samples: Vec<Sample>,
+    /// Since the last sample.
+    #[serde(skip)]
+    waits: Waits,
+}
+
+/// It holds until the next.
+#[derive(Clone, Debug, Serialize)]
+struct Sample {
+    at: i64,
+    waiting: i32,
+    running: i32,
+    used: Box<[f64]>,
+    waits: Waits,
+}
+
+/// Those of the Workloads that were admitted, in seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+struct Waits {
+    count: i64,
+    sum: i64,
+    longest: i64,
+}
+
+impl Waits {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.sum = self.sum.saturating_add(other.sum);
+        self.longest = self.longest.max(other.longest);
+    }
+}
+
+impl History {
+    pub(crate) fn of(&self, queue: &Key) -> Option<&Series> {
+        self.0.get(queue)
+    }
+
+    pub(crate) fn note(&mut self, happening: &Happening) {
+        let Some(waited) = happening.waited else { return };
+        let local = Key::new(&happening.workload.namespace, &happening.local_queue);
+        for queue in [local, Key::cluster(&happening.cluster_queue)] {
+            self.0.entry(queue).or_default().waits.add(Waits { count: 1, sum: waited, longest: waited });
+        }
+    }
+
+    /// Queues that are gone are forgotten.
+    pub(crate) fn sample<'a>(&mut self, mirror: &'a Mirror, at: i64) {
+        let queues = mirror.cluster_queues().count() + mirror.local_queues().len();
+        let room = (MOST_SAMPLES / queues.max(1)).clamp(*SAMPLES_PER_QUEUE.start(), *SAMPLES_PER_QUEUE.end());
+        let mut before = std::mem::replace(&mut self.0, HashMap::with_capacity(queues));
+        let mut record =
+            |key: Key, counts, used: &mut dyn Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>| {
+                let mut series = before.remove(&key).unwrap_or_default();
+                series.record(at, counts, used, room);
+                self.0.insert(key, series);
+            };
+        for queue in mirror.cluster_queues() {
+            let status = &queue.status;
+            let mut used = status.flavors_reservation.iter().flat_map(|flavor| {
+                flavor.resources.iter().map(|it| (&flavor.name, &it.name, it.total.to_f64()))
+            });
+            let counts = (status.pending_workloads, status.reserving_workloads);
+            record(Key::cluster(&queue.metadata.name), counts, &mut used);
+        }
+        for (key, queue) in mirror.local_queues() {
+            let status = &queue.status;
+            let mut used = status.flavors_reservation.iter().flat_map(|flavor| {
+                flavor.resources.iter().map(|it| (&flavor.name, &it.name, it.total.to_f64()))
+            });
+            record(key.clone(), (status.pending_workloads, status.reserving_workloads), &mut used);
+        }
+    }
+}
+
+impl Series {
+    fn record<'a>(
+        &mut self,
+        at: i64,
+        (waiting, running): (i32, i32),
+        amounts: impl Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>,
+        room: usize,
+    ) {
+        let mut used = vec![0.0; self.quotas.len()];
+        for (flavor, resource, amount) in amounts {
+            match self.quotas.iter().position(|it| (&it.0, &it.1) == (flavor, resource)) {
+                Some(place) => used[place] = amount,
+                None if amount > 0.0 && self.quotas.len() < MOST_QUOTAS => {
+                    self.quotas.push((flavor.clone(), resource.clone()));
+                    used.push(amount);
+                }
+                None => {}
+            }
+        }
+        let waits = std::mem::take(&mut self.waits);
+        let is_alike =
+            |last: &Sample| (last.waiting, last.running, &*last.used) == (waiting, running, &used[..]);
+        if waits.count > 0 || !self.samples.last().is_some_and(is_alike) {
+            self.samples.push(Sample { at, waiting, running, used: used.into(), waits });
+        }
+        // The last one before the span still tells how the span began.
+        let expired = self.samples.partition_point(|it| it.at < at - SPAN_SECONDS);
+        self.samples.drain(..expired.saturating_sub(1));
+        if self.samples.len() > room {
+            self.thin(at, room / 2);
+        }
+    }
+
+    /// Keeps the first, and the last of each of so many equal parts of the time. No wait is lost.
+    fn thin(&mut self, now: i64, parts: usize) {
+        let mut samples = std::mem::take(&mut self.samples).into_iter();
+        self.samples.extend(samples.next());
+        let start = self.samples.first().map_or(now, |it| it.at.clamp(now - SPAN_SECONDS, now));
+        let width = (now - start) / i64::try_from(parts).unwrap_or(1).max(1) + 1;
+        let part = |sample: &Sample| (sample.at.clamp(start, now) - start) / width;
+        for mut sample in samples {
+            let has_several = self.samples.len() > 1;
+            if let Some(merged) = self.samples.pop_if(|last| has_several && part(last) >= part(&sample)) {
+                sample.waits.add(merged.waits);
+            }
+            self.samples.push(sample);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn record(series: &mut Series, at: i64, waiting: i32) {
+        series.record(at, (waiting, 0), [(&"plain".into(), &"cpu".into(), 2.0)].into_iter(), 40);
+    }
+
+    #[test]
+    fn a_queue_at_rest_takes_one_sample() {
+        let mut series = Series::default();
+        (0..100).for_each(|at| record(&mut series, at, 3));
+        assert_eq!((series.samples.len(), &*series.samples[0].used), (1, &[2.0][..]));
+    }
+
+    #[test]
+    fn a_busy_queue_keeps_its_whole_span_and_every_wait_within_its_room() {
+        let mut series = Series::default();
+        for step in 0..3000 {
+            series.waits.add(Waits { count: 1, sum: 5, longest: 5 });
+            record(&mut series, i64::from(step) * 60, step);
+            assert!(series.samples.len() <= 40);
+            assert_eq!(series.samples.last().unwrap().waiting, step);
+            if step == 1000 {
+                assert_eq!(series.samples.iter().map(|it| it.waits.count).sum::<i64>(), 1001);
+            }
+        }
+        let edge = 2999 * 60 - SPAN_SECONDS;
+        assert!(series.samples[0].at <= edge && series.samples[1].at >= edge);
+    }
+}

@@ -1,0 +1,108 @@
+//! What a visitor may see. Each right is one that kubectl would need for the same objects.
+
+use std::collections::BTreeSet;
+
+use berth_api::GROUP;
+use berth_api::manifests::VISIBILITY_GROUP;
+use berth_server::{Access, Denial, User, Wanted};
+use http::StatusCode;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::refusal::Refusal;
+
+pub(crate) enum Visitor<'a> {
+    /// The one whose credentials the dashboard runs with.
+    Owner,
+    User(User, &'a Access),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Right {
+    /// This and the next three are asked of the view's namespace.
+    Workloads,
+    LocalQueues,
+    Events,
+    Positions,
+    AllWorkloads,
+    ClusterQueues,
+    Cohorts,
+    Flavors,
+    Topologies,
+    Nodes,
+}
+
+pub(crate) type Rights = BTreeSet<Right>;
+
+impl Right {
+    /// The verb, the API group and the resource.
+    fn grant(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Workloads | Self::AllWorkloads => ("list", GROUP, "workloads"),
+            Self::LocalQueues => ("list", GROUP, "localqueues"),
+            Self::Events => ("list", "", "events"),
+            Self::Positions => ("get", VISIBILITY_GROUP, "localqueues/pendingworkloads"),
+            Self::ClusterQueues => ("list", GROUP, "clusterqueues"),
+            Self::Cohorts => ("list", GROUP, "cohorts"),
+            Self::Flavors => ("list", GROUP, "resourceflavors"),
+            Self::Topologies => ("list", GROUP, "topologies"),
+            Self::Nodes => ("list", "", "nodes"),
+        }
+    }
+
+    fn scope(self, namespace: &str) -> &str {
+        if self <= Self::Positions { namespace } else { "" }
+    }
+
+    /// What to tell someone who lacks it.
+    pub(crate) fn lack(self, namespace: &str) -> String {
+        let (verb, _, resource) = self.grant();
+        match self.scope(namespace) {
+            "" => format!("You may not {verb} {resource} in the whole cluster."),
+            namespace => format!("You may not {verb} {resource} in namespace {namespace}."),
+        }
+    }
+}
+
+impl Visitor<'_> {
+    pub(crate) fn name(&self) -> Option<&str> {
+        match self {
+            Self::Owner => None,
+            Self::User(user, _) => Some(&user.username),
+        }
+    }
+
+    pub(crate) async fn has(&self, right: Right, namespace: &str) -> Result<bool, Refusal> {
+        let Self::User(user, access) = self else { return Ok(true) };
+        let (verb, group, resource) = right.grant();
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({
+            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+            "namespace": right.scope(namespace),
+        });
+        match access.authorize(user, Wanted::Resource(attributes)).await {
+            Ok(()) => Ok(true),
+            Err(Denial::Forbidden(_)) => Ok(false),
+            Err(other) => Err(other.into()),
+        }
+    }
+
+    /// All of `needed`, or else a refusal, with those of `useful` that they have.
+    pub(crate) async fn rights(
+        &self,
+        needed: &[Right],
+        useful: &[Right],
+        namespace: &str,
+    ) -> Result<Rights, Refusal> {
+        let mut rights = Rights::new();
+        for right in needed.iter().chain(useful) {
+            if self.has(*right, namespace).await? {
+                rights.insert(*right);
+            } else if needed.contains(right) {
+                return Err(Refusal::new(StatusCode::FORBIDDEN, right.lack(namespace)));
+            }
+        }
+        Ok(rights)
+    }
+}

@@ -1,0 +1,105 @@
+//! Lists of each kind: searched, filtered, sorted and cut to one page here.
+
+use std::cmp::Ordering;
+
+use berth_api::meta::Condition;
+use berth_api::{Kind, SmolStr};
+use berth_control::mirror::Selection;
+use serde_json::{Value, json};
+
+use super::tree::{Branch, branches};
+use super::{Drawn, ROWS};
+use crate::observatory::Picture;
+use crate::query::Query;
+use crate::refusal::Refusal;
+use crate::rights::Rights;
+
+pub(super) fn workloads(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    let order = query.choice("sort")?;
+    let selection = Selection {
+        namespace: query.namespace(),
+        search: &query.search(),
+        cluster_queue: query.text("clusterQueue"),
+        local_queue: query.text("localQueue"),
+        stage: query.choice("state")?,
+        descending: order.is_none() || query.is_descending(),
+        order: order.unwrap_or_default(),
+    };
+    Ok(json!(picture.mirror.workloads(&selection, query.window(ROWS)?)))
+}
+
+pub(super) fn local_queues(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    let is_shown = |namespace| query.namespace().is_empty() || query.namespace() == namespace;
+    let queues = picture.mirror.local_queues().iter().filter(|(key, _)| is_shown(key.namespace()));
+    let rows = queues.map(|(key, queue)| {
+        let (status, inactive) = (&queue.status, inactivity(&queue.status.conditions).map(|it| &it.reason));
+        json!({
+            "name": key.name(), "namespace": key.namespace(), "clusterQueue": queue.spec.cluster_queue,
+            "state": state(inactive), "reason": inactive,
+            "running": status.reserving_workloads, "waiting": status.pending_workloads,
+        })
+    });
+    page(rows, query)
+}
+
+pub(super) fn cluster_queues(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    page(branches(&picture.mirror, false).iter().filter(|it| it.kind != Kind::Cohort).map(member), query)
+}
+
+pub(super) fn cohorts(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    page(branches(&picture.mirror, true).iter().filter(|it| it.kind == Kind::Cohort).map(member), query)
+}
+
+pub(super) fn flavors(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    let rows = picture.mirror.flavors().iter().map(|(name, flavor)| {
+        let spec = &flavor.spec;
+        let labels: Vec<_> = spec.node_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let taints: Vec<_> = spec.node_taints.iter().map(|it| format!("{}:{}", it.key, it.effect)).collect();
+        json!({
+            "name": name, "labels": labels.join(", "), "taints": taints.join(", "), "topology": spec.topology_name,
+            "state": if spec.topology_name.is_some() { "placed" } else { "plain" },
+        })
+    });
+    page(rows, query)
+}
+
+pub(super) fn inactivity(conditions: &[Condition]) -> Option<&Condition> {
+    conditions.iter().find(|it| it.kind == "Active" && !it.is_true())
+}
+
+fn state(inactive: Option<&SmolStr>) -> &'static str {
+    if inactive.is_some() { "inactive" } else { "active" }
+}
+
+fn member(branch: &Branch) -> Value {
+    json!({
+        "name": branch.name, "parent": branch.parent,
+        "state": state(branch.inactive.as_ref()), "reason": branch.inactive,
+        "running": branch.running, "waiting": branch.waiting, "share": branch.share, "fullness": branch.fullness(),
+    })
+}
+
+/// Any text of a row but its state is searched, and any field sorts.
+fn page(rows: impl Iterator<Item = Value>, query: &Query) -> Drawn {
+    let (search, state) = (query.search(), query.text("state"));
+    let is_found = |row: &Value| {
+        let fields = row.as_object().into_iter().flatten().filter(|(field, _)| *field != "state");
+        fields.filter_map(|(_, value)| value.as_str()).any(|text| text.to_lowercase().contains(&search))
+    };
+    let mut rows: Vec<_> =
+        rows.filter(|row| (state.is_empty() || row["state"] == state) && is_found(row)).collect();
+    let field = Some(query.text("sort")).filter(|field| !field.is_empty()).unwrap_or("name");
+    if rows.first().is_some_and(|row| row.get(field).is_none()) {
+        return Err(Refusal::bad("sort", format!("this list has no column {field:?}")));
+    }
+    rows.sort_by(|left, right| match compare(&left[field], &right[field]) {
+        order if query.is_descending() => order.reverse(),
+        order => order,
+    });
+    Ok(json!({"total": rows.len(), "rows": query.window(ROWS)?.of(&rows).collect::<Vec<_>>()}))
+}
+
+fn compare(left: &Value, right: &Value) -> Ordering {
+    let number = |value: &Value| value.as_f64().unwrap_or(f64::NEG_INFINITY);
+    number(left).total_cmp(&number(right)).then_with(|| left.as_str().cmp(&right.as_str()))
+}

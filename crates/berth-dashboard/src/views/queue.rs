@@ -1,0 +1,115 @@
+//! One queue: its figures and its line, or its schedule.
+
+use berth_api::resource::Key;
+use berth_api::v1beta2::FairSharing;
+use berth_api::{Kind, SmolStr};
+use berth_control::mirror::Scope;
+use serde_json::{Value, json};
+
+use super::lists::inactivity;
+use super::tree::branches;
+use super::{Drawn, ROWS, choices};
+use crate::history::SPAN_SECONDS;
+use crate::observatory::Picture;
+use crate::query::Query;
+use crate::refusal::Refusal;
+use crate::rights::{Right, Rights};
+
+const LINE_ROWS: usize = 25;
+const MOST_PEERS: usize = 12;
+
+pub(super) fn of_cluster(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
+    let (mirror, name) = (&picture.mirror, SmolStr::from(query.text("name")));
+    let queue = mirror.cluster_queue(&name).ok_or_else(|| Refusal::no_such("ClusterQueue", &name))?;
+    let (spec, status, sees_cohorts) = (&queue.spec, &queue.status, rights.contains(&Right::Cohorts));
+    let tree = branches(mirror, sees_cohorts);
+    let own = tree.iter().find(|it| it.kind == Kind::ClusterQueue && it.name == name);
+    let mut peers: Vec<_> = tree
+        .iter()
+        .filter(|it| it.share.is_some() && it.parent.as_ref() == Some(&spec.cohort_name))
+        .collect();
+    peers.sort_by_key(|it| (it.name != name, std::cmp::Reverse(it.share)));
+    let peers =
+        peers.iter().take(MOST_PEERS).map(|it| json!({"kind": it.kind, "name": it.name, "share": it.share}));
+    let cohorts = mirror.cohorts_above(&name).into_iter().filter(|_| sees_cohorts).map(Scope::Cohort);
+    Ok(json!({
+        "name": name,
+        "cohort": spec.cohort_name,
+        "strategy": spec.queueing_strategy,
+        "inactive": inactivity(&status.conditions).map(|it| &it.message),
+        "running": status.reserving_workloads,
+        "waiting": status.pending_workloads,
+        "quotas": own.map_or(&[][..], |it| &it.quotas),
+        "weight": weight(spec.fair_sharing.as_ref()),
+        "peers": peers.collect::<Vec<_>>(),
+        "budgets": mirror.budgets(&cohorts.chain([Scope::Queue(name.clone())]).collect::<Vec<_>>()),
+        "history": history(picture, &Key::cluster(&name)),
+        "line": line(picture, &name, "", query, rights)?,
+    }))
+}
+
+pub(super) fn of_namespace(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
+    let (mirror, key) = (&picture.mirror, query.key()?);
+    let queue = mirror.local_queues().get(&key).ok_or_else(|| Refusal::no_such("LocalQueue", &key))?;
+    let (spec, status) = (&queue.spec, &queue.status);
+    let quotas = status.flavors_reservation.iter().flat_map(|flavor| {
+        let resources = flavor.resources.iter();
+        resources.map(|it| json!({"flavor": flavor.name, "resource": it.name, "used": it.total.to_f64()}))
+    });
+    let past = status.fair_sharing.as_ref().and_then(|it| it.admission_fair_sharing_status.as_ref());
+    let consumed = past.map(|past| {
+        past.consumed_resources
+            .iter()
+            .map(|(name, amount)| (name.as_str(), amount.to_f64()))
+            .collect::<Value>()
+    });
+    Ok(json!({
+        "name": key.name(),
+        "namespace": key.namespace(),
+        "clusterQueue": spec.cluster_queue,
+        "inactive": inactivity(&status.conditions).map(|it| &it.message),
+        "running": status.reserving_workloads,
+        "waiting": status.pending_workloads,
+        "quotas": quotas.collect::<Vec<_>>(),
+        "weight": weight(spec.fair_sharing.as_ref()),
+        "consumed": consumed,
+        "peers": [],
+        "budgets": mirror.budgets(&[Scope::LocalQueue(key.text().clone())]),
+        "history": history(picture, &key),
+        "line": line(picture, &spec.cluster_queue, key.name(), query, rights)?,
+    }))
+}
+
+pub(super) fn schedule(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+    let mirror = &picture.mirror;
+    let queue = match query.text("queue") {
+        "" => mirror
+            .cluster_queues()
+            .max_by_key(|it| (it.status.pending_workloads, it.status.reserving_workloads)),
+        name => Some(mirror.cluster_queue(name).ok_or_else(|| Refusal::no_such("ClusterQueue", name))?),
+    };
+    let Some(name) = queue.map(|it| &it.metadata.name) else { return Ok(json!({"queues": []})) };
+    Ok(json!({
+        "queue": name,
+        "queues": choices(mirror.cluster_queues().map(|it| it.metadata.name.as_str()), name),
+        "schedule": mirror.schedule(name, query.namespace(), query.window(ROWS)?),
+    }))
+}
+
+fn weight(sharing: Option<&FairSharing>) -> f64 {
+    sharing.map_or(1.0, |it| it.weight.to_f64())
+}
+
+fn history(picture: &Picture, queue: &Key) -> Value {
+    json!({"span": SPAN_SECONDS, "series": picture.history.of(queue)})
+}
+
+fn line(picture: &Picture, queue: &SmolStr, local_queue: &str, query: &Query, rights: &Rights) -> Drawn {
+    let needed = [Right::Workloads, Right::Positions];
+    match needed.iter().find(|right| !rights.contains(right) && !rights.contains(&Right::AllWorkloads)) {
+        Some(right) => Ok(json!({"total": 0, "rows": [], "hidden": right.lack(query.namespace())})),
+        None => {
+            Ok(json!(picture.mirror.line(queue, query.namespace(), local_queue, query.window(LINE_ROWS)?)))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A flavor's nodes as nested domains, only as deep as fits on a page.
+
+use std::collections::BTreeSet;
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_control::mirror::{Mirror, Site};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Drawn, MOST_CHOICES, choices, is_common};
+use crate::observatory::Picture;
+use crate::query::Query;
+use crate::refusal::Refusal;
+use crate::rights::{Right, Rights};
+
+const MOST_CELLS: usize = 1000;
+const MOST_LEVELS: usize = 3;
+
+#[derive(Debug, Serialize)]
+struct Domain {
+    name: SmolStr,
+    nodes: usize,
+    unusable: usize,
+    capacity: f64,
+    used: f64,
+    pods: i64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    children: Vec<Domain>,
+}
+
+pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
+    let (mirror, namespace) = (&mut picture.mirror, query.namespace());
+    let flavors: Vec<_> =
+        mirror.flavors().keys().filter(|it| !mirror.levels(it).is_empty()).cloned().collect();
+    let flavor = match query.text("flavor") {
+        "" => flavors.first(),
+        name => Some(
+            flavors
+                .iter()
+                .find(|it| *it == name)
+                .ok_or_else(|| Refusal::no_such("flavor with a topology", name))?,
+        ),
+    };
+    let Some(flavor) = flavor else { return Ok(json!({"flavors": []})) };
+    let resources = resources(mirror, flavor, rights);
+    let resource = resources.iter().find(|it| *it == query.text("resource")).or(resources.first());
+    let resource = resource.cloned().unwrap_or_default();
+
+    let sees = |own: &str| rights.contains(&Right::Workloads) && (namespace.is_empty() || namespace == own);
+    let chosen = query.text("workload").split_once('/').filter(|(own, _)| sees(own));
+    let chosen = chosen.map(|(namespace, name)| Key::new(namespace, name));
+    let (levels, mut sites) = (mirror.levels(flavor), mirror.sites(flavor, &resource, chosen.as_ref()));
+    let placed = mirror.placed_in(flavor, namespace).take(if sees(namespace) { MOST_CHOICES } else { 0 });
+
+    // A label's value has no slash.
+    let within: Vec<SmolStr> =
+        query.text("in").split_terminator('/').take(levels.len() - 1).map(Into::into).collect();
+    sites.retain(|site| site.path.starts_with(&within));
+    let (top, depth) = (within.len(), depth(&sites, within.len(), levels.len()));
+    let all: Vec<_> = split(&sites, top).collect();
+    let shown = query.window(MOST_CELLS)?.of(&all).map(|sites| domain(sites, top, depth - 1));
+    Ok(json!({
+        "flavor": flavor, "flavors": choices(flavors.iter().map(SmolStr::as_str), flavor),
+        "resource": resource, "resources": resources,
+        "workload": chosen.as_ref().map(Key::text), "workloads": placed.collect::<Vec<_>>(),
+        "levels": levels, "within": within, "depth": depth,
+        "sum": domain(&sites, top, 0),
+        "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MOST_CELLS},
+    }))
+}
+
+/// Those that have quota in the flavor, the scarce ones first, and those that every node has.
+fn resources(mirror: &Mirror, flavor: &str, rights: &Rights) -> Vec<SmolStr> {
+    let queues = mirror.cluster_queues().filter(|_| rights.contains(&Right::ClusterQueues));
+    let offered = queues.flat_map(|it| &it.spec.resource_groups).flat_map(|group| &group.flavors);
+    let names =
+        offered.filter(|it| it.name == flavor).flat_map(|it| &it.resources).map(|it| it.name.as_str());
+    let sorted: BTreeSet<_> = names.chain(["cpu", "memory", "pods"]).map(|it| (is_common(it), it)).collect();
+    sorted.into_iter().map(|(_, name)| name.into()).collect()
+}
+
+/// The domains at that level.
+fn split(sites: &[Site], level: usize) -> impl Iterator<Item = &[Site]> {
+    sites.chunk_by(move |left, right| left.path.get(..=level) == right.path.get(..=level))
+}
+
+/// How many levels are shown, from `top` down.
+fn depth(sites: &[Site], top: usize, levels: usize) -> usize {
+    let below = (top + 1..levels).take(MOST_LEVELS - 1);
+    1 + below.take_while(|level| split(sites, *level).count() <= MOST_CELLS).count()
+}
+
+fn domain(sites: &[Site], level: usize, levels_below: usize) -> Domain {
+    let children = split(sites, level + 1).take_while(|_| levels_below > 0);
+    Domain {
+        name: sites.first().and_then(|site| site.path.get(level)).cloned().unwrap_or_default(),
+        nodes: sites.iter().map(|it| it.nodes).sum(),
+        unusable: sites.iter().map(|it| it.unusable).sum(),
+        capacity: sites.iter().map(|it| it.capacity).sum(),
+        used: sites.iter().map(|it| it.used).sum(),
+        pods: sites.iter().map(|it| it.pods).sum(),
+        children: children.map(|sites| domain(sites, level + 1, levels_below - 1)).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each block has ten racks, of the same names, with twenty nodes in each.
+    fn sites(nodes: usize) -> Vec<Site> {
+        let path = |node: usize| [node / 200, node / 20 % 10, node].map(|it| it.to_string().into()).to_vec();
+        (0..nodes).map(|node| Site { path: path(node), nodes: 1, used: 1.0, ..Site::default() }).collect()
+    }
+
+    #[test]
+    fn a_large_cluster_is_summed_by_rack_until_a_block_is_opened() {
+        let all = sites(10_000);
+        assert_eq!((depth(&all, 0, 3), depth(&all[..200], 1, 3), depth(&sites(1000), 0, 3)), (2, 2, 3));
+        let block = domain(split(&all, 0).nth(1).unwrap(), 0, 1);
+        assert_eq!((block.name.as_str(), block.nodes, block.children.len()), ("1", 200, 10));
+        assert!(block.children.iter().all(|rack| rack.used == 20.0 && rack.children.is_empty()));
+    }
+}

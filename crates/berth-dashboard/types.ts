@@ -1,0 +1,103 @@
+// What the pages pass around, and what the views in src/views send.
+
+interface Tag { name: string; props: Props; children: Child[] }
+type Props = Record<string, string | number | boolean | null | undefined>;
+type Child = Tag | string | number | false | null | undefined | Child[];
+
+interface Fault { status: number; message: string; credential?: string }
+interface Reading<T> { data?: T; fault?: Fault }
+
+interface Session { user: string | null; seesAll: boolean; namespaces: string[] }
+interface Context {
+  /** The variable parts of the path. */
+  parts: string[];
+  query: URLSearchParams;
+  /** The server's time, in milliseconds. */
+  now: number;
+}
+interface Page {
+  /** The entry of the navigation that it belongs to. */
+  section: string;
+  title(context: Context): string;
+  /** The parameters of each view that it polls. It is shown once the first has answered. */
+  views(context: Context): Record<string, URLSearchParams>;
+  render(data: any, context: Context, others: Record<string, Reading<any>>): Child;
+  /** The query that its own form leads to. */
+  submit?(form: FormData, context: Context): URLSearchParams;
+}
+interface Column<T> { title: string; sort?: string; numeric?: boolean; cell(row: T): Child }
+interface Part<T> { total: number; rows: T[] }
+
+type Stage = "running" | "reserved" | "stopping" | "waiting" | "deactivated" | "failed" | "finished";
+type Counts = Partial<Record<Stage, number>>;
+interface Name { namespace: string; name: string; kind: string; title: string }
+interface Row extends Name {
+  state: Stage; since: string; created: string; localQueue: string; clusterQueue: string; priority: number;
+  pods: number; asks: Record<string, number>; flavors: string[]; limitSeconds: number | null;
+}
+interface Happening {
+  at: string; what: "reserved" | "admitted" | "preempted" | "evicted" | "finished"; workload: Name;
+  clusterQueue: string; reason: string; message: string; waited: number | null; by: Name | null;
+}
+interface Quota { flavor: string; resource: string; nominal: number; used: number; borrowed: number; lent: number }
+interface Branch {
+  kind: string; name: string; depth: number; inactive: string | null; running: number; waiting: number; quotas: Quota[];
+}
+interface Listed {
+  name: string; namespace: string; state: string; reason: string | null; parent: string | null; clusterQueue: string;
+  running: number; waiting: number; share: number | null; fullness: number;
+  labels: string; taints: string; topology: string | null;
+}
+interface Overview {
+  counts?: Counts; recent?: Happening[]; totals?: Quota[]; tree?: Part<Branch>; localQueues?: Part<Listed>;
+}
+
+interface Place extends Row {
+  position: number; reason: string; booked: boolean; estimate: { likely: string; noLaterThan: string };
+}
+interface Sample {
+  at: number; waiting: number; running: number; used: number[]; waits: { count: number; sum: number; longest: number };
+}
+interface Budget {
+  kind: string; name: string; period: string; resource: string; from: string; until: string;
+  total: number; left: number; days: Record<string, number>;
+}
+interface Queue {
+  name: string; namespace?: string; clusterQueue?: string; cohort?: string; strategy?: string;
+  inactive: string | null; running: number; waiting: number; quotas: Quota[]; weight: number;
+  consumed?: Record<string, number> | null; peers: { kind: string; name: string; share: number }[]; budgets: Budget[];
+  history: { span: number; series: { quotas: [string, string][]; samples: Sample[] } | null };
+  line: Part<Place> & { hidden?: string };
+}
+
+interface Condition { type: string; status: string; reason: string; message: string; lastTransitionTime: string }
+interface Check { name: string; state: string; message: string; lastTransitionTime: string }
+interface Life {
+  workload: Row & { conditions: Condition[]; checks: Check[]; placedIn: string | null };
+  happenings: Happening[]; victims: Part<Happening>; remembered: number;
+}
+interface Explanation { state: string; paragraphs: { depth: number; text: string }[][] }
+interface Occurrence { at: string | null; type: string; reason: string; note: string }
+
+interface Bar extends Row { start: string | null; end: string | null; booked: boolean; backfilled: boolean }
+interface Timetable {
+  queue: string; queues: string[]; schedule?: { backfills: boolean; running: Part<Bar>; waiting: Part<Bar> };
+}
+
+interface Domain {
+  name: string; nodes: number; unusable: number; capacity: number; used: number; pods: number; children?: Domain[];
+}
+interface Site {
+  flavor: string; flavors: string[]; resource: string; resources: string[]; workload: string | null; workloads: Name[];
+  levels: string[]; within: string[]; depth: number; sum: Domain; domains: Part<Domain> & { limit: number };
+}
+
+interface Verdict extends Row { anyway: boolean; on: string[]; by: Name | null; reason: string }
+interface Outcome {
+  admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[];
+}
+interface Declared { name: string; nominalQuota: string; borrowingLimit?: string; lendingLimit?: string }
+interface Trial {
+  of: string; queues: string[]; cohorts: string[]; flavors: { name: string; resources: Declared[] }[];
+  outcome?: Outcome; problem?: string;
+}

@@ -1,0 +1,97 @@
+//! `berth ui`, and the same dashboard beside the manager.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use berth_api::config::Settings;
+use berth_control::Source;
+use berth_control::mirror::Mirror;
+use berth_dashboard::{Dashboard, Links};
+use berth_runtime::Client;
+use clap::Args;
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::connection::{Connection, runtime};
+use super::{cluster, files, print};
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// The port on loopback [default: any that is free]
+    #[arg(long, value_name = "PORT", default_value_t = 0, hide_default_value = true)]
+    port: u16,
+    /// The manager's Configuration; otherwise the one in the cluster
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    crate::logging::start_with_warnings_only();
+    let mut objects = files::objects(&arguments.config)?;
+    runtime()?.block_on(async {
+        let client = arguments.connection.open().await?.client;
+        cluster::check_right(&client, Source::Workload).await?;
+        cluster::read_configuration(&client, &mut objects).await;
+        let (settings, port) = (objects.settings().cloned().unwrap_or_default(), arguments.port);
+        cluster::check_rights(&client, Mirror::new(&settings).control().sources()).await?;
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let served = Dashboard::on_loopback(&settings, client, port).await;
+        let (_dashboard, mut links) =
+            served.with_context(|| format!("--port: cannot listen on port {port}"))?;
+        loop {
+            tokio::select! {
+                line = invitation(&mut links) => print(&line)?,
+                _ = interrupt.recv() => return Ok(()),
+                _ = terminate.recv() => return Ok(()),
+            }
+        }
+    })
+}
+
+/// The first at once, and then one whenever the last link has been used.
+pub(super) async fn invitation(links: &mut Links) -> String {
+    format!("Dashboard (the link works once): {}\n", links.next().await)
+}
+
+/// It serves until this is dropped.
+pub(super) struct Sideline {
+    _dashboard: Dashboard,
+    runtime: Option<Runtime>,
+}
+
+/// With a thread and a connection of its own, so that neither the scheduler nor a webhook ever waits for it.
+pub(super) async fn beside_manager(
+    settings: &Arc<Settings>,
+    address: &str,
+    kubeconfig: Option<PathBuf>,
+) -> anyhow::Result<Sideline> {
+    let runtime =
+        Builder::new_multi_thread().worker_threads(1).thread_name("dashboard").enable_all().build()?;
+    let (settings, address) = (Arc::clone(settings), address.to_owned());
+    let started = runtime.spawn(async move {
+        let limit = &settings.client_connection;
+        let client = Client::new(berth_runtime::connect(kubeconfig.as_deref()).await?);
+        let place = ("--dashboard-bind-address", address.as_str());
+        anyhow::Ok(Dashboard::for_cluster(&settings, client.limited(limit.qps, limit.burst), place).await?)
+    });
+    match started.await.map_err(anyhow::Error::from).flatten() {
+        Ok(dashboard) => Ok(Sideline { _dashboard: dashboard, runtime: Some(runtime) }),
+        Err(error) => {
+            runtime.shutdown_background();
+            Err(error)
+        }
+    }
+}
+
+impl Drop for Sideline {
+    /// Dropping a runtime would block, which the manager's own does not allow.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
