@@ -76,8 +76,8 @@ function update(node, child) {
   shown.set(element, props);
   render(element, children);
   // What someone has typed or is choosing stays, until the page itself gives the field another value.
-  const isField = element instanceof HTMLInputElement || element instanceof HTMLSelectElement;
-  if (isField && element !== document.activeElement && (name === "select" || props.value !== before.value)) {
+  const [isNews, isIdle] = [props.value !== before.value, element !== document.activeElement];
+  if ((element instanceof HTMLInputElement && isNews && isIdle) || (element instanceof HTMLSelectElement && (isNews || isIdle))) {
     element.value = String(props.value ?? "");
   }
   return element;

@@ -132,11 +132,11 @@ export const choice = (label, name, value, options, resets = "") =>
 
 export const QUOTA_LEGEND = legend(["used", "Used"], ["borrowed", "Borrowed"], ["lent", "Lent"], ["idle", "Idle"]);
 
-/** The frame is the nominal quota, and what is borrowed goes beyond it. @param {Quota} quota */
-export function meter({ nominal, used, lent }) {
-  const whole = Math.max(nominal, used);
+/** Its length is the nominal quota with what is borrowed. @param {Quota} quota */
+export function meter({ nominal, used, borrowed, lent }) {
+  const whole = Math.max(nominal + borrowed, used);
   const part = (/** @type {string} */ kind, /** @type {number} */ value) => h("i", { class: kind, style: `width:${share(value, whole)}` });
-  return h("span.meter", { "aria-hidden": "true" }, part("used", Math.min(used, nominal)), part("borrowed", used - nominal), part("lent", lent));
+  return h("span.meter", { "aria-hidden": "true" }, part("used", used - borrowed), part("borrowed", borrowed), part("lent", lent));
 }
 
 /** @param {Quota} quota @returns {Child[]} */

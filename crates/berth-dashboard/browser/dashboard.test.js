@@ -58,7 +58,7 @@ after(async () => {
 });
 
 test("the overview has the cohort tree with its loans, and the latest decisions", async () => {
-  await shows(card("Quota"), /company .* product .* ads .* search .* research .* speech .* vision/, /vision 2 0 h100 ?gpu 64 48 16 –/, /ads 1 0 h100 ?gpu 0 32 – 7\.31/);
+  await shows(card("Quota"), /company .* product .* ads .* search .* research .* speech .* vision/, /level 3 2 0 h100 ?gpu 64 48 16 –/, /level 2 2 0 h100 ?gpu 18 88 – 16/);
   await shows(card("Recent decisions"), /segment started in vision/);
   assert.equal(new URL(page.url()).hash, "", "the token leaves the address bar");
   await follow("research");
@@ -91,7 +91,7 @@ test("a submitted job goes from waiting to running, and the page is never loaded
   await shows(card("Explanation"), "job/second is waiting", "2 held in ClusterQueue interns by job/first", "If an administrator added 2 cpu");
   await cluster.api("DELETE", "/apis/batch/v1/namespaces/interns/jobs/first?propagationPolicy=Background");
   await shows(page.locator("h1"), "second Running");
-  await shows(card("Timeline"), /Created .* Admitted in interns, after waiting/);
+  await shows(card("Timeline"), /Created .* Admitted in interns/);
   await shows(card("Events"), "Admitted");
   await page.getByText("YAML").click();
   await shows(page.locator("pre"), "kind: Workload", "clusterQueue: interns");
@@ -128,7 +128,7 @@ test("a what-if admits and preempts as berth plan does, and writes nothing", asy
   const snapshot = save("snapshot.json", {});
   await berth("snapshot", "--kubeconfig", cluster.kubeconfig, snapshot);
   await section("What-if");
-  await page.getByLabel("Quota of").selectOption("ClusterQueue/batch");
+  await page.getByLabel("Quota of", { exact: true }).selectOption("ClusterQueue/batch");
   async function attempt(quota) {
     await page.getByLabel("Nominal quota of cpu in general").fill(quota);
     await page.keyboard.press("Enter");

@@ -15,7 +15,7 @@ import { chromium } from "playwright-core";
 
 import { KUEUE, company, waves } from "./objects.js";
 
-export const PATIENCE = 60_000;
+export const PATIENCE = Number(process.env.PATIENCE ?? 60) * 1000;
 export const BERTH = process.env.BERTH ?? fileURLToPath(new URL("../../../target/debug/berth", import.meta.url));
 
 const folder = mkdtempSync(join(tmpdir(), "berth-dashboard-"));

@@ -116,7 +116,10 @@ async fn follow(picture: Arc<Mutex<Picture>>, mut feed: Feed) {
     loop {
         let mut picture = Arc::clone(&picture).lock_owned().await;
         let delivered = spawn_blocking(move || {
-            feed.deliver(&mut picture.mirror, Timestamp::now());
+            let now = Timestamp::now();
+            feed.deliver(&mut picture.mirror, now);
+            // Left to the next question, this work would count against everyone's turns.
+            picture.mirror.refresh(now);
             feed
         });
         let Ok(returned) = delivered.await else { return };

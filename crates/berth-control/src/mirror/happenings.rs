@@ -19,6 +19,8 @@ use crate::lifecycle::queued_at;
 use crate::source::Source;
 
 const LONGEST_MESSAGE: usize = 256;
+/// Beyond this many that nobody has taken, the older half is dropped.
+const MOST_UNTAKEN: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -77,6 +79,10 @@ impl Mirror {
         let news: Vec<_> =
             fresh.filter_map(|condition| self.happening(workload, condition, queued)).collect();
         self.news.extend(news);
+        if self.news.len() > MOST_UNTAKEN {
+            self.news.sort_by_key(|it| it.at);
+            self.news.drain(..MOST_UNTAKEN / 2);
+        }
     }
 
     fn happening(&self, workload: &WorkloadEntry, condition: &Condition, queued: Time) -> Option<Happening> {

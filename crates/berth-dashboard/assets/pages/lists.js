@@ -55,7 +55,7 @@ const memberColumns = (kind) => [
   ...ACTIVITY_COLUMNS,
   { title: "Fair share", sort: "share", numeric: true, cell: (row) => (row.share === null ? "–" : row.share > 1e18 ? "∞" : number(row.share)) },
   { title: "Fullest quota", sort: "fullness", numeric: true, cell: ({ fullness }) =>
-    h("span.gauge", {}, meter({ flavor: "", resource: "", nominal: 1, used: fullness, borrowed: 0, lent: 0 }), percent(fullness, 1)) },
+    h("span.gauge", {}, meter({ flavor: "", resource: "", nominal: 1, used: fullness, borrowed: Math.max(0, fullness - 1), lent: 0 }), percent(fullness, 1)) },
 ];
 
 /** @type {Column<Listed>[]} */
@@ -76,7 +76,7 @@ export const workloads = listing({
   columns: (now) => [
     { title: "Name", sort: "name", cell: workloadCell },
     { title: "State", sort: "state", cell: (row) => [pill(row.state), h("span.faint", {}, ` ${age(row.since, now)}`)] },
-    { title: "Queue", sort: "queue", cell: (row) => [link(path("localqueues", row.namespace, row.localQueue), row.localQueue), h("small", {}, row.clusterQueue)] },
+    { title: "Queue", sort: "queue", cell: (row) => [link(path("localqueues", row.namespace, row.localQueue), row.localQueue), h("small", {}, row.clusterQueue !== row.localQueue && row.clusterQueue)] },
     { title: "Asks", cell: (row) => [amounts(row.asks), h("small", {}, row.flavors.join(", "))] },
     { title: "Pods", numeric: true, cell: (row) => number(row.pods) },
     { title: "Priority", sort: "priority", numeric: true, cell: (row) => number(row.priority) },

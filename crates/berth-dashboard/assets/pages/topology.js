@@ -4,8 +4,11 @@ import { h } from "../dom.js";
 import { amount, brief, counted, percent, share } from "../format.js";
 import { amended, card, choice, empty, heading, keyOfName, legend, link, pager } from "../parts.js";
 
+/** Up to so many are drawn large. */
+const ROOMY_NODES = 64;
+
 /** @param {Site} site @param {URLSearchParams} query */
-function map({ resource, levels, within, depth, domains }, query) {
+function map({ resource, levels, within, depth, sum, domains }, query) {
   const load = (/** @type {Domain} */ { used, capacity }) => `${amount(resource, used)} of ${amount(resource, capacity)}`;
   const into = (/** @type {string[]} */ path) => path.length < levels.length && amended(query, { in: path.join("/") });
 
@@ -28,7 +31,7 @@ function map({ resource, levels, within, depth, domains }, query) {
         level(it.children ?? [], [...above, it.name]));
     return h(above.length === within.length ? "div.domains" : "div.racks", {}, all.map(group));
   }
-  return h("div.map", {}, level(domains.rows, within));
+  return h("div.map", { class: sum.nodes <= ROOMY_NODES ? "roomy" : null }, level(domains.rows, within));
 }
 
 /** @type {Page} */

@@ -19,7 +19,7 @@ function form({ of, flavors }, query) {
     h("input", { name: `tried ${id}`, value: tried[place] ?? "", required: place === 0, placeholder: place > 0 && "none", autocomplete: "off",
       class: tried[place] === stored[place] ? null : "changed", "aria-label": `${FIELDS[place]} of ${resource} in ${flavor}` }),
     h("input", { type: "hidden", name: `stored ${id}`, value: stored[place] }),
-    tried[place] !== stored[place] && h("span.faint", {}, ` is ${stored[place] || "none"}`),
+    tried[place] !== stored[place] && h("span.faint", {}, ` now ${stored[place] || "none"}`),
   ];
   /** @type {Column<Line>[]} */
   const columns = [

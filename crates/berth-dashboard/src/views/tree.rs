@@ -47,7 +47,6 @@ impl Branch {
             resource: it.resource.clone(),
             nominal: it.nominal.to_f64(),
             used: it.used.to_f64(),
-            borrowed: it.borrowed.to_f64(),
             ..Cell::default()
         };
         let quotas = member.quotas.iter().map(cell).collect();
@@ -102,7 +101,9 @@ fn attribute_loans(branches: &mut [Branch], declared: impl Fn(Kind, &str, &Cell)
             cell.offer = (cell.supply - cell.demand).min(limit).max(0.0);
             if let Some(pool) = parent.and_then(|parent| above[parent].cell(cell)) {
                 pool.supply += cell.offer;
-                pool.demand += (cell.demand - cell.supply).max(0.0);
+                // For a cohort this counts what its members' lending limits make it borrow, too.
+                cell.borrowed = (cell.demand - cell.supply).max(0.0);
+                pool.demand += cell.borrowed;
             }
         }
     }

@@ -13,7 +13,7 @@ use clap::Args;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::connection::{Connection, runtime};
+use super::connection::Connection;
 use super::{cluster, files, print};
 
 #[derive(Debug, Args)]
@@ -52,6 +52,16 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     })
 }
 
+/// Each thread that has copied the engine keeps that much memory, so there are few.
+fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_multi_thread()
+        .worker_threads(1)
+        .max_blocking_threads(2)
+        .thread_name("dashboard")
+        .enable_all()
+        .build()
+}
+
 /// The first at once, and then one whenever the last link has been used.
 pub(super) async fn invitation(links: &mut Links) -> String {
     format!("Dashboard (the link works once): {}\n", links.next().await)
@@ -69,8 +79,7 @@ pub(super) async fn beside_manager(
     address: &str,
     kubeconfig: Option<PathBuf>,
 ) -> anyhow::Result<Sideline> {
-    let runtime =
-        Builder::new_multi_thread().worker_threads(1).thread_name("dashboard").enable_all().build()?;
+    let runtime = runtime()?;
     let (settings, address) = (Arc::clone(settings), address.to_owned());
     let started = runtime.spawn(async move {
         let limit = &settings.client_connection;
