@@ -198,11 +198,12 @@ test("what is absent or malformed is named", async () => {
 test("markup in a condition's message stays text", async () => {
   const { name } = (await cluster.submit(job("interns", "odd", 1, { cpu: "1" }))).metadata;
   const condition = { type: "Finished", status: "True", reason: "Failed", message: MARKUP, lastTransitionTime: `${new Date().toISOString().slice(0, 19)}Z` };
-  const patch = { apiVersion: KUEUE, kind: "Workload", metadata: { name }, status: { conditions: [condition] } };
+  const check = { name: "scan", state: "Rejected", message: MARKUP, lastTransitionTime: condition.lastTransitionTime };
+  const patch = { apiVersion: KUEUE, kind: "Workload", metadata: { name }, status: { conditions: [condition], admissionChecks: [check] } };
   const headers = { "content-type": "application/apply-patch+yaml" };
   await cluster.api("PATCH", `/apis/${KUEUE}/namespaces/interns/workloads/${name}/status?fieldManager=test&force=true`, patch, headers);
   const response = await page.goto(`${origin}/workloads/interns/${name}`);
-  for (const title of ["Conditions", "Timeline", "Explanation"]) await shows(card(title), MARKUP);
+  for (const title of ["Conditions", "Admission checks", "Timeline", "Explanation"]) await shows(card(title), MARKUP);
   assert.equal(await main().locator("img, script, b").count(), 0);
   assert.equal(await page.title(), `${name} · Berth`);
   assert.match(response.headers()["content-security-policy"], /^default-src 'none'; script-src 'self'; style-src 'self';/);
