@@ -3,11 +3,13 @@
 use std::collections::VecDeque;
 
 use berth_api::SmolStr;
+use berth_api::keys::ADMISSION_MANAGER;
 use berth_api::resource::{Key, Resource};
 use jiff::Timestamp;
 use serde_json::json;
 use smol_str::format_smolstr;
 
+use crate::lifecycle::Reason;
 use crate::request::{Request, Verb};
 use crate::source::{Source, Target};
 
@@ -107,9 +109,10 @@ impl Outbox {
             (Source::Job(id), _) => format!("{}-kueue-controller", id.framework()),
             (Source::Server(kind), _) => format!("{}-kueue-controller", kind.framework()),
             (Source::Pod, _) => "pod-kueue-controller".to_owned(),
-            (_, "QuotaReserved" | "Admitted" | "Pending" | "Waiting" | "Preempted" | "PreemptedWorkload") => {
-                "kueue-admission".to_owned()
+            (_, "QuotaReserved" | "Admitted" | "Preempted" | "PreemptedWorkload") => {
+                ADMISSION_MANAGER.to_owned()
             }
+            (Source::Workload, reason) if Reason::is_verdict(reason) => ADMISSION_MANAGER.to_owned(),
             (_, "AdmissionCheckUpdated" | "ProvisioningRequestCreated" | "FailedCreate") => {
                 "kueue-provisioning-request-controller".to_owned()
             }

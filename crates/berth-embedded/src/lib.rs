@@ -35,7 +35,7 @@ pub struct Embedded {
 }
 
 impl Embedded {
-    /// Installs what `berth manifests` prints for `namespace`.
+    /// Installs the CRDs, roles and webhooks for a manager in `namespace`.
     pub async fn install(sandbox: Sandbox, namespace: &str) -> Result<Self, Refusal> {
         let embedded = Self::around(sandbox);
         for object in manifests::install(namespace) {

@@ -28,6 +28,12 @@ pub struct Settings {
     pub balanced_placement: bool,
     /// No pod is placed on a host with a taint that it tolerates only for some seconds.
     pub needs_lasting_tolerations: bool,
+    /// A holder of equal priority counts as newer only if it was queued more than this much later.
+    pub age_margin_seconds: i64,
+    /// A head that waits for its victims goes before the other heads, even before one has gone.
+    pub preemptors_first: bool,
+    /// A head whose victims an earlier head took looks for others in the same cycle.
+    pub seeks_victims_again: bool,
 }
 
 impl Default for Settings {
@@ -46,6 +52,9 @@ impl Default for Settings {
             places_again: true,
             balanced_placement: false,
             needs_lasting_tolerations: true,
+            age_margin_seconds: 0,
+            preemptors_first: false,
+            seeks_victims_again: false,
         }
     }
 }

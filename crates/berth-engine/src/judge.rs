@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use crate::assign::{Assignment, Cursor, Mode};
 use crate::demand::{Counts, Demand};
 use crate::forest::{Forest, NodeId};
-use crate::holders::Holders;
+use crate::holders::{Cutoff, Holders};
 use crate::names::Names;
 use crate::preempt::Victim;
 use crate::reach::Reach;
 use crate::timing::{Bounds, Outlook, Timing};
 use crate::topology::Fleet;
-use crate::{Identity, Name, Queue, Settings, Victims};
+use crate::{Identity, Name, Queue, Seconds, Settings, Victims};
 
 /// One queue, and all that a verdict reads without changing it.
 #[derive(Clone, Copy)]
@@ -29,6 +29,10 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
+    pub(crate) fn cutoff(&self, policy: Victims, priority: i32, queued_at: Seconds) -> Cutoff {
+        Cutoff::new(policy, priority, queued_at.plus(self.settings.age_margin_seconds))
+    }
+
     /// Whether a request above the queue's nominal quota may look for victims at all.
     pub(crate) fn preempts_while_borrowing(&self) -> bool {
         self.policy.borrow_within_cohort.is_some()

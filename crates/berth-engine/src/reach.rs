@@ -28,7 +28,7 @@ impl Reach {
     ) -> Amount {
         let View { queue, policy, holders, .. } = view;
         let available = forest.available(queue, pair).amount;
-        let own = holders.exposed_amount(queue, pair, Cutoff::new(policy.within_queue, priority, at));
+        let own = holders.exposed_amount(queue, pair, view.cutoff(policy.within_queue, priority, at));
         if policy.reclaim == Victims::Never || forest[queue].parent.is_none() {
             return available + own;
         }
@@ -41,7 +41,7 @@ impl Reach {
             (entitlement(forest, queue, pair), exposed)
         };
         let reclaimed = if entitled > available {
-            let cutoff = Cutoff::new(policy.reclaim, priority, at);
+            let cutoff = view.cutoff(policy.reclaim, priority, at);
             (entitled - available).min(self.exposed_outside(view, forest, pair, cutoff))
         } else {
             0

@@ -20,6 +20,8 @@ pub enum Refusal {
     RoomTaken,
     /// The head of another queue goes first, and waits for one of the same victims.
     VictimsTaken,
+    /// The victims of another queue's head make room for it too.
+    FitsAfterPreemptions,
     AwaitingPodsReady,
     /// The head of its own queue cannot start yet, and does not step aside.
     Behind {
@@ -129,6 +131,9 @@ impl Refusal {
             Self::Withheld(hindrance) => hindrance.message(format),
             Self::RoomTaken => "Workload no longer fits after processing another workload".into(),
             Self::VictimsTaken => "Workload has overlapping preemption targets with another workload".into(),
+            Self::FitsAfterPreemptions => "Workload has overlapping preemption targets with another \
+                workload, but will fit after these preemptions complete"
+                .into(),
             Self::AwaitingPodsReady => {
                 "waiting for all admitted workloads to be in PodsReady condition".into()
             }
@@ -139,10 +144,6 @@ impl Refusal {
             Self::MissingQueue(queue) => format!("ClusterQueue {queue} doesn't exist"),
             Self::CohortCycle(cohorts) => format!("Cohorts {} form a cycle", cohorts.join(", ")),
         }
-    }
-
-    pub fn awaits_pods_ready(&self) -> bool {
-        matches!(self, Self::AwaitingPodsReady)
     }
 }
 

@@ -32,7 +32,10 @@ pub fn validate(
             errors.extend(kind.shape.validate(it, old)?);
             errors.extend(check_pod_sets(it, after.suspended));
         }
-        let Some(old) = old else { return Ok(errors) };
+        let is_let_go = !settings.gates.enabled(Gate::ValidateRayAndSparkJobUpdates)
+            && matches!(kind.resource.group(), "ray.io" | "sparkoperator.k8s.io")
+            && !after.is_queued(settings);
+        let Some(old) = old.filter(|_| !is_let_go) else { return Ok(errors) };
         // A job that slipped past the webhook must still be able to stop and go away.
         if !errors.is_empty() {
             let inherited = validate(kind, old, None, companion, has_default_queue, settings);

@@ -34,25 +34,22 @@ pub fn program(name: &str) -> Result<PathBuf> {
     // Test binaries run side by side, and only one may install.
     let lock = File::create(cache.join("install.lock"))?;
     lock.lock()?;
-    let prefix = cache.join(format!("kubernetes-{KUBERNETES}"));
+    let (prefix, packages) = match name {
+        "helm" => (cache.join("helm"), vec!["kubernetes-helm".to_owned()]),
+        _ => {
+            let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+            (cache.join(format!("kubernetes-{KUBERNETES}")), vec![server, client, "etcd".to_owned()])
+        }
+    };
     if !prefix.exists()
         && let Some(micromamba) = on_path("PATH", "micromamba")
     {
-        let packages = [
-            format!("kubernetes-server={KUBERNETES}"),
-            format!("kubernetes-client={KUBERNETES}"),
-            "etcd".into(),
-        ];
         let mut install = Command::new(micromamba);
         install
             .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
             .args(packages);
-        ensure!(
-            install.status()?.success(),
-            "micromamba could not install Kubernetes into {}",
-            prefix.display()
-        );
+        ensure!(install.status()?.success(), "micromamba could not install {name} into {}", prefix.display());
     }
     let path = prefix.join("bin").join(name);
     ensure!(path.is_file(), "{name} not found: set KUBEBUILDER_ASSETS, or put it or micromamba on PATH");

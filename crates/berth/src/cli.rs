@@ -22,9 +22,11 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Say why a job waits, and what would start it
     Explain(explain::Arguments),
+    /// Say whether a cluster is ready for Berth, or for going back to Kueue; writes nothing
+    Doctor(crate::commands::doctor::Arguments),
     /// List the kinds of job that are queued, or check the description of one
     Kinds(kinds::Arguments),
-    /// Print the CRDs, RBAC, Services and webhook configurations
+    /// Print a complete install, or write its Helm chart
     Manifests(manifests::Arguments),
     /// Show what a freshly started scheduler would do; writes nothing
     Plan(plan::Arguments),

@@ -28,6 +28,7 @@ fn main() -> ExitCode {
         None => return commands::manager::run(&cli.manager),
         Some(Command::Completion(arguments)) => commands::completion::run(&arguments, &invocation.program),
         Some(Command::Kueuectl(command)) => commands::kueuectl::run(&command),
+        Some(Command::Doctor(arguments)) => commands::doctor::run(&arguments),
         Some(Command::Import(arguments)) => commands::import::run(&arguments),
         Some(Command::Lint(arguments)) => commands::lint::run(&arguments),
         Some(Command::Snapshot(arguments)) => commands::snapshot::run(&arguments),

@@ -37,6 +37,12 @@ pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::
     .collect()
 }
 
+/// The keys of the settings in force on an object of that kind.
+pub fn in_use<'a>(kind: &'a str, annotations: &'a Map<SmolStr>) -> impl Iterator<Item = &'a SmolStr> {
+    let is_setting = move |key: &&SmolStr| TABLE.iter().any(|it| it.key == **key && it.kinds.contains(&kind));
+    own(annotations).map(|(key, _)| key).filter(is_setting)
+}
+
 fn own(annotations: &Map<SmolStr>) -> impl Iterator<Item = (&SmolStr, &SmolStr)> {
     annotations.iter().filter(|(key, _)| key.starts_with(PREFIX))
 }

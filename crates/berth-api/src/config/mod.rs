@@ -2,6 +2,7 @@
 
 mod custom_labels;
 mod devices;
+mod extras;
 mod live;
 mod multikueue;
 mod process;
@@ -10,6 +11,7 @@ mod section;
 mod v1beta1;
 mod validate;
 
+pub use extras::{Extras, LocalQueueName, TimeSharing};
 pub use live::Live;
 pub use multikueue::*;
 pub use process::*;
@@ -39,6 +41,7 @@ section! {
         gates: Gates => (skip),
         /// From `--live-config`.
         live: Option<Live> => (skip),
+        extras: Extras => (skip),
         manage_jobs_without_queue_name: bool,
         managed_jobs_namespace_selector: LabelSelector = all_namespaces_but(DEFAULT_NAMESPACE),
         integrations: Integrations,

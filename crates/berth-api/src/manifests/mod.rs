@@ -1,14 +1,20 @@
 //! The objects that install the manager, under the names that Kueue's own install uses.
 
+mod addons;
+mod chart;
 mod crds;
+mod deployment;
 mod described;
+mod own;
 mod rbac;
 mod rules;
 mod v1beta1;
 mod webhooks;
 
+pub use chart::chart;
 pub use crds::crds;
 pub use described::{rights_for_described, webhooks_for_described};
+pub use own::{Addon, DEFAULT_IMAGE, Install, configuration_for, default_frameworks};
 use serde_json::{Value, json};
 pub use webhooks::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
 
@@ -16,12 +22,19 @@ use crate::config::{WEBHOOK_SECRET, WEBHOOK_SERVICE};
 
 /// The ServiceAccount that the manager runs as.
 pub const SERVICE_ACCOUNT: &str = "kueue-controller-manager";
+/// The manager's Deployment has the same name.
+pub const DEPLOYMENT: &str = SERVICE_ACCOUNT;
+pub const CONFIG_MAP: &str = "kueue-manager-config";
+/// The entry of [`CONFIG_MAP`] that holds the Configuration.
+pub const CONFIG_FILE: &str = "controller_manager_config.yaml";
+const METRICS_SERVICE: &str = "kueue-controller-manager-metrics-service";
 pub const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 /// Oldest first.
 pub const VISIBILITY_VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
 const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
 
-/// Everything but the manager's Deployment and ConfigMap, in an order that can be applied.
+/// What a manager needs around it, in an order that can be applied. As in Kueue's install, every webhook is
+/// always called. [`Install`] builds on this.
 pub fn install(namespace: &str) -> Vec<Value> {
     let mut objects = vec![object("v1", "Namespace", None, namespace, json!({}))];
     objects.extend(crds(namespace));
@@ -30,7 +43,7 @@ pub fn install(namespace: &str) -> Vec<Value> {
     objects.extend(rbac::for_people());
     objects.push(object("v1", "Secret", Some(namespace), WEBHOOK_SECRET, json!({})));
     objects.extend([
-        service(namespace, "kueue-controller-manager-metrics-service", "metrics", 8443, 8443),
+        service(namespace, METRICS_SERVICE, "metrics", 8443, 8443),
         service(namespace, VISIBILITY_SERVICE, "visibility", 443, 8082),
         service(namespace, WEBHOOK_SERVICE, "webhook", 443, 9443),
     ]);

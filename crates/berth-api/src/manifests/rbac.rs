@@ -110,7 +110,7 @@ fn role_kind(scope: Option<&str>) -> &'static str {
     if scope.is_some() { "Role" } else { "ClusterRole" }
 }
 
-fn binding(scope: Option<&str>, name: &str, role: &str, namespace: &str) -> Value {
+pub(super) fn binding(scope: Option<&str>, name: &str, role: &str, namespace: &str) -> Value {
     let body = json!({
         "roleRef": {"apiGroup": RBAC_GROUP, "kind": role_kind(scope), "name": role},
         "subjects": [{"kind": "ServiceAccount", "name": SERVICE_ACCOUNT, "namespace": namespace}],

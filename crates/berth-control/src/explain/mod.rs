@@ -139,7 +139,10 @@ impl<'a> Cluster<'a> {
         let elsewhere = self.elsewhere(id, workload);
         let queues = elsewhere.iter().map(|(_, it)| it.queue.as_str()).chain([route.cluster_name]);
         let classes = self.index.workload_classes.iter().map(|(name, class)| (class.value, name.clone()));
-        let mut classes: Vec<_> = classes.filter(|(value, _)| *value > workload.priority).collect();
+        let mut classes: Vec<_> = classes
+            .filter(|(value, _)| *value > workload.priority)
+            .map(|(value, name)| (workload.boosted(value), name))
+            .collect();
         classes.sort();
         let case = Case {
             id,

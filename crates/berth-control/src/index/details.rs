@@ -40,6 +40,10 @@ pub(crate) struct Details {
     pub(crate) is_copy: bool,
     /// Empty while they have no effect.
     pub(crate) preemption_gates: Vec<SmolStr>,
+    /// Added to its priority; 0 while the annotation has no effect.
+    pub(crate) boost: i32,
+    /// Its labels keep it out of time-sharing.
+    pub(crate) keeps_its_turn: bool,
 }
 
 static NONE: Details = Details {
@@ -57,6 +61,8 @@ static NONE: Details = Details {
     allowed_flavors: Vec::new(),
     is_copy: false,
     preemption_gates: Vec::new(),
+    boost: 0,
+    keeps_its_turn: false,
 };
 
 impl Details {
@@ -97,7 +103,11 @@ impl Details {
         let obeys_gates = [Gate::MultiKueueOrchestratedPreemption, Gate::ConcurrentAdmission]
             .into_iter()
             .any(|gate| settings.gates.enabled(gate));
+        let boost = annotation(keys::PRIORITY_BOOST).filter(|_| settings.gates.enabled(Gate::PriorityBoost));
+        let time_sharing = settings.extras.time_sharing.as_ref();
         let details = Self {
+            boost: boost.and_then(|text| text.parse().ok()).unwrap_or(0),
+            keeps_its_turn: time_sharing.is_some_and(|it| !it.selector.matches(&metadata.labels)),
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             preemption_gates: spec
                 .preemption_gates
@@ -136,6 +146,10 @@ impl Details {
 impl WorkloadEntry {
     pub(crate) fn details(&self) -> &Details {
         self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn boosted(&self, priority: i32) -> i32 {
+        priority.saturating_add(self.details().boost)
     }
 
     /// Since when that preemption gate has been open.

@@ -29,6 +29,7 @@ pub(crate) struct WorkloadEntry {
     pub(crate) finalizer: Option<usize>,
     pub(crate) has_owners: bool,
     pub(crate) has_labels: bool,
+    pub(crate) has_annotations: bool,
     pub(crate) has_job_label: bool,
     pub(crate) controller_uid: Option<SmolStr>,
     /// Its controller, if that is of a kind that Berth queues.
@@ -110,6 +111,7 @@ impl WorkloadEntry {
             finalizer: metadata.finalizers.iter().position(|name| name == keys::IN_USE_FINALIZER),
             has_owners: !metadata.owner_references.is_empty(),
             has_labels: !metadata.labels.is_empty(),
+            has_annotations: !metadata.annotations.is_empty(),
             has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
             controller_uid: controller.map(|owner| owner.uid.clone()),
             details,

@@ -122,6 +122,9 @@ impl Control {
             before.flavors().for_each(|flavor| self.touch(Source::Flavor.named(flavor)));
             before.check_rules().for_each(|rule| self.touch(Source::AdmissionCheck.named(&rule.name)));
         }
+        if terms_changed && self.settings.extras.populator.is_some() && self.is_current() {
+            self.index.namespaces.keys().for_each(|name| self.agenda.touch(Source::Namespace.named(name)));
+        }
         let activity_changed = self.reassess_queue(name);
         self.touch_dependants(name, terms_changed || activity_changed);
         self.nudge_shares();

@@ -5,10 +5,10 @@ use berth_api::config::{RequeuingTimestamp, Settings, WaitForPodsReady};
 use berth_api::v1beta2::{PreemptionGatePosition, WorkloadSchedulingStatsEviction as Count};
 use jiff::Timestamp;
 
-use super::Step;
 use super::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, REQUEUED,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, REQUEUED,
 };
+use super::{Reason, Step};
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::WorkloadEntry;
@@ -131,7 +131,8 @@ impl Step<'_> {
                 BY_PREEMPTION | BY_NODE_FAILURES | BY_MIGRATION | BY_VARIANT | BY_FAMILY
             );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
-            self.release("Pending", &evicted.message);
+            let reason = if self.situation.workload.active { Reason::UNJUDGED } else { Reason::DEACTIVATED };
+            self.release(reason, &evicted.message);
             // Whoever reactivates it means it to run again, so it starts with a full allowance.
             if evicted.reason.ends_with(OUT_OF_TIME) {
                 self.next.status.accumulated_past_execution_time_seconds = None;
@@ -139,10 +140,10 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn release(&mut self, reason: &str, message: &str) {
+    pub(super) fn release(&mut self, reason: Reason, message: &str) {
         self.hurry(Lane::Decide);
         self.next.status.admission = None;
-        self.set(QUOTA_RESERVED, false, reason, message);
+        self.deny_quota(reason, message);
         if let Some(admitted) = self.status().affirmed(ADMITTED) {
             let ran = i32::try_from(self.seconds_since(admitted.last_transition_time)).unwrap_or(i32::MAX);
             let total = self.next.status.accumulated_past_execution_time_seconds.get_or_insert(0);

@@ -4,14 +4,13 @@ use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
 use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
 
 use super::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED,
-    REQUEUED,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
+    QUOTA_RESERVED, REQUEUED,
 };
 use super::eviction::{
     BY_CLUSTER_QUEUE, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction, OUT_OF_TIME,
 };
-use super::holds::INADMISSIBLE;
-use super::{Order, Step, after_seconds};
+use super::{Order, Reason, Step, after_seconds, has_fine_reasons};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
 use crate::index::ADMITTED_AS;
@@ -86,6 +85,22 @@ impl<'a> Step<'a> {
         self.set(ADMITTED, true, ADMITTED, "The workload is admitted");
     }
 
+    /// With fine reasons, a Workload that is not admitted says what it lacks.
+    pub(super) fn explain_admission(&mut self) {
+        let status = self.status();
+        let is_settled = status.holds(ADMITTED) || status.holds(FINISHED);
+        let reserved = status.condition(QUOTA_RESERVED).filter(|_| has_fine_reasons(self.situation.settings));
+        let (reason, message) = match reserved.filter(|_| !is_settled).map(|it| it.is_true()) {
+            None => return,
+            Some(false) => ("NoReservation", "The workload has no reservation"),
+            Some(true) if self.checks_are_ready() && !status.holds(EVICTED) => {
+                ("PendingDelayedTopologyRequests", "There are pending delayed topology requests")
+            }
+            Some(true) => ("UnsatisfiedAdmissionChecks", "The workload has not all checks ready"),
+        };
+        self.set(ADMITTED, false, reason, message);
+    }
+
     fn follow_preemption(&mut self) -> bool {
         let Some(Order::Preempt { reason, message }) = self.situation.order else { return false };
         self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
@@ -128,18 +143,18 @@ impl<'a> Step<'a> {
             ("ClusterQueue", route.cluster_name, cluster, BY_CLUSTER_QUEUE),
         ];
         for (kind, name, queue, reason) in queues {
-            let state = match queue {
+            let (cause, state) = match queue {
                 Some((StopPolicy::HoldAndDrain, _)) if admitted => {
                     self.evict(Eviction { reason, cause: "", message: &format!("The {kind} is stopped") });
                     return true;
                 }
                 _ if admitted => continue,
                 Some((StopPolicy::None, metadata)) if metadata.deletion_timestamp.is_none() => continue,
-                Some((StopPolicy::Hold | StopPolicy::HoldAndDrain, _)) => "is stopped",
-                Some((StopPolicy::None, _)) | None => "is terminating or missing",
+                Some((StopPolicy::Hold | StopPolicy::HoldAndDrain, _)) => (Reason::SUSPENDED, "is stopped"),
+                Some((StopPolicy::None, _)) | None => (Reason::MISCONFIGURED, "is terminating or missing"),
             };
             self.reset_checks();
-            self.release(INADMISSIBLE, &format!("{kind} {name} {state}"));
+            self.release(cause, &format!("{kind} {name} {state}"));
             return true;
         }
         false

@@ -5,15 +5,11 @@ use berth_api::v1beta2::{CheckState, StopPolicy};
 use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
-use super::Phase;
 use super::conditions::{
     Conditions, DEACTIVATION_TARGET, QUOTA_RESERVED, REQUEUED, WAITING_FOR_REPLACEMENT_PODS,
 };
+use super::{Phase, Reason};
 use crate::index::{Route, WorkloadEntry};
-
-pub(super) const GATED: &str = "AdmissionGated";
-pub(super) const ON_HOLD: &str = "OnHold";
-pub(crate) const INADMISSIBLE: &str = "Inadmissible";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
@@ -34,13 +30,11 @@ pub(crate) enum Hold {
 
 impl Hold {
     /// The reason that its QuotaReserved condition gives, where another condition does not tell already.
-    pub(super) fn reason(&self) -> Option<&'static str> {
+    pub(super) fn reason(&self) -> Option<Reason> {
         match self {
-            Self::Gated(_) => Some(GATED),
-            Self::NoLocalQueue(_)
-            | Self::LocalQueueStopped(_)
-            | Self::NoClusterQueue(_)
-            | Self::ClusterQueueInactive(_) => Some(INADMISSIBLE),
+            Self::Gated(_) => Some(Reason::GATED),
+            Self::NoLocalQueue(_) | Self::NoClusterQueue(_) => Some(Reason::MISCONFIGURED),
+            Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) => Some(Reason::SUSPENDED),
             Self::Deleting
             | Self::Deactivated
             | Self::PutAside
@@ -105,7 +99,8 @@ pub(crate) fn keeps_quota(workload: &WorkloadEntry) -> bool {
 fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     let status = &workload.status;
     let waits = !status.holds(QUOTA_RESERVED);
-    let put_aside = status.denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == ON_HOLD);
+    let put_aside =
+        status.denied(QUOTA_RESERVED).is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason));
     if workload.deleting {
         Some(Hold::Deleting)
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {

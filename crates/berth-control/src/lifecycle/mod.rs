@@ -15,6 +15,7 @@ mod eviction;
 mod holding;
 mod holds;
 mod leftovers;
+mod reasons;
 mod waiting;
 
 use std::collections::BTreeSet;
@@ -28,8 +29,9 @@ use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RE
 pub(crate) use self::dispatch::Dispatch;
 pub(crate) use self::eviction::{BY_FAMILY, BY_MIGRATION, BY_VARIANT, deactivated_by_manager_at, queued_at};
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, INADMISSIBLE, hold, is_pending, keeps_quota, may_start, personal_hold};
+pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start, personal_hold};
 pub(crate) use self::leftovers::leftovers;
+pub(crate) use self::reasons::{Reason, has_fine_reasons};
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::{Route, WorkloadEntry};
@@ -121,7 +123,7 @@ pub(crate) enum Order<'a> {
 
 /// Why the scheduler leaves it waiting.
 pub(crate) struct Verdict {
-    pub(crate) reason: &'static str,
+    pub(crate) reason: Reason,
     pub(crate) message: String,
     pub(crate) requests: Vec<PodSetRequest>,
     /// It was judged itself, as opposed to parked with its look-alikes.
@@ -174,6 +176,7 @@ impl Situation<'_> {
             (Phase::Reserved | Phase::Admitted, _) => step.while_holding(),
             (Phase::Evicted, _) => step.while_evicted(),
         }
+        step.explain_admission();
         step.next
     }
 }
@@ -192,6 +195,10 @@ impl Step<'_> {
 
     fn set(&mut self, kind: &'static str, holds: bool, reason: &str, message: &str) {
         self.at.set(&mut self.next.status.conditions, kind, holds, reason, message);
+    }
+
+    fn deny_quota(&mut self, reason: Reason, message: &str) {
+        self.set(QUOTA_RESERVED, false, reason.word(self.situation.settings), message);
     }
 
     fn unset(&mut self, kind: &str) {

@@ -1,23 +1,25 @@
 //! Waiting for quota: coming back after an eviction, and saying why it waits.
 
+use berth_api::gates::Gate;
 use berth_api::v1beta2::StopPolicy;
 
 use super::conditions::BLOCKED_ON_PREEMPTION_GATES;
 use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
 use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
-use super::holds::{GATED, Hold, INADMISSIBLE, ON_HOLD, hold};
-use super::{Order, Step, Verdict};
+use super::holds::{Hold, hold};
+use super::reasons::{GATED, INADMISSIBLE};
+use super::{Order, Reason, Step, Verdict, has_fine_reasons};
 use crate::agenda::Lane;
 use crate::events::Event;
 
-const PENDING: &str = "Pending";
-
 impl Step<'_> {
     pub(super) fn while_waiting(&mut self) {
-        let was_aside =
-            self.status().denied(QUOTA_RESERVED).is_some_and(|condition| condition.reason == ON_HOLD);
+        let was_aside = self
+            .status()
+            .denied(QUOTA_RESERVED)
+            .is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason));
         if self.status().holds(ADMITTED) || (was_aside && self.situation.job.is_some()) {
-            self.release(PENDING, "The workload has no reservation");
+            self.release(Reason::UNJUDGED, "The workload has no reservation");
         }
         self.add_missing_checks();
         self.report_pods_ready();
@@ -28,17 +30,25 @@ impl Step<'_> {
             self.requeue_if_due();
             self.explain();
         }
+        let (settings, told) = (self.situation.settings, self.status().condition(QUOTA_RESERVED));
+        let is_aside = told.is_some_and(|it| Reason::ON_HOLD.is(&it.reason));
+        if has_fine_reasons(settings) && !self.situation.workload.active && !is_aside {
+            self.deny_quota(Reason::DEACTIVATED, &Hold::Deactivated.message());
+        } else if told.is_none() && settings.gates.enabled(Gate::UnadmittedWorkloadsExplicitStatus) {
+            self.deny_quota(Reason::UNJUDGED, "Workload is pending evaluation in the scheduling queue");
+        }
     }
 
     pub(super) fn withdraw(&mut self, sequence: u64) {
         // The number makes the message new, so that the write cannot be one that changes nothing.
-        self.release(PENDING, &format!("Reservation {sequence} was withdrawn at {}", self.at.time));
+        self.release(Reason::UNJUDGED, &format!("Reservation {sequence} was withdrawn at {}", self.at.time));
     }
 
     pub(super) fn put_aside(&mut self) {
-        if self.status().denied(QUOTA_RESERVED).is_none_or(|condition| condition.reason != ON_HOLD) {
+        if self.status().denied(QUOTA_RESERVED).is_none_or(|condition| !Reason::ON_HOLD.is(&condition.reason))
+        {
             self.reset_checks();
-            self.release(ON_HOLD, "Job is on hold");
+            self.release(Reason::ON_HOLD, "Job is on hold");
         }
     }
 
@@ -80,7 +90,12 @@ impl Step<'_> {
             .map(|condition| condition.reason.clone())
             .unwrap_or_default();
         let hold = hold(situation.workload, situation.route, situation.now);
-        match (&hold, told == GATED) {
+        // A preemption gate has the same word among the fine reasons.
+        let was_gated = told == GATED && !self.status().holds(BLOCKED_ON_PREEMPTION_GATES);
+        let was_held = was_gated
+            || told == INADMISSIBLE
+            || [Reason::MISCONFIGURED, Reason::SUSPENDED, Reason::DEACTIVATED].iter().any(|it| it.is(&told));
+        match (&hold, was_gated) {
             (Some(Hold::Gated(gates)), false) => {
                 self.next
                     .events
@@ -95,10 +110,10 @@ impl Step<'_> {
             }
         }
         match (hold.as_ref().and_then(|hold| Some((hold.reason()?, hold.message()))), &situation.order) {
-            (Some((reason, message)), _) => self.set(QUOTA_RESERVED, false, reason, &message),
+            (Some((reason, message)), _) => self.deny_quota(reason, &message),
             (None, Some(Order::Wait(verdict))) if hold.is_none() => self.tell(verdict),
-            _ if told == GATED || told == INADMISSIBLE => {
-                self.set(QUOTA_RESERVED, false, PENDING, "The workload is waiting for quota reservation");
+            _ if was_held => {
+                self.deny_quota(Reason::UNJUDGED, "The workload is waiting for quota reservation");
             }
             _ => {}
         }
@@ -111,15 +126,15 @@ impl Step<'_> {
             self.hurry(Lane::Decide);
         }
         let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
-        let has_verdict =
-            before.reason == verdict.reason && self.status().resource_requests == verdict.requests;
+        let reason = verdict.reason.word(self.situation.settings);
+        let has_verdict = before.reason == reason && self.status().resource_requests == verdict.requests;
         if has_verdict && !verdict.judged && before.observed_generation.unwrap_or(0) == self.at.generation {
             return;
         }
-        self.set(QUOTA_RESERVED, false, verdict.reason, &verdict.message);
+        self.deny_quota(verdict.reason, &verdict.message);
         self.next.status.resource_requests.clone_from(&verdict.requests);
         if verdict.judged {
-            self.next.events.push(Event::warning(verdict.reason, &verdict.message));
+            self.next.events.push(Event::warning(reason, &verdict.message));
         }
     }
 }

@@ -99,6 +99,10 @@ catalog! {
     RemoteAdmissions: "multikueue_workloads_admitted_total", Counter, &["cluster"], "Workloads that a worker cluster has admitted.";
     Pending: "kueue_pending_workloads", Gauge, &["status"],
         "Workloads that want quota. The inadmissible ones are not tried until something changes.";
+    Unadmitted: "kueue_unadmitted_workloads", Gauge, &["reason", "underlying_cause"],
+        "Workloads that are not admitted, by the reasons of their Admitted and QuotaReserved conditions.";
+    LocalUnadmitted: "kueue_local_queue_unadmitted_workloads", Gauge, &["cluster_queue", "reason", "underlying_cause"],
+        "Workloads that are not admitted, by the reasons of their Admitted and QuotaReserved conditions.";
     Reserving: "kueue_reserving_active_workloads", Gauge, &[],
         "Workloads that hold quota.";
     Admitted: "kueue_admitted_active_workloads", Gauge, &[],
@@ -171,6 +175,24 @@ catalog! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_alerts_and_panels_name_only_metrics_that_exist() {
+        let alerts = include_str!("../../../berth-api/deploy/alerts.yaml");
+        for text in [alerts, include_str!("../../../berth-api/deploy/grafana.json")] {
+            let words = text.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+            let names: Vec<_> =
+                words.filter(|it| it.starts_with("kueue_") || it.starts_with("berth_")).collect();
+            assert!(names.len() > 5);
+            for name in names {
+                let is_series_of = |family: &Family| match family.kind {
+                    Histogram(_) => name.strip_suffix("_bucket") == Some(family.name),
+                    Counter | Gauge => name == family.name,
+                };
+                assert!(FAMILIES.iter().any(is_series_of), "{name}");
+            }
+        }
+    }
 
     #[test]
     fn the_manual_lists_every_metric() {

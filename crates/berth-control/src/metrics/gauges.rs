@@ -18,7 +18,8 @@ use super::meters::Subject;
 use crate::control::Control;
 use crate::demand::to_quantity;
 use crate::index::{QueueEntry, Totals};
-use crate::lifecycle::conditions::{ACTIVE, ADMITTED, Conditions};
+use crate::lifecycle::conditions::{ACTIVE, ADMITTED, Conditions, QUOTA_RESERVED};
+use crate::lifecycle::{Reason, has_fine_reasons};
 use crate::reconcile::Cluster;
 
 struct Scrape<'a> {
@@ -74,6 +75,7 @@ impl<'a> Scrape<'a> {
         for key in index.feeders.get(name) {
             book.add(Metric::Finished, &[], ledger.local_queue(key).finished.into());
             add_pending(&mut book, self.pending_in(key));
+            self.unadmitted_in(key).for_each(|reasons| book.add(Metric::Unadmitted, &reasons, 1.0));
         }
         book.add(Metric::Reserving, &[], ledger.cluster_queue(name).reserving.into());
         book.add(Metric::PreemptionSkips, &[], scheduler.engine.has_skipped_preemptor(name).into());
@@ -99,6 +101,23 @@ impl<'a> Scrape<'a> {
             *self.admitted_below.entry((cohort, custom.clone())).or_default() +=
                 ledger.cluster_queue(name).admitted;
         }
+    }
+
+    /// For each such Workload, the reason and its underlying cause.
+    fn unadmitted_in<'s>(&'s self, local_queue: &'s Key) -> impl Iterator<Item = [&'s str; 2]> {
+        let Cluster { index, settings, .. } = self.cluster;
+        let all = index.workloads.in_local_queue(local_queue).take_while(move |_| has_fine_reasons(settings));
+        all.filter(|(_, it)| {
+            !(it.status.holds(ADMITTED) || it.is_finished() || it.deleting || it.is_variant())
+        })
+        .map(move |(_, it)| {
+            let cause = match it.status.condition(QUOTA_RESERVED) {
+                None => Reason::UNJUDGED.word(settings),
+                Some(reserved) if reserved.is_true() => "",
+                Some(denied) => denied.reason.as_str(),
+            };
+            [it.status.condition(ADMITTED).map_or("NoReservation", |it| it.reason.as_str()), cause]
+        })
     }
 
     /// The active and the inadmissible.
@@ -156,6 +175,9 @@ impl<'a> Scrape<'a> {
         }
         let (tally, mut book) = (index.workloads.ledger.local_queue(key), Book::default());
         add_pending(&mut book, self.pending_in(key));
+        for [reason, cause] in self.unadmitted_in(key) {
+            book.add(Metric::LocalUnadmitted, &[&queue.spec.cluster_queue, reason, cause], 1.0);
+        }
         book.add(Metric::Reserving, &[], tally.reserving.into());
         book.add(Metric::Admitted, &[], tally.admitted.into());
         book.add(Metric::Finished, &[], tally.finished.into());

@@ -223,7 +223,7 @@ impl Control {
         let sites = cluster.candidates_for(workload).into_iter().filter(|site| site.worker.connected);
         let (names, local_queue): (Vec<_>, _) =
             (sites.map(|site| site.name.clone()).collect(), workload.local_queue.clone());
-        let place = (std::cmp::Reverse(workload.priority), workload.created);
+        let place = (std::cmp::Reverse(workload.boosted(workload.priority)), workload.created);
         let workers = &mut self.index.fleet.workers;
         let found = names.into_iter().find(|name| {
             workers.get_mut(name).is_some_and(|it| it.room.promise(key, &local_queue, &pod_sets))

@@ -6,9 +6,11 @@ mod finalizers;
 mod grants;
 mod job;
 mod pods;
+mod populator;
 mod queue_status;
 mod slices;
 mod tie;
+mod time_sharing;
 mod variants;
 mod workload;
 mod workload_spec;
@@ -112,8 +114,8 @@ impl Cluster<'_> {
             ),
             provisioning::TURN => self.plan_provisioning(&target.key),
             Source::MultiKueue(_) => Some(self.worker_status(target).into()),
-            Source::Namespace
-            | Source::Node
+            Source::Namespace => Some(self.populate(name).into()),
+            Source::Node
             | Source::Devices(_)
             | Source::Provisioning(_)
             | Source::Companion(_)

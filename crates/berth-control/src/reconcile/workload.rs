@@ -16,7 +16,7 @@ use crate::agenda::{Lane, later};
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED, QUOTA_RESERVED};
-use crate::lifecycle::{INADMISSIBLE, JobFacts, Order, Phase, Situation, Verdict, leftovers};
+use crate::lifecycle::{JobFacts, Order, Phase, Reason, Situation, Verdict, leftovers};
 use crate::scheduling::{describe, total_requests};
 use crate::source::Target;
 
@@ -209,13 +209,23 @@ impl<'a> Cluster<'a> {
             (&mut plan.write, preemption.and_then(|it| self.index.workloads.get(it.by)))
         {
             let queue = workload.held().map_or("", |admission| &admission.cluster_queue);
-            let note = format!(
+            let mut note = format!(
                 "Preempted workload {} (UID: {}) in ClusterQueue {queue}",
                 workload.key, workload.uid
             );
+            if self.settings.gates.enabled(Gate::PriorityBoost) {
+                for (role, it) in [("preemptor", by), ("preemptee", workload)] {
+                    let (base, boost) = (it.priority, it.details().boost);
+                    note += &format!(
+                        "; {role} effective priority: {} (base: {base}, boost: {boost})",
+                        it.boosted(base)
+                    );
+                }
+            }
             write.events.push((by.target(), Event::normal("PreemptedWorkload", note)));
         }
-        let writes = [plan.write, spec.write.or_else(|| self.reprice(workload)), family.write];
+        let turn = self.share_time(workload);
+        let writes = [plan.write, spec.write.or_else(|| self.reprice(workload)), family.write, turn.write];
         let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
         Plan {
             write: writes.into_iter().flatten().min_by_key(|write| write.lane),
@@ -223,6 +233,7 @@ impl<'a> Cluster<'a> {
                 .wake_at
                 .into_iter()
                 .chain(retry_at)
+                .chain(turn.wake_at)
                 .chain(dispatch_due)
                 .chain(self.index.sites.next_review(id))
                 .min(),
@@ -238,7 +249,7 @@ impl<'a> Cluster<'a> {
             return self.verdict_outside(workload).map(Order::Wait);
         };
         Some(Order::Wait(Verdict {
-            reason: if refusal.awaits_pods_ready() { "Waiting" } else { "Pending" },
+            reason: Reason::of(&refusal),
             message: describe(&refusal),
             requests: total_requests(&self.demand(workload).0),
             judged: self.scheduler.judged.contains(&id),
@@ -251,7 +262,7 @@ impl<'a> Cluster<'a> {
         if let Some(message) = self.uncountable(workload) {
             let judged = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
             return Some(Verdict {
-                reason: INADMISSIBLE,
+                reason: Reason::MISCONFIGURED,
                 message,
                 requests: Vec::new(),
                 judged,
@@ -259,7 +270,7 @@ impl<'a> Cluster<'a> {
             });
         }
         workload.is_parent().then(|| Verdict {
-            reason: "Pending",
+            reason: Reason::UNJUDGED,
             message: "Waiting for one of its variants to be admitted".to_owned(),
             requests: Vec::new(),
             judged: false,
@@ -302,10 +313,11 @@ impl<'a> Cluster<'a> {
         let write = (next.status != *workload.status).then(|| {
             let clears_nominations = next.status.nominated_cluster_names.is_empty()
                 && !workload.status.nominated_cluster_names.is_empty();
+            let as_patch = self.settings.gates.enabled(Gate::WorkloadRequestUseMergePatch);
             let mut write = Write::new(
                 next.lane,
                 target.clone(),
-                Action::ApplyStatus { status: Box::new(next.status), reserves, clears_nominations },
+                Action::ApplyStatus { status: Box::new(next.status), reserves, clears_nominations, as_patch },
             );
             write.events.extend(next.events.into_iter().map(|event| (target.clone(), event)));
             let speaker = || tie.job().map(|job| job.target.clone()).or_else(|| troop?.speaker());

@@ -43,6 +43,8 @@ pub(crate) enum Action {
         reserves: bool,
         /// An outside dispatcher may own the list, and then leaving it out would not remove it.
         clears_nominations: bool,
+        /// The whole status is replaced, whoever owns its fields.
+        as_patch: bool,
     },
     /// The part of a status that this field manager owns.
     ApplyPart {
@@ -114,6 +116,9 @@ impl Write {
             }
             Action::Create { draft, priority } => {
                 (Verb::Create, false, object(json!(draft.workload(priority))))
+            }
+            Action::ApplyStatus { status, as_patch: true, .. } => {
+                patch(true, json!([add("/status", status)]))
             }
             Action::ApplyStatus { status, clears_nominations, .. } => {
                 let mut owned = owned_part(status);

@@ -25,7 +25,7 @@ impl Cluster<'_> {
         let principal = self.index.workloads.principal(workload);
         Identity {
             uid: self.family_uid(workload).unwrap_or_else(|| workload.uid.clone()),
-            priority: principal.priority,
+            priority: principal.boosted(principal.priority),
             queued_at: Seconds(queued_at(principal, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
             run: self.scheduler.engine.keeps_time().then(|| self.longest_run(workload)).flatten(),

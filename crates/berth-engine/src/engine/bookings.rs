@@ -1,9 +1,12 @@
 //! What the heads of a cycle have laid hands on among the nodes, whichever tree they are in.
 
+use std::collections::BTreeSet;
+
 use super::Engine;
 use super::heads::Nominee;
 use crate::assign::Cursor;
 use crate::judge::Verdict;
+use crate::preempt::Victim;
 use crate::reach::Reach;
 use crate::topology::Footprint;
 
@@ -56,13 +59,29 @@ impl Engine {
         if bookings.fleeting {
             self.line(head.queue).backlog.class_mut(class).retried_at = None;
         }
-        let demand = self.demand(head.queue, class);
+        self.judge_without(head, &[]);
+    }
+
+    /// Judges the head again on the same flavors, as if those victims of other heads had gone.
+    pub(super) fn judge_without(&mut self, head: &mut Nominee, gone: &[Victim]) {
+        let demand = self.demand(head.queue, self.tickets[&head.id].class);
         let (first, mut reach) = (head.verdict.assignment.clone(), Reach::default());
+        let holders = gone.iter().filter_map(|victim| self.facts.holders.get(victim.id));
+        let mut spared: BTreeSet<_> = holders.map(|holder| holder.identity.uid.clone()).collect();
+        for victim in gone {
+            self.forest.suppose_gone(victim.queue, &victim.usage);
+            self.fleet.charge(&victim.footprint, -1);
+        }
         if let Some(mut judge) = self.judge(head.id, head.queue, &demand, &mut reach) {
-            judge.pinned = Some(&first);
+            spared.extend(judge.spared.into_iter().flatten().cloned());
+            (judge.pinned, judge.spared) = (Some(&first), Some(&spared));
             head.verdict = judge.verdict(&demand, &Cursor::default());
             head.follows_plan = false;
             head.scan.was_skipped = true;
+        }
+        for victim in gone {
+            self.forest.suppose(victim.queue, &victim.usage);
+            self.fleet.charge(&victim.footprint, 1);
         }
     }
 }

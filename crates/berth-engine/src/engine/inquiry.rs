@@ -146,7 +146,7 @@ impl Judge<'_> {
             Shield::InactiveQueue
         } else if !theirs.all(|node| forest.borrows_any(node, [pair])) {
             Shield::WithinQuota
-        } else if !Cutoff::new(victims, priority, self.identity.queued_at).exposes(&holder.identity) {
+        } else if !self.view.cutoff(victims, priority, self.identity.queued_at).exposes(&holder.identity) {
             Shield::Priority
         } else if holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now) {
             Shield::MinimumRuntime

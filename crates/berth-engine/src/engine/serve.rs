@@ -67,7 +67,18 @@ impl Engine {
             {
                 (head.verdict, head.follows_plan) = (*plan, true);
             }
-            if self.facts.settings.places_again
+            if self.facts.settings.seeks_victims_again
+                && self.facts.timing.realm(head.queue).is_none()
+                && head.verdict.victims.iter().any(|victim| round.victim_ids.contains(&victim.id))
+            {
+                self.judge_without(head, &round.victims);
+                if head.verdict.assignment.mode == Mode::Fit {
+                    self.book_nodes(&head.verdict, &mut nodes);
+                    self.book(round, head.queue, head.verdict.assignment.usage.clone());
+                    outcomes[index] = Outcome::Skipped(Refusal::FitsAfterPreemptions);
+                    continue;
+                }
+            } else if self.facts.settings.places_again
                 && self.facts.timing.realm(head.queue).is_none()
                 && head.verdict.is_viable()
                 && !self.keeps_nodes(&head.verdict, &nodes)
@@ -98,14 +109,23 @@ impl Engine {
         let borrow_level =
             if settings.fair_sharing.is_some() { 0 } else { head.verdict.assignment.borrow_level };
         let priority = if settings.priority_sorting_within_cohort { head.rank.priority } else { Reverse(0) };
-        (head.precedence.unwrap_or(u64::MAX), borrow_level, priority, head.rank.queued_at, &head.rank)
+        (self.right_of_way(head).unwrap_or(u64::MAX), borrow_level, priority, head.rank.queued_at, &head.rank)
+    }
+
+    /// Heads that have one are served first, the least first.
+    fn right_of_way(&self, head: &Nominee) -> Option<u64> {
+        head.precedence.or(self.is_favoured_preemptor(head).then_some(u64::MAX - 1))
+    }
+
+    fn is_favoured_preemptor(&self, head: &Nominee) -> bool {
+        self.facts.settings.preemptors_first && self.lines[&head.queue].claim.is_some()
     }
 
     fn tournaments(&mut self, heads: &[Nominee]) -> FxHashMap<NodeId, Tournament> {
         let mut entrants = FxHashMap::<NodeId, Vec<Entrant>>::default();
         if self.facts.settings.fair_sharing.is_some() {
             for (index, head) in heads.iter().enumerate().filter(|(_, head)| head.barred.is_none()) {
-                let (usage, precedence) = (head.verdict.assignment.usage.clone(), head.precedence);
+                let (usage, precedence) = (head.verdict.assignment.usage.clone(), self.right_of_way(head));
                 entrants.entry(head.root).or_default().push(Entrant {
                     index,
                     queue: head.queue,
@@ -133,7 +153,7 @@ impl Engine {
         if !head.verdict.is_viable() {
             let always_reclaims =
                 self.lines[&head.queue].policy.as_ref().is_some_and(|it| it.reclaim == Victims::Any);
-            if assignment.mode == Mode::Preempt && !always_reclaims {
+            if assignment.mode == Mode::Preempt && (!always_reclaims || self.is_favoured_preemptor(head)) {
                 nodes.fleeting |= assignment.siting.is_some() && !self.is_strict(head.queue);
                 self.book_nodes(&head.verdict, nodes);
                 let irrecoverable = self.irrecoverable(head);

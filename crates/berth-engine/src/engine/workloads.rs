@@ -16,6 +16,7 @@ impl Engine {
             return;
         }
         let unconfirmed = self.facts.holders.get(id).and_then(|holder| holder.unconfirmed_claim);
+        self.note_priority(id, &waiting.identity);
         self.remove(id);
         let Waiting { identity, queue, pod_sets, obstacle } = waiting;
         let queue = self.forest.ensure_queue(&queue);
@@ -27,6 +28,20 @@ impl Engine {
             self.line(queue).claim = Some(Claim::restored(id, since));
             self.line(queue).backlog.unpark(class);
             self.head_changed(queue);
+        }
+    }
+
+    /// Who lost to whom says nothing once the priority of either has changed.
+    fn note_priority(&mut self, id: WorkloadId, identity: &Identity) {
+        let as_holder = || self.facts.holders.get(id).map(|holder| holder.identity.priority - holder.boost);
+        let before = self.tickets.get(&id).map(|ticket| ticket.identity.priority).or_else(as_holder);
+        if before.is_some_and(|priority| priority != identity.priority) {
+            for line in self.lines.values_mut() {
+                line.displaced_by.retain(|victim, preemptors| {
+                    preemptors.remove(&identity.uid);
+                    *victim != identity.uid && !preemptors.is_empty()
+                });
+            }
         }
     }
 
@@ -43,6 +58,7 @@ impl Engine {
 
     /// Charges the Workload's usage, whether or not it fits or its queue exists.
     pub fn set_holding(&mut self, id: WorkloadId, holding: Holding) {
+        self.note_priority(id, &holding.identity);
         let left_queue = self.leave_queue(id);
         let names = &mut self.facts.names;
         let flavored = holding.usage.iter().filter(|usage| !usage.flavor.is_empty());

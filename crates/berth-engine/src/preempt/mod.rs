@@ -82,7 +82,7 @@ type Candidates<'a> = Peekable<Box<dyn Iterator<Item = Candidate<'a>> + 'a>>;
 
 impl<'a> Search<'a> {
     fn cutoff(self, policy: Victims) -> Cutoff {
-        Cutoff::new(policy, self.identity.priority, self.identity.queued_at)
+        self.view.cutoff(policy, self.identity.priority, self.identity.queued_at)
     }
 
     fn borrows(self, forest: &Forest, node: NodeId) -> bool {

@@ -186,7 +186,10 @@ impl Fleet {
                 super::ledger::whole_pod(&spread.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
             spread.domains.iter().all(|(values, _)| {
                 let Some(leaf) = tree.leaf_of(spread, values) else { return false };
-                let usable = tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable());
+                let usable = tree.nodes[leaf]
+                    .iter()
+                    .map(|node| &**node)
+                    .filter(|node| node.is_usable(tree.has_hosts()));
                 let area = (!ends_in_hosts(&spread.levels)).then(|| (spread.flavor.clone(), values.clone()));
                 self.ledger.read(usable, area, false, &mut free);
                 free.iter().all(|(_, left)| *left >= 0)

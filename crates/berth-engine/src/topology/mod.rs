@@ -51,6 +51,8 @@ pub struct Node {
     /// Only for one that is not ready.
     pub unready_since: Seconds,
     pub unschedulable: bool,
+    /// Where hosts are told apart, only its taints keep pods off it.
+    pub judged_by_taints: bool,
 }
 
 impl Node {
@@ -62,8 +64,8 @@ impl Node {
         self.label(HOSTNAME)
     }
 
-    fn is_usable(&self) -> bool {
-        self.ready == Some(true) && !self.unschedulable
+    fn is_usable(&self, as_host: bool) -> bool {
+        (as_host && self.judged_by_taints) || (self.ready == Some(true) && !self.unschedulable)
     }
 }
 

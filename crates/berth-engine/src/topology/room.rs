@@ -163,7 +163,8 @@ impl Room {
 
     fn of_leaf(&self, tree: &Tree, ledger: &Ledger, leaf: usize, free: &mut [(Name, Amount)]) -> Capacity {
         let Shape { worker, leader, preferences, .. } = &*self.shape;
-        let usable = || tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable());
+        let usable =
+            || tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable(tree.has_hosts()));
         let admits = |pod: &Pod| !tree.has_hosts() || usable().any(|node| pod.may_run_on(node, &tree.flavor));
         if !admits(worker) {
             return Capacity::default();

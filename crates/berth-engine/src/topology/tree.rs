@@ -214,8 +214,8 @@ fn keep_one_node_per_host(members: &mut Vec<Member>) {
     let mut chosen = HashMap::<_, Option<usize>>::with_capacity(members.len());
     for (index, (path, node)) in members.iter().enumerate() {
         let choice = chosen.entry(path.last().copied()).or_insert(Some(index));
-        match choice.map(|first| &members[first]).filter(|_| node.is_usable()) {
-            Some((_, first)) if !first.is_usable() => *choice = Some(index),
+        match choice.map(|first| &members[first]).filter(|_| node.is_usable(true)) {
+            Some((_, first)) if !first.is_usable(true) => *choice = Some(index),
             Some((other, _)) if other != path => *choice = None,
             _ => {}
         }

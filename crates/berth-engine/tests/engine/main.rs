@@ -9,6 +9,7 @@ mod fair_sharing;
 mod flavors;
 mod inheritance;
 mod odd_input;
+mod options;
 mod ordering;
 mod preemption;
 mod preemptor_claims;

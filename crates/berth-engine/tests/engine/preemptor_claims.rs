@@ -133,3 +133,25 @@ fn preemptor_keeps_its_claim_if_its_reservation_is_taken_back() {
         "#]],
     );
 }
+
+#[test]
+fn a_victim_may_preempt_its_preemptor_once_either_has_another_priority() {
+    for change in ["submit x in=main cpu=1 priority=9", "hold a in=main cpu=1 priority=-1"] {
+        check(
+            &format!(
+                "queue main cpu=1 within=lower
+                 hold x in=main cpu=1
+                 submit a in=main cpu=1 priority=5
+                 run
+                 requeue x
+                 run
+                 {change}"
+            ),
+            expect![[r#"
+                preempt x for a: InClusterQueue
+                admit a: cpu=1
+                preempt a for x: InClusterQueue
+            "#]],
+        );
+    }
+}

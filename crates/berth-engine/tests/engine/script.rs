@@ -89,6 +89,9 @@ impl<'a> Words<'a> {
             partial_admission: !self.has("no-partial"),
             flavor_fungibility: !self.has("no-fungibility"),
             priority_sorting_within_cohort: !self.has("no-priority-sorting"),
+            age_margin_seconds: self.get("age-margin").unwrap_or(0),
+            preemptors_first: self.has("preemptors-first"),
+            seeks_victims_again: self.has("seek-again"),
             ..Settings::default()
         }
     }

@@ -177,3 +177,16 @@ fn workers_count_from_one_beside_a_launcher_that_works() {
     let grouped = json!({"Launcher": {"template": {"metadata": {"annotations": {GROUP: "g"}}}}});
     assert_eq!(offset(json!({"runLauncherAsWorker": true, "mpiReplicaSpecs": grouped})), Value::Null);
 }
+
+#[test]
+fn without_its_gate_only_ray_and_spark_may_leave_their_queue_while_they_run() {
+    let gates = Some("ValidateRayAndSparkJobUpdates=false");
+    let settings = berth_api::config::Settings::load(None, gates, None).unwrap();
+    for (kind, is_refused) in [("RayCluster", false), ("SparkApplication", false), ("JobSet", true)] {
+        let running = with(sample(kind), json!({"spec": {"suspend": false}}));
+        let left = labelled(running.clone(), QUEUE, None);
+        let errors =
+            berth_jobs::validate(crate::kind_of(&left), &left, Some(&running), None, false, &settings);
+        assert_eq!(!errors.is_empty(), is_refused, "{kind}");
+    }
+}

@@ -23,9 +23,11 @@ pub(super) struct Deployment {
 
 impl Deployment {
     pub(super) async fn install(binary: &Path) -> Result<Self> {
-        let printed = Command::new(binary).arg("manifests").output()?;
+        let printed = Command::new(binary).args(["manifests", "--all-kinds"]).output()?;
         ensure!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
         let mut objects = parse_yaml(str::from_utf8(&printed.stdout)?)?;
+        // A scenario gives the manager its Configuration as a file.
+        objects.retain(|object| object["kind"] != "Deployment" && object["kind"] != "ConfigMap");
         let (webhook_port, visibility_port) = (free_port()?, free_port()?);
         objects.iter_mut().for_each(|object| lead_to_loopback(object, webhook_port, visibility_port));
         let cluster = Cluster::start().await?;

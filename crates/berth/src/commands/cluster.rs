@@ -20,7 +20,7 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
 
 /// Unless `objects` has one.
 pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
-    let place = Key::new(DEFAULT_NAMESPACE, "kueue-manager-config");
+    let place = Key::new(DEFAULT_NAMESPACE, berth_api::manifests::CONFIG_MAP);
     if objects.settings().is_none()
         && let Ok(Some(config_map)) = client.find(&Source::KindDescription.resource(), &place).await
     {

@@ -15,6 +15,7 @@ use clap::Args;
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::extras::{self, ExtraFlags};
 use crate::logging::{self, LogFlags};
 
 #[derive(Debug, Args)]
@@ -34,6 +35,8 @@ pub(crate) struct Arguments {
     /// Serve the dashboard there, such as :8090, over TLS to those with a Kubernetes token; 0 is off
     #[arg(long, value_name = "ADDRESS", default_value = "0")]
     dashboard_bind_address: String,
+    #[command(flatten)]
+    extras: ExtraFlags,
     #[command(flatten)]
     logging: LogFlags,
 }
@@ -62,35 +65,36 @@ fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
     let text = path
         .map(|path| std::fs::read_to_string(path).with_context(|| format!("cannot read {path}")))
         .transpose()?;
-    let settings = Settings::load(
-        text.as_deref(),
-        arguments.feature_gates.as_deref(),
-        berth_runtime::own_namespace().as_deref(),
-    );
-    let settings = settings.map_err(anyhow::Error::from).and_then(|mut settings| {
-        berth_jobs::check_device_selectors(&settings.resources)?;
-        if let Some(name) = &arguments.live_config {
-            names::dns_subdomain(name)
-                .map_err(|cause| anyhow::anyhow!("--live-config: {name:?}: {cause}"))?;
-            let (gates_flag, own_namespace) =
-                (arguments.feature_gates.clone(), berth_runtime::own_namespace());
-            settings.live = Some(Live { config_map: name.into(), gates_flag, own_namespace });
-        }
-        Ok(settings)
-    });
-    settings.with_context(|| {
+    arguments.settings(text.as_deref(), berth_runtime::own_namespace()).with_context(|| {
         path.map_or("invalid settings".to_owned(), |path| format!("invalid settings ({path})"))
     })
+}
+
+impl Arguments {
+    /// `text` is that of the Configuration.
+    pub(super) fn settings(
+        &self,
+        text: Option<&str>,
+        own_namespace: Option<String>,
+    ) -> anyhow::Result<Settings> {
+        let mut settings = Settings::load(text, self.feature_gates.as_deref(), own_namespace.as_deref())?;
+        berth_jobs::check_device_selectors(&settings.resources)?;
+        settings.extras = self.extras.resolve(&settings)?;
+        if let Some(name) = &self.live_config {
+            names::dns_subdomain(name)
+                .map_err(|cause| anyhow::anyhow!("--live-config: {name:?}: {cause}"))?;
+            settings.live =
+                Some(Live { config_map: name.into(), gates_flag: self.feature_gates.clone(), own_namespace });
+        }
+        Ok(settings)
+    }
 }
 
 fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
     let unbuilt = berth_control::unbuilt(&settings);
     if !unbuilt.is_empty() {
-        tracing::warn!(
-            unbuilt = unbuilt.join(", "),
-            "these are switched on, but this version of Berth does not have them"
-        );
+        tracing::warn!(unbuilt = unbuilt.join(", "), "these have no effect in this version of Berth");
     }
     // The servers have a thread of their own, so that a webhook never waits for the scheduler.
     let serving =
@@ -104,7 +108,9 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
                     .limited(limit.qps, limit.burst),
             )
         };
-        let manager = Manager::new(Arc::clone(&settings), connect().await?, Clock::System, identity());
+        let client = connect().await?;
+        extras::check_rights(&settings.extras, client.clone()).await?;
+        let manager = Manager::new(Arc::clone(&settings), client, Clock::System, identity());
         let _servers = serving
             .spawn(Servers::start(Arc::clone(&settings), connect().await?, manager.handle()))
             .await??;

@@ -3,7 +3,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod doctor;
 mod import;
+mod install;
 mod kueuectl;
 mod offline;
 mod questions;
@@ -32,6 +34,7 @@ macro_rules! transcripts {
         async fn on_a_real_server() {
             let mut scene = Scene::on_cluster(shell::BERTH.as_ref(), json!({})).await;
             rights::an_ordinary_user_sees_positions_and_is_told_what_is_forbidden(&scene, &mut Shell::on(&scene).await).await;
+            doctor::a_missing_right_is_named(&scene, &Shell::on(&scene).await).await;
             $(
                 scene.clear(transcripts!(@ $($configuration)?)).await;
                 let mut shell = Shell::on(&scene).await;
@@ -50,6 +53,7 @@ transcripts![
     kueuectl::a_plugin_completes_names_and_hands_the_rest_to_kubectl,
     state::a_snapshot_keeps_no_secret_and_plans_a_change,
     state::lint_reads_the_cluster,
+    doctor::what_stands_in_the_way_of_a_swap_is_named_both_ways,
     import::running_pods_are_checked_and_then_charged with {"integrations": {"frameworks": ["batch/job"]}},
     state::top_follows_the_tree with {"fairSharing": {"preemptionStrategies": ["LessThanInitialShare"]}},
     simulate::the_finished_workloads_of_a_cluster_are_a_trace,

@@ -7,6 +7,7 @@ mod checks;
 mod cohorts;
 mod devices;
 mod elastic;
+mod gates;
 mod jobs;
 mod kinds;
 mod lifecycle;

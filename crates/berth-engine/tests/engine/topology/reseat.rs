@@ -96,3 +96,17 @@ fn a_taint_that_is_tolerated_only_for_a_while_makes_a_host_unfit() {
     assert_eq!(try_out(true, true), (Health::Expiring, "c:1".into()));
     assert_eq!(try_out(true, false), (Health::Expiring, "a:1".into()));
 }
+
+#[test]
+fn a_host_that_is_judged_by_its_taints_takes_pods_that_tolerate_them() {
+    let try_out = |judged_by_taints, tolerates: bool| {
+        let mut engine = site("b/r/c:2");
+        let taints = vec![Taint { key: "cordon".into(), effect: "NoSchedule".into(), ..Taint::default() }];
+        set(&mut engine, Node { taints, unschedulable: true, judged_by_taints, ..node("b/r/a:1") });
+        let mut pod_set = pods(1, required("rack"), &[]);
+        let any = Toleration { operator: "Exists".into(), ..Toleration::default() };
+        pod_set.placement.tolerations.extend(tolerates.then_some(any));
+        submit(&mut engine, 0, &[pod_set])
+    };
+    assert_eq!([try_out(true, true), try_out(true, false), try_out(false, true)], ["a:1", "c:1", "c:1"]);
+}

@@ -37,7 +37,7 @@ impl Input {
         objects.sort_by_key(|(_, object)| rank(kind(object)));
         let unbuilt = checked.settings().map(berth_control::unbuilt).unwrap_or_default();
         if !unbuilt.is_empty() {
-            eprintln!("warning: switched on, but not in this version of Berth: {}", unbuilt.join(", "));
+            eprintln!("warning: these have no effect in this version of Berth: {}", unbuilt.join(", "));
         }
         let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
         Ok(Self { settings, objects })

@@ -1,0 +1,57 @@
+name: release
+on:
+  push:
+    tags: ["v*"]
+permissions:
+  contents: read
+
+jobs:
+  binary:
+    strategy:
+      matrix:
+        include:
+          - {runner: ubuntu-22.04, platform: linux-amd64}
+          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: macos-14, platform: darwin-arm64}
+    runs-on: ${{ matrix.runner }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal
+      - run: cargo +1.95 build --locked --release --package berth
+      - run: tar -czf berth-${{ matrix.platform }}.tar.gz LICENSE -C target/release berth
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: berth-*.tar.gz
+
+  publish:
+    needs: binary
+    runs-on: ubuntu-22.04
+    permissions:
+      contents: write
+      packages: write
+    env:
+      GH_TOKEN: ${{ github.token }}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Image
+        run: |
+          image="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
+          echo "IMAGE=$image" >>"$GITHUB_ENV"
+          docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
+          docker build --tag "$image" .
+          docker push "$image"
+      - name: Manifests and chart
+        run: |
+          tar -xzf dist/berth-linux-amd64.tar.gz berth
+          ./berth manifests --image "$IMAGE" >dist/manifests.yaml
+          ./berth manifests --chart chart
+          sed -i "s|^image: .*|image: $IMAGE|" chart/values.yaml
+          helm package chart --destination dist
+      - name: Krew manifest
+        run: .github/krew "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" "$GITHUB_REF_NAME" dist >dist/berth.yaml
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes dist/*

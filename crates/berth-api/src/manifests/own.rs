@@ -1,0 +1,140 @@
+//! Berth's own install: a Deployment, and only the webhook calls that can change an outcome.
+
+use serde_json::{Value, json};
+
+use super::addons::CERTIFICATE;
+use super::{CONFIG_FILE, CONFIG_MAP, SERVICE_ACCOUNT, Subject, Verb, Webhook, deployment, object, webhooks};
+use crate::config::{ConfigError, Integrations, Settings, WEBHOOK_SECRET};
+use crate::frameworks::Framework;
+use crate::{Kind, documents};
+
+/// What the Dockerfile's build is tagged as, in the manual.
+pub const DEFAULT_IMAGE: &str = concat!("berth:v", env!("CARGO_PKG_VERSION"));
+const SPARK: &str = "sparkoperator.k8s.io/sparkapplication";
+/// Their pods are queued, whether or not `pod` is listed.
+pub(super) const SERVING: [&str; 3] =
+    ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addon {
+    CertManager,
+    Dashboard,
+    Populator,
+    Prometheus,
+}
+
+pub struct Install {
+    pub namespace: String,
+    pub image: String,
+    pub replicas: u16,
+    pub configuration: Value,
+    pub addons: Vec<Addon>,
+}
+
+/// Every built-in kind that needs no gate.
+pub fn default_frameworks() -> Vec<&'static str> {
+    Framework::ALL.iter().map(|it| it.name).filter(|name| *name != SPARK).collect()
+}
+
+/// A Configuration that enables those kinds, and is otherwise the default.
+pub fn configuration_for(frameworks: &[&str]) -> Value {
+    let mut configuration = json!({
+        "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
+        "integrations": {"frameworks": frameworks},
+    });
+    if frameworks.contains(&SPARK) {
+        configuration["featureGates"] = json!({"SparkApplicationIntegration": true});
+    }
+    configuration
+}
+
+impl Install {
+    /// In an order that can be applied.
+    pub fn objects(&self) -> Result<Vec<Value>, ConfigError> {
+        let (namespace, mut configuration) = (self.namespace.as_str(), self.configuration.clone());
+        let settings = Settings::from_value(configuration.clone(), None, Some(namespace))?;
+        let mut objects = tuned(namespace, |subject| is_enabled(subject, &settings.integrations));
+        if self.addons.contains(&Addon::CertManager) {
+            configuration["internalCertManagement"]["enable"] = false.into();
+            objects.retain(|object| object["metadata"]["name"] != WEBHOOK_SECRET);
+            for object in objects.iter_mut().filter(|object| calls_webhooks(object)) {
+                object["metadata"]["annotations"] =
+                    json!({"cert-manager.io/inject-ca-from": format!("{namespace}/{CERTIFICATE}")});
+            }
+        }
+        let text = documents::to_yaml(&[configuration]).expect("JSON is always YAML");
+        objects.push(config_map(namespace, &text));
+        let mut deployment = deployment::deployment(namespace, &self.image, self.replicas);
+        for addon in Addon::ALL.into_iter().filter(|addon| self.addons.contains(addon)) {
+            let addition = addon.addition(namespace);
+            objects.extend(addition.objects);
+            let container = &mut deployment["spec"]["template"]["spec"]["containers"][0];
+            for (field, more) in
+                [("args", addition.args), ("ports", addition.ports), ("volumeMounts", addition.volume_mounts)]
+            {
+                let Some(list) = container[field].as_array_mut() else { continue };
+                let path = |item: &Value| item.get("mountPath").cloned();
+                list.retain(|old| path(old).is_none() || more.iter().all(|new| path(new) != path(old)));
+                list.extend(more);
+            }
+        }
+        objects.push(deployment);
+        Ok(objects)
+    }
+}
+
+pub(super) fn config_map(namespace: &str, text: &str) -> Value {
+    object("v1", "ConfigMap", Some(namespace), CONFIG_MAP, json!({"data": {CONFIG_FILE: text}}))
+}
+
+fn calls_webhooks(object: &Value) -> bool {
+    object.get("webhooks").is_some() || object.pointer("/spec/conversion").is_some()
+}
+
+fn is_enabled(subject: Subject, integrations: &Integrations) -> bool {
+    let Subject::Job(framework) = subject else { return true };
+    integrations.enables(framework.name)
+        || (framework.name == "pod" && SERVING.iter().any(|name| integrations.enables(name)))
+}
+
+/// [`super::install`], with the webhooks of the wanted kinds only, each under its match condition.
+pub(super) fn tuned(namespace: &str, wanted: impl Fn(Subject) -> bool) -> Vec<Value> {
+    let mut objects = super::install(namespace);
+    for entries in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()) {
+        entries.retain_mut(|entry| {
+            let found = webhooks().find(|it| entry["clientConfig"]["service"]["path"] == it.path());
+            let Some(webhook) = found.filter(|it| wanted(it.subject)) else { return false };
+            if let Some(expression) = condition(webhook, namespace) {
+                entry["matchConditions"] = json!([{"name": "needed", "expression": expression}]);
+            }
+            true
+        });
+    }
+    objects
+}
+
+/// A job's mutating webhook has none: one with no label may yet get a default queue.
+fn condition(webhook: Webhook, namespace: &str) -> Option<String> {
+    let by_others =
+        format!("request.userInfo.username != 'system:serviceaccount:{namespace}:{SERVICE_ACCOUNT}'");
+    let marked = |object, field| {
+        format!(
+            "({object} != null && has({object}.metadata.{field}) && \
+             {object}.metadata.{field}.exists(key, key.contains('kueue.x-k8s.io/')))"
+        )
+    };
+    Some(match (webhook.verb, webhook.subject) {
+        (Verb::Mutate, Subject::Own(Kind::Workload)) => {
+            "has(object.spec) && has(object.spec.podSets) && object.spec.podSets.exists(set, has(set.minCount))".to_owned()
+        }
+        (Verb::Validate, Subject::Own(Kind::Workload)) => {
+            format!("{by_others} || !has(request.subResource) || request.subResource != 'status'")
+        }
+        (Verb::Validate, Subject::Job(framework)) if framework.name == "pod" => {
+            let places = ["object", "oldObject"].map(|it| ["labels", "annotations"].map(|field| marked(it, field)));
+            format!("{by_others} && ({})", places.concat().join(" || "))
+        }
+        (Verb::Validate, Subject::Job(_)) => by_others,
+        _ => return None,
+    })
+}

@@ -1,0 +1,79 @@
+//! What would be lost or would break under Kueue.
+
+use berth_api::Kind;
+use berth_api::keys::BEST_FIT_DISPATCHER;
+use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT};
+use berth_api::resource::Key;
+
+use super::Finding;
+use super::Level::{Blocker, Note, Ok as Fine};
+use super::survey::Survey;
+
+pub(super) fn findings(survey: &Survey) -> Vec<Finding> {
+    let namespace = &survey.namespace;
+    let names = survey
+        .flags()
+        .filter(|it| it.starts_with('-'))
+        .filter_map(|it| it.trim_start_matches('-').split('=').next());
+    let is_kueues = |name: &str| {
+        matches!(name, "config" | "feature-gates" | "kubeconfig")
+            || name.starts_with("zap-")
+            || name.parse::<i64>().is_ok()
+    };
+    let mut all: Vec<_> = (names.filter(|name| !is_kueues(name)))
+        .map(|name| {
+            Blocker
+                .about(format!("flag --{name}"), "Kueue does not know it, and exits")
+                .mended_by(format!("remove it from Deployment {namespace}/{DEPLOYMENT}"))
+        })
+        .collect();
+    match survey.settings() {
+        Ok(settings) if settings.multi_kueue.dispatcher_name == BEST_FIT_DISPATCHER => all.push(
+            Blocker
+                .about(
+                    BEST_FIT_DISPATCHER,
+                    "Kueue waits for an outside dispatcher of that name, and sends no job",
+                )
+                .mended_by(format!(
+                    "remove multiKueue.dispatcherName from ConfigMap {namespace}/{CONFIG_MAP}"
+                )),
+        ),
+        Ok(_) => {}
+        Err(error) => all.push(Note.about("settings", format!("cannot be checked: {error:#}"))),
+    }
+    all.extend(survey.descriptions.iter().map(|name| {
+        Blocker
+            .about(format!("described kind {name}"), "Kueue neither starts nor stops its jobs, and its webhooks would refuse them all")
+            .mended_by(format!(
+                "let its jobs end, remove its two webhook entries, then: kubectl -n {namespace} delete configmap {name}"
+            ))
+    }));
+    all.extend(survey.annotations.iter().map(|(kind, key, annotation)| annotated(*kind, key, annotation)));
+    if !survey.ledgers.is_empty() {
+        all.push(
+            Note.about("usage ledger", "Kueue leaves it as it is, and records nothing")
+                .mended_by("save it with `berth usage -o csv`, or keep it for a return"),
+        );
+    }
+    if all.is_empty() {
+        all.push(Fine.about("features", "nothing is in use that Kueue lacks"));
+    }
+    all
+}
+
+fn annotated(kind: Kind, key: &Key, annotation: &str) -> Finding {
+    let effect = match annotation.trim_start_matches("berth/") {
+        "backfill" => "only the queueing strategy orders jobs",
+        "aging" => "waiting jobs gain no priority",
+        "default-time-limit" => "jobs with no limit of their own run on",
+        "min-runtime" | "reclaim-min-runtime" => "jobs can be preempted at once",
+        "preemption-notice" => "jobs get no notice",
+        "reservations" => "the reserved quota is open to all",
+        "accounting" => "usage is not recorded",
+        _ => "only quota limits what runs",
+    };
+    let scope = if key.namespace().is_empty() { String::new() } else { format!("-n {} ", key.namespace()) };
+    let resource = kind.as_str().to_lowercase();
+    Note.about(format!("{kind} {key}"), format!("Kueue ignores {annotation}: {effect}"))
+        .mended_by(format!("kubectl {scope}annotate {resource} {} {annotation}-", key.name()))
+}
