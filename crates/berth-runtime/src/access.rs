@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::json;
 
 use crate::client::{BoxError, Client, ResponseBody, Transport};
-use crate::connect::{ConnectError, open};
+use crate::connect::{ConnectError, open, without_secrets};
 
 /// Each field that is set overrides the kubeconfig.
 #[derive(Default)]
@@ -107,14 +107,7 @@ impl Access {
         };
         let merged =
             paths.iter().try_fold(Kubeconfig::default(), |all, it| all.merge(Kubeconfig::read_from(it)?));
-        merged.map_err(|error| match error {
-            // The parser quotes the lines around a fault, and they may hold a token.
-            KubeconfigError::Parse(error) => {
-                format!("it is not a kubeconfig: {}", error.without_snippet()).into()
-            }
-            KubeconfigError::ReadConfig(error, _) => error.into(),
-            error => error.to_string().into(),
-        })
+        merged.map_err(without_secrets)
     }
 
     fn identify(&self, config: &mut Config) {

@@ -11,7 +11,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::Config;
 use kube::client::ConfigExt;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 
@@ -54,7 +54,18 @@ async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectEr
         Ok(file) => Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await,
         Err(error) => Err(error),
     };
-    config.map_err(|error| ConnectError::Credentials { origin, cause: error.into() })
+    config.map_err(|error| ConnectError::Credentials { origin, cause: without_secrets(error) })
+}
+
+pub(crate) fn without_secrets(error: KubeconfigError) -> BoxError {
+    match error {
+        // The parser quotes the lines around a fault, and they may hold a token.
+        KubeconfigError::Parse(error) => {
+            format!("it is not a kubeconfig: {}", error.without_snippet()).into()
+        }
+        KubeconfigError::ReadConfig(error, _) => error.into(),
+        error => error.to_string().into(),
+    }
 }
 
 /// For a worker cluster. kube's errors may quote a credential, so none is passed on.

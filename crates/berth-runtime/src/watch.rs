@@ -145,7 +145,7 @@ impl Watcher {
         if !expired {
             tracing::warn!(kind = %self.watch.resource.kind, error = %failure, "cannot follow a kind; retrying");
         }
-        sleep(self.retry).await;
+        sleep(pause_after(failure, self.retry)).await;
         self.retry = (self.retry * 2).min(LONGEST_RETRY);
     }
 
@@ -253,9 +253,23 @@ fn split_lines(unread: &mut BytesMut, data: &[u8]) -> Result<Vec<Bytes>, Failure
     }
 }
 
+fn pause_after(failure: &Failure, backoff: Duration) -> Duration {
+    match failure {
+        Failure::Throttled(asked) => backoff.max(*asked),
+        _ => backoff,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_throttled_list_waits_as_long_as_the_server_asks() {
+        let asked = Duration::from_secs(8);
+        assert_eq!(pause_after(&Failure::Throttled(asked), LONGEST_RETRY), asked);
+        assert_eq!(pause_after(&Failure::unanswered("reset"), FIRST_RETRY), FIRST_RETRY);
+    }
 
     #[test]
     fn an_event_may_span_frames_and_a_frame_may_hold_several() {

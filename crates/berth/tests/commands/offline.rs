@@ -73,3 +73,13 @@ async fn a_server_that_never_answers_is_given_up_on() {
         "error: cannot reach the API server: no answer: timed out after 200ms\n[exit status: 1]\n"
     );
 }
+
+#[tokio::test]
+async fn a_broken_kubeconfig_is_never_quoted() {
+    let shell = Shell::without_cluster();
+    shell.write("kubeconfig", "users:\n- name: a\n  user:\n    token: hunter2\n   oops: [\n");
+    for line in ["berth", "berth list cq"] {
+        let output = shell.output(line).await;
+        assert!(output.contains("it is not a kubeconfig") && !output.contains("hunter2"), "{output}");
+    }
+}
