@@ -73,7 +73,9 @@ fn cert_manager(namespace: &str) -> Addition {
             own("Issuer", ISSUER, json!({"selfSigned": {}})),
             own("Certificate", CERTIFICATE, certificate),
         ],
-        volume_mounts: ["/etc/kueue/metrics/certs", "/visibility"].map(mount).into(),
+        volume_mounts: ["/etc/kueue/dashboard/certs", "/etc/kueue/metrics/certs", "/visibility"]
+            .map(mount)
+            .into(),
         ..Addition::default()
     }
 }

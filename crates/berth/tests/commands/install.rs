@@ -55,7 +55,7 @@ async fn cert_manager_takes_over_every_certificate() {
     let mounts =
         &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["volumeMounts"];
     let volumes: Vec<_> = mounts.as_array().unwrap().iter().map(|mount| &mount["name"]).collect();
-    assert_eq!(volumes, ["manager-config", "cert", "cert", "cert"]);
+    assert_eq!(volumes, ["manager-config", "cert", "cert", "cert", "cert"]);
 }
 
 /// Without what only Helm needs, with the Configuration parsed, and in one order.
