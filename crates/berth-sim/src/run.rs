@@ -139,6 +139,10 @@ impl Run {
         }
         let deeds = users::delete_everything(&self.journal.lock().view, &mut self.dice);
         self.perform_all(deeds).await;
+        // A group that lost a pod on the way may have got a new Workload, which waits for replacements.
+        self.wait_for(Duration::from_secs(2), |_| Ok(())).await?;
+        let deeds = users::delete_new_groups(&self.journal.lock().view, &mut self.dice);
+        self.perform_all(deeds).await;
         self.wait_for(Duration::ZERO, |it| checkers::nothing_is_left(&it.view)).await
     }
 

@@ -30,19 +30,24 @@ pub(crate) struct PodSetShape {
 
 impl PodSetShape {
     pub(crate) fn new(pod_set: &PodSet) -> Self {
-        // The webhook refuses a job with fewer pods than one slice, so it could not be started with them.
-        let slice = pod_set.topology_request.as_ref().and_then(|it| {
+        let mut shape = Self {
+            name: pod_set.name.clone(),
+            count: pod_set.count.max(0),
+            min_count: pod_set.min_count,
+            topology: pod_set.topology_request.clone().map(Box::new),
+            pod: PodShape::read(&pod_set.template),
+        };
+        shape.min_count = shape.min_count.map(|count| shape.startable(count));
+        shape
+    }
+
+    /// A job that may start in part is resized to its grant, and the webhook refuses fewer pods than one slice.
+    pub(crate) fn startable(&self, pods: i32) -> i32 {
+        let slice = self.topology.as_ref().filter(|_| self.min_count.is_some()).and_then(|it| {
             it.pod_set_slice_size
                 .or_else(|| Some(it.podset_slice_required_topology_constraints.first()?.size))
         });
-        let least = slice.unwrap_or(i32::MIN).min(pod_set.count);
-        Self {
-            name: pod_set.name.clone(),
-            count: pod_set.count.max(0),
-            min_count: pod_set.min_count.map(|count| count.max(least)),
-            topology: pod_set.topology_request.clone().map(Box::new),
-            pod: PodShape::read(&pod_set.template),
-        }
+        slice.map_or(pods, |size| pods.max(size.min(self.count)))
     }
 
     pub(crate) fn names_topology_mode(&self) -> bool {

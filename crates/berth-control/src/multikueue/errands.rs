@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::agenda::{Lane, Line, later};
 use crate::control::Control;
 use crate::ingest::{Arrival, Head};
-use crate::lifecycle::may_start;
+use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::reconcile::{Action, Write};
 use crate::request::{Failure, Request};
 use crate::source::{Source, Target};
@@ -71,7 +71,7 @@ impl Control {
             let mut request = write.request(&stamp);
             // Its worker's own writes to it are no reason to keep it, unless a job may have adopted it and started.
             let copy = worker.workloads.get(&target.key).filter(|_| target.source == Source::Workload);
-            let awaits_job = copy.is_some_and(|it| may_start(&it.entry) && !it.entry.has_owners);
+            let awaits_job = copy.is_some_and(|it| it.entry.status.holds(ADMITTED) && !it.entry.has_owners);
             if let Some(preconditions) =
                 request.body.get_mut("preconditions").and_then(|it| it.as_object_mut())
                 && !awaits_job

@@ -155,6 +155,11 @@ impl Cluster<'_> {
         if entry.prebuilt().is_some() {
             return Plan::default();
         }
+        // They are counted against the old pod sets, and the webhook refuses more than the new ones have.
+        if !workload.status.reclaimable_pods.is_empty() && !workload.status.holds(QUOTA_RESERVED) {
+            let removal = Action::PatchStatus(vec![remove("/status/reclaimablePods")]);
+            return Write::new(Lane::Create, workload.target(), removal).into();
+        }
         self.with_draft(entry, |draft| {
             self.with_priority(draft, &entry.job.priority_class, |mut priority| {
                 if priority.class.as_ref() == workload.priority_class.as_deref() {

@@ -153,7 +153,9 @@ impl Cluster<'_> {
             fault = fault.take().or(charge.fault);
             PodSet {
                 name: shape.name.clone(),
-                count: workload.needed_pods(shape, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                count: shape.startable(
+                    workload.needed_pods(shape, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                ),
                 min_count: shape.min_count,
                 requests: charge.requests,
                 placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),

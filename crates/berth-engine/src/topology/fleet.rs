@@ -169,7 +169,7 @@ impl Fleet {
             let area = (!tree.has_hosts()).then(|| (tree.name.clone(), path.clone()));
             self.ledger.read(nodes.iter().map(|node| &**node), area, false, &mut free);
             let capacity = nodes.iter().map(|node| amount_of(&node.allocatable, resource)).sum();
-            let unusable = nodes.iter().filter(|node| !node.is_usable()).count();
+            let unusable = nodes.iter().filter(|node| !node.is_usable(tree.has_hosts())).count();
             Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - free[0].1 }
         });
         leaves.collect()

@@ -80,8 +80,9 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let objects: Vec<_> = view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)).collect();
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
     let inherited = view.inheritance(workload);
-    let whole = workload.needed_pods() * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
     let slice = pod_set["topologyRequest"]["podSetSliceSize"].int();
+    let pods = workload.needed_pods().max(if pod_set["minCount"].is_null() { 0 } else { slice });
+    let whole = pods * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
     let fewest = pod_set["minCount"].number().map(|pods| pods.max(slice));
     let least = fewest.map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
     let has_topology = |flavor: &str| view.topology_name(flavor).is_some();
@@ -112,6 +113,19 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
                 || (!may_be_kept_off_nodes(view, name)
                     && room::has_room(view, workload, flavor, cores / pod_set.cores_per_pod(), &staying))
         };
+        // A flavor is chosen by its quota. One that needs a loan or victims loses to another, whatever its nodes have.
+        let is_rival = |other| {
+            let holdings = view.holders().map(|(_, holding)| holding).collect();
+            other != flavor
+                && may_use(other)
+                && Ledger { objects: &objects, holdings, flavor: other }.has_room(name, least)
+        };
+        if is_placed
+            && !is_own_and_free(without(&|_, _| false))
+            && queue.quotas().any(|(other, _)| is_rival(other))
+        {
+            return None;
+        }
         let how = if as_it_is.has_room(name, least) && has_nodes(least, &|_, _| false) {
             "fits"
         } else if policy["withinClusterQueue"] == "LowerPriority"

@@ -13,7 +13,12 @@ fn tenants<'a>(view: &'a View, workload: &'a Value) -> impl Iterator<Item = &'a 
 }
 
 fn seated(view: &View, workload: &Value, host: &str) -> i64 {
-    tenants(view, workload).filter(|pod| !pod.has_topology_gate() && pod.aim() == host).map(|_| 1).sum()
+    // The pods of a Job's earlier Workload may still be shutting down.
+    let is_left_over = |pod: &Value| {
+        pod.is_deleting() && pod["metadata"]["annotations"]["kueue.x-k8s.io/workload"] != workload.name()
+    };
+    let seated = tenants(view, workload).filter(|pod| !pod.has_topology_gate() && !is_left_over(pod));
+    seated.filter(|pod| pod.aim() == host).map(|_| 1).sum()
 }
 
 pub(super) fn a_pod_is_ungated_into_a_free_place(step: &Step) -> Verdict {
@@ -26,7 +31,12 @@ pub(super) fn a_pod_is_ungated_into_a_free_place(step: &Step) -> Verdict {
     if !pod.is_queued_pod() && !step.view.job_of(pod).is_some_and(Read::is_live) {
         return Ok(());
     }
-    let Some(workload) = step.view.landlord(pod).filter(|workload| workload.is("Admitted")) else {
+    // While a larger slice waits for its checks, the places of the one that it replaces stay good.
+    let is_admitted = |workload: &&Value| {
+        let earlier = workload.replaces().and_then(|name| step.view.get(WORKLOADS, name));
+        workload.is("Admitted") || earlier.is_some_and(|it| it.is("Admitted"))
+    };
+    let Some(workload) = step.view.landlord(pod).filter(is_admitted) else {
         return Err(format!("{name} is ungated without an admission"));
     };
     let places = workload.places();
@@ -50,7 +60,12 @@ pub(super) fn no_pod_is_gated_beside_a_free_place(Rest { view, .. }: &Rest) -> V
         let is_free = |(host, count): &(String, i64)| {
             view.node(host).is_some_and(Placed::is_sound) && seated(view, workload, host) < *count
         };
-        let gated = tenants(view, workload).find(|pod| pod.has_only_topology_gate() && !pod.is_deleting());
+        // A pod with a rank waits for the replacement of its own host.
+        let lacks_host = workload.places().keys().any(|host| !view.node(host).is_some_and(Placed::is_sound));
+        let may_move =
+            |pod: &Value| !lacks_host || pod.label("batch.kubernetes.io/job-completion-index").is_empty();
+        let gated = tenants(view, workload)
+            .find(|pod| pod.has_only_topology_gate() && !pod.is_deleting() && may_move(pod));
         if let Some((pod, (host, _))) = gated.zip(workload.places().into_iter().find(is_free)) {
             return Err(format!("{} is gated, and has a place on {host}", pod.name()));
         }

@@ -230,3 +230,8 @@ pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
     dice.shuffle(&mut deeds);
     deeds
 }
+
+pub(crate) fn delete_new_groups(view: &View, dice: &mut Dice) -> Vec<Deed> {
+    let is_group = |it: &&Value| it["metadata"]["annotations"]["kueue.x-k8s.io/is-group-workload"] == "true";
+    view.all(WORKLOADS).filter(is_group).filter(|it| !it.is_deleting()).map(|it| delete(it, dice)).collect()
+}

@@ -12,6 +12,7 @@ crate::scenarios![
     a_victim_keeps_its_quota_until_its_pods_are_gone,
     a_job_may_start_with_fewer_pods,
     finished_pods_give_their_quota_back,
+    a_waiting_job_may_shrink_below_the_pods_that_it_gave_back,
     a_new_priority_moves_a_job_up,
     a_prebuilt_workload_is_adopted,
     a_deleted_workload_stops_its_job_and_is_replaced,
@@ -129,4 +130,15 @@ async fn a_deleted_workload_stops_its_job_and_is_replaced(scene: &mut Scene) {
     scene.job("train").stops().await;
     scene.job("train").runs().await;
     assert_ne!(scene.workload("train").exists().await["metadata"]["uid"], first["metadata"]["uid"]);
+}
+
+async fn a_waiting_job_may_shrink_below_the_pods_that_it_gave_back(scene: &mut Scene) {
+    scene.queue(team(3)).await;
+    run(scene, job("train", "team", 3)).await;
+    scene.job("train").patch_status(json!({"active": 1, "ready": 1, "succeeded": 2})).await;
+    scene.workload("train").has("/status/reclaimablePods/0/count", 2).await;
+    scene.workload("train").patch(json!({"spec": {"active": false}})).await;
+    see_evicted(scene, "train", "Deactivated").await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    scene.workload("train").has("/spec/podSets/0/count", 1).await;
 }

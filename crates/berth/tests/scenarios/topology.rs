@@ -143,4 +143,13 @@ async fn a_job_that_may_start_in_part_waits_for_one_whole_slice(scene: &mut Scen
     leave_waiting(scene, train.annotated("kueue.x-k8s.io/job-min-parallelism", "1")).await;
     queue.patch(team(2)).await;
     scene.job("train").has("/spec/parallelism", 2).await;
+
+    // Also when it starts again with only one pod to go.
+    scene.job("train").runs().await;
+    scene.job("train").patch_status(json!({"active": 1, "ready": 1, "succeeded": 3})).await;
+    scene.workload("train").patch(json!({"spec": {"active": false}})).await;
+    crate::see_evicted(scene, "train", "Deactivated").await;
+    scene.workload("train").has("/status/reclaimablePods/0/count", 3).await;
+    scene.workload("train").patch(json!({"spec": {"active": true}})).await;
+    assert_eq!(scene.job("train").runs().await["spec"]["parallelism"], 2);
 }

@@ -194,9 +194,12 @@ impl<'a> Cluster<'a> {
             let surplus = if lead.has_parent || !ours { Duty::Stray } else { Duty::Discard };
             workload.shapes.iter().for_each(|shape| roll.trim(&shape.name, shape.count, surplus, &owners));
         }
-        let wanted = server.map_or(&[][..], |entry| &entry.server.counts);
+        // The place of a pod that has succeeded is about to be given back.
+        let done = roll.by_role(|member| !member.spent && member.pod.phase == PodPhase::Succeeded);
+        let left = workload.shapes.iter().map(|it| it.count - done.get(&it.name).copied().unwrap_or(0));
+        let wanted = server.map_or_else(|| left.collect(), |entry| entry.server.counts.to_vec());
         if ours && report.outcome.is_none() && self.scheduler.intents.preemption(id).is_none() {
-            self.ungate_within(workload, wanted, roll);
+            self.ungate_within(workload, &wanted, roll);
             self.hold_back_if_unstartable(workload, roll, report);
         }
         roll.assign(Duty::Enlist, |it| {
