@@ -118,8 +118,8 @@ async fn a_waiting_slice_shrinks_past_its_reclaimed_pods(scene: &mut Scene) {
     scene.job("train").patch_status(json!({"succeeded": 2})).await;
     scene.workload("train").has("/status/reclaimablePods/0/count", 2).await;
     resize(scene, 2).await;
-    scene.workload("train").has("/status/reclaimablePods/0/count", 0).await;
-    scene.workload("train").has("/spec/podSets/0/count", 2).await;
+    let shrunk = scene.workload("train").has("/spec/podSets/0/count", 2).await;
+    assert_eq!(shrunk["status"].get("reclaimablePods"), None);
 }
 
 async fn only_slices_that_follow_the_label_change_priority(scene: &mut Scene) {
