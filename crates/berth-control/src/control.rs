@@ -274,7 +274,7 @@ impl Control {
             self.nudge_cluster_queue(&queue);
             self.touch_parent(id);
         }
-        self.touch_workloads(affected);
+        self.touch_reconsidered(affected);
         self.at_rest = false;
     }
 

@@ -166,7 +166,7 @@ impl Control {
     /// Decisions that are not stored yet were made under rules that no longer hold.
     pub(crate) fn reconsider(&mut self) {
         let affected = self.scheduler.reconsider();
-        self.touch_workloads(affected);
+        self.touch_reconsidered(affected);
     }
 
     pub(super) fn reassess_queues(&mut self, concerned: impl Fn(&QueueEntry) -> bool) {

@@ -60,7 +60,7 @@ impl Control {
         self.index.sites.forget(id);
         self.scheduler.engine.stop_making_room(id);
         let affected = self.scheduler.forget(id, &before, &self.index);
-        self.touch_workloads(affected);
+        self.touch_reconsidered(affected);
         self.touch_around(&before);
         // A job may be waiting for the name.
         if before.job.is_none() || before.marks.job_gone {
@@ -87,6 +87,15 @@ impl Control {
     pub(crate) fn touch_workloads(&mut self, ids: impl IntoIterator<Item = WorkloadId>) {
         let workloads = ids.into_iter().filter_map(|id| self.index.workloads.get(id));
         workloads.for_each(|workload| self.agenda.touch(workload.target()));
+    }
+
+    /// A victim's job is not started, so it needs a look too when its preemption is taken back.
+    pub(crate) fn touch_reconsidered(&mut self, ids: Vec<WorkloadId>) {
+        for &id in &ids {
+            let job = self.index.workloads.get(id).and_then(|workload| workload.job.clone());
+            job.into_iter().for_each(|job| self.agenda.touch(job));
+        }
+        self.touch_workloads(ids);
     }
 
     /// A decision about a variant concerns its parent, and a look at that marks the others.

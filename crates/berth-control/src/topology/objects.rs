@@ -130,7 +130,7 @@ impl Control {
         for id in affected.clone() {
             affected.extend(scheduler.withdraw(id, index));
         }
-        self.touch_workloads(affected);
+        self.touch_reconsidered(affected);
     }
 
     pub(crate) fn survey_pod(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
