@@ -75,7 +75,20 @@ impl Scene {
     /// install's ServiceAccount.
     pub async fn on_cluster(binary: &Path, configuration: Value) -> Self {
         let deployment = Deployment::install(binary).await.expect("cannot install Berth");
-        Self::open(deployment.cluster.api(), configuration, Stage::Real(Box::new(deployment))).await
+        let scene =
+            Self::open(deployment.cluster.api(), configuration, Stage::Real(Box::new(deployment))).await;
+        scene.await_watches().await;
+        scene
+    }
+
+    /// A new CA bundle in a CRD ends its watches, and until its cache is back the server says to retry in a second.
+    async fn await_watches(&self) {
+        for kind in ["Cohort", "ClusterQueue", "LocalQueue", "Workload", "MultiKueueCluster"] {
+            let opened =
+                async || self.api.watch(&named(kind, "")).await.map(drop).map_err(|it| it.to_string());
+            retry(PATIENCE, opened).await.unwrap_or_else(|last| panic!("cannot watch {kind}: {last}"));
+        }
+        tokio::time::sleep(Duration::from_millis(1500)).await;
     }
 
     async fn open(api: Api, configuration: Value, stage: Stage) -> Self {
