@@ -113,7 +113,8 @@ async fn a_class_takes_over_the_extended_resource_of_a_waiting_job(scene: &mut S
 async fn partitions_are_charged_by_their_counters(scene: &mut Scene) {
     scene.queue(team_with("example.com/memory", "40Gi")).await;
     let counters = json!([{"counterSet": "card", "counters": {"memory": {"value": "10Gi"}}}]);
-    let quarter = slice("parts", json!({"name": "quarter", "consumesCounters": counters}));
+    let quarter = slice("parts", json!({"name": "quarter", "consumesCounters": counters}))
+        .with_spec(json!({"sharedCounters": [{"name": "card", "counters": {"memory": {"value": "40Gi"}}}]}));
     let claim = template("quarter", json!({"deviceClassName": "part"}));
     scene
         .create([object("DeviceClass", "part", json!({})), quarter, claim, claiming("train", 3, "quarter")])
