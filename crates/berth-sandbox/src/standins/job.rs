@@ -68,13 +68,13 @@ impl StandIn for JobController {
     }
 
     async fn sync(&mut self, sandbox: &Sandbox, key: &str) -> Synced {
-        let is_ours = |job: &&Arc<Value>| {
-            matches!(job["spec"]["managedBy"].text(), "" | "kubernetes.io/job-controller")
-        };
-        let Some(job) = self.jobs.get(key).filter(is_ours) else { return Ok(None) };
+        let Some(job) = self.jobs.get(key) else { return Ok(None) };
         let (client, now) = (Client { sandbox, manager: "kube-controller-manager" }, sandbox.now());
         if has_finished(job) {
             return expire(&client, job, now).await;
+        }
+        if !matches!(job["spec"]["managedBy"].text(), "" | "kubernetes.io/job-controller") {
+            return Ok(None);
         }
         let pods = self.pods.entry(job.uid().into()).or_default();
         let (terminating, mut active): (Vec<&Value>, Vec<&Value>) =

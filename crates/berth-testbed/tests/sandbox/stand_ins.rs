@@ -112,6 +112,20 @@ async fn a_job_fails_and_then_expires() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_of_another_controller_gets_no_pods_and_still_expires() {
+    let bench = Bench::new().await;
+    let job = job("a", json!({"managedBy": "example.com/other", "ttlSecondsAfterFinished": 60}));
+    let time = bench.api.create(&job).await.unwrap()["metadata"]["creationTimestamp"].take();
+    assert_eq!(bench.after(20, &job).await, "");
+    let conditions = ["FailureTarget", "Failed"]
+        .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": time}));
+    let status = json!({"status": {"startTime": time, "conditions": conditions}});
+    bench.api.status().patch(&job, Patch::Merge(status)).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(41)).await;
+    assert_refused(bench.api.get(&job).await, 404, "NotFound");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_pod_waits_for_its_gate_and_a_node_that_suits_it() {
     let bench = Bench::new().await;
     let spec = with(
