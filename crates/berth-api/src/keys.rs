@@ -86,7 +86,6 @@ pub const POD_FINALIZER: &str = "kueue.x-k8s.io/managed";
 // Field managers.
 pub const MANAGER: &str = "kueue";
 pub const ADMISSION_MANAGER: &str = "kueue-admission";
-pub const PODS_READY_MANAGER: &str = "kueue-job-controller-PodsReady";
 pub const RECLAIMABLE_PODS_MANAGER: &str = "kueue-reclaimable-pods";
 pub const POD_CONTROLLER_MANAGER: &str = "kueue-pod-controller";
 pub const RUNTIME_PATCH_MANAGER: &str = "kueue.x-k8s.io/manager";

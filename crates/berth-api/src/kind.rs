@@ -1,6 +1,8 @@
 //! The kinds of the kueue.x-k8s.io group.
 
 use crate::record::{Choice, choice};
+use crate::resource::Resource;
+use crate::v1beta2::API_VERSION;
 
 /// The API group.
 pub const GROUP: &str = "kueue.x-k8s.io";
@@ -46,6 +48,11 @@ impl Kind {
             Self::Workload => "workloads",
             Self::WorkloadPriorityClass => "workloadpriorityclasses",
         }
+    }
+
+    /// In the version that is stored.
+    pub fn resource(self) -> Resource {
+        Resource::of(API_VERSION, self.as_str(), self.plural())
     }
 
     pub fn is_namespaced(self) -> bool {

@@ -6,6 +6,7 @@
 pub mod admission;
 pub mod annotations;
 pub mod config;
+mod containment;
 pub mod convert;
 pub mod documents;
 mod duration;
@@ -27,6 +28,7 @@ mod selector;
 mod time;
 pub mod v1beta2;
 
+pub use containment::{contained, is_panic_contained};
 pub use duration::{DurationError, GoDuration};
 pub use kind::{GROUP, Kind};
 pub use lean::Lean;

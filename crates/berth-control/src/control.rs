@@ -236,6 +236,7 @@ impl Control {
                 self.place(target, now);
                 if self.review_topology(&target.key, now) {
                     self.place(target, now);
+                    self.touch_successors(&target.key);
                 }
                 self.notify_tenants(&target.key, now);
             }
@@ -266,6 +267,7 @@ impl Control {
         let mut affected = self.scheduler.place(id, workload, standing, &self.index);
         affected.extend(self.index.workloads.variants_of(workload).map(|(id, _)| id));
 
+        let earlier = workload.details().replaces.clone();
         if was_victim && self.scheduler.intents.preemption(id).is_none() {
             workload.job.iter().for_each(|job| self.agenda.touch(job.clone()));
             self.touch_parent(id);
@@ -273,6 +275,7 @@ impl Control {
         if let Some(queue) = reserved_in.filter(|_| self.scheduler.intents.reservation(id).is_none()) {
             self.nudge_cluster_queue(&queue);
             self.touch_parent(id);
+            earlier.iter().for_each(|key| self.agenda.touch(Source::Workload.at(key)));
         }
         self.touch_reconsidered(affected);
         self.at_rest = false;

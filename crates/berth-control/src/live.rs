@@ -3,14 +3,12 @@
 use std::sync::Arc;
 
 use berth_api::config::Settings;
+use berth_api::manifests::CONFIG_FILE;
 use serde_json::Value;
 
 use crate::control::Control;
 use crate::events::Event;
 use crate::ingest::Arrival;
-
-/// Where Kueue's install keeps the Configuration.
-const KEY: &str = "controller_manager_config.yaml";
 
 impl Control {
     pub(crate) fn set_live_settings(&mut self, arrival: &Arrival) {
@@ -54,7 +52,7 @@ impl Control {
 fn reload(settings: &Settings, config_map: &Value) -> Result<(Settings, Vec<&'static str>), String> {
     let only =
         config_map["data"].as_object().filter(|data| data.len() == 1).and_then(|data| data.values().next());
-    let text = only.unwrap_or(&config_map["data"][KEY]).as_str();
-    let text = text.ok_or_else(|| format!("data: expected one entry, or one named {KEY}"))?;
+    let text = only.unwrap_or(&config_map["data"][CONFIG_FILE]).as_str();
+    let text = text.ok_or_else(|| format!("data: expected one entry, or one named {CONFIG_FILE}"))?;
     settings.reloaded(text).map_err(|error| error.to_string())
 }

@@ -2,19 +2,17 @@
 
 use std::sync::OnceLock;
 
-use berth_api::SmolStr;
 use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
 use berth_api::resource::{Key, Resource};
+use berth_api::{Kind, SmolStr};
 use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
 
 use crate::devices::DeviceKind;
 use crate::multikueue::MultiKueue;
 use crate::provisioning::Provisioning;
-
-const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
@@ -128,16 +126,14 @@ impl Source {
             Self::LimitRange => Resource::of("v1", "LimitRange", "limitranges"),
             Self::RuntimeClass => Resource::of("node.k8s.io/v1", "RuntimeClass", "runtimeclasses"),
             Self::PriorityClass => Resource::of("scheduling.k8s.io/v1", "PriorityClass", "priorityclasses"),
-            Self::WorkloadPriorityClass => {
-                Resource::of(KUEUE, "WorkloadPriorityClass", "workloadpriorityclasses")
-            }
-            Self::Topology => Resource::of(KUEUE, "Topology", "topologies"),
-            Self::Flavor => Resource::of(KUEUE, "ResourceFlavor", "resourceflavors"),
-            Self::AdmissionCheck => Resource::of(KUEUE, "AdmissionCheck", "admissionchecks"),
-            Self::Cohort => Resource::of(KUEUE, "Cohort", "cohorts"),
-            Self::ClusterQueue => Resource::of(KUEUE, "ClusterQueue", "clusterqueues"),
-            Self::LocalQueue => Resource::of(KUEUE, "LocalQueue", "localqueues"),
-            Self::Workload => Resource::of(KUEUE, "Workload", "workloads"),
+            Self::WorkloadPriorityClass => Kind::WorkloadPriorityClass.resource(),
+            Self::Topology => Kind::Topology.resource(),
+            Self::Flavor => Kind::ResourceFlavor.resource(),
+            Self::AdmissionCheck => Kind::AdmissionCheck.resource(),
+            Self::Cohort => Kind::Cohort.resource(),
+            Self::ClusterQueue => Kind::ClusterQueue.resource(),
+            Self::LocalQueue => Kind::LocalQueue.resource(),
+            Self::Workload => Kind::Workload.resource(),
             Self::Devices(kind) => kind.resource(),
             Self::Provisioning(part) => part.resource(),
             Self::MultiKueue(part) => part.resource(),

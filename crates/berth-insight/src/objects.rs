@@ -5,14 +5,12 @@ use std::collections::BTreeMap;
 use berth_api::config::{self, Settings};
 use berth_api::convert::convert;
 use berth_api::frameworks::Framework;
+use berth_api::manifests::CONFIG_FILE;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
+use berth_api::v1beta2::API_VERSION;
 use berth_api::{GROUP, Kind, SmolStr, documents};
 use serde_json::{Value, json};
-
-pub(crate) const STORED_VERSION: &str = "kueue.x-k8s.io/v1beta2";
-/// Where Kueue's install keeps the Configuration, in its ConfigMap.
-const CONFIGURATION_KEY: &str = "controller_manager_config.yaml";
 
 /// Names the file, the document and the field.
 #[derive(Debug, thiserror::Error)]
@@ -107,6 +105,11 @@ impl Objects {
         self.settings.as_ref()
     }
 
+    /// The document that the settings were read from, or null.
+    pub fn configuration(&self) -> &Value {
+        &self.configuration
+    }
+
     pub fn is_empty(&self) -> bool {
         self.objects.is_empty() && self.settings.is_none()
     }
@@ -151,7 +154,7 @@ impl Objects {
         if group == config::GROUP {
             return self.configure(&place, Settings::from_value(value.clone(), None, None), value);
         }
-        if let Some(text) = value["data"][CONFIGURATION_KEY]
+        if let Some(text) = value["data"][CONFIG_FILE]
             .as_str()
             .filter(|text| kind == "ConfigMap" && text.contains(config::GROUP))
         {
@@ -159,6 +162,9 @@ impl Objects {
             let document =
                 documents::read_values(text.as_bytes()).ok().and_then(|all| all.into_iter().next());
             return self.configure(&place, settings, document.unwrap_or_default());
+        }
+        if value["metadata"].is_array() {
+            return Err(InputError::new(&place, "metadata: must be an object, not a list"));
         }
         let metadata = documents::decode_at::<Option<ObjectMeta>>(&value["metadata"], &"metadata".into());
         let mut metadata = metadata.map_err(|error| InputError::new(&place, error))?.unwrap_or_default();
@@ -171,7 +177,7 @@ impl Objects {
         if group == GROUP {
             Kind::parse(&kind)
                 .ok_or_else(|| InputError::new(&place, format!("kind: {GROUP} has no kind {kind:?}")))?;
-            value = convert(value, STORED_VERSION).map_err(|error| InputError::new(&origin, error))?;
+            value = convert(value, API_VERSION).map_err(|error| InputError::new(&origin, error))?;
         }
         if let Some(fields) = value.get_mut("metadata").and_then(Value::as_object_mut) {
             fields.remove("managedFields");

@@ -41,7 +41,8 @@ pub(crate) fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
     }
 }
 
-pub(crate) fn pointer_to(parent: &str, key: &str) -> String {
+/// The JSON pointer to a key of the object at `parent`.
+pub fn pointer_to(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 

@@ -26,7 +26,7 @@ pub struct JobKind {
 
 impl JobKind {
     /// Whether its jobs may ask to be resized while they run. See [`Job::slice_extra`](crate::Job::slice_extra).
-    pub fn can_be_elastic(&self) -> bool {
+    pub(crate) fn can_be_elastic(&self) -> bool {
         self.habits.elastic != Elastic::Never
     }
 

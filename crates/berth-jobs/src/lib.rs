@@ -29,7 +29,7 @@ mod validation;
 pub use ancestors::{Ancestry, Owner, ancestry};
 pub use built_in::built_kind;
 pub use catalog::{Catalog, DESCRIPTION_LABEL, Standing};
-pub use cel::{Attribute, DeviceFacts, Selector, check_device_selectors, is_panic_contained};
+pub use cel::{Attribute, DeviceFacts, Selector, check_device_selectors};
 pub use companion::Companion;
 pub use defaults::{Surroundings, apply_defaults, in_scope};
 pub use description::{DESCRIPTION_VERSION, DescriptionError};
@@ -37,11 +37,11 @@ pub use directives::Directives;
 pub use draft::{controller_reference, draft_workload, variant_name, workload_name};
 pub use fingerprint::Fingerprint;
 pub use job::{Frame, Job, Outcome, Progress, RunState};
+pub use json::pointer_to;
 pub use kind::JobKind;
 pub use kinds::Kinds;
 pub use run::{Edit, Grant, StartError};
 pub use slot::Ranks;
-pub use topology::{TopologySubject, check_topology, topology_request};
 pub use validation::{validate, validate_undescribed};
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use crate::json::{self, parse_bool};
 use crate::slot::{Ranks, Slot};
 
 /// A pod set, as far as topology cares.
-pub struct TopologySubject<'a> {
+pub(crate) struct TopologySubject<'a> {
     pub template: &'a Value,
     /// Where its object keeps the template, as a JSON pointer.
     pub pointer: &'a str,
@@ -40,7 +40,7 @@ impl TopologySubject<'_> {
 }
 
 /// Every fault in the annotations of one object's pod sets, those of pod set groups included.
-pub fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldError> {
+pub(crate) fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldError> {
     let (mut errors, mut groups) = (Vec::new(), Map::<Vec<_>>::new());
     for pod_set in pod_sets {
         match topology_request(pod_set, gates) {
@@ -75,7 +75,7 @@ pub fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldE
 }
 
 /// The error holds at least one fault.
-pub fn topology_request(
+pub(crate) fn topology_request(
     pod_set: &TopologySubject,
     gates: &Gates,
 ) -> Result<Option<PodSetTopologyRequest>, Vec<FieldError>> {

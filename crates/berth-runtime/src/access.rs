@@ -43,12 +43,13 @@ impl Access {
         };
         let mut config = self.load().await.map_err(|cause| ConnectError::Credentials { origin, cause })?;
         self.identify(&mut config);
-        let transport = open(&config).map_err(ConnectError::Connection)?;
+        let namespace = config.default_namespace.clone();
+        let transport = open(config).map_err(ConnectError::Connection)?;
         let client = match self.timeout {
             Some(timeout) => Client::new(Impatient(transport, timeout)),
             None => Client::new(transport),
         };
-        Ok((client, config.default_namespace))
+        Ok((client, namespace))
     }
 
     /// Those in the kubeconfig's `contexts`, `clusters` or `users`.
@@ -121,11 +122,6 @@ impl Access {
         }
         if let Some(path) = &self.client_key {
             (user.client_key, user.client_key_data) = (Some(path.clone()), None);
-        }
-        // No secret crosses a network in the clear.
-        if config.cluster_url.scheme_str() != Some("https") {
-            (user.token, user.token_file, user.password) = (None, None, None);
-            (user.exec, user.auth_provider) = (None, None);
         }
         user.impersonate = self.as_user.clone().or(user.impersonate.take());
         user.impersonate_uid = self.as_uid.clone().or(user.impersonate_uid.take());

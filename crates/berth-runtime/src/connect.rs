@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use berth_api::contained;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Full};
@@ -19,6 +20,7 @@ use crate::client::Client;
 use crate::client::{BoxError, ResponseBody, Transport};
 
 const NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+const BAD_CREDENTIALS: &str = "the credentials are malformed, or their plugin has failed";
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
@@ -37,7 +39,7 @@ pub fn own_namespace() -> Option<String> {
 /// Takes credentials from `kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<impl Transport + use<>, ConnectError> {
     let config = load_credentials(kubeconfig).await?;
-    open(&config).map_err(ConnectError::Connection)
+    open(config).map_err(ConnectError::Connection)
 }
 
 async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectError> {
@@ -76,8 +78,8 @@ pub(crate) fn dial(kubeconfig: serde_json::Value) -> BoxFuture<'static, Result<C
         let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
         let config = config.map_err(|_| "the kubeconfig's certificate data cannot be read")?;
         // A credential plugin runs to its end in here.
-        let opened = tokio::task::spawn_blocking(move || open(&config).ok()).await.ok().flatten();
-        Ok(Client::new(opened.ok_or("the credentials are malformed, or their plugin has failed")?))
+        let opened = tokio::task::spawn_blocking(move || open(config).ok()).await.ok().flatten();
+        Ok(Client::new(opened.ok_or(BAD_CREDENTIALS)?))
     })
 }
 
@@ -95,7 +97,16 @@ impl Transport for Connection {
 }
 
 /// kube's own stack is HTTP/1.1, which costs a TLS connection for each request in flight.
-pub(crate) fn open(config: &Config) -> Result<Connection, BoxError> {
+pub(crate) fn open(mut config: Config) -> Result<Connection, BoxError> {
+    // No secret crosses a network in the clear.
+    if config.cluster_url.scheme_str() != Some("https") {
+        let user = &mut config.auth_info;
+        (user.token, user.token_file, user.password) = (None, None, None);
+        (user.exec, user.auth_provider) = (None, None);
+    }
+    // kube panics on a token that is no header value, and its errors quote a plugin's output.
+    let credentials = contained(|| config.auth_layer()).and_then(Result::ok).ok_or(BAD_CREDENTIALS)?;
+
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -125,9 +136,52 @@ pub(crate) fn open(config: &Config) -> Result<Connection, BoxError> {
             response.map(|body| body.map_err(BoxError::from).boxed_unsync())
         })
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
+        .option_layer(credentials)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(http);
     Ok(Connection(BoxCloneSyncService::new(service)))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+    use tokio::io::AsyncReadExt;
+
+    use super::*;
+
+    fn config(server: &str, user: Value) -> Config {
+        let mut config = Config::new(server.parse().expect("it is a URL"));
+        config.auth_info = serde_json::from_value(user).expect("it is a user");
+        config.root_cert = Some(Vec::new());
+        config
+    }
+
+    #[tokio::test]
+    async fn bad_credentials_are_refused_and_not_quoted() {
+        let plugin = |script: &str| json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}});
+        let two_lines = r#"printf %s '{"status": {"token": "hush\nhush"}}'"#;
+        for user in [
+            json!({"token": "hush\n"}),
+            plugin("echo hush; exit 1"),
+            plugin("echo '[hush'"),
+            plugin(two_lines),
+        ] {
+            let refusal = open(config("https://127.0.0.1:1", user)).err().map(|error| error.to_string());
+            assert_eq!(refusal.as_deref(), Some(BAD_CREDENTIALS));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_server_without_tls_gets_no_token() -> Result<(), BoxError> {
+        let server = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let connection = open(config(&format!("http://{}", server.local_addr()?), json!({"token": "hush"})))?;
+        tokio::spawn(connection.send(http::Request::get("/version").body(Bytes::new())?));
+        let (mut socket, mut head) = (server.accept().await?.0, String::new());
+        while !head.ends_with("\r\n\r\n") {
+            head.push(socket.read_u8().await?.into());
+        }
+        assert!(head.starts_with("GET /version") && !head.contains("hush"), "{head}");
+        Ok(())
+    }
 }

@@ -26,6 +26,12 @@ pub(crate) struct Term {
     pub(crate) exclusive_until: Instant,
 }
 
+/// How long a write that starts now may take, or `None` if none may start. Without an election there is no term.
+pub(crate) fn time_to_write(term: Option<Term>, now: Instant, longest: Duration) -> Option<Duration> {
+    let Some(term) = term else { return Some(longest) };
+    (now < term.certain_until).then(|| longest.min(term.exclusive_until - now))
+}
+
 pub(crate) struct Timing {
     pub(crate) duration: Duration,
     pub(crate) renew_deadline: Duration,

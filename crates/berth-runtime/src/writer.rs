@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::client::Client;
-use crate::lease::Term;
+use crate::lease::{Term, time_to_write};
 use crate::pacing::Window;
 
 const LONGEST_REQUEST: Duration = Duration::from_secs(30);
@@ -68,9 +68,8 @@ impl Writer {
     ) -> Option<Instant> {
         loop {
             let now = Instant::now();
-            if self.in_flight.len() >= self.window.size()
-                || term.is_some_and(|term| now >= term.certain_until)
-            {
+            let timeout = time_to_write(term, now, LONGEST_REQUEST)?;
+            if self.in_flight.len() >= self.window.size() {
                 return None;
             }
             let lane = match self.choose_lane(control, now) {
@@ -86,8 +85,6 @@ impl Writer {
                 self.informing += 1;
                 self.last_informed = now;
             }
-            let timeout =
-                term.map_or(LONGEST_REQUEST, |term| LONGEST_REQUEST.min(term.exclusive_until - now));
             let client = self.client.clone();
             self.in_flight.push(Box::pin(async move {
                 Reply { ticket, lane, sent_at: now, result: client.call_within(&request, timeout).await }

@@ -44,10 +44,11 @@ pub(crate) fn crypto() -> CryptoProvider {
 
 /// Fails unless the key belongs to the first certificate.
 pub(crate) fn key_pair(certificates: &[u8], key: &[u8]) -> Result<CertifiedKey, String> {
+    // The parser's errors quote a line, which may be the whole key.
     let chain = CertificateDer::pem_slice_iter(certificates)
         .collect::<Result<_, _>>()
-        .map_err(|error| format!("certificate: {error}"))?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(|error| format!("key: {error}"))?;
+        .map_err(|_| "certificate: it is not in PEM form")?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| "key: it is not a private key in PEM form")?;
     CertifiedKey::from_der(chain, key, &crypto()).map_err(|error| error.to_string())
 }
 

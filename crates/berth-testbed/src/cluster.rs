@@ -79,13 +79,6 @@ impl Cluster {
         Ok(file)
     }
 
-    /// Runs some of Kubernetes' own controllers, such as `job`, `garbagecollector` and
-    /// `clusterrole-aggregation`.
-    pub fn start_controllers(&mut self, names: &[&str]) -> Result<()> {
-        let flags = "--kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0 --kube-api-qps=200";
-        self.run("kube-controller-manager", &format!("{flags} --controllers={}", names.join(",")))
-    }
-
     /// Runs in the cluster's folder, so that flags hold no paths and may be split at spaces.
     fn run(&mut self, name: &str, flags: &str) -> Result<()> {
         let mut command = Command::new(fs::canonicalize(program(name)?)?);

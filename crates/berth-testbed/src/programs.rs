@@ -120,7 +120,7 @@ impl Process {
     }
 
     /// Fails, with the end of the log, if it has exited.
-    pub fn check_alive(&mut self) -> Result<()> {
+    pub(crate) fn check_alive(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();

@@ -12,6 +12,12 @@ use cli::{Cli, Command};
 use invocation::Invocation;
 
 fn main() -> ExitCode {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !berth_api::is_panic_contained() {
+            report(panic);
+        }
+    }));
     commands::completion::answer_shell(Cli::command);
     let invocation = Invocation::new(std::env::args_os());
     if let Some(words) = invocation.to_complete() {

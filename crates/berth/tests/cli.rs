@@ -140,6 +140,12 @@ fn a_malformed_file_is_named_with_its_document_and_field() {
 }
 
 #[test]
+fn metadata_that_is_a_list_is_refused() {
+    let input = "{apiVersion: batch/v1, kind: Job, metadata: [a]}";
+    assert_fails(&berth(&["plan", "-f", "-"], input), &["metadata: must be an object"]);
+}
+
+#[test]
 fn a_misspelt_field_is_warned_of() {
     let output = berth(&["plan", "-f", "-"], &QUEUES.replace("namespaceSelector", "namespaceSelecter"));
     assert!(output.stderr.contains("spec.namespaceSelecter: unknown field"), "{}", output.stderr);

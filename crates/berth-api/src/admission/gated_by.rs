@@ -13,7 +13,7 @@ fn path() -> Path {
 }
 
 /// The gates in the annotation's value. A blank value has none.
-pub fn admission_gates(value: &str) -> impl Iterator<Item = &str> {
+fn admission_gates(value: &str) -> impl Iterator<Item = &str> {
     let is_blank = value.trim().is_empty();
     value.split(',').map(str::trim).filter(move |_| !is_blank)
 }

@@ -5,7 +5,7 @@ mod pod_sets;
 mod queues;
 mod workload;
 
-pub use gated_by::{admission_gates, validate_gated_by, validate_gated_by_update};
+pub use gated_by::{validate_gated_by, validate_gated_by_update};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -50,7 +50,7 @@ pub fn validate(kind: Kind, new: &Value, old: Option<&Value>, gates: &Gates) -> 
 }
 
 /// Whether an update removes finalizers and does nothing else.
-pub fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
+fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
     fn finalizers(object: &Value) -> &[Value] {
         object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
     }

@@ -88,7 +88,7 @@ impl Gates {
     }
 
     /// Reads a Configuration's `featureGates`. A gate's own entry beats `AllAlpha` and `AllBeta`.
-    pub fn from_map(values: &Map<bool>) -> Result<Self, GateError> {
+    pub(crate) fn from_map(values: &Map<bool>) -> Result<Self, GateError> {
         if let Some(unknown) = values.keys().find(|name| !is_known(name)) {
             return Err(GateError::Unknown(unknown.clone()));
         }

@@ -53,7 +53,7 @@ pub fn install(namespace: &str) -> Vec<Value> {
 }
 
 /// The APIServices that send the visibility API to the manager. [`install`] includes them.
-pub fn visibility_api_services(namespace: &str) -> Vec<Value> {
+fn visibility_api_services(namespace: &str) -> Vec<Value> {
     let api_service = |version| {
         let spec = json!({
             "group": VISIBILITY_GROUP,

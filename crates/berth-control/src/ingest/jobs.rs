@@ -9,6 +9,7 @@ use berth_jobs::{Companion, Job, JobKind, Owner, draft_workload};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::pods::kept;
 use super::{Arrival, put};
 use crate::control::{Control, Mode};
 use crate::index::{Dependence, Draft, JobEntry, Sent};
@@ -70,15 +71,12 @@ impl Control {
     fn draft(&self, kind: &JobKind, object: &Value) -> Result<Arc<Draft>, SmolStr> {
         let companion =
             kind.companion(object, &self.settings.gates).and_then(|id| self.index.companions.get(&id));
-        draft_workload(kind, object, companion, &self.settings)
-            .map(|workload| Arc::new(Draft::new(&workload, object)))
-            .map_err(|fault| fault.to_string().into())
+        kept(draft_workload(kind, object, companion, &self.settings), object)
     }
 
     pub(super) fn remove_job(&mut self, target: &Target) {
         let Some(before) = self.forget_job(target) else { return };
-        let orphans: Vec<_> = self.index.workloads.controlled_by(&before.uid).map(|(id, _)| id).collect();
-        orphans.into_iter().for_each(|id| self.mark_job_gone(id));
+        self.mark_orphans(&before.uid);
     }
 
     /// Takes it out of the index, without concluding that it is gone.

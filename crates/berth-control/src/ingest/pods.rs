@@ -23,7 +23,7 @@ struct Metadata {
     metadata: ObjectMeta,
 }
 
-fn kept(draft: Result<Workload, FieldError>, object: &Value) -> Result<Arc<Draft>, SmolStr> {
+pub(super) fn kept(draft: Result<Workload, FieldError>, object: &Value) -> Result<Arc<Draft>, SmolStr> {
     draft.map(|workload| Arc::new(Draft::new(&workload, object))).map_err(|fault| fault.to_string().into())
 }
 
@@ -64,8 +64,7 @@ impl Control {
     pub(super) fn remove_pod(&mut self, key: &Key) {
         self.touch_crew_of(key);
         let Some(before) = self.index.pods.remove(key) else { return };
-        let orphans: Vec<_> = self.index.workloads.controlled_by(&before.uid).map(|(id, _)| id).collect();
-        orphans.into_iter().for_each(|id| self.mark_job_gone(id));
+        self.mark_orphans(&before.uid);
     }
 
     pub(crate) fn touch_crew_of(&mut self, key: &Key) {

@@ -78,6 +78,11 @@ impl Control {
         }
     }
 
+    pub(super) fn mark_orphans(&mut self, controller: &SmolStr) {
+        let orphans: Vec<_> = self.index.workloads.controlled_by(controller).map(|(id, _)| id).collect();
+        orphans.into_iter().for_each(|id| self.mark_job_gone(id));
+    }
+
     pub(super) fn mark_job_gone(&mut self, id: WorkloadId) {
         if let Some(workload) = self.index.workloads.get_mut(id) {
             workload.marks.job_gone = true;
@@ -95,6 +100,13 @@ impl Control {
             let job = self.index.workloads.get(id).and_then(|workload| workload.job.clone());
             job.into_iter().for_each(|job| self.agenda.touch(job));
         }
+        self.touch_workloads(ids);
+    }
+
+    pub(crate) fn touch_successors(&mut self, slice: &Key) {
+        let workloads = &self.index.workloads;
+        let found = workloads.find(slice).into_iter();
+        let ids: Vec<_> = found.flat_map(|(_, slice)| workloads.successors_of(slice)).collect();
         self.touch_workloads(ids);
     }
 

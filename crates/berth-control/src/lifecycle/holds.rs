@@ -1,7 +1,7 @@
 //! What keeps a Workload from the scheduler, or its job from starting.
 
 use berth_api::resource::Key;
-use berth_api::v1beta2::{CheckState, StopPolicy};
+use berth_api::v1beta2::{CheckState, StopPolicy, WorkloadStatus};
 use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
@@ -96,11 +96,14 @@ pub(crate) fn keeps_quota(workload: &WorkloadEntry) -> bool {
         && !has_failed_checks(workload)
 }
 
+pub(super) fn is_put_aside(status: &WorkloadStatus) -> bool {
+    status.denied(QUOTA_RESERVED).is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason))
+}
+
 fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     let status = &workload.status;
     let waits = !status.holds(QUOTA_RESERVED);
-    let put_aside =
-        status.denied(QUOTA_RESERVED).is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason));
+    let put_aside = is_put_aside(status);
     if workload.deleting {
         Some(Hold::Deleting)
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {

@@ -6,7 +6,7 @@ use berth_api::v1beta2::StopPolicy;
 use super::conditions::BLOCKED_ON_PREEMPTION_GATES;
 use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
 use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
-use super::holds::{Hold, hold};
+use super::holds::{Hold, hold, is_put_aside};
 use super::reasons::{GATED, INADMISSIBLE};
 use super::{Order, Reason, Step, Verdict, has_fine_reasons};
 use crate::agenda::Lane;
@@ -14,10 +14,7 @@ use crate::events::Event;
 
 impl Step<'_> {
     pub(super) fn while_waiting(&mut self) {
-        let was_aside = self
-            .status()
-            .denied(QUOTA_RESERVED)
-            .is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason));
+        let was_aside = is_put_aside(self.status());
         if self.status().holds(ADMITTED) || (was_aside && self.situation.job.is_some()) {
             self.release(Reason::UNJUDGED, "The workload has no reservation");
         }
@@ -45,8 +42,7 @@ impl Step<'_> {
     }
 
     pub(super) fn put_aside(&mut self) {
-        if self.status().denied(QUOTA_RESERVED).is_none_or(|condition| !Reason::ON_HOLD.is(&condition.reason))
-        {
+        if !is_put_aside(self.status()) {
             self.reset_checks();
             self.release(Reason::ON_HOLD, "Job is on hold");
         }

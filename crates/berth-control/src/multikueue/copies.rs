@@ -128,9 +128,7 @@ impl<'a> Site<'a> {
     /// Whether a job runs on the copy that is to run again. It is stopped before it is deleted, so that the two runs
     /// do not overlap and its pods keep their quota to the end.
     fn needs_stopping(self, key: &Key) -> bool {
-        let runs = self.worker.workloads.get(key).is_some_and(|it| {
-            it.entry.has_owners && it.entry.status.holds(ADMITTED) && !it.entry.is_finished()
-        });
+        let runs = self.worker.workloads.get(key).is_some_and(|it| it.runs());
         runs && self.original(key).is_some_and(|original| !original.is_finished())
     }
 

@@ -74,12 +74,10 @@ impl<'a> Cluster<'a> {
     pub(crate) fn lingers_until(self, workload: &WorkloadEntry) -> Option<Timestamp> {
         self.index.dispatch_check(workload).filter(|_| workload.held().is_some())?;
         let may_run = |site: &Site| {
-            let copy = site.worker.workloads.get(&workload.key).map(|copy| &copy.entry);
+            let copy = site.worker.workloads.get(&workload.key);
             let is_stale = || !site.is_wanted_for(workload) || site.copy_of(workload).is_none();
             site.stale_jobs(workload).any(|job| !job.deleting)
-                || copy.is_some_and(|it| {
-                    it.has_owners && it.status.holds(ADMITTED) && !it.is_finished() && is_stale()
-                })
+                || copy.is_some_and(|it| it.runs() && is_stale())
         };
         let sites = || self.sites().filter(|site| !site.is_bystander(workload));
         let ends = sites().filter(may_run).map(|site| self.lost_at(site.name).unwrap_or(Timestamp::MAX));

@@ -18,7 +18,7 @@ use crate::reconcile::{Action, Cluster, Write};
 use crate::source::{Source, Target};
 
 impl Index {
-    pub(super) fn dispatcher(&self, name: &str) -> Option<&AdmissionCheck> {
+    pub(crate) fn dispatcher(&self, name: &str) -> Option<&AdmissionCheck> {
         self.checks.get(name).filter(|check| check.spec.controller_name == MULTIKUEUE_CONTROLLER)
     }
 

@@ -46,10 +46,9 @@ const CLUSTER: Source = Source::MultiKueue(MultiKueue::Cluster);
 
 impl MultiKueue {
     pub(crate) fn resource(self) -> Resource {
-        let own = |kind: Kind| Resource::of("kueue.x-k8s.io/v1beta2", kind.as_str(), kind.plural());
         match self {
-            Self::Config => own(Kind::MultiKueueConfig),
-            Self::Cluster => own(Kind::MultiKueueCluster),
+            Self::Config => Kind::MultiKueueConfig.resource(),
+            Self::Cluster => Kind::MultiKueueCluster.resource(),
             Self::External(id) => id.resource(),
         }
     }

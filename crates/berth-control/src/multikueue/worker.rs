@@ -19,6 +19,7 @@ use crate::agenda::Agenda;
 use crate::control::{Control, Mode};
 use crate::index::WorkloadEntry;
 use crate::ingest::{Arrival, identify, put, report_unreadable};
+use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::source::{Change, Source, Target};
 use crate::versions::Versions;
 
@@ -57,6 +58,12 @@ pub(super) struct WorkloadCopy {
     /// `None` for one that Kueue made.
     pub(super) reservation: Option<SmolStr>,
     pub(super) seen_at: Timestamp,
+}
+
+impl WorkloadCopy {
+    pub(super) fn runs(&self) -> bool {
+        self.entry.has_owners && self.entry.status.holds(ADMITTED) && !self.entry.is_finished()
+    }
 }
 
 pub(super) struct JobCopy {

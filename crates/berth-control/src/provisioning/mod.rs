@@ -42,11 +42,7 @@ const ORDER_ANNOTATION: &str = "berth/order";
 impl Provisioning {
     pub(crate) fn resource(self) -> Resource {
         match self {
-            Self::Config => Resource::of(
-                "kueue.x-k8s.io/v1beta2",
-                "ProvisioningRequestConfig",
-                "provisioningrequestconfigs",
-            ),
+            Self::Config => berth_api::Kind::ProvisioningRequestConfig.resource(),
             Self::Request => {
                 Resource::of("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "provisioningrequests")
             }

@@ -9,6 +9,7 @@ mod pods;
 mod populator;
 mod queue_status;
 mod slices;
+mod status;
 mod tie;
 mod time_sharing;
 mod variants;

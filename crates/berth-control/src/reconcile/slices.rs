@@ -14,6 +14,7 @@ use super::{Cluster, Write};
 use crate::index::{CrewId, Draft, JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::lifecycle::keeps_quota;
+use crate::topology::Amendment;
 
 pub(crate) const REPLACED: &str = "WorkloadSliceReplaced";
 pub(super) const OUT_OF_SYNC: &str = "OutOfSync";
@@ -153,5 +154,16 @@ impl<'a> Cluster<'a> {
     pub(crate) fn predecessor(&self, slice: &WorkloadEntry) -> Option<&'a WorkloadEntry> {
         let (_, earlier) = self.index.workloads.find(slice.details().replaces.as_ref()?)?;
         (earlier.is_sibling_of(slice) && earlier.held().is_some()).then_some(earlier)
+    }
+
+    /// Whether the places that it would take over are being changed.
+    pub(crate) fn follows_a_move(&self, slice: &WorkloadEntry) -> bool {
+        let earlier = slice.details().replaces.as_ref().and_then(|key| self.index.workloads.id(key));
+        matches!(earlier.and_then(|id| self.index.sites.amendments.get(&id)), Some(Amendment::Placed(_)))
+    }
+
+    /// Whether a reservation that takes over its places is under way.
+    pub(crate) fn is_being_replaced(&self, slice: &'a WorkloadEntry) -> bool {
+        self.index.workloads.successors_of(slice).any(|id| self.scheduler.intents.reservation(id).is_some())
     }
 }

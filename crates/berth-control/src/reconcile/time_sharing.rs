@@ -1,6 +1,7 @@
 //! Lowers the priority of a Workload that has had its turn, until it has stopped.
 
 use berth_api::keys::PRIORITY_BOOST;
+use berth_jobs::pointer_to;
 use serde_json::json;
 
 use super::{Action, Cluster, Plan, Write, add, remove};
@@ -17,8 +18,7 @@ impl Cluster<'_> {
             !details.keeps_its_turn && sharing.max_priority.is_none_or(|max| workload.priority <= max);
         let admitted = workload.status.affirmed(ADMITTED).filter(|_| shares);
         let turn_ends = admitted.map(|it| later(it.last_transition_time.0, sharing.turn));
-        let (target, path) =
-            (workload.target(), format!("/metadata/annotations/{}", PRIORITY_BOOST.replace('/', "~1")));
+        let (target, path) = (workload.target(), pointer_to("/metadata/annotations", PRIORITY_BOOST));
         let patch = |operation, event| {
             Write::new(Lane::Decide, target.clone(), Action::Patch(vec![operation])).with(&target, event)
         };

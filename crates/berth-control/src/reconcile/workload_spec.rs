@@ -5,7 +5,7 @@ use berth_api::meta::OwnerReference;
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{PriorityClassKind, ReclaimablePod};
 use berth_api::{SmolStr, keys};
-use berth_jobs::{RunState, controller_reference};
+use berth_jobs::{RunState, controller_reference, pointer_to};
 use serde_json::{Value, json};
 
 use super::pods::Report;
@@ -18,10 +18,6 @@ use crate::lifecycle::conditions::{Conditions, QUOTA_RESERVED};
 use crate::source::Target;
 
 const UPDATED: &str = "UpdatedWorkload";
-
-pub(super) fn pointer(parent: &str, key: &str) -> String {
-    format!("{parent}/{}", key.replace('/', "~1"))
-}
 
 /// What a job, a pod or a server says of its Workload.
 #[derive(Clone, Copy)]
@@ -75,7 +71,7 @@ impl Cluster<'_> {
         }
         // Gates can only be lifted.
         if follows && !workload.gated_by.is_empty() && *job.gated_by != workload.gated_by {
-            let path = pointer("/metadata/annotations", keys::ADMISSION_GATED_BY);
+            let path = pointer_to("/metadata/annotations", keys::ADMISSION_GATED_BY);
             operations.push(if job.gated_by.is_empty() { remove(&path) } else { add(&path, job.gated_by) });
             notes.push(format!("Updated workload AdmissionGatedBy to {:?}", job.gated_by));
         }
@@ -188,7 +184,7 @@ pub(super) fn add_owners(workload: &WorkloadEntry, owners: &[OwnerReference]) ->
 
 pub(super) fn add_label(workload: &WorkloadEntry, key: &str, value: &str) -> Value {
     match workload.has_labels {
-        true => add(&pointer("/metadata/labels", key), value),
+        true => add(&pointer_to("/metadata/labels", key), value),
         false => add("/metadata/labels", json!({key: value})),
     }
 }

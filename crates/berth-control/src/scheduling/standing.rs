@@ -54,7 +54,10 @@ impl Cluster<'_> {
         let route = self.index.route(&workload.local_queue, None);
         // The engine keeps an inactive queue's Workloads in order, and admits none of them.
         let queued = || matches!(hold(workload, route, self.now), None | Some(Hold::ClusterQueueInactive(_)));
-        let asks = Phase::of(status) == Phase::Waiting && queued() && self.may_ask(id, workload);
+        let asks = Phase::of(status) == Phase::Waiting
+            && queued()
+            && self.may_ask(id, workload)
+            && !self.follows_a_move(workload);
         asks.then(|| self.waiting(id, workload, identity, route))
             .flatten()
             .map_or(Standing::Outside, Standing::Waiting)

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use berth_api::SmolStr;
 use berth_api::gates::Gate;
-use berth_api::keys::MULTIKUEUE_CONTROLLER;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState as Delay};
 use berth_engine::{Spread, WorkloadId};
@@ -167,9 +166,7 @@ impl Cluster<'_> {
         });
         let flavors: Vec<_> = delayed.collect();
         if flavors.iter().any(Option::is_some) {
-            let is_remote = |name| {
-                self.index.checks.get(name).is_some_and(|it| it.spec.controller_name == MULTIKUEUE_CONTROLLER)
-            };
+            let is_remote = |name| self.index.dispatcher(name).is_some();
             let is_due =
                 checks.iter().all(|check| check.state == CheckState::Ready && !is_remote(&check.name));
             return is_due.then_some(Need::Placement(flavors));
@@ -178,7 +175,9 @@ impl Cluster<'_> {
         {
             return Some(Need::Trimming(spreads));
         }
-        (!failed.is_empty() && !self.stays_put(workload)).then(|| Need::Replacement(failed.clone()))
+        // The next slice then has the failed host, and replaces it.
+        (!failed.is_empty() && !self.stays_put(workload) && !self.is_being_replaced(workload))
+            .then(|| Need::Replacement(failed.clone()))
     }
 
     /// The spreads of a slice that has shrunk, less as many of the last places without a pod. `None` for no change.

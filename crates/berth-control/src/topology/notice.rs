@@ -3,6 +3,7 @@
 use berth_api::annotations::STOP_AT;
 use berth_api::resource::Key;
 use berth_api::{SmolStr, Time};
+use berth_jobs::pointer_to;
 use jiff::Timestamp;
 
 use super::tenant::Tenant;
@@ -25,7 +26,7 @@ impl Cluster<'_> {
     pub(crate) fn plan_notice(&self, target: &Target) -> Option<Write> {
         let (tenant, workloads) = (self.index.sites.tenants.get(&target.key)?, &self.index.workloads);
         let workload = workloads.get(workloads.holder_known_as(&tenant.workload)?)?;
-        let path = format!("/metadata/annotations/{}", STOP_AT.replace('/', "~1"));
+        let path = pointer_to("/metadata/annotations", STOP_AT);
         let operation =
             self.amended_notice(workload, tenant)?.map_or_else(|| remove(&path), |time| add(&path, time));
         Some(Write::new(Lane::Decide, target.clone(), Action::Patch(vec![operation])))

@@ -4,11 +4,11 @@ use std::io::Read;
 
 use berth_api::convert::convert;
 use berth_api::resource::Key;
+use berth_api::v1beta2::API_VERSION;
 use berth_api::v1beta2::Workload;
 use berth_api::{GROUP, documents};
 
 use super::{Job, Pods, Priority, Remainder, Sink, lines};
-use crate::objects::STORED_VERSION;
 
 pub(super) fn is_manifest(head: &str) -> bool {
     let first = lines(head).find(|line| !line.starts_with('#'));
@@ -28,7 +28,7 @@ pub(super) fn read(text: impl Read, each: &mut Sink) -> Result<Remainder, String
             continue;
         }
         let place = format!("document {number} (Workload {})", value["metadata"]["name"]);
-        let value = convert(value, STORED_VERSION).map_err(|error| format!("{place}: {error}"))?;
+        let value = convert(value, API_VERSION).map_err(|error| format!("{place}: {error}"))?;
         match job(documents::decode(&value).map_err(|error| format!("{place}: {error}"))?) {
             Some(job) => jobs.push(job),
             None => remainder.skipped += 1,

@@ -6,9 +6,9 @@ mod selector;
 
 use std::cell::Cell;
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use berth_api::contained;
 use berth_api::field::{FieldError, Path};
 use kube_cel::cel::extractors::This;
 use kube_cel::cel::objects::{Key, Map, OptionalValue};
@@ -26,7 +26,6 @@ const BYTES_PER_VALUE: usize = 16;
 
 thread_local! {
     static SPENT: Cell<usize> = const { Cell::new(0) };
-    static CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
 
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
@@ -35,18 +34,6 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     context.add_function("sum", sum);
     context
 });
-
-/// The CEL library panics on some input. Such a panic becomes an error, so a panic hook must let it pass.
-pub fn is_panic_contained() -> bool {
-    CONTAINED.get()
-}
-
-fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
-    CONTAINED.set(true);
-    let result = catch_unwind(AssertUnwindSafe(work));
-    CONTAINED.set(false);
-    result.ok()
-}
 
 /// What an expression must give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

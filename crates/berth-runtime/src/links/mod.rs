@@ -25,7 +25,7 @@ use tokio::time::Instant;
 use self::link::{Link, News, Report};
 use crate::client::Client;
 use crate::clock::Clock;
-use crate::lease::Term;
+use crate::lease::{Term, time_to_write};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 16;
@@ -107,10 +107,7 @@ impl Links {
     ) -> Option<Instant> {
         self.update(control);
         let (now, wall, mut again) = (Instant::now(), clock.now(), None::<Instant>);
-        if term.is_some_and(|term| now >= term.certain_until) {
-            return None;
-        }
-        let timeout = term.map_or(DEADLINE, |term| DEADLINE.min(term.exclusive_until - now));
+        let timeout = time_to_write(term, now, DEADLINE)?;
         for (name, client) in
             self.running.iter().filter_map(|(name, link)| Some((name, link.client.as_ref()?)))
         {

@@ -78,8 +78,7 @@ impl Cluster {
 
     /// The namespace is ignored for a kind that has none.
     pub(super) fn all(&self, kind: Kind, namespace: &str) -> Call<'_> {
-        let resource = Resource::of(API_VERSION, kind.as_str(), kind.plural());
-        self.collection(&resource, if kind.is_namespaced() { namespace } else { "" })
+        self.collection(&kind.resource(), if kind.is_namespaced() { namespace } else { "" })
     }
 }
 

@@ -5,12 +5,11 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use berth_api::{GoDuration, names};
 use berth_runtime::{Access, Client, ConnectError};
 use clap::{Args, FromArgMatches};
 
 use super::completion::{kubeconfig_entries, namespaces};
+use super::values::{duration, pair};
 
 /// The flags that make no sense for a command that is given files instead.
 pub(crate) const NAMING_A_CLUSTER: [&str; 4] = ["kubeconfig", "context", "cluster", "server"];
@@ -159,24 +158,7 @@ pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-pub(super) fn label(text: &str) -> anyhow::Result<(String, String)> {
-    let (key, value) = pair(text)?;
-    names::qualified_name(&key).and(names::label_value(&value)).map_err(anyhow::Error::msg)?;
-    Ok((key, value))
-}
-
-pub(super) fn pair(text: &str) -> anyhow::Result<(String, String)> {
-    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
 /// A bare number is seconds.
 fn timeout(text: &str) -> anyhow::Result<Duration> {
     text.parse().map(Duration::from_secs).or_else(|_| duration(text))
-}
-
-pub(super) fn duration(text: &str) -> anyhow::Result<Duration> {
-    let duration: GoDuration = text.parse()?;
-    ensure!(!duration.is_negative(), "must not be negative");
-    Ok(duration.as_std())
 }

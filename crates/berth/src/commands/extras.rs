@@ -10,8 +10,9 @@ use berth_api::{GROUP, names};
 use berth_runtime::Client;
 use clap::Args;
 
-use super::connection::{Cluster, duration, label};
+use super::connection::Cluster;
 use super::rights::Right;
+use super::values::{duration, label};
 
 #[derive(Debug, Args)]
 #[command(about = None, long_about = None)]

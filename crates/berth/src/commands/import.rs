@@ -18,8 +18,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{text, unless};
-use super::connection::{Cluster, Connection, label, pair, runtime};
+use super::connection::{Cluster, Connection, runtime};
 use super::output::remark;
+use super::values::{label, pair};
 use super::{files, print, printable};
 
 const TRIES: usize = 5;

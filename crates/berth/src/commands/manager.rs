@@ -16,6 +16,7 @@ use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::extras::{self, ExtraFlags};
+use super::interruption::interruption;
 use crate::logging::{self, LogFlags};
 
 #[derive(Debug, Args)]
@@ -45,7 +46,7 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
     logging::start(&arguments.logging);
     // A task that dies of a bug would leave a manager that looks alive and does only part of its work.
     std::panic::set_hook(Box::new(|panic| {
-        if berth_jobs::is_panic_contained() {
+        if berth_api::is_panic_contained() {
             return;
         }
         tracing::error!(target: logging::FATAL, %panic, "the manager has a bug");
@@ -127,14 +128,13 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
 }
 
 fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut interrupted = Box::pin(interruption()?);
     // Kueue dumps its caches on this one, so it must not end the process.
     let mut dump = signal(SignalKind::user_defined2())?;
     Ok(async move {
         loop {
             tokio::select! {
-                _ = terminate.recv() => break,
-                _ = interrupt.recv() => break,
+                () = &mut interrupted => break,
                 _ = dump.recv() => tracing::info!("`berth plan` shows what waits, and why"),
             }
         }

@@ -10,6 +10,7 @@ pub(crate) mod explain;
 mod extras;
 mod files;
 pub(crate) mod import;
+mod interruption;
 pub(crate) mod kinds;
 pub(crate) mod kueuectl;
 pub(crate) mod lint;
@@ -25,5 +26,6 @@ pub(crate) mod snapshot;
 pub(crate) mod top;
 pub(crate) mod ui;
 pub(crate) mod usage;
+mod values;
 
 use self::output::{print, printable, warn};

@@ -8,11 +8,12 @@ use berth_control::shadow::{Finding, Shadow, Summary, Verdict};
 
 use berth_runtime::{Clock, Shadowing};
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 
-use super::connection::{Connection, duration, runtime};
+use super::connection::{Connection, runtime};
+use super::interruption::interruption;
 use super::output::{Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, remark};
 use super::plan::placement;
+use super::values::duration;
 use super::{cluster, files};
 
 #[derive(Debug, Args)]
@@ -49,15 +50,14 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 async fn follow(mut shadowing: Shadowing, arguments: &Arguments) -> anyhow::Result<Summary> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupted = std::pin::pin!(interruption()?);
     let mut end = std::pin::pin!(tokio::time::sleep(arguments.length.unwrap_or(Duration::MAX)));
     let mut summary = Summary::default();
     loop {
         let had_begun = shadowing.has_begun();
         let findings = tokio::select! {
             findings = shadowing.next() => findings,
-            _ = interrupt.recv() => return Ok(summary),
-            _ = terminate.recv() => return Ok(summary),
+            () = &mut interrupted => return Ok(summary),
             () = &mut end => return Ok(summary),
         };
         if !had_begun && shadowing.has_begun() {

@@ -11,9 +11,9 @@ use berth_dashboard::{Dashboard, Links};
 use berth_runtime::Client;
 use clap::Args;
 use tokio::runtime::{Builder, Runtime};
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::connection::Connection;
+use super::interruption::interruption;
 use super::{cluster, files, print};
 
 #[derive(Debug, Args)]
@@ -37,16 +37,14 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         cluster::read_configuration(&client, &mut objects).await;
         let (settings, port) = (objects.settings().cloned().unwrap_or_default(), arguments.port);
         cluster::check_rights(&client, Mirror::new(&settings).control().sources()).await?;
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupted = std::pin::pin!(interruption()?);
         let served = Dashboard::on_loopback(&settings, client, port).await;
         let (_dashboard, mut links) =
             served.with_context(|| format!("--port: cannot listen on port {port}"))?;
         loop {
             tokio::select! {
                 line = invitation(&mut links) => print(&line)?,
-                _ = interrupt.recv() => return Ok(()),
-                _ = terminate.recv() => return Ok(()),
+                () = &mut interrupted => return Ok(()),
             }
         }
     })

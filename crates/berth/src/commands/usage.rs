@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use berth_control::{Period, Source, UsageRow};
-use berth_insight::Objects;
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use jiff::civil::Date;
@@ -92,10 +91,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let day = |date: Date| date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24;
     let days = arguments.from.map_or(i64::MIN, day)..arguments.to.map_or(i64::MAX, |last| day(last) + 1);
     ensure!(!days.is_empty(), "--to is before --from");
-    let mut objects = Objects::default();
-    for path in &arguments.files {
-        files::read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
-    }
+    let mut objects = files::objects(&arguments.files)?;
     if arguments.files.is_empty() {
         runtime()?.block_on(async {
             let is_needed = |source| {

@@ -3,7 +3,7 @@
 use berth_api::v1beta2::Workload;
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
-use berth_jobs::{controller_reference, variant_name};
+use berth_jobs::{controller_reference, pointer_to, variant_name};
 use serde_json::json;
 
 use super::{Family, is_rejected};
@@ -13,7 +13,7 @@ use crate::index::{Kin, WorkloadEntry};
 use crate::lifecycle::conditions::{Conditions, EVICTED, FINISHED};
 use crate::lifecycle::{BY_FAMILY, BY_MIGRATION, BY_VARIANT, JobFacts, Order, Phase, personal_hold};
 use crate::reconcile::tie::Tie;
-use crate::reconcile::workload_spec::{add_label, pointer};
+use crate::reconcile::workload_spec::add_label;
 use crate::reconcile::{Action, Cluster, Plan, Write, add, remove};
 use crate::source::Source;
 
@@ -73,7 +73,7 @@ impl<'a> Cluster<'a> {
         let operation = match (self.family_for(id, workload), workload.is_parent()) {
             (Some(family), true) => return family.complete().unwrap_or_default(),
             (Some(_), false) if waits => add_label(workload, label, "true"),
-            (None, true) => remove(&pointer("/metadata/labels", label)),
+            (None, true) => remove(&pointer_to("/metadata/labels", label)),
             (_, false) => return Plan::default(),
         };
         Write::new(Lane::Create, workload.target(), Action::Patch(vec![operation])).into()

@@ -13,8 +13,9 @@ use super::DryRun;
 use super::printer::{PrintFlags, Printer, full_name};
 use super::quotas::{Amounts, amounts, resource_groups};
 use crate::commands::completion::names_of;
-use crate::commands::connection::{Connection, label};
+use crate::commands::connection::Connection;
 use crate::commands::print;
+use crate::commands::values::label;
 
 const AMOUNTS: &str = "FLAVOR:RESOURCE=AMOUNT;…";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];

@@ -13,6 +13,7 @@ use std::os::unix::process::CommandExt;
 
 use anyhow::Context;
 use berth_api::config::DEFAULT_NAMESPACE;
+use berth_api::manifests::DEPLOYMENT;
 use berth_api::resource::Resource;
 use clap::{Args, Subcommand, ValueEnum};
 
@@ -138,8 +139,7 @@ async fn version(connection: &Connection) -> anyhow::Result<()> {
     let cluster = connection.open().await?;
     let deployments =
         cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), DEFAULT_NAMESPACE);
-    let deployment =
-        unless_absent(deployments.child("kueue-controller-manager").get().await)?.unwrap_or_default();
+    let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
     let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
     if let Some(manager) = containers.iter().find(|it| it["name"] == "manager") {
         print(&format!("Kueue Controller Manager Image: {}\n", printable(text(&manager["image"]))))?;

@@ -15,14 +15,15 @@ use berth_dashboard::Dashboard;
 use berth_embedded::Embedded;
 use berth_sandbox::{Sandbox, StandIns};
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
 use self::input::Input;
 use self::kubeconfig::Kubeconfig;
 use self::story::Story;
-use super::connection::{duration, runtime};
+use super::connection::runtime;
+use super::interruption::interruption;
+use super::values::duration;
 
 #[derive(Debug, Default, Args)]
 pub(crate) struct Arguments {
@@ -58,14 +59,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     crate::logging::start_with_warnings_only();
     let input = Input::read(&arguments.files)?;
     runtime()?.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let interrupted = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
+        let interrupted = interruption()?;
         perform(arguments, input, interrupted, super::print).await
     })
 }

@@ -1,0 +1,21 @@
+//! Some libraries panic on bad input. Such a panic becomes an error.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+thread_local! {
+    static CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A panic hook must let such a panic pass.
+pub fn is_panic_contained() -> bool {
+    CONTAINED.get()
+}
+
+/// `None` if the work panics.
+pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    CONTAINED.set(true);
+    let result = catch_unwind(AssertUnwindSafe(work));
+    CONTAINED.set(false);
+    result.ok()
+}
