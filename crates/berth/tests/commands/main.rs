@@ -7,6 +7,7 @@ mod doctor;
 mod import;
 mod install;
 mod kueuectl;
+mod manual;
 mod offline;
 mod questions;
 mod rights;
