@@ -57,7 +57,7 @@ impl Stage {
             return false;
         }
         let answer: Value = serde_json::from_slice(reply.body()).expect("an answer is JSON");
-        if let Some(patch) = answer["response"]["patch"].as_str() {
+        if let Some(patch) = answer["response"]["patch"].as_str().filter(|_| object.is_object()) {
             let patch = STANDARD.decode(patch).expect("a patch is in base64");
             let patch: json_patch::Patch = serde_json::from_slice(&patch).expect("it is a JSON patch");
             json_patch::patch(&mut object.clone(), &patch).expect("the patch applies");
@@ -132,7 +132,8 @@ pub(crate) const REVIEW: Target = Target {
     name: "review",
     seeds: reviews,
     accepts: |input| {
-        let review = serde_json::from_slice::<Value>(input).unwrap_or_default();
+        // A webhook does not decode the text of a field that it skips.
+        let review = serde_json::from_str::<Value>(&String::from_utf8_lossy(input)).unwrap_or_default();
         let (object, stage) = (&review["request"]["object"], STAGE.with(|stage| *stage));
         let mut paths: Vec<_> = paths_for(object).collect();
         if paths.is_empty() {
