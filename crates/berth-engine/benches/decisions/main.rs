@@ -52,7 +52,7 @@ fn backlog(settings: Settings, backfills: bool, waiting: usize) -> (World, VecDe
 /// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
 fn finish(criterion: &mut Criterion, name: &str, settings: &Settings, backfills: bool) {
     let mut group = criterion.benchmark_group(name);
-    for waiting in [100_000, 1_000_000, 10_000_000] {
+    for waiting in [100_000, 1_000_000] {
         let mut state = None;
         group.bench_function(BenchmarkId::from_parameter(waiting), |bencher| {
             let (world, running) = state.get_or_insert_with(|| backlog(settings.clone(), backfills, waiting));
@@ -84,7 +84,7 @@ fn preemption(criterion: &mut Criterion, name: &str, settings: &Settings) {
     for scale in SCALES {
         let crowded = || {
             let mut world = World::new(settings.clone(), &policy, 10, 100, 100 * scale as Amount);
-            for queue in 0..1_010_000 * scale {
+            for queue in 0..1_000_000 + 10_000 * scale {
                 let shape = ordinary(&mut world);
                 world.submit(queue, shape);
             }
@@ -115,9 +115,18 @@ fn memory() -> Option<()> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
         status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
     };
-    let (waiting, before) = (1_000_000, resident_kib()?);
-    let _kept = backlog(Settings::default(), false, waiting);
-    println!("memory: {} bytes for each waiting Workload", (resident_kib()? - before) * 1024 / waiting);
+    let (waiting, empty) = (200_000, resident_kib()?);
+    let mut alike = World::new(Settings::default(), &Queue::default(), 10, 100, 1);
+    for queue in 0..waiting {
+        let shape = Shape { millicores: 1000, ..alike.any_shape() };
+        alike.submit(queue, shape);
+    }
+    alike.settle();
+    let between = resident_kib()?;
+    let _distinct = backlog(Settings::default(), false, waiting);
+    for (shapes, kib) in [(160, between - empty), (160_000, resident_kib()? - between)] {
+        println!("memory: {} bytes for each waiting Workload, of {shapes} shapes", kib * 1024 / waiting);
+    }
     Some(())
 }
 

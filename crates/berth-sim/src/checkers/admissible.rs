@@ -120,8 +120,10 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
                 && may_use(other)
                 && Ledger { objects: &objects, holdings, flavor: other }.has_room(name, least)
         };
+        // So does any flavor for a part of the pods: only the search for all of them goes on to the next.
+        let only_in_part = least < whole && !has_nodes(whole, &|_, _| false);
         if is_placed
-            && !is_own_and_free(without(&|_, _| false))
+            && (only_in_part || !is_own_and_free(without(&|_, _| false)))
             && queue.quotas().any(|(other, _)| is_rival(other))
         {
             return None;
