@@ -267,7 +267,6 @@ impl Control {
         let mut affected = self.scheduler.place(id, workload, standing, &self.index);
         affected.extend(self.index.workloads.variants_of(workload).map(|(id, _)| id));
 
-        let earlier = workload.details().replaces.clone();
         if was_victim && self.scheduler.intents.preemption(id).is_none() {
             workload.job.iter().for_each(|job| self.agenda.touch(job.clone()));
             self.touch_parent(id);
@@ -275,7 +274,10 @@ impl Control {
         if let Some(queue) = reserved_in.filter(|_| self.scheduler.intents.reservation(id).is_none()) {
             self.nudge_cluster_queue(&queue);
             self.touch_parent(id);
-            earlier.iter().for_each(|key| self.agenda.touch(Source::Workload.at(key)));
+            if let Some(earlier) = self.index.workloads.get(id).and_then(|it| it.details().replaces.as_ref())
+            {
+                self.agenda.touch(Source::Workload.at(earlier));
+            }
         }
         self.touch_reconsidered(affected);
         self.at_rest = false;

@@ -1,5 +1,6 @@
 //! Changes that keep a document JSON, so that they reach past its syntax.
 
+use berth_jobs::pointer_to;
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use rand_chacha::ChaCha8Rng;
@@ -48,11 +49,11 @@ pub fn mutated(input: &[u8], seed: u64) -> Option<Vec<u8>> {
 
 fn list_parts(value: &Value, pointer: &str, parts: &mut Vec<String>) {
     let fields = value.as_object().into_iter().flatten();
-    let fields = fields.map(|(key, part)| (key.replace('~', "~0").replace('/', "~1"), part));
+    let fields = fields.map(|(key, part)| (key.clone(), part));
     let items =
         value.as_array().into_iter().flatten().zip(0..).map(|(part, index)| (format!("{index}"), part));
     for (step, part) in fields.chain(items) {
-        let pointer = format!("{pointer}/{step}");
+        let pointer = pointer_to(pointer, &step);
         list_parts(part, &pointer, parts);
         parts.push(pointer);
     }

@@ -14,7 +14,7 @@ mod webhooks;
 pub use chart::chart;
 pub use crds::crds;
 pub use described::{rights_for_described, webhooks_for_described};
-pub use own::{Addon, DEFAULT_IMAGE, Install, configuration_for, default_frameworks};
+pub use own::{Addon, DEFAULT_IMAGE, Install, config_map, configuration_for, default_frameworks};
 use serde_json::{Value, json};
 pub use webhooks::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
 

@@ -83,7 +83,8 @@ impl Install {
     }
 }
 
-pub(super) fn config_map(namespace: &str, text: &str) -> Value {
+/// Where the manager and the commands look for the Configuration.
+pub fn config_map(namespace: &str, text: &str) -> Value {
     object("v1", "ConfigMap", Some(namespace), CONFIG_MAP, json!({"data": {CONFIG_FILE: text}}))
 }
 

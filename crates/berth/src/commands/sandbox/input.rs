@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use berth_api::config::{self, Settings};
 use berth_api::documents;
-use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP};
+use berth_api::manifests::config_map;
 use berth_insight::Objects;
 use serde_json::{Value, json};
 
@@ -41,17 +41,11 @@ impl Input {
             eprintln!("warning: these have no effect in this version of Berth: {}", unbuilt.join(", "));
         }
         let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
-        objects.insert(0, ("the Configuration".to_owned(), config_map(checked.configuration())));
+        let blank = json!({"apiVersion": format!("{}/v1beta2", config::GROUP), "kind": "Configuration"});
+        let text = Some(checked.configuration()).filter(|it| !it.is_null()).unwrap_or(&blank).to_string();
+        objects.insert(0, ("the Configuration".to_owned(), config_map(config::DEFAULT_NAMESPACE, &text)));
         Ok(Self { settings, objects })
     }
-}
-
-/// Where other commands look for the manager's Configuration.
-fn config_map(configuration: &Value) -> Value {
-    let blank = json!({"apiVersion": format!("{}/v1beta2", config::GROUP), "kind": "Configuration"});
-    let text = if configuration.is_null() { &blank } else { configuration }.to_string();
-    let metadata = json!({"namespace": config::DEFAULT_NAMESPACE, "name": CONFIG_MAP});
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {CONFIG_FILE: text}})
 }
 
 fn kind(object: &Value) -> &str {
