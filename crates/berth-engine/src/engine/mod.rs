@@ -17,6 +17,7 @@ mod reseat;
 mod rules;
 mod serve;
 mod timely;
+mod walk;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Booking, Ceiling, Gone, Realm, Reserved, Timed};
+use super::{Booking, Ceiling, Gone, Leavers, Realm, Reserved, Timed};
 use crate::backlog::Rank;
 use crate::forest::{Forest, NodeId};
 use crate::holders::Holders;
@@ -84,7 +84,8 @@ impl Entrant<'_> {
                 let kept = self
                     .realm
                     .reserved(gone, self.holders, |it| it.overlaps(at, at.plus(1)) && self.must_mind(it));
-                lower(self.room(forest, pair, gone, kept.iter().map(|it| (it.0, &it.1))), window.queue, true);
+                let (leavers, kept) = (self.realm.gone(gone, self.holders).collect(), kept.iter());
+                lower(self.room(forest, pair, &leavers, kept.map(|it| (it.0, &it.1))), window.queue, true);
             }
         }
         lowest
@@ -97,7 +98,7 @@ impl Entrant<'_> {
             is_foreign && it.overlaps(at, booking.timed.end(at))
         });
         let kept = kept.iter().map(|it| (it.0, &it.1)).chain([(booking.queue, &booking.usage)]);
-        let spare = if booking.preempts { 0 } else { self.room(forest, pair, gone, kept) };
+        let spare = if booking.preempts { 0 } else { self.room(forest, pair, &booking.leavers, kept) };
         match self.role {
             Role::Head { .. } => spare.max(forest.account(self.queue, pair).unused()),
             Role::Filler | Role::Claimant => spare,
@@ -108,17 +109,13 @@ impl Entrant<'_> {
         &'k self,
         forest: &mut Forest,
         pair: Pair,
-        gone: Gone,
+        leavers: &Leavers,
         kept: impl Iterator<Item = (NodeId, &'k Amounts)> + Clone,
     ) -> Amount {
         let shift = |forest: &mut Forest, sign: Amount| {
-            let leaving =
-                self.realm.gone(gone, self.holders).map(|holder| (holder.queue, &holder.usage, -sign));
-            for (queue, usage, sign) in leaving.chain(kept.clone().map(|(queue, usage)| (queue, usage, sign)))
-            {
-                if let Some(amount) = usage.get(pair).filter(|amount| *amount > 0) {
-                    forest.suppose_change(queue, pair, sign * amount);
-                }
+            let kept = kept.clone().filter_map(|(queue, usage)| Some((queue, usage.get(pair).filter(|it| *it > 0)?)));
+            for (queue, amount) in leavers.of(pair).map(|(queue, amount)| (queue, -amount)).chain(kept) {
+                forest.suppose_change(queue, pair, sign * amount);
             }
         };
         shift(forest, 1);

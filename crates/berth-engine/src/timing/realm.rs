@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{LocalId, Timed};
+use super::{Leavers, LocalId, Timed};
 use crate::backlog::Rank;
 use crate::demand::Demand;
 use crate::forest::NodeId;
 use crate::holders::{Cutoff, Holder, Holders};
 use crate::names::Amounts;
 use crate::topology::Footprint;
-use crate::{Name, Seconds, Victims, WorkloadId};
+use crate::{Amount, Name, Seconds, Victims, WorkloadId};
 
 /// A holder's place among the reservations.
 type Start = (Seconds, u64, WorkloadId);
@@ -20,6 +20,8 @@ type Start = (Seconds, u64, WorkloadId);
 pub(crate) struct Realm {
     pub ends: BTreeSet<(Seconds, WorkloadId)>,
     pub starts: BTreeSet<Start>,
+    /// Those that should have ended when the bookings were last reviewed.
+    pub overdue: (Gone, Leavers),
     pub backfilling: Vec<NodeId>,
     /// At most one for each of those, the earliest first.
     pub bookings: Vec<Booking>,
@@ -31,8 +33,9 @@ pub(crate) struct Realm {
 }
 
 /// The holders that have left by some time to come.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Gone {
+    #[default]
     Nobody,
     EndedBy(Seconds),
     /// Where limits do not tell, holders are taken to leave in the order in which they came.
@@ -64,6 +67,8 @@ pub(crate) struct Booking {
     pub timed: Timed,
     pub demand: Arc<Demand>,
     pub outlook: Outlook,
+    /// Those that are gone by then.
+    pub leavers: Leavers,
     pub usage: Amounts,
     pub footprint: Footprint,
     pub borrows: bool,
@@ -107,12 +112,37 @@ impl Realm {
     pub(crate) fn enter(&mut self, id: WorkloadId, holder: &Holder) {
         self.ends.extend(holder.ends_at().map(|end| (end, id)));
         self.starts.insert((holder.reserved_at, holder.sequence, id));
+        self.count_leaver(id, holder, 1);
         self.lost = true;
     }
 
     pub(crate) fn leave(&mut self, id: WorkloadId, holder: &Holder) {
         holder.ends_at().map(|end| self.ends.remove(&(end, id)));
         self.starts.remove(&(holder.reserved_at, holder.sequence, id));
+        self.count_leaver(id, holder, -1);
+    }
+
+    fn count_leaver(&mut self, id: WorkloadId, holder: &Holder, sign: Amount) {
+        let booked = self.bookings.iter_mut().map(|it| (it.outlook.gone, &mut it.leavers));
+        for (gone, leavers) in booked.chain([(self.overdue.0, &mut self.overdue.1)]) {
+            if gone.covers(id, holder) {
+                leavers.count(holder, sign);
+            }
+        }
+    }
+
+    /// A clock that goes back has the realms founded anew, so `now` only grows.
+    pub(crate) fn note_overdue(&mut self, now: Seconds, holders: &Holders) {
+        let (gone, mut leavers) = std::mem::take(&mut self.overdue);
+        let lately = self.ends_after(gone).take_while(|(end, _)| *end <= now);
+        lately.filter_map(|(_, id)| holders.get(id)).for_each(|holder| leavers.count(holder, 1));
+        self.overdue = (Gone::EndedBy(now), leavers);
+    }
+
+    /// The holders with a limit that are left when those that ended by some time are gone, the earliest first.
+    pub(crate) fn ends_after(&self, gone: Gone) -> impl Iterator<Item = (Seconds, WorkloadId)> + Clone {
+        let from = if let Gone::EndedBy(time) = gone { time.plus(1) } else { Seconds(i64::MIN) };
+        self.ends.range((from, WorkloadId(0))..).copied()
     }
 
     pub(crate) fn booking(&self, queue: NodeId) -> Option<&Booking> {
