@@ -13,7 +13,7 @@ use crate::demand::Demand;
 use crate::gate_index::GateIndex;
 use crate::gates::{Gate, Watch};
 use crate::timing::Timed;
-use crate::{Amount, Identity, Name, Obstacle, PodSet, Refusal, Seconds, WorkloadId};
+use crate::{Amount, Identity, Name, Obstacle, PodSet, Pool, Refusal, Seconds, WorkloadId};
 
 /// A Workload's place in its queue. The least goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -63,7 +63,7 @@ pub(crate) struct Class {
     pub likeness: Arc<Likeness>,
     pub first: Rank,
     size: usize,
-    /// Kept only while the class is active, to keep a deep backlog small.
+    /// Kept only while the class is active or booked, to keep a deep backlog small.
     pub demand: Option<Arc<Demand>>,
     pub parked: Option<Parked>,
     /// The count of events at which it last got a second chance.
@@ -128,10 +128,12 @@ impl Backlog {
         self.classes.iter().map(|(_, class)| (&*class.likeness, class.size))
     }
 
-    pub(crate) fn insert(&mut self, likeness: Likeness, rank: Rank) -> ClassId {
+    pub(crate) fn insert(&mut self, likeness: Likeness, rank: Rank, pool: &mut Pool<[PodSet]>) -> ClassId {
         let id = match self.by_likeness.get(&likeness) {
             Some(&id) => id,
-            None => self.found(likeness, rank.clone()),
+            None => {
+                self.found(Likeness { pod_sets: pool.share(likeness.pod_sets), ..likeness }, rank.clone())
+            }
         };
         let class = &mut self.classes[id.0];
         class.size += 1;

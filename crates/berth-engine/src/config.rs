@@ -28,6 +28,8 @@ pub struct Settings {
     pub balanced_placement: bool,
     /// No pod is placed on a host with a taint that it tolerates only for some seconds.
     pub needs_lasting_tolerations: bool,
+    /// A host's pods count in every flavor that includes it, not only in their own.
+    pub flavors_share_nodes: bool,
     /// A holder of equal priority counts as newer only if it was queued more than this much later.
     pub age_margin_seconds: i64,
     /// A head that waits for its victims goes before the other heads, even before one has gone.
@@ -52,6 +54,7 @@ impl Default for Settings {
             places_again: true,
             balanced_placement: false,
             needs_lasting_tolerations: true,
+            flavors_share_nodes: true,
             age_margin_seconds: 0,
             preemptors_first: false,
             seeks_victims_again: false,

@@ -85,6 +85,9 @@ struct OfQueue {
     running: BTreeSet<Seniority>,
     by_priority: BTreeMap<(Pair, i64), Amount>,
     by_age: BTreeMap<(Pair, i64, Seconds), Amount>,
+    /// How many holders have any of a pair, and how many have each amount of it.
+    users: BTreeMap<Pair, Amount>,
+    sizes: BTreeMap<(Pair, Amount), Amount>,
 }
 
 impl OfQueue {
@@ -100,6 +103,8 @@ impl OfQueue {
         for (pair, amount) in holder.usage.positive() {
             add(&mut self.by_priority, (pair, priority), sign * amount);
             add(&mut self.by_age, (pair, priority, holder.identity.queued_at), sign * amount);
+            add(&mut self.users, pair, sign);
+            add(&mut self.sizes, (pair, amount), sign);
         }
     }
 
@@ -110,19 +115,19 @@ impl OfQueue {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Holders {
-    by_id: FxHashMap<WorkloadId, Holder>,
+    by_id: FxHashMap<WorkloadId, Box<Holder>>,
     by_queue: FxHashMap<NodeId, OfQueue>,
     unready: usize,
 }
 
 impl Holders {
     pub(crate) fn get(&self, id: WorkloadId) -> Option<&Holder> {
-        self.by_id.get(&id)
+        self.by_id.get(&id).map(Box::as_ref)
     }
 
     /// In no useful order.
     pub(crate) fn all(&self) -> impl Iterator<Item = (WorkloadId, &Holder)> {
-        self.by_id.iter().map(|(id, holder)| (*id, holder))
+        self.by_id.iter().map(|(id, holder)| (*id, &**holder))
     }
 
     pub(crate) fn any_in(&self, queue: NodeId) -> bool {
@@ -138,7 +143,7 @@ impl Holders {
         queue.set(&holder).insert(holder.seniority(id));
         queue.tally(&holder, 1);
         self.unready += usize::from(!holder.pods_ready);
-        self.by_id.insert(id, holder);
+        self.by_id.insert(id, Box::new(holder));
     }
 
     pub(crate) fn remove(&mut self, id: WorkloadId) -> Option<Holder> {
@@ -150,7 +155,7 @@ impl Holders {
             self.by_queue.remove(&holder.queue);
         }
         self.unready -= usize::from(!holder.pods_ready);
-        Some(holder)
+        Some(*holder)
     }
 
     /// Takes from the stored state what no verdict depends on.
@@ -174,8 +179,16 @@ impl Holders {
         (self.by_queue.get(&queue).into_iter())
             .flat_map(|queue| [&queue.evicted, &queue.running])
             .flat_map(move |set| set.iter().take_while(in_range))
-            .map(|seniority| (seniority, &self.by_id[&seniority.id]))
+            .map(|seniority| (seniority, &*self.by_id[&seniority.id]))
             .filter(move |(_, holder)| cutoff.exposes(&holder.identity))
+    }
+
+    /// What every holder of the queue has at least.
+    pub(crate) fn least_usage(&self, queue: NodeId) -> Amounts {
+        let Some(queue) = self.by_queue.get(&queue) else { return Amounts::default() };
+        let everyone = Amount::try_from(queue.evicted.len() + queue.running.len()).ok();
+        let common = queue.users.iter().filter(|(_, users)| Some(**users) == everyone);
+        common.filter_map(|(pair, _)| Some(*queue.sizes.range((*pair, 0)..).next()?.0)).collect()
     }
 
     /// How much of a pair the holders of [`Self::exposed`] have, without visiting them.

@@ -84,9 +84,15 @@ impl Account {
         (self.kept() - self.usage()).max(0)
     }
 
+    /// The part of a usage that counts at the parent.
+    fn beyond_kept(&self, usage: Amount) -> Amount {
+        (usage - self.kept()).max(0)
+    }
+
     fn passed_up(&self) -> Sums {
-        let (kept, Sums { declarations, quota, usage, held }) = (self.kept(), self.sums);
-        Sums { declarations, quota: quota - kept, usage: (usage - kept).max(0), held: (held - kept).max(0) }
+        let Sums { declarations, quota, usage, held } = self.sums;
+        let (usage, held) = (self.beyond_kept(usage), self.beyond_kept(held));
+        Sums { declarations, quota: quota - self.kept(), usage, held }
     }
 }
 
@@ -183,21 +189,29 @@ impl Forest {
 
     /// A trial move, to be undone by [`Self::suppose_gone`].
     pub(crate) fn suppose(&mut self, queue: NodeId, usage: &Amounts) {
-        for (pair, amount) in usage.positive() {
-            self.edit(queue, pair, |account| account.sums.usage += amount);
-        }
+        usage.positive().for_each(|(pair, amount)| self.suppose_change(queue, pair, amount));
     }
 
     /// A trial move, to be undone by [`Self::suppose`].
     pub(crate) fn suppose_gone(&mut self, queue: NodeId, usage: &Amounts) {
-        for (pair, amount) in usage.positive() {
-            self.edit(queue, pair, |account| account.sums.usage -= amount);
-        }
+        usage.positive().for_each(|(pair, amount)| self.suppose_change(queue, pair, -amount));
     }
 
-    /// A trial move, to be undone by its opposite.
-    pub(crate) fn suppose_change(&mut self, queue: NodeId, pair: Pair, amount: Amount) {
-        self.edit(queue, pair, |account| account.sums.usage += amount);
+    /// A trial move, to be undone by its opposite. Searches make many, so a declared account is changed directly.
+    pub(crate) fn suppose_change(&mut self, queue: NodeId, pair: Pair, mut amount: Amount) {
+        let mut next = Some(queue);
+        while let Some(id) = next.filter(|_| amount != 0) {
+            let node = &mut self[id];
+            let found = node.cells.binary_search_by_key(&pair, |cell| cell.pair).ok();
+            let Some(account) =
+                found.map(|index| &mut node.cells[index].account).filter(|it| it.is_declared())
+            else {
+                return self.edit(id, pair, |account| account.sums.usage += amount);
+            };
+            let before = account.beyond_kept(account.sums.usage);
+            account.sums.usage += amount;
+            (amount, next) = (account.beyond_kept(account.sums.usage) - before, node.parent);
+        }
     }
 
     fn room(&self, node: NodeId, pair: Pair, usage: impl Fn(&Sums) -> Amount) -> Room {

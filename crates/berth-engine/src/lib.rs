@@ -15,6 +15,7 @@ mod judge;
 mod ledger;
 mod names;
 mod placement;
+mod pool;
 mod preempt;
 mod reach;
 mod refusal;
@@ -30,6 +31,7 @@ pub use config::{
 };
 pub use engine::{Course, Engine, Rival, Shield, Stock};
 pub use placement::{Placement, Requirement, Taint, Toleration};
+pub use pool::Pool;
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{Aging, Budget, Hindrance, Period, Rules, Scope, Spending, Spent, Tenure, Window};
 pub use topology::{

@@ -132,7 +132,7 @@ impl Client {
         };
         let body = match &request.body {
             Value::Null => Bytes::new(),
-            body => body.to_string().into(),
+            body => serde_json::to_vec(body).map_err(Failure::unanswered)?.into(),
         };
         let head = http::Request::builder()
             .method(method)

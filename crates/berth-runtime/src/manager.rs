@@ -143,7 +143,7 @@ impl Manager {
         let _ = timeout(SHUTDOWN_STEP, self.state.drain()).await;
         // A write that may still land must do so before a successor reads the state.
         if let Some(elector) =
-            self.elector.filter(|_| self.state.writer.is_settled() && self.state.links.is_idle())
+            self.elector.filter(|_| self.state.writer.is_settled() && self.state.links.is_settled())
             && let Ok(Err(error)) = timeout(SHUTDOWN_STEP, elector.release()).await
         {
             tracing::warn!(%error, "cannot release the Lease; it will expire instead");

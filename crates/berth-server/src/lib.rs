@@ -5,6 +5,7 @@ mod certificates;
 mod health;
 mod listen;
 mod metrics;
+mod profiles;
 mod servers;
 mod tls;
 mod visibility;

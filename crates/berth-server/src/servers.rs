@@ -17,6 +17,7 @@ use crate::certificates;
 use crate::health::Probes;
 use crate::listen::{self, Responder, serve};
 use crate::metrics::Scrapes;
+use crate::profiles::Profiles;
 use crate::tls::{self, Clients, Identity};
 use crate::visibility::Visibility;
 use crate::webhooks::Webhooks;
@@ -50,6 +51,9 @@ impl Servers {
         if address != OFF {
             let probes = Probes { settings: settings.health.clone(), ready: Arc::clone(&ready) };
             tasks.spawn(serve(bind("health.healthProbeBindAddress", address).await?, None, Arc::new(probes)));
+        }
+        if let Some(address) = settings.pprof_bind_address.as_ref().filter(|address| *address != OFF) {
+            tasks.spawn(serve(bind("pprofBindAddress", address).await?, None, Arc::new(Profiles)));
         }
 
         let (host, port) = (&settings.webhook.host, settings.webhook.port);

@@ -25,7 +25,7 @@ pub fn default_object(kind: Kind, object: &mut Value, gates: &Gates) -> Result<(
     check_shape(kind, object)?;
     match kind {
         Kind::ClusterQueue | Kind::ResourceFlavor => add_finalizer(object)?,
-        Kind::Workload if !gates.enabled(Gate::PartialAdmission) => {
+        Kind::Workload if !workloads_need_no_defaults(gates) => {
             let pod_sets = object.pointer_mut("/spec/podSets").and_then(Value::as_array_mut);
             for pod_set in pod_sets.into_iter().flatten().filter_map(Value::as_object_mut) {
                 pod_set.remove("minCount");
@@ -47,6 +47,18 @@ pub fn validate(kind: Kind, new: &Value, old: Option<&Value>, gates: &Gates) -> 
         found.push(error);
     }
     found.0
+}
+
+/// Whether [`default_object`] surely leaves a Workload that decodes as it is.
+pub fn workloads_need_no_defaults(gates: &Gates) -> bool {
+    gates.enabled(Gate::PartialAdmission)
+}
+
+/// Whether [`validate`] surely allows it. Every status write asks, and this needs no JSON tree.
+pub fn is_plainly_valid(new: &Workload, old: Option<&Workload>, gates: &Gates) -> bool {
+    let mut found = Findings(crate::annotations::faults(Kind::Workload.as_str(), &new.metadata.annotations));
+    workload::validate(new, old, *gates, &mut found);
+    found.0.is_empty() && new.status.conditions.iter().all(workload::surely_has_its_fields)
 }
 
 /// Whether an update removes finalizers and does nothing else.

@@ -92,6 +92,11 @@ pub(super) fn require_condition_fields(workload: &Value, found: &mut Findings) {
     }
 }
 
+/// A field that is missing reads as its default.
+pub(super) fn surely_has_its_fields(condition: &Condition) -> bool {
+    condition.status != Default::default() && condition.last_transition_time != Default::default()
+}
+
 fn is_reason(text: &str) -> bool {
     text.len() <= MAX_REASON_BYTES
         && text.starts_with(|first: char| first.is_ascii_alphabetic())

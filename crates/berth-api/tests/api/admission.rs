@@ -1,4 +1,6 @@
+use berth_api::admission::is_plainly_valid;
 use berth_api::admission::{default_object, validate, validate_gated_by, validate_gated_by_update};
+use berth_api::documents::decode;
 use berth_api::gates::{Gate, Gates};
 use berth_api::{Kind, keys};
 use serde_json::{Value, json};
@@ -13,6 +15,10 @@ pub(crate) fn check(kind: Kind, new: &Value, old: Option<&Value>, gates: Gates, 
     let is_as_expected = errors.len() == expected.len()
         && errors.iter().zip(&expected).all(|(error, end)| error.path.as_str().ends_with(end));
     assert!(is_as_expected, "expected {expected:?}, found {errors:#?} in {new}");
+    if let (Kind::Workload, Ok(read), Ok(stored)) = (kind, decode(new), old.map(decode).transpose()) {
+        let is_plain = is_plainly_valid(&read, stored.as_ref(), &gates);
+        assert!(errors.is_empty() || !is_plain, "the short way allows {new}");
+    }
 }
 
 #[track_caller]

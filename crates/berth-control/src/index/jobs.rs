@@ -10,9 +10,9 @@ use berth_jobs::Frame;
 use berth_jobs::{Companion, Job, Owner};
 use serde_json::Value;
 
-use super::pool::Pool;
 use super::{Multimap, Sent};
 use crate::source::{Source, Target};
+use berth_engine::Pool;
 
 #[derive(Debug)]
 pub(crate) struct JobEntry {

@@ -5,7 +5,6 @@ mod jobs;
 mod kin;
 mod ledger;
 mod pods;
-mod pool;
 mod queues;
 mod workload;
 mod workloads;

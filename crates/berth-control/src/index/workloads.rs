@@ -8,11 +8,11 @@ use berth_api::v1beta2::WorkloadStatus;
 use berth_engine::WorkloadId;
 
 use super::ledger::Ledger;
-use super::pool::Pool;
 use super::workload::job_named;
 use super::{Multimap, WorkloadEntry, in_namespace};
 use crate::demand::PodSetShape;
 use crate::source::Source;
+use berth_engine::Pool;
 
 #[derive(Default)]
 pub(crate) struct Workloads {

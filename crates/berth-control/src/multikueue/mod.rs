@@ -11,6 +11,7 @@ mod activity;
 mod copies;
 mod dispatch;
 mod errands;
+mod link;
 mod local;
 mod quota;
 mod room;

@@ -1,8 +1,8 @@
 //! The finalizer that keeps a queue, flavor, check or topology for as long as something uses it.
 
-use berth_api::keys::IN_USE_FINALIZER;
+use berth_api::keys::{IN_USE_FINALIZER, POD_FINALIZER};
 use berth_api::meta::ObjectMeta;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::write::{add, remove};
 use super::{Action, Cluster, Write};
@@ -13,6 +13,14 @@ use crate::source::{Source, Target};
 /// Takes out only ours. The patch is bound to one version, so the place cannot have moved.
 pub(crate) fn removal(place: usize) -> Vec<Value> {
     vec![remove(&format!("/metadata/finalizers/{place}"))]
+}
+
+/// For a pod at any version. It fails if ours has moved, so it never takes another's.
+pub(super) fn loose_removal(place: usize, uid: &str) -> Vec<Value> {
+    let expected =
+        [("/metadata/uid".to_owned(), uid), (format!("/metadata/finalizers/{place}"), POD_FINALIZER)];
+    let tests = expected.map(|(path, value)| json!({"op": "test", "path": path, "value": value}));
+    tests.into_iter().chain(removal(place)).collect()
 }
 
 impl Cluster<'_> {
@@ -52,4 +60,21 @@ fn guard(target: &Target, metadata: &ObjectMeta, in_use: impl FnOnce() -> bool) 
         _ => return None,
     };
     Some(Write::new(Lane::Tidy, target.clone(), Action::Patch(operations)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loose_removal_fits_any_version_of_its_pod_in_which_ours_has_not_moved() {
+        let patch: json_patch::Patch = serde_json::from_value(loose_removal(1, "a").into()).unwrap();
+        let left = |uid: &str, finalizers: [&str; 2]| {
+            let mut pod = json!({"metadata": {"uid": uid, "resourceVersion": "9", "finalizers": finalizers}});
+            json_patch::patch(&mut pod, &patch).ok().map(|()| pod["metadata"]["finalizers"].take())
+        };
+        assert_eq!(left("a", ["other", POD_FINALIZER]), Some(json!(["other"])));
+        assert_eq!(left("a", [POD_FINALIZER, "other"]), None);
+        assert_eq!(left("b", ["other", POD_FINALIZER]), None);
+    }
 }

@@ -9,6 +9,7 @@ use berth_jobs::Edit;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::finalizers::loose_removal;
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::{Draft, Priority};
@@ -62,6 +63,8 @@ pub(crate) enum Action {
     /// Likewise, to give a pod its domain.
     Seat(Vec<Value>),
     PatchStatus(Vec<Value>),
+    /// Takes the finalizer from that place of a pod, whatever else has changed in it.
+    ReleaseLoosely(usize),
     /// The whole status of a job's copy.
     Mirror(Value),
     EditJob(Edit),
@@ -136,6 +139,7 @@ impl Write {
             Action::ApplyChecks(checks) => apply(PROVISIONING_CONTROLLER, json!({"admissionChecks": checks})),
             Action::CreateObject(body) => (Verb::Create, false, object(body.clone())),
             Action::Patch(operations) | Action::Seat(operations) => patch(false, json!(operations)),
+            Action::ReleaseLoosely(place) => (Verb::Patch, false, loose_removal(*place, &stamp.uid).into()),
             Action::PatchStatus(operations) => patch(true, json!(operations)),
             Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
             Action::Delete | Action::DeleteAtOnce => {

@@ -34,6 +34,7 @@ pub(crate) fn settings(settings: &config::Settings) -> engine::Settings {
         balanced_placement: gates.enabled(Gate::TASBalancedPlacement),
         needs_lasting_tolerations: gates.enabled(Gate::TASFailedNodeReplacement)
             && gates.enabled(Gate::TASReplaceNodeOnNodeTaints),
+        flavors_share_nodes: gates.enabled(Gate::TASHandleOverlappingFlavors),
         age_margin_seconds: if gates.enabled(Gate::SchedulerTimestampPreemptionBuffer) { 5 * 60 } else { 0 },
         preemptors_first: gates.enabled(Gate::PrioritizePreemptorWorkloads),
         seeks_victims_again: gates.enabled(Gate::RecomputeAssignmentUponPreemptionTargetsOverlap),

@@ -11,6 +11,11 @@ use rand::RngExt;
 
 use self::world::{Shape, World};
 
+/// As in the manager.
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
 /// Each benchmark runs at its size, and at ten times that.
 const SCALES: [usize; 2] = [1, 10];
 
@@ -35,14 +40,35 @@ fn fixpoint(criterion: &mut Criterion) {
     }
 }
 
+/// What the queues of [`backlog`] do and get.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    is_fair: bool,
+    backfills: bool,
+    /// One Workload in a hundred is fifty times as large, so that bookings lie far ahead.
+    has_giants: bool,
+}
+
+impl Load {
+    fn settings(self) -> Settings {
+        Settings { fair_sharing: self.is_fair.then(Vec::new), ..Settings::default() }
+    }
+
+    fn shape(self, world: &mut World) -> Shape {
+        let shape = world.any_shape();
+        let times = if self.has_giants && world.dice.random_ratio(1, 100) { 50 } else { 1 };
+        Shape { millicores: shape.millicores * times, ..shape }
+    }
+}
+
 /// 100 queues in 10 cohorts, full with about 10,000 Workloads, behind which `waiting` of many shapes wait.
-fn backlog(settings: Settings, backfills: bool, waiting: usize) -> (World, VecDeque<WorkloadId>) {
-    let mut world = World::new(settings, &Queue::default(), 10, 100, 100);
-    if backfills {
+fn backlog(load: Load, waiting: usize) -> (World, VecDeque<WorkloadId>) {
+    let mut world = World::new(load.settings(), &Queue::default(), 10, 100, 100);
+    if load.backfills {
         world.backfill();
     }
     for queue in 0..waiting + 10_000 {
-        let shape = world.any_shape();
+        let shape = load.shape(&mut world);
         world.submit(queue, shape);
     }
     let running = world.settle().started.into();
@@ -50,12 +76,12 @@ fn backlog(settings: Settings, backfills: bool, waiting: usize) -> (World, VecDe
 }
 
 /// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
-fn finish(criterion: &mut Criterion, name: &str, settings: &Settings, backfills: bool) {
+fn finish(criterion: &mut Criterion, name: &str, load: Load) {
     let mut group = criterion.benchmark_group(name);
     for waiting in [100_000, 1_000_000] {
         let mut state = None;
         group.bench_function(BenchmarkId::from_parameter(waiting), |bencher| {
-            let (world, running) = state.get_or_insert_with(|| backlog(settings.clone(), backfills, waiting));
+            let (world, running) = state.get_or_insert_with(|| backlog(load, waiting));
             bencher.iter_custom(|finishes| {
                 let mut spent = Duration::ZERO;
                 for _ in 0..finishes {
@@ -64,7 +90,7 @@ fn finish(criterion: &mut Criterion, name: &str, settings: &Settings, backfills:
                     let started = world.settle().started;
                     spent += began.elapsed();
                     for _ in &started {
-                        let (queue, shape) = (world.dice.random_range(0..100), world.any_shape());
+                        let (queue, shape) = (world.dice.random_range(0..100), load.shape(world));
                         world.submit(queue, shape);
                     }
                     running.extend(started.into_iter().chain(world.settle().started));
@@ -123,7 +149,7 @@ fn memory() -> Option<()> {
     }
     alike.settle();
     let between = resident_kib()?;
-    let _distinct = backlog(Settings::default(), false, waiting);
+    let _distinct = backlog(Load::default(), waiting);
     for (shapes, kib) in [(160, between - empty), (160_000, resident_kib()? - between)] {
         println!("memory: {} bytes for each waiting Workload, of {shapes} shapes", kib * 1024 / waiting);
     }
@@ -137,13 +163,15 @@ fn main() {
     }
     memory();
     let mut criterion = Criterion::default().configure_from_args();
-    let (plain, fair) =
-        (Settings::default(), Settings { fair_sharing: Some(Vec::new()), ..Settings::default() });
+    let plain = Load::default();
+    let (fair, giants) = (Load { is_fair: true, ..plain }, Load { has_giants: true, ..plain });
     fixpoint(&mut criterion);
-    finish(&mut criterion, "finish", &plain, false);
-    finish(&mut criterion, "finish-backfill", &plain, true);
-    finish(&mut criterion, "finish-fair", &fair, false);
-    preemption(&mut criterion, "preempt", &plain);
-    preemption(&mut criterion, "preempt-fair", &fair);
+    finish(&mut criterion, "finish", plain);
+    finish(&mut criterion, "finish-backfill", Load { backfills: true, ..plain });
+    finish(&mut criterion, "giants", giants);
+    finish(&mut criterion, "giants-backfill", Load { backfills: true, ..giants });
+    finish(&mut criterion, "finish-fair", fair);
+    preemption(&mut criterion, "preempt", &plain.settings());
+    preemption(&mut criterion, "preempt-fair", &fair.settings());
     criterion.final_summary();
 }

@@ -65,9 +65,7 @@ impl Engine {
                 self.park(rank.id, Arc::new(refusal), &Scan::default(), &mut Reach::default());
             } else if stands && was_booked {
                 return;
-            } else if let Some(booking) =
-                self.book_start(Front { queue, realm, rank, timed, demand })
-            {
+            } else if let Some(booking) = self.book_start(Front { queue, realm, rank, timed, demand }) {
                 self.promote(queue, Some(booking.rank.id));
                 return self.set_booking(queue, Some(booking));
             }

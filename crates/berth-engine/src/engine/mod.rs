@@ -40,7 +40,7 @@ use crate::names::Names;
 use crate::reach::Reach;
 use crate::timing::Timing;
 use crate::topology::Fleet;
-use crate::{Cohort, Decision, Identity, Name, Queue, Refusal, Seconds, Settings, WorkloadId};
+use crate::{Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seconds, Settings, WorkloadId};
 
 /// Decides which waiting Workloads get quota, and whom they preempt.
 ///
@@ -87,6 +87,9 @@ pub struct Engine {
     lanes: BTreeSet<(Name, NodeId)>,
     /// Workloads that arrived into a parked class since the last cycle.
     newcomers: Vec<WorkloadId>,
+    /// Classes that differ in queue or priority often agree in these.
+    pod_sets: Pool<[PodSet]>,
+    refusals: Pool<Refusal>,
     /// Numbers reservations and claims.
     sequence: u64,
     decisions: VecDeque<Decision>,
@@ -158,7 +161,11 @@ struct Scan {
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
-        Self { facts: Facts { settings, ..Facts::default() }, ..Self::default() }
+        Self {
+            fleet: Fleet::new(&settings),
+            facts: Facts { settings, ..Facts::default() },
+            ..Self::default()
+        }
     }
 
     /// Judges the head of each queue that is not at rest, and serves the heads in order.

@@ -93,8 +93,13 @@ impl Engine {
                 tree.keen_watchers.insert(queue);
             }
         }
+        let refusal = self.refusals.share(refusal);
         self.tell(id, &refusal, true);
-        self.line(queue).backlog.park(class, Parked { refusal, gates });
+        let line = self.line(queue);
+        // The one that is booked comes up again at nearly every release.
+        let demand = line.backlog.class(class).demand.clone().filter(|_| line.front == Some(id));
+        line.backlog.park(class, Parked { refusal, gates });
+        line.backlog.class_mut(class).demand = demand;
         self.facts.timing.reordered(queue);
         self.tell_class(queue, class);
     }

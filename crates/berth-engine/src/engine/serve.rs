@@ -42,7 +42,8 @@ struct Round {
 impl Engine {
     /// Sorts the heads, and returns what became of each.
     pub(super) fn serve(&mut self, heads: &mut [Nominee], now: Seconds) -> Vec<Outcome> {
-        heads.sort_by(|left, right| self.turn(left).cmp(&self.turn(right)));
+        // A head is large, and this sort moves each only once.
+        heads.sort_by_cached_key(|head| self.turn(head));
         let mut tournaments = self.tournaments(heads);
         let mut rounds = FxHashMap::<NodeId, Round>::default();
         let mut nodes = Bookings::default();
@@ -104,12 +105,18 @@ impl Engine {
     }
 
     /// Under fair sharing this order only breaks ties, and interleaves the trees.
-    fn turn<'a>(&self, head: &'a Nominee) -> impl Ord + use<'a> {
+    fn turn(&self, head: &Nominee) -> impl Ord + use<> {
         let settings = &self.facts.settings;
         let borrow_level =
             if settings.fair_sharing.is_some() { 0 } else { head.verdict.assignment.borrow_level };
         let priority = if settings.priority_sorting_within_cohort { head.rank.priority } else { Reverse(0) };
-        (self.right_of_way(head).unwrap_or(u64::MAX), borrow_level, priority, head.rank.queued_at, &head.rank)
+        (
+            self.right_of_way(head).unwrap_or(u64::MAX),
+            borrow_level,
+            priority,
+            head.rank.queued_at,
+            head.rank.clone(),
+        )
     }
 
     /// Heads that have one are served first, the least first.

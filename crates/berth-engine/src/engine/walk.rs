@@ -92,7 +92,8 @@ impl Engine {
                 let earlier = realm.ends.range(..(at, WorkloadId(0))).next_back().map(|it| it.0);
                 let Some(earlier) = earlier.filter(|it| *it > now) else { break };
                 let outlook = Outlook { at: earlier, gone: Gone::EndedBy(earlier) };
-                let back = realm.ends_after(outlook.gone).take_while(|it| it.0 <= at).map(|it| it.1).collect();
+                let back =
+                    realm.ends_after(outlook.gone).take_while(|it| it.0 <= at).map(|it| it.1).collect();
                 self.step(front, walk, (outlook.gone, back), 1);
                 if !self.has_quota_in_reach(front) {
                     return outlook;
@@ -105,7 +106,12 @@ impl Engine {
     }
 
     /// Stops at each time at which a holder, a protection or a window ends. One that overruns ends now.
-    fn walk_by_limits(&mut self, front: &Front, mut outlook: Outlook, walk: &mut Walk) -> Option<(Outlook, Verdict)> {
+    fn walk_by_limits(
+        &mut self,
+        front: &Front,
+        mut outlook: Outlook,
+        walk: &mut Walk,
+    ) -> Option<(Outlook, Verdict)> {
         loop {
             let timing = &self.facts.timing;
             let end = timing.realms[front.realm].ends_after(outlook.gone).next();
@@ -142,7 +148,13 @@ impl Engine {
     }
 
     /// Comes to `gone` by supposing a few holders gone, or with a positive sign back.
-    fn step(&mut self, front: &Front, walk: &mut Walk, (gone, ids): (Gone, SmallVec<[WorkloadId; 1]>), sign: i32) {
+    fn step(
+        &mut self,
+        front: &Front,
+        walk: &mut Walk,
+        (gone, ids): (Gone, SmallVec<[WorkloadId; 1]>),
+        sign: i32,
+    ) {
         walk.passed.0 = gone;
         for holder in ids.iter().filter_map(|id| self.facts.holders.get(*id)) {
             walk.passed.1.count(holder, (-sign).into());

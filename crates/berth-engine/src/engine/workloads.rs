@@ -145,7 +145,7 @@ impl Engine {
         let alone = (obstacle.is_some() || line.displaced_by.contains_key(&identity.uid)).then_some(id);
         let rank = Rank::new(id, &identity);
         let likeness = Likeness { lane, priority: identity.priority, pod_sets, obstacle, alone, timed };
-        let class = line.backlog.insert(likeness, rank.clone());
+        let class = line.backlog.insert(likeness, rank.clone(), &mut self.pod_sets);
         if line.policy.as_ref().is_some_and(Queue::preempts_by_age) && line.backlog.class(class).first == rank
         {
             line.backlog.unpark(class);

@@ -67,7 +67,8 @@ impl<'a> Search<'a> {
                 candidates.next().map(|candidate| (candidate, InCohortReclamation))
             } else {
                 let contest = descent.contest(trial.forest, queue);
-                let first = contest.first_to_lose(trial.forest, &mut candidates, strategy, set_aside);
+                let least = self.view.holders.least_usage(queue);
+                let first = contest.first_to_lose(trial.forest, &mut candidates, &least, strategy, set_aside);
                 first.map(|candidate| (candidate, InCohortFairSharing))
             };
             if let Some((candidate, reason)) = taken {
@@ -142,13 +143,16 @@ impl Contest {
     }
 
     /// The first candidate that fails is set aside: a second strategy tries just one per queue.
+    /// None has less than `least`, so if that would be too much to take, the rest need no look.
     fn first_to_lose<'a>(
         &self,
         forest: &mut Forest,
         candidates: &mut Candidates<'a>,
+        least: &Amounts,
         strategy: FairStrategy,
         set_aside: &mut Descent<'a>,
     ) -> Option<Candidate<'a>> {
+        let is_hopeless = !self.is_won(forest, least, strategy);
         for candidate in candidates {
             if self.is_won(forest, &candidate.1.usage, strategy) {
                 return Some(candidate);
@@ -157,7 +161,7 @@ impl Contest {
                 let only: Box<dyn Iterator<Item = _>> = Box::new(std::iter::once(candidate));
                 only.peekable()
             });
-            if self.ours > self.theirs {
+            if is_hopeless {
                 break;
             }
         }

@@ -1,5 +1,6 @@
 //! How much of a pair a Workload can take without being in the way of a booking or a window.
 
+use std::mem::replace;
 use std::ops::RangeInclusive;
 
 use super::{Booking, Ceiling, Gone, Leavers, Realm, Reserved, Timed};
@@ -72,11 +73,24 @@ impl Entrant<'_> {
             }
             amount < need
         };
+        let own = match self.role {
+            Role::Head { .. } => forest.account(self.queue, pair).unused(),
+            Role::Filler | Role::Claimant => 0,
+        };
+        // Bookings for one time have the same leavers, and are next to each other.
+        let (nobody, mut passed) = (Leavers::default(), Gone::Nobody);
+        let mut leavers = &nobody;
         let is_short = self.bookings().any(|booking| {
-            !fits_beside(booking)
-                && is_near(forest, booking.queue, &booking.usage)
-                && lower(self.beside(booking, forest, pair), booking.queue, false)
+            if fits_beside(booking) || !is_near(forest, booking.queue, &booking.usage) {
+                return false;
+            }
+            if replace(&mut passed, booking.outlook.gone) != passed {
+                replace(&mut leavers, &booking.leavers).pass_pair(forest, pair, 1);
+                leavers.pass_pair(forest, pair, -1);
+            }
+            lower(self.beside(booking, forest, pair).max(own), booking.queue, false)
         });
+        leavers.pass_pair(forest, pair, 1);
         for window in self.realm.windows.iter().filter(|window| !is_short && self.must_mind(window)) {
             if is_near(forest, window.queue, &window.usage) {
                 let at = window.from.max(self.now);
@@ -84,13 +98,16 @@ impl Entrant<'_> {
                 let kept = self
                     .realm
                     .reserved(gone, self.holders, |it| it.overlaps(at, at.plus(1)) && self.must_mind(it));
-                let (leavers, kept) = (self.realm.gone(gone, self.holders).collect(), kept.iter());
-                lower(self.room(forest, pair, &leavers, kept.map(|it| (it.0, &it.1))), window.queue, true);
+                let leavers: Leavers = self.realm.gone(gone, self.holders).collect();
+                leavers.pass_pair(forest, pair, -1);
+                lower(self.room(forest, pair, kept.iter().map(|it| (it.0, &it.1))), window.queue, true);
+                leavers.pass_pair(forest, pair, 1);
             }
         }
         lowest
     }
 
+    /// With its leavers supposed gone.
     fn beside(&self, booking: &Booking, forest: &mut Forest, pair: Pair) -> Amount {
         let (at, gone) = (booking.outlook.at, booking.outlook.gone);
         let kept = self.realm.reserved(gone, self.holders, |it| {
@@ -98,24 +115,18 @@ impl Entrant<'_> {
             is_foreign && it.overlaps(at, booking.timed.end(at))
         });
         let kept = kept.iter().map(|it| (it.0, &it.1)).chain([(booking.queue, &booking.usage)]);
-        let spare = if booking.preempts { 0 } else { self.room(forest, pair, &booking.leavers, kept) };
-        match self.role {
-            Role::Head { .. } => spare.max(forest.account(self.queue, pair).unused()),
-            Role::Filler | Role::Claimant => spare,
-        }
+        if booking.preempts { 0 } else { self.room(forest, pair, kept) }
     }
 
     fn room<'k>(
-        &'k self,
+        &self,
         forest: &mut Forest,
         pair: Pair,
-        leavers: &Leavers,
         kept: impl Iterator<Item = (NodeId, &'k Amounts)> + Clone,
     ) -> Amount {
         let shift = |forest: &mut Forest, sign: Amount| {
-            let kept = kept.clone().filter_map(|(queue, usage)| Some((queue, usage.get(pair).filter(|it| *it > 0)?)));
-            for (queue, amount) in leavers.of(pair).map(|(queue, amount)| (queue, -amount)).chain(kept) {
-                forest.suppose_change(queue, pair, sign * amount);
+            for (queue, usage) in kept.clone() {
+                forest.suppose_change(queue, pair, sign * usage.get(pair).unwrap_or(0).max(0));
             }
         };
         shift(forest, 1);

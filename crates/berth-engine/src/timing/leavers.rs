@@ -1,9 +1,9 @@
 //! What the holders that leave by some time give back. Summed by queue, so that their number costs nothing.
 
+use crate::Amount;
 use crate::forest::{Forest, NodeId};
 use crate::holders::Holder;
 use crate::names::Pair;
-use crate::Amount;
 
 /// Sorted, and without zeros.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,14 +22,17 @@ impl Leavers {
         }
     }
 
-    pub(crate) fn of(&self, pair: Pair) -> impl Iterator<Item = (NodeId, Amount)> {
-        let from = self.0.partition_point(|((own, _), _)| *own < pair);
-        self.0[from..].iter().take_while(move |it| it.0.0 == pair).map(|it| (it.0.1, it.1))
-    }
-
     /// Supposes them gone, or with a positive sign back.
     pub(crate) fn pass(&self, forest: &mut Forest, sign: Amount) {
         self.0.iter().for_each(|&((pair, queue), amount)| forest.suppose_change(queue, pair, sign * amount));
+    }
+
+    /// The same, for one pair.
+    pub(crate) fn pass_pair(&self, forest: &mut Forest, pair: Pair, sign: Amount) {
+        let from = self.0.partition_point(|((own, _), _)| *own < pair);
+        for &((_, queue), amount) in self.0[from..].iter().take_while(|((own, _), _)| *own == pair) {
+            forest.suppose_change(queue, pair, sign * amount);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use super::room::{Pod, Room};
 use super::tree::Tree;
 use super::{Fault, Footprint, Gang, Health, Misfit, Node, Occupancy, PodRequests, Spread, ends_in_hosts};
 use crate::names::{FlavorId, Names};
-use crate::{Cause, Flavor, MAX_QUOTA, Name, Placement};
+use crate::{Cause, Flavor, MAX_QUOTA, Name, Placement, Settings};
 
 /// For each flavor. A room costs 25 bytes a domain, and one that was dropped is worked out from every node.
 const ROOMS_KEPT: usize = 32;
@@ -43,6 +43,10 @@ pub(crate) struct Fleet {
 }
 
 impl Fleet {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        Self { ledger: Ledger::new(!settings.flavors_share_nodes), ..Self::default() }
+    }
+
     /// Returns whether it is news.
     pub(crate) fn set_node(&mut self, name: &str, mut node: Option<Node>) -> bool {
         let amounts = node.iter_mut().flat_map(|node| &mut node.allocatable);
@@ -166,8 +170,8 @@ impl Fleet {
         let leaves = tree.nodes.iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
         let leaves = leaves.map(|(leaf, nodes)| {
             let (path, mut free) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
-            let area = (!tree.has_hosts()).then(|| (tree.name.clone(), path.clone()));
-            self.ledger.read(nodes.iter().map(|node| &**node), area, false, &mut free);
+            let area = (!tree.has_hosts()).then(|| path.clone());
+            self.ledger.read(nodes.iter().map(|node| &**node), &tree.name, area, false, &mut free);
             let capacity = nodes.iter().map(|node| amount_of(&node.allocatable, resource)).sum();
             let unusable = nodes.iter().filter(|node| !node.is_usable(tree.has_hosts())).count();
             Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - free[0].1 }
@@ -190,8 +194,8 @@ impl Fleet {
                     .iter()
                     .map(|node| &**node)
                     .filter(|node| node.is_usable(tree.has_hosts()));
-                let area = (!ends_in_hosts(&spread.levels)).then(|| (spread.flavor.clone(), values.clone()));
-                self.ledger.read(usable, area, false, &mut free);
+                let area = (!ends_in_hosts(&spread.levels)).then(|| values.clone());
+                self.ledger.read(usable, &spread.flavor, area, false, &mut free);
                 free.iter().all(|(_, left)| *left >= 0)
             })
         });

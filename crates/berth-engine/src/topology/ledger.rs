@@ -1,7 +1,7 @@
 //! What is taken of each node, by Workloads of any flavor and by pods that nobody placed.
 
 use std::borrow::Borrow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use super::{Node, Spread, ends_in_hosts};
@@ -56,17 +56,28 @@ impl<K: Hash + Eq + Clone> Loads<K> {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Placed {
-    hosts: Loads<Name>,
+    /// By flavor where each has its own account of a host, and else all under the empty name.
+    hosts: BTreeMap<Name, Loads<Name>>,
+    per_flavor: bool,
     /// By flavor and domain, where a topology does not go down to hosts.
     areas: Loads<(Name, Vec<Name>)>,
 }
 
 impl Placed {
+    fn account<'a>(&self, flavor: &'a str) -> &'a str {
+        if self.per_flavor { flavor } else { "" }
+    }
+
+    fn on_host(&self, flavor: &str, host: &Name) -> &[(Name, Amount)] {
+        self.hosts.get(self.account(flavor)).map_or(&[], |loads| loads.at(host))
+    }
+
     pub(super) fn add(&mut self, spread: &Spread, sign: i32) {
+        let hosts = self.hosts.entry(self.account(&spread.flavor).into()).or_default();
         for (values, count) in &spread.domains {
             let pods = sign * count.max(&0);
             match values.last().filter(|_| ends_in_hosts(&spread.levels)) {
-                Some(host) => self.hosts.add(host, &spread.per_pod, pods),
+                Some(host) => hosts.add(host, &spread.per_pod, pods),
                 None => self.areas.add(&(spread.flavor.clone(), values.clone()), &spread.per_pod, pods),
             }
         }
@@ -84,18 +95,25 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub(super) fn new(per_flavor: bool) -> Self {
+        let placed = Placed { per_flavor, ..Placed::default() };
+        Self { foreign: Loads::default(), held: placed.clone(), earlier: placed }
+    }
+
     pub(super) fn is_oversold(&self, node: &Node) -> bool {
-        let held = node.hostname().map_or(&[][..], |host| self.held.hosts.at(host));
-        let mut free = held.to_vec();
-        self.read([node].into_iter(), None, false, &mut free);
-        free.iter().any(|(_, left)| *left < 0)
+        self.held.hosts.keys().any(|account| {
+            let mut free = node.hostname().map_or(&[][..], |host| self.held.on_host(account, host)).to_vec();
+            self.read([node].into_iter(), account, None, false, &mut free);
+            free.iter().any(|(_, left)| *left < 0)
+        })
     }
 
     /// Sets each amount of `free` to what is left on the nodes. `vacant` supposes every holder gone.
     pub(super) fn read<'a>(
         &self,
         nodes: impl Iterator<Item = &'a Node>,
-        area: Option<(Name, Vec<Name>)>,
+        flavor: &Name,
+        area: Option<Vec<Name>>,
         vacant: bool,
         free: &mut [(Name, Amount)],
     ) {
@@ -108,10 +126,10 @@ impl Ledger {
             count(&node.allocatable, 1);
             count(self.foreign.at(&node.name), -1);
             if let Some(host) = node.hostname() {
-                layers().for_each(|layer| count(layer.hosts.at(host), -1));
+                layers().for_each(|layer| count(layer.on_host(flavor, host), -1));
             }
         }
-        if let Some(area) = area {
+        if let Some(area) = area.map(|path| (flavor.clone(), path)) {
             layers().for_each(|layer| count(layer.areas.at(&area), -1));
         }
     }

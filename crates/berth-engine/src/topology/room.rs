@@ -169,8 +169,8 @@ impl Room {
         if !admits(worker) {
             return Capacity::default();
         }
-        let area = (!tree.has_hosts()).then(|| (tree.name.clone(), tree.values(0, tree.lowest(), leaf)));
-        ledger.read(usable(), area, self.vacant, free);
+        let area = (!tree.has_hosts()).then(|| tree.values(0, tree.lowest(), leaf));
+        ledger.read(usable(), &tree.name, area, self.vacant, free);
         let alone = Count { pods: fitting(worker, free), slices: 0 };
         let led = match leader {
             None => Some(alone),

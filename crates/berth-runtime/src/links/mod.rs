@@ -57,13 +57,27 @@ pub(crate) struct Links {
     reports: (mpsc::Sender<Report>, mpsc::Receiver<Report>),
     in_flight: FuturesUnordered<BoxFuture<'static, Happening>>,
     loads: BTreeMap<SmolStr, usize>,
+    /// Some request had no answer, and may land until then.
+    in_doubt_until: Option<Instant>,
 }
 
 impl Links {
     pub(crate) fn new(settings: Arc<Settings>, home: Client) -> Self {
-        let (running, tasks, in_flight, loads) = Default::default();
+        let (running, tasks, in_flight, loads, in_doubt_until) = Default::default();
         let (dialer, reports) = (Arc::new(crate::connect::dial), mpsc::channel(REPORTS_AT_ONCE));
-        Self { dialer, settings, home, running, tasks, started: 0, edition: None, reports, in_flight, loads }
+        Self {
+            dialer,
+            settings,
+            home,
+            running,
+            tasks,
+            started: 0,
+            edition: None,
+            reports,
+            in_flight,
+            loads,
+            in_doubt_until,
+        }
     }
 
     fn update(&mut self, control: &mut Control) {
@@ -145,6 +159,9 @@ impl Links {
             Happening::Report(report) => Some(report),
             Happening::Reply(name, ticket, result) => {
                 self.loads.entry(name).and_modify(|load| *load -= 1);
+                if let Err(Failure::Unanswered(_)) = result {
+                    self.in_doubt_until = Some(Instant::now() + DEADLINE);
+                }
                 control.complete_remote(now, *ticket, result.as_deref());
                 None
             }
@@ -170,5 +187,10 @@ impl Links {
 
     pub(crate) fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
+    }
+
+    /// Whether every request that was ever sent has landed or never will.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.is_idle() && self.in_doubt_until.is_none_or(|until| until <= Instant::now())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_api::field::FieldError;
 use berth_api::frameworks::Framework;
+use berth_api::gates::Gate;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{documents, keys};
@@ -31,7 +32,9 @@ impl Webhooks {
         framework: &Framework,
         review: &Review,
     ) -> Result<Option<Value>, Denial> {
-        let Some(handling) = self.handling(framework) else { return Ok(None) };
+        let is_let_go = self.settings.gates.enabled(Gate::SkipAncestorCheckForDeletedWorkloads)
+            && !review.object["metadata"]["deletionTimestamp"].is_null();
+        let Some(handling) = self.handling(framework).filter(|_| !is_let_go) else { return Ok(None) };
         let (around, mut object) = (self.surroundings(review).await?, review.object.clone());
         let kinds = self.manager.view().kinds();
         match handling {
@@ -138,6 +141,11 @@ impl Webhooks {
                 }
                 Ancestry::Needs { resource, name } => {
                     let owner = self.read_metadata(&resource, &Key::new(namespace, &name)).await?;
+                    // Such an object comes this far only with `SkipAncestorCheckForDeletedWorkloads` off.
+                    if owner.is_none() && metadata.deletion_timestamp.is_some() {
+                        let cause = format!("its owner, {} {name:?}, does not exist", resource.kind);
+                        return Err(FieldError::forbidden("metadata.ownerReferences", cause).into());
+                    }
                     chain.push(owner.as_ref().map(Owner::from).unwrap_or_default());
                 }
             }

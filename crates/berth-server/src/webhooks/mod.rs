@@ -8,11 +8,12 @@ mod review;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::admission;
 use berth_api::annotations::new_faults;
 use berth_api::config::Settings;
 use berth_api::keys::QUEUE_LABEL;
 use berth_api::manifests::{CONVERT_PATH, Subject, Verb, webhooks};
+use berth_api::v1beta2::Workload;
+use berth_api::{Kind, SmolStr, admission};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
@@ -51,12 +52,17 @@ impl Webhooks {
             None => return text(StatusCode::NOT_FOUND, "no webhook has this path"),
         };
         match answer {
-            Ok(answer) => reply(StatusCode::OK, "application/json", answer.to_string()),
+            Ok(answer) => reply(StatusCode::OK, "application/json", answer),
             Err(error) => text(StatusCode::BAD_REQUEST, format!("the review is malformed: {error}")),
         }
     }
 
-    async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Value> {
+    async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Vec<u8>> {
+        if let (verb, Some(Subject::Own(Kind::Workload))) = route
+            && let Some(uid) = self.plainly_allowed(verb, body)
+        {
+            return review::Response::allowing(&uid).to_json();
+        }
         let review = Review::read(body)?;
         let verdict = match route {
             _ if !review.object.is_object() => Err(Denial::malformed("request.object must be a JSON object")),
@@ -64,7 +70,18 @@ impl Webhooks {
             (Verb::Validate, Some(subject)) => self.validate(subject, &review).await.map(|()| None),
             (verb, None) => self.admit_described(verb, &review).await,
         };
-        Ok(review.answer(verdict))
+        review.answer(verdict)
+    }
+
+    /// The uid of a review of a Workload that passes as it is. Most reviews are of this sort.
+    fn plainly_allowed(&self, verb: Verb, body: &[u8]) -> Option<SmolStr> {
+        let (request, gates) = (review::Request::<Workload>::read(body).ok()?, &self.settings.gates);
+        let new = request.object.as_ref()?;
+        let passes = match verb {
+            Verb::Mutate => admission::workloads_need_no_defaults(gates),
+            Verb::Validate => admission::is_plainly_valid(new, request.old_object.as_ref(), gates),
+        };
+        passes.then_some(request.uid)
     }
 
     /// The object as it should be stored, unless it is to stay as it is.

@@ -4,8 +4,9 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::field::{FieldError, summarize};
 use berth_api::{Lean, SmolStr};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub(super) struct Review {
     uid: SmolStr,
@@ -14,6 +15,7 @@ pub(super) struct Review {
     pub(super) old_object: Option<Value>,
 }
 
+#[derive(Serialize)]
 pub(super) struct Denial {
     code: u16,
     reason: &'static str,
@@ -41,21 +43,30 @@ impl From<FieldError> for Denial {
     }
 }
 
+/// A review as it is sent, with its objects read as `T`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Request<T> {
+    pub(super) uid: SmolStr,
+    namespace: Option<SmolStr>,
+    pub(super) object: Option<T>,
+    pub(super) old_object: Option<T>,
+}
+
+impl<T: DeserializeOwned> Request<T> {
+    pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(body).map(|Envelope { request }| request)
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Envelope<T> {
+    pub(super) request: T,
+}
+
 impl Review {
     pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
-        #[derive(Deserialize)]
-        struct Envelope {
-            request: Request,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Request {
-            uid: SmolStr,
-            namespace: Option<SmolStr>,
-            object: Option<Lean>,
-            old_object: Option<Lean>,
-        }
-        let Envelope { request } = serde_json::from_slice(body)?;
+        let request = Request::<Lean>::read(body)?;
         Ok(Self {
             uid: request.uid,
             namespace: request.namespace.unwrap_or_default(),
@@ -65,19 +76,55 @@ impl Review {
     }
 
     /// The patch is the difference between two JSON documents, so it holds the intended change and nothing else.
-    pub(super) fn answer(&self, verdict: Result<Option<Value>, Denial>) -> Value {
-        let mut response = json!({"uid": self.uid, "allowed": verdict.is_ok()});
+    pub(super) fn answer(&self, verdict: Result<Option<Value>, Denial>) -> serde_json::Result<Vec<u8>> {
+        let mut response = Response::allowing(&self.uid);
         match verdict {
             Ok(Some(changed)) if changed != self.object => {
-                response["patchType"] = json!("JSONPatch");
-                response["patch"] =
-                    json!(STANDARD.encode(json!(json_patch::diff(&self.object, &changed)).to_string()));
+                let patch = serde_json::to_vec(&json_patch::diff(&self.object, &changed))?;
+                (response.patch_type, response.patch) = (Some("JSONPatch"), Some(STANDARD.encode(patch)));
             }
             Ok(_) => {}
-            Err(Denial { code, reason, message }) => {
-                response["status"] = json!({"code": code, "reason": reason, "message": message})
-            }
+            Err(denial) => (response.allowed, response.status) = (false, Some(denial)),
         }
-        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
+        response.to_json()
     }
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Denial>,
+}
+
+impl<'a> Response<'a> {
+    pub(super) fn allowing(uid: &'a str) -> Self {
+        Self { uid, allowed: true, ..Self::default() }
+    }
+
+    pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
+        enclose("admission.k8s.io/v1", "AdmissionReview", self)
+    }
+}
+
+/// The body of an answer to a review of that kind.
+pub(super) fn enclose(
+    api_version: &str,
+    kind: &str,
+    response: &impl Serialize,
+) -> serde_json::Result<Vec<u8>> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Answer<'a, T> {
+        api_version: &'a str,
+        kind: &'a str,
+        response: T,
+    }
+    serde_json::to_vec(&Answer { api_version, kind, response })
 }

@@ -93,10 +93,6 @@ impl Arguments {
 
 fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
-    let unbuilt = berth_control::unbuilt(&settings);
-    if !unbuilt.is_empty() {
-        tracing::warn!(unbuilt = unbuilt.join(", "), "these have no effect in this version of Berth");
-    }
     // The servers have a thread of their own, so that a webhook never waits for the scheduler.
     let serving =
         runtime::Builder::new_multi_thread().worker_threads(1).thread_name("servers").enable_all().build()?;
@@ -121,7 +117,8 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
                 Some(super::ui::beside_manager(&settings, address, arguments.kubeconfig.clone()).await?)
             }
         };
-        Ok(manager.run(shutdown).await?)
+        // As a task it is woken without another call to the kernel.
+        Ok(tokio::spawn(manager.run(shutdown)).await??)
     });
     serving.shutdown_background();
     result

@@ -20,6 +20,7 @@ crate::scenarios![
     an_evicted_group_waits_for_new_pods with queueing_pods(),
     pods_that_disagree_wait_and_a_new_manager_starts_them_once_they_agree with queueing_pods(),
     a_later_group_can_reuse_the_name with queueing_pods(),
+    a_loose_release_leaves_other_finalizers with queueing_pods_without("RemoveFinalizersWithStrictPatch"),
 ];
 
 const FINALIZERS: &str = "/metadata/finalizers";
@@ -27,6 +28,10 @@ const WAITING: &str = "WaitingForReplacementPods";
 
 pub(crate) fn queueing_pods() -> Value {
     json!({"integrations": {"frameworks": ["batch/job", "pod", "deployment", "statefulset"]}})
+}
+
+pub(crate) fn queueing_pods_without(gate: &str) -> Value {
+    queueing_pods().with(json!({"featureGates": {gate: false}}))
 }
 
 pub(crate) fn bare_pod(name: &str) -> Value {
@@ -89,6 +94,15 @@ async fn pods_take_turns_and_are_let_go_when_they_end(scene: &mut Scene) {
     scene.workload("first").is("Finished=True/Failed").await;
     pod(scene, "first").has(FINALIZERS, Value::Null).await;
     starts(scene, "second").await;
+}
+
+async fn a_loose_release_leaves_other_finalizers(scene: &mut Scene) {
+    scene.queue(team(1)).await;
+    scene.create([single("kept").with(json!({"metadata": {"finalizers": ["example.com/keep"]}}))]).await;
+    starts(scene, "kept").await;
+    end(scene, "kept", "Succeeded").await;
+    pod(scene, "kept").has(FINALIZERS, json!(["example.com/keep"])).await;
+    pod(scene, "kept").patch(json!({"metadata": {"finalizers": null}})).await;
 }
 
 async fn a_preempted_pod_is_told_why_and_deleted(scene: &mut Scene) {

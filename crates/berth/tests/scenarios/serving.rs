@@ -1,16 +1,18 @@
 //! Deployments and StatefulSets. A scenario plays their controllers.
 
 use berth_testbed::fixtures::{With, pod_template, quotas};
-use berth_testbed::{Scene, Subject, reference};
+use berth_testbed::{Patch, Scene, Subject, reference};
 use serde_json::{Value, json};
 
-use crate::pods::{bare_pod, is_charged, pod, queueing_pods, starts, stays_gated};
+use crate::pods::{bare_pod, is_charged, pod, queueing_pods, queueing_pods_without, starts, stays_gated};
 use crate::team;
 
 crate::scenarios![
     a_deployments_pods_are_admitted_one_by_one with queueing_pods(),
     a_statefulset_is_admitted_whole_and_rolls_within_its_quota with queueing_pods(),
     a_statefulset_scaled_through_zero_pays_for_its_new_size with queueing_pods(),
+    a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked with
+        queueing_pods_without("SkipAncestorCheckForDeletedWorkloads"),
 ];
 
 async fn serve<'a>(scene: &'a Scene, kind: &str, replicas: i64) -> Subject<'a> {
@@ -87,4 +89,22 @@ async fn a_statefulset_scaled_through_zero_pays_for_its_new_size(scene: &mut Sce
     scene.workload("web").is("QuotaReserved=False/OnHold").await;
     set.patch(json!({"spec": {"replicas": 5}})).await;
     is_charged(scene, 5).await;
+}
+
+async fn a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked(scene: &mut Scene) {
+    let deployment = serve(scene, "Deployment", 0).await;
+    let owner =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "name": "gone", "uid": "1", "controller": true});
+    deployment
+        .patch(json!({"metadata": {"ownerReferences": [owner], "finalizers": ["example.com/keep"]}}))
+        .await;
+    deployment.delete().await;
+    let (orphan, release) =
+        (deployment.now().await, || Patch::Merge(json!({"metadata": {"finalizers": null}})));
+    let refusal = scene.api.patch(&orphan, release()).await.unwrap_err();
+    assert!(refusal.message.contains(r#"its owner, Job "gone", does not exist"#), "{refusal}");
+
+    scene.reconfigure(queueing_pods()).await;
+    scene.api.patch(&orphan, release()).await.unwrap();
+    scene.subject(orphan).is_gone().await;
 }

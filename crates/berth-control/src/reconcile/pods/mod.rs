@@ -9,6 +9,7 @@ mod muster;
 mod roll;
 mod troop;
 
+use berth_api::gates::Gate;
 use berth_api::resource::Key;
 use berth_api::v1beta2::ReclaimablePod;
 use berth_api::{Map, SmolStr, Time, keys};
@@ -136,11 +137,14 @@ impl<'a> Cluster<'a> {
             },
             Duty::Discard => delete(Lane::Create, "ExcessPodDeleted", "Excess pod deleted").into(),
             Duty::Expire => delete(Lane::Tidy, "Deleted", super::job::RETENTION_EXPIRED).into(),
-            Duty::Release => entry
-                .pod
-                .finalizer
-                .map(|place| write(Lane::Tidy, Action::Patch(finalizers::removal(place))))
-                .into(),
+            Duty::Release => {
+                let removal = |place| match self.settings.gates.enabled(Gate::RemoveFinalizersWithStrictPatch)
+                {
+                    true => Action::Patch(finalizers::removal(place)),
+                    false => Action::ReleaseLoosely(place),
+                };
+                entry.pod.finalizer.map(|place| write(Lane::Tidy, removal(place))).into()
+            }
             Duty::Stray => {
                 let note =
                     format!("Its Workload has no place for another pod of the role {}", entry.pod.role);

@@ -140,3 +140,30 @@ fn nothing_is_left_asleep_that_a_new_engine_would_start() {
         );
     }
 }
+
+/// A new engine walks the whole timeline, where one that runs begins at its last booking.
+#[test]
+fn a_booking_that_follows_events_is_as_early_as_a_new_one() {
+    let mut compared = 0;
+    let without_reclaim_or_nodes = (1..).step_by(4).filter(|seed: &u64| !seed.is_multiple_of(3));
+    for seed in without_reclaim_or_nodes.take(6) {
+        let rules = |_: &mut _| vec![everywhere(Rules { backfill: Some(true), ..Rules::default() })];
+        World::new(seed, 3, rules).play(
+            |_, _| {},
+            |world| {
+                let old = world.engine.clone();
+                world.restart();
+                world.engine.cycle(world.now);
+                for queue in QUEUES {
+                    let start = |engine: &Engine| {
+                        engine.booked_start(queue).map(|(id, at)| (id, at.max(Some(world.now))))
+                    };
+                    assert_eq!(start(&old), start(&world.engine), "seed {seed} at {:?}", world.now);
+                    compared += usize::from(old.booked_start(queue).is_some());
+                }
+                world.engine = old;
+            },
+        );
+    }
+    assert!(compared > 300, "{compared}");
+}

@@ -77,7 +77,7 @@ impl World {
                 cohort: Some(cohort.into()),
                 groups,
                 within_queue,
-                reclaim: Victims::Any,
+                reclaim: if seed % 4 == 1 { Victims::Never } else { Victims::Any },
                 ..Queue::default()
             };
             blank.set_queue(name, Some(queue));

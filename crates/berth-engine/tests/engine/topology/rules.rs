@@ -137,6 +137,17 @@ fn heads_of_one_cycle_share_a_node_across_flavors_and_trees_and_count_its_pods()
 }
 
 #[test]
+fn flavors_that_do_not_share_nodes_each_count_only_their_own_pods() {
+    let mut engine = site_with(Settings { flavors_share_nodes: false, ..Settings::default() }, "b/r/a:2");
+    engine.set_flavor("other", Some(flavor(&[HOST])));
+    engine.set_queue("other", Some(queue(&["other"])));
+    engine.set_waiting(WorkloadId(0), waiting(0, "other", 0, &[pods(2, required(HOST), &[])]));
+    assert_eq!(submit(&mut engine, 1, &[pods(2, required(HOST), &[])]), "a:2 | a:2");
+    assert!(submit(&mut engine, 2, &[pods(1, required(HOST), &[])]).ends_with("room for 0"));
+    assert!(!engine.is_oversold("a"));
+}
+
+#[test]
 fn room_wakes_a_waiter_and_a_heartbeat_wakes_nothing() {
     let mut engine = site("b/r/a:2");
     engine.set_foreign_pod("default/other", Some(("a".into(), cores(1))));

@@ -26,11 +26,6 @@ pub(super) fn findings(survey: &Survey, missing_rights: anyhow::Result<Vec<Strin
                 "gates",
                 if changed.is_empty() { "the defaults".to_owned() } else { changed.join(", ") },
             ));
-            all.extend(
-                berth_control::unbuilt(&settings)
-                    .into_iter()
-                    .map(|it| Note.about(it, "has no effect in Berth")),
-            );
         }
     }
     all.push(match missing_rights {

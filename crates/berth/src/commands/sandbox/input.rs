@@ -36,10 +36,6 @@ impl Input {
             !object["apiVersion"].as_str().is_some_and(|it| it.starts_with(config::GROUP))
         });
         objects.sort_by_key(|(_, object)| rank(kind(object)));
-        let unbuilt = checked.settings().map(berth_control::unbuilt).unwrap_or_default();
-        if !unbuilt.is_empty() {
-            eprintln!("warning: these have no effect in this version of Berth: {}", unbuilt.join(", "));
-        }
         let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
         let blank = json!({"apiVersion": format!("{}/v1beta2", config::GROUP), "kind": "Configuration"});
         let text = Some(checked.configuration()).filter(|it| !it.is_null()).unwrap_or(&blank).to_string();

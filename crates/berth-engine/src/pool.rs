@@ -4,19 +4,28 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-pub(super) struct Pool<T> {
+/// A value that only the pool still holds is let go when the pool has grown by a quarter.
+#[derive(Debug)]
+pub struct Pool<T: ?Sized> {
     values: HashSet<Arc<T>>,
     sweep_at: usize,
 }
 
-impl<T> Default for Pool<T> {
+impl<T: ?Sized> Clone for Pool<T> {
+    /// A copy starts empty, so that it costs nothing and keeps nothing alive.
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+impl<T: ?Sized> Default for Pool<T> {
     fn default() -> Self {
         Self { values: HashSet::new(), sweep_at: 0 }
     }
 }
 
-impl<T: Eq + Hash> Pool<T> {
-    pub(super) fn share(&mut self, value: Arc<T>) -> Arc<T> {
+impl<T: ?Sized + Eq + Hash> Pool<T> {
+    pub fn share(&mut self, value: Arc<T>) -> Arc<T> {
         if let Some(shared) = self.values.get(&value) {
             return Arc::clone(shared);
         }
