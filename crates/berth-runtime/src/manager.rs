@@ -15,7 +15,7 @@ use crate::client::Client;
 use crate::clock::Clock;
 use crate::lease::{Elector, LeaseLost, Term, Timing};
 use crate::links::{Dialer, Links};
-use crate::watches::{Report, Watches};
+use crate::watches::Watches;
 use crate::writer::Writer;
 
 /// Changes taken in before deciding again. It also bounds how far the watches read ahead.
@@ -69,7 +69,6 @@ pub(crate) struct State {
     pub(crate) identity: String,
     watches: Watches,
     links: Links,
-    changes: mpsc::Receiver<Report>,
     writer: Writer,
     loaded: watch::Sender<bool>,
     questions: mpsc::Receiver<Question>,
@@ -93,21 +92,9 @@ impl Manager {
         let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
         let handle = Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask };
         let writer = Writer::new(client.clone());
-        let (reports, changes) = mpsc::channel(BATCH);
-        let watches = Watches::new(client.clone(), reports);
+        let watches = Watches::new(client.clone(), BATCH);
         Self {
-            state: State {
-                control,
-                client,
-                clock,
-                identity,
-                watches,
-                links,
-                changes,
-                writer,
-                loaded,
-                questions,
-            },
+            state: State { control, client, clock, identity, watches, links, writer, loaded, questions },
             elector,
             handle,
         }
@@ -174,7 +161,7 @@ impl State {
         done: impl Fn(&Control) -> bool,
         mut terms: Option<watch::Receiver<Option<Term>>>,
     ) -> Option<T> {
-        let (mut end, mut batch) = (pin!(end), Vec::new());
+        let mut end = pin!(end);
         while !done(&self.control) {
             self.watches.update(&self.control);
             let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
@@ -185,17 +172,15 @@ impl State {
                 reply = self.writer.reply() => self.writer.settle(&mut self.control, self.clock.now(), reply),
                 happening = self.links.next() => self.links.settle(&mut self.control, self.clock.now(), happening),
                 Some(question) = self.questions.recv() => question(&mut self.control),
-                _ = self.changes.recv_many(&mut batch, BATCH) => {}
+                () = self.watches.gather() => {}
                 () = renewed(&mut terms) => {}
                 () = alarm(wake_at) => {}
             }
             // Decide on all that is known, so that a stream of replies cannot keep changes waiting.
-            batch.extend(std::iter::from_fn(|| self.changes.try_recv().ok()).take(BATCH));
+            self.watches.gather_ready();
             let now = self.clock.now();
-            for (source, edition, change) in batch.drain(..) {
-                if self.control.edition_of(source) == Some(edition) {
-                    self.control.observe(now, source, change);
-                }
+            while let Some((source, change)) = self.watches.take(&self.control) {
+                self.control.observe(now, source, change);
             }
         }
         None

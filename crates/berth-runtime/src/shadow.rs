@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use berth_control::shadow::{Finding, Shadow};
-use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use crate::client::Client;
 use crate::clock::Clock;
-use crate::watches::{Report, Watches};
+use crate::watches::Watches;
 
 const BATCH: usize = 1024;
 const QUIET_STEP: Duration = Duration::from_millis(250);
@@ -19,14 +18,12 @@ pub struct Shadowing {
     shadow: Shadow,
     clock: Clock,
     watches: Watches,
-    changes: mpsc::Receiver<Report>,
     next_review: Instant,
 }
 
 impl Shadowing {
     pub fn new(shadow: Shadow, client: Client, clock: Clock) -> Self {
-        let (reports, changes) = mpsc::channel(BATCH);
-        Self { shadow, clock, watches: Watches::new(client, reports), changes, next_review: Instant::now() }
+        Self { shadow, clock, watches: Watches::new(client, BATCH), next_review: Instant::now() }
     }
 
     pub fn has_begun(&self) -> bool {
@@ -35,14 +32,12 @@ impl Shadowing {
 
     /// Returns after some changes or a short while, often with nothing. Dropping the future loses nothing.
     pub async fn next(&mut self) -> Vec<Finding> {
-        let (mut batch, mut deadline) = (Vec::new(), Instant::now() + QUIET_STEP);
+        let mut deadline = Instant::now() + QUIET_STEP;
         loop {
             self.watches.update(self.shadow.control());
-            let _ = timeout_at(deadline, self.changes.recv_many(&mut batch, BATCH)).await;
-            for (source, edition, change) in batch.drain(..) {
-                if self.shadow.control().edition_of(source) == Some(edition) {
-                    self.shadow.observe(self.clock.now(), source, change);
-                }
+            let _ = timeout_at(deadline, self.watches.gather()).await;
+            while let Some((source, change)) = self.watches.take(self.shadow.control()) {
+                self.shadow.observe(self.clock.now(), source, change);
             }
             deadline = self.next_review;
             let began = Instant::now();

@@ -1,6 +1,6 @@
 //! One watch for each source, as sources come and go.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_api::resource::Resource;
@@ -23,12 +23,13 @@ const BLIND_PAUSE: Duration = Duration::from_secs(5);
 const FAILED_LISTS_BORNE: u32 = 5;
 
 /// With the edition of the source that its watch was started for.
-pub(crate) type Report = (Source, u64, Change<Bytes>);
+type Report = (Source, u64, Change<Bytes>);
 
 /// The watches end when it is dropped.
 pub(crate) struct Watches {
     client: Client,
-    reports: mpsc::Sender<Report>,
+    reports: (mpsc::Sender<Report>, mpsc::Receiver<Report>),
+    batch: VecDeque<Report>,
     tasks: JoinSet<()>,
     /// With the edition of the source that each was started for.
     running: BTreeMap<Source, (u64, AbortHandle)>,
@@ -36,8 +37,30 @@ pub(crate) struct Watches {
 }
 
 impl Watches {
-    pub(crate) fn new(client: Client, reports: mpsc::Sender<Report>) -> Self {
-        Self { client, reports, tasks: JoinSet::new(), running: BTreeMap::new(), edition: None }
+    /// The watches read at most `batch` changes ahead.
+    pub(crate) fn new(client: Client, batch: usize) -> Self {
+        let (reports, (batch, tasks, running)) = (mpsc::channel(batch), Default::default());
+        Self { client, reports, batch, tasks, running, edition: None }
+    }
+
+    /// Returns once there are changes. Dropping the future loses none.
+    pub(crate) async fn gather(&mut self) {
+        let first = self.reports.1.recv().await;
+        self.batch.extend(first);
+        self.gather_ready();
+    }
+
+    pub(crate) fn gather_ready(&mut self) {
+        let most = self.reports.1.max_capacity();
+        self.batch.extend(std::iter::from_fn(|| self.reports.1.try_recv().ok()).take(most));
+    }
+
+    /// The next change that was gathered, but for those of a watch that `control` no longer wants.
+    pub(crate) fn take(&mut self, control: &Control) -> Option<(Source, Change<Bytes>)> {
+        let is_wanted = |(source, edition, _): &Report| control.edition_of(*source) == Some(*edition);
+        std::iter::from_fn(|| self.batch.pop_front())
+            .find(is_wanted)
+            .map(|(source, _, change)| (source, change))
     }
 
     /// Costs nothing unless the sources have changed.
@@ -55,7 +78,7 @@ impl Watches {
                 let name = source.only_name(control.settings());
                 let watch = Watch { namespace, name, labels, ..Watch::all(source.resource()) };
                 let edition = control.edition_of(source).unwrap_or_default();
-                let task = follow((source, edition), self.client.clone(), watch, self.reports.clone());
+                let task = follow((source, edition), self.client.clone(), watch, self.reports.0.clone());
                 (edition, self.tasks.spawn(task))
             });
         }

@@ -86,6 +86,11 @@ impl From<FieldError> for ConfigError {
     }
 }
 
+/// A Configuration that sets nothing.
+pub fn blank() -> Value {
+    json!({"apiVersion": V1BETA2, "kind": "Configuration"})
+}
+
 impl Settings {
     /// Resolves the text of `--config` and the value of `--feature-gates`.
     ///
@@ -96,7 +101,7 @@ impl Settings {
         own_namespace: Option<&str>,
     ) -> Result<Self, ConfigError> {
         let value = match text {
-            None => json!({"apiVersion": V1BETA2, "kind": "Configuration"}),
+            None => blank(),
             Some(text) => {
                 let [(_, value)] = <[_; 1]>::try_from(documents::read(text.as_bytes())?)
                     .map_err(|objects| ConfigError::NotOneObject(objects.len()))?;

@@ -38,10 +38,8 @@ pub fn default_frameworks() -> Vec<&'static str> {
 
 /// A Configuration that enables those kinds, and is otherwise the default.
 pub fn configuration_for(frameworks: &[&str]) -> Value {
-    let mut configuration = json!({
-        "apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
-        "integrations": {"frameworks": frameworks},
-    });
+    let mut configuration = crate::config::blank();
+    configuration["integrations"] = json!({"frameworks": frameworks});
     if frameworks.contains(&SPARK) {
         configuration["featureGates"] = json!({"SparkApplicationIntegration": true});
     }

@@ -9,15 +9,15 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::config::Settings;
 use berth_api::gates::Gate;
-use berth_api::resource::Resource;
+use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{ClusterSource, LocationType};
-use berth_control::{Change, Failure, LinkFault};
+use berth_control::LinkFault;
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::kubeconfig::{self, BAD, BAD_PROFILE, fault};
 use crate::client::Client;
-use crate::watch::{Watch, Watcher};
+use crate::single::follow_object;
 
 const SECRET: Resource = Resource::of("v1", "Secret", "secrets");
 const PROFILE: Resource = Resource::of("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "clusterprofiles");
@@ -36,12 +36,7 @@ pub(super) async fn follow(
     let publish = |credentials: Credentials| {
         latest.send_if_modified(|old| old.replace(credentials.clone()) != Some(credentials));
     };
-    let watcher = |resource, name| {
-        Watcher::new(
-            client.clone(),
-            Watch { namespace: settings.namespace.clone(), name, ..Watch::all(resource) },
-        )
-    };
+    let own = |name: &str| Key::new(&settings.namespace, name);
     match (source.cluster_profile_ref, source.kube_config) {
         (Some(_), _) if !settings.gates.enabled(Gate::MultiKueueClusterProfile) => {
             publish(Err(fault(
@@ -55,15 +50,14 @@ pub(super) async fn follow(
                 format!("ClusterProfile {} doesn't exist, or cannot be read", profile.name),
             );
             let read = |it: Value| kubeconfig::from_profile(&it, &settings.multi_kueue.cluster_profile);
-            follow_object(watcher(PROFILE, profile.name), |it| {
+            follow_object(client, PROFILE, &own(&profile.name), |it| {
                 publish(it.ok_or(missing.clone()).and_then(read))
             })
             .await;
         }
         (None, Some(place)) if place.location_type == LocationType::Secret => {
-            let name = place.location.clone();
-            follow_object(watcher(SECRET, place.location), |secret| publish(from_secret(&name, secret)))
-                .await;
+            let name = &place.location;
+            follow_object(client, SECRET, &own(name), |secret| publish(from_secret(name, secret))).await;
         }
         (None, Some(place)) => loop {
             let path = PathBuf::from(place.location.as_str());
@@ -79,27 +73,6 @@ pub(super) async fn follow(
             tokio::time::sleep(POLL).await;
         },
         (None, None) => publish(Err(fault(BAD, "spec.clusterSource names no kubeconfig"))),
-    }
-}
-
-async fn follow_object(mut watcher: Watcher, mut take: impl FnMut(Option<Value>)) {
-    let mut is_listed = false;
-    loop {
-        match watcher.try_next().await {
-            Ok(Change::ListBegan) => is_listed = false,
-            Ok(Change::Stored(json)) => {
-                is_listed = true;
-                take(serde_json::from_slice(&json).ok());
-            }
-            Ok(Change::ListEnded { .. }) if is_listed => {}
-            Ok(_) => take(None),
-            Err(failure) => {
-                if matches!(failure, Failure::Refused { code: 403 | 404, .. }) {
-                    take(None);
-                }
-                watcher.recover(&failure).await;
-            }
-        }
     }
 }
 

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::resource::Resource;
-use berth_control::Change;
-use berth_runtime::{Client, Watch, Watcher};
+use berth_api::resource::{Key, Resource};
+use berth_runtime::{Client, follow_object};
 use http::HeaderMap;
 use percent_encoding::percent_decode_str;
 use rustls::RootCertStore;
@@ -45,20 +44,8 @@ struct Authority {
 
 impl ClientCertificates {
     pub(crate) async fn follow(self, client: Client) {
-        let (namespace, name) = ("kube-system".into(), "extension-apiserver-authentication".into());
-        let mut watcher = Watcher::new(client, Watch { namespace, name, ..Watch::all(CONFIG_MAP) });
-        let mut listed = false;
-        loop {
-            match watcher.next().await {
-                Change::ListBegan => listed = false,
-                Change::Stored(json) => {
-                    listed = true;
-                    self.set(&serde_json::from_slice::<Value>(&json).unwrap_or_default()["data"]);
-                }
-                Change::ListEnded { .. } if listed => {}
-                _ => self.set(&Value::Null),
-            }
-        }
+        let key = Key::new("kube-system", "extension-apiserver-authentication");
+        follow_object(client, CONFIG_MAP, &key, |object| self.set(&object.unwrap_or_default()["data"])).await;
     }
 
     /// `data` is the ConfigMap's.

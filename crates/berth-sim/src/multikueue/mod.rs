@@ -70,8 +70,7 @@ struct Run {
 }
 
 pub(crate) fn settings(fields: Value) -> Arc<Settings> {
-    let configuration =
-        json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}).with(fields);
+    let configuration = berth_api::config::blank().with(fields);
     Arc::new(Settings::from_value(configuration, None, None).expect("a valid Configuration"))
 }
 

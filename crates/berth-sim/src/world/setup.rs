@@ -78,7 +78,7 @@ impl Setup {
             &["LessThanInitialShare"],
         ]);
         let retention = json!({"workloads": {"afterFinished": "3s", "afterDeactivatedByKueue": "5s"}});
-        json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"}).with(json!({
+        berth_api::config::blank().with(json!({
             "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
             "clientConnection": dice.percent(15).then(|| json!({"qps": 8, "burst": 16})),
             "integrations": self.has_gates.then(|| json!({"frameworks": ["batch/job", "pod"]})),

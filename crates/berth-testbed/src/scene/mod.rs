@@ -140,7 +140,7 @@ impl Scene {
     /// Returns once its webhooks answer.
     pub async fn start_manager(&mut self) {
         let live = self.configuration[Self::LIVE_CONFIG].as_str();
-        let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"})
+        let configuration = berth_api::config::blank()
             .with(self.configuration.clone())
             .with(json!({Self::LIVE_CONFIG: null}));
         match &mut self.stage {

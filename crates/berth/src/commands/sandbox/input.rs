@@ -7,7 +7,7 @@ use berth_api::config::{self, Settings};
 use berth_api::documents;
 use berth_api::manifests::config_map;
 use berth_insight::Objects;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::commands::files;
 
@@ -37,7 +37,7 @@ impl Input {
         });
         objects.sort_by_key(|(_, object)| rank(kind(object)));
         let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
-        let blank = json!({"apiVersion": format!("{}/v1beta2", config::GROUP), "kind": "Configuration"});
+        let blank = config::blank();
         let text = Some(checked.configuration()).filter(|it| !it.is_null()).unwrap_or(&blank).to_string();
         objects.insert(0, ("the Configuration".to_owned(), config_map(config::DEFAULT_NAMESPACE, &text)));
         Ok(Self { settings, objects })
