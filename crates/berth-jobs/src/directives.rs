@@ -101,7 +101,7 @@ fn copy<'a>(source: &Value, target: &mut Value, fields: impl Iterator<Item = (&'
 }
 
 fn filled<'a>(template: &'a Value, field: &str) -> Option<&'a Value> {
-    template.pointer(field).filter(|value| match value {
+    json::at(template, field).filter(|value| match value {
         Value::Object(entries) => !entries.is_empty(),
         Value::Array(items) => !items.is_empty(),
         _ => false,

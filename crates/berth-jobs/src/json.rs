@@ -1,5 +1,7 @@
 //! Reading and editing JSON by pointer, without trusting its shape.
 
+use std::borrow::Cow;
+
 use berth_api::documents;
 use berth_api::field::{FieldError, Path};
 use berth_api::meta::ObjectMeta;
@@ -17,7 +19,7 @@ pub(crate) fn read_within<T: DeserializeOwned + Default>(
     base: &str,
     pointer: &str,
 ) -> Result<T, FieldError> {
-    match part.pointer(pointer) {
+    match at(part, pointer) {
         None | Some(Value::Null) => Ok(T::default()),
         Some(value) => {
             T::deserialize(value).or_else(|_| documents::decode_at(value, &path(&format!("{base}{pointer}"))))
@@ -46,8 +48,19 @@ pub fn pointer_to(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
 
-fn steps(pointer: &str) -> impl Iterator<Item = String> {
-    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"))
+fn steps(pointer: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    pointer.split('/').skip(1).map(|step| match step.contains('~') {
+        true => step.replace("~1", "/").replace("~0", "~").into(),
+        false => step.into(),
+    })
+}
+
+/// Like [`Value::pointer`], which makes two strings for each step.
+pub(crate) fn at<'a>(object: &'a Value, pointer: &str) -> Option<&'a Value> {
+    steps(pointer).try_fold(object, |parent, step| match parent {
+        Value::Array(items) => items.get(step.parse::<usize>().ok()?),
+        _ => parent.get(&*step),
+    })
 }
 
 /// Creates the objects that are missing on the way. Does nothing where the way leads through another type.
@@ -70,7 +83,7 @@ pub(crate) fn set(object: &mut Value, pointer: &str, value: Value) {
 pub(crate) fn remove(object: &mut Value, pointer: &str) {
     let parent = pointer.rsplit_once('/').and_then(|(parent, _)| object.pointer_mut(parent)?.as_object_mut());
     if let (Some(parent), Some(last)) = (parent, steps(pointer).last()) {
-        parent.remove(&last);
+        parent.remove(&*last);
     }
 }
 
@@ -83,8 +96,8 @@ pub(crate) fn project(mut source: &Value, pointer: &str, mut target: &mut Value)
                 if !target.is_object() {
                     *target = Value::Object(Map::new());
                 }
-                let Some(child) = fields.get(&step) else { return };
-                (source, target) = (child, &mut target[step]);
+                let Some(child) = fields.get(&*step) else { return };
+                (source, target) = (child, &mut target[&*step]);
             }
             Value::Array(items) => {
                 if !target.is_array() {
@@ -151,7 +164,7 @@ pub(crate) fn push(object: &mut Value, pointer: &str, item: Value) {
 }
 
 pub(crate) fn template<'a>(job: &'a Value, pointer: &str) -> Result<&'a Value, FieldError> {
-    match job.pointer(pointer) {
+    match at(job, pointer) {
         None | Some(Value::Null) => Err(FieldError::required(path(pointer), "a pod template")),
         Some(template @ Value::Object(_)) => Ok(template),
         Some(_) => Err(FieldError::malformed(path(pointer), "must be a pod template")),

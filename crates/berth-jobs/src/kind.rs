@@ -53,7 +53,7 @@ impl Switch {
             Some(suspended) => {
                 Ok(json::read::<Option<bool>>(job, &self.pointer)?.is_some_and(|flag| flag == suspended))
             }
-            None => Ok(job.pointer(&self.pointer) == Some(&self.suspended)),
+            None => Ok(json::at(job, &self.pointer) == Some(&self.suspended)),
         }
     }
 

@@ -11,7 +11,7 @@ use clap::CommandFactory;
 use cli::{Cli, Command};
 use invocation::Invocation;
 
-/// The index is many small values, which this holds in a quarter less memory than the C library does.
+/// The index is many small values, which this holds in less memory and time than the C library does.
 #[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

@@ -2,7 +2,7 @@
 
 mod world;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use berth_engine::*;
@@ -78,7 +78,8 @@ fn backlog(load: Load, waiting: usize) -> (World, VecDeque<WorkloadId>) {
 /// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
 fn finish(criterion: &mut Criterion, name: &str, load: Load) {
     let mut group = criterion.benchmark_group(name);
-    for waiting in [100_000, 1_000_000] {
+    let size = if load.backfills { 100_000 } else { 1_000_000 };
+    for waiting in BTreeSet::from([100_000, size, 10 * size]) {
         let mut state = None;
         group.bench_function(BenchmarkId::from_parameter(waiting), |bencher| {
             let (world, running) = state.get_or_insert_with(|| backlog(load, waiting));
