@@ -19,6 +19,7 @@ mod provisioning;
 mod queues;
 mod recovery;
 mod serving;
+mod stepping_down;
 mod time;
 mod topology;
 mod variants;
