@@ -19,23 +19,31 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 /// Each benchmark runs at its size, and at ten times that.
 const SCALES: [usize; 2] = [1, 10];
 
-/// 1,000 queues in 10 cohorts get 50,000 Workloads, half of which fit.
+/// 1,000 queues in 10 cohorts get 50,000 Workloads, half of which fit. Queueing and deciding are timed apart.
 fn fixpoint(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("fixpoint");
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
     for scale in SCALES {
         let count = 50_000 * scale;
         let empty = || World::new(Settings::default(), &Queue::default(), 10 * scale, 1_000 * scale, 25);
-        let fill_and_settle = |world: &mut World| {
+        let fill = |world: &mut World| {
             for index in 0..count {
                 let priority = world.dice.random_range(0..3);
                 world.submit(index, Shape { millicores: 1000, gibibytes: 1, priority });
             }
-            assert_eq!(world.settle().started.len(), count / 2);
         };
+        let filled = || {
+            let mut world = empty();
+            fill(&mut world);
+            world
+        };
+        let settle = |world: &mut World| assert_eq!(world.settle().started.len(), count / 2);
         group.throughput(Throughput::Elements(count as u64));
-        group.bench_function(BenchmarkId::from_parameter(count), |bencher| {
-            bencher.iter_batched_ref(empty, fill_and_settle, BatchSize::PerIteration)
+        group.bench_function(BenchmarkId::new("queue", count), |bencher| {
+            bencher.iter_batched_ref(empty, fill, BatchSize::PerIteration)
+        });
+        group.bench_function(BenchmarkId::new("decide", count), |bencher| {
+            bencher.iter_batched_ref(filled, settle, BatchSize::PerIteration)
         });
     }
 }
