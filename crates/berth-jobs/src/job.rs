@@ -69,11 +69,19 @@ pub enum RunState {
 pub struct Progress {
     /// Some of its pods still live.
     pub active: bool,
+    /// Some of its pods have been told to end, and have not yet. `active` does not count those.
+    pub terminating: bool,
     pub pods_ready: bool,
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,
     pub reclaimable: Box<[ReclaimablePod]>,
+}
+
+impl Progress {
+    pub fn has_pods(&self) -> bool {
+        self.active || self.terminating
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -104,6 +112,7 @@ impl Job {
         // Its status only mirrors that of a copy, and outlasts it.
         let shows_remote_pods = progress.active && delegation == Delegation::Delegated;
         progress.active &= !shows_remote_pods;
+        progress.terminating &= delegation != Delegation::Delegated;
         Ok(Self {
             kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),

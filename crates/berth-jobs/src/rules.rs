@@ -68,6 +68,7 @@ impl Rules {
         }
         Ok(Progress {
             active: holds(self.active.as_ref(), job)?,
+            terminating: false,
             pods_ready: holds(self.ready.as_ref(), job)?,
             on_hold: holds(self.on_hold.as_ref(), job)?,
             outcome: None,

@@ -132,7 +132,7 @@ impl<'a> Cluster<'a> {
         };
         // A slice that has been replaced would count again if its successor let go first.
         let hands_over = self.workloads_of(entry).any(|(_, slice)| slice.superseded);
-        suspended && !entry.sent.may_land() && !entry.job.progress.active && !hands_over
+        suspended && !entry.sent.may_land() && !entry.job.progress.has_pods() && !hands_over
     }
 
     /// When the job of a Workload that we deactivated is to be deleted.
@@ -172,7 +172,7 @@ impl<'a> Cluster<'a> {
         match entry.prebuilt() {
             Some(key) if !has_others => prebuilt_is_missing(key.name()).into(),
             // The others are corrected or deleted first.
-            _ if has_others || entry.job.progress.active => Plan::default(),
+            _ if has_others || entry.job.progress.has_pods() => Plan::default(),
             _ => self.create_workload(entry),
         }
     }

@@ -244,7 +244,7 @@ fn drop_finalizer(workload: &WorkloadEntry, lane: Lane) -> Option<Write> {
 }
 
 fn runs(job: &JobEntry) -> bool {
-    job.job.state != RunState::Suspended || job.job.progress.active
+    job.job.state != RunState::Suspended || job.job.progress.has_pods()
 }
 
 fn delete_surplus(workload: &WorkloadEntry, owner: &Target, has_pods: bool) -> Option<Write> {

@@ -72,6 +72,7 @@ struct Status {
     active: i32,
     succeeded: i32,
     ready: Option<i32>,
+    terminating: Option<i32>,
     completed_indexes: Option<String>,
     failed_indexes: Option<String>,
     conditions: Option<Vec<Condition>>,
@@ -135,6 +136,7 @@ impl Shape for Batch {
         };
         Ok(Progress {
             active: status.active != 0,
+            terminating: status.terminating.is_some_and(|pods| pods != 0),
             pods_ready: counted.saturating_add(uncounted.try_into().unwrap_or(i32::MAX)) >= spec.pod_count(),
             outcome: status.conditions.iter().flatten().find(ends_it).map(|condition| {
                 Box::new(Outcome {

@@ -66,6 +66,14 @@ fn readiness_counts_pods_that_have_succeeded() {
 }
 
 #[test]
+fn pods_that_are_terminating_are_still_its_pods() {
+    let progress = |status| read(&job(json!({"suspend": true}), status)).progress;
+    let stopping = progress(json!({"active": 0, "terminating": 1}));
+    assert!(stopping.terminating && stopping.has_pods() && !stopping.active);
+    assert!(!progress(json!({"terminating": 0})).has_pods());
+}
+
+#[test]
 fn its_workload_has_no_private_labels_and_no_repeated_variables() {
     let container = json!({"name": "c", "env": [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}]});
     let labels = json!({"job-name": "j", "controller-uid": "u", "batch.kubernetes.io/job-name": "j"});
