@@ -120,7 +120,25 @@ fn resources(settings: &Settings, found: &mut Findings) {
     found.distinct(resources.transformations.iter().map(|transformation| &transformation.input), |index| {
         Path::root("resources.transformations").index(index).child("input")
     });
+    for (index, transformation) in resources.transformations.iter().enumerate() {
+        let outputs = Path::root("resources.transformations").index(index).child("outputs");
+        transformation.outputs.keys().for_each(|name| chargeable(name, outputs.child(name), found));
+    }
+    for (index, mapping) in resources.device_class_mappings.iter().enumerate() {
+        chargeable(
+            &mapping.name,
+            Path::root("resources.deviceClassMappings").index(index).child("name"),
+            found,
+        );
+    }
     devices::validate(&resources.device_class_mappings, settings.gates, found);
+}
+
+/// The count of pods takes the place of whatever else is charged under that name.
+fn chargeable(resource: &str, path: Path, found: &mut Findings) {
+    if resource == "pods" {
+        found.invalid(path, resource, "is reserved for the number of pods");
+    }
 }
 
 fn multi_kueue(settings: &Settings, found: &mut Findings) {

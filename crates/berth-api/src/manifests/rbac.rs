@@ -59,7 +59,6 @@ fn manager_verbs(subject: Subject) -> [&'static str; 3] {
             "Pod" => [CONTROL, "get patch", "get update"],
             "Deployment" | "StatefulSet" => [READ, "", ""],
             "LeaderWorkerSet" => [READ, WRITE_STATUS, ""],
-            "JAXJob" | "TrainJob" => ["get list patch update watch", WRITE_STATUS, "get update"],
             "SparkApplication" => [CONTROL, "", ""],
             _ => [CONTROL, WRITE_STATUS, "get update"],
         },
@@ -156,10 +155,11 @@ const ADMINS: Audience = &[BATCH_ADMIN, ADMIN];
 /// Who may view a kind, and the verbs on its status. `None` for a kind with no roles.
 fn viewers(subject: Subject) -> Option<(Audience, &'static str)> {
     match subject {
-        Subject::Own(Kind::ClusterQueue) => Some((ADMINS, "get")),
-        Subject::Own(Kind::Cohort | Kind::ResourceFlavor | Kind::Topology) => Some((ADMINS, "")),
+        Subject::Own(Kind::AdmissionCheck | Kind::ClusterQueue | Kind::MultiKueueCluster) => {
+            Some((ADMINS, "get"))
+        }
         Subject::Own(Kind::LocalQueue | Kind::Workload) => Some((EVERYONE, "get")),
-        Subject::Own(_) => None,
+        Subject::Own(_) => Some((ADMINS, "")),
         Subject::Job(framework) => match framework.kind {
             "Pod" | "Deployment" | "StatefulSet" | "AppWrapper" => None,
             "RayCluster" | "RayService" => Some((ALL_BUT_BATCH_USERS, "get")),

@@ -147,6 +147,8 @@ fn every_fault_is_named_by_its_path() {
          resourceWeights[cpu] admissionFairSharing: {resourceWeights: {cpu: -1}}
          resources.quotaCheckStrategy resources: {quotaCheckStrategy: IgnoreUndeclared, excludeResourcePrefixes: [a]}
          transformations[1].input resources: {transformations: [{input: a}, {input: a}]}
+         transformations[0].outputs.pods resources: {transformations: [{input: a, outputs: {pods: 2}}]}
+         deviceClassMappings[0].name resources: {deviceClassMappings: [{name: pods, deviceClassNames: [gpu]}]}
          transformations[0].outputs.b resources: {transformations: [{input: a, outputs: {b: lots}}]}
          multiKueue.origin multiKueue: {origin: 'a b'}
          multiKueue.incrementalDispatcherConfig multiKueue: {incrementalDispatcherConfig: {}}

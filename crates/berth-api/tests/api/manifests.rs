@@ -1,6 +1,7 @@
 use std::collections::BTreeSet;
 
 use berth_api::documents::{read, to_yaml};
+use berth_api::frameworks::Framework;
 use berth_api::manifests::{crds, install, webhooks};
 use serde_json::{Value, json};
 
@@ -106,4 +107,42 @@ fn the_manager_may_change_only_its_own_webhooks_crds_and_secrets() {
     assert!(
         list(&role["rules"]).flat_map(|rule| list(&rule["resources"])).all(|resource| resource != "secrets")
     );
+}
+
+/// The resources on which some of these roles allow the verb.
+fn allowed<'a>(roles: impl Iterator<Item = &'a Value>, verb: &str) -> BTreeSet<&'a str> {
+    let rules = roles.flat_map(|role| list(&role["rules"]));
+    let allowing = rules.filter(|rule| list(&rule["verbs"]).any(|own| own == verb));
+    allowing.flat_map(|rule| list(&rule["resources"])).filter_map(Value::as_str).collect()
+}
+
+#[test]
+fn the_manager_may_delete_every_job_that_retention_covers() {
+    let objects = install("ops");
+    let deletable =
+        allowed(objects.iter().filter(|it| it["metadata"]["name"] == "kueue-manager-role"), "delete");
+    let serving = ["Deployment", "StatefulSet", "LeaderWorkerSet"];
+    for framework in Framework::ALL {
+        assert_eq!(
+            deletable.contains(&*framework.plural()),
+            !serving.contains(&framework.kind),
+            "{framework:?}"
+        );
+    }
+}
+
+#[test]
+fn batch_admins_manage_every_kind_of_the_api_and_batch_users_none() {
+    let objects = install("ops");
+    let of = |audience: &str| {
+        let label = format!("rbac.kueue.x-k8s.io/{audience}");
+        objects.iter().filter(move |it| it["metadata"]["labels"][&label] == "true")
+    };
+    for crd in crds("ops") {
+        let plural = crd["spec"]["names"]["plural"].as_str().unwrap();
+        for verb in ["create", "delete", "list", "patch"] {
+            assert!(allowed(of("batch-admin"), verb).contains(plural), "{verb} {plural}");
+        }
+        assert!(!allowed(of("batch-user"), "patch").contains(plural), "{plural}");
+    }
 }
