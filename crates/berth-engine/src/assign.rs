@@ -219,12 +219,17 @@ impl Judge<'_> {
     ) -> Option<Choice> {
         let fungible = self.view.settings.flavor_fungibility;
         let mut best: Option<Offer> = None;
+        let looks_ahead = so_far.counts.contains(&0) && self.looks_ahead(ask, so_far);
         for (index, (flavor, mismatch)) in ask.flavors.iter().enumerate().skip(from) {
             if self.pinned.is_some_and(|pinned| !pinned.answers(ask, *flavor)) {
                 continue;
             }
             if let Some(cause) = mismatch {
                 causes.push(Cause::clone(cause));
+                continue;
+            }
+            if let Some(cause) = looks_ahead.then(|| self.cannot_grow(ask, *flavor, so_far)).flatten() {
+                causes.push(cause);
                 continue;
             }
             let Some(offer) = self.offer(ask, *flavor, so_far, causes) else { continue };
@@ -237,6 +242,24 @@ impl Judge<'_> {
             }
         }
         best.map(|offer| Choice { offer, resume_at: None })
+    }
+
+    /// An empty pod set keeps its flavor when it grows, so it needs one that could hold a pod. If none could, that
+    /// does not hold back the pods of the other pod sets.
+    fn looks_ahead(&self, ask: &GroupAsk, so_far: &Assignment) -> bool {
+        let mut matching = ask.flavors.iter().filter(|(_, mismatch)| mismatch.is_none());
+        so_far.counts.iter().all(|count| *count == 0)
+            || matching.any(|(flavor, _)| self.cannot_grow(ask, *flavor, so_far).is_none())
+    }
+
+    /// Why the flavor could not hold one pod of each empty pod set, even if nothing else ran.
+    fn cannot_grow(&self, ask: &GroupAsk, flavor: FlavorId, so_far: &Assignment) -> Option<Cause> {
+        ask.resources.iter().find_map(|(resource, request)| {
+            let pair = Pair { resource: *resource, flavor };
+            let first = Some(request.first_pods(&so_far.counts)).filter(|amount| *amount > 0)?;
+            self.shortage(pair, so_far.usage.get(pair).unwrap_or(0), request.total(&so_far.counts) + first)
+                .filter(|cause| matches!(cause, Cause::OverCapacity { .. }))
+        })
     }
 
     fn ends_scan(&self, grade: Grade) -> bool {

@@ -103,6 +103,11 @@ impl Request {
         self.by_pod_set(counts).map(|(_, _, lacking)| lacking).sum()
     }
 
+    /// What one pod of each empty pod set would add.
+    pub(crate) fn first_pods(&self, counts: &[i32]) -> Amount {
+        self.0.iter().filter(|share| counts[share.pod_set] == 0).map(|share| share.per_pod).sum()
+    }
+
     fn add(&mut self, pod_set: usize, per_pod: Amount, inherited: Amount) {
         let (per_pod, inherited) = (per_pod.clamp(0, MAX_REQUEST), inherited.clamp(0, MAX_REQUEST));
         match self.0.last_mut() {

@@ -1,7 +1,10 @@
 //! Topology requests and assignments, between the API's terms and the engine's.
 
+use std::sync::Arc;
+
 use berth_api::SmolStr;
 use berth_api::gates::{Gate, Gates};
+use berth_api::keys::HOSTNAME_LABEL;
 use berth_api::v1beta2::{Admission, PodSetAssignment, TopologyAssignment, TopologyDomainAssignment};
 use berth_engine::{Closeness, PodRequests, PodSet, Spread, TopologyRequest};
 
@@ -119,15 +122,32 @@ impl Cluster<'_> {
                 pod_set.placement.node_selector.extend(update.node_selector.clone());
                 pod_set.placement.tolerations.extend(update.tolerations.iter().map(engine_toleration));
             }
+            let stored =
+                assignment.topology_assignment.as_ref().filter(|_| !self.has_finished(workload, assignment));
             // One that cannot be read has no place for any pod.
-            layout.spreads.push(assignment.topology_assignment.as_ref().map(|stored| Spread {
-                flavor: self.index.topology_flavor(admission, assignment),
-                per_pod: pod_set.topology.as_ref().map(|it| it.per_pod.clone()).unwrap_or_default(),
-                levels: stored.levels.clone(),
-                domains: stored.decode().into_iter().flatten().map(|it| (it.values, it.count)).collect(),
+            layout.spreads.push(stored.map(|stored| {
+                Spread {
+                    flavor: self.index.topology_flavor(admission, assignment),
+                    per_pod: pod_set.topology.as_ref().map(|it| it.per_pod.clone()).unwrap_or_default(),
+                    levels: stored.levels.clone(),
+                    domains: stored.decode().into_iter().flatten().map(|it| (it.values, it.count)).collect(),
+                    placement: stored
+                        .levels
+                        .last()
+                        .is_some_and(|level| level != HOSTNAME_LABEL)
+                        .then(|| Arc::new(pod_set.placement.clone())),
+                }
             }));
             layout.pod_sets.push(pod_set);
         }
         layout
+    }
+
+    /// All its pods have given their quota back, and so their places too. While some remain, it keeps every place,
+    /// since a pod that fails may be made again in any of them.
+    fn has_finished(&self, workload: &WorkloadEntry, assignment: &PodSetAssignment) -> bool {
+        let reclaims = self.settings.gates.enabled(Gate::ReclaimablePods);
+        let shape = workload.shapes.iter().find(|shape| shape.name == assignment.name);
+        shape.is_some_and(|shape| shape.count > 0 && workload.needed_pods(shape, reclaims) == 0)
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::fill::{Lot, Search};
-use super::ledger::{Ledger, amount_of};
+use super::ledger::{Ledger, amount_of, whole_pod};
 use super::room::{Pod, Room};
 use super::tree::Tree;
-use super::{Fault, Footprint, Gang, Health, Misfit, Node, Occupancy, PodRequests, Spread, ends_in_hosts};
+use super::{Fault, Footprint, Gang, Health, Misfit, Node, Occupancy, PodRequests, Spread, area};
 use crate::names::{FlavorId, Names};
-use crate::{Cause, Flavor, MAX_QUOTA, Name, Placement, Settings};
+use crate::{Amount, Cause, Flavor, MAX_QUOTA, Name, Placement, Settings};
 
 /// For each flavor. A room costs 25 bytes a domain, and one that was dropped is worked out from every node.
 const ROOMS_KEPT: usize = 32;
@@ -170,37 +170,69 @@ impl Fleet {
         let leaves = tree.nodes.iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
         let leaves = leaves.map(|(leaf, nodes)| {
             let (path, mut free) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
-            let area = (!tree.has_hosts()).then(|| path.clone());
-            self.ledger.read(nodes.iter().map(|node| &**node), &tree.name, area, false, &mut free);
+            let mut left = 0;
+            for node in nodes {
+                self.ledger.read(node, &tree.name, false, &mut free);
+                left += free[0].1;
+            }
+            for (pod, count) in self.ledger.in_area(&tree.name, path.clone(), false) {
+                let each =
+                    whole_pod(&pod.requests).filter(|(name, _)| *name == resource).map(|(_, each)| each);
+                left -= each.sum::<Amount>() * Amount::from(count);
+            }
             let capacity = nodes.iter().map(|node| amount_of(&node.allocatable, resource)).sum();
             let unusable = nodes.iter().filter(|node| !node.is_usable(tree.has_hosts())).count();
-            Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - free[0].1 }
+            Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - left }
         });
         leaves.collect()
     }
 
     /// Whether each domain has room for the pods that it is given.
     pub(crate) fn holds(&mut self, gangs: &[Gang], spreads: &[Spread], names: &Names) -> bool {
+        let (mut assumed, mut holds) = (0, true);
+        for gang in gangs {
+            let Some(own) = spreads.get(assumed..assumed + gang.pod_sets().count()) else { break };
+            self.tree(gang.flavor, names);
+            holds = holds && self.areas_hold(gang, own);
+            own.iter().for_each(|spread| self.ledger.earlier.add(spread, 1));
+            assumed += own.len();
+        }
         let flavors = gangs.iter().flat_map(|gang| gang.pod_sets().map(|_| gang.flavor));
-        spreads.iter().for_each(|spread| self.ledger.earlier.add(spread, 1));
-        let holds = flavors.zip(spreads).all(|(flavor, spread)| {
-            self.tree(flavor, names);
-            let Some(View { tree, .. }) = self.views.get(&flavor) else { return false };
-            let mut free: Vec<_> =
-                super::ledger::whole_pod(&spread.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
-            spread.domains.iter().all(|(values, _)| {
-                let Some(leaf) = tree.leaf_of(spread, values) else { return false };
-                let usable = tree.nodes[leaf]
-                    .iter()
-                    .map(|node| &**node)
-                    .filter(|node| node.is_usable(tree.has_hosts()));
-                let area = (!ends_in_hosts(&spread.levels)).then(|| values.clone());
-                self.ledger.read(usable, &spread.flavor, area, false, &mut free);
-                free.iter().all(|(_, left)| *left >= 0)
-            })
-        });
-        spreads.iter().for_each(|spread| self.ledger.earlier.add(spread, -1));
+        holds = holds && flavors.zip(spreads).all(|(flavor, spread)| self.hosts_hold(flavor, spread));
+        spreads[..assumed].iter().for_each(|spread| self.ledger.earlier.add(spread, -1));
         holds
+    }
+
+    /// By the same count that placed them, which is made before they are assumed. True where domains are hosts.
+    fn areas_hold(&self, gang: &Gang, spreads: &[Spread]) -> bool {
+        let Some(View { tree, .. }) = self.views.get(&gang.flavor) else { return false };
+        let pods_in = |spread: &Spread, values: &[Name]| {
+            spread.domains.iter().find(|(own, _)| own == values).map_or(0, |(_, count)| count.unsigned_abs())
+        };
+        let mut domains =
+            spreads.iter().flat_map(|spread| spread.domains.iter().map(move |(it, _)| (spread, it)));
+        tree.has_hosts()
+            || domains.all(|(spread, values)| {
+                let Some(leaf) = tree.leaf_of(spread, values) else { return false };
+                let capacity = area::capacity(&gang.shape, tree, &self.ledger, leaf, false);
+                let has_leader = spreads.get(1).is_some_and(|leader| pods_in(leader, values) > 0);
+                let room = if has_leader { capacity.led } else { Some(capacity.alone) };
+                room.is_some_and(|room| room.pods >= pods_in(&spreads[0], values))
+            })
+    }
+
+    /// For a spread that is assumed. True where domains are not hosts.
+    fn hosts_hold(&self, flavor: FlavorId, spread: &Spread) -> bool {
+        let Some(View { tree, .. }) = self.views.get(&flavor) else { return false };
+        let mut free: Vec<_> = whole_pod(&spread.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
+        !tree.has_hosts()
+            || spread.domains.iter().all(|(values, _)| {
+                let node = tree.leaf_of(spread, values).and_then(|leaf| tree.nodes[leaf].first());
+                node.filter(|node| node.is_usable(true)).is_some_and(|node| {
+                    self.ledger.read(node, &spread.flavor, false, &mut free);
+                    free.iter().all(|(_, left)| *left >= 0)
+                })
+            })
     }
 
     /// A spread for each of the gangs' pod sets in turn, or the pod set that has no room. Charges nothing.
@@ -277,5 +309,6 @@ fn spread(tree: &Tree, pod: &Pod, lots: &[Lot], pods: impl Fn(&Lot) -> u32) -> S
         per_pod: pod.requests.clone(),
         levels: tree.topology.levels[top..].to_vec(),
         domains: lots.iter().filter(|lot| pods(lot) > 0).map(domain).collect(),
+        placement: (!tree.has_hosts()).then(|| Arc::new(pod.placement.clone())),
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
+use super::room::Pod;
 use super::{Node, Spread, ends_in_hosts};
 use crate::{Amount, MAX_QUOTA, Name};
 
@@ -54,13 +55,16 @@ impl<K: Hash + Eq + Clone> Loads<K> {
     }
 }
 
+/// A flavor, and the values of one of its lowest domains.
+type Area = (Name, Vec<Name>);
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Placed {
     /// By flavor where each has its own account of a host, and else all under the empty name.
     hosts: BTreeMap<Name, Loads<Name>>,
     per_flavor: bool,
     /// By flavor and domain, where a topology does not go down to hosts.
-    areas: Loads<(Name, Vec<Name>)>,
+    areas: HashMap<Area, Vec<(Pod, i64)>>,
 }
 
 impl Placed {
@@ -73,12 +77,28 @@ impl Placed {
     }
 
     pub(super) fn add(&mut self, spread: &Spread, sign: i32) {
+        if !ends_in_hosts(&spread.levels) {
+            return self.add_to_areas(spread, sign);
+        }
         let hosts = self.hosts.entry(self.account(&spread.flavor).into()).or_default();
         for (values, count) in &spread.domains {
-            let pods = sign * count.max(&0);
-            match values.last().filter(|_| ends_in_hosts(&spread.levels)) {
-                Some(host) => hosts.add(host, &spread.per_pod, pods),
-                None => self.areas.add(&(spread.flavor.clone(), values.clone()), &spread.per_pod, pods),
+            values.last().into_iter().for_each(|host| hosts.add(host, &spread.per_pod, sign * count.max(&0)));
+        }
+    }
+
+    fn add_to_areas(&mut self, spread: &Spread, sign: i32) {
+        let placement = spread.placement.as_deref().cloned().unwrap_or_default();
+        let pod = Pod { requests: spread.per_pod.clone(), placement, needs_lasting_tolerations: false };
+        for (values, count) in &spread.domains {
+            let (area, pods) = ((spread.flavor.clone(), values.clone()), i64::from(sign * count.max(&0)));
+            let held = self.areas.entry(area.clone()).or_default();
+            match held.iter_mut().find(|(own, _)| *own == pod) {
+                Some((_, total)) => *total += pods,
+                None => held.push((pod.clone(), pods)),
+            }
+            held.retain(|(_, total)| *total != 0);
+            if held.is_empty() {
+                self.areas.remove(&area);
             }
         }
     }
@@ -103,34 +123,32 @@ impl Ledger {
     pub(super) fn is_oversold(&self, node: &Node) -> bool {
         self.held.hosts.keys().any(|account| {
             let mut free = node.hostname().map_or(&[][..], |host| self.held.on_host(account, host)).to_vec();
-            self.read([node].into_iter(), account, None, false, &mut free);
+            self.read(node, account, false, &mut free);
             free.iter().any(|(_, left)| *left < 0)
         })
     }
 
-    /// Sets each amount of `free` to what is left on the nodes. `vacant` supposes every holder gone.
-    pub(super) fn read<'a>(
-        &self,
-        nodes: impl Iterator<Item = &'a Node>,
-        flavor: &Name,
-        area: Option<Vec<Name>>,
-        vacant: bool,
-        free: &mut [(Name, Amount)],
-    ) {
+    fn layers(&self, vacant: bool) -> impl Iterator<Item = &Placed> {
+        [&self.earlier].into_iter().chain((!vacant).then_some(&self.held))
+    }
+
+    /// Sets each amount of `free` to what is left on the node. `vacant` supposes every holder gone.
+    pub(super) fn read(&self, node: &Node, flavor: &Name, vacant: bool, free: &mut [(Name, Amount)]) {
         free.iter_mut().for_each(|(_, amount)| *amount = 0);
         let mut count = |amounts: &[(Name, Amount)], sign: Amount| {
             free.iter_mut().for_each(|(resource, amount)| *amount += sign * amount_of(amounts, resource));
         };
-        let layers = || [&self.earlier].into_iter().chain((!vacant).then_some(&self.held));
-        for node in nodes {
-            count(&node.allocatable, 1);
-            count(self.foreign.at(&node.name), -1);
-            if let Some(host) = node.hostname() {
-                layers().for_each(|layer| count(layer.on_host(flavor, host), -1));
-            }
+        count(&node.allocatable, 1);
+        count(self.foreign.at(&node.name), -1);
+        if let Some(host) = node.hostname() {
+            self.layers(vacant).for_each(|layer| count(layer.on_host(flavor, host), -1));
         }
-        if let Some(area) = area.map(|path| (flavor.clone(), path)) {
-            layers().for_each(|layer| count(layer.areas.at(&area), -1));
-        }
+    }
+
+    /// The pods that have a place in that domain, but on no known host.
+    pub(super) fn in_area(&self, flavor: &Name, values: Vec<Name>, vacant: bool) -> Vec<(&Pod, u32)> {
+        let area = (flavor.clone(), values);
+        let held = self.layers(vacant).filter_map(|layer| layer.areas.get(&area)).flatten();
+        held.map(|(pod, count)| (pod, u32::try_from(*count.max(&0)).unwrap_or(u32::MAX))).collect()
     }
 }

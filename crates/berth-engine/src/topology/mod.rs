@@ -3,6 +3,7 @@
 //! The [`Fleet`] has one ledger for all nodes. Each topology flavor sees them as a tree of domains,
 //! which keeps the room of every domain for each recent shape of pod.
 
+mod area;
 mod balance;
 mod fill;
 mod fleet;
@@ -20,7 +21,7 @@ use indexmap::IndexMap;
 pub(crate) use self::fleet::Fleet;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
 pub(crate) use self::siting::Siting;
-use crate::{Amount, Cause, Name, Requirement, Seconds, Taint};
+use crate::{Amount, Cause, Name, Placement, Requirement, Seconds, Taint};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -111,6 +112,8 @@ pub struct Spread {
     pub levels: Vec<Name>,
     /// In rank order, each with its value at every level.
     pub domains: Vec<(Vec<Name>, i32)>,
+    /// Which nodes its pods may take, where its domains are not hosts.
+    pub placement: Option<Arc<Placement>>,
 }
 
 impl Spread {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::ledger::{Ledger, amount_of, whole_pod};
 use super::tree::Tree;
-use super::{Node, PodRequests};
+use super::{Node, PodRequests, area};
 use crate::{Amount, Flavor, Name, Placement, Requirement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub(super) struct Pod {
 }
 
 impl Pod {
-    fn may_run_on(&self, node: &Node, flavor: &Flavor) -> bool {
+    pub(super) fn may_run_on(&self, node: &Node, flavor: &Flavor) -> bool {
         self.placement.allows(node, flavor)
             && (!self.needs_lasting_tolerations || self.placement.tolerates_for_good(&node.taints, flavor))
     }
@@ -162,28 +162,23 @@ impl Room {
     }
 
     fn of_leaf(&self, tree: &Tree, ledger: &Ledger, leaf: usize, free: &mut [(Name, Amount)]) -> Capacity {
-        let Shape { worker, leader, preferences, .. } = &*self.shape;
-        let usable =
-            || tree.nodes[leaf].iter().map(|node| &**node).filter(|node| node.is_usable(tree.has_hosts()));
-        let admits = |pod: &Pod| !tree.has_hosts() || usable().any(|node| pod.may_run_on(node, &tree.flavor));
-        if !admits(worker) {
-            return Capacity::default();
+        if !tree.has_hosts() {
+            return self.sliced(tree.lowest(), area::capacity(&self.shape, tree, ledger, leaf, self.vacant));
         }
-        let area = (!tree.has_hosts()).then(|| tree.values(0, tree.lowest(), leaf));
-        ledger.read(usable(), &tree.name, area, self.vacant, free);
+        let Shape { worker, leader, preferences, .. } = &*self.shape;
+        let admitted = |node: &&Arc<Node>| node.is_usable(true) && worker.may_run_on(node, &tree.flavor);
+        let Some(node) = tree.nodes[leaf].first().filter(admitted) else { return Capacity::default() };
+        ledger.read(node, &tree.name, self.vacant, free);
         let alone = Count { pods: fitting(worker, free), slices: 0 };
         let led = match leader {
             None => Some(alone),
-            Some(leader) if !admits(leader) || fitting(leader, free) == 0 => None,
+            Some(leader) if !leader.may_run_on(node, &tree.flavor) || fitting(leader, free) == 0 => None,
             Some(leader) => {
-                for (resource, amount) in whole_pod(&leader.requests) {
-                    free.iter_mut().filter(|(name, _)| name == resource).for_each(|it| it.1 -= amount);
-                }
+                take(leader, 1, free);
                 Some(Count { pods: fitting(worker, free), slices: 0 })
             }
         };
-        let met =
-            preferences.iter().filter(|(_, term)| tree.has_hosts() && usable().any(|node| node.meets(term)));
+        let met = preferences.iter().filter(|(_, term)| node.meets(term));
         let score = met.fold(0, |sum, (weight, _)| weight.saturating_add(sum));
         self.sliced(tree.lowest(), Capacity { alone, led, score })
     }
@@ -202,7 +197,15 @@ fn rank(leaf: usize, capacity: &Capacity) -> Option<Rank> {
     (capacity.alone.slices > 0).then_some((capacity.alone.slices, capacity.alone.pods, leaf))
 }
 
-fn fitting(pod: &Pod, free: &[(Name, Amount)]) -> u32 {
+pub(super) fn take(pod: &Pod, count: u32, free: &mut [(Name, Amount)]) {
+    for (resource, each) in whole_pod(&pod.requests) {
+        free.iter_mut()
+            .filter(|(name, _)| name == resource)
+            .for_each(|it| it.1 -= each * Amount::from(count));
+    }
+}
+
+pub(super) fn fitting(pod: &Pod, free: &[(Name, Amount)]) -> u32 {
     let times = whole_pod(&pod.requests).map(|(resource, each)| amount_of(free, resource).max(0) / each);
     u32::try_from(times.min().unwrap_or(0)).unwrap_or(u32::MAX)
 }

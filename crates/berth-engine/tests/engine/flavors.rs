@@ -16,6 +16,26 @@ fn each_resource_group_gets_its_own_flavor() {
 }
 
 #[test]
+fn an_empty_pod_set_takes_a_flavor_that_could_hold_a_pod_even_if_that_is_full() {
+    check(
+        "queue q small/cpu=1 large/cpu=4
+         submit full in=q cpu=4
+         run
+         submit idle in=q cpu=2 count=0
+         submit huge in=q cpu=5 count=0
+         submit headed in=q cpu=1 + cpu=5 count=0
+         run
+         show why huge",
+        expect![[r#"
+            admit full: large/cpu=4
+            admit idle: count=0 large/cpu=0
+            admit headed: small/cpu=1 + count=0 small/cpu=0
+            why huge: couldn't assign flavors to pod set main: insufficient quota for cpu in flavor large, previously considered podsets requests (0) + current podset request (5) > maximum capacity (4), insufficient quota for cpu in flavor small, previously considered podsets requests (0) + current podset request (5) > maximum capacity (1)
+        "#]],
+    );
+}
+
+#[test]
 fn a_workload_can_be_held_to_one_flavor() {
     check(
         "queue q reserved/cpu=4 spot/cpu=1

@@ -115,6 +115,74 @@ fn a_topology_without_hosts_names_every_level() {
     assert!(submit(&mut engine, 1, &[pods(2, required("rack"), &[])]).ends_with("b1/r, has room for 1"));
 }
 
+fn without_hosts(nodes: &str) -> Engine {
+    let mut engine = site(nodes);
+    engine.set_flavor("racks", Some(flavor(&LEVELS[..2])));
+    engine
+}
+
+/// So many pods of so many cores, in one rack.
+fn sized(count: i32, size: Amount) -> PodSet {
+    let request =
+        TopologyRequest { closeness: required("rack"), per_pod: cores(size), ..TopologyRequest::default() };
+    PodSet {
+        requests: cores(size).to_vec(),
+        topology: Some(Arc::new(request)),
+        ..pods(count, required("rack"), &[])
+    }
+}
+
+#[test]
+fn without_hosts_each_pod_still_needs_room_on_one_node() {
+    let mut engine = without_hosts("b/r/a:4 b/r/c:4");
+    assert!(submit(&mut engine, 0, &[sized(1, 6)]).ends_with("room for 0"));
+    engine.remove(WorkloadId(0));
+    assert_eq!(submit(&mut engine, 1, &[sized(2, 3)]), "b/r:2");
+    assert!(submit(&mut engine, 2, &[sized(1, 2)]).ends_with("room for 0"));
+    engine.remove(WorkloadId(2));
+    assert_eq!(submit(&mut engine, 3, &[sized(2, 1)]), "b/r:2");
+
+    let mut engine = without_hosts("b/r/a:3 b/r/c:3");
+    assert!(submit(&mut engine, 0, &with_leader(sized(2, 2), 2)).ends_with("room for 1"));
+    engine.remove(WorkloadId(0));
+    assert_eq!(submit(&mut engine, 1, &with_leader(sized(2, 2), 1)), "b/r:1 + b/r:2");
+}
+
+#[test]
+fn without_hosts_taints_and_selectors_still_rule_out_nodes() {
+    let mut engine = without_hosts("b/r/c:4");
+    let taint = Taint { key: "repair".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    set(&mut engine, Node { taints: vec![taint], ..node("b/r/a:4") });
+    assert_eq!(submit(&mut engine, 0, &[sized(1, 4)]), "b/r:1");
+    assert!(submit(&mut engine, 1, &[sized(1, 4)]).ends_with("room for 0"));
+    engine.remove(WorkloadId(1));
+
+    let on = |host: &str| {
+        let tolerations = vec![Toleration { operator: "Exists".into(), ..Toleration::default() }];
+        let placement = Placement {
+            tolerations,
+            node_selector: vec![(HOST.into(), host.into())],
+            ..Placement::default()
+        };
+        [PodSet { placement, ..sized(1, 4) }]
+    };
+    assert!(submit(&mut engine, 2, &on("c")).ends_with("room for 0"));
+    engine.remove(WorkloadId(2));
+    assert_eq!(submit(&mut engine, 3, &on("a")), "b/r:1");
+}
+
+#[test]
+fn without_hosts_a_preemptor_takes_victims_until_one_node_has_room() {
+    let mut engine = without_hosts("b/r/a:4 b/r/c:4");
+    assert_eq!(submit(&mut engine, 0, &[sized(1, 3)]), "b/r:1");
+    assert_eq!(submit(&mut engine, 1, &[sized(1, 3)]), "b/r:1");
+    engine.set_waiting(WorkloadId(2), waiting(2, "main", 1, &[sized(1, 2)]));
+    let verdict = outcome(&mut engine);
+    assert!(verdict.starts_with("evict 0 | needs"), "{verdict}");
+    engine.remove(WorkloadId(0));
+    assert_eq!(outcome(&mut engine), "b/r:1");
+}
+
 #[test]
 fn nodes_without_a_label_or_with_one_hostname_in_two_racks_are_left_out() {
     let mut engine = site("b/r1/a:1 b/r3:5");
