@@ -34,7 +34,7 @@ pub(super) struct Range {
 #[derive(Debug, Default)]
 pub(crate) struct Limits {
     pub(super) container: Range,
-    pub(super) pod: Range,
+    pod: Range,
 }
 
 impl Limits {

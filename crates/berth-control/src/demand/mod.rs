@@ -3,17 +3,19 @@
 mod amounts;
 mod limits;
 mod pod;
+mod runtime_class;
 mod transform;
 
 use berth_api::config::Settings;
 use berth_api::field::{FieldError, Path, summarize};
 use berth_api::v1beta2::{PodSet, PodSetTopologyRequest};
 use berth_api::{Map, ResourceList, SmolStr};
-use berth_engine::Amount;
+use berth_engine::{Amount, Placement};
 
 pub(crate) use amounts::{to_amount, to_amounts, to_quantity};
 pub(crate) use limits::{LimitRange, Limits};
 pub(crate) use pod::{PodShape, add, engine_taint, engine_toleration, or_default};
+pub(crate) use runtime_class::RuntimeClass;
 
 use crate::devices::Devices;
 
@@ -80,7 +82,7 @@ impl PodSetShape {
 /// What the cluster adds to pods of one namespace.
 pub(crate) struct Context<'a> {
     pub(crate) limits: Limits,
-    pub(crate) runtime_overheads: &'a Map<ResourceList>,
+    pub(crate) runtime_classes: &'a Map<RuntimeClass>,
     pub(crate) namespace: &'a str,
     pub(crate) devices: &'a Devices,
     pub(crate) settings: &'a Settings,
@@ -94,6 +96,8 @@ pub(crate) struct Charge {
     pub(crate) requests: Vec<(SmolStr, Amount)>,
     /// What it takes of a node, where the context asks for that.
     pub(crate) on_node: Option<Vec<(SmolStr, Amount)>>,
+    /// With what its RuntimeClass adds.
+    pub(crate) placement: Placement,
     pub(crate) fault: Option<Fault>,
 }
 
@@ -107,8 +111,8 @@ pub(crate) enum Fault {
 
 pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Charge {
     let path = || Path::root("spec.podSets").index(index).child("template.spec");
-    let pod = match &shape.pod {
-        Ok(pod) => pod.with_defaults(&context.limits),
+    let (pod, mut placement) = match &shape.pod {
+        Ok(pod) => (pod.with_defaults(&context.limits), pod.placement.clone()),
         Err(cause) => {
             return Charge {
                 fault: Some(Fault::Invalid(format!("{}: {cause}", path()))),
@@ -116,9 +120,12 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
             };
         }
     };
-    let class = pod.runtime_class.as_ref().filter(|_| pod.overhead.is_empty());
-    let overhead = class.map_or(Some(&pod.overhead), |class| context.runtime_overheads.get(class));
-    let total = pod.total_requests(overhead.unwrap_or(&pod.overhead));
+    let class = pod.runtime_class.as_ref().and_then(|name| context.runtime_classes.get(name));
+    let conflict = class.and_then(|class| class.add_to(&mut placement).err());
+    // A pod that exists has its overhead already.
+    let lacks_overhead = pod.overhead.is_empty();
+    let total =
+        pod.total_requests(class.filter(|_| lacks_overhead).map_or(&pod.overhead, RuntimeClass::overhead));
 
     let (over_limit, out_of_range) =
         (pod.requests_over_limits(&path), context.limits.breaches(&pod, &total, &path));
@@ -126,8 +133,10 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
         Some(format!("resources validation failed: {}", summarize(&over_limit)))
     } else if !out_of_range.is_empty() {
         Some(format!("resources didn't satisfy LimitRange constraints: {}", summarize(&out_of_range)))
-    } else if let (Some(class), None) = (class, overhead) {
-        Some(format!("{}: RuntimeClass {class} doesn't exist", path().child("runtimeClassName")))
+    } else if let (Some(name), None, true) = (&pod.runtime_class, class, lacks_overhead) {
+        Some(format!("{}: RuntimeClass {name} doesn't exist", path().child("runtimeClassName")))
+    } else if let (Some(name), Some(key)) = (&pod.runtime_class, conflict) {
+        Some(format!("{}: RuntimeClass {name} selects another value", path().child("nodeSelector").key(key)))
     } else {
         None
     };
@@ -142,7 +151,7 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
         }
         Err(cause) => Some(Fault::Uncountable(cause)),
     };
-    Charge { requests: to_amounts(&requests), on_node, fault }
+    Charge { requests: to_amounts(&requests), on_node, placement, fault }
 }
 
 /// What a pod that exists takes of its node.

@@ -99,7 +99,7 @@ pub(crate) fn engine_taint(taint: &Taint) -> berth_engine::Taint {
 }
 
 impl PodShape {
-    pub(super) fn read(template: &Value) -> Result<Self, SmolStr> {
+    pub(crate) fn read(template: &Value) -> Result<Self, SmolStr> {
         let spec: Spec = decode(&template["spec"], "")?;
         let required =
             &template["spec"]["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
@@ -135,23 +135,37 @@ impl PodShape {
         })
     }
 
-    /// In the API server's order: a container's own limits come before the LimitRange's defaults.
+    /// In the API server's order: limits stand in for missing requests, in the containers and then in the pod, and
+    /// only then do the containers get the LimitRange's defaults.
     pub(super) fn with_defaults(&self, limits: &Limits) -> Self {
         let mut pod = Self { placement: Placement::default(), ..self.clone() };
-        let containers = pod.init_containers.iter_mut().chain(&mut pod.containers);
-        let all = containers.map(|container| (&mut container.resources, &limits.container));
-        for (resources, range) in
-            all.chain(pod.pod_level.iter_mut().map(|resources| (resources, &limits.pod)))
-        {
-            fill(&mut resources.requests, &resources.limits);
-            fill(&mut resources.limits, &range.default);
-            fill(&mut resources.requests, &range.default_request);
+        pod.container_resources().for_each(|own| fill(&mut own.requests, &own.limits));
+        if let Some(mut own) = pod.pod_level.take_if(|own| !own.limits.is_empty()) {
+            // Huge pages cannot be overcommitted, so their request is always the limit.
+            let mut of_containers = pod.container_requests();
+            of_containers.retain(|name, _| matches!(name.as_str(), "cpu" | "memory"));
+            fill(&mut own.requests, &of_containers);
+            fill(&mut own.requests, &own.limits);
+            pod.pod_level = Some(own);
+        }
+        for own in pod.container_resources() {
+            fill(&mut own.limits, &limits.container.default);
+            fill(&mut own.requests, &limits.container.default_request);
         }
         pod
     }
 
-    /// The most that the pod needs at any one time, as the kubelet counts it.
-    pub(super) fn total_requests(&self, overhead: &ResourceList) -> ResourceList {
+    /// As the API server will fill them in, if it has any.
+    pub(crate) fn pod_level_requests(&self) -> Option<ResourceList> {
+        Some(self.with_defaults(&Limits::default()).pod_level?.requests).filter(|it| !it.is_empty())
+    }
+
+    fn container_resources(&mut self) -> impl Iterator<Item = &mut Resources> {
+        self.init_containers.iter_mut().chain(&mut self.containers).map(|container| &mut container.resources)
+    }
+
+    /// The most that its containers need at any one time.
+    fn container_requests(&self) -> ResourceList {
         let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
         for container in &self.init_containers {
             let mut during = running.clone();
@@ -165,6 +179,12 @@ impl PodShape {
             add(&mut running, &container.resources.requests);
         }
         combine(&mut peak, &running, Ord::max);
+        peak
+    }
+
+    /// What the pod takes of its node, as the kubelet counts it.
+    pub(super) fn total_requests(&self, overhead: &ResourceList) -> ResourceList {
+        let mut peak = self.container_requests();
         for (name, quantity) in self.pod_level.iter().flat_map(|resources| &resources.requests) {
             if matches!(name.as_str(), "cpu" | "memory") || name.starts_with("hugepages-") {
                 peak.insert(name.clone(), (*quantity).max(Quantity::ZERO));

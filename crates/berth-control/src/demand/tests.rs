@@ -8,11 +8,13 @@ fn charged(spec: Value, limit: Value, resources: Value) -> String {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "resources": resources});
     let settings = Settings::from_value(config, None, None).unwrap();
     let range: LimitRange = serde_json::from_value(json!({"spec": {"limits": [limit]}})).unwrap();
-    let runtime_overheads = serde_json::from_value(json!({"sandbox": {"cpu": "250m"}})).unwrap();
+    let sandbox =
+        json!({"overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"pool": "boxed"}}});
+    let runtime_classes = serde_json::from_value(json!({"sandbox": sandbox})).unwrap();
     let context = Context {
         places: false,
         limits: Limits::merged([&range].into_iter()),
-        runtime_overheads: &runtime_overheads,
+        runtime_classes: &runtime_classes,
         namespace: "",
         devices: &Devices::default(),
         settings: &settings,
@@ -49,9 +51,21 @@ fn an_init_container_runs_beside_the_sidecars_before_it() {
 #[test]
 fn pod_level_requests_override_and_overhead_adds() {
     let containers = [asking(json!({"cpu": 1, "example.com/gpu": 2}))];
-    let spec =
-        json!({"containers": containers, "resources": {"limits": {"cpu": 3}}, "runtimeClassName": "sandbox"});
+    let spec = json!({"containers": containers, "resources": {"requests": {"cpu": 3}}, "runtimeClassName": "sandbox"});
     assert_eq!(plain(spec), "cpu=3250m example.com/gpu=2");
+}
+
+#[test]
+fn a_pod_level_limit_stands_in_only_for_what_no_container_asks_for() {
+    let limits = json!({"limits": {"cpu": 4, "memory": "8Gi", "hugepages-2Mi": "8Mi"}});
+    let container = json!({"resources": {"limits": {"cpu": 1, "hugepages-2Mi": "2Mi"}}});
+    let spec = json!({"containers": [container], "resources": limits});
+    assert_eq!(plain(spec.clone()), "cpu=1 hugepages-2Mi=8Mi memory=8Gi");
+    // The LimitRange comes too late to lower the pod's request.
+    let range = json!({"type": "Container", "defaultRequest": {"memory": "1Gi"}});
+    assert_eq!(charged(spec, range, json!({})), "cpu=1 hugepages-2Mi=8Mi memory=8Gi");
+    let init = json!({"initContainers": [asking(json!({"cpu": 2}))], "containers": [{}], "resources": {"limits": {"cpu": 4}}});
+    assert_eq!(plain(init), "cpu=2");
 }
 
 #[test]
@@ -68,14 +82,15 @@ fn a_negative_request_offsets_nothing_and_fractions_round_up() {
 }
 
 #[test]
-fn exclusions_go_first_and_transformations_take_one_pass() {
+fn transformations_take_one_pass_and_see_what_is_excluded() {
     let resources = json!({"excludeResourcePrefixes": ["free/"], "transformations": [
         {"input": "x/vram", "strategy": "Replace", "multiplyBy": "x/card", "outputs": {"x/card": "500m"}},
         {"input": "x/card", "outputs": {"x/credits": 10}},
         {"input": "free/nic", "outputs": {"x/credits": 1}},
+        {"input": "x/lane", "strategy": "Replace", "multiplyBy": "free/nic", "outputs": {"x/lanes": 1}},
     ]});
-    let spec = json!({"containers": [asking(json!({"x/card": 2, "x/vram": 8, "free/nic": 1}))]});
-    assert_eq!(charged(spec, json!({}), resources), "x/card=10 x/credits=20");
+    let spec = json!({"containers": [asking(json!({"x/card": 2, "x/vram": 8, "free/nic": 3, "x/lane": 2}))]});
+    assert_eq!(charged(spec, json!({}), resources), "x/card=10 x/credits=23 x/lanes=6");
 }
 
 #[test]
@@ -95,4 +110,8 @@ fn faults_name_their_field() {
         "{garbled}"
     );
     assert!(plain(json!({"runtimeClassName": "absent"})).ends_with("RuntimeClass absent doesn't exist"));
+    assert_eq!(
+        plain(json!({"runtimeClassName": "sandbox", "nodeSelector": {"pool": "plain"}})),
+        "spec.podSets[0].template.spec.nodeSelector[pool]: RuntimeClass sandbox selects another value"
+    );
 }

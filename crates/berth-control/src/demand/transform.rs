@@ -5,11 +5,8 @@ use berth_api::{Quantity, ResourceList};
 
 use super::pod::combine;
 
-/// One pass: an output is never transformed again.
+/// One pass: an output is never transformed again. An excluded resource still counts as an input or a multiplier.
 pub(super) fn apply(mut requests: ResourceList, settings: &Resources) -> ResourceList {
-    requests.retain(|name, _| {
-        !settings.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix.as_str()))
-    });
     let mut generated = ResourceList::new();
     for rule in &settings.transformations {
         let Some(input) = requests.get(&rule.input) else { continue };
@@ -26,6 +23,9 @@ pub(super) fn apply(mut requests: ResourceList, settings: &Resources) -> Resourc
     {
         requests.remove(&rule.input);
     }
+    requests.retain(|name, _| {
+        !settings.exclude_resource_prefixes.iter().any(|prefix| name.starts_with(prefix.as_str()))
+    });
     generated.values_mut().for_each(|quantity| *quantity = (*quantity).max(Quantity::ZERO));
     combine(&mut requests, &generated, Quantity::saturating_add);
     requests

@@ -15,7 +15,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{
     AdmissionCheck, Cohort, LocalQueue, PriorityClassRef, ResourceFlavor, Topology, WorkloadPriorityClass,
 };
-use berth_api::{Map, ResourceList, SmolStr};
+use berth_api::{Map, SmolStr};
 
 pub(crate) use jobs::{Dependence, Draft, JobEntry, Jobs};
 pub(crate) use kin::{ADMITTED_AS, Kin};
@@ -25,7 +25,7 @@ pub(crate) use queues::{QueueEntry, Route, parameters_of};
 pub(crate) use workload::WorkloadEntry;
 pub(crate) use workloads::Workloads;
 
-use crate::demand::LimitRange;
+use crate::demand::{LimitRange, RuntimeClass};
 use crate::provisioning::Provisions;
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ pub(crate) struct Index {
     /// Their labels.
     pub(crate) namespaces: Map<Map<SmolStr>>,
     pub(crate) limit_ranges: BTreeMap<Key, LimitRange>,
-    pub(crate) runtime_overheads: Map<ResourceList>,
+    pub(crate) runtime_classes: Map<RuntimeClass>,
     pub(crate) pod_classes: Map<PodClass>,
     pub(crate) workload_classes: Map<WorkloadPriorityClass>,
     pub(crate) topologies: Map<Topology>,

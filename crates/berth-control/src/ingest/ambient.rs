@@ -1,31 +1,20 @@
 //! Objects around the work that change what it is charged, or whether it is ours.
 
+use berth_api::SmolStr;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{PriorityClassKind, WorkloadPriorityClass};
-use berth_api::{ResourceList, SmolStr};
 use berth_engine::WorkloadId;
 use serde::Deserialize;
 
 use super::put;
 use crate::control::Control;
-use crate::demand::LimitRange;
+use crate::demand::{LimitRange, RuntimeClass};
 use crate::index::{PodClass, WorkloadEntry};
 
 #[derive(Deserialize)]
 pub(super) struct Namespace {
     metadata: ObjectMeta,
-}
-
-#[derive(Deserialize)]
-pub(super) struct RuntimeClass {
-    overhead: Option<Overhead>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Overhead {
-    pod_fixed: Option<ResourceList>,
 }
 
 impl Control {
@@ -53,9 +42,8 @@ impl Control {
     }
 
     pub(super) fn set_runtime_class(&mut self, key: &Key, class: Option<RuntimeClass>) {
-        let overhead =
-            class.map(|class| class.overhead.and_then(|overhead| overhead.pod_fixed).unwrap_or_default());
-        if put(&mut self.index.runtime_overheads, key.text().clone(), overhead.clone()) != overhead {
+        if self.index.runtime_classes.get(key.text()) != class.as_ref() {
+            put(&mut self.index.runtime_classes, key.text().clone(), class);
             let users = self
                 .select(|workload| workload.shapes.iter().any(|shape| shape.uses_runtime_class(key.name())));
             self.touch_workloads(users);

@@ -10,6 +10,7 @@ use super::objects::Object;
 use super::order::{Group, Order};
 use super::{ORDER_ANNOTATION, REQUEST, TEMPLATE, names};
 use crate::agenda::Lane;
+use crate::demand::RuntimeClass;
 use crate::events::Event;
 use crate::index::WorkloadEntry;
 use crate::reconcile::{Action, Cluster, Write};
@@ -87,6 +88,9 @@ impl Cluster<'_> {
             (self.grant(workload, admission, group.first)?, group.template.clone());
         // The rest comes from other checks.
         grant.updates.truncate(1);
+        let class =
+            template["spec"]["runtimeClassName"].as_str().and_then(|it| self.index.runtime_classes.get(it));
+        grant.updates.extend(class.map(RuntimeClass::update));
         grant
             .add_to(&mut template)
             .map_err(|conflict| format!("pod set {}: {conflict}", group.first.name))?;

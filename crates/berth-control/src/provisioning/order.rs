@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::names;
 use super::objects::Object;
+use crate::demand::PodShape;
 use crate::index::WorkloadEntry;
 use crate::lifecycle::conditions::{Conditions, QUOTA_RESERVED};
 
@@ -118,7 +119,11 @@ fn with_requests(text: &str) -> Value {
     for list in CONTAINER_LISTS {
         template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten().for_each(fill);
     }
-    template.get_mut("spec").into_iter().for_each(fill);
+    if let Ok(pod) = PodShape::read(&template)
+        && let Some(requests) = pod.pod_level_requests()
+    {
+        template["spec"]["resources"]["requests"] = json!(requests);
+    }
     template
 }
 

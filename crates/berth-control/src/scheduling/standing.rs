@@ -142,7 +142,7 @@ impl Cluster<'_> {
         let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
         let context = Context {
             limits: Limits::merged(ranges),
-            runtime_overheads: &self.index.runtime_overheads,
+            runtime_classes: &self.index.runtime_classes,
             namespace: workload.key.namespace(),
             devices: &self.index.devices,
             settings: self.settings,
@@ -161,7 +161,7 @@ impl Cluster<'_> {
                 ),
                 min_count: shape.min_count,
                 requests: charge.requests,
-                placement: shape.pod.as_ref().map(|pod| pod.placement.clone()).unwrap_or_default(),
+                placement: charge.placement,
                 only_flavors: only_flavors.clone(),
                 group: shape.topology.as_ref().and_then(|it| it.pod_set_group_name.clone()),
                 topology: charge
