@@ -36,11 +36,19 @@ impl Directives {
         Self { count, template: kept.to_string().into() }
     }
 
+    /// For a pod set that the Workload lacks. No start has written to it, so restoring leaves it as it is.
+    pub fn none(count: i32) -> Self {
+        Self { count, template: Box::default() }
+    }
+
     pub(crate) fn template(&self) -> Value {
         serde_json::from_str(&self.template).unwrap_or_default()
     }
 
     pub fn restore(&self, template: &mut Value, generated_labels: &[&str]) {
+        if self.template.is_empty() {
+            return;
+        }
         let mut wanted = self.template();
         for pointer in generated_labels.iter().map(|label| json::pointer_to(LABELS, label)) {
             if let Some(value) = template.pointer(&pointer) {

@@ -1,5 +1,6 @@
 //! The Workload that stands for a job.
 
+use berth_api::annotations::JOB_DIGEST;
 use berth_api::config::{CustomLabel, Settings, SourceKind};
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
@@ -10,6 +11,7 @@ use berth_api::{Map, SmolStr, keys, names};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use serde_json::Value;
 
+use crate::digest::JobDigest;
 use crate::fingerprint::distinct_variables;
 use crate::job::{gated_by, label, max_seconds};
 use crate::kind::{JobKind, Reading};
@@ -54,8 +56,15 @@ pub fn draft_workload(
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
     let (mut workload, gates) = (outline(&kind.resource, &json::metadata(job)?, settings), &settings.gates);
-    for slot in (Reading { kind, job, companion, gates }).slots()? {
-        workload.spec.pod_sets.push(pod_set(&slot, kind.habits.private_labels, gates)?);
+    let it = Reading { kind, job, companion, gates };
+    let slots = it.slots()?;
+    for slot in &slots {
+        workload.spec.pod_sets.push(pod_set(slot, kind.habits.private_labels, gates)?);
+    }
+    if !kind.habits.read_verbatim {
+        let own: Vec<_> = slots.iter().map(|slot| (&slot.place.name, slot.fingerprint(gates))).collect();
+        let note = JobDigest::new(own.iter().copied(), it.is_elastic()).note(own.iter().map(|(_, it)| *it));
+        workload.metadata.annotations.insert(JOB_DIGEST.into(), note);
     }
     workload.spec.priority_class_ref = kind.rules.pod_class(job).map(PriorityClassRef::pod_class);
     Ok(workload)

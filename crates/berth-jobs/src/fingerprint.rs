@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use berth_api::Quantity;
+use berth_api::v1beta2::PodSetTopologyRequest;
 use ring::digest::{Context, SHA256};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// One pod set of a job or of a Workload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,30 +15,37 @@ pub struct Fingerprint {
     pub min_count: Option<i32>,
     pub containers: [u8; 16],
     pub tolerations: [u8; 8],
+    /// Its node selector and its affinity.
+    pub nodes: [u8; 8],
+    /// `None` if it asks for no topology.
+    pub topology: Option<[u8; 7]>,
 }
 
-/// The keys of containers and tolerations that Kueue's Workload schema has, at any depth; sorted.
+/// The keys of containers, tolerations and affinities that Kueue's Workload schema has, at any depth; sorted.
 /// The API server prunes all others from a Workload, so comparing them would never find a match.
 #[rustfmt::skip]
 const STORED_KEYS: &[&str] = &[
-    "action", "add", "allowPrivilegeEscalation", "apiVersion", "appArmorProfile", "args", "capabilities",
-    "claims", "command", "configMapKeyRef", "configMapRef", "containerName", "containerPort", "containers",
-    "devicePath", "divisor", "drop", "effect", "env", "envFrom", "exec", "exitCodes", "failureThreshold",
-    "fieldPath", "fieldRef", "fileKeyRef", "gmsaCredentialSpec", "gmsaCredentialSpecName", "grpc", "host",
-    "hostIP", "hostPort", "hostProcess", "httpGet", "httpHeaders", "image", "imagePullPolicy",
-    "initContainers", "initialDelaySeconds", "key", "level", "lifecycle", "limits", "livenessProbe",
-    "localhostProfile", "mountPath", "mountPropagation", "name", "operator", "optional", "path",
-    "periodSeconds", "port", "ports", "postStart", "preStop", "prefix", "privileged", "procMount",
+    "action", "add", "affinity", "allowPrivilegeEscalation", "apiVersion", "appArmorProfile", "args",
+    "capabilities", "claims", "command", "configMapKeyRef", "configMapRef", "containerName", "containerPort",
+    "containers", "devicePath", "divisor", "drop", "effect", "env", "envFrom", "exec", "exitCodes",
+    "failureThreshold", "fieldPath", "fieldRef", "fileKeyRef", "gmsaCredentialSpec", "gmsaCredentialSpecName",
+    "grpc", "host", "hostIP", "hostPort", "hostProcess", "httpGet", "httpHeaders", "image", "imagePullPolicy",
+    "initContainers", "initialDelaySeconds", "key", "labelSelector", "level", "lifecycle", "limits",
+    "livenessProbe", "localhostProfile", "matchExpressions", "matchFields", "matchLabelKeys", "matchLabels",
+    "mismatchLabelKeys", "mountPath", "mountPropagation", "name", "namespaceSelector", "namespaces",
+    "nodeAffinity", "nodeSelector", "nodeSelectorTerms", "operator", "optional", "path", "periodSeconds",
+    "podAffinity", "podAffinityTerm", "podAntiAffinity", "port", "ports", "postStart", "preStop",
+    "preference", "preferredDuringSchedulingIgnoredDuringExecution", "prefix", "privileged", "procMount",
     "protocol", "readOnly", "readOnlyRootFilesystem", "readinessProbe", "recursiveReadOnly", "request",
-    "requests", "resizePolicy", "resource", "resourceClaimName", "resourceClaimTemplateName",
-    "resourceClaims", "resourceFieldRef", "resourceName", "resources",
-    "restartPolicy", "restartPolicyRules", "role", "runAsGroup", "runAsNonRoot", "runAsUser",
+    "requests", "requiredDuringSchedulingIgnoredDuringExecution", "resizePolicy", "resource",
+    "resourceClaimName", "resourceClaimTemplateName", "resourceClaims", "resourceFieldRef", "resourceName",
+    "resources", "restartPolicy", "restartPolicyRules", "role", "runAsGroup", "runAsNonRoot", "runAsUser",
     "runAsUserName", "runtimeClassName", "scheme", "seLinuxOptions", "seccompProfile", "seconds",
-    "secretKeyRef", "secretRef", "securityContext", "service", "sleep", "startupProbe", "stdin",
-    "stdinOnce", "stopSignal", "subPath", "subPathExpr", "successThreshold", "tcpSocket",
-    "terminationGracePeriodSeconds", "terminationMessagePath", "terminationMessagePolicy", "timeoutSeconds",
-    "tolerationSeconds", "tolerations", "tty", "type", "user", "value", "valueFrom", "values",
-    "volumeDevices", "volumeMounts", "volumeName", "windowsOptions", "workingDir",
+    "secretKeyRef", "secretRef", "securityContext", "service", "sleep", "startupProbe", "stdin", "stdinOnce",
+    "stopSignal", "subPath", "subPathExpr", "successThreshold", "tcpSocket", "terminationGracePeriodSeconds",
+    "terminationMessagePath", "terminationMessagePolicy", "timeoutSeconds", "tolerationSeconds",
+    "tolerations", "topologyKey", "tty", "type", "user", "value", "valueFrom", "values", "volumeDevices",
+    "volumeMounts", "volumeName", "weight", "windowsOptions", "workingDir",
 ];
 
 impl Fingerprint {
@@ -52,13 +60,33 @@ impl Fingerprint {
                     .map(|key| (key, &spec[key])),
             ),
             tolerations: digest([("tolerations", &spec["tolerations"])]),
+            nodes: digest(["nodeSelector", "affinity"].map(|key| (key, &spec[key]))),
+            topology: None,
         }
+    }
+
+    /// The labels that give ranks are left out: they come with the job's kind, and choose no nodes.
+    #[must_use]
+    pub fn with_topology(self, request: Option<&PodSetTopologyRequest>) -> Self {
+        let asked = request.map(|request| PodSetTopologyRequest {
+            pod_index_label: None,
+            sub_group_index_label: None,
+            sub_group_count: None,
+            ..request.clone()
+        });
+        let asked = asked.filter(|asked| *asked != PodSetTopologyRequest::default());
+        Self { topology: asked.map(|asked| hash(&json!(asked).to_string())), ..self }
     }
 }
 
 fn digest<const BYTES: usize, const FIELDS: usize>(fields: [(&str, &Value); FIELDS]) -> [u8; BYTES] {
     let mut text = String::new();
     write_fields(fields.into_iter(), &mut text);
+    // Most pods say nothing of their nodes, and need no hashing for it.
+    if text.is_empty() { [0; BYTES] } else { hash(&text) }
+}
+
+pub(crate) fn hash<const BYTES: usize>(text: &str) -> [u8; BYTES] {
     let mut context = Context::new(&SHA256);
     context.update(text.as_bytes());
     let hash = context.finish();
@@ -81,6 +109,10 @@ fn write_fields<'a>(fields: impl Iterator<Item = (&'a str, &'a Value)>, text: &m
                     text.push_str(&format!("{resource:?}"));
                     write_quantity(amount, text);
                 }
+            }
+            ("nodeSelector" | "matchLabels", Value::Object(labels)) => {
+                let sorted: BTreeMap<_, _> = labels.iter().collect();
+                sorted.iter().for_each(|(key, value)| text.push_str(&format!("{key:?}{value}")));
             }
             ("env", Value::Array(variables)) => {
                 write_value(&Value::Array(distinct_variables(variables)), text)
@@ -132,8 +164,6 @@ pub(crate) fn distinct_variables(variables: &[Value]) -> Vec<Value> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn of(container: &Value) -> Fingerprint {
@@ -167,6 +197,19 @@ mod tests {
             Fingerprint::new(1, None, &json!({"spec": {"resourceClaims": claims}}))
         };
         assert_ne!(claiming("small"), claiming("large"));
+    }
+
+    #[test]
+    fn a_selector_or_an_affinity_shows_unless_it_is_empty() {
+        let nodes = |spec| Fingerprint::new(1, None, &json!({"spec": spec})).nodes;
+        let requiring = |pool| {
+            let terms = json!([{"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]}]);
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}})
+        };
+        let selecting = |pool| json!({"nodeSelector": {"pool": pool}});
+        let variants = [json!({}), selecting(""), selecting("a"), requiring("a"), requiring("b")];
+        assert_eq!(std::collections::BTreeSet::from(variants.map(nodes)).len(), 5);
+        assert_eq!(nodes(json!({"nodeSelector": {}, "affinity": {"nodeAffinity": {}}})), nodes(json!({})));
     }
 
     #[test]

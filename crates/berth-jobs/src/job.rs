@@ -130,7 +130,7 @@ impl Job {
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             state: run_state(kind, object)?,
             progress,
-            pod_sets: slots.iter().map(|it| Fingerprint::new(it.count, it.min_count, &it.template)).collect(),
+            pod_sets: slots.iter().map(|slot| slot.fingerprint(gates)).collect(),
             elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),
             frame: Arc::new(Frame { skeleton: skeleton(kind, object, &places).to_string().into(), places }),
         })
@@ -138,6 +138,16 @@ impl Job {
 
     pub fn pod_set_names(&self) -> impl Iterator<Item = &SmolStr> {
         self.frame.places.iter().map(|place| &place.name)
+    }
+
+    /// Whether it is resized by slices. One with a prebuilt Workload is not, unless a management cluster sends them.
+    pub fn is_elastic(&self) -> bool {
+        self.elastic.is_some() && (self.prebuilt_workload.is_empty() || self.is_copy)
+    }
+
+    /// Whether a start has written to it, and no stop has undone that. Each start names the pod sets in a label.
+    pub fn is_granted(&self) -> bool {
+        self.frame.skeleton.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
     }
 
     /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.

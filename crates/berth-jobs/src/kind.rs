@@ -84,6 +84,8 @@ pub(crate) struct Habits {
     pub(crate) any_groups: bool,
     /// Its own rules bind even a job that names no queue.
     pub(crate) always_checked: bool,
+    /// Its pod sets are its own templates and counts, so no two managers read it differently.
+    pub(crate) read_verbatim: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

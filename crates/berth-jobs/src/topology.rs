@@ -10,6 +10,7 @@ use berth_api::v1beta2::{PodSetTopologyRequest, PodsetSliceRequiredTopologyConst
 use berth_api::{Map, SmolStr, names};
 use serde_json::Value;
 
+use crate::fingerprint::Fingerprint;
 use crate::json::{self, parse_bool};
 use crate::slot::{Ranks, Slot};
 
@@ -30,6 +31,14 @@ impl Slot<'_> {
             count: self.count,
             ranks: &self.ranks,
         }
+    }
+
+    /// A faulty request counts as none here. Drafting the Workload reports it.
+    pub(crate) fn fingerprint(&self, gates: &Gates) -> Fingerprint {
+        let may_ask = gates.enabled(Gate::TopologyAwareScheduling)
+            && self.template["metadata"]["annotations"].is_object();
+        let request = may_ask.then(|| topology_request(&self.topology(), gates).ok()?).flatten();
+        Fingerprint::new(self.count, self.min_count, &self.template).with_topology(request.as_ref())
     }
 }
 

@@ -11,6 +11,9 @@ use crate::{Map, SmolStr};
 const PREFIX: &str = "berth/";
 /// On a pod: when it will be stopped.
 pub const STOP_AT: &str = "berth/stop-at";
+/// On a Workload: how its job was read. It has no [`PREFIX`], since the webhook of an earlier release, which may
+/// still answer here or on a worker, refuses such keys that it does not know.
+pub const JOB_DIGEST: &str = "berth-job-digest";
 
 /// What the annotations set, without those that are faulty.
 pub fn policy(kind: &str, annotations: &Map<SmolStr>) -> Policy {

@@ -24,6 +24,8 @@ pub(crate) struct JobEntry {
     pub(crate) dependence: Option<Box<Dependence>>,
     /// Kept only while it has no Workload to match. The error says why it cannot have one.
     pub(crate) draft: Option<Result<Arc<Draft>, SmolStr>>,
+    /// Since this manager took over, it has neither been started nor had its pod sets edited.
+    pub(crate) is_as_found: bool,
     /// A start.
     pub(crate) sent: Sent,
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::annotations::JOB_DIGEST;
 use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
@@ -10,7 +11,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
 use berth_engine::Usage;
-use berth_jobs::{Directives, Fingerprint};
+use berth_jobs::{Directives, Fingerprint, JobDigest};
 
 use super::details::Details;
 use super::{Kin, Sent};
@@ -44,6 +45,8 @@ pub(crate) struct WorkloadEntry {
     pub(crate) max_seconds: Option<i32>,
     pub(crate) shapes: Arc<Vec<PodSetShape>>,
     pub(crate) pod_sets: Box<[PodSetEntry]>,
+    /// That of its job, as this edition of Berth has noted it.
+    pub(crate) job_digest: Option<JobDigest>,
     pub(crate) status: Arc<WorkloadStatus>,
     /// Why its spec could not be read.
     pub(crate) fault: Option<SmolStr>,
@@ -99,10 +102,14 @@ impl WorkloadEntry {
             .annotations
             .get(keys::ADMISSION_GATED_BY)
             .filter(|_| settings.gates.enabled(Gate::AdmissionGatedBy) && !is_variant);
+        let places = settings.gates.enabled(Gate::TopologyAwareScheduling);
         let pod_sets = spec.pod_sets.iter().map(|pod_set| PodSetEntry {
-            fingerprint: Fingerprint::new(pod_set.count, pod_set.min_count, &pod_set.template),
+            fingerprint: Fingerprint::new(pod_set.count, pod_set.min_count, &pod_set.template)
+                .with_topology(pod_set.topology_request.as_ref().filter(|_| places)),
             directives: Directives::new(pod_set.count, &pod_set.template),
         });
+        let pod_sets: Box<[_]> = pod_sets.collect();
+        let note = metadata.annotations.get(JOB_DIGEST);
         Self {
             uid,
             generation: metadata.generation,
@@ -123,7 +130,9 @@ impl WorkloadEntry {
             active: spec.active,
             max_seconds: spec.maximum_execution_time_seconds,
             shapes: Arc::new(spec.pod_sets.iter().map(PodSetShape::new).collect()),
-            pod_sets: pod_sets.collect(),
+            job_digest: note
+                .and_then(|note| JobDigest::noted(note, pod_sets.iter().map(|it| it.fingerprint))),
+            pod_sets,
             priority_class: spec.priority_class_ref.map(Box::new),
             status: Arc::new(status),
             fault: None,

@@ -13,6 +13,7 @@ use super::pods::kept;
 use super::{Arrival, put};
 use crate::control::{Control, Mode};
 use crate::index::{Dependence, Draft, JobEntry, Sent};
+use crate::reconcile::is_as_found;
 use crate::source::{Source, Target};
 
 impl Control {
@@ -32,12 +33,21 @@ impl Control {
             .filter(|_| job.progress.outcome.is_none())
             .map(|on| Box::new(Dependence { on, json: object.to_string().into() }));
         self.touch_related(arrival.target);
+        let is_as_found = is_as_found(self.index.jobs.get(arrival.target), &job, self.mode == Mode::Leading);
         let before =
             self.index.jobs.remove(arrival.target).filter(|before| before.job.controller == job.controller);
         let owners = before.map(|before| before.owners).unwrap_or_default();
         let (target, uid) = (arrival.target.clone(), arrival.uid.clone());
-        let mut entry =
-            Box::new(JobEntry { target, uid, job, owners, dependence, draft: None, sent: Sent::Nothing });
+        let mut entry = Box::new(JobEntry {
+            target,
+            uid,
+            job,
+            owners,
+            dependence,
+            draft: None,
+            is_as_found,
+            sent: Sent::Nothing,
+        });
         // While lists load, it is not known which jobs have a Workload. The few that lack one are read again.
         if matches!(self.mode, Mode::Leading | Mode::Offline) && self.needs_draft(&entry, arrival.now) {
             entry.draft = Some(self.draft(&kind, &object));

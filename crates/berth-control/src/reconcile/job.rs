@@ -9,6 +9,7 @@ use berth_jobs::{Edit, RunState};
 use jiff::Timestamp;
 
 use super::grants::Start;
+use super::matching::was_started;
 use super::{Action, Cluster, Plan, Role, Write};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
@@ -105,7 +106,7 @@ impl<'a> Cluster<'a> {
             Some((_, it)) => it.held().is_some() && Phase::of(&it.status) != Phase::Reserved,
             None => {
                 entry.prebuilt().is_none()
-                    && self.workloads_of(entry).any(|(_, workload)| workload.status.holds(ADMITTED))
+                    && self.workloads_of(entry).any(|(_, workload)| was_started(workload, &entry.job))
             }
         }
     }

@@ -5,6 +5,7 @@ mod description;
 mod finalizers;
 mod grants;
 mod job;
+mod matching;
 mod pods;
 mod populator;
 mod queue_status;
@@ -22,6 +23,7 @@ use berth_jobs::Kinds;
 use jiff::Timestamp;
 
 pub(crate) use self::finalizers::removal;
+pub(crate) use self::matching::is_as_found;
 pub(crate) use self::pods::{Duty, Report};
 pub(crate) use self::slices::REPLACED;
 pub(crate) use self::tie::Role;

@@ -7,8 +7,9 @@ use berth_api::keys;
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
 
+use super::matching::{describes, runs_unedited};
 use super::pods::Report;
-use super::tie::{Tie, describes};
+use super::tie::Tie;
 use super::workload_spec::resize;
 use super::{Cluster, Write};
 use crate::index::{CrewId, Draft, JobEntry, WorkloadEntry};
@@ -23,7 +24,7 @@ type Slice<'a> = (WorkloadId, &'a WorkloadEntry);
 
 impl JobEntry {
     pub(crate) fn is_elastic(&self) -> bool {
-        self.job.slice_extra().is_some() && (self.job.prebuilt_workload.is_empty() || self.job.is_copy)
+        self.job.is_elastic()
     }
 
     /// The pods of each pod set that still need quota.
@@ -42,9 +43,11 @@ pub(super) fn is_past(workload: &WorkloadEntry) -> bool {
 }
 
 fn has_same_pod_sets(slice: &WorkloadEntry, entry: &JobEntry) -> bool {
-    let names = slice.shapes.iter().map(|shape| &shape.name);
-    entry.job.fault.is_some()
-        || (names.eq(entry.job.pod_set_names()) && slice.max_seconds == entry.job.max_seconds)
+    let names = || slice.shapes.iter().map(|shape| &shape.name);
+    // Pod sets are paired by their order, so another manager's slice may differ only in how many there are.
+    let is_compatible = names().zip(entry.job.pod_set_names()).all(|(stored, own)| stored == own)
+        && (names().len() == entry.job.pod_sets.len() || runs_unedited(slice, entry));
+    entry.job.fault.is_some() || (is_compatible && slice.max_seconds == entry.job.max_seconds)
 }
 
 impl<'a> Cluster<'a> {

@@ -4,14 +4,13 @@ use berth_api::SmolStr;
 use berth_api::gates::Gate;
 use berth_api::resource::Resource;
 use berth_engine::WorkloadId;
-use berth_jobs::{Ancestry, Directives, Fingerprint, RunState, ancestry, in_scope};
+use berth_jobs::{Ancestry, Directives, RunState, ancestry, in_scope};
 
 use super::Cluster;
+use super::matching::{describes, templates_before_start};
 use super::pods::Troop;
 use super::slices::is_past;
 use crate::index::{JobEntry, WorkloadEntry};
-use crate::lifecycle::Phase;
-use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::source::Target;
 
 #[derive(Debug, PartialEq)]
@@ -183,46 +182,6 @@ impl<'a> Cluster<'a> {
             let mut own = self.workloads_of(job);
             own.next().filter(|_| own.next().is_none())
         })?;
-        Some(workload.pod_sets.iter().map(|pod_set| pod_set.directives.clone()).collect())
+        Some(templates_before_start(workload, &job.job))
     }
-}
-
-pub(super) fn describes(workload: &WorkloadEntry, entry: &JobEntry) -> bool {
-    let job = &entry.job;
-    // Halfway through a stop, a job looks neither started nor restored.
-    if job.state == RunState::Stopping {
-        return true;
-    }
-    // One that cannot be read is not known to differ. But it cannot start either, so it must not sit on quota.
-    if job.fault.is_some() {
-        let is_due =
-            workload.active && matches!(Phase::of(&workload.status), Phase::Reserved | Phase::Admitted);
-        return !(is_due && job.state == RunState::Suspended);
-    }
-    let admission = workload.status.admission.as_deref();
-    // A start adds tolerations, and may lower a count.
-    let may_have_started =
-        workload.status.holds(ADMITTED) || (admission.is_some() && job.state == RunState::Running);
-    let alike = |index: usize, own: &Fingerprint, stored: &Fingerprint| {
-        let granted = admission
-            .filter(|_| stored.min_count.is_some())
-            .and_then(|it| it.pod_set_assignments.get(index)?.count);
-        let counts_agree = match granted {
-            Some(granted) => {
-                own.count == granted || (own.count == stored.count && job.state == RunState::Suspended)
-            }
-            None => own.count == stored.count,
-        };
-        counts_agree
-            && (own.min_count, own.containers) == (stored.min_count, stored.containers)
-            && (may_have_started || own.tolerations == stored.tolerations)
-    };
-    workload.max_seconds == job.max_seconds
-        && workload.pod_sets.len() == job.pod_sets.len()
-        && job
-            .pod_sets
-            .iter()
-            .zip(&workload.pod_sets)
-            .enumerate()
-            .all(|(index, (own, stored))| alike(index, own, &stored.fingerprint))
 }

@@ -1,11 +1,12 @@
 //! Keeps a Workload's spec in step with its job and its priority class.
 
+use berth_api::annotations::JOB_DIGEST;
 use berth_api::gates::Gate;
 use berth_api::meta::OwnerReference;
 use berth_api::resource::{Key, Resource};
-use berth_api::v1beta2::{PriorityClassKind, ReclaimablePod};
+use berth_api::v1beta2::{PriorityClassKind, ReclaimablePod, Workload};
 use berth_api::{SmolStr, keys};
-use berth_jobs::{RunState, controller_reference, pointer_to};
+use berth_jobs::{Job, RunState, controller_reference, pointer_to};
 use serde_json::{Value, json};
 
 use super::pods::Report;
@@ -14,7 +15,7 @@ use super::{Action, Cluster, Plan, Write};
 use crate::agenda::Lane;
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
-use crate::lifecycle::conditions::{Conditions, QUOTA_RESERVED};
+use crate::lifecycle::conditions::{ADMITTED, Conditions, QUOTA_RESERVED};
 use crate::source::Target;
 
 const UPDATED: &str = "UpdatedWorkload";
@@ -44,18 +45,30 @@ impl Cluster<'_> {
         };
         let mut plan = self.follow(workload, wishes);
         plan.write = plan.write.or_else(|| self.resize_slice(workload, entry)).or_else(|| {
-            // What an elastic job has beyond this slice is the first to go.
-            let sizes = || job.pod_sets.iter().zip(workload.shapes.iter());
             let within = |it: &ReclaimablePod| {
-                let beyond = sizes()
-                    .find(|(_, shape)| shape.name == it.name)
-                    .map_or(0, |(own, shape)| own.count.saturating_sub(shape.count));
-                ReclaimablePod { name: it.name.clone(), count: it.count.saturating_sub(beyond.max(0)) }
+                let own = job.pod_set_names().zip(&job.pod_sets).find(|(name, _)| **name == it.name);
+                let stored = workload.shapes.iter().find(|shape| shape.name == it.name);
+                let beyond = own.zip(stored).map_or(0, |((_, own), stored)| match own.count - stored.count {
+                    // A job that has started in part does not need the pods that it went without.
+                    fewer if stored.min_count.is_some() => fewer,
+                    // What it has beyond this Workload, as an elastic job may, is the first to go.
+                    beyond => beyond.max(0),
+                });
+                ReclaimablePod { name: it.name.clone(), count: it.count.saturating_sub(beyond) }
             };
             let reclaimable: Vec<_> = job.progress.reclaimable.iter().map(within).collect();
             (job.state != RunState::Stopping).then(|| self.report_reclaimable(workload, &reclaimable))?
         });
+        plan.write = plan.write.or_else(|| self.note_digest(workload, job));
         plan
+    }
+
+    /// On a Workload that another has made, so that an edit of its job shows even after a restart.
+    fn note_digest(&self, workload: &WorkloadEntry, job: &Job) -> Option<Write> {
+        let is_due = self.live && workload.status.holds(ADMITTED) && job.state != RunState::Stopping;
+        let digest = is_due.then(|| job.digest())?.filter(|own| workload.job_digest != Some(*own))?;
+        let note = digest.note(workload.pod_sets.iter().map(|pod_set| pod_set.fingerprint));
+        Some(Write::new(Lane::Tidy, workload.target(), Action::Patch(vec![add_digest(workload, &note)])))
     }
 
     /// Each Workload follows on its own, so no sibling has a say in its priority.
@@ -161,13 +174,16 @@ impl Cluster<'_> {
                 if priority.class.as_ref() == workload.priority_class.as_deref() {
                     priority.value = workload.priority;
                 }
-                let mut spec = draft.workload(&priority).spec;
+                let Workload { metadata, mut spec, .. } = draft.workload(&priority);
                 spec.active = workload.active;
+                let mut operations = vec![add("/spec", spec)];
+                operations
+                    .extend(metadata.annotations.get(JOB_DIGEST).map(|note| add_digest(workload, note)));
                 let event = Event::normal(
                     UPDATED,
                     format!("Updated not matching Workload for suspended job: {}", workload.key),
                 );
-                Write::new(Lane::Create, workload.target(), Action::Patch(vec![add("/spec", spec)]))
+                Write::new(Lane::Create, workload.target(), Action::Patch(operations))
                     .with(&entry.target, event)
                     .into()
             })
@@ -186,6 +202,13 @@ pub(super) fn add_label(workload: &WorkloadEntry, key: &str, value: &str) -> Val
     match workload.has_labels {
         true => add(&pointer_to("/metadata/labels", key), value),
         false => add("/metadata/labels", json!({key: value})),
+    }
+}
+
+fn add_digest(workload: &WorkloadEntry, note: &str) -> Value {
+    match workload.has_annotations {
+        true => add(&pointer_to("/metadata/annotations", JOB_DIGEST), note),
+        false => add("/metadata/annotations", json!({JOB_DIGEST: note})),
     }
 }
 

@@ -12,6 +12,7 @@ use berth_api::keys::{
 use berth_api::resource::Resource;
 use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, ReclaimablePod};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::description::Field;
@@ -42,6 +43,7 @@ pub(crate) fn kind() -> JobKind {
         elastic: Elastic::Gated,
         any_groups: true,
         always_checked: true,
+        read_verbatim: true,
         ..Habits::default()
     };
     let resource = Resource::of("batch/v1", "Job", "jobs");
@@ -75,7 +77,14 @@ struct Status {
     terminating: Option<i32>,
     completed_indexes: Option<String>,
     failed_indexes: Option<String>,
+    uncounted_terminated_pods: Option<Uncounted>,
     conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Uncounted {
+    succeeded: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,8 +137,6 @@ impl Shape for Batch {
 
     fn progress(&self, Reading { job, .. }: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
         let (spec, status): (Spec, Status) = (json::read(job, "/spec")?, json::read(job, "/status")?);
-        let uncounted = job["status"]["uncountedTerminatedPods"]["succeeded"].as_array().map_or(0, Vec::len);
-        let counted = status.succeeded.saturating_add(status.ready.unwrap_or(0));
         let reclaimable = reclaimable_pods(&spec, &status);
         let ends_it = |condition: &&Condition| {
             condition.status == "True" && matches!(&*condition.kind, "Complete" | "Failed")
@@ -137,7 +144,7 @@ impl Shape for Batch {
         Ok(Progress {
             active: status.active != 0,
             terminating: status.terminating.is_some_and(|pods| pods != 0),
-            pods_ready: counted.saturating_add(uncounted.try_into().unwrap_or(i32::MAX)) >= spec.pod_count(),
+            pods_ready: pods_are_ready(&spec, &status),
             outcome: status.conditions.iter().flatten().find(ends_it).map(|condition| {
                 Box::new(Outcome {
                     succeeded: condition.kind == "Complete",
@@ -234,27 +241,55 @@ fn check_following_completions(job: &Value, spec: &Spec) -> Vec<FieldError> {
     errors
 }
 
+/// A pod that has succeeded counts as ready, and one that the controller will never make is not waited for.
+fn pods_are_ready(spec: &Spec, status: &Status) -> bool {
+    let uncounted =
+        status.uncounted_terminated_pods.iter().flat_map(|it| it.succeeded.iter().flatten()).count();
+    let (ready, succeeded) = (
+        status.ready.unwrap_or(0),
+        status.succeeded.saturating_add(uncounted.try_into().unwrap_or(i32::MAX)),
+    );
+    let mut conditions = status.conditions.iter().flatten();
+    // Its remaining pods are being deleted.
+    let has_succeeded = conditions.any(|it| it.kind == "SuccessCriteriaMet" && it.status == "True");
+    let wanted = match spec.completions {
+        Some(all) => spec.parallelism().min(all - distinct_indexes(&[&status.failed_indexes], all)),
+        None => remaining_workers(spec, status)
+            .map_or(spec.parallelism(), |left| left.saturating_add(succeeded))
+            .min(spec.parallelism()),
+    };
+    has_succeeded || ready.saturating_add(succeeded) >= wanted
+}
+
+/// Without `completions`, the first success ends the making of pods, so those that live are all that there will be.
+fn remaining_workers(spec: &Spec, status: &Status) -> Option<i32> {
+    (spec.completions.is_none() && status.succeeded > 0 && status.active > 0).then_some(status.active)
+}
+
 /// Counted from the pods that were charged, which are fewer than `parallelism` when `completions` is lower.
 fn reclaimable_pods(spec: &Spec, status: &Status) -> i32 {
     let completions = spec.completions.unwrap_or(spec.parallelism());
     let done = match spec.is_indexed() {
-        true => distinct_indexes([&status.completed_indexes, &status.failed_indexes], completions),
+        true => distinct_indexes(&[&status.completed_indexes, &status.failed_indexes], completions),
         false => status.succeeded,
     };
+    let living =
+        remaining_workers(spec, status).map(|left| left.saturating_add(status.terminating.unwrap_or(0)));
+    let needed = completions.saturating_sub(done).min(living.unwrap_or(i32::MAX)).max(0);
     match spec.parallelism() > 1 && done > 0 {
-        true => spec.pod_count().saturating_sub(completions.saturating_sub(done).max(0)),
+        true => spec.pod_count().saturating_sub(needed),
         false => 0,
     }
 }
 
 /// How many indexes below `limit` these lists name, each of the form `1,3-5`.
-fn distinct_indexes(lists: [&Option<String>; 2], limit: i32) -> i32 {
+fn distinct_indexes(lists: &[&Option<String>], limit: i32) -> i32 {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some((first.parse::<i32>().ok()?, last.parse::<i32>().ok()?.saturating_add(1).min(limit)))
     };
     let mut ranges: Vec<_> =
-        lists.into_iter().flatten().flat_map(|list| list.split(',')).filter_map(range).collect();
+        lists.iter().copied().flatten().flat_map(|list| list.split(',')).filter_map(range).collect();
     ranges.sort_unstable();
     let (mut count, mut reached) = (0, 0);
     for (start, end) in ranges {

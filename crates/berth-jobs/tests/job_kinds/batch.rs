@@ -1,8 +1,9 @@
 //! `batch/v1` Job, and the names of Workloads.
 
+use berth_api::annotations::JOB_DIGEST;
 use berth_api::gates::Gates;
 use berth_api::resource::Resource;
-use berth_jobs::{Directives, Grant, RunState, workload_name};
+use berth_jobs::{Directives, Fingerprint, Grant, JobDigest, RunState, workload_name};
 use serde_json::{Value, json};
 
 use crate::{
@@ -44,6 +45,10 @@ fn pods_are_reclaimable_once_no_completion_needs_them() {
         (json!({"parallelism": 4, "completions": 6}), json!({"succeeded": 3}), 1),
         (json!({"parallelism": 4}), json!({"succeeded": 1}), 1),
         (json!({"parallelism": 1, "completions": 1}), json!({"succeeded": 1}), 0),
+        // After the first success, a worker that has failed is not replaced.
+        (json!({"parallelism": 4}), json!({"succeeded": 1, "failed": 2, "active": 1}), 3),
+        (json!({"parallelism": 4}), json!({"succeeded": 1, "failed": 2, "active": 1, "terminating": 1}), 2),
+        (json!({"parallelism": 4}), json!({"failed": 2, "active": 2}), 0),
         // Only three pods were charged, and two of them still run.
         (json!({"parallelism": 9, "completions": 3}), json!({"succeeded": 1}), 1),
         (
@@ -63,6 +68,24 @@ fn readiness_counts_pods_that_have_succeeded() {
     let is_ready = |status| read(&job(json!({"parallelism": 3}), status)).progress.pods_ready;
     assert!(!is_ready(json!({"ready": 1, "succeeded": 1})));
     assert!(is_ready(json!({"ready": 1, "succeeded": 1, "uncountedTerminatedPods": {"succeeded": ["uid"]}})));
+}
+
+#[test]
+fn readiness_waits_for_no_pod_that_will_never_be_made() {
+    let indexed =
+        |completions| json!({"parallelism": 3, "completions": completions, "completionMode": "Indexed"});
+    let succeeded = json!([{"type": "SuccessCriteriaMet", "status": "True"}]);
+    for (spec, status, expected) in [
+        (indexed(3), json!({"active": 2, "ready": 2, "failedIndexes": "1"}), true),
+        (indexed(3), json!({"active": 2, "ready": 1, "failedIndexes": "1"}), false),
+        // Another index takes the place of the one that has failed.
+        (indexed(4), json!({"active": 3, "ready": 2, "failedIndexes": "1"}), false),
+        (indexed(3), json!({"succeeded": 1, "terminating": 2, "conditions": succeeded}), true),
+        (json!({"parallelism": 3}), json!({"active": 1, "ready": 1, "succeeded": 1, "failed": 1}), true),
+        (json!({"parallelism": 3}), json!({"active": 2, "ready": 2, "failed": 1}), false),
+    ] {
+        assert_eq!(read(&job(spec, status.clone())).progress.pods_ready, expected, "{status}");
+    }
 }
 
 #[test]
@@ -108,6 +131,16 @@ fn a_partial_start_is_undone_in_three_steps() {
         [(false, RunState::Stopping), (true, RunState::Stopping), (false, RunState::Suspended)]
     );
     assert_eq!(job, submitted);
+}
+
+#[test]
+fn only_a_kind_that_managers_may_read_differently_has_a_digest() {
+    assert_eq!(read(&sample("Job")).digest(), None);
+    assert!(draft_with(&sample("Job"), None).metadata.annotations.is_empty());
+    let workload = draft_with(&sample("JobSet"), None);
+    let stored = workload.spec.pod_sets.iter().map(|it| Fingerprint::new(it.count, None, &it.template));
+    let noted = JobDigest::noted(&workload.metadata.annotations[JOB_DIGEST], stored);
+    assert!(noted.is_some() && noted == read(&sample("JobSet")).digest());
 }
 
 #[test]

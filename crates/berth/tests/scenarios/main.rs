@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod budgets;
+mod charge;
 mod checks;
 mod cohorts;
 mod devices;

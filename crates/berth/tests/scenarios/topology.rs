@@ -1,6 +1,6 @@
 //! Topology-aware placement. A scenario plays the Job controller, the scheduler and the kubelet.
 
-use berth_testbed::fixtures::{With, flavor, job, named};
+use berth_testbed::fixtures::{With, flavor, job, named, pod_template, workload};
 use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
 
@@ -13,6 +13,10 @@ crate::scenarios![
     a_plain_pod_keeps_both_gates_until_a_node_has_room with queueing_pods(),
     a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted,
     a_job_that_may_start_in_part_waits_for_one_whole_slice,
+    a_topology_that_is_edited_while_waiting_reaches_the_workload,
+    a_prebuilt_workload_must_ask_for_its_jobs_topology,
+    a_finished_pod_set_gives_its_hosts_back_and_may_lose_them,
+    a_runtime_class_has_a_say_in_the_hosts,
 ];
 
 const HOST: &str = "kubernetes.io/hostname";
@@ -152,4 +156,69 @@ async fn a_job_that_may_start_in_part_waits_for_one_whole_slice(scene: &mut Scen
     scene.workload("train").has("/status/reclaimablePods/0/count", 3).await;
     scene.workload("train").patch(json!({"spec": {"active": true}})).await;
     assert_eq!(scene.job("train").runs().await["spec"]["parallelism"], 2);
+}
+
+async fn a_topology_that_is_edited_while_waiting_reaches_the_workload(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 1), ("r1", "c", 1)]).await;
+    let asking = |level| json!({"template": {"metadata": {"annotations": {REQUIRED: level}}}});
+    leave_waiting(scene, job("train", "team", 2).with_spec(asking(HOST))).await;
+    scene.job("train").patch(json!({"spec": asking(RACK)})).await;
+    scene.job("train").runs().await;
+    scene.workload("train").has("/spec/podSets/0/topologyRequest/required", RACK).await;
+}
+
+async fn a_prebuilt_workload_must_ask_for_its_jobs_topology(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 2), ("r2", "c", 1), ("r3", "d", 1)]).await;
+    let naming = |name: &str| in_one_rack(name, 2).labelled("kueue.x-k8s.io/prebuilt-workload-name", name);
+    let stored = scene.api.with("dryRun", "All").create(&naming("tight")).await.unwrap();
+    for (name, request) in [("tight", json!({"required": RACK})), ("loose", json!({}))] {
+        let mut prebuilt = workload(name, "team", 2);
+        prebuilt["spec"]["podSets"][0]["template"]["spec"] = stored["spec"]["template"]["spec"].clone();
+        prebuilt["spec"]["podSets"][0]["topologyRequest"] = request;
+        scene.create([prebuilt]).await;
+        scene.object("Workload", name).is("Admitted=True").await;
+        scene.create([naming(name)]).await;
+    }
+    scene.object("Workload", "loose").is("Finished=True/OutOfSync").await;
+    scene.job("loose").has("/spec/suspend", true).await;
+
+    // The one that matches also does after a stop.
+    scene.job("tight").runs().await;
+    scene.workload("tight").patch(json!({"spec": {"active": false}})).await;
+    crate::see_evicted(scene, "tight", "Deactivated").await;
+    scene.workload("tight").patch(json!({"spec": {"active": true}})).await;
+    scene.job("tight").runs().await;
+}
+
+async fn a_finished_pod_set_gives_its_hosts_back_and_may_lose_them(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 1), ("r1", "c", 1)]).await;
+    let pod_sets =
+        ["quick", "slow"].map(|name| json!({"name": name, "count": 1, "template": pod_template()}));
+    scene.create([workload("steps", "team", 1).with_spec(json!({"podSets": pod_sets}))]).await;
+    let steps = scene.object("Workload", "steps");
+    let admission = steps.has(ONLY_HOST, "a").await["status"]["admission"].take();
+    leave_waiting(scene, job("next", "team", 1)).await;
+
+    steps.patch_status(json!({"reclaimablePods": [{"name": "quick", "count": 1}]})).await;
+    scene.workload("next").has(ONLY_HOST, "a").await;
+    node(scene, "a").delete().await;
+    scene.workload("next").is("Evicted=True/NodeFailures").await;
+    let status = steps.now().await["status"].take();
+    assert!(status["admission"] == admission && !status.to_string().contains("Evicted"), "{status}");
+}
+
+async fn a_runtime_class_has_a_say_in_the_hosts(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 1), ("r1", "c", 2)]).await;
+    let boxed = json!({"metadata": {"labels": {"boxed": "yes"}}, "spec": {"taints": [{"key": "boxed", "effect": "NoSchedule"}]}});
+    node(scene, "c").patch(boxed).await;
+    let scheduling =
+        json!({"nodeSelector": {"boxed": "yes"}, "tolerations": [{"key": "boxed", "operator": "Exists"}]});
+    let class = reference("node.k8s.io/v1", "RuntimeClass", "", "cage");
+    scene.create([class.with(json!({"handler": "runc", "scheduling": scheduling}))]).await;
+    run(
+        scene,
+        job("train", "team", 1).with_spec(json!({"template": {"spec": {"runtimeClassName": "cage"}}})),
+    )
+    .await;
+    scene.workload("train").has(ONLY_HOST, "c").await;
 }
