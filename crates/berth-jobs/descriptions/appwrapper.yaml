@@ -1,5 +1,5 @@
 # Its pod sets are those of its components.
-suspend: {field: spec.suspend}
+suspend: {field: spec.suspend, withTemplates: true}
 active: has(conditions.QuotaReserved)
 ready: has(conditions.PodsReady)
 finished:

@@ -1,4 +1,5 @@
-suspend: {field: spec.suspend}
+# Code says when it is ready, which depends on the order of its replicated jobs.
+suspend: {field: spec.suspend, withTemplates: true}
 managedBy: spec.managedBy
 podSets:
 - each: spec.replicatedJobs
@@ -14,9 +15,7 @@ podSets:
   subGroupLabel: jobset.sigs.k8s.io/job-index
   subGroupCount: item.?replicas.orValue(1)
 active: status.?replicatedJobsStatus.orValue([]).exists(s, s.?active.orValue(0) > 0)
-ready: >-
-  status.?replicatedJobsStatus.orValue([]).map(s, s.?ready.orValue(0) + s.?succeeded.orValue(0)).sum()
-  == spec.?replicatedJobs.orValue([]).map(job, job.?replicas.orValue(1)).sum()
+ready: false
 finished:
 - {when: has(conditions.Completed), succeeded: true, message: conditions.Completed.message}
 - {when: has(conditions.Failed), succeeded: false, message: conditions.Failed.message}

@@ -1,5 +1,5 @@
 # MPIJob and the training operator's kinds. They differ only in the two words in capitals.
-suspend: {field: spec.runPolicy.suspend}
+suspend: {field: spec.runPolicy.suspend, withTemplates: true}
 managedBy: spec.runPolicy.managedBy
 podSets:
 - each: spec.REPLICA_SPECS

@@ -1,13 +1,13 @@
-suspend: {field: spec.suspend}
+# Code counts the pods of its worker groups. It is ready when its RayCluster is.
+suspend: {field: spec.suspend, withTemplates: true}
 managedBy: spec.managedBy
 podSets:
 - {name: head, template: spec.rayClusterSpec.headGroupSpec.template}
 - each: spec.rayClusterSpec.workerGroupSpecs
   nameField: groupName
   template: template
-  count: item.?replicas.orValue(1) * max(item.?numOfHosts.orValue(1), 1)
 active: "!(status.?jobDeploymentStatus.orValue('') in ['', 'Suspended', 'ValidationFailed'])"
-ready: status.?rayClusterStatus.state.orValue('') == 'ready'
+ready: false
 finished:
 - when: status.?jobDeploymentStatus.orValue('') in ['Complete', 'Failed']
   succeeded: status.?jobStatus.orValue('') == 'SUCCEEDED'

@@ -12,7 +12,7 @@ const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 pub enum Companion {
     TrainingRuntime,
     ClusterTrainingRuntime,
-    /// The one that an autoscaler resizes for a RayJob or RayService.
+    /// The one that runs the pods of a RayJob or RayService.
     RayCluster,
 }
 
@@ -33,13 +33,10 @@ impl Companion {
 
     /// The part of such an object that jobs depend on.
     pub fn essence(self, object: &Value) -> Value {
-        let spec = &object["spec"];
-        if self != Self::RayCluster {
-            return json!({"spec": spec});
+        match self {
+            Self::TrainingRuntime | Self::ClusterTrainingRuntime => json!({"spec": object["spec"]}),
+            Self::RayCluster => crate::built_in::cluster_essence(object),
         }
-        let size = |group: &Value| json!({"groupName": group["groupName"], "replicas": group["replicas"], "numOfHosts": group["numOfHosts"]});
-        let groups: Vec<_> = spec["workerGroupSpecs"].as_array().into_iter().flatten().map(size).collect();
-        json!({"metadata": {"generation": object["metadata"]["generation"]}, "spec": {"workerGroupSpecs": groups}})
     }
 }
 

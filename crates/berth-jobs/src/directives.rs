@@ -18,6 +18,11 @@ const SCHEDULING_GATES: &str = "/spec/schedulingGates";
 const OWN_KEYS: [&str; 4] =
     [keys::POD_SET_LABEL, keys::LOCAL_QUEUE_LABEL, keys::CLUSTER_QUEUE_LABEL, keys::WORKLOAD_ANNOTATION];
 
+/// Of the annotations that an admission or its ProvisioningRequest brings.
+const ADMISSION_PREFIXES: [&str; 2] = ["kueue.x-k8s.io/", "autoscaling.x-k8s.io/"];
+/// In the keys by which JobSet gives a Job nodes of its own.
+const JOB_SET_DOMAIN: &str = "jobset.sigs.k8s.io/";
+
 /// A Workload's copy of those parts of one pod set, as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Directives {
@@ -80,10 +85,37 @@ impl Directives {
             json::remove(template, "/metadata");
         }
     }
+
+    /// For a template that an operator has made from a started one and added to, and so cannot be restored.
+    /// Its labels stay, as the next admission overwrites them all.
+    pub(crate) fn remove_admission(&self, template: &mut Value) {
+        let original = self.template();
+        let is_own = |field: &str, key: &str| original.pointer(&json::pointer_to(field, key)).is_some();
+        let has_own = |field: &str, item: &Value| {
+            let mut items = original.pointer(field).into_iter().flat_map(json::items);
+            items.any(|own| known_part(own) == known_part(item))
+        };
+        let is_operators = |key: &str| key.contains(JOB_SET_DOMAIN);
+        let is_admissions = |key: &str| {
+            !OWN_KEYS.contains(&key) && ADMISSION_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+        };
+        if let Some(Value::Object(entries)) = template.pointer_mut(NODE_SELECTOR) {
+            entries.retain(|key, _| is_own(NODE_SELECTOR, key) || is_operators(key));
+        }
+        if let Some(Value::Object(entries)) = template.pointer_mut(ANNOTATIONS) {
+            entries.retain(|key, _| is_own(ANNOTATIONS, key) || !is_admissions(key));
+        }
+        if let Some(Value::Array(items)) = template.pointer_mut(TOLERATIONS) {
+            items.retain(|item| has_own(TOLERATIONS, item) || item["key"].as_str().is_some_and(is_operators));
+        }
+        if let Some(Value::Array(items)) = template.pointer_mut(SCHEDULING_GATES) {
+            items.retain(|item| has_own(SCHEDULING_GATES, item) || item["name"] != keys::TOPOLOGY_GATE);
+        }
+    }
 }
 
 /// Of a toleration or a scheduling gate.
-fn known_part(item: &Value) -> Value {
+pub(crate) fn known_part(item: &Value) -> Value {
     json::pick(item, &["name", "key", "operator", "value", "effect", "tolerationSeconds"])
 }
 

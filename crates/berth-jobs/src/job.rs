@@ -6,13 +6,13 @@ use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::v1beta2::ReclaimablePod;
-use berth_api::{SmolStr, keys};
+use berth_api::{SmolStr, Time, keys};
 use serde_json::Value;
 
 use crate::copies::Delegation;
 use crate::fingerprint::Fingerprint;
 use crate::json;
-use crate::kind::{JobKind, Reading};
+use crate::kind::{Children, JobKind, Reading};
 use crate::slot::{Place, Slot};
 
 #[derive(Clone, Debug)]
@@ -75,7 +75,12 @@ pub struct Progress {
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,
+    /// It has its outcome, but its operator keeps its pods running until then.
+    pub pods_stay_until: Option<Time>,
+    /// The pods that are done.
     pub reclaimable: Box<[ReclaimablePod]>,
+    /// A restart may run those again, so they keep their quota.
+    pub may_restart: bool,
 }
 
 impl Progress {
@@ -150,6 +155,20 @@ impl Job {
         self.frame.skeleton.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
     }
 
+    /// Whether fewer pods are done than have given their quota back. Only a JobSet makes finished Jobs anew.
+    pub fn reruns(&self, given_back: &[ReclaimablePod]) -> bool {
+        let is_known = self.fault.is_none() && self.progress.outcome.is_none();
+        let runs_here = self.state == RunState::Running && self.delegation != Delegation::Delegated;
+        let is_done = |given: &ReclaimablePod| {
+            let done = self.progress.reclaimable.iter().find(|done| done.name == given.name);
+            done.map_or(0, |done| done.count) >= given.count
+        };
+        is_known
+            && runs_here
+            && self.kind.children() == Children::KeepAdmission
+            && !given_back.iter().all(is_done)
+    }
+
     /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.
     pub fn slice_extra(&self) -> Option<&str> {
         self.elastic.as_ref().map(|elastic| elastic.slice_extra.as_str())
@@ -209,6 +228,7 @@ fn skeleton(kind: &JobKind, object: &Value, places: &[Place]) -> Value {
     let (edited, mark) = (kind.shape.edited_fields(places), stopping_mark());
     let own = [kind.suspend.pointer.as_str(), &mark].into_iter().chain(kind.habits.template_lock);
     let mut skeleton = Value::Null;
+    let own = own.chain(kind.habits.overlooks.map(|status| status.pointer));
     for pointer in own.chain(edited.iter().map(String::as_str)) {
         json::project(object, pointer, &mut skeleton);
     }

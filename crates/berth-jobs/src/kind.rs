@@ -30,6 +30,10 @@ impl JobKind {
         self.habits.elastic != Elastic::Never
     }
 
+    pub fn children(&self) -> Children {
+        self.habits.children
+    }
+
     pub(crate) fn managed_by(&self) -> Option<&str> {
         self.rules.managed_by.as_ref().map(|field| field.0.as_str())
     }
@@ -41,11 +45,13 @@ pub(crate) struct Switch {
     pub(crate) pointer: SmolStr,
     pub(crate) suspended: Value,
     pub(crate) running: Value,
+    /// The write that suspends a running job may change its pod templates too.
+    pub(crate) with_templates: bool,
 }
 
 impl Switch {
     pub(crate) fn flag(pointer: &str) -> Self {
-        Self { pointer: pointer.into(), suspended: true.into(), running: false.into() }
+        Self { pointer: pointer.into(), suspended: true.into(), running: false.into(), with_templates: false }
     }
 
     pub(crate) fn is_suspended(&self, job: &Value) -> Result<bool, FieldError> {
@@ -73,6 +79,9 @@ pub(crate) struct Habits {
     pub(crate) template_lock: Option<&'static str>,
     /// Its operator lets templates change only while the job stays suspended and has no pods.
     pub(crate) edited_at_rest: bool,
+    /// A status in which its operator overlooks a suspension.
+    pub(crate) overlooks: Option<Overlooked>,
+    pub(crate) children: Children,
     /// Template labels that the API server adds. Stopping a job leaves them.
     pub(crate) generated_labels: &'static [&'static str],
     /// The generated labels that its Workload does not copy.
@@ -86,6 +95,28 @@ pub(crate) struct Habits {
     pub(crate) always_checked: bool,
     /// Its pod sets are its own templates and counts, so no two managers read it differently.
     pub(crate) read_verbatim: bool,
+}
+
+/// While a suspended job has `stuck` in the status field at `pointer`, it stops only once `stopping` is written there.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Overlooked {
+    pub(crate) pointer: &'static str,
+    pub(crate) stuck: &'static str,
+    pub(crate) stopping: &'static str,
+}
+
+/// What an operator leaves undone for the jobs that it creates.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Children {
+    /// Nothing: it stops and starts them as their owner says.
+    #[default]
+    Follow,
+    /// It suspends its Jobs, and later adds the next admission to what they have of the last one.
+    KeepAdmission,
+    /// It never suspends or resumes its RayClusters, but it replaces one that is deleted.
+    IgnoreSuspension,
+    /// It keeps its RayCluster for a time after its own end, suspended or not.
+    OutliveOwner,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -40,7 +40,7 @@ pub use draft::{controller_reference, draft_workload, variant_name, workload_nam
 pub use fingerprint::Fingerprint;
 pub use job::{Frame, Job, Outcome, Progress, RunState};
 pub use json::pointer_to;
-pub use kind::JobKind;
+pub use kind::{Children, JobKind};
 pub use kinds::Kinds;
 pub use run::{Edit, Grant, StartError};
 pub use slot::Ranks;

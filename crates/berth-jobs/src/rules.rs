@@ -71,8 +71,8 @@ impl Rules {
             terminating: false,
             pods_ready: holds(self.ready.as_ref(), job)?,
             on_hold: holds(self.on_hold.as_ref(), job)?,
-            outcome: None,
             reclaimable: reclaimable.into_iter().filter(|pods| pods.count > 0).collect(),
+            ..Progress::default()
         })
     }
 

@@ -1,7 +1,7 @@
 //! Starting and stopping a job, one patch at a time.
 
-use berth_api::SmolStr;
 use berth_api::v1beta2::PodSetUpdate;
+use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
 use crate::directives::Directives;
@@ -68,16 +68,22 @@ impl Job {
 
     /// The next edit towards being suspended with the templates of `original`; `None` if none is due.
     ///
-    /// Templates may change only in a suspended job, so this takes up to three steps: suspend and
-    /// mark it, clear the lock, then restore and unmark it. The mark lets any successor finish them.
+    /// That is one step where the kind allows it, since an operator may act on each change of a spec. Otherwise
+    /// it takes up to three: suspend and mark it, clear the lock, then restore and unmark it. The mark lets any
+    /// successor finish them.
     pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
         let before = self.skeleton();
         let mut restored = before.clone();
         self.restore(&mut restored, original.unwrap_or_default());
         match self.state {
+            RunState::Running if self.kind.suspend.with_templates && original.is_some() => {
+                self.kind.suspend.suspend(&mut restored);
+                json::remove(&mut restored, &stopping_mark());
+                Some(edit(&before, &restored, RunState::Suspended))
+            }
             RunState::Running => Some(self.interrupt()),
             _ if self.kind.habits.edited_at_rest && self.progress.active => None,
-            RunState::Suspended if restored == before => None,
+            RunState::Suspended if restored == before => self.insist(&before),
             RunState::Suspended | RunState::Stopping => self.unlock(&before).or_else(|| {
                 json::remove(&mut restored, &stopping_mark());
                 Some(edit(&before, &restored, RunState::Suspended))
@@ -110,6 +116,26 @@ impl Job {
         let mut after = before.clone();
         self.kind.suspend.suspend(&mut after);
         edit(&before, &after, RunState::Suspended)
+    }
+
+    /// The next edit towards a suspended child that has nothing of its last admission; `None` if none is due.
+    /// `original` finds a pod set of its ancestor's Workload by name.
+    pub fn shed_admission<'a>(&self, original: impl Fn(&str) -> Option<&'a Directives>) -> Option<Edit> {
+        let ([place], before) = (&*self.frame.places, self.skeleton()) else { return None };
+        let mut after = before.clone();
+        let template = after.pointer_mut(&place.pointer)?;
+        original(template["metadata"]["labels"][keys::POD_SET_LABEL].as_str()?)?.remove_admission(template);
+        (after != before).then(|| match self.state {
+            RunState::Running => self.suspend(),
+            _ => self.unlock(&before).unwrap_or_else(|| edit(&before, &after, self.state)),
+        })
+    }
+
+    fn insist(&self, before: &Value) -> Option<Edit> {
+        let status = self.kind.habits.overlooks?;
+        let mut after = before.clone();
+        *after.pointer_mut(status.pointer).filter(|value| *value == status.stuck)? = status.stopping.into();
+        Some(Edit { status: true, ..edit(before, &after, self.state) })
     }
 
     fn unlock(&self, before: &Value) -> Option<Edit> {

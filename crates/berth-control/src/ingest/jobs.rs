@@ -29,8 +29,9 @@ impl Control {
         let needs = kind.companion(&object, &self.settings.gates);
         let companion = needs.as_ref().and_then(|id| self.index.companions.get(id));
         let job = Job::read(&kind, &object, companion, &self.settings.gates)?;
+        // A RayCluster may outlive its job.
         let dependence = needs
-            .filter(|_| job.progress.outcome.is_none())
+            .filter(|(companion, _)| job.progress.outcome.is_none() || *companion == Companion::RayCluster)
             .map(|on| Box::new(Dependence { on, json: object.to_string().into() }));
         self.touch_related(arrival.target);
         let is_as_found = is_as_found(self.index.jobs.get(arrival.target), &job, self.mode == Mode::Leading);

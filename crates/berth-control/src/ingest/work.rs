@@ -128,7 +128,8 @@ impl Control {
         } else if let Some(job) = self.index.jobs.get(target) {
             let own = self.index.workloads.controlled_by(&job.uid).map(|(_, workload)| workload.target());
             own.chain(job.prebuilt().map(|key| Source::Workload.at(&key)))
-                .for_each(|workload| self.agenda.touch(workload));
+                .chain(self.index.tended_with(job))
+                .for_each(|related| self.agenda.touch(related));
         } else if let Some((_, workload)) =
             self.index.workloads.find(&target.key).filter(|_| target.source == Source::Workload)
         {

@@ -23,6 +23,7 @@ pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
 pub(crate) const BY_MIGRATION: &str = "FlavorMigration";
 pub(crate) const BY_VARIANT: &str = "VariantEvicted";
 pub(crate) const BY_FAMILY: &str = "ConcurrentAdmission";
+pub(crate) const BY_RESTART: &str = "JobRestarted";
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
 pub(super) struct Eviction<'a> {
@@ -128,7 +129,7 @@ impl Step<'_> {
         if self.situation.job.is_some_and(|job| job.stopped) {
             let at_once = matches!(
                 evicted.reason.as_str(),
-                BY_PREEMPTION | BY_NODE_FAILURES | BY_MIGRATION | BY_VARIANT | BY_FAMILY
+                BY_PREEMPTION | BY_NODE_FAILURES | BY_MIGRATION | BY_VARIANT | BY_FAMILY | BY_RESTART
             );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
             let reason = if self.situation.workload.active { Reason::UNJUDGED } else { Reason::DEACTIVATED };

@@ -27,7 +27,9 @@ use jiff::Timestamp;
 
 use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
 pub(crate) use self::dispatch::Dispatch;
-pub(crate) use self::eviction::{BY_FAMILY, BY_MIGRATION, BY_VARIANT, deactivated_by_manager_at, queued_at};
+pub(crate) use self::eviction::{
+    BY_FAMILY, BY_MIGRATION, BY_RESTART, BY_VARIANT, deactivated_by_manager_at, queued_at,
+};
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start, personal_hold};
 pub(crate) use self::leftovers::leftovers;

@@ -25,7 +25,8 @@ impl Cluster<'_> {
             && job.job.fault.is_none()
             && may_start(workload)
             && (job.job.delegation == Delegation::Delegated || self.index.dispatch_check(workload).is_none())
-            && self.scheduler.intents.preemption(id).is_none();
+            && self.scheduler.intents.preemption(id).is_none()
+            && !self.waits_for_children(job, workload);
         let Some(admission) = workload.held().filter(|_| due) else { return Start::NotDue };
         let grants = admission
             .pod_set_assignments

@@ -39,7 +39,9 @@ impl<'a> Cluster<'a> {
                 "The job has more than 10 levels of owners, or they form a cycle",
             )
             .into(),
-            Role::Child(ancestor) => self.hold_child(entry, &ancestor).into(),
+            Role::Child(ancestor) => {
+                self.hold_child(entry, &ancestor).or_else(|| self.tend_child(entry, &ancestor)).into()
+            }
             Role::Queued => self.plan_queued(entry),
         }
     }
@@ -68,10 +70,7 @@ impl<'a> Cluster<'a> {
         let newest = unfinished().max_by_key(|workload| (workload.created, &workload.key));
         let covered = newest.is_some_and(|workload| workload.status.holds(ADMITTED))
             || unfinished().any(|slice| slice.details().chain.is_some() && covers_running_pods(slice));
-        (entry.job.state == RunState::Running && !covered).then(|| {
-            edit(entry, entry.job.suspend())
-                .with(&entry.target, Event::normal("Suspended", "Kueue managed child job suspended"))
-        })
+        (entry.job.state == RunState::Running && !covered).then(|| super::children::suspend(entry))
     }
 
     fn follow_workload(&self, entry: &'a JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Plan {
@@ -114,9 +113,11 @@ impl<'a> Cluster<'a> {
     /// The next step of stopping it.
     fn stop(&self, entry: &'a JobEntry, cause: &str) -> Option<Write> {
         if entry.job.state == RunState::Running || entry.sent.may_land() {
-            return Some(
-                edit(entry, entry.job.interrupt()).with(&entry.target, Event::normal("Stopped", cause)),
-            );
+            let first = match entry.job.state {
+                RunState::Running => entry.job.stop(self.original_templates(entry).as_deref())?,
+                _ => entry.job.interrupt(),
+            };
+            return Some(edit(entry, first).with(&entry.target, Event::normal("Stopped", cause)));
         }
         let unfinished = entry.job.state == RunState::Stopping || self.restores(entry);
         let next = unfinished.then(|| entry.job.stop(self.original_templates(entry).as_deref()))??;

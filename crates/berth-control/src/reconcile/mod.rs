@@ -1,6 +1,7 @@
 //! For each kind, a pure function from the state to the next write that an object needs.
 
 mod annotations;
+mod children;
 mod description;
 mod finalizers;
 mod grants;

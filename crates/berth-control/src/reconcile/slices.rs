@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::gates::Gate;
-use berth_api::keys;
+use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
 
@@ -104,14 +104,24 @@ impl<'a> Cluster<'a> {
     /// The job's draft as a slice of its chain.
     pub(super) fn slice_draft(&self, entry: &'a JobEntry, draft: &Draft) -> Option<Arc<Draft>> {
         let (job, extra) = (&entry.job, entry.job.slice_extra()?);
-        let name = workload_name(
-            &job.kind.resource,
-            entry.target.key.name(),
-            &entry.uid,
-            extra,
-            &self.settings.gates,
-        );
         let outgrown = self.outgrown_slice(entry);
+        let named = |extra: &str| {
+            workload_name(
+                &job.kind.resource,
+                entry.target.key.name(),
+                &entry.uid,
+                extra,
+                &self.settings.gates,
+            )
+        };
+        // A RayCluster that is made anew counts its generations from 1 again, so an earlier slice may have the name.
+        let is_taken = |name: &SmolStr| {
+            let namesake = self.index.workloads.find(&entry.target.key.sibling(name));
+            namesake
+                .is_some_and(|(_, it)| is_past(it) || outgrown.is_some_and(|outgrown| outgrown.key == it.key))
+        };
+        let others = (1..).map(|number: u64| named(&format!("{extra}_{number}")));
+        let name = std::iter::once(named(extra)).chain(others).find(|name| !is_taken(name))?;
         Some(draft.edited(|slice| {
             let chain =
                 outgrown.map_or(name.as_str(), |it| it.details().chain.as_deref().unwrap_or(it.key.name()));

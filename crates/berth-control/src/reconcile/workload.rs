@@ -2,6 +2,7 @@
 
 use berth_api::gates::Gate;
 use berth_engine::WorkloadId;
+use berth_jobs::copies::Delegation;
 use berth_jobs::{Outcome, RunState};
 
 use super::grants::Start;
@@ -13,8 +14,8 @@ use super::{Action, Cluster, Plan, Write};
 use crate::agenda::{Lane, later};
 use crate::events::Event;
 use crate::index::{JobEntry, WorkloadEntry};
-use crate::lifecycle::Order;
 use crate::lifecycle::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
+use crate::lifecycle::{BY_RESTART, Order};
 use crate::source::Target;
 
 /// Why a Workload is finished.
@@ -103,7 +104,8 @@ impl<'a> Cluster<'a> {
 
     fn ending(&self, id: WorkloadId, workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'a>> {
         if let Some(outcome) = tie.job().and_then(|job| job.job.progress.outcome.as_ref()) {
-            return Some(Ending::Outcome(outcome).into());
+            let has_ended = pods_stay_until(workload, tie).is_none_or(|time| time <= self.now);
+            return has_ended.then(|| Ending::Outcome(outcome).into());
         }
         let ending = match *tie {
             Tie::Pods(troop) => troop.ending(workload)?,
@@ -199,6 +201,7 @@ impl<'a> Cluster<'a> {
             .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
             .or_else(|| self.family_order(workload))
             .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
+            .or_else(|| rerun(workload, tie))
             .or(dispatch)
             .or_else(|| self.verdict(id, workload));
         let mut plan = self.next_status(workload, tie, order);
@@ -232,11 +235,29 @@ impl<'a> Cluster<'a> {
                 .chain(retry_at)
                 .chain(turn.wake_at)
                 .chain(dispatch_due)
+                .chain(pods_stay_until(workload, tie))
                 .chain(self.index.sites.next_review(id))
                 .min(),
             remark: spec.remark.or(family.remark),
         }
     }
+}
+
+/// Until when a job that has ended still uses this Workload's quota.
+fn pods_stay_until(workload: &WorkloadEntry, tie: &Tie) -> Option<jiff::Timestamp> {
+    let Tie::Current(job) = tie else { return None };
+    let uses_quota =
+        workload.held().is_some() && !workload.deleting && job.job.delegation != Delegation::Delegated;
+    job.job.progress.pods_stay_until.filter(|_| uses_quota).map(|time| time.0)
+}
+
+/// Quota that was given back may be in use, so a job that needs it again has to queue for it.
+fn rerun(workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'static>> {
+    let Tie::Current(job) = tie else { return None };
+    (workload.held().is_some() && job.job.reruns(&workload.status.reclaimable_pods)).then(|| Order::Evict {
+        reason: BY_RESTART,
+        message: "The job runs pods again whose quota it had given back".to_owned(),
+    })
 }
 
 fn drop_finalizer(workload: &WorkloadEntry, lane: Lane) -> Option<Write> {

@@ -56,7 +56,8 @@ impl Cluster<'_> {
                 });
                 ReclaimablePod { name: it.name.clone(), count: it.count.saturating_sub(beyond) }
             };
-            let reclaimable: Vec<_> = job.progress.reclaimable.iter().map(within).collect();
+            let reclaimable: Vec<_> =
+                job.progress.reclaimable.iter().filter(|_| !job.progress.may_restart).map(within).collect();
             (job.state != RunState::Stopping).then(|| self.report_reclaimable(workload, &reclaimable))?
         });
         plan.write = plan.write.or_else(|| self.note_digest(workload, job));

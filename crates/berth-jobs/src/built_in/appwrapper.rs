@@ -146,6 +146,14 @@ fn inferred(component: &Value, base: &str) -> Result<Vec<Wrapped>, FieldError> {
     }
 }
 
+/// AppWrapper takes a worker group's `replicas` for its size, which is not what KubeRay makes of it.
+fn ray_workers(job: &Value, component: &str, template: &str) -> Option<Result<i32, FieldError>> {
+    let group = template.strip_suffix("/template")?;
+    let is_ray = json::at(job, component)?["template"]["apiVersion"].as_str()?.starts_with("ray.io/");
+    let is_group = group.rsplit('/').nth(1) == Some("workerGroupSpecs");
+    json::at(job, group).filter(|_| is_ray && is_group).map(|fields| super::ray::worker_count(fields, group))
+}
+
 fn with_defaults(mut object: Value, defaults: Value) -> Value {
     for (field, value) in defaults.as_object().into_iter().flatten() {
         if object[field].is_null() || object[field] == "" {
@@ -199,6 +207,7 @@ impl Shape for AppWrapper {
                 pod_sets(it.job, index)?.into_iter().enumerate()
             {
                 let origin = format!("{component}{pointer}");
+                let count = ray_workers(it.job, &component, &origin).unwrap_or(Ok(count))?;
                 let template = Cow::Owned(reduced(json::template(it.job, &origin)?));
                 let slot =
                     Slot { ranks, ..Slot::new(&format!("{name}-{}", slots.len()), &origin, template, count) };

@@ -155,7 +155,7 @@ impl Shape for Batch {
                 .then_some(ReclaimablePod { name: DEFAULT_POD_SET_NAME, count: reclaimable })
                 .into_iter()
                 .collect(),
-            on_hold: false,
+            ..Progress::default()
         })
     }
 

@@ -50,11 +50,13 @@ pub(crate) struct Rules {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Suspend {
     field: Field,
     suspended: Option<Value>,
     running: Option<Value>,
+    #[serde(default)]
+    with_templates: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -184,15 +186,16 @@ fn read(mut document: Value) -> Result<JobKind, Vec<FieldError>> {
 impl Suspend {
     fn switch(self) -> Result<Switch, FieldError> {
         let is_scalar = |value: &Value| !value.is_object() && !value.is_array();
+        let with_templates = self.with_templates;
         match (self.suspended, self.running) {
             _ if self.field.0.starts_with("/status/") => {
                 Err(FieldError::forbidden("suspend.field", "a status cannot be set when a job is created"))
             }
-            (None, None) => Ok(Switch::flag(&self.field.0)),
+            (None, None) => Ok(Switch { with_templates, ..Switch::flag(&self.field.0) }),
             (Some(suspended), Some(running))
                 if suspended != running && is_scalar(&suspended) && is_scalar(&running) =>
             {
-                Ok(Switch { pointer: self.field.0.into(), suspended, running })
+                Ok(Switch { pointer: self.field.0.into(), suspended, running, with_templates })
             }
             _ => Err(FieldError::malformed(
                 "suspend",

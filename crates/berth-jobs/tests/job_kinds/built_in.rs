@@ -41,6 +41,7 @@ fn each_kind_has_its_pod_sets_in_kueues_order() {
 #[test]
 fn each_status_means_what_its_operator_means() {
     let holds = |kind: &str| json!({"conditions": [{"type": "Other", "status": "False"}, {"type": kind, "status": "True", "message": "why"}]});
+    let denies = |kind: &str| json!({"conditions": [{"type": kind, "status": "False"}]});
     let spark = |state: &str, executors: usize| {
         let states: Value = (0..executors).map(|index| (index.to_string(), "RUNNING")).collect();
         json!({"applicationState": {"state": state}, "executorState": states})
@@ -65,7 +66,27 @@ fn each_status_means_what_its_operator_means() {
         ("TrainJob", json!({"jobsStatus": [{"name": "node", "succeeded": 1}]}), "ready node-3"),
         ("TrainJob", holds("Complete"), "succeeded(why)"),
         ("RayCluster", json!({"state": "ready"}), "active ready"),
+        ("RayCluster", json!({"desiredWorkerReplicas": 4, "availableWorkerReplicas": 3}), "active"),
+        (
+            "RayCluster",
+            json!({"state": "ready", "desiredWorkerReplicas": 4, "readyWorkerReplicas": 3}),
+            "active",
+        ),
+        ("RayCluster", with(denies("HeadPodReady"), json!({"state": "ready"})), "active"),
+        ("RayCluster", json!({"state": "suspended", "desiredWorkerReplicas": 4}), ""),
+        ("RayCluster", with(holds("RayClusterSuspended"), json!({"state": "suspended"})), ""),
+        ("RayCluster", with(denies("RayClusterSuspended"), json!({"state": "suspended"})), "active"),
         ("RayService", holds("Ready"), "active ready"),
+        (
+            "RayService",
+            json!({"pendingServiceStatus": {"rayClusterStatus": {"desiredWorkerReplicas": 4}}}),
+            "active",
+        ),
+        (
+            "RayJob",
+            json!({"jobDeploymentStatus": "Running", "rayClusterStatus": {"state": "ready"}}),
+            "active ready",
+        ),
         ("RayJob", json!({"jobDeploymentStatus": "Initializing"}), "active"),
         ("RayJob", json!({"jobDeploymentStatus": "ValidationFailed"}), "on-hold"),
         ("RayJob", json!({"jobDeploymentStatus": "Complete", "jobStatus": "STOPPED"}), "failed()"),
@@ -73,6 +94,10 @@ fn each_status_means_what_its_operator_means() {
         ("AppWrapper", json!({"phase": "Failed"}), "failed(AppWrapper failed)"),
         ("SparkApplication", spark("RUNNING", 3), "active"),
         ("SparkApplication", spark("RUNNING", 4), "active ready"),
+        ("SparkApplication", spark("SUBMITTED", 0), "active"),
+        ("SparkApplication", spark("SUSPENDING", 4), "active"),
+        ("SparkApplication", spark("FAILING", 0), "active"),
+        ("SparkApplication", spark("SUSPENDED", 0), ""),
         ("SparkApplication", spark("SUBMISSION_FAILED", 0), "failed()"),
         ("Sandbox", with(holds("Ready"), json!({"nodeName": "n"})), "active ready"),
         (
@@ -172,7 +197,7 @@ fn a_trainjob_overrides_its_runtime() {
     let patch = json!({"manager": "user", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": pod}}}]}}}});
     let trainer = json!({"numNodes": null, "image": "own", "env": [{"name": "B"}], "resourcesPerNode": {"limits": {"example.com/gpu": 2}}});
     let pod_sets = pod_sets(&spec("TrainJob", json!({"trainer": trainer, "runtimePatches": [patch]})));
-    let container = json!({"name": "node", "image": "own", "env": [{"name": "A", "value": "patched"}, {"name": "B"}], "resources": {"limits": {"example.com/gpu": 2}}});
+    let container = json!({"name": "node", "image": "own", "env": [{"name": "A", "value": "patched"}, {"name": "B"}], "resources": {"requests": {"cpu": "1"}, "limits": {"example.com/gpu": 2}}});
     assert_eq!(
         (pod_sets[0].count, &pod_sets[0].template["spec"]),
         (2, &json!({"containers": [container], "nodeSelector": {"zone": "a"}}))
@@ -263,7 +288,7 @@ fn an_appwrapper_has_the_pod_sets_that_its_operator_finds() {
     components.push(json!({"template": {"apiVersion": "v1", "kind": "Service"}}));
     components.push(json!({"template": sample("JobSet"), "podSets": [{"path": "template.spec.replicatedJobs[1].template.spec.template", "replicas": 9}]}));
     let pod_sets = pod_sets(&spec("AppWrapper", json!({"components": components})));
-    assert_eq!(counts(&pod_sets).replace("appwrapper-", ""), "0:1 1:6 2:1 3:2 4:1 5:2 6:9");
+    assert_eq!(counts(&pod_sets).replace("appwrapper-", ""), "0:1 1:6 2:1 3:2 4:1 5:4 6:9");
     assert_eq!(pod_sets[0].template["spec"]["containers"][0]["imagePullPolicy"], "IfNotPresent");
 }
 
@@ -273,7 +298,7 @@ fn a_spark_role_becomes_a_pod() {
     let pod = pod_sets(&spec("SparkApplication", json!({"driver": driver, "nodeSelector": {"zone": "a"}})))
         .remove(0)
         .template;
-    let resources = json!({"requests": {"cpu": "1", "memory": "2Gi"}, "limits": {"cpu": "1500m", "example.com/gpu": "1"}});
+    let resources = json!({"requests": {"cpu": "1", "memory": "2432Mi"}, "limits": {"cpu": "1500m", "memory": "2432Mi", "example.com/gpu": "1"}});
     let containers = json!([{"name": "spark-kubernetes-driver", "resources": resources}, {"name": "logs"}]);
     assert_eq!(pod["spec"], json!({"containers": containers, "nodeSelector": {"zone": "a"}}));
 }

@@ -5,6 +5,7 @@ mod ancestry;
 mod batch;
 mod built_in;
 mod descriptions;
+mod operators;
 mod round_trip;
 mod webhooks;
 

@@ -47,10 +47,17 @@ fn vary_templates(value: &mut Value, random: &mut ChaCha8Rng) {
         vary_metadata(value, random);
         vary_placement(value, random);
         let template = json!({"metadata": {"labels": {"inherited": "yes"}}, "spec": {"schedulingGates": [{"name": "example.com/own"}]}});
+        let placing = json!({"spec": {"nodeSelector": {"rack": "b"}, "tolerations": [{"key": "inherited"}]}});
+        let template = if random.random() { with(template, placing) } else { template };
         vary(value, "template", template, json!({"spec": {"containers": [{"name": "own"}]}}), random);
         // The Workload has a role's labels and its template's as one, so it cannot tell empty from absent.
         if value["labels"] == json!({}) && value["template"]["metadata"].is_object() {
             value.as_object_mut().unwrap().remove("labels");
+        }
+        for (field, empty) in [("nodeSelector", json!({})), ("tolerations", json!([]))] {
+            if value[field] == empty && !value["template"]["spec"][field].is_null() {
+                value.as_object_mut().unwrap().remove(field);
+            }
         }
     } else {
         children(value).for_each(|(_, child)| vary_templates(child, random));
@@ -135,7 +142,10 @@ fn start_then_stop_restores_a_job_of_any_kind() {
         assert!(read(&job).pod_sets.iter().map(shape).eq(wanted), "{case} no longer matches its Workload");
 
         let directives: Vec<_> = stored.iter().map(|it| Directives::new(it.count, &it.template)).collect();
-        for _ in 0..2 {
+        // A Job and a TrainJob do not allow it in one, and the described kinds do not say that they do.
+        let is_stepwise =
+            ["Job", "TrainJob", "Sandbox", "VirtualMachine"].iter().any(|it| job["kind"] == *it);
+        for _ in 0..=u8::from(is_stepwise) {
             let edit = read(&job).stop(Some(&directives)).unwrap();
             step(&mut job, &edit);
         }

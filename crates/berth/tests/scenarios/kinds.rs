@@ -73,7 +73,7 @@ pub(crate) async fn submit<'a>(scene: &'a Scene, job: &Value) -> (Subject<'a>, V
 }
 
 /// With no garbage collector, its Workload has to be deleted too.
-async fn remove(scene: &Scene, job: &Subject<'_>) {
+pub(crate) async fn remove(scene: &Scene, job: &Subject<'_>) {
     let name = job.exists().await["metadata"]["name"].as_str().unwrap().to_owned();
     job.delete().await;
     scene.workload(&name).is("Finished=True").await;
@@ -121,7 +121,7 @@ async fn see_through(scene: &Scene, sample: &Value, active: Value) {
     remove(scene, &job).await;
 }
 
-fn holding(kind: &str) -> Value {
+pub(crate) fn holding(kind: &str) -> Value {
     json!({"conditions": [{"type": kind, "status": "True"}]})
 }
 

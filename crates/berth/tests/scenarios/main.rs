@@ -14,6 +14,7 @@ mod kinds;
 mod lifecycle;
 mod metrics;
 mod multikueue;
+mod operators;
 mod pods;
 mod process;
 mod provisioning;

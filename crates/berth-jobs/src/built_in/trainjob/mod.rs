@@ -55,8 +55,10 @@ fn job_set(it: Reading) -> Result<(Value, Arc<JobKind>), FieldError> {
         );
         FieldError::required("spec.runtimeRef", cause)
     };
-    let jobs = render::replicated_jobs(it.job, &it.companion.ok_or_else(missing)?["spec"]);
-    let job_set = json!({"spec": {"replicatedJobs": jobs}, "status": {"replicatedJobsStatus": it.job["status"]["jobsStatus"]}});
+    let runtime = &it.companion.ok_or_else(missing)?["spec"];
+    let jobs = render::replicated_jobs(it.job, runtime);
+    let spec = json!({"replicatedJobs": jobs, "failurePolicy": runtime["template"]["spec"]["failurePolicy"]});
+    let job_set = json!({"spec": spec, "status": {"replicatedJobsStatus": it.job["status"]["jobsStatus"]}});
     Ok((job_set, built_kind("jobset.x-k8s.io/jobset").expect("JobSet is built in")))
 }
 
@@ -78,7 +80,7 @@ impl Shape for TrainJob {
             return Ok(own);
         }
         let (job_set, kind) = job_set(it)?;
-        kind.rules.progress(&job_set)
+        kind.shape.progress(Reading { kind: &kind, job: &job_set, companion: None, ..it }, slots)
     }
 
     fn companion(&self, it: Reading) -> Option<(Companion, SmolStr)> {

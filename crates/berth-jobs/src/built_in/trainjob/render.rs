@@ -45,6 +45,11 @@ fn render(mut job: Value, train_job: &Value, runtime: &Value) -> Value {
             let tuning = (step == TRAINER && policy["torch"].is_object())
                 .then(|| torchtune::arguments(train_job, container, count));
             train(container, &spec["trainer"], step == TRAINER);
+            // What the job does not name stays as the runtime has it. Without a policy, all of it does.
+            let resources = json::pick(&spec["trainer"]["resourcesPerNode"], &["requests", "limits"]);
+            if policy.is_object() && resources != json!({}) {
+                merge(&mut container["resources"], &resources, "");
+            }
             let is_distributed =
                 ["torch", "jax", "xgboost"].iter().any(|framework| policy[framework].is_object());
             if step == TRAINER && is_distributed && spec["trainer"].is_object() {
@@ -94,10 +99,6 @@ fn train(container: &mut Value, trainer: &Value, is_trainer: bool) {
         ["image", "command", "args"].into_iter().filter(|field| is_trainer && !trainer[field].is_null())
     {
         container[field] = trainer[field].clone();
-    }
-    let resources = json::pick(&trainer["resourcesPerNode"], &["requests", "limits"]);
-    if resources != json!({}) {
-        container["resources"] = resources;
     }
     json::items(&trainer["env"]).for_each(|variable| set_variable(container, variable));
 }

@@ -1,25 +1,28 @@
-//! What KubeRay adds to the pods that a RayCluster, RayJob or RayService spells out.
+//! RayCluster, RayJob and RayService.
 
-use std::borrow::Cow;
+mod pods;
+mod progress;
 
 use berth_api::field::FieldError;
 use berth_api::gates::Gate;
-use berth_api::{Quantity, SmolStr, keys};
-use serde::Deserialize;
+use berth_api::{SmolStr, keys};
 use serde_json::{Value, json};
 
+use self::pods::default_submitter;
+pub(super) use self::pods::worker_count;
 use crate::companion::Companion;
 use crate::directives::Directives;
+use crate::job::Progress;
 use crate::json;
-use crate::kind::{Elastic, JobKind, Reading, Shape, grant_template, restore_templates, template_fields};
+use crate::kind::{
+    Children, Elastic, Habits, JobKind, Overlooked, Reading, Shape, grant_template, restore_templates,
+    template_fields,
+};
 use crate::run::Grant;
 use crate::slot::{MOST_POD_SETS, Place, Slot};
 
 const SUBMITTER: &str = "/spec/submitterPodTemplate";
 const HEAD_IMAGE: &str = "/spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/image";
-/// The Job that cleans up Redis after a fault-tolerant cluster runs on the head's quota.
-const CLEANUP_REQUESTS: [(&str, Quantity); 2] =
-    [("cpu", Quantity::from_milli(200)), ("memory", Quantity::from_units_binary(256 << 20))];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Ray {
@@ -29,6 +32,30 @@ pub(super) enum Ray {
 }
 
 impl Ray {
+    pub(super) fn habits(self) -> Habits {
+        let owner = Habits { companions: &[Companion::RayCluster], ..Habits::default() };
+        match self {
+            Self::Cluster => Habits { elastic: Elastic::Gated, ..Habits::default() },
+            Self::Service => {
+                Habits { elastic: Elastic::Gated, children: Children::IgnoreSuspension, ..owner }
+            }
+            Self::Job => {
+                // An interactive job waits for its ID with its cluster up.
+                let waiting = Overlooked {
+                    pointer: "/status/jobDeploymentStatus",
+                    stuck: "Waiting",
+                    stopping: "Suspending",
+                };
+                Habits {
+                    elastic: Elastic::ThroughChild,
+                    children: Children::OutliveOwner,
+                    overlooks: Some(waiting),
+                    ..owner
+                }
+            }
+        }
+    }
+
     fn cluster_pointer(self) -> &'static str {
         match self {
             Self::Cluster => "/spec",
@@ -53,94 +80,29 @@ impl Ray {
     fn submission_mode(self, job: &Value) -> Option<&str> {
         (self == Self::Job).then(|| job["spec"]["submissionMode"].as_str().unwrap_or("K8sJobMode"))
     }
-
-    fn complete_head(self, it: Reading, head: &mut Cow<Value>) {
-        if self.tolerates_faults(it) {
-            for (resource, least) in CLEANUP_REQUESTS {
-                // A limit with no request is the request too.
-                let resources = &head["spec"]["containers"][0]["resources"];
-                let asked = ["requests", "limits"]
-                    .iter()
-                    .find_map(|list| Quantity::deserialize(&resources[list][resource]).ok());
-                if asked.is_none_or(|asked| asked.nanos() < least.nanos()) {
-                    json::set(
-                        head.to_mut(),
-                        &format!("/spec/containers/0/resources/requests/{resource}"),
-                        json!(least),
-                    );
-                }
-            }
-        }
-        if self.autoscales(it.job) {
-            let amounts = json!({"cpu": "500m", "memory": "512Mi"});
-            let resources = match &self.cluster(it.job)["autoscalerOptions"]["resources"] {
-                Value::Null => json!({"requests": amounts, "limits": amounts}),
-                given => given.clone(),
-            };
-            json::push(
-                head.to_mut(),
-                "/spec/containers",
-                json!({"name": "autoscaler", "resources": resources}),
-            );
-        }
-        if self.submission_mode(it.job) == Some("SidecarMode") {
-            json::push(head.to_mut(), "/spec/containers", submitter_container());
-        }
-    }
 }
 
-fn submitter_container() -> Value {
-    let resources =
-        json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
-    json!({"name": "ray-job-submitter", "resources": resources})
-}
-
-fn default_submitter(job: &Value) -> Value {
-    let mut container = submitter_container();
-    if let Some(image) = job.pointer(HEAD_IMAGE) {
-        container["image"] = image.clone();
-    }
-    json!({"spec": {"containers": [container], "restartPolicy": "Never"}})
-}
-
-/// The autoscaler resizes the RayCluster, and not the object that it was made from.
-fn follow_live_cluster(slots: &mut [Slot], cluster: &Value) -> Result<(), FieldError> {
-    for group in json::items(&cluster["spec"]["workerGroupSpecs"]) {
-        let name = group["groupName"].as_str().unwrap_or_default().to_lowercase();
-        let fault = |cause| {
-            FieldError::malformed("status", format!("the RayCluster's worker group {name:?} {cause}"))
-        };
-        let slot = slots
-            .iter_mut()
-            .find(|slot| slot.place.name == name)
-            .ok_or_else(|| fault("is not in this spec"))?;
-        if let Some(replicas) = group["replicas"].as_u64() {
-            let pods = replicas.saturating_mul(group["numOfHosts"].as_u64().unwrap_or(1).max(1));
-            slot.count = pods.try_into().map_err(|_| fault("has too many pods"))?;
-        }
-    }
-    Ok(())
+/// The part of a RayCluster that its RayJob or RayService depends on.
+pub(crate) fn cluster_essence(cluster: &Value) -> Value {
+    let groups = json::items(&cluster["spec"]["workerGroupSpecs"]).map(pods::size_of_group);
+    json!({
+        "metadata": {"generation": cluster["metadata"]["generation"]},
+        "spec": {"workerGroupSpecs": groups.collect::<Value>()},
+        "status": progress::essence(&cluster["status"]),
+    })
 }
 
 impl Shape for Ray {
     fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        let mut slots = it.kind.rules.slots(it.job)?;
-        if let Some(head) = slots.first_mut().filter(|head| head.has_containers()) {
-            self.complete_head(it, &mut head.template);
+        pods::slots(*self, it)
+    }
+
+    fn progress(&self, it: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
+        match self {
+            Self::Cluster => progress::of_cluster(it, &it.job["status"]),
+            Self::Job => progress::of_job(it),
+            Self::Service => progress::of_service(it),
         }
-        if let Some(cluster) = it.companion.filter(|_| self.autoscales(it.job)) {
-            follow_live_cluster(&mut slots, cluster)?;
-        }
-        if self.submission_mode(it.job) == Some("K8sJobMode") {
-            let given = json::template(it.job, SUBMITTER).map(Cow::Borrowed);
-            slots.push(Slot::new(
-                "submitter",
-                SUBMITTER,
-                given.unwrap_or_else(|_| Cow::Owned(default_submitter(it.job))),
-                1,
-            ));
-        }
-        Ok(slots)
     }
 
     fn validate(&self, it: Reading, _: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
@@ -201,12 +163,11 @@ impl Shape for Ray {
     }
 
     fn companion(&self, it: Reading) -> Option<(Companion, SmolStr)> {
-        let status = match self {
-            Self::Cluster => return None,
-            Self::Job => &it.job["status"],
-            Self::Service => &it.job["status"]["activeServiceStatus"],
-        };
-        let name = status["rayClusterName"].as_str().filter(|name| !name.is_empty() && it.is_elastic())?;
+        let name = match self {
+            Self::Cluster => None,
+            Self::Job => progress::cluster_of_job(it),
+            Self::Service => progress::cluster_of_service(it),
+        }?;
         Some((Companion::RayCluster, name.into()))
     }
 

@@ -1,8 +1,10 @@
 //! SparkApplication, whose roles have fields of their own in place of pod templates.
 
+mod pod;
+mod size;
+
 use std::borrow::Cow;
 
-use berth_api::Quantity;
 use berth_api::field::FieldError;
 use serde_json::{Map, Value, json};
 
@@ -13,6 +15,7 @@ use crate::kind::{JobKind, Reading, Shape};
 use crate::run::Grant;
 use crate::slot::{Place, Slot};
 
+const CONF: &str = "/spec/sparkConf";
 /// The operator takes a selector for the application or for its roles, but not both.
 const SHARED_SELECTOR: &str = "/spec/nodeSelector";
 /// Holds the application's selector while the roles have it.
@@ -24,94 +27,30 @@ const ROLE_FIELDS: [&str; 5] =
 #[derive(Debug)]
 pub(super) struct Spark;
 
-fn container(role: &str) -> Value {
-    json!({"name": format!("spark-kubernetes-{role}")})
-}
-
 /// A role's template must have a container, even if it is only there for a scheduling gate.
 fn bare_template(role: &str) -> Value {
-    json!({"spec": {"containers": [container(role)]}})
-}
-
-/// Java's units are binary.
-fn from_java(memory: &str) -> String {
-    let lower = memory.to_ascii_lowercase();
-    let bare = lower.strip_suffix('b').unwrap_or(&lower);
-    match bare.strip_suffix(['k', 'm', 'g', 't', 'p']) {
-        Some(number) => format!("{number}{}i", bare[number.len()..].to_ascii_uppercase()),
-        None => memory.to_owned(),
-    }
-}
-
-fn resources(role: &Value, pointer: &str) -> Result<Value, FieldError> {
-    let mut resources = json!({});
-    let fields = [
-        ("/coreRequest", "/requests/cpu"),
-        ("/coreLimit", "/limits/cpu"),
-        ("/memory", "/requests/memory"),
-        ("/memoryLimit", "/limits/memory"),
-    ];
-    for (field, target) in fields {
-        let Some(given) = json::read_within::<Option<String>>(role, pointer, field)? else { continue };
-        let amount = if target.ends_with("memory") { from_java(&given) } else { given.clone() };
-        let wrong =
-            |_| FieldError::invalid(json::path(&format!("{pointer}{field}")), &given, "must be a quantity");
-        json::set(&mut resources, target, json!(amount.parse::<Quantity>().map_err(wrong)?));
-    }
-    if let (Some(name), Some(count @ 1..)) =
-        (role["gpu"]["name"].as_str().filter(|name| !name.is_empty()), role["gpu"]["quantity"].as_i64())
-    {
-        json::set(&mut resources, &json::pointer_to("/limits", name), count.to_string().into());
-    }
-    Ok(resources)
-}
-
-fn slot<'a>(job: &Value, name: &str, count: i32) -> Result<Slot<'a>, FieldError> {
-    let (pointer, role) = (format!("/spec/{name}"), &job["spec"][name]);
-    json::template(job, &pointer)?;
-    let mut pod = directives::gather(role, ROLE_FIELDS);
-    let inherited = [
-        ("/metadata/labels", "/template/metadata/labels"),
-        ("/metadata/annotations", "/template/metadata/annotations"),
-    ];
-    let inherited = inherited.map(|(field, source)| (field, role.pointer(source)));
-    for (field, source) in inherited.into_iter().chain([("/spec/nodeSelector", job.pointer(SHARED_SELECTOR))])
-    {
-        if let Some(mut entries) = source.and_then(Value::as_object).cloned() {
-            entries.extend(json::read::<Map<_, _>>(&pod, field)?);
-            json::set(&mut pod, field, entries.into());
-        }
-    }
-    let mut main = container(name);
-    main["resources"] = resources(role, &pointer)?;
-    let is_local =
-        |mount: &&Value| mount["name"].as_str().is_some_and(|name| name.starts_with("spark-local-dir-"));
-    for mount in json::items(&role["volumeMounts"]).filter(|mount| !is_local(mount)) {
-        let Some(volume) = json::items(&job["spec"]["volumes"]).find(|it| it["name"] == mount["name"]) else {
-            continue;
-        };
-        if !json::items(&pod["spec"]["volumes"]).any(|it| it == volume) {
-            json::push(&mut pod, "/spec/volumes", volume.clone());
-        }
-        json::push(&mut main, "/volumeMounts", mount.clone());
-    }
-    json::set(
-        &mut pod,
-        "/spec/containers",
-        [&main].into_iter().chain(json::items(&role["sidecars"])).cloned().collect(),
-    );
-    for field in
-        ["initContainers", "affinity", "priorityClassName"].into_iter().filter(|field| !role[field].is_null())
-    {
-        pod["spec"][field] = role[field].clone();
-    }
-    Ok(Slot::new(name, &pointer, Cow::Owned(pod), count))
+    json!({"spec": {"containers": [pod::container(role)]}})
 }
 
 impl Shape for Spark {
     fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        let executors = json::read(it.job, "/spec/executor/instances")?;
-        Ok(vec![slot(it.job, "driver", 1)?, slot(it.job, "executor", executors)?])
+        let slot = |role: &str, count| {
+            Ok(Slot::new(role, &format!("/spec/{role}"), Cow::Owned(pod::template(it.job, role)?), count))
+        };
+        Ok(vec![slot("driver", 1)?, slot("executor", size::executors(it.job)?)?])
+    }
+
+    fn validate(&self, it: Reading, _: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+        let switches = ["spark.dynamicAllocation.enabled", "spark.streaming.dynamicAllocation.enabled"];
+        let refusal = |key| {
+            FieldError::forbidden(
+                json::path(&json::pointer_to(CONF, key)),
+                "a queued job must have a fixed size",
+            )
+        };
+        let mut errors = it.kind.rules.refusals(it.job);
+        errors.extend(switches.into_iter().filter(|key| size::is_on(it.job, key)).map(refusal));
+        Ok(errors)
     }
 
     /// There may be thousands of executors, which is too many for CEL.
@@ -133,7 +72,11 @@ impl Shape for Spark {
                 .map(|field| format!("{}{field}", place.pointer))
                 .collect::<Vec<_>>()
         };
-        places.iter().flat_map(of_role).chain([SHARED_SELECTOR, MOVED_SELECTOR].map(str::to_owned)).collect()
+        places
+            .iter()
+            .flat_map(of_role)
+            .chain([SHARED_SELECTOR, MOVED_SELECTOR, CONF].map(str::to_owned))
+            .collect()
     }
 
     fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
@@ -163,6 +106,7 @@ impl Shape for Spark {
             job.pointer(MOVED_SELECTOR).and_then(|text| serde_json::from_str::<Value>(text.as_str()?).ok());
         let shared = moved.clone().or_else(|| job.pointer(SHARED_SELECTOR).cloned()).unwrap_or_default();
         for (place, directives) in places.iter().zip(original) {
+            let selector = pod::inherited_selector(job, &place.name, &shared).into();
             let Some(role) = job.pointer_mut(&place.pointer) else { continue };
             let before = directives::gather(role, ROLE_FIELDS);
             let mut pod = before.clone();
@@ -172,7 +116,8 @@ impl Shape for Spark {
                 let own = |key: &str| before.pointer(&json::pointer_to(field, key)).is_some();
                 drop_inherited(&mut pod, field, role["template"].pointer(field).unwrap_or(&Value::Null), own);
             }
-            drop_inherited(&mut pod, "/spec/nodeSelector", &shared, |_| false);
+            drop_inherited(&mut pod, "/spec/nodeSelector", &selector, |_| false);
+            drop_inherited_tolerations(&mut pod, &role["template"]);
             let had_gates = !before["spec"]["schedulingGates"].is_null();
             directives::scatter(&pod, role, ROLE_FIELDS);
             if had_gates && role["template"] == bare_template(&place.name) {
@@ -194,5 +139,17 @@ fn drop_inherited(pod: &mut Value, field: &str, inherited: &Value, is_own: impl 
     entries.retain(|key, value| is_own(key) || inherited[key] != *value);
     if entries.is_empty() {
         json::remove(pod, field);
+    }
+}
+
+/// Those of the role's template come first.
+fn drop_inherited_tolerations(pod: &mut Value, template: &Value) {
+    let inherited = json::items(&template["spec"]["tolerations"]);
+    let Some(Value::Array(all)) = pod.pointer_mut("/spec/tolerations") else { return };
+    let is_alike = |(a, b): &(&Value, &Value)| directives::known_part(a) == directives::known_part(b);
+    let count = all.iter().zip(inherited).take_while(is_alike).count();
+    all.drain(..count);
+    if count > 0 && all.is_empty() {
+        json::remove(pod, "/spec/tolerations");
     }
 }

@@ -1,0 +1,62 @@
+//! Where MPIJob and TFJob depart from the description that they share with Kubeflow's other kinds.
+
+use berth_api::field::FieldError;
+use berth_api::gates::{Gate, Gates};
+use berth_api::keys;
+use serde_json::Value;
+
+use crate::json;
+use crate::kind::{Reading, Shape};
+use crate::slot::Slot;
+
+const CLEAN_POD_POLICY: &str = "/spec/runPolicy/cleanPodPolicy";
+
+/// MPI's workers and TensorFlow's parameter servers never exit, and by default the operator leaves them running
+/// when the job ends. They would hold its quota until someone deleted it.
+fn end_pods_with_job(job: &mut Value) {
+    if json::at(job, CLEAN_POD_POLICY).is_none_or(Value::is_null) {
+        json::set(job, CLEAN_POD_POLICY, "Running".into());
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Mpi;
+
+impl Shape for Mpi {
+    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
+        let mut slots = it.kind.rules.slots(it.job)?;
+        // Only this operator's default is no workers.
+        if it.job["spec"]["mpiReplicaSpecs"]["Worker"]["replicas"].is_null() {
+            slots.iter_mut().filter(|slot| slot.place.name == "worker").for_each(|slot| slot.count = 0);
+        }
+        Ok(slots)
+    }
+
+    fn add_defaults(&self, job: &mut Value, gates: &Gates) {
+        end_pods_with_job(job);
+        let (launcher, worker) =
+            (&job["spec"]["mpiReplicaSpecs"]["Launcher"], &job["spec"]["mpiReplicaSpecs"]["Worker"]);
+        // A launcher that also works has rank 0, so the workers count from 1. A pod set group sees to that itself.
+        if gates.enabled(Gate::TopologyAwareScheduling)
+            && job["spec"]["runLauncherAsWorker"] == true
+            && launcher.is_object()
+            && worker.is_object()
+            && launcher["template"]["metadata"]["annotations"][keys::POD_SET_GROUP_NAME].is_null()
+        {
+            let annotations = "/spec/mpiReplicaSpecs/Worker/template/metadata/annotations";
+            json::set(job, &json::pointer_to(annotations, keys::POD_INDEX_OFFSET), "1".into());
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct TensorFlow;
+
+impl Shape for TensorFlow {
+    fn add_defaults(&self, job: &mut Value, _: &Gates) {
+        let mut roles = job["spec"]["tfReplicaSpecs"].as_object().into_iter().flatten();
+        if roles.any(|(role, _)| role.eq_ignore_ascii_case("PS")) {
+            end_pods_with_job(job);
+        }
+    }
+}
