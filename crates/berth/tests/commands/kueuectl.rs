@@ -60,6 +60,9 @@ pub(crate) async fn workloads_are_listed_stopped_and_deleted_with_their_jobs(
             .labelled("batch.kubernetes.io/job-name", job)
     };
     scene.create([pod("train-0", "train"), pod("other-0", "other"), workload("bare", "nowhere", 1)]).await;
+    let (group, loner) = ("kueue.x-k8s.io/pod-group-name", |name| pod(name, "none"));
+    let elsewhere = loner("c").labelled(group, "crew").annotated(group, "other");
+    scene.create([loner("a").annotated(group, "crew"), loner("b").labelled(group, "crew"), elsewhere]).await;
     // Only a real server has the visibility API, and a full table of pods.
     shell
         .run(
@@ -76,6 +79,10 @@ pub(crate) async fn workloads_are_listed_stopped_and_deleted_with_their_jobs(
         berth list pods --for job/train | cut -c-15
         berth list po --for job/train -A -o name
         berth list pods --for job/tune
+        berth list pods --for pod/a | cut -c-4
+        berth list pods --for pod/b -o 'jsonpath={.kind}: {.items[*].metadata.name}{"\n"}'
+        berth list pods --for pod/b -o json | grep -c '^{'
+        berth list pods --for pod/train-0 -o name
         berth stop workload bare
     "#,
         )

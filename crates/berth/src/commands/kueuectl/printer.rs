@@ -66,10 +66,6 @@ impl PrintFlags {
         self.output.as_deref() == Some("wide")
     }
 
-    pub(super) fn is_yaml(&self) -> bool {
-        self.output.as_deref() == Some("yaml")
-    }
-
     /// `None` for the command's own form. Call it before any write, so that a bad template changes nothing.
     pub(super) fn printer(&self) -> anyhow::Result<Option<Printer>> {
         let output = self.output.as_deref().unwrap_or_default();

@@ -6,7 +6,7 @@ use berth_jobs::pods::POD;
 use clap::Args;
 use serde_json::Value;
 
-use super::Namespaced;
+use super::{Listing, Namespaced};
 use crate::commands::api::{items, text};
 use crate::commands::connection::Cluster;
 use crate::commands::discovery::Discovery;
@@ -25,45 +25,51 @@ pub(crate) struct Arguments {
 
 pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Result<()> {
     let listing = arguments.flags.listing(cluster)?;
-    let namespace = listing.namespace.unwrap_or_default();
-    let job = Discovery::new(cluster).object(&arguments.job, namespace).await?;
+    let job = Discovery::new(cluster).object(&arguments.job, listing.namespace.unwrap_or_default()).await?;
     let (labels, fields) = selectors(&job)
         .with_context(|| format!("cannot tell which pods belong to a {}", text(&job["kind"])))?;
     let both = |own: &str, given: &str| format!("{own},{given}").trim_matches(',').to_owned();
-    let pods = listing.narrowed(&cluster.collection(&POD, namespace));
+    let pods = listing.narrowed(&cluster.collection(&POD, text(&job["metadata"]["namespace"])));
     let pods = pods.with("labelSelector", both(&labels, &listing.flags.selector));
     let pods = pods.with("fieldSelector", both(&fields, &listing.flags.field_selector));
-    let found = match &listing.printer {
-        Some(_) => pods.items().await?,
-        None => {
-            let table = pods.accepting(AS_TABLE).list().await?;
-            let columns = items(&table["columnDefinitions"]);
-            let is_shown = |column: &Value| {
-                listing.flags.print.is_wide() || column["priority"].as_i64().unwrap_or_default() == 0
-            };
-            let headings =
-                columns.iter().filter(|it| is_shown(it)).map(|it| text(&it["name"]).to_uppercase());
-            let rows = items(&table["rows"]).iter().map(|row| {
-                let cells = items(&row["cells"]).iter().zip(columns).filter(|(_, column)| is_shown(column));
-                let cells =
-                    cells.map(|(cell, _)| cell.as_str().map_or_else(|| cell.to_string(), str::to_owned));
-                (text(&row["object"]["metadata"]["namespace"]), cells.collect())
-            });
-            listing.table(headings.collect(), rows)?;
-            items(&table["rows"]).to_vec()
-        }
+    // An annotation can name a group, and the API server cannot select by that.
+    let group = group_name(&job).filter(|_| job["kind"] == "Pod");
+    let belongs = |pod: &Value| group.is_none() || group_name(pod) == group;
+
+    let Some(printer) = &listing.printer else {
+        let table = pods.accepting(AS_TABLE).list().await?;
+        let rows: Vec<_> = items(&table["rows"]).iter().filter(|row| belongs(&row["object"])).collect();
+        return show(&listing, items(&table["columnDefinitions"]), &rows);
     };
-    if found.is_empty() {
+    let mut list = pods.list().await?;
+    list["items"] = items(&list["items"]).iter().filter(|pod| belongs(pod)).cloned().collect();
+    if items(&list["items"]).is_empty() {
         listing.say_that_there_are_none();
     }
-    // As in kueuectl, each pod is printed by itself, so a template is written for one.
-    if let Some(printer) = &listing.printer {
-        let separator = if listing.flags.print.is_yaml() { "---\n" } else { "" };
-        print(
-            &found.into_iter().map(|pod| printer.render(pod)).collect::<Result<Vec<_>, _>>()?.join(separator),
-        )?;
+    Ok(print(&printer.render(list)?)?)
+}
+
+/// Prints the server's own table.
+fn show(listing: &Listing, columns: &[Value], rows: &[&Value]) -> anyhow::Result<()> {
+    if rows.is_empty() {
+        listing.say_that_there_are_none();
     }
-    Ok(())
+    let is_shown = |column: &Value| {
+        listing.flags.print.is_wide() || column["priority"].as_i64().unwrap_or_default() == 0
+    };
+    let headings = columns.iter().filter(|it| is_shown(it)).map(|it| text(&it["name"]).to_uppercase());
+    let rows = rows.iter().map(|row| {
+        let cells = items(&row["cells"]).iter().zip(columns).filter(|(_, column)| is_shown(column));
+        let cells = cells.map(|(cell, _)| cell.as_str().map_or_else(|| cell.to_string(), str::to_owned));
+        (text(&row["object"]["metadata"]["namespace"]), cells.collect())
+    });
+    listing.table(headings.collect(), rows)
+}
+
+/// The annotation wins over the label, as it does for the manager.
+fn group_name(pod: &Value) -> Option<&str> {
+    let names = ["annotations", "labels"].map(|map| text(&pod["metadata"][map][keys::POD_GROUP_NAME]));
+    names.into_iter().find(|name| !name.is_empty())
 }
 
 /// The label selector and the field selector for a job's pods.
@@ -88,10 +94,8 @@ fn selectors(job: &Value) -> Option<(String, String)> {
         "SparkApplication" => format!("sparkoperator.k8s.io/app-name={name}"),
         "AppWrapper" => format!("workload.codeflare.dev/appwrapper={name}"),
         "LeaderWorkerSet" => format!("leaderworkerset.sigs.k8s.io/name={name}"),
-        "Pod" => match job["metadata"]["labels"][keys::POD_GROUP_NAME].as_str() {
-            Some(group) => format!("{}={group}", keys::POD_GROUP_NAME),
-            None => return Some((String::new(), format!("metadata.name={name}"))),
-        },
+        "Pod" if group_name(job).is_some() => String::new(),
+        "Pod" => return Some((String::new(), format!("metadata.name={name}"))),
         _ => {
             let own = job["spec"]["selector"]["matchLabels"].as_object().filter(|it| !it.is_empty())?;
             own.iter().map(|(key, value)| format!("{key}={}", text(value))).collect::<Vec<_>>().join(",")
