@@ -3,7 +3,7 @@
 use berth_api::field::{FieldError, Path};
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys::{
-    POD_SET_GROUP_NAME, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, SLICE_REQUIRED_TOPOLOGY,
+    POD_INDEX_OFFSET, POD_SET_GROUP_NAME, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, SLICE_REQUIRED_TOPOLOGY,
     SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE, UNCONSTRAINED_TOPOLOGY,
 };
 use berth_api::v1beta2::{PodSetTopologyRequest, PodsetSliceRequiredTopologyConstraint as Layer};
@@ -46,12 +46,29 @@ impl TopologySubject<'_> {
     fn annotations_path(&self) -> Path {
         json::path(self.pointer).child("metadata.annotations")
     }
+
+    /// It is no part of the request, so a stored job with a faulty one still gets its Workload.
+    fn check_index_offset(&self) -> Option<FieldError> {
+        let annotations = &self.template["metadata"]["annotations"];
+        let text = annotations[POD_INDEX_OFFSET].as_str()?;
+        let path = self.annotations_path().key(POD_INDEX_OFFSET);
+        match text.parse::<i32>() {
+            // In a pod set group, the workers' ranks already begin after the leader's.
+            Ok(1..) if !annotations[POD_SET_GROUP_NAME].is_null() => Some(FieldError::forbidden(
+                path,
+                format!("may not be set together with {POD_SET_GROUP_NAME}"),
+            )),
+            Ok(0..) => None,
+            _ => Some(FieldError::invalid(path, text, "must be a whole number from 0 to 2147483647")),
+        }
+    }
 }
 
 /// Every fault in the annotations of one object's pod sets, those of pod set groups included.
 pub(crate) fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldError> {
     let (mut errors, mut groups) = (Vec::new(), Map::<Vec<_>>::new());
     for pod_set in pod_sets {
+        errors.extend(pod_set.check_index_offset());
         match topology_request(pod_set, gates) {
             Err(faults) => errors.extend(faults),
             Ok(Some(PodSetTopologyRequest {

@@ -32,7 +32,7 @@ pub(super) fn role_hash(spec: &Value) -> SmolStr {
 /// Every way in which the shape of `new` differs. `path` leads to the pod spec.
 pub(super) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
     let mut errors = Vec::new();
-    for field in FIELDS.into_iter().filter(|field| shape_of(new, field) != shape_of(old, field)) {
+    for field in FIELDS {
         match (field, new[field].as_array(), old[field].as_array()) {
             ("containers" | "initContainers", Some(after), Some(before)) if after.len() == before.len() => {
                 for (index, (after, before)) in after.iter().zip(before).enumerate() {
@@ -41,15 +41,44 @@ pub(super) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldE
                         let requests = &after["resources"]["requests"];
                         errors.push(FieldError::immutable(path.child("resources.requests"), requests));
                     }
+                    errors.extend(limit_change(after, before, &path));
+                    // It tells a sidecar, which counts beside the containers, from an init container.
+                    if field == "initContainers" && is_sidecar(after) != is_sidecar(before) {
+                        errors.push(FieldError::immutable(
+                            path.child("restartPolicy"),
+                            &after["restartPolicy"],
+                        ));
+                    }
                     if go_json("ports", &after["ports"]) != go_json("ports", &before["ports"]) {
                         errors.push(FieldError::immutable(path.child("ports"), &after["ports"]));
                     }
                 }
             }
+            ("resources", ..) if requests(new) == requests(old) => {
+                errors.extend(limit_change(new, old, path))
+            }
+            _ if shape_of(new, field) == shape_of(old, field) => {}
             _ => errors.push(FieldError::immutable(path.child(field), &new[field])),
         }
     }
     errors
+}
+
+fn is_sidecar(container: &Value) -> bool {
+    container["restartPolicy"] == "Always"
+}
+
+/// A template is stored as it was written, but in its pods each limit without a request becomes that request.
+fn limit_change(new: &Value, old: &Value, path: &Path) -> Option<FieldError> {
+    let requested = |name: &str| [new, old].iter().any(|it| !it["resources"]["requests"][name].is_null());
+    let standing = |holder: &Value| {
+        let mut limits = holder["resources"]["limits"].as_object().cloned().unwrap_or_default();
+        limits.retain(|name, _| !requested(name));
+        go_json("requests", &limits.into())
+    };
+    let cause = "a limit without a request stands for that request, and cannot change";
+    (standing(new) != standing(old))
+        .then(|| FieldError::invalid(path.child("resources.limits"), &new["resources"]["limits"], cause))
 }
 
 fn shape_of(spec: &Value, field: &str) -> String {
@@ -184,5 +213,34 @@ mod tests {
         let changes = |new| shape_changes(&new, &spec("1", "a"), &Path::root("spec"));
         assert_eq!(changes(spec("1000m", "b")), []);
         assert!(changes(spec("2", "a"))[0].to_string().starts_with("spec.containers[0].resources.requests"));
+    }
+
+    fn changed_fields(new: &Value, old: &Value) -> Vec<String> {
+        let errors = shape_changes(new, old, &Path::root("spec"));
+        errors.iter().map(|error| error.to_string().split(':').next().unwrap().to_owned()).collect()
+    }
+
+    #[test]
+    fn a_limit_is_part_of_the_shape_only_where_it_stands_for_a_request() {
+        let holder = |cpu: &str, gpus: &str| json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": cpu, "example.com/gpu": gpus}}});
+        let places: [(&str, fn(Value) -> Value); 3] = [
+            ("spec.containers[0]", |it| json!({"containers": [it]})),
+            ("spec.initContainers[0]", |it| json!({"initContainers": [it]})),
+            ("spec", |it| it),
+        ];
+        for (path, spec) in places {
+            let changes = |new| changed_fields(&spec(new), &spec(holder("2", "1")));
+            assert_eq!(changes(holder("4", "1000m")), [""; 0]);
+            assert_eq!(changes(holder("2", "8")), [format!("{path}.resources.limits")]);
+            let added = json!({"resources": {"limits": {"memory": "1Gi"}}});
+            assert_eq!(changed_fields(&spec(added), &spec(json!({}))), [format!("{path}.resources.limits")]);
+        }
+    }
+
+    #[test]
+    fn an_init_container_cannot_become_a_sidecar() {
+        let spec = |policy| json!({"initContainers": [{"restartPolicy": policy}]});
+        let changes = changed_fields(&spec(json!("Always")), &spec(Value::Null));
+        assert_eq!(changes, ["spec.initContainers[0].restartPolicy"]);
     }
 }

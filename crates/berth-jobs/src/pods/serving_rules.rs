@@ -2,13 +2,13 @@
 
 use berth_api::config::Settings;
 use berth_api::field::FieldError;
-use berth_api::gates::Gate;
+use berth_api::gates::{Gate, Gates};
 use berth_api::keys;
 use serde_json::Value;
 
 use super::role::shape_changes;
 use super::serving::{
-    GROUP_SIZE, LEADER_TEMPLATE, MOST_GROUPS, REPLICAS, ServingKind, WORKER_TEMPLATE, count,
+    GROUP_SIZE, LEADER_TEMPLATE, MOST_GROUPS, REPLICAS, ServingKind, TEMPLATE, WORKER_TEMPLATE, count,
 };
 use super::{set_annotation, set_label};
 use crate::ancestors::is_managed_kind;
@@ -17,7 +17,7 @@ use crate::job::label;
 use crate::json;
 use crate::kinds::Kinds;
 use crate::slot::Slot;
-use crate::topology::check_topology;
+use crate::topology::{check_topology, topology_request};
 use crate::validation::{Version, check_change, check_keys, label_path, refuse_elastic};
 
 /// A LeaderWorkerSet's StatefulSets are its own business.
@@ -74,8 +74,13 @@ pub fn validate_server(
     settings: &Settings,
 ) -> Vec<FieldError> {
     let check = || {
+        if let Some(error) = old.and_then(|old| check_parent(kind, new, old, settings)) {
+            return Ok(vec![error]);
+        }
         if serves_another_kind(kind, new) {
-            return Ok(Vec::new());
+            // Its pods run on its owner's Workloads, which know only the owner's templates.
+            let Some(old) = old.filter(|old| serves_another_kind(kind, old)) else { return Ok(Vec::new()) };
+            return Ok(check_shape(&kind.slots(new)?, &kind.slots(old)?));
         }
         let mut errors = check_alone(kind, new, settings)?;
         let Some(old) = old else { return Ok(errors) };
@@ -90,6 +95,17 @@ pub fn validate_server(
         Ok(errors)
     };
     check().unwrap_or_else(|malformed| vec![malformed])
+}
+
+/// The annotation says which rules hold for a StatefulSet, and a LeaderWorkerSet's pods are gated only by it.
+fn check_parent(kind: ServingKind, new: &Value, old: &Value, settings: &Settings) -> Option<FieldError> {
+    let (before, after) =
+        (kind.gated_for(old).filter(|_| kind == ServingKind::StatefulSet)?, kind.gated_for(new));
+    let is_queued =
+        settings.manage_jobs_without_queue_name || old["metadata"]["labels"][keys::QUEUE_LABEL].is_string();
+    let escapes = after.map_or(is_queued && serves_another_kind(kind, old), |after| after != before);
+    let path = json::path(TEMPLATE).child("metadata.annotations").key(keys::POD_SUSPENDING_PARENT);
+    escapes.then(|| FieldError::immutable(path, after))
 }
 
 fn check_alone(
@@ -109,15 +125,28 @@ fn check_alone(
                 format!("must not exceed {MOST_GROUPS}"),
             ));
         }
-        if settings.gates.enabled(Gate::TopologyAwareScheduling) {
-            let slots = kind.slots(object)?;
-            errors.extend(check_topology(
-                &slots.iter().map(Slot::topology).collect::<Vec<_>>(),
-                &settings.gates,
-            ));
-        }
+    }
+    let is_checked = kind == ServingKind::LeaderWorkerSet || kind.gated_for(object).is_some();
+    if is_checked && settings.gates.enabled(Gate::TopologyAwareScheduling) {
+        errors.extend(check_topologies(kind, kind.slots(object)?, &settings.gates));
     }
     Ok(errors)
+}
+
+fn check_topologies(kind: ServingKind, mut slots: Vec<Slot>, gates: &Gates) -> Vec<FieldError> {
+    // A StatefulSet with slices must be able to scale to zero, and a Deployment's pods are judged one by one.
+    for slot in &mut slots {
+        if kind == ServingKind::Deployment || (kind == ServingKind::StatefulSet && slot.count == 0) {
+            slot.count = i32::MAX;
+        }
+    }
+    let pod_sets: Vec<_> = slots.iter().map(Slot::topology).collect();
+    match kind {
+        ServingKind::Deployment => {
+            pod_sets.iter().filter_map(|it| topology_request(it, gates).err()).flatten().collect()
+        }
+        _ => check_topology(&pod_sets, gates),
+    }
 }
 
 /// It counts as suspended for as long as no replica is ready.
