@@ -9,6 +9,7 @@ mod job;
 mod matching;
 mod pods;
 mod populator;
+mod priority;
 mod queue_status;
 mod slices;
 mod status;

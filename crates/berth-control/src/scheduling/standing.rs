@@ -25,7 +25,7 @@ impl Cluster<'_> {
         let principal = self.index.workloads.principal(workload);
         Identity {
             uid: self.family_uid(workload).unwrap_or_else(|| workload.uid.clone()),
-            priority: principal.boosted(principal.priority),
+            priority: principal.boosted(self.priority_of(principal, workload.held().is_some())),
             queued_at: Seconds(queued_at(principal, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
             run: self.scheduler.engine.keeps_time().then(|| self.longest_run(workload)).flatten(),
@@ -135,21 +135,26 @@ impl Cluster<'_> {
         }
     }
 
+    pub(crate) fn demand_context<'a>(&'a self, namespace: &'a str, places: bool) -> Context<'a> {
+        let ranges = in_namespace(&self.index.limit_ranges, namespace).map(|(_, range)| range);
+        Context {
+            limits: Limits::merged(ranges),
+            runtime_classes: &self.index.runtime_classes,
+            namespace,
+            devices: &self.index.devices,
+            settings: self.settings,
+            places,
+        }
+    }
+
     /// What it asks for, and the first reason why that is not valid.
     pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<Fault>) {
         let (only_flavors, workload) =
             (&workload.details().allowed_flavors, self.index.workloads.principal(workload));
-        let ranges = in_namespace(&self.index.limit_ranges, workload.key.namespace()).map(|(_, range)| range);
-        let context = Context {
-            limits: Limits::merged(ranges),
-            runtime_classes: &self.index.runtime_classes,
-            namespace: workload.key.namespace(),
-            devices: &self.index.devices,
-            settings: self.settings,
-            places: self.settings.gates.enabled(Gate::TopologyAwareScheduling)
-                && (self.index.sites.survey != Survey::Unneeded
-                    || workload.shapes.iter().any(|it| it.needs_topology())),
-        };
+        let places = self.settings.gates.enabled(Gate::TopologyAwareScheduling)
+            && (self.index.sites.survey != Survey::Unneeded
+                || workload.shapes.iter().any(|it| it.needs_topology()));
+        let context = self.demand_context(workload.key.namespace(), places);
         let mut fault = workload.fault.as_ref().map(|cause| Fault::Invalid(cause.to_string()));
         let pod_sets = workload.shapes.iter().enumerate().map(|(index, shape)| {
             let charge = charge(index, shape, &context);

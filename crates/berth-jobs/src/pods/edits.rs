@@ -4,7 +4,7 @@ use berth_api::gates::Gates;
 use berth_api::keys;
 use serde_json::Value;
 
-use super::{GATES, Membership, Pod, Server};
+use super::{GATES, Membership, Pod, Server, ServingKind};
 use crate::directives;
 use crate::job::RunState;
 use crate::run::{Edit, Grant, StartError, edit};
@@ -36,6 +36,11 @@ impl Pod {
         let mut after = before.clone();
         server.mark(&mut after, self.recruit.as_deref()?, workload, gates);
         (after != before).then(|| edit(&before, &after, RunState::Suspended))
+    }
+
+    /// The kind and name of the StatefulSet or LeaderWorkerSet that it runs for.
+    pub fn server(&self) -> Option<(ServingKind, &str)> {
+        self.recruit.as_deref().map(|recruit| (recruit.kind, recruit.server.as_str()))
     }
 
     /// Which of the server's groups it belongs to. `None` if it is not that server's pod.

@@ -8,6 +8,7 @@ mod pod_rules;
 mod role;
 mod serving;
 mod serving_rules;
+mod size;
 
 use berth_api::config::Settings;
 use berth_api::gates::{Gate, Gates};
@@ -20,6 +21,7 @@ pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
 pub use self::pod_rules::{default_pod, validate_pod};
 pub use self::serving::{Server, ServingKind, draft_for_server};
 pub use self::serving_rules::{default_server, validate_server};
+pub use self::size::Size;
 use crate::json;
 
 pub const POD: Resource = Resource::of("v1", "Pod", "pods");

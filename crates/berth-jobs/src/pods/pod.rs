@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::role::role_hash;
 use super::serving::{Recruit, ServingKind};
+use super::size::Size;
 use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_in_remit};
 use crate::directives::Directives;
 use crate::draft::{copied_labels, outline, pod_set};
@@ -35,6 +36,8 @@ pub struct Pod {
     /// The labels that its Workload copies.
     pub copied_labels: Map<SmolStr>,
     pub fingerprint: Fingerprint,
+    /// Only for a gated member of a group, since its role says nothing of what it asks for.
+    pub size: Option<Size>,
     pub created: Time,
     /// The place of ours in its finalizers.
     pub finalizer: Option<usize>,
@@ -129,6 +132,7 @@ impl Pod {
             max_seconds: max_seconds(&metadata),
             copied_labels: copied_labels(&metadata, settings),
             fingerprint: Fingerprint::new(1, None, object),
+            size: (gated && matches!(membership, Membership::Group(_))).then(|| Size::read(object)),
             created: metadata.creation_timestamp.unwrap_or_default(),
             finalizer: metadata.finalizers.iter().position(|name| name == keys::POD_FINALIZER),
             has_parent: has_parent(&metadata),

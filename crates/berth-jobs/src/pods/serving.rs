@@ -11,6 +11,7 @@ use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, Workload};
 use berth_api::{SmolStr, keys};
 use serde_json::{Value, json};
 
+use super::size::container_names;
 use super::{annotation, set_annotation, set_label};
 use crate::draft::{outline, pod_set, workload_name};
 use crate::job::{gated_by, label};
@@ -118,8 +119,14 @@ pub struct Server {
     /// A MultiKueue copy, whose Workloads are copied too.
     pub is_copy: bool,
     pub groups: i32,
+    /// With all the groups that a surge may add.
+    pub most_groups: i32,
     /// Of each pod set of one group.
     pub counts: Box<[i32]>,
+    /// The names in its templates.
+    containers: Box<[SmolStr]>,
+    /// The number of a StatefulSet's first pod.
+    first_ordinal: i32,
     name: SmolStr,
     /// The UID in its Workloads' names.
     origin: SmolStr,
@@ -134,6 +141,8 @@ impl Server {
         let (metadata, slots) = (json::metadata(object)?, kind.slots(object)?);
         let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
         let origin = metadata.annotations.get(keys::MULTIKUEUE_ORIGIN_UID).filter(|_| is_copy);
+        let (groups, most_groups) =
+            if kind == ServingKind::LeaderWorkerSet { groups(object)? } else { (1, 1) };
         Ok(Some(Self {
             kind,
             queue: label(&metadata, keys::QUEUE_LABEL),
@@ -141,8 +150,15 @@ impl Server {
             gated_by: gated_by(&metadata, &settings.gates),
             deleting: metadata.deletion_timestamp.is_some(),
             is_copy,
-            groups: if kind == ServingKind::LeaderWorkerSet { groups_with_surge(object)? } else { 1 },
+            groups,
+            most_groups,
             counts: slots.iter().map(|slot| slot.count).collect(),
+            containers: slots
+                .iter()
+                .flat_map(|slot| container_names(&slot.template))
+                .map(SmolStr::from)
+                .collect(),
+            first_ordinal: json::read(object, "/spec/ordinals/start")?,
             name: metadata.name.clone(),
             origin: origin.unwrap_or(&metadata.uid).clone(),
         }))
@@ -151,6 +167,11 @@ impl Server {
     /// A StatefulSet that is scaled to zero.
     pub fn is_empty(&self) -> bool {
         self.counts.iter().all(|count| *count == 0)
+    }
+
+    /// Any other container in one of its pods was injected, as a service mesh does.
+    pub fn has_container(&self, name: &str) -> bool {
+        self.containers.iter().any(|own| own == name)
     }
 
     pub fn workload_name(&self, group_index: i32, gates: &Gates) -> SmolStr {
@@ -202,18 +223,30 @@ impl Server {
             set_annotation(pod, "", keys::POD_GROUP_FAST_ADMISSION, "true");
             set_annotation(pod, "", keys::POD_GROUP_SERVING, "true");
             set_annotation(pod, "", keys::POD_GROUP_POD_INDEX_SOURCE, POD_INDEX);
+            if self.first_ordinal > 0 {
+                set_annotation(pod, "", keys::POD_INDEX_OFFSET, &self.first_ordinal.to_string());
+            }
         }
     }
 }
 
-/// A rolling update with a surge runs extra groups, and they need quota too.
-fn groups_with_surge(object: &Value) -> Result<i32, FieldError> {
-    let wanted = count(object, REPLICAS)?;
-    let surge = &object["spec"]["rolloutStrategy"]["rollingUpdateConfiguration"]["maxSurge"];
-    let surges = surge.as_i64().or_else(|| surge.as_str()?.trim_end_matches('%').parse().ok()) > Some(0);
-    let rolls = surges && json::read::<i32>(object, "/status/updatedReplicas")? < wanted;
-    let present = if rolls { json::read(object, "/status/replicas")? } else { 0 };
-    Ok(wanted.max(present).min(MOST_GROUPS))
+/// The groups that a LeaderWorkerSet is known to have, and the most that it can have while it surges.
+///
+/// Its status counts leader pods, so it falls for a moment whenever one is replaced. It counts a surge group as
+/// updated from the start. So it can tell that a surge has begun, but only the group's pods tell that it is over.
+fn groups(object: &Value) -> Result<(i32, i32), FieldError> {
+    let wanted = count(object, REPLICAS)?.min(MOST_GROUPS);
+    let given = &object["spec"]["rolloutStrategy"]["rollingUpdateConfiguration"]["maxSurge"];
+    let percent = || given.as_str()?.strip_suffix('%')?.parse::<u64>().ok();
+    let share = |percent: u64| percent.saturating_mul(wanted.unsigned_abs().into()).div_ceil(100);
+    let surge = given.as_u64().or_else(|| percent().map(share)).unwrap_or(0);
+    let most = (wanted + i32::try_from(surge).unwrap_or(i32::MAX).min(wanted)).min(MOST_GROUPS);
+
+    let present: i32 = json::read(object, "/status/replicas")?;
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    let rolls = json::read::<i32>(object, "/status/updatedReplicas")? < present
+        || conditions.any(|it| it["type"] == "UpdateInProgress" && it["status"] == "True");
+    Ok((if rolls { present.clamp(wanted, most) } else { wanted }, most))
 }
 
 /// What the Workloads of all its groups have in common.

@@ -139,15 +139,97 @@ fn a_group_of_a_leaderworkerset_is_a_leader_and_its_workers() {
 
 #[test]
 fn a_surge_gets_groups_only_while_it_rolls() {
-    let groups = |surge: Value, updated| {
-        let rollout = json!({"spec": {"rolloutStrategy": {"rollingUpdateConfiguration": {"maxSurge": surge}}},
-            "status": {"replicas": 3, "updatedReplicas": updated}});
-        Server::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap().groups
+    let groups = |surge: Value, status: Value| {
+        let strategy = json!({"rollingUpdateConfiguration": {"maxSurge": surge}});
+        let rollout = json!({"spec": {"rolloutStrategy": strategy}, "status": status});
+        let server = Server::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap();
+        (server.groups, server.most_groups)
     };
+    let updated = |count: i32| json!({"replicas": 3, "updatedReplicas": count});
+    assert_eq!([1, 2, 3].map(|count| groups(json!(1), updated(count))), [(3, 3), (3, 3), (2, 3)]);
+    let in_progress = json!({"conditions": [{"type": "UpdateInProgress", "status": "True"}]});
+    assert_eq!(groups(json!(1), with(updated(3), in_progress)), (3, 3));
+    let surges = [json!(0), json!("1%"), json!("51%"), json!(9), json!(-1), Value::Null];
     assert_eq!(
-        [groups(json!(1), 1), groups(json!("50%"), 1), groups(json!(1), 2), groups(json!(0), 1)],
-        [3, 3, 2, 2]
+        surges.map(|surge| groups(surge, updated(1))),
+        [(2, 2), (3, 3), (3, 4), (3, 4), (2, 2), (2, 2)]
     );
+}
+
+fn annotated(annotations: Value) -> Value {
+    with(template("1"), json!({"metadata": {"annotations": annotations}}))
+}
+
+fn refusal(kind: ServingKind, new: &Value, old: Option<&Value>) -> String {
+    validate_server(kind, new, old, &settings()).iter().map(ToString::to_string).collect()
+}
+
+#[test]
+fn the_topology_annotations_of_a_queued_template_are_checked() {
+    let clashing = annotated(json!({keys::REQUIRED_TOPOLOGY: "rack", keys::PREFERRED_TOPOLOGY: "rack"}));
+    for kind in [ServingKind::StatefulSet, ServingKind::Deployment] {
+        let spec = json!({"template": clashing});
+        let message = refusal(kind, &server(kind, spec.clone()), None);
+        let path = format!("spec.template.metadata.annotations[{}]", keys::PREFERRED_TOPOLOGY);
+        assert!(message.starts_with(&path), "{message}");
+        assert_eq!(refusal(kind, &json!({"metadata": {"name": "unqueued"}, "spec": spec}), None), "");
+    }
+}
+
+#[test]
+fn a_statefulset_has_at_least_one_slice_or_no_pods() {
+    let (kind, sliced) =
+        (ServingKind::StatefulSet, json!({keys::SLICE_REQUIRED_TOPOLOGY: "rack", keys::SLICE_SIZE: "2"}));
+    let of_size =
+        |replicas| server(kind, json!({"replicas": replicas, "template": annotated(sliced.clone())}));
+    assert!(refusal(kind, &of_size(1), None).contains(keys::SLICE_SIZE));
+    assert_eq!(refusal(kind, &of_size(0), Some(&of_size(4))), "");
+}
+
+#[test]
+fn an_index_offset_is_a_whole_number_and_not_for_a_pod_set_group() {
+    let alone = |offset| {
+        let group = json!({"size": 3, "workerTemplate": annotated(json!({keys::POD_INDEX_OFFSET: offset}))});
+        refusal(LWS, &server(LWS, json!({"leaderWorkerTemplate": group})), None)
+    };
+    assert_eq!([alone("0"), alone("1")], ["", ""]);
+    for offset in ["-1", "one", "", "2147483648"] {
+        assert!(alone(offset).contains("pod-index-offset]: Invalid value"), "{offset}");
+    }
+
+    let together = annotated(json!({keys::POD_SET_GROUP_NAME: "pair", keys::REQUIRED_TOPOLOGY: "rack"}));
+    let offset = with(together.clone(), annotated(json!({keys::POD_INDEX_OFFSET: "1"})));
+    let group = json!({"size": 3, "leaderTemplate": together, "workerTemplate": offset});
+    let both = server(LWS, json!({"leaderWorkerTemplate": group}));
+    assert!(refusal(LWS, &both, None).contains("pod-index-offset]: Forbidden"));
+    assert_eq!(refusal(LWS, &both, Some(&both)), "");
+}
+
+#[test]
+fn a_statefulset_cannot_slip_its_rules_by_naming_another_parent() {
+    let kind = ServingKind::StatefulSet;
+    let naming = |parent: Value| {
+        queued(json!({"spec": {"template": annotated(json!({keys::POD_SUSPENDING_PARENT: parent}))}}))
+    };
+    let (own, child) = (naming(json!("statefulset")), naming(json!(LWS.framework())));
+    for (new, old) in [(&child, &own), (&own, &child), (&naming(Value::Null), &child)] {
+        assert!(refusal(kind, new, Some(old)).contains(keys::POD_SUSPENDING_PARENT));
+    }
+    let edited = |spec| refusal(kind, &with(child.clone(), json!({"spec": spec})), Some(&child));
+    assert_eq!(edited(json!({"replicas": 3})), "");
+    assert!(edited(json!({"template": template("2")})).contains("resources.requests"));
+}
+
+#[test]
+fn a_statefulsets_ranks_begin_at_its_first_ordinal() {
+    let set = server(ServingKind::StatefulSet, json!({"ordinals": {"start": 5}, "template": template("1")}));
+    let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "u", "controller": true});
+    let mut pod =
+        gated(with(set["spec"]["template"].clone(), json!({"metadata": {"ownerReferences": [owner]}})));
+    let server = Server::read(ServingKind::StatefulSet, &set, &settings()).unwrap().unwrap();
+    let edit = read(&pod).enlist(&server, "group", &settings().gates).unwrap();
+    json_patch::patch(&mut pod, &edit.patch).unwrap();
+    assert_eq!(pod["metadata"]["annotations"][keys::POD_INDEX_OFFSET], "5");
 }
 
 #[test]

@@ -46,6 +46,12 @@ fn sample(kind: &str) -> Value {
 /// Installs its CRD under the running manager, unless an earlier scenario has.
 pub(crate) async fn install(scene: &Scene, kind: &str) -> Value {
     let object = sample(kind);
+    install_kind_of(scene, &object).await;
+    object
+}
+
+pub(crate) async fn install_kind_of(scene: &Scene, object: &Value) {
+    let kind = object["kind"].as_str().unwrap();
     let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap();
     let plural = format!("{}s", kind.to_lowercase()).replace("xs", "xes");
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
@@ -57,7 +63,6 @@ pub(crate) async fn install(scene: &Scene, kind: &str) -> Value {
     let approval = ("api-approved.kubernetes.io", "unapproved, a stand-in");
     let _ = scene.api.create(&definition.clone().annotated(approval.0, approval.1).with_spec(spec)).await;
     scene.subject(definition).is("Established=True").await;
-    object
 }
 
 /// A new CRD, description or webhook takes a moment to reach the API server and the manager.

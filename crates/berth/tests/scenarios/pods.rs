@@ -20,6 +20,10 @@ crate::scenarios![
     an_evicted_group_waits_for_new_pods with queueing_pods(),
     pods_that_disagree_wait_and_a_new_manager_starts_them_once_they_agree with queueing_pods(),
     a_later_group_can_reuse_the_name with queueing_pods(),
+    a_role_is_charged_for_its_largest_pod with queueing_pods(),
+    a_role_whose_pods_do_not_cover_each_other_gets_no_workload with queueing_pods(),
+    a_member_that_is_larger_than_its_pod_set_stays_gated with queueing_pods(),
+    an_evicted_serving_member_frees_its_name_once_it_has_ended with queueing_pods(),
     a_loose_release_leaves_other_finalizers with queueing_pods_without("RemoveFinalizersWithStrictPatch"),
 ];
 
@@ -229,6 +233,88 @@ async fn a_later_group_can_reuse_the_name(scene: &mut Scene) {
         pod(scene, name).is_gone().await;
     }
     assert_eq!(starts(scene, "c").await["metadata"]["finalizers"], json!(["kueue.x-k8s.io/managed"]));
+}
+
+pub(crate) fn container(name: &str, resources: Value) -> Value {
+    json!({"name": name, "image": "busybox:1", "resources": resources})
+}
+
+fn worker(name: &str, requests: Value) -> Value {
+    let containers = [container("main", json!({"requests": requests}))];
+    member(name, 2)
+        .annotated("kueue.x-k8s.io/role-hash", "worker")
+        .with_spec(json!({"containers": containers}))
+}
+
+/// Waits for an event about the pod with these words.
+pub(crate) async fn is_told(scene: &Scene, name: &str, words: &str) {
+    let tells = |event: &Value| {
+        event["involvedObject"]["name"] == name
+            && event["message"].as_str().is_some_and(|it| it.contains(words))
+    };
+    let mut events = Vec::new();
+    for _ in 0..200 {
+        events = scene.api.list(&reference("v1", "Event", "default", "")).await.unwrap();
+        if events.iter().any(tells) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    panic!("{name} is not told {words:?}: {:?}", events.iter().map(|it| &it["message"]).collect::<Vec<_>>());
+}
+
+async fn a_role_is_charged_for_its_largest_pod(scene: &mut Scene) {
+    scene.queue(team(6)).await;
+    scene.create([worker("a", json!({"cpu": "100m"})), worker("b", json!({"cpu": "3"}))]).await;
+    starts(scene, "a").await;
+    starts(scene, "b").await;
+    is_charged(scene, 6).await;
+}
+
+async fn a_role_whose_pods_do_not_cover_each_other_gets_no_workload(scene: &mut Scene) {
+    scene.queue(team(6)).await;
+    scene.create([worker("a", json!({"cpu": "2"})), worker("b", json!({"cpu": "1", "memory": "1Gi"}))]).await;
+    is_told(scene, "a", "neither covers the other: the second asks for 2 of cpu instead of 1").await;
+    assert!(scene.object("Workload", "crew").now().await.is_null());
+}
+
+async fn a_member_that_is_larger_than_its_pod_set_stays_gated(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    let early = |name, cpu| {
+        worker(name, json!({"cpu": cpu})).annotated("kueue.x-k8s.io/pod-group-fast-admission", "true")
+    };
+    scene.create([early("a", "1")]).await;
+    starts(scene, "a").await;
+    let sidecar = container("side", json!({"limits": {"cpu": "1"}})).with(json!({"restartPolicy": "Always"}));
+    scene.create([early("b", "64"), early("c", "1").with_spec(json!({"initContainers": [sidecar]}))]).await;
+    is_told(scene, "b", "larger than its pod set worker: it asks for 64 of cpu instead of 1").await;
+    is_told(scene, "c", "2 of cpu instead of 1").await;
+
+    scene.create([early("d", "500m")]).await;
+    starts(scene, "d").await;
+    stays_gated(scene, "b").await;
+    stays_gated(scene, "c").await;
+    is_charged(scene, 2).await;
+}
+
+async fn an_evicted_serving_member_frees_its_name_once_it_has_ended(scene: &mut Scene) {
+    let members =
+        || ["a", "b"].map(|name| member(name, 2).annotated("kueue.x-k8s.io/pod-group-serving", "true"));
+    let queue = scene.object("ClusterQueue", "team");
+    scene.queue(team(2)).await;
+    scene.create(members()).await;
+    starts(scene, "a").await;
+    starts(scene, "b").await;
+    queue.patch(json!({"spec": {"stopPolicy": "HoldAndDrain"}})).await;
+    pod(scene, "a").is_gone().await;
+    pod(scene, "b").is_gone().await;
+    is_charged(scene, 0).await;
+
+    queue.patch(json!({"spec": {"stopPolicy": "None"}})).await;
+    scene.create(members()).await;
+    starts(scene, "a").await;
+    starts(scene, "b").await;
+    is_charged(scene, 2).await;
 }
 
 /// Events aside, from its first pod until it is admitted and at rest.

@@ -1,16 +1,24 @@
-//! Deployments and StatefulSets. A scenario plays their controllers.
+//! Deployments, StatefulSets and LeaderWorkerSets. A scenario plays their controllers.
 
-use berth_testbed::fixtures::{With, pod_template, quotas};
+use std::time::Duration;
+
+use berth_testbed::fixtures::{With, named, pod_template, priority_class, quotas};
 use berth_testbed::{Patch, Scene, Subject, reference};
 use serde_json::{Value, json};
 
-use crate::pods::{bare_pod, is_charged, pod, queueing_pods, queueing_pods_without, starts, stays_gated};
-use crate::team;
+use crate::kinds::{install_kind_of, submit};
+use crate::pods::{
+    bare_pod, container, is_charged, is_told, pod, queueing_pods, queueing_pods_without, starts, stays_gated,
+};
+use crate::{PRIORITY, preempting, team};
 
 crate::scenarios![
     a_deployments_pods_are_admitted_one_by_one with queueing_pods(),
     a_statefulset_is_admitted_whole_and_rolls_within_its_quota with queueing_pods(),
     a_statefulset_scaled_through_zero_pays_for_its_new_size with queueing_pods(),
+    a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container with queueing_pods(),
+    a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods with queueing_groups(),
+    a_new_priority_makes_no_group_preempt_another with queueing_groups(),
     a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked with
         queueing_pods_without("SkipAncestorCheckForDeletedWorkloads"),
 ];
@@ -28,11 +36,18 @@ async fn serve<'a>(scene: &'a Scene, kind: &str, replicas: i64) -> Subject<'a> {
 }
 
 async fn spawn(scene: &Scene, server: &Subject<'_>, names: &[&str]) {
+    spawn_with(scene, server, names, json!({})).await;
+}
+
+/// `spec` stands for what admission webhooks do to the pods.
+async fn spawn_with(scene: &Scene, server: &Subject<'_>, names: &[&str], spec: Value) {
     let server = server.now().await;
     let owner = json!({"apiVersion": "apps/v1", "kind": server["kind"], "name": "web",
         "uid": server["metadata"]["uid"], "controller": true});
     let template = server["spec"]["template"].clone().with(json!({"metadata": {"ownerReferences": [owner]}}));
-    scene.create(names.iter().map(|name| bare_pod(name).with(template.clone()))).await;
+    scene
+        .create(names.iter().map(|name| bare_pod(name).with(template.clone()).with_spec(spec.clone())))
+        .await;
 }
 
 async fn remove(scene: &Scene, name: &str) {
@@ -107,4 +122,103 @@ async fn a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked(scene
     scene.reconfigure(queueing_pods()).await;
     scene.api.patch(&orphan, release()).await.unwrap();
     scene.subject(orphan).is_gone().await;
+}
+
+async fn a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container(scene: &mut Scene) {
+    let asking = |name, cpu| container(name, json!({"requests": {"cpu": cpu}}));
+    scene.queue(team(2)).await;
+    let set = serve(scene, "StatefulSet", 2).await;
+    spawn_with(
+        scene,
+        &set,
+        &["web-0"],
+        json!({"containers": [asking("main", "1"), asking("proxy", "100m")]}),
+    )
+    .await;
+    spawn_with(scene, &set, &["web-1"], json!({"containers": [asking("main", "8")]})).await;
+    starts(scene, "web-0").await;
+    is_told(scene, "web-1", "8 of cpu instead of 1").await;
+    stays_gated(scene, "web-1").await;
+}
+
+const LWS: &str = "leaderworkerset.x-k8s.io/leaderworkerset";
+
+fn queueing_groups() -> Value {
+    json!({"integrations": {"frameworks": ["batch/job", LWS]}})
+}
+
+/// Each of its groups is one pod of one core.
+async fn leader_worker_set(scene: &Scene, replicas: i64, change: Value) -> Subject<'_> {
+    let spec =
+        json!({"replicas": replicas, "leaderWorkerTemplate": {"size": 1, "workerTemplate": pod_template()}});
+    let set = reference("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "default", "llm");
+    let set = set.labelled("kueue.x-k8s.io/queue-name", "team").with_spec(spec).with(change);
+    install_kind_of(scene, &set).await;
+    submit(scene, &set).await.0
+}
+
+async fn lead(scene: &Scene, set: &Subject<'_>, group: usize) {
+    let leader = bare_pod(&format!("llm-{group}"))
+        .with(set.now().await["spec"]["leaderWorkerTemplate"]["workerTemplate"].clone())
+        .labelled("leaderworkerset.sigs.k8s.io/name", "llm")
+        .labelled("leaderworkerset.sigs.k8s.io/group-index", &group.to_string());
+    scene.create([leader]).await;
+}
+
+async fn a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods(scene: &mut Scene) {
+    scene.queue(team(3)).await;
+    let strategy = json!({"rollingUpdateConfiguration": {"maxSurge": 1, "maxUnavailable": 0}});
+    let set = leader_worker_set(scene, 2, json!({"spec": {"rolloutStrategy": strategy}})).await;
+    is_charged(scene, 2).await;
+    lead(scene, &set, 2).await;
+    let surge = starts(scene, "llm-2").await;
+
+    // The operator counts leader pods, and the count dips while each old one is replaced.
+    for (replicas, updated) in [(3, 1), (2, 1), (3, 2), (2, 2), (3, 3)] {
+        set.patch_status(json!({"replicas": replicas, "updatedReplicas": updated})).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        assert_eq!(pod(scene, "llm-2").now().await, surge, "at {replicas} groups, {updated} updated");
+        is_charged(scene, 3).await;
+    }
+    lead(scene, &set, 3).await;
+    stays_gated(scene, "llm-3").await;
+    remove(scene, "llm-2").await;
+    is_charged(scene, 2).await;
+}
+
+async fn a_new_priority_makes_no_group_preempt_another(scene: &mut Scene) {
+    /// Waits until `groups` of the Workloads have that priority, and sees that none was evicted on the way.
+    async fn reaches(scene: &Scene, priority: i64, groups: usize) {
+        for _ in 0..100 {
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let workloads = scene.api.list(&named("Workload", "")).await.unwrap();
+            for workload in &workloads {
+                assert_eq!(workload["status"]["schedulingStats"], Value::Null, "on the way to {priority}");
+            }
+            if workloads.iter().filter(|it| it["spec"]["priority"] == priority).count() >= groups {
+                return;
+            }
+        }
+        panic!("fewer than {groups} groups have the priority {priority}");
+    }
+    scene.queue(preempting(team(20))).await;
+    scene.create([priority_class("low", 1), priority_class("high", 9)]).await;
+    let set = leader_worker_set(scene, 40, json!({})).await;
+    is_charged(scene, 20).await;
+    // A Workload with quota cannot be given its first class.
+    set.patch(json!({}).labelled(PRIORITY, "low")).await;
+    reaches(scene, 1, 20).await;
+    set.patch(json!({"spec": {"replicas": 0}})).await;
+    is_charged(scene, 0).await;
+
+    set.patch(json!({"spec": {"replicas": 40}})).await;
+    is_charged(scene, 20).await;
+    for (class, value) in [("high", 9), ("low", 1)] {
+        set.patch(json!({}).labelled(PRIORITY, class)).await;
+        reaches(scene, value, 40).await;
+    }
+    for value in [5, -5] {
+        scene.object("WorkloadPriorityClass", "low").patch(json!({"value": value})).await;
+        reaches(scene, value, 40).await;
+    }
 }

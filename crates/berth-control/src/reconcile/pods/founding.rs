@@ -8,7 +8,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{PodSet, Workload};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::controller_reference;
-use berth_jobs::pods::{Group, POD, Phase};
+use berth_jobs::pods::{Group, POD, Phase, Pod};
 
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -45,12 +45,13 @@ impl Cluster<'_> {
     /// `lead` creates the Workload for the whole crew.
     pub(super) fn found(&self, crew: &Crew, target: &Target, lead: &PodEntry) -> Plan {
         let draft = match lead.pod.group() {
-            // Its server creates it.
-            _ if lead.pod.has_parent && !lead.pod.prebuilt_workload.is_empty() => return Plan::default(),
+            _ if lead.pod.has_parent && !lead.pod.prebuilt_workload.is_empty() => {
+                return self.found_surge_group(&target.key, &lead.pod).unwrap_or_default();
+            }
             _ if !lead.pod.prebuilt_workload.is_empty() => {
                 return prebuilt_is_missing(&lead.pod.prebuilt_workload).into();
             }
-            Some(group) => compose(crew, (&target.key, lead), group)
+            Some(group) => compose(self, crew, (&target.key, lead), group)
                 .map(|workload| Arc::new(Draft::new(&workload, &serde_json::Value::Null))),
             None => draft_of((&target.key, lead)).cloned(),
         };
@@ -58,14 +59,30 @@ impl Cluster<'_> {
     }
 
     pub(in crate::reconcile) fn plan_server(&self, entry: &ServerEntry) -> Plan {
-        let ServerEntry { target, uid, server, draft } = entry;
-        let wants_workloads = self.is_ours(&target.key, &server.queue)
-            && !(server.deleting || server.is_copy || server.is_empty());
-        let lacks_one = |index| self.index.workloads.serving_group(uid, index).is_none();
-        match (draft, find_gap(if wants_workloads { server.groups } else { 0 }, lacks_one)) {
-            (_, None) => Plan::default(),
-            (Err(fault), Some(_)) => refusal(fault),
-            (Ok(draft), Some(index)) => {
+        let groups = if self.wants_workloads(entry) { entry.server.groups } else { 0 };
+        let lacks_one = |index| self.index.workloads.serving_group(&entry.uid, index).is_none();
+        find_gap(groups, lacks_one).map(|index| self.found_group(entry, index)).unwrap_or_default()
+    }
+
+    /// A server creates the Workloads of the groups that it knows of. Of a surge group, its pods may know first.
+    fn found_surge_group(&self, key: &Key, pod: &Pod) -> Option<Plan> {
+        let (kind, name) = pod.server()?;
+        let entry = self.index.servers.get(&Source::Server(kind).at(&key.sibling(name)))?;
+        let (server, index) = (&entry.server, pod.group_index(&entry.uid)?);
+        let is_due = (server.groups..server.most_groups).contains(&index)
+            && self.wants_workloads(entry)
+            && pod.group()?.name == server.workload_name(index, &self.settings.gates);
+        is_due.then(|| self.found_group(entry, index))
+    }
+
+    fn wants_workloads(&self, ServerEntry { target, server, .. }: &ServerEntry) -> bool {
+        self.is_ours(&target.key, &server.queue) && !(server.deleting || server.is_copy || server.is_empty())
+    }
+
+    fn found_group(&self, ServerEntry { target, server, draft, .. }: &ServerEntry, index: i32) -> Plan {
+        match draft {
+            Err(fault) => refusal(fault),
+            Ok(draft) => {
                 let draft = draft.edited(|workload| server.specialize(workload, index, &self.settings.gates));
                 self.create(target, &draft, &server.priority_class)
             }
@@ -87,7 +104,7 @@ fn find_gap(end: i32, is_missing: impl Fn(i32) -> bool) -> Option<i32> {
 }
 
 /// One pod set for each role. The error is what to do instead.
-fn compose(crew: &Crew, lead: Founder, group: &Group) -> Result<Workload, Box<Plan>> {
+fn compose(cluster: &Cluster, crew: &Crew, lead: Founder, group: &Group) -> Result<Workload, Box<Plan>> {
     let total = group
         .total
         .ok_or_else(|| refusal(format!("{} must be a whole number above 0", keys::POD_GROUP_TOTAL_COUNT)))?;
@@ -120,7 +137,9 @@ fn compose(crew: &Crew, lead: Founder, group: &Group) -> Result<Workload, Box<Pl
     }
     let mut workload = draft_of(lead)?.workload(&Priority::default());
     workload.spec.pod_sets.clear();
-    for (name, (founder, count)) in roles {
+    for (name, (first, count)) in roles {
+        let alike: Vec<_> = founders.iter().copied().filter(|it| it.1.pod.role == *name).collect();
+        let founder = cluster.largest(first, &alike).map_err(refusal)?;
         let own = draft_of(founder)?.workload(&Priority::default()).spec.pod_sets;
         workload.spec.pod_sets.extend(own.into_iter().map(|pod_set| PodSet {
             name: name.clone(),

@@ -4,6 +4,7 @@
 //! [`Duty`], and sums them up in a [`Report`] for their Workload. Each pod then makes its own write, so a
 //! large group starts in parallel and costs a number of writes linear in its size.
 
+mod coverage;
 mod founding;
 mod muster;
 mod roll;
@@ -45,6 +46,8 @@ pub(crate) enum Duty {
     Release,
     /// Stay gated, since the Workload has no place for it.
     Stray,
+    /// Stay gated, since it asks for more than its pod set.
+    Oversized,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -150,6 +153,14 @@ impl<'a> Cluster<'a> {
                     format!("Its Workload has no place for another pod of the role {}", entry.pod.role);
                 Event::warning(super::job::CANNOT_COMPOSE, note).into()
             }
+            Duty::Oversized => {
+                let excess = workload.and_then(|workload| self.excess(&entry.pod, workload));
+                let note = |excess| {
+                    format!("It is larger than its pod set {}: it asks for {excess}", entry.pod.role)
+                };
+                let remark = excess.map(|excess| Event::warning(super::job::CANNOT_COMPOSE, note(excess)));
+                Plan { remark, ..Plan::default() }
+            }
         }
     }
 
@@ -184,7 +195,7 @@ impl<'a> Cluster<'a> {
         pod.enlist(server, &name, gates)
     }
 
-    fn server_of(&self, workload: &WorkloadEntry) -> Option<&'a ServerEntry> {
+    pub(super) fn server_of(&self, workload: &WorkloadEntry) -> Option<&'a ServerEntry> {
         let (target, uid) = workload.details().server.as_ref()?;
         self.index
             .servers

@@ -92,6 +92,7 @@ impl<'a> Cluster<'a> {
         report.workload = own.map(|(id, _)| id);
         let posting = own.map(|(id, workload)| Posting { id, workload, server, lead: &lead.pod });
         if let Some(posting) = &posting {
+            self.mark_oversized(posting.workload, roll);
             report.fit = self.fit(posting, roll);
         }
         report.stop = ours.then(|| stop_cause(own.map(|(_, workload)| workload), &report.fit)).flatten();
@@ -154,7 +155,11 @@ impl<'a> Cluster<'a> {
         let has_left = lead.queue.is_empty() && !self.settings.manage_jobs_without_queue_name;
         let same_limit = workload.max_seconds == lead.max_seconds;
         let matches = match (server, &*workload.pod_sets) {
-            (Some(entry), _) => workload.details().group_index < entry.server.groups,
+            // A group of a surge lasts until the operator deletes its pods.
+            (Some(entry), _) => match roll.count(|member| !member.pod.is_deleting()) {
+                0 => workload.details().group_index < entry.server.groups,
+                _ => workload.details().group_index < entry.server.most_groups,
+            },
             _ if lead.is_alone() && lead.is_deleting() => return Fit::Deserted,
             _ if has_left => false,
             (None, [only]) if lead.is_alone() => {
@@ -170,7 +175,7 @@ impl<'a> Cluster<'a> {
                 let owners = owner_uids(workload);
                 roll.count(|member| owners.contains(&member.entry.uid) || member.pod.has_ended()) > 0
             }
-            _ => same_limit && roll.count(|member| has_role(workload, member.pod)) > 0,
+            _ => same_limit && roll.count(|member| has_place(workload, member)) > 0,
         };
         if matches { Fit::Matches } else { Fit::Differs }
     }
@@ -188,9 +193,14 @@ impl<'a> Cluster<'a> {
         }
         // Its replacement has the same name, or there will be none.
         roll.release(|it| it.pod.is_deleting() && (it.pod.is_alone() || it.pod.has_parent));
+        // A serving pod's replacement may need its name too, and an evicted group has no quota to keep for it.
+        let is_serving = |pod: &Pod| pod.group().is_some_and(|group| group.serving);
+        let was_stopped = |pod: &Pod| pod.is_deleting() && (pod.doomed || report.stop.is_some());
+        roll.release(|it| is_serving(it.pod) && was_stopped(it.pod) && !it.live);
         if !lead.is_alone() {
-            roll.release(|member| member.spent && !has_role(workload, member.pod));
-            roll.assign(Duty::Stray, |member| !member.spent && !has_role(workload, member.pod));
+            roll.release(|member| member.spent && !has_place(workload, member));
+            roll.assign(Duty::Oversized, |member| !member.spent && member.oversized);
+            roll.assign(Duty::Stray, |member| !member.spent && !has_place(workload, member));
             let surplus = if lead.has_parent || !ours { Duty::Stray } else { Duty::Discard };
             workload.shapes.iter().for_each(|shape| roll.trim(&shape.name, shape.count, surplus, &owners));
         }
@@ -206,7 +216,9 @@ impl<'a> Cluster<'a> {
             it.pod.gated && server.is_some_and(|entry| entry.server.queue != it.pod.queue)
         });
 
-        let belongs = |member: &Member| !member.spent && !matches!(member.duty, Duty::Stray | Duty::Discard);
+        let belongs = |member: &Member| {
+            !member.spent && !matches!(member.duty, Duty::Stray | Duty::Oversized | Duty::Discard)
+        };
         let size = workload.shapes.iter().fold(0i32, |sum, shape| sum.saturating_add(shape.count));
         // A pod that has done its part is no longer ready, and need not be.
         report.pods_ready =
@@ -250,8 +262,8 @@ fn owner_uids(workload: &WorkloadEntry) -> BTreeSet<&SmolStr> {
     workload.details().owners.iter().map(|owner| &owner.uid).collect()
 }
 
-fn has_role(workload: &WorkloadEntry, pod: &Pod) -> bool {
-    workload.shapes.iter().any(|shape| shape.name == pod.role)
+fn has_place(workload: &WorkloadEntry, member: &Member) -> bool {
+    !member.oversized && workload.shapes.iter().any(|shape| shape.name == member.pod.role)
 }
 
 fn outcome(lead: &Pod, roll: &Roll) -> Option<Outcome> {

@@ -18,6 +18,8 @@ pub(super) struct Member<'a> {
     pub(super) live: bool,
     /// It will not do its part, so it needs a replacement.
     pub(super) spent: bool,
+    /// It is gated, and asks for more than the pod set of its role.
+    pub(super) oversized: bool,
     pub(super) duty: Duty,
 }
 
@@ -37,7 +39,7 @@ impl<'a> Roll<'a> {
                 Phase::Unfinished => pod.is_deleting() || pod.doomed,
             };
             let live = (!pod.gated || entry.sent.may_land()) && !pod.has_ended() && !gone;
-            Member { key, entry, pod, live, spent, duty: Duty::None }
+            Member { key, entry, pod, live, spent, oversized: false, duty: Duty::None }
         };
         Self(crew.pods.iter().map(|(key, entry)| member((key, entry))).collect())
     }
@@ -59,7 +61,8 @@ impl<'a> Roll<'a> {
     /// Keeps `count` pods of a role, and gives the rest the duty `surplus`. A spent pod is kept only until it
     /// is replaced, so that its group does not look complete without it.
     pub(super) fn trim(&mut self, role: &str, count: i32, surplus: Duty, owners: &BTreeSet<&SmolStr>) {
-        let mut members: Vec<_> = self.0.iter_mut().filter(|member| member.pod.role == role).collect();
+        let mut members: Vec<_> =
+            self.0.iter_mut().filter(|it| it.pod.role == role && !it.oversized).collect();
         if i32::try_from(members.len()).is_ok_and(|size| size <= count) {
             return;
         }

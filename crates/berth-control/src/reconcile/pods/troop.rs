@@ -68,9 +68,9 @@ impl<'a> Troop<'a> {
 
     /// Whether it is to be deleted, so that one that fits can take its place.
     pub(in crate::reconcile) fn is_surplus(self, workload: &WorkloadEntry) -> bool {
-        match self.server {
-            Some(entry) => workload.details().group_index >= entry.server.groups,
-            None => self.report().fit == Fit::Differs && !self.is_prebuilt(),
+        match (self.server, self.crew) {
+            (Some(entry), None) => workload.details().group_index >= entry.server.groups,
+            _ => self.report().fit == Fit::Differs && !self.is_prebuilt(),
         }
     }
 
