@@ -59,6 +59,11 @@ impl Workloads {
         in_namespace(&self.ids, namespace).filter_map(|(_, id)| self.with_id(id))
     }
 
+    pub(crate) fn with_prefix<'a>(&'a self, prefix: &'a Key) -> impl Iterator<Item = WorkloadId> {
+        let following = self.ids.range(prefix..);
+        following.take_while(|(key, _)| key.text().starts_with(prefix.text().as_str())).map(|(_, id)| *id)
+    }
+
     pub(crate) fn successors_of<'a>(&'a self, slice: &'a WorkloadEntry) -> impl Iterator<Item = WorkloadId> {
         let siblings = slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid));
         siblings.filter(|(_, it)| it.details().replaces.as_ref() == Some(&slice.key)).map(|(id, _)| id)

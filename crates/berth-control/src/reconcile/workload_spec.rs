@@ -18,7 +18,7 @@ use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::conditions::{ADMITTED, Conditions, QUOTA_RESERVED};
 use crate::source::Target;
 
-const UPDATED: &str = "UpdatedWorkload";
+pub(super) const UPDATED: &str = "UpdatedWorkload";
 
 /// What a job, a pod or a server says of its Workload.
 #[derive(Clone, Copy)]

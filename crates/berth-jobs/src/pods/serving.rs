@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::size::container_names;
 use super::{annotation, set_annotation, set_label};
 use crate::draft::{outline, pod_set, workload_name};
+use crate::fingerprint::Fingerprint;
 use crate::job::{gated_by, label};
 use crate::json;
 use crate::slot::Slot;
@@ -123,6 +124,8 @@ pub struct Server {
     pub most_groups: i32,
     /// Of each pod set of one group.
     pub counts: Box<[i32]>,
+    /// Likewise.
+    pub pod_sets: Box<[Fingerprint]>,
     /// The names in its templates.
     containers: Box<[SmolStr]>,
     /// The number of a StatefulSet's first pod.
@@ -153,6 +156,7 @@ impl Server {
             groups,
             most_groups,
             counts: slots.iter().map(|slot| slot.count).collect(),
+            pod_sets: slots.iter().map(|slot| slot.fingerprint(&settings.gates)).collect(),
             containers: slots
                 .iter()
                 .flat_map(|slot| container_names(&slot.template))

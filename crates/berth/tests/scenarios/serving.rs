@@ -17,6 +17,8 @@ crate::scenarios![
     a_statefulset_is_admitted_whole_and_rolls_within_its_quota with queueing_pods(),
     a_statefulset_scaled_through_zero_pays_for_its_new_size with queueing_pods(),
     a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container with queueing_pods(),
+    a_waiting_statefulsets_new_topology_reaches_its_workload with queueing_pods(),
+    a_statefulset_that_is_made_again_takes_over_the_workload_of_its_pods with queueing_pods(),
     a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods with queueing_groups(),
     a_new_priority_makes_no_group_preempt_another with queueing_groups(),
     a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked with
@@ -139,6 +141,53 @@ async fn a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container
     starts(scene, "web-0").await;
     is_told(scene, "web-1", "8 of cpu instead of 1").await;
     stays_gated(scene, "web-1").await;
+}
+
+async fn a_waiting_statefulsets_new_topology_reaches_its_workload(scene: &mut Scene) {
+    let asking = |level: Value| {
+        let annotations = json!({"kueue.x-k8s.io/podset-required-topology": level});
+        json!({"spec": {"template": {"metadata": {"annotations": annotations}}}})
+    };
+    scene.queue(team(1)).await;
+    let set = serve(scene, "StatefulSet", 2).await;
+    let first = scene.workload("web").exists().await;
+    for level in [json!("example.com/rack"), Value::Null] {
+        set.patch(asking(level.clone())).await;
+        let now = scene.workload("web").has("/spec/podSets/0/topologyRequest/required", level).await;
+        assert_eq!(now["metadata"]["uid"], first["metadata"]["uid"]);
+    }
+}
+
+async fn a_statefulset_that_is_made_again_takes_over_the_workload_of_its_pods(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    let set = serve(scene, "StatefulSet", 2).await;
+    spawn(scene, &set, &["web-0", "web-1"]).await;
+    let kept = starts(scene, "web-0").await;
+    starts(scene, "web-1").await;
+    let workload = scene
+        .workload("web")
+        .until("three owners", |it| it["metadata"]["ownerReferences"][2].is_object())
+        .await;
+
+    // So the garbage collector orphans what it owns.
+    let others = &workload["metadata"]["ownerReferences"].as_array().unwrap()[1..];
+    let workload = scene.object("Workload", workload["metadata"]["name"].as_str().unwrap());
+    workload.patch(json!({"metadata": {"ownerReferences": others}})).await;
+    for name in ["web-0", "web-1"] {
+        pod(scene, name).patch(json!({"metadata": {"ownerReferences": null}})).await;
+    }
+    set.delete().await;
+    set.is_gone().await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+
+    let set = serve(scene, "StatefulSet", 2).await;
+    remove(scene, "web-1").await;
+    spawn(scene, &set, &["web-1"]).await;
+    starts(scene, "web-1").await;
+    workload.has("/metadata/ownerReferences/2/uid", set.now().await["metadata"]["uid"].clone()).await;
+    assert_eq!(scene.api.list(&named("Workload", "")).await.unwrap().len(), 1);
+    assert_eq!(pod(scene, "web-0").now().await["metadata"]["uid"], kept["metadata"]["uid"]);
+    is_charged(scene, 2).await;
 }
 
 const LWS: &str = "leaderworkerset.x-k8s.io/leaderworkerset";

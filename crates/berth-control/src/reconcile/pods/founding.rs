@@ -1,4 +1,4 @@
-//! The Workloads of pods, pod groups and servers, before they exist.
+//! The Workloads of pods and pod groups, before they exist.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,11 +8,11 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{PodSet, Workload};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::controller_reference;
-use berth_jobs::pods::{Group, POD, Phase, Pod};
+use berth_jobs::pods::{Group, POD, Phase};
 
 use crate::agenda::Lane;
 use crate::events::Event;
-use crate::index::{Crew, Draft, PodEntry, Priority, ServerEntry};
+use crate::index::{Crew, Draft, PodEntry, Priority};
 use crate::reconcile::job::{CANNOT_COMPOSE, prebuilt_is_missing};
 use crate::reconcile::{Action, Cluster, Plan, Write};
 use crate::source::{Source, Target};
@@ -29,7 +29,7 @@ pub(super) fn member_reference(key: &Key, entry: &PodEntry) -> OwnerReference {
     }
 }
 
-fn refusal(cause: impl AsRef<str>) -> Plan {
+pub(super) fn refusal(cause: impl AsRef<str>) -> Plan {
     Event::warning(CANNOT_COMPOSE, cause).into()
 }
 
@@ -57,50 +57,6 @@ impl Cluster<'_> {
         };
         draft.map_or_else(|plan| *plan, |draft| self.create(target, &draft, &lead.pod.priority_class))
     }
-
-    pub(in crate::reconcile) fn plan_server(&self, entry: &ServerEntry) -> Plan {
-        let groups = if self.wants_workloads(entry) { entry.server.groups } else { 0 };
-        let lacks_one = |index| self.index.workloads.serving_group(&entry.uid, index).is_none();
-        find_gap(groups, lacks_one).map(|index| self.found_group(entry, index)).unwrap_or_default()
-    }
-
-    /// A server creates the Workloads of the groups that it knows of. Of a surge group, its pods may know first.
-    fn found_surge_group(&self, key: &Key, pod: &Pod) -> Option<Plan> {
-        let (kind, name) = pod.server()?;
-        let entry = self.index.servers.get(&Source::Server(kind).at(&key.sibling(name)))?;
-        let (server, index) = (&entry.server, pod.group_index(&entry.uid)?);
-        let is_due = (server.groups..server.most_groups).contains(&index)
-            && self.wants_workloads(entry)
-            && pod.group()?.name == server.workload_name(index, &self.settings.gates);
-        is_due.then(|| self.found_group(entry, index))
-    }
-
-    fn wants_workloads(&self, ServerEntry { target, server, .. }: &ServerEntry) -> bool {
-        self.is_ours(&target.key, &server.queue) && !(server.deleting || server.is_copy || server.is_empty())
-    }
-
-    fn found_group(&self, ServerEntry { target, server, draft, .. }: &ServerEntry, index: i32) -> Plan {
-        match draft {
-            Err(fault) => refusal(fault),
-            Ok(draft) => {
-                let draft = draft.edited(|workload| server.specialize(workload, index, &self.settings.gates));
-                self.create(target, &draft, &server.priority_class)
-            }
-        }
-    }
-}
-
-/// An index below `end` that is missing. While they are being filled in order, it is found by bisection.
-fn find_gap(end: i32, is_missing: impl Fn(i32) -> bool) -> Option<i32> {
-    let (mut low, mut missing) = (0, end - 1);
-    if end <= 0 || !is_missing(missing) {
-        return (0..end).find(|index| is_missing(*index));
-    }
-    while low < missing {
-        let middle = low.midpoint(missing);
-        if is_missing(middle) { missing = middle } else { low = middle + 1 }
-    }
-    Some(missing)
 }
 
 /// One pod set for each role. The error is what to do instead.
@@ -175,18 +131,4 @@ fn agreed_labels(founders: &[Founder], (lead_key, lead): Founder) -> Result<Map<
         }
     }
     Ok(labels)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gap_is_found_wherever_it_is() {
-        let gap = |present: &[i32]| find_gap(4, |index| !present.contains(&index));
-        assert_eq!(
-            [gap(&[]), gap(&[0, 1]), gap(&[0, 2, 3]), gap(&[0, 1, 2, 3])],
-            [Some(0), Some(2), Some(1), None]
-        );
-    }
 }

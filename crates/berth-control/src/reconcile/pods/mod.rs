@@ -8,6 +8,7 @@ mod coverage;
 mod founding;
 mod muster;
 mod roll;
+mod servers;
 mod troop;
 
 use berth_api::gates::Gate;
@@ -65,6 +66,8 @@ pub(crate) struct Report {
     stopping: bool,
     pods_ready: bool,
     lacks_pods: bool,
+    /// Some pod stays gated because it is larger than its pod set.
+    oversized: bool,
     succeeded: Vec<ReclaimablePod>,
     /// The pods that are not among the Workload's owners yet.
     newcomers: Vec<Key>,
@@ -185,13 +188,14 @@ impl<'a> Cluster<'a> {
             return pod.enlist(&self.server_of(workload)?.server, workload.key.name(), gates);
         }
         let CrewId::Recruits(server) = self.index.pods.home(key)? else { return None };
-        let ServerEntry { uid, server, .. } = self.index.servers.get(server)?;
+        let entry @ ServerEntry { uid, server, .. } = self.index.servers.get(server)?;
         let index = pod.group_index(uid)?;
         // One that an older Kueue made has another name.
-        let name = match self.index.workloads.serving_group(uid, index) {
-            Some(workload) => workload.key.name().into(),
-            None => server.workload_name(index, gates),
-        };
+        let name =
+            match self.index.workloads.serving_group(uid, index).or_else(|| self.left_behind(entry, index)) {
+                Some(workload) => workload.key.name().into(),
+                None => server.workload_name(index, gates),
+            };
         pod.enlist(server, &name, gates)
     }
 

@@ -46,6 +46,7 @@ impl<'a> Cluster<'a> {
             CrewId::Alone(_) | CrewId::Group(_) => self.muster_queued(key, lead, &mut roll, &mut report),
         }
         report.live = roll.by_role(|member| member.live || member.duty == Duty::Ungate);
+        report.oversized = roll.count(|member| member.duty == Duty::Oversized) > 0;
         report.stopping = roll.count(|member| member.duty == Duty::Stop) > 0;
         (report, roll.0.iter().map(|member| member.duty).collect())
     }

@@ -10,6 +10,7 @@ use berth_jobs::pods::POD;
 use serde_json::json;
 
 use super::founding::member_reference;
+use super::servers::{is_outdated, rewrite};
 use super::{Fit, Report};
 use crate::agenda::Lane;
 use crate::events::Event;
@@ -55,8 +56,9 @@ impl<'a> Troop<'a> {
     pub(in crate::reconcile) fn facts(self, workload: &WorkloadEntry) -> JobFacts {
         let on_hold = self.server.is_some_and(|entry| {
             let mut sizes = entry.server.counts.iter().zip(workload.shapes.iter());
-            let outgrown = workload.held().is_some() && sizes.any(|(wanted, shape)| *wanted > shape.count);
-            entry.server.is_empty() || outgrown
+            let outgrown = sizes.any(|(wanted, shape)| *wanted > shape.count)
+                || (self.report().oversized && is_outdated(workload, entry));
+            entry.server.is_empty() || (outgrown && workload.held().is_some())
         });
         let stopped = self.is_stopped();
         JobFacts { stopped, runs: false, pods_ready: self.report().pods_ready, on_hold: on_hold && stopped }
@@ -147,6 +149,7 @@ impl<'a> Cluster<'a> {
         };
         let report = troop.report();
         plan.write = (plan.write)
+            .or_else(|| rewrite(workload, troop.server?))
             .or_else(|| {
                 resize(workload, &troop.server.filter(|it| !it.server.is_empty())?.server.counts, report)
             })
