@@ -18,7 +18,9 @@ fn each_resource_group_gets_its_own_flavor() {
 #[test]
 fn an_empty_pod_set_takes_a_flavor_that_could_hold_a_pod_even_if_that_is_full() {
     check(
-        "queue q small/cpu=1 large/cpu=4
+        "flavor small
+         flavor large
+         queue q small/cpu=1 large/cpu=4
          submit full in=q cpu=4
          run
          submit idle in=q cpu=2 count=0

@@ -90,8 +90,8 @@ fn zero_and_negative_amounts_make_no_credit() {
     check(
         "queue q cpu=1
          hold credit in=q cpu=-5
-         submit none in=q cpu=5 count=0
-         submit minus in=q cpu=5 count=-1 min=3
+         submit none in=q cpu=1 count=0
+         submit minus in=q cpu=1 count=-1 min=3
          submit refund in=q cpu=-5
          submit two in=q cpu=2
          submit hollow in=q empty

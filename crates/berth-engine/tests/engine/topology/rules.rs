@@ -178,8 +178,8 @@ fn without_hosts_a_preemptor_takes_victims_until_one_node_has_room() {
     assert_eq!(submit(&mut engine, 1, &[sized(1, 3)]), "b/r:1");
     engine.set_waiting(WorkloadId(2), waiting(2, "main", 1, &[sized(1, 2)]));
     let verdict = outcome(&mut engine);
-    assert!(verdict.starts_with("evict 0 | needs"), "{verdict}");
-    engine.remove(WorkloadId(0));
+    assert!(verdict.starts_with("evict 1 | needs"), "{verdict}");
+    engine.remove(WorkloadId(1));
     assert_eq!(outcome(&mut engine), "b/r:1");
 }
 
