@@ -76,6 +76,7 @@ pub const PROVISIONING_CONTROLLER: &str = "kueue.x-k8s.io/provisioning-request";
 pub const ADMISSION_GATE: &str = "kueue.x-k8s.io/admission";
 pub const TOPOLOGY_GATE: &str = "kueue.x-k8s.io/topology";
 pub const ELASTIC_JOB_GATE: &str = "kueue.x-k8s.io/elastic-job";
+pub const SCHEDULING_GATES: [&str; 3] = [ADMISSION_GATE, TOPOLOGY_GATE, ELASTIC_JOB_GATE];
 pub const MULTIKUEUE_PREEMPTION_GATE: &str = "kueue.x-k8s.io/multikueue";
 pub const CONCURRENT_ADMISSION_PREEMPTION_GATE: &str = "kueue.x-k8s.io/concurrent-admission";
 
@@ -97,3 +98,4 @@ pub const WORKLOAD_CONTROLLER: &str = "kueue-workload-controller";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub const JOB_COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";

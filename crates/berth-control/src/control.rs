@@ -1,6 +1,7 @@
 //! The one owner of state.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use berth_api::config::Settings;
@@ -15,7 +16,7 @@ use crate::index::Index;
 use crate::metrics::Meters;
 use crate::reconcile::{Cluster, Plan, Role};
 use crate::scheduling::{Scheduler, Standing};
-use crate::source::{Source, Target};
+use crate::source::{Selection, Source, Target};
 use crate::topology::Survey;
 use crate::versions::{Stamp, Versions};
 use crate::view::AdmissionView;
@@ -70,7 +71,7 @@ impl Control {
     /// `instance` names this process in the Events that it writes.
     pub fn new(settings: Arc<Settings>, instance: &str) -> Self {
         let kinds = Arc::new(Kinds::new(Arc::clone(&settings)));
-        let sources = Self::wanted_sources(&kinds, Survey::Unneeded);
+        let sources = Self::wanted_sources(&kinds, false);
         Self {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             sources,
@@ -99,13 +100,13 @@ impl Control {
         Self { mode: Mode::Offline, ..Self::new(Arc::new(settings), "") }
     }
 
-    pub(crate) fn wanted_sources(kinds: &Kinds, survey: Survey) -> Vec<Source> {
+    pub(crate) fn wanted_sources(kinds: &Kinds, with_nodes: bool) -> Vec<Source> {
         let mut sources =
             [&Source::all(kinds)[..], &crate::provisioning::SOURCES, &crate::multikueue::sources(kinds)]
                 .concat();
-        if survey != Survey::Unneeded || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
-            sources.retain(|source| !Source::FOR_TOPOLOGY.contains(source));
-            sources.extend(Source::FOR_TOPOLOGY);
+        sources.extend((!sources.contains(&Source::Pod)).then_some(Source::Pod));
+        if with_nodes || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
+            sources.push(Source::Node);
         }
         sources.extend(kinds.settings().live.as_ref().map(|_| Source::LiveSettings));
         sources
@@ -114,6 +115,33 @@ impl Control {
     /// What must be listed and watched.
     pub fn sources(&self) -> Vec<Source> {
         self.sources.clone()
+    }
+
+    /// Which objects of the source are needed, and how much of each.
+    pub fn selection(&self, source: Source) -> Selection {
+        let (namespace, mut labels) = source.scope(&self.settings);
+        if source == Source::Pod && !self.needs_whole_nodes() && !berth_jobs::pods::are_queued(&self.settings)
+        {
+            labels = berth_api::keys::POD_SET_LABEL.into();
+        }
+        let metadata_only = source == Source::Node && !self.needs_whole_nodes();
+        Selection { namespace, labels, name: source.only_name(&self.settings), metadata_only }
+    }
+
+    /// Whether anything depends on what nodes have, and on every pod that is bound to them.
+    pub(crate) fn needs_whole_nodes(&self) -> bool {
+        self.index.sites.survey != Survey::Unneeded
+            || self.settings.gates.enabled(Gate::FailureRecoveryPolicy)
+    }
+
+    /// Follows which nodes exist from now on. No decision waits for their list.
+    pub(crate) fn follow_node_names(&mut self) {
+        if let Entry::Vacant(place) = self.versions.entry(Source::Node) {
+            self.sources_edition += 1;
+            let versions = place.insert(Versions::default());
+            (versions.edition, versions.loaded) = (self.sources_edition, true);
+            self.sources = Self::wanted_sources(&self.kinds, true);
+        }
     }
 
     /// While this stays the same, so do [`Self::sources`] and the edition of each.
@@ -233,11 +261,13 @@ impl Control {
         self.muster_around(target, now);
         match target.source {
             Source::Workload => {
+                self.review_pods(&target.key, now);
                 self.place(target, now);
                 if self.review_topology(&target.key, now) {
                     self.place(target, now);
                     self.touch_successors(&target.key);
                 }
+                self.review_coverage(&target.key, now);
                 self.notify_tenants(&target.key, now);
             }
             Source::LocalQueue if self.mode == Mode::Leading => {

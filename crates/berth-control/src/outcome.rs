@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::meta::ObjectMeta;
+use berth_api::Lean;
 use berth_jobs::{Owner, RunState};
 use jiff::Timestamp;
 
@@ -115,6 +115,12 @@ impl Control {
         match (&attempt.write.action, result) {
             (Action::ReadOwner { .. }, Ok(body)) => self.owner_found(attempt, body, now),
             (Action::ReadOwner { .. }, Err(Failure::Gone)) => self.owner_found(attempt, b"{}", now),
+            (Action::ListPods(_), Ok(body)) => match self.confirm_pods(&attempt.actor.key, body) {
+                Ok(true) => {}
+                Ok(false) => self.failed(&attempt, &Failure::unanswered("the watch of pods lags"), now),
+                Err(error) => self.failed(&attempt, &Failure::unanswered(error), now),
+            },
+            (Action::ListPods(_), Err(failure)) => self.failed(&attempt, &Failure::unanswered(failure), now),
             (Action::Read, Ok(_) | Err(Failure::Gone)) => self.read(&attempt, result.ok(), now),
             (Action::Read, Err(Failure::Refused { code: 404, .. })) if self.went_with_its_kind(&attempt) => {
                 self.read(&attempt, None, now)
@@ -132,17 +138,11 @@ impl Control {
     }
 
     fn owner_found(&mut self, attempt: Attempt, body: &[u8], now: Timestamp) {
-        #[derive(serde::Deserialize)]
-        struct Object {
-            metadata: Option<ObjectMeta>,
-        }
-        match serde_json::from_slice::<Object>(body) {
+        match serde_json::from_slice(body) {
             Err(error) => self.failed(&attempt, &Failure::unanswered(error), now),
             // A job that changed meanwhile may have another controller; it asks again.
             Ok(_) if self.stamp(&attempt.actor) != Some(&attempt.stamp) => {}
-            Ok(object) => {
-                self.add_owner(&attempt.actor, object.metadata.as_ref().map(Owner::from).unwrap_or_default())
-            }
+            Ok(Lean(object)) => self.add_owner(&attempt.actor, Owner::read(&object, &self.kinds)),
         }
     }
 

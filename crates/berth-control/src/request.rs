@@ -26,6 +26,8 @@ impl Request {
 pub enum Verb {
     Get,
     GetMetadata,
+    /// The key gives only the namespace, and the body is an object of query parameters.
+    ListMetadata,
     Create,
     Update,
     /// The body is a JSON patch.

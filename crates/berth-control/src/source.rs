@@ -41,7 +41,7 @@ pub enum Source {
     Job(JobKindId),
     Server(ServingKind),
     Pod,
-    /// Followed only for a topology, or for failure recovery.
+    /// Followed for a topology and for failure recovery, and by name once a job has pods.
     Node,
 }
 
@@ -184,7 +184,7 @@ impl Source {
     }
 
     /// The one name to which it is limited, or the empty one.
-    pub fn only_name(self, settings: &Settings) -> SmolStr {
+    pub(crate) fn only_name(self, settings: &Settings) -> SmolStr {
         settings
             .live
             .as_ref()
@@ -209,6 +209,15 @@ impl Source {
     pub(crate) fn named(self, name: &str) -> Target {
         Target { source: self, key: Key::cluster(name) }
     }
+}
+
+/// The part of a collection that is listed and watched. An empty text limits nothing.
+pub struct Selection {
+    pub namespace: SmolStr,
+    pub name: SmolStr,
+    /// A label selector.
+    pub labels: SmolStr,
+    pub metadata_only: bool,
 }
 
 /// One object's address.

@@ -93,9 +93,10 @@ pub(crate) fn load(
             json!({"metadata": {"name": name, "uid": name, "labels": objects.namespace_labels(name)}});
         snapshot.add(Source::Namespace, &implied).map_err(|error| InputError::new(name, error))?;
     }
+    let kinds = objects.kinds();
     snapshot.resolve_owners(|resource, key| {
         match objects.find(&resource.kind, resource.group(), key.namespace(), key.name()) {
-            Some(owner) => Some(Owner::from(&owner.metadata)),
+            Some(owner) => Some(Owner::read(&owner.value, &kinds)),
             None => read_owner(resource, key).as_ref().map(Owner::from),
         }
     });

@@ -5,7 +5,11 @@ use berth_api::frameworks::Framework;
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::resource::Resource;
 use berth_api::{SmolStr, keys};
+use serde_json::Value;
 
+use crate::companion::Companion;
+use crate::json;
+use crate::kind::Reading;
 use crate::kinds::Kinds;
 
 const DEEPEST: usize = 10;
@@ -15,10 +19,26 @@ const DEEPEST: usize = 10;
 pub struct Owner {
     uid: SmolStr,
     has_queue: bool,
+    /// Its kind leaves it alone, so it has no Workload that could cover a child.
+    is_ignored: bool,
+    is_deleting: bool,
     controller: Option<OwnerReference>,
 }
 
 impl Owner {
+    /// `object` may be only its metadata, unless [`Kinds::may_ignore`] says otherwise.
+    pub fn read(object: &Value, kinds: &Kinds) -> Self {
+        let [api_version, kind] =
+            ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+        let gates = &kinds.settings().gates;
+        let is_ignored = kinds
+            .find(api_version, kind)
+            .is_some_and(|kind| kind.shape.is_ignored(Reading { kind, job: object, companion: None, gates }));
+        json::metadata(object)
+            .map(|metadata| Self { is_ignored, ..Self::from(&metadata) })
+            .unwrap_or_default()
+    }
+
     pub fn uid(&self) -> &SmolStr {
         &self.uid
     }
@@ -29,6 +49,8 @@ impl From<&ObjectMeta> for Owner {
         Self {
             uid: metadata.uid.clone(),
             has_queue: metadata.labels.get(keys::QUEUE_LABEL).is_some_and(|queue| !queue.is_empty()),
+            is_ignored: false,
+            is_deleting: metadata.deletion_timestamp.is_some(),
             controller: metadata.controller().cloned(),
         }
     }
@@ -64,6 +86,7 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Ki
             return found;
         }
         if is_managed_kind(reference, kinds)
+            && !owner.is_ignored
             && (owner.has_queue || kinds.settings().manage_jobs_without_queue_name)
         {
             found = Ancestry::ManagedBy(owner.uid.clone());
@@ -73,13 +96,21 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Ki
     Ancestry::TooDeep
 }
 
+/// Whether a job must run although nothing pays for it any more. KubeRay keeps a deleted RayCluster until a Job has
+/// removed its data from Redis.
+pub fn cleans_up(controller: Option<&OwnerReference>, chain: &[Owner]) -> bool {
+    controller.is_some_and(|owner| Companion::RayCluster.resource().is(&owner.api_version, &owner.kind))
+        && chain.first().is_some_and(|owner| owner.is_deleting)
+}
+
 pub(crate) fn is_managed_kind(owner: &OwnerReference, kinds: &Kinds) -> bool {
     let settings = kinds.settings();
     let enabled = built_in(owner).is_some_and(|framework| settings.integrations.enables(framework.name));
     enabled || kinds.find(&owner.api_version, &owner.kind).is_some() || external(owner, settings).is_some()
 }
 
-fn known_kind(owner: &OwnerReference, kinds: &Kinds) -> Option<Resource> {
+/// The owner's kind, if the search for an ancestor passes through it.
+pub fn known_kind(owner: &OwnerReference, kinds: &Kinds) -> Option<Resource> {
     const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
     let built_in = built_in(owner).map(Framework::resource);
     let between = || REPLICA_SET.is(&owner.api_version, &owner.kind).then_some(REPLICA_SET);

@@ -52,7 +52,7 @@ pub fn apply_defaults(
         slots => slots.unwrap_or_default(),
     };
     let is_gated = it.is_elastic() && kind.habits.elastic == Elastic::Gated;
-    let gated: Vec<_> = slots.into_iter().filter(|_| is_gated).map(|slot| slot.place).collect();
+    let places: Vec<_> = slots.into_iter().map(|slot| slot.place).collect();
     let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
     let queued = default_labels(job, &metadata, stands_alone, around, settings);
     if queued && !around.has_managed_ancestor {
@@ -64,10 +64,18 @@ pub fn apply_defaults(
     if queued || around.has_managed_ancestor {
         kind.shape.add_defaults(job, &settings.gates);
         let gate = Grant { scheduling_gates: vec![keys::ELASTIC_JOB_GATE.into()], ..Grant::default() };
-        for place in gated {
+        for place in places.iter().filter(|_| is_gated) {
             kind.shape
-                .grant(job, &place, &gate)
+                .grant(job, place, &gate)
                 .map_err(|cause| FieldError::malformed(json::path(&place.pointer), cause))?;
+        }
+    } else if metadata.controller().is_none() {
+        // The pods of a copy of a running job must not be taken for those of the original.
+        for place in &places {
+            json::remove(
+                job,
+                &json::pointer_to(&format!("{}/metadata/labels", place.pointer), keys::POD_SET_LABEL),
+            );
         }
     }
     Ok(())

@@ -46,6 +46,10 @@ impl Directives {
         Self { count, template: Box::default() }
     }
 
+    pub fn label(&self, key: &str) -> Option<SmolStr> {
+        self.template()["metadata"]["labels"][key].as_str().map(SmolStr::from)
+    }
+
     pub(crate) fn template(&self) -> Value {
         serde_json::from_str(&self.template).unwrap_or_default()
     }

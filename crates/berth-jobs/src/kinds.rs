@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
+use berth_api::resource::Resource;
 
 use crate::built_in::built_kind;
 use crate::kind::JobKind;
@@ -37,6 +38,11 @@ impl Kinds {
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<JobKind>> {
         self.built_in.iter().chain(&self.described)
+    }
+
+    /// Whether the spec of such an object can take it out of the queue.
+    pub fn may_ignore(&self, resource: &Resource) -> bool {
+        self.find(&resource.api_version, &resource.kind).is_some_and(|kind| kind.rules.ignore.is_some())
     }
 
     /// The version does not matter.

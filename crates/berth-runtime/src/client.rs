@@ -114,29 +114,36 @@ impl Client {
 
     async fn exchange(&self, path: &str, request: &Request, timeout: Duration) -> Result<Bytes, Failure> {
         let (method, content_type) = match request.verb {
-            Verb::Get | Verb::GetMetadata => (Method::GET, JSON),
+            Verb::Get | Verb::GetMetadata | Verb::ListMetadata => (Method::GET, JSON),
             Verb::Create => (Method::POST, JSON),
             Verb::Update | Verb::PatchByUpdate => (Method::PUT, JSON),
             Verb::Patch => (Method::PATCH, "application/json-patch+json"),
             Verb::Apply(_) => (Method::PATCH, "application/apply-patch+yaml"),
             Verb::Delete => (Method::DELETE, JSON),
         };
-        let ownership = match request.verb {
+        let parameters = match request.verb {
+            Verb::ListMetadata => {
+                let all = request.body.as_object().into_iter().flatten();
+                all.map(|(name, value)| format!("&{name}={}", encode(value.as_str().unwrap_or_default())))
+                    .collect()
+            }
             Verb::Get | Verb::GetMetadata | Verb::Delete => String::new(),
             Verb::Apply(manager) => format!("&fieldManager={manager}&force=true"),
             _ => format!("&fieldManager={DEFAULT_MANAGER}"),
         };
         let accept = match request.verb {
             Verb::GetMetadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
+            Verb::ListMetadata => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
             _ => JSON,
         };
         let body = match &request.body {
+            _ if method == Method::GET => Bytes::new(),
             Value::Null => Bytes::new(),
             body => serde_json::to_vec(body).map_err(Failure::unanswered)?.into(),
         };
         let head = http::Request::builder()
             .method(method)
-            .uri(format!("{path}?timeout={}ms{ownership}", timeout.as_millis()))
+            .uri(format!("{path}?timeout={}ms{parameters}", timeout.as_millis()))
             .header(CONTENT_TYPE, content_type)
             .header(ACCEPT, accept);
         read_whole(self.send(head, body, request.key.name()).await?).await
@@ -186,7 +193,7 @@ impl Client {
         let collection = self.collection_path(&request.resource, request.key.namespace()).await?;
         let name = request.key.name();
         match request.verb {
-            Verb::Create => Ok(collection),
+            Verb::Create | Verb::ListMetadata => Ok(collection),
             // No object has such a name, and the path would mean something else.
             _ if matches!(name, "" | "." | "..") => Err(Failure::Gone),
             _ => Ok(format!("{collection}/{}{}", encode(name), if request.status { "/status" } else { "" })),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use berth_api::resource::Resource;
-use berth_control::{Change, Control, Failure, Source};
+use berth_control::{Change, Control, Failure, Selection, Source};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -74,9 +74,8 @@ impl Watches {
         while self.tasks.try_join_next().is_some() {}
         for source in control.sources() {
             self.running.entry(source).or_insert_with(|| {
-                let (namespace, labels) = source.scope(control.settings());
-                let name = source.only_name(control.settings());
-                let watch = Watch { namespace, name, labels, ..Watch::all(source.resource()) };
+                let Selection { namespace, name, labels, metadata_only } = control.selection(source);
+                let watch = Watch { resource: source.resource(), namespace, name, labels, metadata_only };
                 let edition = control.edition_of(source).unwrap_or_default();
                 let task = follow((source, edition), self.client.clone(), watch, self.reports.0.clone());
                 (edition, self.tasks.spawn(task))

@@ -180,7 +180,7 @@ impl Admission<'_> {
             "userInfo": {"username": "sandbox-admin", "groups": ["system:masters", "system:authenticated"]},
             "options": {"apiVersion": "meta.k8s.io/v1", "kind": self.options_kind()},
         });
-        let subresource = if call.status { "status" } else { "" };
+        let subresource = call.subresource();
         for (field, text) in [
             ("name", name),
             ("namespace", &call.namespace),
@@ -229,7 +229,7 @@ impl Admission<'_> {
 
     fn is_covered(&self, rule: &Value, endpoint: &Endpoint) -> bool {
         let allows = |field: &str, wanted| rule[field].texts().any(|entry| entry == "*" || entry == wanted);
-        let subresource = if self.call.status { "status" } else { "" };
+        let subresource = self.call.subresource();
         let names_resource = |entry: &str| {
             let (resource, sub) = entry.split_once('/').unwrap_or((entry, ""));
             (resource == "*" || resource == endpoint.resource.plural) && (sub == "*" || sub == subresource)

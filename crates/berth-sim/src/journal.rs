@@ -33,7 +33,9 @@ pub const COVERAGE: &[&str] = &[
     "evicted: DeactivatedDueToRequeuingLimitExceeded",
     "evicted: LocalQueueStopped",
     "evicted: NodeFailures",
+    "evicted: PodsExceedAdmission",
     "evicted: PodsReadyTimeout",
+    "evicted with orphaned pods",
     "placed",
     "placed: a larger slice",
     "placed: in a required domain",
@@ -196,6 +198,7 @@ impl Journal {
         let (before, places) = (old.places(), new.places());
         let placed = admitted && !places.is_empty();
         let cases = [
+            ("evicted with orphaned pods", turned("Evicted").is_some() && new.owner().is_null()),
             ("placed", placed),
             ("placed: a larger slice", placed && new.replaces().is_some()),
             ("placed: in a required domain", placed && places.len() > 1 && new.required_level().is_some()),

@@ -18,6 +18,8 @@ pub(crate) const FLAVORS: &str = "resourceflavors.kueue.x-k8s.io";
 pub(crate) const CHECKS: &str = "admissionchecks.kueue.x-k8s.io";
 pub(crate) const CLASSES: &str = "workloadpriorityclasses.kueue.x-k8s.io";
 pub(crate) const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
+const WORKLOAD_NAME: &str = "kueue.x-k8s.io/workload";
+const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
 pub(crate) const GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
 /// By resource and name: a run uses one namespace.
@@ -148,6 +150,17 @@ pub(crate) trait Read {
     fn replaces(&self) -> Option<&str> {
         let key = &self.json()["metadata"]["annotations"]["kueue.x-k8s.io/workload-slice-replacement-for"];
         key.as_str()?.strip_prefix("default/")
+    }
+
+    /// For a Workload: the name by which its pods know it.
+    fn known_as(&self) -> &str {
+        self.json()["metadata"]["annotations"][SLICE_NAME].as_str().unwrap_or(self.name())
+    }
+
+    /// For a pod that was started by an admission.
+    fn workload_name(&self) -> Option<&str> {
+        let annotations = &self.json()["metadata"]["annotations"];
+        annotations[SLICE_NAME].as_str().or(annotations[WORKLOAD_NAME].as_str())
     }
 
     fn stands_for_pods(&self) -> bool {

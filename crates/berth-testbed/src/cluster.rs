@@ -70,13 +70,22 @@ impl Cluster {
 
     /// Writes a kubeconfig with the rights of an existing ServiceAccount.
     pub async fn service_account_kubeconfig(&self, namespace: &str, name: &str) -> Result<PathBuf> {
+        let file = self.folder().join(format!("{namespace}.{name}.kubeconfig"));
+        self.write_kubeconfig(&file, &self.token(namespace, name).await?)?;
+        Ok(file)
+    }
+
+    /// A client with the rights of an existing ServiceAccount.
+    pub async fn service_account_api(&self, namespace: &str, name: &str) -> Result<Api> {
+        Api::remote(&self.url, &self.authority, &self.token(namespace, name).await?)
+    }
+
+    async fn token(&self, namespace: &str, name: &str) -> Result<String> {
         let path =
             self.api.subresource("token").path(&reference("v1", "ServiceAccount", namespace, name)).await?;
         let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 86_400}});
         let issued = self.api.request("POST", &path, "application/json", request.to_string()).await?.body;
-        let file = self.folder().join(format!("{namespace}.{name}.kubeconfig"));
-        self.write_kubeconfig(&file, issued["status"]["token"].as_str().context("no token was issued")?)?;
-        Ok(file)
+        Ok(issued["status"]["token"].as_str().context("no token was issued")?.to_owned())
     }
 
     /// Runs in the cluster's folder, so that flags hold no paths and may be split at spaces.

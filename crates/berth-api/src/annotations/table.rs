@@ -71,4 +71,5 @@ pub(super) const TABLE: &[Annotation] = &[
     mark("berth/reservation"),
     mark("berth/sandbox-exit-code"),
     mark("berth/sandbox-runtime"),
+    mark("berth/sandbox-shutdown"),
 ];

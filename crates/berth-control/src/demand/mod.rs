@@ -160,7 +160,17 @@ pub(crate) fn requests_of_pod(pod: &serde_json::Value) -> Result<Vec<(SmolStr, A
     Ok(to_amounts(&pod.with_defaults(&Limits::default()).total_requests(&pod.overhead)))
 }
 
-/// The same, for a pod that is taken into a queue as it runs.
+/// What a pod that exists would be charged, devices aside, and how many containers it keeps running.
+pub(crate) fn charge_of_pod(
+    pod: &serde_json::Value,
+    settings: &Settings,
+) -> Result<(Vec<(SmolStr, Amount)>, usize), FieldError> {
+    let pod = PodShape::read(pod).map_err(|cause| FieldError::malformed("spec", cause.to_string()))?;
+    let total = pod.with_defaults(&Limits::default()).total_requests(&pod.overhead);
+    Ok((to_amounts(&transform::apply(total, &settings.resources)), pod.lasting_containers()))
+}
+
+/// What it takes of its node, for a pod that is taken into a queue as it runs.
 pub fn pod_requests(pod: &serde_json::Value) -> Result<ResourceList, FieldError> {
     Ok(requests_of_pod(pod)?
         .into_iter()

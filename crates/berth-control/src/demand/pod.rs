@@ -194,6 +194,12 @@ impl PodShape {
         peak
     }
 
+    /// Its containers and its sidecars.
+    pub(crate) fn lasting_containers(&self) -> usize {
+        let is_sidecar = |it: &&Container| it.restart_policy.as_deref() == Some("Always");
+        self.containers.len() + self.init_containers.iter().filter(is_sidecar).count()
+    }
+
     pub(super) fn each_container<'a>(
         &'a self,
         path: &'a impl Fn() -> Path,

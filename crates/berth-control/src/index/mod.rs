@@ -50,6 +50,7 @@ pub(crate) struct Index {
     pub(crate) provisions: Provisions,
     pub(crate) devices: crate::devices::Devices,
     pub(crate) pods: Pods,
+    pub(crate) live_pods: crate::live_pods::LivePods,
     pub(crate) fleet: crate::multikueue::Fleet,
     pub(crate) recovery: crate::recovery::Recovery,
     pub(crate) sites: crate::topology::Sites,

@@ -31,7 +31,8 @@ pub(crate) struct WorkloadEntry {
     pub(crate) has_owners: bool,
     pub(crate) has_labels: bool,
     pub(crate) has_annotations: bool,
-    pub(crate) has_job_label: bool,
+    /// It had a job, which was deleted without its dependents.
+    pub(crate) is_orphan: bool,
     pub(crate) controller_uid: Option<SmolStr>,
     /// Its controller, if that is of a kind that Berth queues.
     pub(crate) job: Option<Target>,
@@ -72,6 +73,8 @@ pub(crate) struct Marks {
     pub(crate) job_gone: bool,
     /// The value of its WorkloadPriorityClass has changed.
     pub(crate) repriced: bool,
+    /// Its job is being deleted, and made no pod after this resource version.
+    pub(crate) last_pod_version: Option<u64>,
 }
 
 /// The job that `owner` names for that Workload, if its kind is followed.
@@ -119,7 +122,9 @@ impl WorkloadEntry {
             has_owners: !metadata.owner_references.is_empty(),
             has_labels: !metadata.labels.is_empty(),
             has_annotations: !metadata.annotations.is_empty(),
-            has_job_label: metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty()),
+            is_orphan: metadata.owner_references.is_empty()
+                && metadata.labels.get(keys::JOB_UID_LABEL).is_some_and(|uid| !uid.is_empty())
+                && settings.gates.enabled(Gate::FinishOrphanedWorkloads),
             controller_uid: controller.map(|owner| owner.uid.clone()),
             details,
             job,
@@ -148,6 +153,11 @@ impl WorkloadEntry {
         Source::Workload.at(&self.key)
     }
 
+    /// The name by which its pods know it.
+    pub(crate) fn known_as(&self) -> Key {
+        self.details().chain.as_ref().map_or_else(|| self.key.clone(), |first| self.key.sibling(first))
+    }
+
     pub(crate) fn is_finished(&self) -> bool {
         self.status.holds(FINISHED)
     }
@@ -157,8 +167,8 @@ impl WorkloadEntry {
     /// A deactivated job's pods run until it is stopped, so its quota is held until then. Without
     /// a job that we stop, nothing would release it, so deactivation does.
     pub(crate) fn held(&self) -> Option<&Admission> {
-        let counts =
-            self.active || self.job.is_some() || self.details().stands_for_pods() || self.is_variant();
+        let has_job = self.job.is_some() || self.is_orphan;
+        let counts = self.active || has_job || self.details().stands_for_pods() || self.is_variant();
         self.reservation().filter(|_| counts && !self.superseded)
     }
 

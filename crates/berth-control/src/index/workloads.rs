@@ -137,6 +137,8 @@ impl Workloads {
         let old = self.take(id, reclaims);
         if let Some(old) = old.as_ref().filter(|old| old.controller_uid == entry.controller_uid) {
             entry.marks = old.marks;
+        } else if let Some(old) = old.as_ref().filter(|_| entry.is_orphan) {
+            entry.marks.last_pod_version = old.marks.last_pod_version;
         }
         entry.shapes = self.shapes.share(entry.shapes);
         entry.status = self.statuses.share(entry.status);

@@ -53,6 +53,9 @@ impl Control {
         if matches!(self.mode, Mode::Leading | Mode::Offline) && self.needs_draft(&entry, arrival.now) {
             entry.draft = Some(self.draft(&kind, &object));
         }
+        if let Some(stamp) = self.stamp(arrival.target).filter(|_| entry.job.deleting).cloned() {
+            self.note_last_pod_version(&stamp);
+        }
         self.index.jobs.insert(entry);
         self.touch_related(arrival.target);
         Ok(())

@@ -43,7 +43,7 @@ impl Control {
         if kinds.all().map(Arc::as_ptr).eq(self.kinds.all().map(Arc::as_ptr)) {
             return;
         }
-        let sources = Self::wanted_sources(&kinds, self.index.sites.survey);
+        let sources = Self::wanted_sources(&kinds, self.versions.contains_key(&Source::Node));
         let before: Vec<_> = sources
             .iter()
             .map(|source| self.kind_of(*source).filter(|_| self.sources.contains(source)))

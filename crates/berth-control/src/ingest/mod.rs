@@ -87,10 +87,10 @@ impl Control {
         let Some(versions) = self.versions.get_mut(&source) else { return };
         let was_loaded = versions.loaded;
         let ends_list = matches!(change, Change::ListEnded { .. } | Change::Unavailable);
-        match change {
+        match &change {
             Change::ListBegan => versions.begin_list(),
             Change::ListEnded { version } => {
-                versions.end_list(version).iter().for_each(|key| self.discard(&source.at(key), now));
+                versions.end_list(*version).iter().for_each(|key| self.discard(&source.at(key), now));
                 if source == Source::KindDescription {
                     self.drop_unlisted_descriptions(now);
                 }
@@ -118,11 +118,13 @@ impl Control {
             Change::Deleted(json) => {
                 let Some((key, stamp)) = identify(versions, source, json.as_ref()) else { return };
                 if versions.deleted(&key, &stamp) {
+                    self.note_last_pod_version(&stamp);
                     self.discard(&source.at(&key), now);
                 }
             }
         }
         self.time_watch(source, now);
+        self.follow_watch(source, &change, now);
         if (!was_loaded && self.is_loaded()) || (ends_survey && self.is_current()) {
             self.start_afresh();
         }
@@ -205,7 +207,12 @@ impl Control {
                 fault = self.survey_pod(arrival).err();
                 self.set_pod(arrival)?;
             }
-            Source::Node => self.set_node(key, Some(arrival.decode()?)),
+            Source::Node => {
+                self.follow_node(key, true, arrival.now);
+                if self.needs_whole_nodes() {
+                    self.set_node(key, Some(arrival.decode()?));
+                }
+            }
             Source::UsageLedger => self.set_ledger(key, Some(arrival))?,
             Source::LiveSettings => self.set_live_settings(arrival),
         }
@@ -251,9 +258,13 @@ impl Control {
             Source::Server(_) => self.replace_server(target, None),
             Source::Pod => {
                 self.unsurvey_pod(key);
+                self.unfollow_pod(key);
                 self.remove_pod(key);
             }
-            Source::Node => self.set_node(key, None),
+            Source::Node => {
+                self.follow_node(key, false, now);
+                self.set_node(key, None);
+            }
             Source::UsageLedger => drop(self.set_ledger(key, None)),
             Source::LiveSettings => self.index.live_settings = None,
         }
@@ -279,6 +290,7 @@ impl Control {
         self.reassess_queues(|_| true);
         self.open_all_books();
         self.index.pods.crew_ids().for_each(|crew| self.agenda.touch(crew.target()));
+        self.index.sites.workloads_with_pods().for_each(|it| self.agenda.touch(Source::Workload.at(it)));
         for (source, versions) in &self.versions {
             versions.keys().for_each(|key| self.agenda.touch(source.at(key)));
         }

@@ -30,8 +30,9 @@ pub(super) fn kept(draft: Result<Workload, FieldError>, object: &Value) -> Resul
 impl Control {
     pub(super) fn set_pod(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
         let key = &arrival.target.key;
-        let Some(membership) = Pod::membership(&arrival.decode::<Metadata>()?.metadata, &self.settings)
-        else {
+        let Metadata { metadata } = arrival.decode()?;
+        self.follow_pod(arrival, &metadata)?;
+        let Some(membership) = Pod::membership(&metadata, &self.settings) else {
             self.remove_pod(key);
             return Ok(());
         };

@@ -13,6 +13,7 @@ use crate::control::Control;
 use crate::index::{CrewId, WorkloadEntry};
 use crate::scheduling::Standing;
 use crate::source::{Source, Target};
+use crate::versions::Stamp;
 
 impl Control {
     pub(super) fn set_workload(&mut self, arrival: &Arrival, workload: Workload, fault: Option<&FieldError>) {
@@ -62,6 +63,7 @@ impl Control {
         let affected = self.scheduler.forget(id, &before, &self.index);
         self.touch_reconsidered(affected);
         self.touch_around(&before);
+        self.touch(Source::Workload.at(&before.known_as()));
         // A job may be waiting for the name.
         if before.job.is_none() || before.marks.job_gone {
             self.touch_held_up();
@@ -81,6 +83,15 @@ impl Control {
     pub(super) fn mark_orphans(&mut self, controller: &SmolStr) {
         let orphans: Vec<_> = self.index.workloads.controlled_by(controller).map(|(id, _)| id).collect();
         orphans.into_iter().for_each(|id| self.mark_job_gone(id));
+    }
+
+    /// An object is being deleted as of this version. If it is a job, it makes no more pods.
+    pub(super) fn note_last_pod_version(&mut self, job: &Stamp) {
+        for id in self.index.workloads.controlled_by(&job.uid).map(|(id, _)| id).collect::<Vec<_>>() {
+            if let Some(workload) = self.index.workloads.get_mut(id) {
+                workload.marks.last_pod_version.get_or_insert(job.version);
+            }
+        }
     }
 
     pub(super) fn mark_job_gone(&mut self, id: WorkloadId) {

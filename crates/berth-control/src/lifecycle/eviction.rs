@@ -20,6 +20,7 @@ pub(super) const BY_LOCAL_QUEUE: &str = "LocalQueueStopped";
 pub(super) const BY_CLUSTER_QUEUE: &str = "ClusterQueueStopped";
 pub(super) const BY_DEACTIVATION: &str = "Deactivated";
 pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
+pub(super) const BY_GROWTH: &str = "PodsExceedAdmission";
 pub(crate) const BY_MIGRATION: &str = "FlavorMigration";
 pub(crate) const BY_VARIANT: &str = "VariantEvicted";
 pub(crate) const BY_FAMILY: &str = "ConcurrentAdmission";
@@ -129,7 +130,7 @@ impl Step<'_> {
         if self.situation.job.is_some_and(|job| job.stopped) {
             let at_once = matches!(
                 evicted.reason.as_str(),
-                BY_PREEMPTION | BY_NODE_FAILURES | BY_MIGRATION | BY_VARIANT | BY_FAMILY | BY_RESTART
+                BY_PREEMPTION | BY_NODE_FAILURES | BY_GROWTH | BY_RESTART | BY_MIGRATION | BY_VARIANT | BY_FAMILY
             );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
             let reason = if self.situation.workload.active { Reason::UNJUDGED } else { Reason::DEACTIVATED };

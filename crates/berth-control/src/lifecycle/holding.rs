@@ -8,7 +8,8 @@ use super::conditions::{
     QUOTA_RESERVED, REQUEUED,
 };
 use super::eviction::{
-    BY_CLUSTER_QUEUE, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction, OUT_OF_TIME,
+    BY_CLUSTER_QUEUE, BY_GROWTH, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction,
+    OUT_OF_TIME,
 };
 use super::{Order, Reason, Step, after_seconds, has_fine_reasons};
 use crate::agenda::{Lane, later};
@@ -56,6 +57,7 @@ impl<'a> Step<'a> {
         let ended = self.follow_deactivation()
             || self.follow_failed_checks()
             || self.follow_preemption()
+            || self.stop_growth()
             || self.follow_stop_policies()
             || self.follow_family()
             || self.enforce_execution_time()
@@ -106,6 +108,19 @@ impl<'a> Step<'a> {
         self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
         self.set(PREEMPTED, true, reason, message);
         self.next.events.push(Event::normal(PREEMPTED, message));
+        true
+    }
+
+    /// A job that grows at every start would otherwise be admitted and stopped without a pause.
+    fn stop_growth(&mut self) -> bool {
+        const BACKOFF_SECONDS: (i32, i32) = (2, 3600);
+        let Some(Order::StopGrowth(message)) = self.situation.order else { return false };
+        let mut counts = self.status().scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+        if let Some(earlier) = counts.find(|it| it.reason == BY_GROWTH).map(|it| it.count) {
+            let wait = backoff_seconds(BACKOFF_SECONDS.0, BACKOFF_SECONDS.1, earlier);
+            self.back_off_until(after_seconds(self.at.time, wait.into()));
+        }
+        self.evict(Eviction { reason: BY_GROWTH, cause: "", message });
         true
     }
 

@@ -116,6 +116,8 @@ pub(crate) enum Order<'a> {
         reason: &'static str,
         message: &'a str,
     },
+    /// Its pods take more than it was admitted for. The text says how.
+    StopGrowth(&'a str),
     /// A change to its topology assignment.
     Amend(&'a Amendment),
     /// For the MultiKueue check of that name.

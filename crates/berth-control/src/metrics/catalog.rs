@@ -158,6 +158,9 @@ catalog! {
     BudgetLeft: "berth_budget_left_resource_hours", Gauge, BUDGET,
         "What is neither spent in the budget's present period nor promised to a running job.";
 
+    OversizedPods: "berth_pods_larger_than_charge", Gauge, &["cluster_queue"],
+        "Unfinished pods that were created with larger requests than they are charged for.";
+
     DecisionDuration: "berth_decision_duration_seconds", Histogram(DECISION), &[],
         "The time taken to work through a batch of changes and decide on it.";
     Requests: "berth_writer_requests_total", Counter, &["lane", "result"],

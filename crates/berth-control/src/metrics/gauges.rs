@@ -49,6 +49,7 @@ impl Control {
             self.index.local_queues.iter().for_each(|(key, queue)| scrape.local_queue(key, queue));
             scrape.cohorts();
             scrape.add(&Subject::Manager, super::budgets::gauges(scrape.cluster));
+            scrape.add(&Subject::Manager, super::live_pods::gauges(&self.index));
         }
         Metrics { sections: scrape.sections }
     }

@@ -10,6 +10,7 @@ mod budgets;
 mod catalog;
 mod exposition;
 mod gauges;
+mod live_pods;
 mod meters;
 mod pace;
 mod transitions;

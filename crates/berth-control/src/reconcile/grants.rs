@@ -80,8 +80,8 @@ impl Cluster<'_> {
         if let Some(first) = &workload.details().chain {
             own.annotations.insert(keys::WORKLOAD_SLICE_NAME.into(), first.clone());
         }
+        own.annotations.insert(keys::WORKLOAD_ANNOTATION.into(), workload.key.name().into());
         if gates.enabled(Gate::TopologyAwareScheduling) {
-            own.annotations.insert(keys::WORKLOAD_ANNOTATION.into(), workload.key.name().into());
             // An elastic job's pod set may be empty now, and its template is not written again.
             let will_be_placed = workload.details().chain.is_some()
                 && assignment.flavors.values().any(|flavor| self.index.has_topology(flavor));

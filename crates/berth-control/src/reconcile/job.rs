@@ -29,7 +29,11 @@ impl<'a> Cluster<'a> {
         }
         match self.role(entry) {
             Role::NeedsOwner { resource, name } => {
-                let action = Action::ReadOwner { resource, key: entry.target.key.sibling(&name) };
+                let action = Action::ReadOwner {
+                    whole: self.kinds.may_ignore(&resource),
+                    resource,
+                    key: entry.target.key.sibling(&name),
+                };
                 Write::new(Lane::Create, entry.target.clone(), action).into()
             }
             _ if entry.job.progress.outcome.is_some() => Plan::default(),
@@ -70,7 +74,10 @@ impl<'a> Cluster<'a> {
         let newest = unfinished().max_by_key(|workload| (workload.created, &workload.key));
         let covered = newest.is_some_and(|workload| workload.status.holds(ADMITTED))
             || unfinished().any(|slice| slice.details().chain.is_some() && covers_running_pods(slice));
-        (entry.job.state == RunState::Running && !covered).then(|| super::children::suspend(entry))
+        // Its controller would only replace the pods that Berth has to delete.
+        let covered = covered && !unfinished().any(|it| self.index.live_pods.of(it).has_abandoned_pods());
+        let cleans_up = berth_jobs::cleans_up(entry.job.controller.as_deref(), &entry.owners);
+        (entry.job.state == RunState::Running && !covered && !cleans_up).then(|| super::children::suspend(entry))
     }
 
     fn follow_workload(&self, entry: &'a JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Plan {
@@ -134,7 +141,10 @@ impl<'a> Cluster<'a> {
         };
         // A slice that has been replaced would count again if its successor let go first.
         let hands_over = self.workloads_of(entry).any(|(_, slice)| slice.superseded);
-        suspended && !entry.sent.may_land() && !entry.job.progress.has_pods() && !hands_over
+        // Its status would go on counting a pod whose node never reports back.
+        let has_pods = entry.job.progress.has_pods()
+            && !self.workloads_of(entry).any(|(_, it)| self.index.live_pods.of(it).has_only_lost_pods());
+        suspended && !entry.sent.may_land() && !has_pods && !hands_over
     }
 
     /// When the job of a Workload that we deactivated is to be deleted.
@@ -174,7 +184,7 @@ impl<'a> Cluster<'a> {
         match entry.prebuilt() {
             Some(key) if !has_others => prebuilt_is_missing(key.name()).into(),
             // The others are corrected or deleted first.
-            _ if has_others || entry.job.progress.has_pods() => Plan::default(),
+            _ if has_others || entry.job.progress.active => Plan::default(),
             _ => self.create_workload(entry),
         }
     }

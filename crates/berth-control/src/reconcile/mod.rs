@@ -6,6 +6,7 @@ mod description;
 mod finalizers;
 mod grants;
 mod job;
+mod live_pods;
 mod matching;
 mod pods;
 mod populator;
@@ -87,6 +88,7 @@ impl Cluster<'_> {
                     write: recovery
                         .write
                         .or(own.write)
+                        .or_else(|| self.delete_abandoned_pod(target))
                         .or_else(|| self.plan_tenant(target))
                         .or_else(|| self.plan_notice(target)),
                     wake_at: own.wake_at.into_iter().chain(recovery.wake_at).min(),
@@ -133,7 +135,12 @@ impl Cluster<'_> {
         plan.write = plan.write.or_else(|| self.plan_mirror(target));
         plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
         self.give_notice(target, &mut plan);
-        plan.wake_at = plan.wake_at.into_iter().chain(self.next_muster(target)).min();
+        plan.wake_at = plan
+            .wake_at
+            .into_iter()
+            .chain(self.next_muster(target))
+            .chain(self.next_pod_review(target))
+            .min();
         plan
     }
 

@@ -85,11 +85,13 @@ impl<'a> Cluster<'a> {
         };
         let evicted = Phase::of(&workload.status) == Phase::Evicted;
         let troop = if let Tie::Pods(troop) = *tie { Some(troop) } else { None };
+        let has_pods = self.has_live_pods(workload);
         let job = tie.job().map(|job| JobFacts {
-            stopped: evicted && self.is_stopped(job),
+            stopped: evicted && !has_pods && self.is_stopped(job),
             runs: job.job.state == RunState::Running && covers_running_pods(workload),
-            pods_ready: job.job.progress.pods_ready,
-            on_hold: job.job.progress.on_hold,
+            // A job that has ended waits for no pod to get ready.
+            pods_ready: job.job.progress.pods_ready || job.job.progress.outcome.is_some(),
+            on_hold: job.job.progress.on_hold && !has_pods,
         });
         let job = self.family_facts(workload, job.or(troop.map(|troop| troop.facts(workload))));
         let job = job.map(|facts| self.with_copies(workload, facts));

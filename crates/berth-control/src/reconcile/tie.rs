@@ -1,7 +1,6 @@
 //! Which jobs are ours, and which Workload stands for each.
 
 use berth_api::SmolStr;
-use berth_api::gates::Gate;
 use berth_api::resource::Resource;
 use berth_engine::WorkloadId;
 use berth_jobs::{Ancestry, Directives, RunState, ancestry, in_scope};
@@ -128,10 +127,13 @@ impl<'a> Cluster<'a> {
             earlier.and_then(|(_, it)| self.index.jobs.get(it.job.as_ref()?)).filter(|job| job.job.is_copy);
         let mut claimants =
             self.index.jobs.claiming(&workload.key).chain(heir).filter(|job| !job.job.deleting);
-        let abandoned = workload.deleting
-            || (workload.has_job_label && self.settings.gates.enabled(Gate::FinishOrphanedWorkloads));
+        let abandoned = workload.deleting || workload.is_orphan;
+        // The pods of its last job still use its quota.
+        let is_free = workload.controller_uid.is_none()
+            && !workload.deleting
+            && !(workload.is_orphan && self.has_live_pods(workload));
         match claimants.find(|job| self.role(job) == Role::Queued) {
-            Some(job) if workload.controller_uid.is_none() && !workload.deleting => Tie::Unadopted(job),
+            Some(job) if is_free => Tie::Unadopted(job),
             _ if abandoned && !workload.has_owners && self.live => Tie::Orphaned,
             _ => Tie::Free,
         }

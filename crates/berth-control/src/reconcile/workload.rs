@@ -61,14 +61,22 @@ impl<'a> Cluster<'a> {
         if let Some(finished) = workload.status.affirmed(FINISHED) {
             return self.retire(workload, &tie, finished.last_transition_time.0);
         }
-        if let Some(ending) = self.ending(id, workload, &tie) {
+        let has_pods = self.has_live_pods(workload);
+        if let (Tie::Orphaned, false) = (&tie, has_pods)
+            && let Some(list) = self.list_unreported_pods(workload)
+        {
+            return list.into();
+        }
+        if let Some(ending) = self.ending(id, workload, &tie).filter(|_| !has_pods) {
             return self.next_status(workload, &tie, Some(ending));
         }
         match tie {
             Tie::Unconfirmed(job) => Write::new(Lane::Create, job, Action::Read).into(),
+            _ if workload.deleting && has_pods => Plan::default(),
+            Tie::Orphaned if has_pods => self.carry_on(id, workload, &tie),
             Tie::Orphaned => drop_finalizer(workload, Lane::Decide).into(),
             _ if workload.deleting => self.let_go(workload, &tie),
-            Tie::Surplus(job) => delete_surplus(workload, &job.target, runs(job)).into(),
+            Tie::Surplus(job) => delete_surplus(workload, &job.target, has_pods || runs(job)).into(),
             Tie::Pods(troop) if troop.is_surplus(workload) => troop
                 .speaker()
                 .and_then(|speaker| delete_surplus(workload, &speaker, !troop.is_stopped()))
@@ -199,6 +207,7 @@ impl<'a> Cluster<'a> {
         let preemption = self.scheduler.intents.preemption(id);
         let order = preemption
             .map(|it| Order::Preempt { reason: it.reason, message: &it.message })
+            .or_else(|| self.index.live_pods.of(workload).growth().map(Order::StopGrowth))
             .or_else(|| self.family_order(workload))
             .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
             .or_else(|| rerun(workload, tie))

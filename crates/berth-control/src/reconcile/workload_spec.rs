@@ -129,9 +129,10 @@ impl Cluster<'_> {
         let counts = workload.shapes.iter().map(|shape| {
             // Quota that was given back may be in use again, so the count cannot fall until the next reservation.
             let least = if reserved { count_in(stored, &shape.name) } else { 0 };
+            let most = shape.count.saturating_sub(self.index.live_pods.of(workload).live_pods(&shape.name));
             ReclaimablePod {
                 name: shape.name.clone(),
-                count: count_in(reclaimable, &shape.name).min(shape.count).max(least),
+                count: count_in(reclaimable, &shape.name).min(most).max(least),
             }
         });
         let mut counts: Vec<_> = counts.collect();

@@ -33,7 +33,11 @@ pub(crate) enum Action {
     ReadOwner {
         resource: Resource,
         key: Key,
+        /// More than its metadata is needed.
+        whole: bool,
     },
+    /// The unfinished pods in the subject's namespace that match this label selector.
+    ListPods(String),
     Create {
         draft: Arc<Draft>,
         priority: Priority,
@@ -114,8 +118,17 @@ impl Write {
         };
         let (verb, status, body) = match &self.action {
             Action::Read => (Verb::Get, false, Value::Null),
-            Action::ReadOwner { resource, key } => {
-                return Request::new(Verb::GetMetadata, resource, key, Value::Null);
+            Action::ReadOwner { resource, key, whole } => {
+                return Request::new(
+                    if *whole { Verb::Get } else { Verb::GetMetadata },
+                    resource,
+                    key,
+                    Value::Null,
+                );
+            }
+            Action::ListPods(labels) => {
+                let query = json!({"labelSelector": labels, "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"});
+                return Request::new(Verb::ListMetadata, &Source::Pod.resource(), &key.sibling(""), query);
             }
             Action::Create { draft, priority } => {
                 (Verb::Create, false, object(json!(draft.workload(priority))))

@@ -35,10 +35,12 @@ impl Cluster<'_> {
     pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Standing {
         let (identity, status) = (self.identity(workload), &workload.status);
         if let Some(admission) = workload.held() {
+            let mut usage = workload.usage(admission, self.settings.gates.enabled(Gate::ReclaimablePods));
+            usage.extend_from_slice(self.index.live_pods.of(workload).excess());
             return Standing::Holding(Holding {
                 identity,
                 queue: admission.cluster_queue.clone(),
-                usage: workload.usage(admission, self.settings.gates.enabled(Gate::ReclaimablePods)),
+                usage,
                 spreads: match self.index.sites.amendments.get(&id) {
                     Some(Amendment::Placed(amended)) => self.spreads(workload, amended),
                     _ => self.spreads(workload, admission),
@@ -46,7 +48,8 @@ impl Cluster<'_> {
                 reserved_at: Seconds(
                     status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),
                 ),
-                evicted: status.holds(EVICTED),
+                // One that is being deleted is on its way out too, and so is the first choice for a victim.
+                evicted: status.holds(EVICTED) || workload.deleting,
                 pods_ready: status.holds(PODS_READY),
                 tenure: self.tenure(workload, admission),
             });

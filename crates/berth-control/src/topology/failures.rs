@@ -38,7 +38,7 @@ impl Cluster<'_> {
     fn failures(&self, workload: &WorkloadEntry, layout: &Layout) -> BTreeMap<SmolStr, Timestamp> {
         let tenants = self.index.sites.tenants_of(workload).map(|(_, tenant)| tenant);
         let in_use: BTreeSet<_> =
-            tenants.filter(|it| it.bound && !it.deleting).filter_map(|it| it.host()).collect();
+            tenants.filter(|it| it.room.is_some() && !it.deleting).filter_map(|it| it.host()).collect();
         let mut failures = BTreeMap::new();
         for (pod_set, spread) in layout.pod_sets.iter().zip(&layout.spreads) {
             for (spread, host) in spread.iter().flat_map(|it| it.hosts().map(move |host| (it, host))) {

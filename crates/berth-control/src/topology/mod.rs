@@ -1,9 +1,10 @@
 //! Topology-aware placement: nodes and the pods on them, assignments that change, and the topology gate.
 //!
-//! The engine keeps the nodes and chooses among them. Nothing here costs anything, and no Node is
-//! listed, until a Topology or an assignment exists.
+//! The engine keeps the nodes and chooses among them. Nothing here costs anything until a Topology or
+//! an assignment exists.
 
 mod amend;
+mod coverage;
 mod failures;
 mod notice;
 mod objects;
@@ -52,15 +53,6 @@ pub(crate) enum Survey {
     Complete,
 }
 
-/// The name by which its pods know it.
-fn known_as(workload: &WorkloadEntry) -> Key {
-    workload
-        .details()
-        .chain
-        .as_ref()
-        .map_or_else(|| workload.key.clone(), |first| workload.key.sibling(first))
-}
-
 impl Sites {
     pub(crate) fn sent(&mut self, pod: &Key) -> Option<&mut Sent> {
         Some(&mut self.tenants.get_mut(pod)?.sent)
@@ -70,8 +62,13 @@ impl Sites {
         self.reviews.get(&id).copied()
     }
 
+    /// The names that pods give their Workloads, whether those exist or not.
+    pub(crate) fn workloads_with_pods(&self) -> impl Iterator<Item = &Key> {
+        self.tenants.values().map(|tenant| &tenant.workload)
+    }
+
     fn tenants_of(&self, workload: &WorkloadEntry) -> impl Iterator<Item = (&Key, &Tenant)> {
-        self.by_workload.get(&known_as(workload)).filter_map(|key| self.tenants.get_key_value(key))
+        self.by_workload.get(&workload.known_as()).filter_map(|key| self.tenants.get_key_value(key))
     }
 
     fn set_hosts(&mut self, id: WorkloadId, hosts: Vec<SmolStr>) {

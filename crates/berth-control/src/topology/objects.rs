@@ -88,8 +88,12 @@ impl Control {
         {
             return;
         }
+        // Only their names may have been read so far.
+        if !self.needs_whole_nodes() {
+            self.versions.remove(&Source::Node);
+        }
         self.index.sites.survey = if self.mode == Mode::Offline { Survey::Complete } else { Survey::Needed };
-        self.sources = Self::wanted_sources(&self.kinds, self.index.sites.survey);
+        self.sources = Self::wanted_sources(&self.kinds, true);
         self.sources_edition += 1;
         for source in [Source::Node, Source::Pod] {
             self.versions.entry(source).or_default().edition = self.sources_edition;
@@ -123,7 +127,7 @@ impl Control {
     }
 
     /// Reservations that are not stored yet chose the host as it no longer is.
-    fn reconsider_host(&mut self, host: &str) {
+    pub(super) fn reconsider_host(&mut self, host: &str) {
         let (index, scheduler) = (&self.index, &mut self.scheduler);
         let unstored = index.cluster_queues.keys().flat_map(|queue| scheduler.intents.reservations_in(queue));
         let mut affected: Vec<_> = unstored.filter(|id| scheduler.engine.has_pods_on(*id, host)).collect();
@@ -138,17 +142,15 @@ impl Control {
             return Ok(());
         }
         let (key, pod) = (&arrival.target.key, Pod::read(arrival)?);
-        let foreign = match pod.as_ref().and_then(Pod::foreign_on) {
+        let room = match pod.as_ref().and_then(Pod::node) {
             Some(node) => Some((node.clone(), requests_of_pod(&arrival.value()?)?.into())),
             None => None,
         };
-        let engine = &mut self.scheduler.engine;
-        engine.set_foreign_pod(key.text(), foreign.clone());
-        let crowded = foreign.filter(|(node, _)| engine.is_oversold(node));
-        if let Some(host) = crowded.and_then(|(node, _)| engine.hostname(&node).cloned()) {
-            self.reconsider_host(&host);
+        let mut tenant = pod.and_then(|pod| pod.into_tenant(key, room.clone()));
+        if let Some(tenant) = &mut tenant {
+            tenant.covered = self.seems_covered(key, tenant);
         }
-        let tenant = pod.and_then(|pod| pod.into_tenant(key));
+        self.set_foreign_pod(key, room.filter(|_| !tenant.as_ref().is_some_and(|it| it.covered)));
         if let Some((before, after)) = self.index.sites.tenants.get(key).zip(tenant.as_ref())
             && before.gate.is_some()
             && !before.held

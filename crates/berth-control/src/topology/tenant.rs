@@ -4,10 +4,12 @@ use berth_api::field::FieldError;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
 use berth_api::{Map, SmolStr, keys};
+use berth_engine::PodRequests;
 use serde::Deserialize;
 
 use crate::index::Sent;
 use crate::ingest::Arrival;
+use crate::live_pods::workload_named;
 
 #[derive(Debug)]
 pub(super) struct Tenant {
@@ -22,7 +24,10 @@ pub(super) struct Tenant {
     pub(super) gate: Option<usize>,
     /// It has another of our gates, which opens first.
     pub(super) held: bool,
-    pub(super) bound: bool,
+    /// Once it is bound: its node, and what it takes there.
+    pub(super) room: Option<(SmolStr, PodRequests)>,
+    /// Its Workload's assignment accounts for that room.
+    pub(super) covered: bool,
     pub(super) deleting: bool,
     pub(super) in_group: bool,
     pub(super) stop_at: Option<SmolStr>,
@@ -73,27 +78,16 @@ impl Pod {
         Ok((!matches!(phase, Some("Succeeded" | "Failed"))).then_some(pod))
     }
 
-    /// Its node, unless an assignment accounts for it there.
-    pub(super) fn foreign_on(&self) -> Option<&SmolStr> {
-        const MARKS: [&str; 5] = [
-            keys::REQUIRED_TOPOLOGY,
-            keys::PREFERRED_TOPOLOGY,
-            keys::UNCONSTRAINED_TOPOLOGY,
-            keys::SLICE_REQUIRED_TOPOLOGY,
-            keys::SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS,
-        ];
-        let is_placed = MARKS.iter().any(|key| self.metadata.annotations.contains_key(*key));
-        self.spec.as_ref()?.node_name.as_ref().filter(|node| !node.is_empty() && !is_placed)
+    pub(super) fn node(&self) -> Option<&SmolStr> {
+        self.spec.as_ref()?.node_name.as_ref().filter(|node| !node.is_empty())
     }
 
-    pub(super) fn into_tenant(self, key: &Key) -> Option<Tenant> {
+    pub(super) fn into_tenant(self, key: &Key, room: Option<(SmolStr, PodRequests)>) -> Option<Tenant> {
         let (ObjectMeta { labels, annotations, .. }, spec) = (&self.metadata, self.spec.unwrap_or_default());
         let gates = spec.scheduling_gates.unwrap_or_default();
         let number = |(name, value): (&SmolStr, &SmolStr)| Some((name.clone(), value.parse().ok()?));
         Some(Tenant {
-            workload: key.sibling(
-                annotations.get(keys::WORKLOAD_SLICE_NAME).or(annotations.get(keys::WORKLOAD_ANNOTATION))?,
-            ),
+            workload: workload_named(key, &self.metadata)?,
             pod_set: labels.get(keys::POD_SET_LABEL)?.clone(),
             numbers: labels.iter().filter_map(number).collect(),
             offset: annotations.get(keys::POD_INDEX_OFFSET).and_then(|text| text.parse().ok()).unwrap_or(0),
@@ -102,7 +96,8 @@ impl Pod {
             held: gates
                 .iter()
                 .any(|gate| gate.name == keys::ADMISSION_GATE || gate.name == keys::ELASTIC_JOB_GATE),
-            bound: spec.node_name.is_some_and(|node| !node.is_empty()),
+            room,
+            covered: false,
             deleting: self.metadata.deletion_timestamp.is_some(),
             in_group: [labels, annotations].iter().any(|map| map.contains_key(keys::POD_GROUP_NAME)),
             stop_at: annotations.get(berth_api::annotations::STOP_AT).cloned(),

@@ -31,7 +31,7 @@ impl Control {
         now: Timestamp,
     ) {
         let found = self.index.workloads.find(key);
-        let key = &found.map_or_else(|| key.clone(), |(_, workload)| super::known_as(workload));
+        let key = &found.map_or_else(|| key.clone(), |(_, workload)| workload.known_as());
         // Another slice of the same job answers for them.
         if self
             .index
@@ -93,7 +93,7 @@ impl Cluster<'_> {
                 |host| !own.is_empty() && (!own.contains(host) || (stays_put && failed.contains(host)));
             for (key, tenant) in tenants {
                 if tenant.gate.is_none()
-                    && !tenant.bound
+                    && tenant.room.is_none()
                     && !tenant.deleting
                     && tenant.host().is_some_and(is_given_up)
                 {

@@ -19,6 +19,7 @@ use serde_json::Value;
 
 pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
 pub use self::pod_rules::{default_pod, validate_pod};
+pub(crate) use self::role::shape_changes;
 pub use self::serving::{Server, ServingKind, draft_for_server};
 pub use self::serving_rules::{default_server, validate_server};
 pub use self::size::Size;
@@ -31,6 +32,13 @@ const GATES: &str = "/spec/schedulingGates";
 /// Whether any pod can be queued. The serving kinds switch this on for their own.
 pub fn are_queued(settings: &Settings) -> bool {
     settings.integrations.enables(FRAMEWORK) || ServingKind::enabled(settings).next().is_some()
+}
+
+/// The second from which a pod that is being deleted no longer counts, even if its node never reports back.
+///
+/// Its kubelet gets another grace period after the deadline, within limits. A pod that is forced out gets none.
+pub fn written_off_at(deadline: berth_api::Time, grace_seconds: i64) -> i64 {
+    deadline.0.as_second().saturating_add(if grace_seconds > 0 { grace_seconds.clamp(10, 300) } else { 0 })
 }
 
 fn is_in_remit(metadata: &ObjectMeta, settings: &Settings) -> bool {

@@ -142,7 +142,7 @@ impl Pod {
             phase: json::read(object, "/status/phase")?,
             message: json::read(object, "/status/message")?,
             doomed: holds(Self::TERMINATION_TARGET),
-            written_off_at: metadata.deletion_timestamp.map(|time| time.0.as_second().saturating_add(grace)),
+            written_off_at: metadata.deletion_timestamp.map(|time| super::written_off_at(time, grace)),
             recruit: Recruit::read(&metadata, settings).map(Box::new),
             skeleton: skeleton.to_string().into(),
             membership,

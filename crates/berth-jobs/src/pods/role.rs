@@ -30,7 +30,7 @@ pub(super) fn role_hash(spec: &Value) -> SmolStr {
 }
 
 /// Every way in which the shape of `new` differs. `path` leads to the pod spec.
-pub(super) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
+pub(crate) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
     let mut errors = Vec::new();
     for field in FIELDS {
         match (field, new[field].as_array(), old[field].as_array()) {

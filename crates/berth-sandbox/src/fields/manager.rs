@@ -28,7 +28,7 @@ pub(crate) struct FieldManager<'a> {
     pub sandbox: &'a Sandbox,
     pub endpoint: &'a Endpoint,
     pub manager: &'a str,
-    pub status: bool,
+    pub subresource: &'static str,
 }
 
 /// What a write takes from the other managers.
@@ -136,7 +136,7 @@ impl FieldManager<'_> {
             manager: manager.into(),
             applied,
             api_version: self.endpoint.api_version().into(),
-            subresource: if self.status { "status" } else { "" }.into(),
+            subresource: self.subresource.into(),
             time: Some(self.sandbox.now_in_seconds()),
             fields: Arc::new(fields),
         }
@@ -144,7 +144,7 @@ impl FieldManager<'_> {
 
     /// Nobody gains or loses a field through an endpoint that cannot change it.
     fn drop_ignored(&self, fields: &mut FieldSet) {
-        if self.status {
+        if self.subresource == "status" {
             self.endpoint.resource.behavior.kept_by_status.iter().for_each(|path| fields.remove_tree(path));
         } else if self.endpoint.version().has_status {
             fields.remove_tree(&["status"]);

@@ -269,6 +269,37 @@ fn validate_change(pod: &Value, old: &Value, problems: &mut Problems) {
     }
 }
 
+/// The pod with the resources that `wanted` gives its containers. A resize changes nothing else.
+pub(crate) fn resized(pod: &Value, wanted: &Value) -> Value {
+    let mut pod = pod.clone();
+    for list in CONTAINER_LISTS {
+        let containers = pod.slot(&["spec"]).items_mut(list).iter_mut().zip(wanted["spec"][list].items());
+        containers.for_each(|(container, wanted)| container.copy_from(wanted, &["resources"]));
+    }
+    pod
+}
+
+pub(crate) fn validate_resize(pod: &Value, old: &Value, problems: &mut Problems) {
+    validate_spec(&pod["spec"], "spec", problems);
+    if quality_of_service(&pod["spec"]) != quality_of_service(&old["spec"]) {
+        problems.add(Fault::Forbidden, "spec", "Pod QOS Class may not change as a result of resizing");
+    }
+    let fixed = |pod: &Value| {
+        let mut spec = pod["spec"].clone();
+        for_each_container(&mut spec, |container| {
+            for (side, resource) in
+                ["requests", "limits"].into_iter().flat_map(|it| [(it, "cpu"), (it, "memory")])
+            {
+                container.set(&["resources", side, resource], "0");
+            }
+        });
+        spec
+    };
+    if fixed(pod) != fixed(old) {
+        problems.add(Fault::Forbidden, "spec", "only cpu and memory resources are mutable");
+    }
+}
+
 /// A pod spec without the fields that may change, to compare what may not.
 pub(super) fn without(spec: &Value, fields: &[&str], node_affinity: bool) -> Value {
     let mut spec = spec.clone();

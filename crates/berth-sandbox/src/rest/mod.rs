@@ -46,6 +46,8 @@ pub(crate) struct Call {
     pub name: String,
     /// Whether it is to the status subresource.
     pub status: bool,
+    /// Whether it is to a pod's resize subresource.
+    pub resize: bool,
     pub dry_run: bool,
     form: Form,
     query: BTreeMap<String, String>,
@@ -91,7 +93,9 @@ async fn route(sandbox: &Sandbox, request: Request<Bytes>) -> Result<Response<Bo
     if endpoint.resource.namespaced == namespace.is_empty() && !(lists_everywhere && namespace.is_empty()) {
         return Err(Error::no_such_path());
     }
+    let resize = matches!(rest, [_, _, "resize"]) && &*endpoint.resource.name == "pods";
     let status = match rest {
+        _ if resize => false,
         [_] | [_, _] => false,
         [_, _, "status"] if endpoint.version().has_status => true,
         [_, _, "status"] => return Err(Error::not_found(&endpoint, name)),
@@ -105,6 +109,7 @@ async fn route(sandbox: &Sandbox, request: Request<Bytes>) -> Result<Response<Bo
         namespace: namespace.into(),
         name: name.into(),
         status,
+        resize,
         dry_run: query.contains_key("dryRun"),
         form: Form::negotiate(header(&head.headers, ACCEPT))?,
         query,
@@ -123,7 +128,7 @@ impl Call {
             (Method::POST, true) => self.post(&body).await,
             (Method::PUT, false) => self.put(&body).await,
             (Method::PATCH, false) => self.patch(&body).await,
-            (Method::DELETE, _) if !self.status => self.delete(&body).await,
+            (Method::DELETE, _) if self.subresource().is_empty() => self.delete(&body).await,
             _ => Err(Error::method_not_allowed()),
         };
         let mut response = result.unwrap_or_else(|error| failure(&error));
@@ -139,6 +144,14 @@ impl Call {
         let mut warnings = lock(&self.warnings);
         if warnings.len() < MAX_WARNINGS && !warnings.contains(&warning) {
             warnings.push(warning);
+        }
+    }
+
+    pub(crate) fn subresource(&self) -> &'static str {
+        match (self.status, self.resize) {
+            (true, _) => "status",
+            (_, true) => "resize",
+            _ => "",
         }
     }
 

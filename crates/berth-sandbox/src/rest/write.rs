@@ -16,6 +16,7 @@ use crate::error::{Error, Fault, Problems, Result};
 use crate::fields::entry::{Entry, same_ownership, take_entries};
 use crate::fields::manager::FieldManager;
 use crate::json::{Json, equal_except};
+use crate::kinds::pod;
 use crate::kinds::{DEFINITIONS, definition};
 use crate::names::check_metadata;
 use crate::schema::decode::decode_applied;
@@ -89,7 +90,7 @@ impl Call {
             sandbox: &self.sandbox,
             endpoint: &self.endpoint,
             manager: self.field_manager(),
-            status: self.status,
+            subresource: self.subresource(),
         }
     }
 
@@ -289,7 +290,9 @@ impl Call {
             status.into_iter().for_each(|status| *object.slot(&["status"]) = status);
             return;
         }
-        if self.status {
+        if self.resize {
+            *object = pod::resized(live, object);
+        } else if self.status {
             behavior.kept_by_status.iter().for_each(|path| object.copy_from(live, path));
         } else if self.endpoint.version().has_status {
             object.copy_from(live, &["status"]);
@@ -320,6 +323,7 @@ impl Call {
         check_metadata(object, old, resource.behavior.name, &mut problems);
         match old {
             _ if self.endpoint.is_custom() => validate(self.endpoint.schema(), object, old, &mut problems),
+            Some(old) if self.resize => pod::validate_resize(object, old, &mut problems),
             Some(old) if self.status => (resource.behavior.validate_status)(object, old, &mut problems),
             _ => (resource.behavior.validate)(object, old, &mut problems),
         }

@@ -13,6 +13,7 @@ use crate::kinds::pod::has_ended;
 use crate::{Change, Sandbox, store};
 
 const RUNTIME: &str = "berth/sandbox-runtime";
+const SHUTDOWN: &str = "berth/sandbox-shutdown";
 const EXIT_CODE: &str = "berth/sandbox-exit-code";
 
 pub(super) struct Kubelet {
@@ -52,7 +53,11 @@ impl Kubelet {
             Stage::Starting => Some((self.settings.start_delay, "Running", None)),
             Stage::Stopping => {
                 let grace = Duration::from_secs(pod.meta("deletionGracePeriodSeconds").as_u64().unwrap_or(0));
-                Some((self.settings.stop_delay.min(grace), "Failed", None))
+                Some(match annotation(sandbox, pod, SHUTDOWN).map(|text| duration(SHUTDOWN, &text)) {
+                    None => (self.settings.stop_delay.min(grace), "Failed", None),
+                    Some(Ok(delay)) => (delay.min(grace), "Failed", None),
+                    Some(Err(message)) => (Duration::ZERO, "Failed", Some(message)),
+                })
             }
             Stage::Running => {
                 let phase = if annotation(sandbox, pod, EXIT_CODE).is_none_or(|code| code == "0") {
@@ -67,18 +72,19 @@ impl Kubelet {
                         None,
                     ));
                 };
-                Some(match text.parse::<SignedDuration>().and_then(Duration::try_from) {
+                Some(match duration(RUNTIME, &text) {
                     Ok(runtime) => (runtime, phase, None),
-                    Err(_) => (
-                        Duration::ZERO,
-                        "Failed",
-                        Some(format!("{RUNTIME}: {text:?} is not a duration such as 90s")),
-                    ),
+                    Err(message) => (Duration::ZERO, "Failed", Some(message)),
                 })
             }
             Stage::Stopped | Stage::Done => None,
         }
     }
+}
+
+fn duration(annotation: &str, text: &str) -> Result<Duration, String> {
+    let parsed = text.parse::<SignedDuration>().and_then(Duration::try_from);
+    parsed.map_err(|_| format!("{annotation}: {text:?} is not a duration such as 90s"))
 }
 
 fn annotation(sandbox: &Sandbox, pod: &Value, name: &str) -> Option<String> {

@@ -26,6 +26,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 ///
 /// A pod runs for the duration in the annotation `berth/sandbox-runtime` (such as `90s` or `1h30m`), its own
 /// or else its Job's. It then succeeds, unless `berth/sandbox-exit-code` is set to something other than `0`.
+/// Once it is deleted, it takes as long as `berth/sandbox-shutdown` says to stop, within its grace period.
 #[derive(Clone, Debug)]
 pub struct StandIns {
     pub job_controller: bool,

@@ -6,16 +6,15 @@ use std::time::Duration;
 use berth_api::field::FieldError;
 use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
-use berth_api::meta::ObjectMeta;
-use berth_api::resource::{Key, Resource};
-use berth_api::{documents, keys};
-use berth_control::{Failure, Request, Source, Verb};
+use berth_api::keys;
+use berth_api::resource::Key;
+use berth_control::{Source, Verb};
 use berth_jobs::pods::{self, ServingKind};
-use berth_jobs::{Ancestry, JobKind, Owner, Surroundings, ancestry, built_kind};
+use berth_jobs::{JobKind, Surroundings, Update, built_kind};
 use serde_json::Value;
 
 use super::Webhooks;
-use super::review::{Denial, Review};
+use super::review::{Denial, Review, metadata};
 
 /// Less than the API server's timeout, so that the user gets our message.
 const LOADING_PATIENCE: Duration = Duration::from_secs(8);
@@ -54,13 +53,14 @@ impl Webhooks {
         Ok(match self.handling(framework) {
             None => Vec::new(),
             Some(Handling::Job(kind)) => self.validate_as(&kind, review).await?,
-            Some(Handling::Pod) => pods::validate_pod(
-                new,
-                old,
-                self.manager.view().has_default_queue(&review.namespace),
-                settings,
-            ),
-            Some(Handling::Server(kind)) => pods::validate_server(kind, new, old, settings),
+            Some(Handling::Pod) => {
+                let has_default_queue = self.manager.view().has_default_queue(&review.namespace);
+                [pods::validate_pod(new, old, has_default_queue, settings), self.guard_pod(review).await?]
+                    .concat()
+            }
+            Some(Handling::Server(kind)) => {
+                [pods::validate_server(kind, new, old, settings), self.guard_owner(review).await?].concat()
+            }
         })
     }
 
@@ -82,16 +82,16 @@ impl Webhooks {
         let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
         let companion = match kind.companion(new, &settings.gates) {
             None => None,
-            Some((companion, key)) => {
-                let resource = companion.resource();
-                self.client
-                    .find(&resource, &key)
-                    .await
-                    .map_err(|error| unreadable(&resource, &key, &error))?
-            }
+            Some((companion, key)) => self.read(Verb::Get, &companion.resource(), &key).await?,
         };
         let has_default_queue = self.manager.view().has_default_queue(&review.namespace);
-        Ok(berth_jobs::validate(kind, new, old, companion.as_ref(), has_default_queue, settings))
+        let companion = companion.as_ref();
+        let mut errors = berth_jobs::validate(kind, new, old, companion, has_default_queue, settings);
+        errors.extend(self.guard_owner(review).await?);
+        if let Some(old) = old {
+            errors.extend(self.guard_job(review, Update { kind, new, old, companion, settings }).await?);
+        }
+        Ok(errors)
     }
 
     pub(super) async fn await_view(&self) -> Result<(), Denial> {
@@ -108,63 +108,29 @@ impl Webhooks {
         let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;
         let may_be_queued = takes_unlabelled || metadata.labels.contains_key(keys::QUEUE_LABEL);
         let queue = metadata.labels.get(keys::QUEUE_LABEL).map_or("default", |name| name.as_str());
+        let lineage = if may_be_queued { self.lineage(&metadata, &review.namespace).await? } else { None };
+        let has_managed_ancestor = match &lineage {
+            Some(lineage) if review.object["kind"] == pods::POD.kind.as_str() => {
+                self.is_pod_of(review, lineage).await?
+            }
+            _ => lineage.is_some(),
+        };
         Ok(Surroundings {
             is_dispatched: view.dispatches(&Key::new(&review.namespace, queue)),
             namespace_in_scope: may_be_queued && self.is_in_scope(&review.namespace).await?,
             has_default_queue,
             has_default_class: view.has_default_class(),
-            has_managed_ancestor: may_be_queued
-                && self.has_managed_ancestor(&metadata, &review.namespace).await?,
+            has_managed_ancestor,
         })
     }
 
-    async fn is_in_scope(&self, namespace: &str) -> Result<bool, Denial> {
+    pub(super) async fn is_in_scope(&self, namespace: &str) -> Result<bool, Denial> {
         if let Some(in_scope) = self.manager.view().in_scope(namespace) {
             return Ok(in_scope);
         }
-        let found = self.read_metadata(&Source::Namespace.resource(), &Key::cluster(namespace)).await?;
+        let found =
+            self.read(Verb::GetMetadata, &Source::Namespace.resource(), &Key::cluster(namespace)).await?;
+        let found = found.as_ref().map(metadata).transpose()?;
         Ok(found.is_some_and(|metadata| berth_jobs::in_scope(&self.settings, &metadata.labels)))
     }
-
-    async fn has_managed_ancestor(&self, metadata: &ObjectMeta, namespace: &str) -> Result<bool, Denial> {
-        let (mut chain, kinds) = (Vec::new(), self.manager.view().kinds());
-        loop {
-            match ancestry(metadata.controller(), &chain, &kinds) {
-                Ancestry::TopLevel => return Ok(false),
-                Ancestry::ManagedBy(_) => return Ok(true),
-                Ancestry::TooDeep => {
-                    return Err(FieldError::forbidden(
-                        "metadata.ownerReferences",
-                        "there are more than 10 levels of owners, or they form a cycle",
-                    )
-                    .into());
-                }
-                Ancestry::Needs { resource, name } => {
-                    let owner = self.read_metadata(&resource, &Key::new(namespace, &name)).await?;
-                    // Such an object comes this far only with `SkipAncestorCheckForDeletedWorkloads` off.
-                    if owner.is_none() && metadata.deletion_timestamp.is_some() {
-                        let cause = format!("its owner, {} {name:?}, does not exist", resource.kind);
-                        return Err(FieldError::forbidden("metadata.ownerReferences", cause).into());
-                    }
-                    chain.push(owner.as_ref().map(Owner::from).unwrap_or_default());
-                }
-            }
-        }
-    }
-
-    async fn read_metadata(&self, resource: &Resource, key: &Key) -> Result<Option<ObjectMeta>, Denial> {
-        match self.client.call_json(&Request::new(Verb::GetMetadata, resource, key, Value::Null)).await {
-            Ok(object) => Ok(Some(metadata(&object)?)),
-            Err(Failure::Gone) => Ok(None),
-            Err(error) => Err(unreadable(resource, key, &error)),
-        }
-    }
-}
-
-fn unreadable(resource: &Resource, key: &Key, failure: &Failure) -> Denial {
-    Denial::undecided(format!("cannot read {} {key}: {failure}", resource.kind))
-}
-
-fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
-    documents::decode_at::<Option<_>>(&object["metadata"], &"metadata".into()).map(Option::unwrap_or_default)
 }

@@ -3,7 +3,9 @@
 mod conversion;
 mod described;
 mod jobs;
+mod owners;
 mod review;
+mod tenants;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,6 +22,7 @@ use http::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 
 use self::review::{Denial, Review};
+use crate::access::Access;
 use crate::listen::{Responder, reply, text};
 
 /// Two objects of the API server's largest size, and their envelope.
@@ -33,6 +36,7 @@ type Route = (Verb, Option<Subject>);
 pub struct Webhooks {
     settings: Arc<Settings>,
     client: Client,
+    access: Access,
     manager: Handle,
     routes: BTreeMap<String, Route>,
 }
@@ -41,7 +45,8 @@ impl Webhooks {
     pub fn new(settings: Arc<Settings>, client: Client, manager: Handle) -> Self {
         let own = webhooks().map(|webhook| (webhook.path(), (webhook.verb, Some(webhook.subject))));
         let described = [Verb::Mutate, Verb::Validate].map(|verb| (verb.described_path(), (verb, None)));
-        Self { settings, client, manager, routes: own.chain(described).collect() }
+        let access = Access::new(&client, tenants::LIFETIMES);
+        Self { settings, client, access, manager, routes: own.chain(described).collect() }
     }
 
     /// Answers a review that was posted to `path`.

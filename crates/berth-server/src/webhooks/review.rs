@@ -3,14 +3,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::field::{FieldError, summarize};
-use berth_api::{Lean, SmolStr};
-use serde::de::DeserializeOwned;
+use berth_api::meta::ObjectMeta;
+use berth_api::{Lean, SmolStr, documents};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::access::User;
 
 pub(super) struct Review {
     uid: SmolStr,
     pub(super) namespace: SmolStr,
+    pub(super) user: User,
     pub(super) object: Value,
     pub(super) old_object: Option<Value>,
 }
@@ -43,17 +47,18 @@ impl From<FieldError> for Denial {
     }
 }
 
-/// A review as it is sent, with its objects read as `T`.
+/// A review as it is sent, with its objects read as `T` and its user as `U`.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Request<T> {
+pub(super) struct Request<T, U = IgnoredAny> {
     pub(super) uid: SmolStr,
     namespace: Option<SmolStr>,
+    user_info: Option<U>,
     pub(super) object: Option<T>,
     pub(super) old_object: Option<T>,
 }
 
-impl<T: DeserializeOwned> Request<T> {
+impl<T: DeserializeOwned, U: DeserializeOwned> Request<T, U> {
     pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
         serde_json::from_slice(body).map(|Envelope { request }| request)
     }
@@ -66,10 +71,11 @@ pub(super) struct Envelope<T> {
 
 impl Review {
     pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
-        let request = Request::<Lean>::read(body)?;
+        let request = Request::<Lean, User>::read(body)?;
         Ok(Self {
             uid: request.uid,
             namespace: request.namespace.unwrap_or_default(),
+            user: request.user_info.unwrap_or_default(),
             object: request.object.map(|it| it.0).unwrap_or_default(),
             old_object: request.old_object.map(|it| it.0),
         })
@@ -127,4 +133,8 @@ pub(super) fn enclose(
         response: T,
     }
     serde_json::to_vec(&Answer { api_version, kind, response })
+}
+
+pub(super) fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
+    documents::decode_at::<Option<_>>(&object["metadata"], &"metadata".into()).map(Option::unwrap_or_default)
 }

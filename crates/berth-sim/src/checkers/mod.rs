@@ -5,6 +5,7 @@
 mod admissible;
 mod admission_checks;
 mod history;
+mod live_pods;
 mod pods;
 mod quota;
 mod room;
@@ -31,6 +32,8 @@ pub enum Checker {
     OneWorkload,
     /// Nothing runs beyond its admission.
     Admitted,
+    /// The pods that have not ended never use more than is held for them.
+    LivePods,
     /// Admission waits for the checks, and other controllers' fields stay whole.
     AdmissionChecks,
     /// No pod is placed on a node that is full, or not for use.
@@ -121,6 +124,7 @@ type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
 pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
     let table: Table<Step> = &[
         (Checker::Quota, quota::a_reservation_fits),
+        (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),
         (Checker::OneWorkload, running::at_most_one_workload),
         (Checker::Admitted, running::within_its_admission),
         (Checker::Admitted, pods::queued_pods_run_within_their_admission),
@@ -139,6 +143,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
 
 pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
     let table: Table<Rest> = &[
+        (Checker::LivePods, live_pods::live_pods_are_within_each_queues_charge),
         (Checker::OneWorkload, settled::each_job_has_its_workload),
         (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),
         (Checker::Settled, pods::no_pod_is_forgotten),

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::admissible::{backlog, is_active};
 use super::admission_checks::wanted;
+use super::live_pods::has_pods;
 use super::{Checker, Rest, Verdict, Violation, require};
 use crate::view::{
     CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, TOPOLOGIES, View, WORKLOADS,
@@ -33,7 +34,11 @@ pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
         }
     }
     let orphan = view.all(WORKLOADS).find(|workload| {
-        workload.is_live() && !workload.stands_for_pods() && view.job_of(workload).is_none()
+        let is_kept_by_pods = workload.holding().is_some() && has_pods(view, workload);
+        workload.is_live()
+            && !workload.stands_for_pods()
+            && view.job_of(workload).is_none()
+            && !is_kept_by_pods
     });
     orphan.map_or(Ok(()), |orphan| Err(format!("{} has no job", orphan.name())))
 }

@@ -24,6 +24,8 @@ pub enum Plant {
     DuplicatesWorkload,
     /// A Job is started as soon as it has a Workload
     StartsEarly,
+    /// The manager cannot tell which Workload a pod runs for
+    OverlooksLivePods,
     /// The manager never learns that a flavor is being deleted
     MissesDeletion,
     /// It always finds a LocalQueue's status in need of a write
@@ -51,6 +53,7 @@ impl Plant {
             Self::UnderstatesQuota => Checker::Admissible,
             Self::DuplicatesWorkload => Checker::OneWorkload,
             Self::StartsEarly => Checker::Admitted,
+            Self::OverlooksLivePods => Checker::LivePods,
             Self::MissesDeletion => Checker::Finalizers,
             Self::RewritesStatus => Checker::Rest,
             Self::OverstatesNodes | Self::OverlooksForeignPods | Self::MissesNodeLoss => Checker::Room,
@@ -81,6 +84,7 @@ impl Plant {
             Self::UnderstatesQuota if is_about("clusterqueues") => {
                 ("\"nominalQuota\":\"", "\"nominalQuota\":\"0.")
             }
+            Self::OverlooksLivePods if is_about("pods") => ("\"kueue.x-k8s.io/workload\"", "\"unseen\""),
             Self::MissesDeletion if is_about("resourceflavors") => ("\"deletionTimestamp\"", "\"unseen\""),
             Self::RewritesStatus if is_about("localqueues") => {
                 ("\"admittedWorkloads\":0", "\"admittedWorkloads\":9")

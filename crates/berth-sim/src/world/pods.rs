@@ -57,6 +57,19 @@ pub(super) fn delete_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<De
     Some(delete(dice.any(view.all(PODS).filter(|pod| pod.is_queued_pod()))?, dice))
 }
 
+fn of_jobs(view: &View) -> impl Iterator<Item = &Value> {
+    view.all(PODS).filter(|pod| pod.owner()["kind"] == "Job" && !pod.has_ended())
+}
+
+/// Its Job replaces it while it is still shutting down.
+pub(super) fn delete_a_jobs_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(delete(dice.any(of_jobs(view))?, dice))
+}
+
+pub(super) fn resize_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(Deed::Resize(address(dice.any(of_jobs(view))?), dice.number(1..=3)))
+}
+
 pub(super) fn resize_an_elastic_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     let job = dice.any(view.all(JOBS).filter(|job| job.is_live() && job.is_elastic()))?;
     Some(Deed::Change(address(job), json!({"spec": {"parallelism": dice.number(1..=4)}})))
@@ -64,6 +77,11 @@ pub(super) fn resize_an_elastic_job(view: &View, _: &Setup, dice: &mut Dice) -> 
 
 /// A group waits for replacements until its Workload is deleted.
 pub(super) fn to_delete(view: &View) -> impl Iterator<Item = &Value> {
-    let groups = view.all(WORKLOADS).filter(|workload| workload.stands_for_pods());
-    groups.chain(view.all(PODS).filter(|pod| pod.is_queued_pod()))
+    let is_orphan = |object: &Value| object.owner().is_null();
+    let groups =
+        view.all(WORKLOADS).filter(move |workload| workload.stands_for_pods() || is_orphan(workload));
+    let pods = view
+        .all(PODS)
+        .filter(move |pod| pod.is_queued_pod() || (pod.workload_name().is_some() && is_orphan(pod)));
+    groups.chain(pods)
 }

@@ -196,6 +196,10 @@ impl Setup {
             job["spec"]["template"]["metadata"] =
                 json!({"annotations": site::request(pods, is_elastic, dice)});
         }
+        if dice.percent(25) {
+            let shutdown = format!("{}ms", dice.number(1000..=4000));
+            job["spec"]["template"]["metadata"]["annotations"]["berth/sandbox-shutdown"] = shutdown.into();
+        }
         let pod = &mut job["spec"]["template"]["spec"];
         pod["containers"][0]["resources"]["requests"]["cpu"] = json!(dice.one_of(["1", "1", "1", "2"]));
         if self.waits_for_pods && dice.percent(20) {

@@ -19,6 +19,8 @@ pub(crate) enum Deed {
     Change(Value, Value),
     /// A merge patch of the status.
     Report(Value, Value),
+    /// A pod, and the cores that it is to request.
+    Resize(Value, i64),
     Delete(Value, &'static str),
 }
 
@@ -28,6 +30,9 @@ type Choice = fn(&View, &Setup, &mut Dice) -> Option<Deed>;
 const CHOICES: &[(usize, Choice)] = &[
     (20, submit),
     (4, delete_a_job),
+    (2, orphan_a_jobs_pods),
+    (2, pods::resize_a_pod),
+    (1, pods::delete_a_jobs_pod),
     (2, delete_a_workload),
     (5, edit_a_job),
     (6, switch_a_workload),
@@ -90,6 +95,11 @@ impl Deed {
             }
             Self::Change(object, fields) => api.patch(object, Patch::Merge(fields.clone())).await,
             Self::Report(object, fields) => api.status().patch(object, Patch::Merge(fields.clone())).await,
+            Self::Resize(pod, cores) => {
+                let path = "/spec/containers/0/resources/requests/cpu";
+                let change = json!([{"op": "replace", "path": path, "value": cores.to_string()}]);
+                api.subresource("resize").patch(pod, Patch::Json(change)).await
+            }
             Self::Delete(object, policy) => {
                 api.delete_with(object, json!({"propagationPolicy": policy})).await
             }
@@ -105,6 +115,7 @@ impl std::fmt::Display for Deed {
             Self::Change(it, fields) | Self::Report(it, fields) => {
                 write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
             }
+            Self::Resize(pod, cores) => write!(formatter, "resize {} to {cores}", pod.name()),
             Self::Delete(it, policy) => {
                 write!(formatter, "delete {} {} {policy}", it["kind"].text(), it.name())
             }
@@ -140,6 +151,10 @@ pub(crate) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed
 
 fn delete_a_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     Some(delete(dice.any(view.all(JOBS))?, dice))
+}
+
+fn orphan_a_jobs_pods(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+    Some(Deed::Delete(address(dice.any(view.all(JOBS).filter(|job| !job.is_suspended()))?), "Orphan"))
 }
 
 fn delete_a_workload(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
