@@ -130,7 +130,13 @@ impl Step<'_> {
         if self.situation.job.is_some_and(|job| job.stopped) {
             let at_once = matches!(
                 evicted.reason.as_str(),
-                BY_PREEMPTION | BY_NODE_FAILURES | BY_GROWTH | BY_RESTART | BY_MIGRATION | BY_VARIANT | BY_FAMILY
+                BY_PREEMPTION
+                    | BY_NODE_FAILURES
+                    | BY_GROWTH
+                    | BY_RESTART
+                    | BY_MIGRATION
+                    | BY_VARIANT
+                    | BY_FAMILY
             );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
             let reason = if self.situation.workload.active { Reason::UNJUDGED } else { Reason::DEACTIVATED };

@@ -77,7 +77,8 @@ impl<'a> Cluster<'a> {
         // Its controller would only replace the pods that Berth has to delete.
         let covered = covered && !unfinished().any(|it| self.index.live_pods.of(it).has_abandoned_pods());
         let cleans_up = berth_jobs::cleans_up(entry.job.controller.as_deref(), &entry.owners);
-        (entry.job.state == RunState::Running && !covered && !cleans_up).then(|| super::children::suspend(entry))
+        (entry.job.state == RunState::Running && !covered && !cleans_up)
+            .then(|| super::children::suspend(entry))
     }
 
     fn follow_workload(&self, entry: &'a JobEntry, id: WorkloadId, workload: &WorkloadEntry) -> Plan {

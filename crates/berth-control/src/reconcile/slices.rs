@@ -44,9 +44,13 @@ pub(super) fn is_past(workload: &WorkloadEntry) -> bool {
 
 fn has_same_pod_sets(slice: &WorkloadEntry, entry: &JobEntry) -> bool {
     let names = || slice.shapes.iter().map(|shape| &shape.name);
-    // Pod sets are paired by their order, so another manager's slice may differ only in how many there are.
+    // A slice follows its job's counts, and nothing else: larger pods would run on the old charge.
+    let mut pairs = slice.pod_sets.iter().zip(&entry.job.pod_sets);
+    let is_alike = names().len() == entry.job.pod_sets.len()
+        && (entry.job.is_copy || pairs.all(|(stored, own)| stored.fingerprint.containers == own.containers));
+    // Pod sets are paired by their order, so another manager's slice may not differ in that.
     let is_compatible = names().zip(entry.job.pod_set_names()).all(|(stored, own)| stored == own)
-        && (names().len() == entry.job.pod_sets.len() || runs_unedited(slice, entry));
+        && (is_alike || runs_unedited(slice, entry));
     entry.job.fault.is_some() || (is_compatible && slice.max_seconds == entry.job.max_seconds)
 }
 
