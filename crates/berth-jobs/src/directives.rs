@@ -91,7 +91,7 @@ impl Directives {
     }
 
     /// For a template that an operator has made from a started one and added to, and so cannot be restored.
-    /// Its labels stay, as the next admission overwrites them all.
+    /// Labels are left out, as the next admission overwrites them all.
     pub(crate) fn remove_admission(&self, template: &mut Value) {
         let original = self.template();
         let is_own = |field: &str, key: &str| original.pointer(&json::pointer_to(field, key)).is_some();

@@ -125,7 +125,15 @@ impl Job {
         let mut after = before.clone();
         let template = after.pointer_mut(&place.pointer)?;
         original(template["metadata"]["labels"][keys::POD_SET_LABEL].as_str()?)?.remove_admission(template);
-        (after != before).then(|| match self.state {
+        if after == before {
+            return None;
+        }
+        // Without the label this is done once, even if a webhook puts back some of what is taken out.
+        json::remove(
+            &mut after,
+            &json::pointer_to(&format!("{}/metadata/labels", place.pointer), keys::POD_SET_LABEL),
+        );
+        Some(match self.state {
             RunState::Running => self.suspend(),
             _ => self.unlock(&before).unwrap_or_else(|| edit(&before, &after, self.state)),
         })

@@ -282,14 +282,14 @@ fn a_failure_policy_says_whether_finished_jobs_may_run_again() {
 fn a_child_job_loses_its_admission_and_keeps_what_jobset_gave_it() {
     let own = json!({"spec": {"nodeSelector": {"disk": "ssd"}, "tolerations": [{"key": "own"}]}});
     let kept = json!({
-        "metadata": {"labels": {"kueue.x-k8s.io/podset": "workers"}, "annotations": {"jobset.sigs.k8s.io/job-index": "0"}},
+        "metadata": {"labels": {"team": "a"}, "annotations": {"jobset.sigs.k8s.io/job-index": "0"}},
         "spec": {
             "nodeSelector": {"disk": "ssd", "alpha.jobset.sigs.k8s.io/namespaced-job": "a"}, "schedulingGates": [],
             "tolerations": [{"key": "own"}, {"key": "alpha.jobset.sigs.k8s.io/no-schedule"}],
         },
     });
     let granted = json!({
-        "metadata": {"annotations": {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}},
+        "metadata": {"labels": {"kueue.x-k8s.io/podset": "workers"}, "annotations": {"kueue.x-k8s.io/podset-unconstrained-topology": "true"}},
         "spec": {"nodeSelector": {"spot": "true"}, "schedulingGates": [{"name": "kueue.x-k8s.io/topology"}]},
     });
     let expected = spec("Job", json!({"suspend": true, "template": kept}));
@@ -305,6 +305,9 @@ fn a_child_job_loses_its_admission_and_keeps_what_jobset_gave_it() {
         apply(&mut job, &edit);
     }
     assert_eq!((next(&job), &job["spec"]), (None, &expected["spec"]));
+    let mutated =
+        with(job, json!({"spec": {"template": {"spec": {"nodeSelector": {"policy": "adds-this"}}}}}));
+    assert_eq!(next(&mutated), None);
 }
 
 #[test]
