@@ -81,6 +81,8 @@ pub struct Progress {
     pub reclaimable: Box<[ReclaimablePod]>,
     /// A restart may run those again, so they keep their quota.
     pub may_restart: bool,
+    /// Its operator is starting a second set of pods beside the first.
+    pub upgrades: bool,
 }
 
 impl Progress {

@@ -46,6 +46,8 @@ impl<'a> Cluster<'a> {
         match must_stop {
             true if has_ended || (is_suspended && !job.progress.active) => Stage::Abandoned,
             true => Stage::Stopping,
+            // Its operator still replaces its pods, and may add to them.
+            false if job.progress.pods_stay_until.is_some_and(|time| time.0 > self.now) => Stage::Running,
             false if has_ended => Stage::Finished,
             false if is_suspended => Stage::Draining,
             false => Stage::Running,

@@ -210,7 +210,7 @@ impl<'a> Cluster<'a> {
             .or_else(|| self.index.live_pods.of(workload).growth().map(Order::StopGrowth))
             .or_else(|| self.family_order(workload))
             .or_else(|| self.index.sites.amendments.get(&id).map(Order::Amend))
-            .or_else(|| rerun(workload, tie))
+            .or_else(|| restart(workload, tie))
             .or(dispatch)
             .or_else(|| self.verdict(id, workload));
         let mut plan = self.next_status(workload, tie, order);
@@ -260,13 +260,19 @@ fn pods_stay_until(workload: &WorkloadEntry, tie: &Tie) -> Option<jiff::Timestam
     job.job.progress.pods_stay_until.filter(|_| uses_quota).map(|time| time.0)
 }
 
-/// Quota that was given back may be in use, so a job that needs it again has to queue for it.
-fn rerun(workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'static>> {
-    let Tie::Current(job) = tie else { return None };
-    (workload.held().is_some() && job.job.reruns(&workload.status.reclaimable_pods)).then(|| Order::Evict {
-        reason: BY_RESTART,
-        message: "The job runs pods again whose quota it had given back".to_owned(),
-    })
+/// A job that is about to start pods for which it holds no quota has to queue again.
+fn restart(workload: &WorkloadEntry, tie: &Tie) -> Option<Order<'static>> {
+    let Tie::Current(JobEntry { job, .. }) = tie else { return None };
+    let message = match workload.held() {
+        Some(_) if job.reruns(&workload.status.reclaimable_pods) => {
+            "The job runs pods again whose quota it had given back"
+        }
+        Some(_) if job.progress.upgrades && job.state == RunState::Running => {
+            "The job is upgraded on a second cluster, and has quota for one"
+        }
+        _ => return None,
+    };
+    Some(Order::Evict { reason: BY_RESTART, message: message.to_owned() })
 }
 
 fn drop_finalizer(workload: &WorkloadEntry, lane: Lane) -> Option<Write> {

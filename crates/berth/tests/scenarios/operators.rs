@@ -18,6 +18,7 @@ crate::scenarios![
     a_jobset_that_may_restart_keeps_the_quota_of_its_finished_jobs with all_kinds(),
     a_jobset_that_reruns_what_it_gave_back_queues_again with all_kinds(),
     a_rayservice_is_stopped_in_one_write_and_resumed_on_a_new_cluster with all_kinds(),
+    a_rayservice_is_restarted_rather_than_upgraded_on_a_second_cluster with all_kinds(),
     a_rayjob_holds_its_quota_until_its_cluster_is_deleted with all_kinds(),
     a_rayjob_holds_its_quota_no_longer_than_its_time_to_live with all_kinds(),
     a_finished_rayjob_that_is_evicted_has_its_cluster_suspended with all_kinds(),
@@ -134,6 +135,23 @@ async fn a_rayservice_is_stopped_in_one_write_and_resumed_on_a_new_cluster(scene
     set_active(scene, "rayservice", true).await;
     service.has("/spec/rayClusterConfig/suspend", false).await;
     cluster.is_gone().await;
+    remove(scene, &service).await;
+}
+
+async fn a_rayservice_is_restarted_rather_than_upgraded_on_a_second_cluster(scene: &mut Scene) {
+    ray_queue(scene, 5).await;
+    let (service, _) = submit(scene, &install(scene, "RayService").await).await;
+    let started = service.has("/spec/rayClusterConfig/suspend", false).await;
+    let cluster = ray_cluster(scene, &started, "rayClusterConfig", "first").await;
+    let names = json!({"activeServiceStatus": {"rayClusterName": "first"}, "pendingServiceStatus": {"rayClusterName": "second"}});
+    service.patch_status(names).await;
+    scene.workload("rayservice").is("Evicted=True/JobRestarted").await;
+    cluster.has("/spec/suspend", true).await;
+    cluster.patch_status(json!({"state": "suspended"})).await;
+    cluster.is_gone().await;
+    sleep(Duration::from_secs(1)).await;
+    scene.workload("rayservice").has("/status/schedulingStats/evictions/0/count", 1).await;
+    service.has("/spec/rayClusterConfig/suspend", false).await;
     remove(scene, &service).await;
 }
 

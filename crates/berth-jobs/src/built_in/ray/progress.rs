@@ -13,6 +13,9 @@ use crate::job::Progress;
 use crate::json;
 use crate::kind::Reading;
 
+/// Where a RayService's status has the cluster that serves, and the one that is to.
+const SERVICE_CLUSTERS: [&str; 2] = ["activeServiceStatus", "pendingServiceStatus"];
+
 /// What [`of_cluster`] reads of a status.
 pub(super) fn essence(status: &Value) -> Value {
     let workers =
@@ -54,8 +57,7 @@ pub(super) fn cluster_of_job(it: Reading<'_>) -> Option<&str> {
 }
 
 pub(super) fn cluster_of_service(it: Reading<'_>) -> Option<&str> {
-    let status = &it.job["status"];
-    cluster_name(&status["activeServiceStatus"]).or_else(|| cluster_name(&status["pendingServiceStatus"]))
+    SERVICE_CLUSTERS.iter().find_map(|field| cluster_name(&it.job["status"][field]))
 }
 
 pub(super) fn of_job(it: Reading) -> Result<Progress, FieldError> {
@@ -84,14 +86,15 @@ pub(super) fn of_service(it: Reading) -> Result<Progress, FieldError> {
     let (own, status) = (it.kind.rules.progress(it.job)?, &it.job["status"]);
     let observed = status["observedGeneration"].as_i64();
     let is_current = observed.is_none() || observed >= it.job["metadata"]["generation"].as_i64();
-    let copied =
-        ["activeServiceStatus", "pendingServiceStatus"].map(|field| &status[field]["rayClusterStatus"]);
+    let copied = SERVICE_CLUSTERS.map(|field| &status[field]["rayClusterStatus"]);
     let copied =
         copied.into_iter().find(|status| status.as_object().is_some_and(|fields| !fields.is_empty()));
     match (live_status(it), copied) {
         (Some(live), _) => {
             let cluster = of_cluster(it, live)?;
-            Ok(Progress { pods_ready: own.pods_ready && cluster.pods_ready, ..cluster })
+            let has_two = SERVICE_CLUSTERS.iter().all(|field| cluster_name(&status[field]).is_some());
+            let (pods_ready, upgrades) = (own.pods_ready && cluster.pods_ready, has_two && cluster.active);
+            Ok(Progress { pods_ready, upgrades, ..cluster })
         }
         // Its cluster is gone, and its status has not been written since.
         (None, _) if !is_current && cluster_of_service(it).is_some() => Ok(Progress::default()),
