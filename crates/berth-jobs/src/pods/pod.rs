@@ -161,6 +161,10 @@ impl Pod {
         self.membership == Membership::Alone
     }
 
+    pub fn is_serving(&self) -> bool {
+        self.group().is_some_and(|group| group.serving)
+    }
+
     pub fn group(&self) -> Option<&Group> {
         match &self.membership {
             Membership::Group(group) => Some(group),

@@ -24,6 +24,7 @@ crate::scenarios![
     a_role_whose_pods_do_not_cover_each_other_gets_no_workload with queueing_pods(),
     a_member_that_is_larger_than_its_pod_set_stays_gated with queueing_pods(),
     an_evicted_serving_member_frees_its_name_once_it_has_ended with queueing_pods(),
+    a_serving_pods_replacement_outlives_a_workload_that_is_being_deleted with queueing_pods(),
     a_loose_release_leaves_other_finalizers with queueing_pods_without("RemoveFinalizersWithStrictPatch"),
 ];
 
@@ -315,6 +316,23 @@ async fn an_evicted_serving_member_frees_its_name_once_it_has_ended(scene: &mut 
     starts(scene, "a").await;
     starts(scene, "b").await;
     is_charged(scene, 2).await;
+}
+
+async fn a_serving_pods_replacement_outlives_a_workload_that_is_being_deleted(scene: &mut Scene) {
+    let only = || member("a", 1).annotated("kueue.x-k8s.io/pod-group-serving", "true");
+    let crew = scene.object("Workload", "crew");
+    scene.queue(team(1)).await;
+    scene.create([only()]).await;
+    starts(scene, "a").await;
+    let finalizers = ["kueue.x-k8s.io/resource-in-use", "example.com/keep"];
+    crew.patch(json!({"metadata": {"finalizers": finalizers}})).await;
+    crew.delete().await;
+    pod(scene, "a").is_gone().await;
+
+    scene.create([only()]).await;
+    stays_gated(scene, "a").await;
+    crew.patch(json!({"metadata": {"finalizers": null}})).await;
+    starts(scene, "a").await;
 }
 
 /// Events aside, from its first pod until it is admitted and at rest.

@@ -32,9 +32,8 @@ impl<'a> Cluster<'a> {
     pub(crate) fn muster(&self, id: &CrewId, crew: &'a Crew) -> (Report, Vec<Duty>) {
         let unspent = crew.pods.iter().find(|(_, it)| !it.pod.is_deleting() && !it.pod.has_ended());
         let Some((key, lead)) = unspent.or(crew.pods.first_key_value()) else { return Default::default() };
-        let serving = lead.pod.group().is_some_and(|group| group.serving);
         let hasty = self.settings.gates.enabled(Gate::FastQuotaReleaseInPodIntegration);
-        let mut roll = Roll::new(crew, serving, hasty, self.now);
+        let mut roll = Roll::new(crew, lead.pod.is_serving(), hasty, self.now);
         let mut report = Report { wake_at: roll.next_write_off(), ..Report::default() };
         match id {
             CrewId::Recruits(server) => {
@@ -104,7 +103,11 @@ impl<'a> Cluster<'a> {
         }
         let spares_none =
             server.is_none() && report.stop.as_ref().is_some_and(|(reason, _)| reason == WORKLOAD_DELETED);
-        let stops = |it: &Member| report.stop.is_some() && (it.live || spares_none);
+        // An evicted serving group's Workload is collected with its last pod, and the replacements may be there by then.
+        let owners =
+            own.filter(|_| spares_none).map(|(_, workload)| owner_uids(workload)).unwrap_or_default();
+        let came_later = |it: &Member| it.pod.is_serving() && !owners.contains(&it.entry.uid);
+        let stops = |it: &Member| report.stop.is_some() && (it.live || (spares_none && !came_later(it)));
         roll.assign(Duty::Stop, |it| {
             !it.pod.is_deleting() && ((it.pod.doomed && !it.pod.has_ended()) || stops(it))
         });
@@ -195,9 +198,8 @@ impl<'a> Cluster<'a> {
         // Its replacement has the same name, or there will be none.
         roll.release(|it| it.pod.is_deleting() && (it.pod.is_alone() || it.pod.has_parent));
         // A serving pod's replacement may need its name too, and an evicted group has no quota to keep for it.
-        let is_serving = |pod: &Pod| pod.group().is_some_and(|group| group.serving);
         let was_stopped = |pod: &Pod| pod.is_deleting() && (pod.doomed || report.stop.is_some());
-        roll.release(|it| is_serving(it.pod) && was_stopped(it.pod) && !it.live);
+        roll.release(|it| it.pod.is_serving() && was_stopped(it.pod) && !it.live);
         if !lead.is_alone() {
             roll.release(|member| member.spent && !has_place(workload, member));
             roll.assign(Duty::Oversized, |member| !member.spent && member.oversized);

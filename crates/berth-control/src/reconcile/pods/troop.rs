@@ -135,7 +135,7 @@ impl<'a> Cluster<'a> {
                 adopt(workload, &POD, key, &lead.uid).into()
             }
             (None, Some((key, PodEntry { pod, .. }))) => {
-                let moves = pod.gated && !pod.group().is_some_and(|group| group.serving);
+                let moves = pod.gated && !pod.is_serving();
                 let wishes = Wishes {
                     of: &Source::Pod.at(key),
                     queue: moves.then_some(&pod.queue),
