@@ -108,6 +108,28 @@ fn check_parent(kind: ServingKind, new: &Value, old: &Value, settings: &Settings
     escapes.then(|| FieldError::immutable(path, after))
 }
 
+/// The kind whose controller alone makes such a pod or StatefulSet, and what anybody else is told.
+///
+/// A container that the server's templates do not name is taken for an injected one, which is not charged.
+pub fn sole_maker(new: &Value, old: Option<&Value>) -> Option<(ServingKind, FieldError)> {
+    let pointer = if new["kind"] == "Pod" { "" } else { TEMPLATE };
+    let parent = |object: &Value| {
+        ServingKind::named(
+            object.pointer(pointer)?["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].as_str()?,
+        )
+    };
+    let claimed = parent(new).filter(|claimed| old.and_then(parent) != Some(*claimed))?;
+    let maker = match (new["kind"].as_str()?, claimed) {
+        ("Pod", ServingKind::StatefulSet | ServingKind::LeaderWorkerSet) => ServingKind::StatefulSet,
+        ("StatefulSet", ServingKind::LeaderWorkerSet) => ServingKind::LeaderWorkerSet,
+        _ => return None,
+    };
+    let path = json::path(&format!("{pointer}/metadata/annotations")).key(keys::POD_SUSPENDING_PARENT);
+    let cause =
+        format!("only the controller of a {} may set it to {}", maker.resource().kind, claimed.framework());
+    Some((maker, FieldError::forbidden(path, cause)))
+}
+
 fn check_alone(
     kind: ServingKind,
     object: &Value,

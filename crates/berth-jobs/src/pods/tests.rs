@@ -247,3 +247,18 @@ fn a_server_may_change_its_image_but_not_its_size_or_shape() {
         refusal(json!({"template": template("2")})).starts_with("spec.template.spec.containers[0].resources")
     );
 }
+
+#[test]
+fn only_controllers_make_the_pods_and_statefulsets_of_a_server() {
+    let naming = |parent: &str| annotated(json!({keys::POD_SUSPENDING_PARENT: parent}));
+    let pod = |parent| with(naming(parent), json!({"kind": "Pod"}));
+    let set = |parent| json!({"kind": "StatefulSet", "spec": {"template": naming(parent)}});
+    let maker = |new: Value, old: Option<Value>| sole_maker(&new, old.as_ref()).map(|(maker, _)| maker);
+    let (parents, own) = (["deployment", "statefulset", LWS.framework()], Some(ServingKind::StatefulSet));
+    assert_eq!(parents.map(|parent| maker(pod(parent), None)), [None, own, own]);
+    assert_eq!(parents.map(|parent| maker(set(parent), None)), [None, None, Some(LWS)]);
+    assert_eq!(
+        ["", LWS.framework()].map(|old| maker(set(LWS.framework()), Some(set(old)))),
+        [Some(LWS), None]
+    );
+}

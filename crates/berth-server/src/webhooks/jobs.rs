@@ -58,9 +58,12 @@ impl Webhooks {
                 [pods::validate_pod(new, old, has_default_queue, settings), self.guard_pod(review).await?]
                     .concat()
             }
-            Some(Handling::Server(kind)) => {
-                [pods::validate_server(kind, new, old, settings), self.guard_owner(review).await?].concat()
-            }
+            Some(Handling::Server(kind)) => [
+                pods::validate_server(kind, new, old, settings),
+                self.guard_owner(review).await?,
+                self.guard_parent(review).await?,
+            ]
+            .concat(),
         })
     }
 

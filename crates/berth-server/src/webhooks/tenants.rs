@@ -10,7 +10,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, keys};
 use berth_control::Verb;
-use berth_jobs::pods::{POD, ServingKind};
+use berth_jobs::pods::{POD, ServingKind, sole_maker};
 use berth_jobs::{Update, guarded_pod_changes, known_kind};
 use serde_json::{Value, json};
 
@@ -81,8 +81,18 @@ impl Webhooks {
         Ok(Vec::new())
     }
 
+    /// A pod of a StatefulSet or LeaderWorkerSet runs on that one's Workload, so only a controller may make it.
+    pub(super) async fn guard_parent(&self, review: &Review) -> Result<Vec<FieldError>, Denial> {
+        let Some((maker, error)) = sole_maker(&review.object, review.old_object.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let is_allowed = !self.queues_everything(&review.namespace).await?
+            || self.is_controller(review, &[&maker.resource()]).await?;
+        Ok(if is_allowed { Vec::new() } else { vec![error] })
+    }
+
     pub(super) async fn guard_pod(&self, review: &Review) -> Result<Vec<FieldError>, Denial> {
-        let Some(old) = &review.old_object else { return Ok(Vec::new()) };
+        let Some(old) = &review.old_object else { return self.guard_parent(review).await };
         let errors = guarded_pod_changes(&review.object, old, &Path::default());
         let is_allowed = errors.is_empty()
             || !self.queues_everything(&review.namespace).await?

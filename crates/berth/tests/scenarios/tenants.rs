@@ -56,8 +56,12 @@ async fn a_tenant_cannot_step_around_the_queue_and_controllers_go_on_working() {
     let scene = Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), configuration).await;
     scene.queue(cluster_queue("default", &[("plain", 1)])).await;
     let tenant = account(&scene, "tenant", &["pods", "jobs", "replicasets"]).await;
-    let controller =
-        account(&scene, "controller", &["pods", "jobs", "jobs/status", "replicasets/status"]).await;
+    let controller = account(
+        &scene,
+        "controller",
+        &["pods", "jobs", "jobs/status", "replicasets/status", "statefulsets/status"],
+    )
+    .await;
     let running = crate::run(&scene, job("small", "default", 1).with_spec(json!({"completions": 9}))).await;
     let merge = async |object: &Value, fields| tenant.patch(object, Patch::Merge(fields)).await;
 
@@ -76,6 +80,10 @@ async fn a_tenant_cannot_step_around_the_queue_and_controllers_go_on_working() {
         merge(&real, json!({"metadata": {"labels": {"kueue.x-k8s.io/podset": null}}})).await,
         "podset",
     );
+
+    let serving = pod("db-0").annotated("kueue.x-k8s.io/pod-suspending-parent", "statefulset");
+    assert_refused(tenant.create(&serving).await, "only the controller of a StatefulSet");
+    assert!(is_gated(&controller.create(&serving).await.unwrap()));
 
     let child = job("child", "default", 1)
         .with(json!({"metadata": {"labels": {QUEUE: null}}}))
