@@ -78,8 +78,8 @@ pub(super) fn runs_unedited(workload: &WorkloadEntry, entry: &JobEntry) -> bool 
     let job = &entry.job;
     let is_under_way = match Phase::of(&workload.status) {
         Phase::Admitted => job.state != RunState::Suspended || runs_on_a_worker(workload, job),
-        Phase::Evicted => workload.status.holds(ADMITTED),
-        Phase::Waiting | Phase::Reserved | Phase::Finished => false,
+        Phase::Evicted | Phase::Finished => workload.status.holds(ADMITTED),
+        Phase::Waiting | Phase::Reserved => false,
     };
     let is_unedited = |digest| workload.job_digest.map_or(entry.is_as_found, |noted| noted == digest);
     is_under_way && job.digest().is_some_and(is_unedited)

@@ -131,7 +131,10 @@ impl Pod {
             gated_by: gated_by(&metadata, &settings.gates),
             max_seconds: max_seconds(&metadata),
             copied_labels: copied_labels(&metadata, settings),
-            fingerprint: Fingerprint::new(1, None, object),
+            fingerprint: match gated && membership == Membership::Alone {
+                true => Fingerprint { count: 1, ..slot(object).fingerprint(&settings.gates) },
+                false => Fingerprint::new(1, None, object),
+            },
             size: (gated && matches!(membership, Membership::Group(_))).then(|| Size::read(object)),
             created: metadata.creation_timestamp.unwrap_or_default(),
             finalizer: metadata.finalizers.iter().position(|name| name == keys::POD_FINALIZER),

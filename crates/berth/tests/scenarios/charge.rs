@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::kinds::{all_kinds, install, submit};
+use crate::pods::{bare_pod, pod, queueing_pods, starts, stays_gated};
 use crate::{leave_waiting, run, team};
 
 crate::scenarios![
     a_runtime_class_has_a_say_in_the_flavor,
     a_selector_or_affinity_that_is_added_while_waiting_chooses_the_flavor,
+    a_selector_that_is_added_to_a_gated_pod_chooses_the_flavor with queueing_pods(),
     a_job_that_started_in_part_gives_back_its_finished_pods,
     a_job_that_another_manager_read_differently_is_corrected_only_after_its_stop,
     a_job_that_was_read_differently_is_stopped_by_an_edit_even_across_a_restart,
@@ -59,6 +61,16 @@ async fn a_selector_or_affinity_that_is_added_while_waiting_chooses_the_flavor(s
     for (field, _) in edits {
         scene.job(&field.to_lowercase()).has(FLAVOR, "new").await;
     }
+}
+
+async fn a_selector_that_is_added_to_a_gated_pod_chooses_the_flavor(scene: &mut Scene) {
+    scene.queue(cluster_queue("team", &[("old", 0), ("new", 0)])).await;
+    scene.create([bare_pod("solo").labelled("kueue.x-k8s.io/queue-name", "team")]).await;
+    stays_gated(scene, "solo").await;
+    pod(scene, "solo").patch(json!({"spec": {"nodeSelector": {"flavor": "new"}}})).await;
+    scene.workload("solo").has("/spec/podSets/0/template/spec/nodeSelector/flavor", "new").await;
+    scene.object("ClusterQueue", "team").patch(cluster_queue("team", &[("old", 1), ("new", 1)])).await;
+    assert_eq!(starts(scene, "solo").await["spec"]["nodeSelector"]["flavor"], "new");
 }
 
 async fn a_job_that_started_in_part_gives_back_its_finished_pods(scene: &mut Scene) {

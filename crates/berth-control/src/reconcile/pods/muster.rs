@@ -169,8 +169,10 @@ impl<'a> Cluster<'a> {
             (None, [only]) if lead.is_alone() => {
                 let (own, stored) = (&lead.fingerprint, &only.fingerprint);
                 let same_shape = (own.count, own.containers) == (stored.count, stored.containers);
-                lead.has_ended()
-                    || (same_limit && same_shape && (!lead.gated || own.tolerations == stored.tolerations))
+                let same_nodes = own.tolerations == stored.tolerations
+                    && (workload.details().is_copy
+                        || (own.nodes, own.topology) == (stored.nodes, stored.topology));
+                lead.has_ended() || (same_limit && same_shape && (!lead.gated || same_nodes))
             }
             _ if lead.is_alone() => false,
             _ if !lead.prebuilt_workload.is_empty() => true,
