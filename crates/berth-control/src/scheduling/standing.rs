@@ -42,8 +42,8 @@ impl Cluster<'_> {
                 queue: admission.cluster_queue.clone(),
                 usage,
                 spreads: match self.index.sites.amendments.get(&id) {
-                    Some(Amendment::Placed(amended)) => self.spreads(workload, amended),
-                    _ => self.spreads(workload, admission),
+                    Some(Amendment::Placed(amended)) => self.footprint(workload, amended),
+                    _ => self.footprint(workload, admission),
                 },
                 reserved_at: Seconds(
                     status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),

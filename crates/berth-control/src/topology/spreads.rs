@@ -1,5 +1,6 @@
 //! Topology requests and assignments, between the API's terms and the engine's.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::SmolStr;
@@ -75,6 +76,50 @@ pub(super) struct Layout {
 impl Cluster<'_> {
     pub(crate) fn spreads(&self, workload: &WorkloadEntry, admission: &Admission) -> Vec<Spread> {
         self.spreads_by_pod_set(workload, admission).into_iter().flatten().collect()
+    }
+
+    /// What it takes of the nodes. In a domain of several hosts, a pod that is bound counts on its own.
+    pub(crate) fn footprint(&self, workload: &WorkloadEntry, admission: &Admission) -> Vec<Spread> {
+        let mut footprint = Vec::new();
+        let spreads = admission.pod_set_assignments.iter().zip(self.spreads_by_pod_set(workload, admission));
+        for (assignment, mut spread) in spreads.filter_map(|(assignment, spread)| Some((assignment, spread?)))
+        {
+            if spread.hosts().next().is_none() {
+                footprint.extend(self.take_bound(workload, &assignment.name, &mut spread));
+            }
+            footprint.push(spread);
+        }
+        footprint
+    }
+
+    /// Moves the places of the bound pods out of `spread`, into one by host.
+    fn take_bound(&self, workload: &WorkloadEntry, pod_set: &str, spread: &mut Spread) -> Option<Spread> {
+        let mut bound = BTreeMap::<_, Vec<_>>::new();
+        let tenants = self.index.sites.tenants_of(workload).map(|(_, tenant)| tenant);
+        let mut tenants: Vec<_> = tenants.filter(|tenant| tenant.pod_set == pod_set).collect();
+        // As for coverage, a pod that shuts down leaves its place to the one that follows it.
+        tenants.sort_by_key(|tenant| tenant.deleting);
+        for tenant in tenants {
+            let host = tenant.room.as_ref().and_then(|(node, _)| self.scheduler.engine.hostname(node));
+            if let Some((values, host)) = tenant.domain(&spread.levels).zip(host) {
+                bound.entry(values).or_default().push(host);
+            }
+        }
+        let mut hosts = BTreeMap::<_, i32>::new();
+        for (values, count) in &mut spread.domains {
+            for host in bound.remove(values).into_iter().flatten().take(usize::try_from(*count).unwrap_or(0))
+            {
+                *hosts.entry(vec![host.clone()]).or_default() += 1;
+                *count -= 1;
+            }
+        }
+        (!hosts.is_empty()).then(|| Spread {
+            flavor: spread.flavor.clone(),
+            per_pod: spread.per_pod.clone(),
+            levels: vec![HOSTNAME_LABEL.into()],
+            domains: hosts.into_iter().collect(),
+            placement: None,
+        })
     }
 
     /// Keeps an elastic job to what can grow pod by pod, on nodes that exist. The result says why it cannot run.

@@ -17,6 +17,7 @@ crate::scenarios![
     a_prebuilt_workload_must_ask_for_its_jobs_topology,
     a_finished_pod_set_gives_its_hosts_back_and_may_lose_them,
     a_runtime_class_has_a_say_in_the_hosts,
+    in_a_rack_without_hosts_a_bound_pod_counts_on_its_node,
 ];
 
 const HOST: &str = "kubernetes.io/hostname";
@@ -221,4 +222,26 @@ async fn a_runtime_class_has_a_say_in_the_hosts(scene: &mut Scene) {
     )
     .await;
     scene.workload("train").has(ONLY_HOST, "c").await;
+}
+
+async fn in_a_rack_without_hosts_a_bound_pod_counts_on_its_node(scene: &mut Scene) {
+    add_node(scene, "r1", "a", 2).await;
+    add_node(scene, "r1", "c", 2).await;
+    let racks = named("Topology", "site").with_spec(json!({"levels": [{"nodeLabel": RACK}]}));
+    scene.create([racks, flavor("plain").with_spec(json!({"topologyName": "site"}))]).await;
+    scene.queue(team(100)).await;
+    let mut template = run(scene, in_one_rack("train", 2)).await["spec"]["template"].take();
+    template = template.with_spec(json!({"schedulingGates": null, "nodeSelector": {RACK: "r1"}}));
+    let bound =
+        |name: &str, host: &str| bare_pod(name).with(template.clone()).with_spec(json!({"nodeName": host}));
+    scene.create([bound("first", "a"), bound("second", "c")]).await;
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+
+    let mut wide = in_one_rack("wide", 1);
+    wide["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "2".into();
+    let refusal = leave_waiting(scene, wide).await;
+    assert!(refusal.ends_with("the best, r1, has room for 0"), "{refusal}");
+    end(scene, "second", "Failed").await;
+    scene.create([bound("third", "a")]).await;
+    scene.job("wide").runs().await;
 }
