@@ -17,7 +17,7 @@ crate::scenarios![
 
 const CHECK: &str = "/status/admissionChecks/0";
 
-async fn checked_queue(scene: &Scene) {
+pub(crate) async fn checked_queue(scene: &Scene) {
     scene.create([admission_check("scan")]).await;
     scene
         .queue(team(2).with_spec(json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "scan"}]}})))
@@ -31,7 +31,7 @@ async fn reserved(scene: &Scene) {
     scene.job("train").has("/spec/suspend", true).await;
 }
 
-async fn answer(scene: &Scene, state: &str, more: Value) {
+pub(crate) async fn answer(scene: &Scene, state: &str, more: Value) {
     let workload = scene.workload("train").exists().await;
     let time = &workload["metadata"]["creationTimestamp"];
     let check =

@@ -13,7 +13,8 @@ use crate::{PRIORITY, preempting, team};
 crate::scenarios![
     pods_take_turns_and_are_let_go_when_they_end with queueing_pods(),
     a_preempted_pod_is_told_why_and_deleted with queueing_pods(),
-    a_pod_that_cannot_take_its_flavor_fails_to_start with queueing_pods(),
+    a_pod_that_cannot_take_what_its_check_asks_fails_to_start with queueing_pods(),
+    a_prebuilt_workload_without_its_pods_selector_is_out_of_sync with queueing_pods(),
     a_pod_adopts_its_prebuilt_workload with queueing_pods(),
     a_group_starts_whole_and_gives_quota_back_pod_by_pod with queueing_pods(),
     a_failed_member_is_replaced_and_a_surplus_one_deleted with queueing_pods(),
@@ -123,12 +124,22 @@ async fn a_preempted_pod_is_told_why_and_deleted(scene: &mut Scene) {
     pod(scene, "low").is_gone().await;
 }
 
-async fn a_pod_that_cannot_take_its_flavor_fails_to_start(scene: &mut Scene) {
+async fn a_pod_that_cannot_take_what_its_check_asks_fails_to_start(scene: &mut Scene) {
+    crate::checks::checked_queue(scene).await;
+    scene.create([single("train").with_spec(json!({"nodeSelector": {"pool": "6"}}))]).await;
+    scene.workload("train").is("QuotaReserved=True").await;
+    let updates = json!({"podSetUpdates": [{"name": "main", "nodeSelector": {"pool": "7"}}]});
+    crate::checks::answer(scene, "Ready", updates).await;
+    scene.workload("train").is("Finished=True/FailedToStart").await;
+    stays_gated(scene, "train").await;
+}
+
+async fn a_prebuilt_workload_without_its_pods_selector_is_out_of_sync(scene: &mut Scene) {
     scene.queue(team(1)).await;
     let elsewhere = single("odd").with_spec(json!({"nodeSelector": {"flavor": "other"}}));
     let stored = scene.api.with("dryRun", "All").create(&elsewhere).await.unwrap();
     scene.create([prebuilt_for(&stored, "fitted"), naming(elsewhere, "fitted")]).await;
-    scene.object("Workload", "fitted").is("Finished=True/FailedToStart").await;
+    scene.object("Workload", "fitted").is("Finished=True/OutOfSync").await;
     stays_gated(scene, "odd").await;
 }
 
