@@ -170,13 +170,16 @@ async fn a_statefulset_that_is_made_again_takes_over_the_workload_of_its_pods(sc
         .await;
 
     // So the garbage collector orphans what it owns.
+    set.patch(json!({"metadata": {"finalizers": ["example.com/orphan"]}})).await;
+    set.delete().await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
     let others = &workload["metadata"]["ownerReferences"].as_array().unwrap()[1..];
     let workload = scene.object("Workload", workload["metadata"]["name"].as_str().unwrap());
     workload.patch(json!({"metadata": {"ownerReferences": others}})).await;
     for name in ["web-0", "web-1"] {
         pod(scene, name).patch(json!({"metadata": {"ownerReferences": null}})).await;
     }
-    set.delete().await;
+    set.patch(json!({"metadata": {"finalizers": null}})).await;
     set.is_gone().await;
     tokio::time::sleep(Duration::from_millis(500)).await;
 
@@ -233,6 +236,7 @@ async fn a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods(scene: &mut Sc
     stays_gated(scene, "llm-3").await;
     remove(scene, "llm-2").await;
     is_charged(scene, 2).await;
+    set.delete().await;
 }
 
 async fn a_new_priority_makes_no_group_preempt_another(scene: &mut Scene) {
@@ -270,4 +274,5 @@ async fn a_new_priority_makes_no_group_preempt_another(scene: &mut Scene) {
         scene.object("WorkloadPriorityClass", "low").patch(json!({"value": value})).await;
         reaches(scene, value, 40).await;
     }
+    set.delete().await;
 }
