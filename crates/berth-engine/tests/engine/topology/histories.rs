@@ -233,3 +233,60 @@ fn a_tree_that_follows_its_nodes_places_as_one_that_is_made_anew() {
     }
     assert!(placed > 200, "{placed} placements");
 }
+
+/// Whether these pods can all have a node, by trying every way.
+fn can_be_packed(pods: &[Amount], free: &mut [Amount]) -> bool {
+    let Some((size, rest)) = pods.split_first() else { return true };
+    (0..free.len()).any(|index| {
+        free[index] -= size;
+        let fits = free[index] >= 0 && can_be_packed(rest, free);
+        free[index] += size;
+        fits
+    })
+}
+
+#[test]
+fn without_hosts_the_pods_of_a_rack_can_always_be_packed_onto_its_nodes() {
+    let (mut reservations, mut preemptions) = (0, 0);
+    for seed in crate::properties::seeds(40) {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let sizes: [[Amount; 3]; 2] = [(); 2].map(|()| [(); 3].map(|()| rng.random_range(2..7)));
+        let nodes = (0..6).map(|index| format!("b/{}/n{index}:{}", index / 3, sizes[index / 3][index % 3]));
+        let mut engine = rules::without_hosts(&nodes.collect::<Vec<_>>().join(" "));
+        let (mut holding, mut evicted) = (BTreeMap::<u32, Vec<Spread>>::new(), Vec::new());
+        for id in 0..40 {
+            let workers = rules::sized(rng.random_range(2..4), rng.random_range(1..5));
+            let pod_sets: Vec<_> = match rng.random_range(0..3) {
+                0 => with_leader(workers, rng.random_range(1..4)).into(),
+                _ => vec![workers],
+            };
+            engine.set_waiting(WorkloadId(id), waiting(id, "main", rng.random_range(0..3), &pod_sets));
+            let ended = holding.keys().copied().choose(&mut rng).filter(|_| rng.random_bool(0.4));
+            for id in evicted.drain(..).chain(ended) {
+                holding.remove(&id);
+                engine.remove(WorkloadId(id));
+            }
+            for decision in decisions(&mut engine) {
+                match decision {
+                    Decision::Reserve { workload, reservation } => {
+                        holding.insert(workload.0, spreads(&reservation).into_iter().flatten().collect());
+                        reservations += 1;
+                    }
+                    Decision::Preempt { victim, .. } => evicted.push(victim.0),
+                    Decision::Refuse { .. } => {}
+                }
+            }
+            preemptions += evicted.len();
+            for (rack, mut free) in ["0", "1"].into_iter().zip(sizes) {
+                let mut pods = Vec::new();
+                for spread in holding.values().flatten() {
+                    let own = spread.domains.iter().filter(|(values, _)| values[1] == rack);
+                    own.for_each(|(_, count)| pods.extend((0..*count).map(|_| spread.per_pod[0].1)));
+                }
+                pods.sort_by_key(|size| -size);
+                assert!(can_be_packed(&pods, &mut free), "seed {seed}: {pods:?} on {free:?}");
+            }
+        }
+    }
+    assert!(reservations > 200 && preemptions > 20, "{reservations} reservations, {preemptions} preemptions");
+}

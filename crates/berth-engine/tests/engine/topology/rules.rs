@@ -115,14 +115,14 @@ fn a_topology_without_hosts_names_every_level() {
     assert!(submit(&mut engine, 1, &[pods(2, required("rack"), &[])]).ends_with("b1/r, has room for 1"));
 }
 
-fn without_hosts(nodes: &str) -> Engine {
+pub(super) fn without_hosts(nodes: &str) -> Engine {
     let mut engine = site(nodes);
     engine.set_flavor("racks", Some(flavor(&LEVELS[..2])));
     engine
 }
 
 /// So many pods of so many cores, in one rack.
-fn sized(count: i32, size: Amount) -> PodSet {
+pub(super) fn sized(count: i32, size: Amount) -> PodSet {
     let request =
         TopologyRequest { closeness: required("rack"), per_pod: cores(size), ..TopologyRequest::default() };
     PodSet {
