@@ -18,13 +18,15 @@ const EDITION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
 pub struct JobDigest([u8; 8]);
 
 impl JobDigest {
-    /// An elastic job may change its sizes, so only the names of its pod sets count.
+    /// An elastic job may change its counts, so those are left out.
     pub(crate) fn new<'a>(
         pod_sets: impl Iterator<Item = (&'a SmolStr, Fingerprint)>,
         is_elastic: bool,
     ) -> Self {
-        let part =
-            |(name, pod_set): (&SmolStr, _)| if is_elastic { format!("{name},") } else { sizes(pod_set) };
+        let part = |(name, pod_set): (&SmolStr, Fingerprint)| match is_elastic {
+            true => format!("{name}{}", sizes(Fingerprint { count: 0, ..pod_set })),
+            false => sizes(pod_set),
+        };
         Self(hash(&pod_sets.map(part).collect::<String>()))
     }
 

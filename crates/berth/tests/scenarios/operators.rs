@@ -23,6 +23,9 @@ crate::scenarios![
     a_rayjob_holds_its_quota_no_longer_than_its_time_to_live with all_kinds(),
     a_finished_rayjob_that_is_evicted_has_its_cluster_suspended with all_kinds(),
     an_elastic_rayjob_grows_again_after_a_retry with all_kinds(),
+    an_elastic_ray_cluster_whose_pods_get_larger_is_charged_anew with all_kinds(),
+    a_rayjobs_cluster_cannot_be_scaled_by_hand with all_kinds(),
+    the_jobs_that_kuberay_makes_beside_the_queue_may_run with all_kinds(),
     a_ray_cluster_that_loses_a_worker_for_good_is_evicted with impatient(),
 ];
 
@@ -219,6 +222,56 @@ async fn an_elastic_rayjob_grows_again_after_a_retry(scene: &mut Scene) {
     }
     ray.delete().await;
     queue.has(CORES, "0").await;
+}
+
+async fn an_elastic_ray_cluster_whose_pods_get_larger_is_charged_anew(scene: &mut Scene) {
+    let queue = ray_queue(scene, 40).await;
+    let sample = install(scene, "RayCluster").await.annotated("kueue.x-k8s.io/elastic-job", "true");
+    let (cluster, _) = submit(scene, &sample).await;
+    let mut spec = cluster.has("/spec/suspend", false).await["spec"].take();
+    queue.has(CORES, "5").await;
+    spec["headGroupSpec"]["template"]["spec"]["containers"][0]["resources"] =
+        json!({"requests": {"cpu": "21"}});
+    cluster.patch(json!({"spec": spec})).await;
+    queue.has(CORES, "25").await;
+    cluster.delete().await;
+    queue.has(CORES, "0").await;
+}
+
+async fn a_rayjobs_cluster_cannot_be_scaled_by_hand(scene: &mut Scene) {
+    let queue = ray_queue(scene, 20).await;
+    let (ray, _) = submit(scene, &install(scene, "RayJob").await).await;
+    let cluster = ray_cluster(scene, &ray.has("/spec/suspend", false).await, "rayClusterSpec", "own").await;
+    let mut larger = cluster.now().await;
+    larger["spec"]["workerGroupSpecs"][0]["replicas"] = json!(4);
+    let refusal = scene.api.update(&larger).await.unwrap_err().to_string();
+    assert!(refusal.contains("would have 8 pods, and its RayJob is charged for 4"), "{refusal}");
+    cluster.delete().await;
+    ray.delete().await;
+    queue.has(CORES, "0").await;
+}
+
+async fn the_jobs_that_kuberay_makes_beside_the_queue_may_run(scene: &mut Scene) {
+    let queue = ray_queue(scene, 20).await;
+    let mut guest = install(scene, "RayJob").await.with_spec(json!({"rayClusterSpec": null}));
+    guest["spec"]["clusterSelector"] = json!({"ray.io/cluster": "shared"});
+    let guest = scene.api.create(&guest).await.unwrap();
+    let held = install(scene, "RayCluster")
+        .await
+        .with(json!({"metadata": {"finalizers": ["ray.io/gcs-ft-redis-cleanup-finalizer"]}}));
+    let (cluster, _) = submit(scene, &held).await;
+    let deleted = cluster.has("/spec/suspend", false).await;
+    cluster.delete().await;
+    queue.has(CORES, "0").await;
+
+    for (name, owner) in [("submitter", &guest), ("clean-up", &deleted)] {
+        let unlabelled = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": null}}});
+        scene.create([owned_by(owner, job(name, "team", 1).with(unlabelled))]).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(scene.job(name).now().await["spec"]["suspend"], false, "{name}");
+    }
+    cluster.patch(json!({"metadata": {"finalizers": null}})).await;
+    scene.subject(guest).delete().await;
 }
 
 async fn a_ray_cluster_that_loses_a_worker_for_good_is_evicted(scene: &mut Scene) {
