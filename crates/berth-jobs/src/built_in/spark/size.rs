@@ -148,7 +148,9 @@ impl Role<'_> {
         };
         let least = self.conf_since((4, 0), "spark.ROLE.minMemoryOverhead");
         let least = least.map_or(Ok(LEAST_OVERHEAD_MIB), |it| it.mebibytes(MIB))?;
-        Ok(least.max((factor * heap as f64) as u64))
+        #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "Spark rounds down too")]
+        let share = (factor * heap as f64) as u64;
+        Ok(least.max(share))
     }
 
     fn memory(&self) -> Result<Quantity, FieldError> {
