@@ -223,7 +223,8 @@ mod tests {
     #[test]
     fn a_limit_is_part_of_the_shape_only_where_it_stands_for_a_request() {
         let holder = |cpu: &str, gpus: &str| json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": cpu, "example.com/gpu": gpus}}});
-        let places: [(&str, fn(Value) -> Value); 3] = [
+        type IntoSpec = fn(Value) -> Value;
+        let places: [(&str, IntoSpec); 3] = [
             ("spec.containers[0]", |it| json!({"containers": [it]})),
             ("spec.initContainers[0]", |it| json!({"initContainers": [it]})),
             ("spec", |it| it),
