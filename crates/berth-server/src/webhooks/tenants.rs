@@ -150,8 +150,10 @@ impl Webhooks {
         // Anybody can give an owner to an object that no webhook of ours sees, such as a ReplicaSet.
         let kinds = self.manager.view().kinds();
         let is_guarded = |kind: &Resource| kinds.find(&kind.api_version, &kind.kind).is_some();
+        // An AppWrapper pays only for the pod sets that its author declares.
+        let pays_for_all = top.kind != "AppWrapper";
         Ok(top.plural.is_none()
-            || between.iter().all(is_guarded)
+            || (pays_for_all && between.iter().all(is_guarded))
             || self.names_admitted_workload(review, lineage).await?)
     }
 
