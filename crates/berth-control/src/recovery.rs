@@ -116,7 +116,7 @@ impl Cluster<'_> {
                 write(Action::ApplyPart { manager: FIELD_MANAGER, status })
                     .with(target, Event::warning(REASON, message))
             }),
-            Some(pod) if pod.grace_seconds > 0 => self.not_before(pod.due, || write(Action::DeleteAtOnce)),
+            Some(pod) if pod.grace_seconds > 0 => self.not_before(pod.due, || write(Action::DeleteWithin(0))),
             _ => Plan::default(),
         }
     }

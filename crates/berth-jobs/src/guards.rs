@@ -54,6 +54,10 @@ impl<'a> Update<'a> {
         if !runs(self.new) && !is_child {
             return Vec::new();
         }
+        if !runs(self.new) && runs(self.old) {
+            let cause = "the child of a queued job is stopped with its owner";
+            return vec![FieldError::forbidden(json::path(&self.kind.suspend.pointer), cause)];
+        }
         let (new, old) = (self.slots(self.new), self.slots(self.old));
         let is_elastic = self.reading(self.old).is_elastic();
         let changes = new.iter().flat_map(|slot| {
@@ -68,7 +72,7 @@ impl<'a> Update<'a> {
                     true => "cannot get more pods than its owner was admitted for",
                     false => "can get more pods only in a change that also suspends the job",
                 };
-                errors.push(FieldError::forbidden(path, format!("pod set {} {cause}", slot.place.name)));
+                errors.push(FieldError::forbidden("spec", format!("pod set {} {cause}", slot.place.name)));
             }
             errors
         });
@@ -91,7 +95,7 @@ impl<'a> Update<'a> {
                 "pod set {name} would have {} pods, and its {owner} is charged for {most}",
                 slot.count
             );
-            Some(FieldError::forbidden(json::path(&slot.origin), cause))
+            Some(FieldError::forbidden("spec", cause))
         });
         exceeding.collect()
     }

@@ -186,7 +186,10 @@ impl Workloads {
     /// So does a variant when its parent takes over, or will have no use for it.
     fn review_succession(&mut self, key: &Key, reclaims: bool) {
         let Some((id, slice)) = self.find(key) else { return };
-        let siblings = || slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid));
+        // Slices that are orphaned, one after the other, have only their chain left in common.
+        let orphans = || self.in_chain(&slice.known_as()).filter(|(_, it)| it.is_orphan || slice.is_orphan);
+        let siblings =
+            || slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid)).chain(orphans());
         let superseded = slice.reservation().is_some()
             && match slice.is_variant() {
                 true => self.parent_of(slice).is_none_or(|(_, it)| it.is_finished() || it.runs_on(slice)),

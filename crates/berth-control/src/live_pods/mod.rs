@@ -69,10 +69,12 @@ impl LivePods {
         self.version >= version
     }
 
-    /// Whether the pod is to be deleted, because nothing else will stop it.
-    pub(crate) fn is_abandoned(&self, pod: &Key) -> bool {
-        let own = self.workload_of.get(pod).and_then(|workload| self.by_workload.get(workload));
-        own.is_some_and(|it| it.summary.abandoned.contains(pod))
+    /// `Some` if the pod is to be deleted, because nothing else will stop it in time. It holds the grace period,
+    /// where the pod's own would not apply.
+    pub(crate) fn deletion(&self, pod: &Key) -> Option<Option<i64>> {
+        let own = self.by_workload.get(self.workload_of.get(pod)?)?;
+        let pod = own.pods.get(pod).filter(|_| own.summary.abandoned.contains(pod))?;
+        Some(pod.deletion.and_then(|it| it.shorter_grace))
     }
 
     fn get(&self, key: &Key) -> Option<(&Key, &Pod)> {

@@ -39,11 +39,13 @@ pub(super) struct Pod {
     pub(super) deletion: Option<Deletion>,
 }
 
-/// Both are seconds since the epoch.
+/// Its times are seconds since the epoch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Deletion {
     pub(super) began: i64,
     pub(super) written_off_at: i64,
+    /// The pod's own grace period, if it was deleted with a longer one.
+    pub(super) shorter_grace: Option<i64>,
 }
 
 /// The name by which a pod knows its Workload. For an elastic job that is the name of its first slice.
@@ -78,6 +80,7 @@ impl Pod {
         };
         let mut gates = spec["schedulingGates"].as_array().into_iter().flatten();
         let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0).max(0);
+        let own_grace = spec["terminationGracePeriodSeconds"].as_i64().map(|seconds| seconds.max(1));
         let (label, cleanup, cleanup_seconds) = REDIS_CLEANUP;
         let cleans_up = metadata.labels.get(label).is_some_and(|value| value == cleanup);
         Ok(Some(Self {
@@ -94,6 +97,7 @@ impl Pod {
             deletion: metadata.deletion_timestamp.map(|deadline| Deletion {
                 began: deadline.0.as_second().saturating_sub(grace),
                 written_off_at: berth_jobs::pods::written_off_at(deadline, grace),
+                shorter_grace: own_grace.filter(|own| *own < grace),
             }),
         }))
     }

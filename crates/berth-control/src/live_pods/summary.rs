@@ -18,7 +18,7 @@ const OVERLAP_SECONDS: i64 = 600;
 pub(crate) struct Terms {
     pub(crate) pod_sets: Vec<PodSetTerms>,
     pub(crate) stage: Stage,
-    /// Its job has been deleted.
+    /// Its job or its pod has been deleted, so nothing else answers for the pods that are left.
     pub(crate) is_orphaned: bool,
 }
 
@@ -117,10 +117,15 @@ impl Summary {
                 }
                 continue;
             }
-            if review.writes_off(key, pod, lost_nodes) || (pod.queued && pod.deletion.is_some()) {
+            if review.writes_off(key, pod, lost_nodes) {
                 continue;
             }
-            if !pod.queued {
+            review.shorten_grace_if_due(key, pod);
+            let is_left_to_its_group = pod.queued && !terms.is_orphaned;
+            if is_left_to_its_group && pod.deletion.is_some() {
+                continue;
+            }
+            if !is_left_to_its_group {
                 *review.next.live.entry(pod.pod_set.clone()).or_default() += 1;
                 review.abandon_if_due(key, pod);
             }
@@ -174,6 +179,14 @@ impl Review<'_> {
             self.next.written_off.insert(key.clone(), cause);
         }
         true
+    }
+
+    /// Whoever deletes a pod may give it any grace period, and a preemptor would have to wait for that.
+    fn shorten_grace_if_due(&mut self, key: &Key, pod: &Pod) {
+        let must_go = matches!(self.terms.stage, Stage::Stopping | Stage::Abandoned);
+        if must_go && pod.deletion.is_some_and(|it| it.shorter_grace.is_some()) {
+            self.next.abandoned.insert(key.clone());
+        }
     }
 
     fn abandon_if_due(&mut self, key: &Key, pod: &Pod) {

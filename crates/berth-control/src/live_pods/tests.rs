@@ -16,7 +16,7 @@ fn pod(cpu: i128) -> Pod {
 }
 
 fn shutting_down(began: i64, written_off_at: i64) -> Pod {
-    Pod { deletion: Some(Deletion { began, written_off_at }), ..pod(1000) }
+    Pod { deletion: Some(Deletion { began, written_off_at, shorter_grace: None }), ..pod(1000) }
 }
 
 /// Reviews the pods at each of the seconds, against an admission of one pod of one core. The node `lost` no

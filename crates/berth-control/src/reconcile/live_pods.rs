@@ -29,7 +29,7 @@ impl<'a> Cluster<'a> {
         Terms {
             pod_sets: assignments.filter_map(|it| self.pod_set_terms(workload, it, &tie)).collect(),
             stage: self.stage(workload, &tie),
-            is_orphaned: matches!(tie, Tie::Orphaned),
+            is_orphaned: matches!(tie, Tie::Orphaned) && !workload.details().stands_for_pods(),
         }
     }
 
@@ -39,6 +39,9 @@ impl<'a> Cluster<'a> {
         let job = match tie {
             Tie::Orphaned => return if must_stop { Stage::Abandoned } else { Stage::Draining },
             Tie::Bystander { .. } => return Stage::Draining,
+            Tie::Pods(_) if must_stop && Phase::of(&workload.status) == Phase::Evicted => {
+                return Stage::Stopping;
+            }
             _ => tie.job().map(|entry| &entry.job),
         };
         let Some(job) = job else { return Stage::Running };
@@ -117,11 +120,14 @@ impl<'a> Cluster<'a> {
     }
 
     pub(super) fn delete_abandoned_pod(&self, pod: &Target) -> Option<Write> {
-        self.index.live_pods.is_abandoned(&pod.key).then(|| {
-            let event =
-                Event::normal("Stopped", "Its Workload is to give its quota back, and no job stops this pod");
-            Write::new(Lane::Decide, pod.clone(), Action::Delete).with(pod, event)
-        })
+        let (action, note) = match self.index.live_pods.deletion(&pod.key)? {
+            None => (Action::Delete, "Its Workload is to give its quota back, and no job stops this pod"),
+            Some(seconds) => (
+                Action::DeleteWithin(seconds),
+                "Its Workload is to give its quota back, so it gets no more than its own grace period",
+            ),
+        };
+        Some(Write::new(Lane::Decide, pod.clone(), action).with(pod, Event::normal("Stopped", note)))
     }
 
     /// When the pods of this Workload must be reviewed again.

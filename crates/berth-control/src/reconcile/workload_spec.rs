@@ -225,7 +225,12 @@ pub(super) fn adopt(workload: &WorkloadEntry, resource: &Resource, key: &Key, ui
 pub(super) fn resize(workload: &WorkloadEntry, wanted: &[i32], pods: &Report) -> Option<Write> {
     let holds = workload.status.holds(QUOTA_RESERVED);
     let next = |(shape, wanted): (&crate::demand::PodSetShape, &i32)| match holds {
-        true if pods.live(&shape.name) > *wanted => shape.count,
+        // What has been given back is taken off the new count too.
+        true if pods.live(&shape.name)
+            > wanted.saturating_sub(shape.count - workload.needed_pods(shape, true)).max(0) =>
+        {
+            shape.count
+        }
         true => shape.count.min(*wanted),
         false => *wanted,
     };

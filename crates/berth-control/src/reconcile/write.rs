@@ -73,8 +73,8 @@ pub(crate) enum Action {
     Mirror(Value),
     EditJob(Edit),
     Delete,
-    /// With no grace period.
-    DeleteAtOnce,
+    /// With a grace period of so many seconds.
+    DeleteWithin(i64),
 }
 
 pub(crate) fn add(path: &str, value: impl Serialize) -> Value {
@@ -155,11 +155,11 @@ impl Write {
             Action::ReleaseLoosely(place) => (Verb::Patch, false, loose_removal(*place, &stamp.uid).into()),
             Action::PatchStatus(operations) => patch(true, json!(operations)),
             Action::EditJob(edit) => patch(edit.status, json!(edit.patch)),
-            Action::Delete | Action::DeleteAtOnce => {
+            Action::Delete | Action::DeleteWithin(_) => {
                 let preconditions = json!({"uid": stamp.uid, "resourceVersion": version});
                 let mut options = json!({"propagationPolicy": "Background", "preconditions": preconditions});
-                if matches!(self.action, Action::DeleteAtOnce) {
-                    options["gracePeriodSeconds"] = json!(0);
+                if let Action::DeleteWithin(seconds) = self.action {
+                    options["gracePeriodSeconds"] = json!(seconds);
                 }
                 (Verb::Delete, false, options)
             }

@@ -21,7 +21,7 @@ pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
 pub use self::pod_rules::{default_pod, validate_pod};
 pub(crate) use self::role::shape_changes;
 pub use self::serving::{Server, ServingKind, draft_for_server};
-pub use self::serving_rules::{default_server, sole_maker, validate_server};
+pub use self::serving_rules::{default_server, for_update_of, sole_maker, validate_server};
 pub use self::size::Size;
 use crate::json;
 

@@ -11,7 +11,7 @@ use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, Workload};
 use berth_api::{SmolStr, keys};
 use serde_json::{Value, json};
 
-use super::size::container_names;
+use super::size::Size;
 use super::{annotation, set_annotation, set_label};
 use crate::draft::{outline, pod_set, workload_name};
 use crate::fingerprint::Fingerprint;
@@ -126,8 +126,8 @@ pub struct Server {
     pub counts: Box<[i32]>,
     /// Likewise.
     pub pod_sets: Box<[Fingerprint]>,
-    /// The names in its templates.
-    containers: Box<[SmolStr]>,
+    /// By the name of the pod set.
+    sizes: Box<[(SmolStr, Size)]>,
     /// The number of a StatefulSet's first pod.
     first_ordinal: i32,
     name: SmolStr,
@@ -157,11 +157,7 @@ impl Server {
             most_groups,
             counts: slots.iter().map(|slot| slot.count).collect(),
             pod_sets: slots.iter().map(|slot| slot.fingerprint(&settings.gates)).collect(),
-            containers: slots
-                .iter()
-                .flat_map(|slot| container_names(&slot.template))
-                .map(SmolStr::from)
-                .collect(),
+            sizes: slots.iter().map(|slot| (slot.place.name.clone(), Size::read(&slot.template))).collect(),
             first_ordinal: json::read(object, "/spec/ordinals/start")?,
             name: metadata.name.clone(),
             origin: origin.unwrap_or(&metadata.uid).clone(),
@@ -173,9 +169,9 @@ impl Server {
         self.counts.iter().all(|count| *count == 0)
     }
 
-    /// Any other container in one of its pods was injected, as a service mesh does.
-    pub fn has_container(&self, name: &str) -> bool {
-        self.containers.iter().any(|own| own == name)
+    /// What its template asks for one pod of that role.
+    pub fn size(&self, role: &str) -> Option<&Size> {
+        self.sizes.iter().find(|(name, _)| name == role).map(|(_, size)| size)
     }
 
     pub fn workload_name(&self, group_index: i32, gates: &Gates) -> SmolStr {

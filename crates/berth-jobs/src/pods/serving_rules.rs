@@ -25,6 +25,18 @@ fn serves_another_kind(kind: ServingKind, object: &Value) -> bool {
     kind == ServingKind::StatefulSet && kind.gated_for(object).is_some_and(|other| other != kind.framework())
 }
 
+/// A server with ready replicas cannot gain a queue or a class, so a default that has come since is not for it.
+pub fn for_update_of(old: &Value, around: Surroundings) -> Surroundings {
+    let may_have = |key: &str| {
+        old["metadata"]["labels"][key].is_string() || old["status"]["readyReplicas"].as_i64() <= Some(0)
+    };
+    Surroundings {
+        has_default_queue: around.has_default_queue && may_have(keys::QUEUE_LABEL),
+        has_default_class: around.has_default_class && may_have(keys::PRIORITY_CLASS_LABEL),
+        ..around
+    }
+}
+
 /// Marks its pod templates, so that the pod webhook gates its pods. It applies to updates too.
 pub fn default_server(
     kind: ServingKind,
@@ -110,7 +122,7 @@ fn check_parent(kind: ServingKind, new: &Value, old: &Value, settings: &Settings
 
 /// The kind whose controller alone makes such a pod or StatefulSet, and what anybody else is told.
 ///
-/// A container that the server's templates do not name is taken for an injected one, which is not charged.
+/// What such a pod has beyond its template is taken to be injected, and is not charged.
 pub fn sole_maker(new: &Value, old: Option<&Value>) -> Option<(ServingKind, FieldError)> {
     let pointer = if new["kind"] == "Pod" { "" } else { TEMPLATE };
     let parent = |object: &Value| {

@@ -12,30 +12,14 @@ impl Size {
     pub(super) fn read(pod: &Value) -> Self {
         let mut spec = pick(&pod["spec"], &["overhead", "resourceClaims", "resources", "runtimeClassName"]);
         for list in CONTAINER_LISTS {
-            spec[list] =
-                containers(pod, list).map(|it| pick(it, &["name", "resources", "restartPolicy"])).collect();
+            spec[list] = containers(pod, list).map(|it| pick(it, &["resources", "restartPolicy"])).collect();
         }
         Self(json!({"spec": spec}).to_string().into())
     }
 
-    /// A pod template with the containers whose names are `wanted`.
-    pub fn template(&self, wanted: impl Fn(&str) -> bool) -> Value {
-        let mut template: Value = serde_json::from_str(&self.0).unwrap_or_default();
-        for list in CONTAINER_LISTS {
-            if let Some(containers) = template["spec"][list].as_array_mut() {
-                containers.retain(|it| wanted(it["name"].as_str().unwrap_or_default()));
-            }
-        }
-        template
+    pub fn template(&self) -> Value {
+        serde_json::from_str(&self.0).unwrap_or_default()
     }
-}
-
-/// Those of its init containers too.
-pub(super) fn container_names(template: &Value) -> impl Iterator<Item = &str> {
-    CONTAINER_LISTS
-        .into_iter()
-        .flat_map(|list| containers(template, list))
-        .filter_map(|it| it["name"].as_str())
 }
 
 fn containers<'a>(template: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {

@@ -39,7 +39,11 @@ impl Webhooks {
         match handling {
             Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, around, &kinds)?,
             Handling::Pod => pods::default_pod(&mut object, around, &self.settings)?,
-            Handling::Server(kind) => pods::default_server(kind, &mut object, around, &kinds)?,
+            Handling::Server(kind) => {
+                let around =
+                    review.old_object.as_ref().map_or(around, |old| pods::for_update_of(old, around));
+                pods::default_server(kind, &mut object, around, &kinds)?
+            }
         }
         Ok(Some(object))
     }

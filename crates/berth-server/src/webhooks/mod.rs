@@ -1,5 +1,6 @@
 //! The admission and conversion webhooks, apart from any socket.
 
+mod admitted;
 mod conversion;
 mod described;
 mod jobs;

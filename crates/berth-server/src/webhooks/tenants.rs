@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
+use berth_api::Kind;
 use berth_api::field::{FieldError, Path};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
-use berth_api::{Kind, keys};
 use berth_control::Verb;
 use berth_jobs::pods::{POD, ServingKind, sole_maker};
 use berth_jobs::{Update, guarded_pod_changes, known_kind};
@@ -145,7 +145,7 @@ impl Webhooks {
         if !self.is_controller(review, &[controller]).await? {
             // Spark's executors are made by the driver, which has only its tenant's rights.
             let is_executor = *controller == POD && top.group() == "sparkoperator.k8s.io";
-            return Ok(is_executor && self.names_admitted_workload(review, lineage).await?);
+            return Ok(is_executor && self.is_within_admission(review, lineage).await?);
         }
         // Anybody can give an owner to an object that no webhook of ours sees, such as a ReplicaSet.
         let kinds = self.manager.view().kinds();
@@ -154,23 +154,6 @@ impl Webhooks {
         let pays_for_all = top.kind != "AppWrapper";
         Ok(top.plural.is_none()
             || (pays_for_all && between.iter().all(is_guarded))
-            || self.names_admitted_workload(review, lineage).await?)
-    }
-
-    /// Whether the pod will be counted against an admission of the job above it.
-    async fn names_admitted_workload(&self, review: &Review, lineage: &Lineage) -> Result<bool, Denial> {
-        let pod = metadata(&review.object)?;
-        let Some(key) = berth_control::workload_named(&Key::new(&review.namespace, ""), &pod) else {
-            return Ok(false);
-        };
-        let workload = self.read(Verb::Get, &Kind::Workload.resource(), &key).await?.unwrap_or_default();
-        let is_own = metadata(&workload)?.controller().is_some_and(|owner| owner.uid == lineage.top_uid);
-        let mut pod_sets =
-            workload["status"]["admission"]["podSetAssignments"].as_array().into_iter().flatten();
-        let mut conditions = workload["status"]["conditions"].as_array().into_iter().flatten();
-        Ok(is_own
-            && pod_sets
-                .any(|it| it["name"].as_str() == pod.labels.get(keys::POD_SET_LABEL).map(|it| it.as_str()))
-            && !conditions.any(|it| it["type"] == "Finished" && it["status"] == "True"))
+            || self.is_within_admission(review, lineage).await?)
     }
 }

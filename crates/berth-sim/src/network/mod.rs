@@ -190,6 +190,8 @@ impl Link {
             (Some((_, response)), _) if is_watch => {
                 Ok(response.map(|body| watch::unreliable(self, path, body)))
             }
+            // The pods of one deleted job say nothing of the others.
+            (Some((_, response)), _) if path.ends_with("/default/pods") => Ok(response),
             (Some((revision, response)), _) => {
                 self.told(&path, revision);
                 Ok(response)

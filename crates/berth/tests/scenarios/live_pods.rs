@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_sandbox::StandIns;
 use berth_testbed::fixtures::{With, job, priority_class};
 use berth_testbed::{Patch, Scene, Subject, reference};
 use serde_json::{Value, json};
@@ -13,6 +14,9 @@ crate::scenarios![
     a_victim_holds_its_quota_until_its_pod_has_ended,
     orphaned_pods_stay_charged_and_can_be_preempted,
     a_finished_job_holds_its_quota_for_a_pod_that_runs_on,
+    a_victims_pod_gets_no_longer_than_its_own_grace_period,
+    a_pod_that_orphans_its_workload_stays_charged with crate::pods::queueing_pods(),
+    an_elastic_job_that_has_given_quota_back_shrinks_only_when_its_pods_have_ended,
     a_pod_that_never_reports_its_end_is_written_off,
     a_pod_on_a_deleted_node_is_written_off,
     a_resize_past_the_charge_stops_the_job_even_across_a_restart,
@@ -60,7 +64,7 @@ async fn stays_suspended(scene: &Scene, name: &str) {
     assert_eq!(scene.job(name).exists().await["spec"]["suspend"], true);
 }
 
-async fn see_event(scene: &Scene, reason: &str, words: &str) {
+pub(crate) async fn see_event(scene: &Scene, reason: &str, words: &str) {
     let events = reference("events.k8s.io/v1", "Event", "default", "");
     for _ in 0..300 {
         let all = scene.api.list(&events).await.unwrap();
@@ -110,6 +114,68 @@ async fn a_finished_job_holds_its_quota_for_a_pod_that_runs_on(scene: &mut Scene
     end(scene, "p").await;
     workload.is("Finished=True/Succeeded").await;
     scene.job("next").runs().await;
+}
+
+async fn a_victims_pod_gets_no_longer_than_its_own_grace_period(scene: &mut Scene) {
+    train(scene).await;
+    scene
+        .api
+        .delete_with(&pod(scene, "p").exists().await, json!({"gracePeriodSeconds": 86400}))
+        .await
+        .unwrap();
+    scene.create([urgent()]).await;
+    pod(scene, "p").has("/metadata/deletionGracePeriodSeconds", 30).await;
+    end(scene, "p").await;
+}
+
+/// Binds the pod once its gates are open, as the scheduler would.
+async fn bind(scene: &Scene, name: &str) {
+    let started = crate::pods::starts(scene, name).await;
+    if let Some((embedded, _)) = scene.embedded() {
+        let only_scheduler = StandIns {
+            job_controller: false,
+            kubelet: false,
+            imaginary_node: Some("host"),
+            ..StandIns::default()
+        };
+        let _scheduler = embedded.sandbox().start_stand_ins(only_scheduler);
+        pod(scene, name).has("/spec/nodeName", "host").await;
+    } else {
+        let path = scene.api.subresource("binding").path(&started).await.unwrap();
+        let binding = reference("v1", "Binding", "default", name)
+            .with(json!({"target": {"kind": "Node", "name": "host"}}));
+        scene.api.request("POST", &path, "application/json", binding.to_string()).await.unwrap();
+    }
+}
+
+async fn a_pod_that_orphans_its_workload_stays_charged(scene: &mut Scene) {
+    scene.queue(team(1)).await;
+    scene.create([crate::pods::bare_pod("p").labelled("kueue.x-k8s.io/queue-name", "team")]).await;
+    bind(scene, "p").await;
+    let workload = scene.subject(scene.workload("p").exists().await);
+    pod(scene, "p").delete().await;
+    workload.patch(json!({"metadata": {"ownerReferences": null}})).await;
+    leave_waiting(scene, job("next", "team", 1)).await;
+    stays_suspended(scene, "next").await;
+    end(scene, "p").await;
+    scene.job("next").runs().await;
+}
+
+async fn an_elastic_job_that_has_given_quota_back_shrinks_only_when_its_pods_have_ended(scene: &mut Scene) {
+    scene.queue(team(3)).await;
+    let started = run(scene, job("train", "team", 3).annotated("kueue.x-k8s.io/elastic-job", "true")).await;
+    scene.job("train").patch_status(json!({"active": 2, "ready": 2, "succeeded": 1})).await;
+    scene.workload("train").has("/status/reclaimablePods/0/count", 1).await;
+    for name in ["p", "q"] {
+        scene.create([pod_of(&started, name).with_spec(json!({"nodeName": null}))]).await;
+        crate::pods::starts(scene, name).await;
+    }
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    leave_waiting(scene, job("next", "team", 2)).await;
+    stays_suspended(scene, "next").await;
+    end(scene, "q").await;
+    scene.job("next").runs().await;
+    end(scene, "p").await;
 }
 
 async fn a_pod_that_never_reports_its_end_is_written_off(scene: &mut Scene) {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::kinds::{install_kind_of, submit};
 use crate::pods::{
-    bare_pod, container, is_charged, is_told, pod, queueing_pods, queueing_pods_without, starts, stays_gated,
+    bare_pod, container, is_charged, pod, queueing_pods, queueing_pods_without, starts, stays_gated,
 };
 use crate::{PRIORITY, preempting, team};
 
@@ -16,7 +16,9 @@ crate::scenarios![
     a_deployments_pods_are_admitted_one_by_one with queueing_pods(),
     a_statefulset_is_admitted_whole_and_rolls_within_its_quota with queueing_pods(),
     a_statefulset_scaled_through_zero_pays_for_its_new_size with queueing_pods(),
-    a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container with queueing_pods(),
+    a_statefulsets_pod_that_a_webhook_has_enlarged_starts_all_the_same with queueing_pods(),
+    a_statefulset_that_was_enlarged_unseen_is_admitted_anew with queueing_pods(),
+    a_running_deployment_can_be_edited_after_a_default_queue_has_come with queueing_pods(),
     a_waiting_statefulsets_new_topology_reaches_its_workload with queueing_pods(),
     a_statefulset_that_is_made_again_takes_over_the_workload_of_its_pods with queueing_pods(),
     a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods with queueing_groups(),
@@ -126,7 +128,7 @@ async fn a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked(scene
     scene.subject(orphan).is_gone().await;
 }
 
-async fn a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container(scene: &mut Scene) {
+async fn a_statefulsets_pod_that_a_webhook_has_enlarged_starts_all_the_same(scene: &mut Scene) {
     let asking = |name, cpu| container(name, json!({"requests": {"cpu": cpu}}));
     scene.queue(team(2)).await;
     let set = serve(scene, "StatefulSet", 2).await;
@@ -139,8 +141,33 @@ async fn a_statefulsets_pod_may_have_an_injected_sidecar_but_no_larger_container
     .await;
     spawn_with(scene, &set, &["web-1"], json!({"containers": [asking("main", "8")]})).await;
     starts(scene, "web-0").await;
-    is_told(scene, "web-1", "8 of cpu instead of 1").await;
-    stays_gated(scene, "web-1").await;
+    starts(scene, "web-1").await;
+    crate::live_pods::see_event(scene, "PodLargerThanCharge", "Pod web-").await;
+}
+
+async fn a_statefulset_that_was_enlarged_unseen_is_admitted_anew(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    let set = serve(scene, "StatefulSet", 1).await.now().await;
+    scene.workload("web").is("Admitted=True").await;
+    scene.reconfigure(json!({})).await;
+    let larger = json!({"containers": [container("main", json!({"requests": {"cpu": "8"}}))]});
+    scene.subject(set.clone()).patch(json!({"spec": {"template": {"spec": larger}}})).await;
+    scene.reconfigure(queueing_pods()).await;
+    spawn(scene, &scene.subject(set), &["web-0"]).await;
+    scene.workload("web").is("QuotaReserved=False/Pending").await;
+    stays_gated(scene, "web-0").await;
+}
+
+async fn a_running_deployment_can_be_edited_after_a_default_queue_has_come(scene: &mut Scene) {
+    let labels = json!({"app": "old"});
+    let template =
+        pod_template().with(json!({"metadata": {"labels": labels}, "spec": {"restartPolicy": "Always"}}));
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    let old = reference("apps/v1", "Deployment", "default", "old").with_spec(spec);
+    scene.create([old.clone().with(json!({"status": {"replicas": 1, "readyReplicas": 1}}))]).await;
+    scene.queue(berth_testbed::fixtures::cluster_queue("default", &[("plain", 1)])).await;
+    let edited = scene.api.patch(&old, Patch::Merge(json!({}).labelled("own", "label"))).await.unwrap();
+    assert_eq!(edited["metadata"]["labels"], json!({"own": "label"}));
 }
 
 async fn a_waiting_statefulsets_new_topology_reaches_its_workload(scene: &mut Scene) {

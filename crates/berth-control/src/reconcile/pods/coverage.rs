@@ -43,10 +43,11 @@ impl Cluster<'_> {
         Price { charge, claim_templates: shape.claim_templates().cloned().collect() }
     }
 
-    /// `None` for a pod that has started. What was injected into a pod of `server` is left out.
+    /// `None` for a pod that has started. A pod of `server` is judged by its template: whatever it has beyond that
+    /// was added by a webhook, which is reported and stops nothing.
     fn price_of_pod(&self, namespace: &str, pod: &Pod, server: Option<&ServerEntry>) -> Option<Price> {
-        let template =
-            pod.size.as_ref()?.template(|name| server.is_none_or(|it| it.server.has_container(name)));
+        let own = pod.size.as_ref()?;
+        let template = server.and_then(|it| it.server.size(&pod.role)).unwrap_or(own).template();
         Some(self.price(namespace, &PodSetShape::new(&PodSet { template, ..PodSet::default() })))
     }
 
