@@ -1,5 +1,6 @@
 //! Finding and judging heads within what bookings, windows, caps and budgets leave them.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
@@ -11,6 +12,7 @@ use crate::backlog::ClassId;
 use crate::demand::{Ask, Demand};
 use crate::forest::NodeId;
 use crate::gates::{Clock, Gate, Gauge, Watch};
+use crate::judge::Verdict;
 use crate::names::Pair;
 use crate::reach::Reach;
 use crate::timing::{Bounds, Entrant, Gone, Ration, Role, Timed};
@@ -90,8 +92,14 @@ impl Engine {
             (ration, (timing.left(queue, ration, &facts.names) - kept).max(0))
         };
         let rations = timing.rations.of(terms, timed, &facts.names).into_iter().map(left).collect();
-        let mut bounds =
-            Bounds { timed, may_preempt: !fills, ceilings: Vec::new(), nodes: Vec::new(), rations };
+        let mut bounds = Bounds {
+            timed,
+            may_preempt: !fills,
+            in_windows: BTreeSet::new(),
+            ceilings: Vec::new(),
+            nodes: Vec::new(),
+            rations,
+        };
         if let Some(realm) = realm {
             let entrant = Entrant { realm, holders: &facts.holders, now: timing.now, queue, timed, role };
             for (pair, needs) in needs(&demand) {
@@ -133,15 +141,43 @@ impl Engine {
         if !reserved.is_empty() && !ruling.0.is_viable() {
             bounds.may_preempt = true;
             bounds.ceilings.retain(|(_, ceiling, _)| !ceiling.is_window);
-            reserved.iter().for_each(|(queue, kept)| self.forest.suppose(*queue, kept));
-            let preempting = self.verdict(id, (queue, class), cursor, &mut Reach::default(), Some(&bounds));
-            reserved.iter().for_each(|(queue, kept)| self.forest.suppose_gone(*queue, kept));
+            let judge = |engine: &mut Self, bounds: &Bounds| {
+                reserved.iter().for_each(|(queue, kept)| engine.forest.suppose(*queue, kept));
+                let ruling = engine.verdict(id, (queue, class), cursor, &mut Reach::default(), Some(bounds));
+                reserved.iter().for_each(|(queue, kept)| engine.forest.suppose_gone(*queue, kept));
+                ruling
+            };
+            let mut preempting = judge(self, &bounds);
+            if let Some(in_windows) = self.evicted_in_vain(queue, timed, &preempting.0) {
+                bounds.in_windows = in_windows;
+                preempting = judge(self, &bounds);
+            }
             if is_claimant || preempting.0.is_viable() {
                 ruling = preempting;
             }
         }
         bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, -1));
         ruling
+    }
+
+    /// The holders that use their windows, if so much of the victims' quota would go back to those that the head
+    /// could not start.
+    fn evicted_in_vain(
+        &mut self,
+        queue: NodeId,
+        timed: Timed,
+        verdict: &Verdict,
+    ) -> Option<BTreeSet<WorkloadId>> {
+        let (timing, holders, forest) = (&self.facts.timing, &self.facts.holders, &mut self.forest);
+        let realm = timing.realm(queue).filter(|_| !verdict.victims.is_empty())?;
+        let entrant = Entrant { realm, holders, now: timing.now, queue, timed, role: Role::Claimant };
+        let victims: BTreeSet<_> = verdict.victims.iter().map(|victim| victim.id).collect();
+        let reserved =
+            realm.reserved_without(|id, _| victims.contains(&id), holders, |it| entrant.must_mind(it));
+        reserved.iter().for_each(|(queue, kept)| forest.suppose(*queue, kept));
+        let fits = forest.without(&verdict.victims, |forest| forest.fits(queue, &verdict.assignment.usage));
+        reserved.iter().for_each(|(queue, kept)| forest.suppose_gone(*queue, kept));
+        (!fits).then(|| realm.users(holders, |it| entrant.must_mind(it)))
     }
 
     /// Whether the heads that have started in this cycle have left it within its bounds.

@@ -54,6 +54,7 @@ impl Judge<'_> {
             view,
             identity: self.identity,
             spared: self.spared,
+            in_windows: self.bounds.map(|bounds| &bounds.in_windows),
             predecessor: self.predecessor,
             request,
             contested,
@@ -72,6 +73,7 @@ struct Search<'a> {
     view: View<'a>,
     identity: &'a Identity,
     spared: Option<&'a BTreeSet<Name>>,
+    in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
     contested: &'a [Pair],
@@ -98,6 +100,7 @@ impl<'a> Search<'a> {
             !holder.is_protected(protection, now)
                 && !outlook.is_some_and(|it| it.gone.covers(seniority.id, holder))
                 && self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
+                && !self.in_windows.is_some_and(|it| it.contains(&seniority.id))
                 && self.predecessor != Some(&holder.identity.uid)
                 && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
         });

@@ -1,18 +1,22 @@
 //! What bookings, windows, caps and budgets leave one Workload.
 
+use std::collections::BTreeSet;
+
 use super::{Hindrance, Ration, Timed};
 use crate::demand::Demand;
 use crate::forest::NodeId;
 use crate::judge::View;
 use crate::names::{Names, Pair};
 use crate::topology::Footprint;
-use crate::{Amount, Cause, Name};
+use crate::{Amount, Cause, Name, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bounds {
     pub timed: Timed,
 
     pub may_preempt: bool,
+    /// No victims, since their quota would go back to their windows.
+    pub in_windows: BTreeSet<WorkloadId>,
     /// The lowest for each pair that has any, with the name of its keeper.
     pub ceilings: Vec<(Pair, Ceiling, Name)>,
     /// Booked for others.

@@ -164,21 +164,60 @@ impl Realm {
         holders: &Holders,
         counts: impl Fn(&Reserved) -> bool,
     ) -> Vec<(NodeId, Amounts)> {
+        self.reserved_without(|id, holder| gone.covers(id, holder), holders, counts)
+    }
+
+    pub(crate) fn reserved_without(
+        &self,
+        is_gone: impl Fn(WorkloadId, &Holder) -> bool,
+        holders: &Holders,
+        counts: impl Fn(&Reserved) -> bool,
+    ) -> Vec<(NodeId, Amounts)> {
+        let unused = |(owner, mut kept): (Owner, Amounts)| {
+            for (_, holder) in holders_of(owner, holders).filter(|(id, holder)| !is_gone(*id, holder)) {
+                holder.usage.iter().for_each(|(pair, amount)| kept.add(pair, -amount));
+            }
+            (owner.0, kept)
+        };
+        self.kept_by_owner(counts).into_iter().map(unused).collect()
+    }
+
+    /// The holders that use what the windows that `count` keep: of each owner's, the last to be preempted.
+    pub(crate) fn users(
+        &self,
+        holders: &Holders,
+        counts: impl Fn(&Reserved) -> bool,
+    ) -> BTreeSet<WorkloadId> {
+        let mut users = BTreeSet::new();
+        for (owner, mut kept) in self.kept_by_owner(counts) {
+            for (id, holder) in holders_of(owner, holders).collect::<Vec<_>>().into_iter().rev() {
+                if holder.usage.positive().any(|(pair, _)| kept.get(pair) > Some(0)) {
+                    holder.usage.iter().for_each(|(pair, amount)| kept.add(pair, -amount));
+                    users.insert(id);
+                }
+            }
+        }
+        users
+    }
+
+    fn kept_by_owner(&self, counts: impl Fn(&Reserved) -> bool) -> BTreeMap<Owner<'_>, Amounts> {
         let mut owners = BTreeMap::<_, Amounts>::new();
         for window in self.windows.iter().filter(|window| counts(window)) {
             let kept = owners.entry((window.queue, window.local.as_ref().map(|(_, name)| name))).or_default();
             window.usage.iter().for_each(|(pair, amount)| kept.add(pair, amount));
         }
-        let unused = |((queue, local), mut kept): ((NodeId, Option<&Name>), Amounts)| {
-            for (seniority, holder) in holders.exposed(queue, Cutoff::new(Victims::Any, 0, Seconds(0))) {
-                if !gone.covers(seniority.id, holder)
-                    && local.is_none_or(|it| *it == holder.identity.local_queue)
-                {
-                    holder.usage.iter().for_each(|(pair, amount)| kept.add(pair, -amount));
-                }
-            }
-            (queue, kept)
-        };
-        owners.into_iter().map(unused).collect()
+        owners
     }
+}
+
+/// The ClusterQueue that a window is for, and the LocalQueue if it names one.
+type Owner<'a> = (NodeId, Option<&'a Name>);
+
+fn holders_of<'a>(
+    (queue, local): Owner<'a>,
+    holders: &'a Holders,
+) -> impl Iterator<Item = (WorkloadId, &'a Holder)> {
+    (holders.exposed(queue, Cutoff::new(Victims::Any, 0, Seconds(0))))
+        .filter(move |(_, holder)| local.is_none_or(|it| *it == holder.identity.local_queue))
+        .map(|(seniority, holder)| (seniority.id, holder))
 }

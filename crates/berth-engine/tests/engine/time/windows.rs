@@ -70,3 +70,30 @@ fn a_preemptor_makes_room_beside_it() {
         "#]],
     );
 }
+
+#[test]
+fn its_owner_is_not_preempted_for_one_that_may_not_use_it() {
+    check(
+        "queue q cpu=4 within=lower
+         rules q window=900,2000,2 for=ns/class
+         hold student in=q from=ns/class cpu=2
+         hold middle in=q from=ns/other cpu=2 priority=1
+         submit high in=q from=ns/other cpu=2 priority=2",
+        expect![[r#"
+            preempt middle for high: InClusterQueue
+        "#]],
+    );
+}
+
+#[test]
+fn what_its_owner_uses_beyond_it_can_be_taken() {
+    check(
+        "queue q cpu=4 within=lower
+         rules q window=900,2000,2 for=ns/class
+         hold student in=q from=ns/class cpu=4
+         submit high in=q from=ns/other cpu=2 priority=1",
+        expect![[r#"
+            preempt student for high: InClusterQueue
+        "#]],
+    );
+}
