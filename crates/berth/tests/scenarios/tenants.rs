@@ -107,6 +107,19 @@ async fn a_tenant_cannot_step_around_the_queue_and_controllers_go_on_working() {
     let between = tenant.create(&between.with(owned_by(&running))).await.unwrap();
     assert!(is_gated(&controller.create(&pod("replica").with(owned_by(&between))).await.unwrap()));
 
+    // No webhook sees a ReplicaSet, so its pods pass only while they keep to the admission that they name.
+    let marked = running["spec"]["template"].clone().with(json!({"spec": {"restartPolicy": "Always"}}));
+    let gates_pods_of = async |template: Value| {
+        let template = template.labelled("app", "between");
+        merge(&between, json!({"spec": {"template": template}})).await.unwrap();
+        let replica = pod("replica-2").with(template).with(owned_by(&between));
+        is_gated(&controller.with("dryRun", "All").create(&replica).await.unwrap())
+    };
+    assert!(!gates_pods_of(marked.clone()).await);
+    assert!(gates_pods_of(marked.clone().with_spec(json!({"nodeSelector": {"flavor": "other"}}))).await);
+    let larger = json!({"name": "main", "image": "busybox:1", "resources": {"requests": {"cpu": "8"}}});
+    assert!(gates_pods_of(marked.clone().with_spec(json!({"containers": [larger]}))).await);
+
     assert_refused(merge(&running, json!({"spec": {"parallelism": 9}})).await, "also suspends the job");
     merge(&running, json!({"spec": {"parallelism": 9, "suspend": true}})).await.unwrap();
 }
