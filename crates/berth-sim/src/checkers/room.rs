@@ -96,12 +96,22 @@ pub(super) fn required_levels_hold(step: &Step) -> Verdict {
     Ok(())
 }
 
+/// A host can be replaced just as a pod binds to it. That pod runs on, and takes room beside its Workload's places.
+fn is_left_on(node: &Value, pod: &Value, holders: &[&Value]) -> bool {
+    let mut own = holders.iter().filter(|it| pod.workload_name() == Some(it.known_as())).peekable();
+    pod["spec"]["nodeName"] == node.name()
+        && !pod.has_ended()
+        && own.peek().is_some()
+        && own.all(|it| !it.places().contains_key(node.label(HOST)))
+}
+
 /// Whether so many of the Workload's pods could be placed beside these holders.
 pub(super) fn has_room(view: &View, workload: &Value, flavor: &str, pods: i64, holders: &[&Value]) -> bool {
     let ((slice_level, size), mut rooms) = (workload.slices(), BTreeMap::<_, i64>::new());
     let selects_a_node = workload.pod_set()["template"]["spec"]["nodeSelector"]["nowhere"].is_null();
     for node in view.all(NODES).filter(|node| selects_a_node && serves(node, flavor)) {
-        let foreign: Vec<_> = view.all(PODS).filter(|pod| pod.is_foreign_on(node.name())).collect();
+        let is_uncovered = |pod: &&Value| pod.is_foreign_on(node.name()) || is_left_on(node, pod, holders);
+        let foreign: Vec<_> = view.all(PODS).filter(is_uncovered).collect();
         let domains = (workload.required_level().map(|level| node.domain(level)), node.domain(slice_level));
         *rooms.entry(domains).or_default() +=
             room(node, workload.pod_set().cores_per_pod(), holders.iter().copied(), &foreign).max(0);
