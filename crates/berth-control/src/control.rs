@@ -300,6 +300,8 @@ impl Control {
         if was_victim && self.scheduler.intents.preemption(id).is_none() {
             workload.job.iter().for_each(|job| self.agenda.touch(job.clone()));
             self.touch_parent(id);
+            // The gates of its pods were kept shut while it was a victim.
+            self.muster_around(target, now);
         }
         if let Some(queue) = reserved_in.filter(|_| self.scheduler.intents.reservation(id).is_none()) {
             self.nudge_cluster_queue(&queue);

@@ -5,7 +5,8 @@ use clap::ValueEnum;
 
 #[test]
 fn a_handful_of_seeds_are_clean() {
-    for seed in 0..5 {
+    // In the last two, a pod group is a victim only while its admission is being written.
+    for seed in (0..5).chain([6911, 7686]) {
         assert_eq!(simulate(seed, Options::default()).violation, None, "seed {seed}");
     }
 }
