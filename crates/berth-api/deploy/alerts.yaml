@@ -15,6 +15,11 @@ groups:
     expr: min_over_time(berth_writer_queued_requests{lane="decide"}[10m]) > 100
     labels: {severity: warning}
     annotations: {summary: "Decisions wait to be written. Look at the API server's latency and clientConnection.qps."}
+  - alert: BerthLoopSlow
+    expr: berth_longest_turn_seconds > 2
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "The manager's loop is often busy for seconds on end, and no job starts meanwhile. Take a CPU profile."}
   - alert: BerthWatchBehind
     expr: berth_watch_behind_seconds > 60
     for: 5m

@@ -13,6 +13,9 @@ use crate::{Kind, SmolStr};
 /// The `apiVersion` of the older version.
 pub const V1BETA1: &str = "kueue.x-k8s.io/v1beta1";
 
+/// A few bytes of v1beta2 can stand for far more domains than fit in memory as JSON.
+const MAX_EXPANDED_BYTES: usize = 80 << 20;
+const BYTES_PER_MAP: usize = 700;
 pub(crate) const WORKLOAD_CLASS_SOURCE: &str = "kueue.x-k8s.io/workloadpriorityclass";
 pub(crate) const POD_CLASS_SOURCE: &str = "scheduling.k8s.io/priorityclass";
 
@@ -112,7 +115,8 @@ fn downgrade(kind: Kind, object: &mut Value) -> Result<(), FieldError> {
         }
         Kind::Workload => {
             downgrade_priority_class(object)?;
-            each_topology_assignment(object, expand_domains)?;
+            let mut room = MAX_EXPANDED_BYTES;
+            each_topology_assignment(object, |topology| expand_domains(topology, &mut room))?;
             take(object, &["spec", "preemptionGates"]);
             take(object, &["status", "preemptionGates"]);
             for pod_set in items(object, "/spec/podSets") {
@@ -180,7 +184,7 @@ fn downgrade_priority_class(workload: &mut Value) -> Result<(), FieldError> {
 
 fn each_topology_assignment(
     workload: &mut Value,
-    rewrite: fn(&mut Value) -> Result<(), FieldError>,
+    mut rewrite: impl FnMut(&mut Value) -> Result<(), FieldError>,
 ) -> Result<(), FieldError> {
     for (index, assignment) in items(workload, "/status/admission/podSetAssignments").enumerate() {
         let Some(topology) = assignment.get_mut("topologyAssignment").filter(|it| it.is_object()) else {
@@ -203,8 +207,14 @@ fn compact_domains(topology: &mut Value) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn expand_domains(topology: &mut Value) -> Result<(), FieldError> {
-    topology["domains"] = json!(decode_at::<TopologyAssignment>(topology, &Path::default())?.decode()?);
+/// Takes the memory that it needs from `room`.
+fn expand_domains(topology: &mut Value, room: &mut usize) -> Result<(), FieldError> {
+    let domains = decode_at::<TopologyAssignment>(topology, &Path::default())?.decode()?;
+    let values = domains.iter().flat_map(|domain| &domain.values);
+    let size = domains.len() * BYTES_PER_MAP + values.map(|it| size_of::<Value>() + it.len()).sum::<usize>();
+    let cause = "v1beta1 cannot list this many domains; the limit is about 100,000 for a Workload";
+    *room = room.checked_sub(size).ok_or_else(|| FieldError::malformed("slices", cause))?;
+    topology["domains"] = json!(domains);
     take(topology, &["slices"]);
     Ok(())
 }

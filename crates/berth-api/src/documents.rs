@@ -15,6 +15,8 @@ pub const MAX_BYTES: usize = 1 << 30;
 pub const MAX_DEPTH: usize = 64;
 /// How much YAML aliases may add to a file of any size, in the units of [`weight`].
 const ALIAS_ALLOWANCE: usize = 1_000_000;
+/// How many merge keys aliases may repeat in a file of any size.
+const MERGE_ALLOWANCE: usize = 2000;
 const BYTES_PER_WEIGHT: usize = 16;
 
 /// A file that cannot be read.
@@ -151,7 +153,8 @@ fn yaml_options(allowance: usize) -> serde_saphyr::Options {
     budget.max_nodes = allowance;
     budget.max_aliases = allowance;
     budget.max_anchors = allowance;
-    budget.max_merge_keys = allowance;
+    // A mapping that merges merged ones costs far more than its events.
+    budget.max_merge_keys = (allowance - ALIAS_ALLOWANCE) / 8 + MERGE_ALLOWANCE;
     budget.max_total_scalar_bytes = allowance.saturating_mul(BYTES_PER_WEIGHT);
     budget.enforce_alias_anchor_ratio = false;
     let mut options = serde_saphyr::Options::default();

@@ -17,6 +17,7 @@ pub mod gates;
 pub mod keys;
 mod kind;
 mod lean;
+pub mod limits;
 pub mod manifests;
 pub mod meta;
 pub mod names;

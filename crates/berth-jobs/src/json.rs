@@ -128,7 +128,10 @@ pub(crate) fn pointer_of(path: &str) -> Option<String> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '-' | '_');
     let (dotted, mut pointer) = (format!(".{path}"), String::new());
     let mut rest = dotted.as_str();
-    while !rest.is_empty() {
+    for _ in 0..berth_api::documents::MAX_DEPTH {
+        if rest.is_empty() {
+            return Some(pointer);
+        }
         let step;
         (step, rest) = match rest.strip_prefix('.') {
             Some(rest) => rest.split_at(rest.find(|letter| !is_plain(letter)).unwrap_or(rest.len())),
@@ -138,7 +141,7 @@ pub(crate) fn pointer_of(path: &str) -> Option<String> {
             !step.is_empty() && step.chars().all(|letter| is_plain(letter) || matches!(letter, '.' | '/'));
         pointer = is_key.then(|| pointer_to(&pointer, step))?;
     }
-    Some(pointer)
+    None
 }
 
 /// Nothing, for what is not a list.

@@ -78,6 +78,11 @@ fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
         Err(_) if it.kind.shape.is_ignored(it) => return Vec::new(),
         Err(fault) => return vec![fault],
     };
+    for slot in &slots {
+        if let Err(cause) = berth_api::limits::check_pod_template(&slot.template) {
+            return vec![FieldError::forbidden(json::path(&slot.place.pointer), cause)];
+        }
+    }
     let pod_sets: Vec<_> = slots.iter().map(Slot::topology).collect();
     match (it.gates.enabled(Gate::TopologyAwareScheduling), it.kind.habits.any_groups) {
         (false, _) => Vec::new(),

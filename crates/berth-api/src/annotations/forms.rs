@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use crate::limits::{LARGEST_ANNOTATION, MOST_RESOURCES};
 use crate::{GoDuration, ResourceList, SmolStr, Time, documents, names};
 
 /// What an object's annotations set. Times are in seconds.
@@ -110,6 +111,9 @@ fn check_resources(list: &ResourceList) -> Result<(), String> {
     if list.is_empty() {
         return Err("it names no resource".to_owned());
     }
+    if list.len() > MOST_RESOURCES {
+        return Err(format!("it names more than {MOST_RESOURCES} resources"));
+    }
     list.iter().try_for_each(|(name, amount)| match names::qualified_name(name) {
         Err(cause) => Err(format!("{name:?}: {cause}")),
         Ok(()) if amount.is_negative() => Err(format!("{name}: it is negative")),
@@ -124,7 +128,15 @@ fn mapping<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    let value: serde_json::Value = serde_saphyr::from_str(text).map_err(|_| "it is not valid YAML")?;
+    if text.len() > LARGEST_ANNOTATION {
+        return Err(format!("it is longer than {} KiB", LARGEST_ANNOTATION >> 10));
+    }
+    // A few lines of aliases can stand for more than any machine can read.
+    let (mut options, mut budget) = (serde_saphyr::Options::default(), serde_saphyr::Budget::default());
+    (budget.max_aliases, budget.max_anchors, budget.max_merge_keys, budget.max_depth) = (0, 0, 0, 8);
+    (options.budget, options.with_snippet) = (Some(budget), false);
+    let value: serde_json::Value = serde_saphyr::from_str_with_options(text, options)
+        .map_err(|_| "it is not valid YAML without anchors, aliases and merge keys")?;
     if let Some((key, _)) = value.as_object().into_iter().flatten().find(|(_, value)| value.is_null()) {
         return Err(format!("{key:?} has no value"));
     }

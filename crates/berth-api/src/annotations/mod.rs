@@ -11,23 +11,26 @@ use crate::{Map, SmolStr};
 const PREFIX: &str = "berth/";
 /// On a pod: when it will be stopped.
 pub const STOP_AT: &str = "berth/stop-at";
+/// On a job or pod that a namespace which queues everything has not queued: the webhook has seen it.
+pub const REVIEWED: &str = "berth/reviewed";
 /// On a Workload: how its job was read. It has no [`PREFIX`], since the webhook of an earlier release, which may
 /// still answer here or on a worker, refuses such keys that it does not know.
 pub const JOB_DIGEST: &str = "berth-job-digest";
 
-/// What the annotations set, without those that are faulty.
-pub fn policy(kind: &str, annotations: &Map<SmolStr>) -> Policy {
-    let mut policy = Policy::default();
+/// What the annotations of an object of that kind set, and the faults of the others. Each shows the accepted form.
+pub fn read(kind: &str, annotations: &Map<SmolStr>) -> (Policy, Vec<FieldError>) {
+    let (mut policy, mut faults) = (Policy::default(), Vec::new());
     for (key, text) in own(annotations) {
-        let is_faulty = check(kind, key, text, &mut policy).is_err();
-        policy.has_faulty_budget |= is_faulty && key.contains("budget");
+        if let Err(fault) = check(kind, key, text, &mut policy) {
+            policy.has_faulty_budget |= key.contains("budget");
+            faults.push(fault);
+        }
     }
-    policy
+    (policy, faults)
 }
 
-/// What is wrong with the `berth/` annotations of an object of that kind. Each error shows the accepted form.
 pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {
-    own(annotations).filter_map(|(key, text)| check(kind, key, text, &mut Policy::default()).err()).collect()
+    read(kind, annotations).1
 }
 
 /// The faults that a create or an update brings in. One that is stored already blocks no other edit.

@@ -1,6 +1,6 @@
 //! Every `berth/` annotation.
 
-use super::{Policy, STOP_AT, forms};
+use super::{Policy, REVIEWED, STOP_AT, forms};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
@@ -63,6 +63,7 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/preemption-notice", TREE, DURATION, preemption_notice = seconds),
     setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
     setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
+    mark(REVIEWED),
     mark(STOP_AT),
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::own::{SERVING, config_map, tuned};
 use super::{Addon, DEFAULT_IMAGE, Subject, configuration_for, default_frameworks, deployment, webhooks};
 use crate::documents::to_yaml;
+use crate::frameworks::Framework;
 
 /// The template puts the release's namespace in its place.
 const NAMESPACE: &str = "RELEASE-NAMESPACE";
@@ -37,6 +38,8 @@ pub fn chart() -> [(&'static str, String); 4] {
     let parts = json!({
         "objects": objects, "configMap": config_map(NAMESPACE, ""), "deployment": deployment, "addons": addons,
         "frameworkOfPath": webhooks().filter_map(framework).collect::<Map<_, _>>(), "serving": SERVING,
+    "frameworkOfPlural": Framework::ALL.iter().map(|it| (it.plural(), it.name.into())).collect::<Map<_, _>>(),
+    "disruptionBudget": super::outage::disruption_budget(NAMESPACE),
     });
     let yaml = |value| to_yaml(&[value]).expect("JSON is always YAML");
     [

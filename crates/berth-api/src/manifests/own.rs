@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::addons::CERTIFICATE;
-use super::{CONFIG_FILE, CONFIG_MAP, SERVICE_ACCOUNT, Subject, Verb, Webhook, deployment, object, webhooks};
+use super::{
+    CONFIG_FILE, CONFIG_MAP, SERVICE_ACCOUNT, Subject, Verb, Webhook, deployment, object, outage, webhooks,
+};
 use crate::config::{ConfigError, Integrations, Settings, WEBHOOK_SECRET};
 use crate::frameworks::Framework;
 use crate::{Kind, documents};
@@ -52,6 +54,8 @@ impl Install {
         let (namespace, mut configuration) = (self.namespace.as_str(), self.configuration.clone());
         let settings = Settings::from_value(configuration.clone(), None, Some(namespace))?;
         let mut objects = tuned(namespace, |subject| is_enabled(subject, &settings.integrations));
+        outage::configure(&mut objects, &configuration);
+        objects.extend((self.replicas > 1).then(|| outage::disruption_budget(namespace)));
         if self.addons.contains(&Addon::CertManager) {
             configuration["internalCertManagement"]["enable"] = false.into();
             objects.retain(|object| object["metadata"]["name"] != WEBHOOK_SECRET);
@@ -99,29 +103,42 @@ fn is_enabled(subject: Subject, integrations: &Integrations) -> bool {
 /// [`super::install`], with the webhooks of the wanted kinds only, each under its match condition.
 pub(super) fn tuned(namespace: &str, wanted: impl Fn(Subject) -> bool) -> Vec<Value> {
     let mut objects = super::install(namespace);
-    for entries in objects.iter_mut().filter_map(|object| object.get_mut("webhooks")?.as_array_mut()) {
-        entries.retain_mut(|entry| {
+    for object in &mut objects {
+        let Some(entries) = object.get_mut("webhooks").and_then(Value::as_array_mut) else { continue };
+        let tune = |entry: Value| {
             let found = webhooks().find(|it| entry["clientConfig"]["service"]["path"] == it.path());
-            let Some(webhook) = found.filter(|it| wanted(it.subject)) else { return false };
-            if let Some(expression) = condition(webhook, namespace) {
-                entry["matchConditions"] = json!([{"name": "needed", "expression": expression}]);
-            }
-            true
-        });
+            found.filter(|it| wanted(it.subject)).map(|webhook| entries_for(webhook, entry, namespace))
+        };
+        *entries = std::mem::take(entries).into_iter().filter_map(tune).flatten().collect();
+        object["metadata"]["labels"][outage::OUTAGE_POLICY_LABEL] = "true".into();
     }
+    let frameworks: Vec<_> = Framework::ALL.iter().filter(|it| wanted(Subject::Job(it))).collect();
+    objects.extend(outage::policy(namespace, &frameworks).into_iter().filter(|_| !frameworks.is_empty()));
     objects
+}
+
+fn entries_for(webhook: Webhook, entry: Value, namespace: &str) -> Vec<Value> {
+    let with = |mut entry: Value, more: Option<String>| {
+        let conditions = [("needed", condition(webhook, namespace)), ("queued", more)];
+        let conditions =
+            conditions.into_iter().filter_map(|(name, it)| Some(json!({"name": name, "expression": it?})));
+        if let Some(conditions) = Some(conditions.collect::<Vec<_>>()).filter(|it| !it.is_empty()) {
+            entry["matchConditions"] = conditions.into();
+        }
+        entry
+    };
+    let Subject::Job(framework) = webhook.subject else { return vec![with(entry, None)] };
+    let (must_be_reviewed, mut unqueued) = (outage::must_be_reviewed(webhook.verb, framework), entry.clone());
+    unqueued["name"] = format!("{}{}", outage::UNQUEUED, entry["name"].as_str().unwrap_or_default()).into();
+    unqueued["failurePolicy"] = "Ignore".into();
+    // In this order, an object that the second one labels is not sent to the first as well.
+    vec![with(entry, Some(must_be_reviewed.clone())), with(unqueued, Some(format!("!{must_be_reviewed}")))]
 }
 
 /// A job's mutating webhook has none: one with no label may yet get a default queue.
 fn condition(webhook: Webhook, namespace: &str) -> Option<String> {
     let by_others =
         format!("request.userInfo.username != 'system:serviceaccount:{namespace}:{SERVICE_ACCOUNT}'");
-    let marked = |object, field| {
-        format!(
-            "({object} != null && has({object}.metadata.{field}) && \
-             {object}.metadata.{field}.exists(key, key.contains('kueue.x-k8s.io/')))"
-        )
-    };
     Some(match (webhook.verb, webhook.subject) {
         (Verb::Mutate, Subject::Own(Kind::Workload)) => {
             "has(object.spec) && has(object.spec.podSets) && object.spec.podSets.exists(set, has(set.minCount))".to_owned()
@@ -130,8 +147,7 @@ fn condition(webhook: Webhook, namespace: &str) -> Option<String> {
             format!("{by_others} || !has(request.subResource) || request.subResource != 'status'")
         }
         (Verb::Validate, Subject::Job(framework)) if framework.name == "pod" => {
-            let places = ["object", "oldObject"].map(|it| ["labels", "annotations"].map(|field| marked(it, field)));
-            format!("{by_others} && ({})", places.concat().join(" || "))
+            format!("{by_others} && {}", outage::is_marked())
         }
         (Verb::Validate, Subject::Job(_)) => by_others,
         _ => return None,

@@ -49,7 +49,7 @@ impl Verb {
     }
 
     /// The kind and name of the configuration that holds this verb's webhooks.
-    pub(super) fn configuration(self) -> (&'static str, &'static str) {
+    pub fn configuration(self) -> (&'static str, &'static str) {
         match self {
             Self::Mutate => ("MutatingWebhookConfiguration", "kueue-mutating-webhook-configuration"),
             Self::Validate => ("ValidatingWebhookConfiguration", "kueue-validating-webhook-configuration"),

@@ -1,6 +1,6 @@
 //! Berth's own annotations.
 
-use berth_api::annotations::{Aging, faults, new_faults, policy};
+use berth_api::annotations::{self, Aging, Policy, faults, new_faults};
 use berth_api::{Map, Quantity, SmolStr};
 use serde_json::json;
 
@@ -70,4 +70,22 @@ fn a_stored_fault_blocks_no_other_edit() {
     let with = |value| json!({"metadata": {"annotations": {"berth/backfill": value, "other": value}}});
     assert_eq!(new_faults("Cohort", &with("yes"), Some(&with("yes"))), []);
     assert_eq!(new_faults("Cohort", &with("no"), Some(&with("yes"))).len(), 1);
+}
+
+fn policy(kind: &str, annotations: &berth_api::Map<berth_api::SmolStr>) -> Policy {
+    annotations::read(kind, annotations).0
+}
+
+#[test]
+fn aliases_and_great_sizes_are_refused() {
+    let cause = |text: &str| {
+        faults("LocalQueue", &one("max-running-resources", text)).pop().map(|it| it.cause).unwrap_or_default()
+    };
+    let resources = |count| Vec::from_iter((0..count).map(|it| format!("r{it}: 1"))).join(", ");
+    assert_eq!(cause(&resources(256)), "");
+    assert!(cause(&resources(257)).starts_with("it names more than 256 resources"));
+    assert!(cause(&resources(10_000)).starts_with("it is longer than 64 KiB"));
+    for text in ["cpu: &a 1\nmemory: *a", "<<: {cpu: 1}"] {
+        assert!(cause(text).contains("without anchors, aliases and merge keys"), "{text}");
+    }
 }

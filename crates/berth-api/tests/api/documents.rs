@@ -134,3 +134,14 @@ fn written_yaml_reads_back_the_same() {
     let back = read(to_yaml(&values).unwrap().as_bytes()).unwrap();
     assert_eq!(back.into_iter().map(|(_, value)| value).collect::<Vec<_>>(), values);
 }
+
+#[test]
+fn merge_keys_work_but_may_not_double_again_and_again() {
+    let doubling = |lines| {
+        let merging =
+            (1..lines).map(|it| format!("a{it}: &a{it} {{<<: [*a{0}, *a{0}], k{it}: 1}}\n", it - 1));
+        "a0: &a0 {k: 1}\n".to_owned() + &merging.collect::<String>()
+    };
+    assert_eq!(read(doubling(4).as_bytes()).unwrap()[0].1["a3"]["k"], 1);
+    assert!(refusal(doubling(14)).contains("merge"));
+}

@@ -82,8 +82,9 @@ fn pod_sets(job: &Value, index: usize) -> Result<Vec<Wrapped>, FieldError> {
             sub_group_label: hint("sub-group-index-label"),
             sub_group_count: hint("sub-group-count").and_then(|count| count.parse().ok()),
         };
-        let pointer = json::pointer_of(&path)
-            .ok_or_else(|| FieldError::invalid(json::path(&list), &path, "is not a path"))?;
+        let pointer = json::pointer_of(&path).ok_or_else(|| {
+            FieldError::invalid(json::path(&list), &path, "is not a path of fewer than 64 steps")
+        })?;
         Ok(Wrapped { pointer, count: replicas.unwrap_or(1), ranks })
     };
     declared.into_iter().map(wrapped).collect()

@@ -1,6 +1,7 @@
 //! `berth manifests`, and the chart that must give the same.
 
 use berth_api::documents::read;
+use berth_testbed::fixtures::With;
 use berth_testbed::{Cluster, program, reference};
 use serde_json::{Value, json};
 
@@ -21,25 +22,42 @@ async fn only_enabled_kinds_have_webhooks_and_every_new_job_is_mutated() {
     let shell = Shell::without_cluster();
     let objects = printed(&shell, "berth manifests --kinds batch/job,deployment").await;
     let hooks = of_kind(&objects, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap();
-    let conditional = |hook: &Value| (hook["name"].clone(), hook.get("matchConditions").is_some());
-    let expected = [
-        ("clusterqueue", false),
-        ("resourceflavor", false),
-        ("workload", true),
-        ("job", false),
-        ("pod", false),
-        ("deployment", false),
-    ];
-    assert!(
-        hooks.iter().map(conditional).eq(expected.map(|(kind, has)| (json!(format!("m{kind}.kb.io")), has)))
-    );
+    let described: Vec<_> = hooks
+        .iter()
+        .map(|hook| format!("{} {}", hook["name"], hook["failurePolicy"]).replace('"', ""))
+        .collect();
+    let own = ["clusterqueue", "resourceflavor", "workload"].map(|kind| format!("m{kind}.kb.io Fail"));
+    let of_jobs = ["job", "pod", "deployment"]
+        .map(|kind| [format!("m{kind}.kb.io Fail"), format!("unqueued.m{kind}.kb.io Ignore")]);
+    assert_eq!(described, [&own[..], &of_jobs.concat()].concat());
+    for pair in hooks[own.len()..].chunks(2) {
+        let [one, other] =
+            [0, 1].map(|index| pair[index]["matchConditions"][0]["expression"].as_str().unwrap());
+        assert_eq!(other.strip_prefix('!'), Some(one), "each job goes to one of the two");
+    }
     let all = printed(&shell, "berth manifests --all-kinds").await;
-    assert_eq!(of_kind(&all, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap().len(), 21);
+    assert_eq!(
+        of_kind(&all, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap().len(),
+        3 + 2 * 18
+    );
     let refusal = shell.output("berth manifests --kinds batch/jobs").await;
     assert!(
         refusal.contains("integrations.frameworks[0]") && refusal.contains("exit status: 1"),
         "{refusal}"
     );
+}
+
+#[tokio::test]
+async fn two_replicas_get_a_disruption_budget_and_a_slow_loop_has_an_alert() {
+    let shell = Shell::without_cluster();
+    assert!(printed(&shell, "berth manifests").await.iter().all(|it| it["kind"] != "PodDisruptionBudget"));
+    let objects = printed(&shell, "berth manifests --replicas 2 --prometheus").await;
+    assert_eq!(
+        of_kind(&objects, "PodDisruptionBudget")["spec"]["selector"],
+        of_kind(&objects, "Deployment")["spec"]["selector"]
+    );
+    let rules = of_kind(&objects, "PrometheusRule")["spec"]["groups"][0]["rules"].as_array().unwrap();
+    assert!(rules.iter().any(|rule| rule["expr"].as_str().unwrap().contains("berth_longest_turn_seconds")));
 }
 
 #[tokio::test]
@@ -91,7 +109,16 @@ async fn the_chart_gives_what_is_printed_and_installs() {
     );
     let all_flags =
         "--cert-manager --dashboard --populator --prometheus --replicas 2 --image own:1 --kinds statefulset";
-    for (values, flags) in [("", ""), (&all_values, all_flags)] {
+    let selector = json!({"matchLabels": {"team": "yes"}, "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", "ops"]}]});
+    for (name, takes_all) in [("some", false), ("all", true)] {
+        let fields =
+            json!({"managedJobsNamespaceSelector": selector, "manageJobsWithoutQueueName": takes_all});
+        let configuration = berth_api::manifests::configuration_for(&["batch/job", "pod"]).with(fields);
+        shell.write(name, configuration.to_string());
+        shell.write(format!("{name}-values"), json!({"configuration": configuration}).to_string());
+    }
+    let configured = [("-f some-values", "--config some"), ("-f all-values", "--config all")];
+    for (values, flags) in [("", ""), (&all_values, all_flags)].into_iter().chain(configured) {
         let rendered =
             printed(&shell, &format!("{helm} template berth chart -n ops --kube-version 1.34.0 {values}"))
                 .await;
