@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
+use berth_api::SmolStr;
 use jiff::Timestamp;
 
 use crate::source::{Source, Target};
@@ -30,7 +31,31 @@ pub(crate) enum Line {
 }
 
 const FIRST_RETRY: Duration = Duration::from_millis(25);
-const LONGEST_RETRY: Duration = Duration::from_secs(10);
+/// The pause doubles up to this. It then grows with the length of the trouble, so a short outage is soon over.
+const USUAL_RETRY: Duration = Duration::from_secs(10);
+pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(120);
+/// It is more than the writer ever sends at once, so it binds only where a namespace's requests hang.
+const IN_FLIGHT_PER_NAMESPACE: usize = 72;
+
+/// The failures of an object's writes since its last success.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Failures {
+    pub(crate) count: u32,
+    since: Timestamp,
+}
+
+impl Failures {
+    pub(crate) fn duration(self, now: Timestamp) -> Duration {
+        now.duration_since(self.since).try_into().unwrap_or_default()
+    }
+}
+
+/// The writes of one namespace that are in flight, and the objects that wait for some of them to end.
+#[derive(Default)]
+struct NamespaceLoad {
+    in_flight: usize,
+    deferred: Vec<Target>,
+}
 
 #[derive(Default, PartialEq)]
 struct Slot {
@@ -40,7 +65,9 @@ struct Slot {
     wake_at: Option<Timestamp>,
     /// Writes of this lane wait until then: after a failure, or to coalesce.
     pause: Option<(Lane, Timestamp)>,
-    failures: u32,
+    failures: Failures,
+    is_reported: bool,
+    is_deferred: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +78,7 @@ pub(crate) struct Agenda {
     leisurely: VecDeque<Target>,
     lines: BTreeMap<(Line, u64), Target>,
     timers: BTreeSet<(Timestamp, Target)>,
+    loads: BTreeMap<SmolStr, NamespaceLoad>,
     arrivals: u64,
 }
 
@@ -110,15 +138,17 @@ impl Agenda {
         let slot = self.slots.entry(target.clone()).or_default();
         slot.pause = slot.pause.filter(|(_, until)| *until > now);
         if lane.is_none() && !slot.in_flight {
-            slot.failures = 0;
+            (slot.failures, slot.is_reported) = Default::default();
         }
         let paused = |lane: &Lane| slot.pause.is_some_and(|(paused, _)| paused == *lane);
         let line =
-            lane.filter(|lane| !slot.in_flight && !paused(lane)).map(|lane| match (lane, target.source) {
-                (Lane::Inform, Source::ClusterQueue | Source::LocalQueue | Source::Cohort) => {
-                    Line::QueueStatus
+            lane.filter(|lane| !slot.in_flight && !slot.is_deferred && !paused(lane)).map(|lane| {
+                match (lane, target.source) {
+                    (Lane::Inform, Source::ClusterQueue | Source::LocalQueue | Source::Cohort) => {
+                        Line::QueueStatus
+                    }
+                    _ => Line::Of(lane),
                 }
-                _ => Line::Of(lane),
             });
         if slot.place.map(|(line, _)| line) != line {
             slot.place.take().and_then(|place| self.lines.remove(&place));
@@ -154,7 +184,19 @@ impl Agenda {
         self.slots.get(target).is_some_and(|slot| slot.in_flight)
     }
 
+    /// Takes it out of its line for a while if its namespace has too many writes in flight, and returns true then.
+    pub(crate) fn defer_if_crowded(&mut self, target: &Target) -> bool {
+        let load = self.loads.get_mut(target.key.namespace());
+        let Some(load) = load.filter(|load| load.in_flight >= IN_FLIGHT_PER_NAMESPACE) else { return false };
+        let slot = self.slots.entry(target.clone()).or_default();
+        slot.is_deferred = true;
+        slot.place.take().and_then(|place| self.lines.remove(&place));
+        load.deferred.push(target.clone());
+        true
+    }
+
     pub(crate) fn begin_write(&mut self, target: &Target) {
+        self.loads.entry(target.key.namespace().into()).or_default().in_flight += 1;
         let slot = self.slots.entry(target.clone()).or_default();
         slot.in_flight = true;
         slot.place.take().and_then(|place| self.lines.remove(&place));
@@ -163,22 +205,47 @@ impl Agenda {
     pub(crate) fn end_write(&mut self, target: &Target) {
         self.slots.entry(target.clone()).or_default().in_flight = false;
         self.touch(target.clone());
+        let Some(load) = self.loads.get_mut(target.key.namespace()) else { return };
+        load.in_flight -= 1;
+        let has_room = load.in_flight <= IN_FLIGHT_PER_NAMESPACE / 2;
+        let deferred = if has_room { std::mem::take(&mut load.deferred) } else { Vec::new() };
+        if load.in_flight == 0 {
+            self.loads.remove(target.key.namespace());
+        }
+        for target in deferred {
+            self.slots.entry(target.clone()).or_default().is_deferred = false;
+            self.touch(target);
+        }
     }
 
     /// After a success: further writes of that lane wait until `rest_until`.
     pub(crate) fn succeeded(&mut self, target: &Target, lane: Lane, rest_until: Option<Timestamp>) {
         let slot = self.slots.entry(target.clone()).or_default();
-        (slot.failures, slot.pause) = (0, rest_until.map(|until| (lane, until)));
+        (slot.failures, slot.is_reported) = Default::default();
+        slot.pause = rest_until.map(|until| (lane, until));
     }
 
-    /// Pauses the lane for longer each time, and returns how many failures in a row this makes.
-    pub(crate) fn failed(&mut self, target: &Target, lane: Lane, at_least: Duration, now: Timestamp) -> u32 {
+    /// Pauses the lane for longer each time.
+    pub(crate) fn failed(
+        &mut self,
+        target: &Target,
+        lane: Lane,
+        at_least: Duration,
+        now: Timestamp,
+    ) -> Failures {
         let slot = self.slots.entry(target.clone()).or_default();
-        let wait =
-            FIRST_RETRY.saturating_mul(2u32.saturating_pow(slot.failures)).min(LONGEST_RETRY).max(at_least);
+        let Failures { count, since } = slot.failures;
+        slot.failures =
+            Failures { count: count.saturating_add(1), since: if count == 0 { now } else { since } };
+        let longest = (slot.failures.duration(now) / 8).clamp(USUAL_RETRY, LONGEST_RETRY);
+        let wait = FIRST_RETRY.saturating_mul(2u32.saturating_pow(count)).min(longest).max(at_least);
         slot.pause = Some((lane, later(now, wait)));
-        slot.failures = slot.failures.saturating_add(1);
         slot.failures
+    }
+
+    /// Returns true once for each run of failures.
+    pub(crate) fn begin_report(&mut self, target: &Target) -> bool {
+        self.slots.get_mut(target).is_some_and(|slot| !std::mem::replace(&mut slot.is_reported, true))
     }
 
     pub(crate) fn fire_timers(&mut self, now: Timestamp) {
@@ -214,6 +281,23 @@ mod tests {
         assert_eq!(agenda.first_in(Line::Of(Lane::Decide)), Some(&target));
         agenda.schedule(&target, None, None, NOW);
         assert!(agenda.slots.is_empty() && agenda.lines.is_empty());
+    }
+
+    #[test]
+    fn a_namespace_whose_writes_hang_makes_way_for_others() {
+        let (mut agenda, line) = (Agenda::default(), Line::Of(Lane::Decide));
+        let target = |namespace, number: usize| {
+            Source::Workload.at(&berth_api::resource::Key::new(namespace, &number.to_string()))
+        };
+        (0..IN_FLIGHT_PER_NAMESPACE).for_each(|number| agenda.begin_write(&target("slow", number)));
+        let (late, other) = (target("slow", 1000), target("quick", 0));
+        for target in [&late, &other] {
+            agenda.schedule(target, Some(Lane::Decide), None, NOW);
+        }
+        assert!(agenda.defer_if_crowded(&late) && !agenda.defer_if_crowded(&other));
+        assert_eq!(agenda.first_in(line), Some(&other));
+        (0..IN_FLIGHT_PER_NAMESPACE / 2).for_each(|number| agenda.end_write(&target("slow", number)));
+        assert_eq!(agenda.dirty.back(), Some(&late));
     }
 
     #[test]

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use crate::agenda::{Agenda, Lane, Line};
 use crate::events::{Event, Outbox};
+use crate::failures::Doubts;
 use crate::index::Index;
 use crate::metrics::Meters;
 use crate::reconcile::{Cluster, Plan, Role};
@@ -23,7 +24,9 @@ use crate::view::AdmissionView;
 
 /// Cycles and looks in one call of [`Control::advance`], so that replies and watches get their turn.
 const CYCLES_AT_ONCE: usize = 64;
-const LOOKS_AT_ONCE: usize = 4096;
+/// No cycle starts past this much of [`berth_engine::Engine::effort`].
+const EFFORT_AT_ONCE: u64 = 500_000;
+const LOOKS_AT_ONCE: usize = 2048;
 const LEISURELY_LOOKS_AT_ONCE: usize = 128;
 
 /// Call it in this order, over and over:
@@ -52,6 +55,7 @@ pub struct Control {
     pub(crate) remarks: BTreeMap<Target, Event>,
     /// By the object whose write met a conflict: what to read again, unless it moves past that version first.
     pub(crate) stale: BTreeMap<Target, (Target, u64)>,
+    pub(crate) doubts: Doubts,
     /// Whose turn it is among the lines that only inform.
     pub(crate) informing_turn: usize,
     at_rest: bool,
@@ -86,6 +90,7 @@ impl Control {
             mode: Mode::Following,
             remarks: BTreeMap::new(),
             stale: BTreeMap::new(),
+            doubts: Doubts::default(),
             informing_turn: 0,
             at_rest: true,
             settings,
@@ -205,9 +210,11 @@ impl Control {
         }
         self.agenda.fire_timers(now);
         self.scheduler.engine.pass_time(Seconds(now.as_second()));
+        let (mut looks, last_effort) = (LOOKS_AT_ONCE, self.scheduler.engine.effort() + EFFORT_AT_ONCE);
         // The engine must not decide while a change is still on its way to it.
         for _ in 0..CYCLES_AT_ONCE {
-            if !self.look_at_changes(now, LOOKS_AT_ONCE) || self.mode != Mode::Leading {
+            let is_spent = self.scheduler.engine.effort() > last_effort;
+            if !self.look_within(now, &mut looks) || self.mode != Mode::Leading || is_spent {
                 return;
             }
             // Those that hold quota have the first pick of new room.
@@ -229,18 +236,24 @@ impl Control {
             }
             if self.at_rest {
                 self.agenda.take_up_leisurely(LEISURELY_LOOKS_AT_ONCE);
-                self.look_at_changes(now, LOOKS_AT_ONCE);
+                self.look_within(now, &mut looks);
                 return;
             }
             self.meters.pace.note_cycle(succeeded);
         }
     }
 
-    /// Returns whether none is left.
-    pub(crate) fn look_at_changes(&mut self, now: Timestamp, limit: usize) -> bool {
-        for _ in 0..limit {
-            let Some(target) = self.agenda.next_dirty() else { break };
+    pub(crate) fn look_at_all_changes(&mut self, now: Timestamp) {
+        self.look_within(now, &mut { usize::MAX });
+    }
+
+    /// Takes each look from `budget`. Returns true once no change is left.
+    fn look_within(&mut self, now: Timestamp, budget: &mut usize) -> bool {
+        while *budget > 0
+            && let Some(target) = self.agenda.next_dirty()
+        {
             self.look_at(&target, now);
+            *budget -= 1;
         }
         !self.agenda.has_dirty()
     }
@@ -258,6 +271,7 @@ impl Control {
 
     /// Brings the engine up to date on the object, and puts its next write on the agenda.
     pub(crate) fn look_at(&mut self, target: &Target, now: Timestamp) -> Plan {
+        self.doubts.review(target, || Some(self.versions.get(&target.source)?.get(&target.key)?.version));
         self.muster_around(target, now);
         match target.source {
             Source::Workload => {

@@ -42,16 +42,11 @@ pub struct Wait {
 }
 
 impl Scheduler {
-    /// Decides all that it can, with a cycle at each of `times`. The result has no `waiting`.
-    pub(crate) fn run_to_rest(
-        &mut self,
-        index: &Index,
-        settings: &Settings,
-        mut times: impl Iterator<Item = Seconds>,
-    ) -> Forecast {
+    /// Decides all that it can while the clock stands still. The result has no `waiting`.
+    pub(crate) fn run_to_rest(&mut self, index: &Index, settings: &Settings, now: Seconds) -> Forecast {
         let mut forecast = Forecast::default();
         let name = |id| index.workloads.get(id).map(|it| it.key.text().clone()).unwrap_or_default();
-        while times.next().is_some_and(|time| self.engine.cycle(time)) {
+        while self.engine.cycle(now) {
             while let Some(decision) = self.engine.poll_decision() {
                 // Nothing is stored here, so no reservation is ever compared with its basis.
                 let id = self.adopt(&decision, Waiting::default(), index, &settings.gates);

@@ -8,8 +8,9 @@ use jiff::Timestamp;
 
 use crate::agenda::{Lane, Line, later};
 use crate::control::Control;
-use crate::events::{Event, Record};
-use crate::index::Sent;
+use crate::events::Record;
+use crate::failures::Mark;
+use crate::index::{Index, Sent};
 use crate::ingest::Head;
 use crate::reconcile::{Action, Write};
 use crate::request::{Failure, Request};
@@ -18,7 +19,6 @@ use crate::versions::Stamp;
 
 /// A queue's counts are written at most this often.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
-const REBUFF: Duration = Duration::from_secs(10);
 
 /// Stands for a request in flight. Hand it back to [`Control::complete`], whatever became of the request.
 pub struct Ticket(Errand);
@@ -35,6 +35,7 @@ struct Attempt {
     write: Write,
     /// The version of its subject that it was built from; the default if there was none.
     stamp: Stamp,
+    sent_at: Timestamp,
 }
 
 impl Control {
@@ -44,20 +45,29 @@ impl Control {
             return self.outbox.pop().map(|(record, request)| (Ticket(Errand::Event(record)), request));
         };
         let actor = self.agenda.first_in(line)?.clone();
+        if self.agenda.defer_if_crowded(&actor) {
+            return None;
+        }
         let mut write = self.look_at(&actor, now).write.filter(|_| self.agenda.is_lined_up(&actor, line))?;
         if let Some((subject, version)) = self.stale.get(&actor)
             && self.stamp(subject).map_or(0, |stamp| stamp.version) == *version
         {
             write = Write::new(lane, subject.clone(), Action::Read);
+        } else if self.doubts.is_due(&write.subject, now) {
+            write = Write::new(lane, write.subject, Action::Read);
         }
         self.agenda.begin_write(&actor);
-        if let Some(sent) = self.sent(&write) {
-            sent.send();
+        if let Some(mark) = mark_of(&write) {
+            self.note_sending(&write, mark);
+            self.doubts.prolong(&write.subject, now);
         }
         let [actor_stamp, stamp] =
             [&actor, &write.subject].map(|target| self.stamp(target).cloned().unwrap_or_default());
         let request = write.request(&stamp);
-        Some((Ticket(Errand::Write(Box::new(Attempt { actor, actor_stamp, write, stamp }))), request))
+        Some((
+            Ticket(Errand::Write(Box::new(Attempt { actor, actor_stamp, write, stamp, sent_at: now }))),
+            request,
+        ))
     }
 
     /// `None` stands for the Events. They take turns with the other two lines that only inform.
@@ -75,29 +85,23 @@ impl Control {
         TURNS[self.informing_turn]
     }
 
-    /// Where it is noted that this write is under way, if it takes quota or starts pods.
-    fn sent(&mut self, write: &Write) -> Option<&mut Sent> {
-        match &write.action {
-            Action::ApplyStatus { reserves: true, .. } => {
-                let id = self.index.workloads.id(&write.subject.key)?;
-                Some(&mut self.index.workloads.get_mut(id)?.sent)
-            }
-            Action::Seat(_) => self.index.sites.sent(&write.subject.key),
-            Action::Resize(counts) => {
-                let id = self.index.workloads.id(&write.subject.key)?;
-                let workload = self.index.workloads.get_mut(id).filter(|it| it.held().is_some())?;
-                workload.sent_counts = counts.as_slice().into();
-                Some(&mut workload.sent)
-            }
-            Action::EditJob(edit)
-                if edit.leaves == RunState::Running && write.subject.source == Source::Pod =>
-            {
-                Some(&mut self.index.pods.get_mut(&write.subject.key)?.sent)
-            }
-            Action::EditJob(edit) if edit.leaves == RunState::Running => {
-                Some(&mut self.index.jobs.get_mut(&write.subject)?.sent)
-            }
-            _ => None,
+    fn note_sending(&mut self, write: &Write, mark: Mark) {
+        if let Action::Resize(counts) = &write.action {
+            let workloads = &mut self.index.workloads;
+            let workload = workloads.id(&write.subject.key).and_then(|id| workloads.get_mut(id));
+            let Some(workload) = workload.filter(|it| it.held().is_some()) else { return };
+            workload.sent_counts = counts.as_slice().into();
+        }
+        self.sent(&write.subject, mark).into_iter().for_each(Sent::send);
+    }
+
+    fn sent(&mut self, subject: &Target, mark: Mark) -> Option<&mut Sent> {
+        let Index { workloads, sites, pods, jobs, .. } = &mut self.index;
+        match mark {
+            Mark::Workload => Some(&mut workloads.get_mut(workloads.id(&subject.key)?)?.sent),
+            Mark::Seat => sites.sent(&subject.key),
+            Mark::Pod => Some(&mut pods.get_mut(&subject.key)?.sent),
+            Mark::Job => Some(&mut jobs.get_mut(subject)?.sent),
         }
     }
 
@@ -113,6 +117,14 @@ impl Control {
         };
         self.agenda.end_write(&attempt.actor);
         match (&attempt.write.action, result) {
+            (_, Ok(_) | Err(Failure::Refused { .. } | Failure::Unanswered(_))) if attempt.write.dry_run => {
+                if let Some(id) = self.index.workloads.id(&attempt.actor.key) {
+                    self.scheduler.setbacks.end_dry_run(id, result.is_ok(), now);
+                }
+                if result.is_ok() {
+                    self.agenda.succeeded(&attempt.actor, attempt.write.lane, None);
+                }
+            }
             (Action::ReadOwner { .. }, Ok(body)) => self.owner_found(attempt, body, now),
             (Action::ReadOwner { .. }, Err(Failure::Gone)) => self.owner_found(attempt, b"{}", now),
             (Action::ListPods(_), Ok(body)) => match self.confirm_pods(&attempt.actor.key, body) {
@@ -163,6 +175,13 @@ impl Control {
         {
             self.confirm_job(&actor.key, head.as_ref().map(|head| &head.metadata.uid));
         }
+        if let Some(mark) =
+            head.and_then(|head| self.doubts.settle(subject, head.stamp().version, attempt.sent_at))
+        {
+            self.sent(subject, mark).into_iter().for_each(|sent| *sent = Sent::Nothing);
+            self.touch(subject.clone());
+            self.touch_related(subject);
+        }
         // If it brought nothing new, asking again at once would spin.
         let unchanged = self.stamp(subject).cloned().unwrap_or_default() == attempt.stamp;
         let same_need =
@@ -212,8 +231,14 @@ impl Control {
     fn failed(&mut self, attempt: &Attempt, failure: &Failure, now: Timestamp) {
         let Attempt { actor, write, stamp, .. } = attempt;
         let unmoved = self.stamp(&write.subject).cloned().unwrap_or_default() == *stamp;
-        if let Some(sent) = self.sent(write).filter(|_| unmoved) {
-            sent.fail(!matches!(failure, Failure::Unanswered(_)));
+        if let Some(mark) = mark_of(write).filter(|_| unmoved)
+            && let Some(sent) = self.sent(&write.subject, mark).filter(|sent| sent.may_land())
+        {
+            let is_answered = !matches!(failure, Failure::Unanswered(_));
+            sent.fail(is_answered);
+            if !is_answered {
+                self.doubts.begin(&write.subject, stamp.version, mark, now);
+            }
             self.touch_related(&write.subject);
         }
         let at_least = match failure {
@@ -228,7 +253,8 @@ impl Control {
             Failure::Throttled(wait) => *wait,
             Failure::Gone | Failure::Refused { .. } | Failure::Unanswered(_) => Duration::ZERO,
         };
-        let failures = self.agenda.failed(actor, write.lane, at_least, now);
+        let so_far = self.agenda.failed(actor, write.lane, at_least, now);
+        let failures = so_far.count;
         let (kind, object) = (write.subject.source.resource().kind, &write.subject.key);
         match failure {
             Failure::Throttled(_) => tracing::debug!(%kind, %object, %failure, "a request was put off"),
@@ -239,24 +265,19 @@ impl Control {
             }
             _ => {}
         }
-        if let Failure::Refused { message, .. } = failure {
-            self.refused(attempt, message, failures, now);
-        }
+        self.follow_failures(actor, write, failure, so_far, now);
     }
+}
 
-    fn refused(&mut self, attempt: &Attempt, message: &str, failures: u32, now: Timestamp) {
-        const ENOUGH_TO_BELIEVE: u32 = 3;
-        let Attempt { actor, write, .. } = attempt;
-        if failures < ENOUGH_TO_BELIEVE {
-            return;
+/// For a write that takes quota or starts pods.
+fn mark_of(write: &Write) -> Option<Mark> {
+    match &write.action {
+        _ if write.dry_run => None,
+        Action::ApplyStatus { reserves: true, .. } | Action::Resize(_) => Some(Mark::Workload),
+        Action::Seat(_) => Some(Mark::Seat),
+        Action::EditJob(edit) if edit.leaves == RunState::Running => {
+            Some(if write.subject.source == Source::Pod { Mark::Pod } else { Mark::Job })
         }
-        self.note_refusal(actor, write, message, failures);
-        if let (Action::ApplyStatus { reserves: true, .. }, Some(id)) =
-            (&write.action, self.index.workloads.id(&actor.key))
-        {
-            self.scheduler.rebuffed(id, message, later(now, REBUFF));
-        } else if failures == ENOUGH_TO_BELIEVE && actor.source.is_namespaced() {
-            self.record(actor.clone(), Event::warning("WriteRefused", message), now);
-        }
+        _ => None,
     }
 }

@@ -15,9 +15,9 @@ use crate::control::Control;
 use crate::index::WorkloadEntry;
 use crate::lifecycle::is_pending;
 use crate::reconcile::Cluster;
-use crate::timing::Estimate;
+use crate::timing::{Estimate, Estimator, Runtimes};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum QueueName {
     Cluster(SmolStr),
     Local(Key),
@@ -46,60 +46,93 @@ pub enum NoAnswer {
     NoSuchWorkload,
 }
 
+/// A part of a queue's pending Workloads: at most `limit`, after the first `offset`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Page {
+    pub queue: QueueName,
+    pub offset: usize,
+    pub limit: usize,
+}
+
+/// A copy of what the estimates for one page depend on. Working them out is for another thread.
+pub struct PageEstimator {
+    estimator: Estimator,
+    runtimes: Runtimes,
+    uids: BTreeMap<WorkloadId, SmolStr>,
+}
+
+/// By the Workloads' UIDs. One that is missing is unknown.
+#[derive(Debug, Default)]
+pub struct Estimates(BTreeMap<SmolStr, Estimate>);
+
+impl PageEstimator {
+    pub fn estimates(mut self) -> Estimates {
+        let found = self.estimator.estimates(&self.runtimes).into_iter();
+        Estimates(found.filter_map(|(id, estimate)| Some((self.uids.remove(&id)?, estimate))).collect())
+    }
+}
+
+/// A pending Workload, and its positions in its ClusterQueue and its LocalQueue.
+type Placed<'a> = (WorkloadId, &'a WorkloadEntry, usize, usize);
+
 impl Control {
-    /// At most `limit` of the queue's pending Workloads, in order, after the first `offset`.
+    /// The items have estimates only if some are given.
     pub fn pending_workloads(
         &self,
         now: Timestamp,
-        queue: &QueueName,
-        offset: usize,
-        limit: usize,
+        page: &Page,
+        estimates: Option<&Estimates>,
     ) -> Result<Vec<PendingWorkload>, NoAnswer> {
+        let item =
+            |(_, workload, position_in_cluster_queue, position_in_local_queue): Placed| PendingWorkload {
+                metadata: public_metadata(workload),
+                priority: workload.priority,
+                estimated_start: estimates.map(|all| all.0.get(&workload.uid).copied().unwrap_or_default()),
+                local_queue_name: workload.local_queue.name().into(),
+                position_in_cluster_queue,
+                position_in_local_queue,
+            };
+        Ok(self.on_page(now, page)?.1.into_iter().map(item).collect())
+    }
+
+    /// `None` where no queue has a rule about time.
+    pub fn page_estimator(&self, now: Timestamp, page: &Page) -> Result<Option<PageEstimator>, NoAnswer> {
+        if !self.scheduler.engine.keeps_time() {
+            return Ok(None);
+        }
+        let ((queue, placed), cluster) = (self.on_page(now, page)?, self.cluster(now));
+        let uids: BTreeMap<_, _> = placed.into_iter().map(|(id, it, ..)| (id, it.uid.clone())).collect();
+        let estimator = cluster.estimator(queue, |id| uids.contains_key(&id));
+        Ok(Some(PageEstimator { estimator, runtimes: cluster.runtimes(), uids }))
+    }
+
+    /// With the name of the ClusterQueue.
+    fn on_page<'a>(
+        &'a self,
+        now: Timestamp,
+        page: &'a Page,
+    ) -> Result<(&'a SmolStr, Vec<Placed<'a>>), NoAnswer> {
         if !self.is_current() {
             return Err(NoAnswer::Loading);
         }
-        let found = match queue {
+        let found = match &page.queue {
             QueueName::Cluster(name) => self.index.cluster_queues.contains_key(name).then_some((name, None)),
             QueueName::Local(key) => {
                 self.index.local_queues.get(key).map(|queue| (&queue.spec.cluster_queue, Some(key)))
             }
         };
         let (cluster_queue, only) = found.ok_or(NoAnswer::NoSuchQueue)?;
-        let in_order = self.cluster(now).pending_in_order(cluster_queue);
-        let cluster = self.cluster(now);
-        let estimates =
-            self.scheduler.engine.keeps_time().then(|| cluster.estimates(cluster_queue, &cluster.runtimes()));
-        let estimate = |workload: &WorkloadEntry| {
-            Some(
-                estimates
-                    .as_ref()?
-                    .get(&self.index.workloads.id(&workload.key)?)
-                    .copied()
-                    .unwrap_or_default(),
-            )
-        };
         let mut seen = BTreeMap::<&Key, usize>::new();
+        let in_order = self.cluster(now).pending_in_order(cluster_queue).into_iter();
         let placed = in_order
-            .iter()
-            .filter_map(|id| self.index.workloads.get(*id))
+            .filter_map(|id| Some((id, self.index.workloads.get(id)?)))
             .enumerate()
-            .filter(|(_, workload)| only.is_none_or(|key| workload.local_queue == *key))
-            .map(|(position, workload)| {
+            .filter(|(_, (_, workload))| only.is_none_or(|key| workload.local_queue == *key))
+            .map(|(position, (id, workload))| {
                 let ahead = seen.entry(&workload.local_queue).or_default();
-                (workload, position, std::mem::replace(ahead, *ahead + 1))
+                (id, workload, position, std::mem::replace(ahead, *ahead + 1))
             });
-        let item =
-            |(workload, position_in_cluster_queue, position_in_local_queue): (&WorkloadEntry, _, _)| {
-                PendingWorkload {
-                    metadata: public_metadata(workload),
-                    priority: workload.priority,
-                    estimated_start: estimate(workload),
-                    local_queue_name: workload.local_queue.name().into(),
-                    position_in_cluster_queue,
-                    position_in_local_queue,
-                }
-            };
-        Ok(placed.skip(offset).take(limit).map(item).collect())
+        Ok((cluster_queue, placed.skip(page.offset).take(page.limit).collect()))
     }
 }
 

@@ -119,8 +119,9 @@ impl Replay {
     pub fn estimate(&self, Submitted(id): Submitted) -> Option<(Estimate, Option<i64>)> {
         let (cluster, workload) = (self.control.cluster(self.now), self.control.index.workloads.get(id)?);
         let queue = cluster.index.route(&workload.local_queue, None).cluster_name;
-        let estimate = cluster.estimates(queue, &self.runtimes).remove(&id)?;
-        Some((estimate, cluster.starts_by_limits(queue, false).get(&id).map(|start| start.0)))
+        let estimator = cluster.estimator(queue, |other| other == id);
+        let estimate = estimator.estimates(&self.runtimes).remove(&id)?;
+        Some((estimate, estimator.starts_by_limits().get(&id).map(|start| start.0)))
     }
 
     /// Runs the scheduler until it rests, lets the victims stop, and so on until there are none.

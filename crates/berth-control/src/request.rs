@@ -5,6 +5,9 @@ use std::time::Duration;
 use berth_api::resource::{Key, Resource};
 use serde_json::Value;
 
+/// The API server is told to give up on a request after this long at most.
+pub const LONGEST_REQUEST: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub verb: Verb,
@@ -12,13 +15,15 @@ pub struct Request {
     pub key: Key,
     /// It goes to the status subresource.
     pub status: bool,
+    /// It passes all checks, and is not stored.
+    pub dry_run: bool,
     /// `Null` for none.
     pub body: Value,
 }
 
 impl Request {
     pub fn new(verb: Verb, resource: &Resource, key: &Key, body: Value) -> Self {
-        Self { verb, resource: resource.clone(), key: key.clone(), status: false, body }
+        Self { verb, resource: resource.clone(), key: key.clone(), status: false, dry_run: false, body }
     }
 }
 
@@ -58,4 +63,10 @@ impl Failure {
     pub fn unanswered(cause: impl ToString) -> Self {
         Self::Unanswered(cause.to_string())
     }
+}
+
+/// Whether a failure's message is that of etcd, or of its client, about an object's size.
+pub fn is_too_large(message: &str) -> bool {
+    message == "etcdserver: request is too large"
+        || (message.starts_with("rpc error: code = ResourceExhausted") && message.contains("larger than max"))
 }

@@ -91,8 +91,9 @@ impl Snapshot {
         let waiting = self.create_workloads();
         self.start();
         let Control { scheduler, index, settings, .. } = &mut self.control;
-        let seconds = (self.now.as_second() + 1..).map(Seconds);
-        let mut forecast = Forecast { waiting, ..scheduler.run_to_rest(index, settings, seconds) };
+
+        let mut forecast =
+            Forecast { waiting, ..scheduler.run_to_rest(index, settings, Seconds(self.now.as_second())) };
         forecast
             .waiting
             .extend(self.control.index.workloads.all().filter_map(|(id, workload)| self.wait(id, workload)));
@@ -133,7 +134,7 @@ impl Snapshot {
     fn start(&mut self) {
         self.control.versions.values_mut().for_each(|versions| versions.loaded = true);
         self.control.start_afresh();
-        self.control.look_at_changes(self.now, usize::MAX);
+        self.control.look_at_all_changes(self.now);
     }
 
     /// Gives each queued job that lacks one its Workload, and returns those that cannot have one.

@@ -126,6 +126,11 @@ impl PodSet {
 }
 
 impl Demand {
+    /// Whether any of its pod sets is to be placed on nodes.
+    pub(crate) fn is_placed(&self) -> bool {
+        (0..self.pod_sets.len()).any(|index| self.places(index))
+    }
+
     pub(crate) fn new(pod_sets: &Arc<[PodSet]>, layout: &Layout, names: &Names, settings: &Settings) -> Self {
         let mut units: Vec<Unit> = Vec::with_capacity(pod_sets.len());
         let mut unit_of_group = BTreeMap::new();

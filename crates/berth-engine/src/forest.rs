@@ -50,6 +50,8 @@ pub(crate) struct Forest {
     nodes: Slab<Node>,
     queues: HashMap<Name, NodeId>,
     cohorts: HashMap<Name, NodeId>,
+    /// How many trial moves have been made.
+    pub moves: u64,
 }
 
 impl Index<NodeId> for Forest {

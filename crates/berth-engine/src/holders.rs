@@ -22,6 +22,7 @@ pub(crate) struct Holder {
     /// Orders the engine's own reservations within a second; 0 for the others.
     pub sequence: u64,
     pub evicted: bool,
+    pub unstoppable: bool,
     pub pods_ready: bool,
     /// The claim that it had as a preemptor, which it gets back if the reservation is never stored.
     pub unconfirmed_claim: Option<u64>,
@@ -72,6 +73,12 @@ impl Cutoff {
         Self { below: threshold.min(priority.into()), or_after: None }
     }
 
+    /// Once this is false, it is for all that follow.
+    fn may_expose(self, seniority: &Seniority) -> bool {
+        let priority = i64::from(seniority.priority);
+        priority < self.below || (priority == self.below && self.or_after.is_some())
+    }
+
     pub(crate) fn exposes(self, holder: &Identity) -> bool {
         let priority = i64::from(holder.priority);
         priority < self.below
@@ -80,9 +87,42 @@ impl Cutoff {
 }
 
 #[derive(Clone, Debug, Default)]
-struct OfQueue {
+struct Ranking {
     evicted: BTreeSet<Seniority>,
     running: BTreeSet<Seniority>,
+}
+
+impl Ranking {
+    fn len(&self) -> usize {
+        self.evicted.len() + self.running.len()
+    }
+
+    fn set(&mut self, holder: &Holder) -> &mut BTreeSet<Seniority> {
+        if holder.evicted { &mut self.evicted } else { &mut self.running }
+    }
+
+    /// It passes over the running ones that were reserved after `latest` without a look at each.
+    fn within(&self, cutoff: Cutoff, latest: Seconds) -> impl Iterator<Item = &Seniority> {
+        let mut rest = self.running.range::<Seniority, _>(..);
+        let running = std::iter::from_fn(move || {
+            loop {
+                let next = rest.next().filter(|next| cutoff.may_expose(next))?;
+                if next.reserved.0.0 <= latest {
+                    return Some(next);
+                }
+                let (reserved, (uid, id)) = (Reverse((latest, u64::MAX)), Default::default());
+                rest = self.running.range(Seniority { priority: next.priority, reserved, uid, id }..);
+            }
+        });
+        self.evicted.iter().take_while(move |it| cutoff.may_expose(it)).chain(running)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct OfQueue {
+    all: Ranking,
+    by_local_queue: BTreeMap<Name, Ranking>,
+    totals: BTreeMap<Pair, Amount>,
     by_priority: BTreeMap<(Pair, i64), Amount>,
     by_age: BTreeMap<(Pair, i64, Seconds), Amount>,
     /// How many holders have any of a pair, and how many have each amount of it.
@@ -103,13 +143,10 @@ impl OfQueue {
         for (pair, amount) in holder.usage.positive() {
             add(&mut self.by_priority, (pair, priority), sign * amount);
             add(&mut self.by_age, (pair, priority, holder.identity.queued_at), sign * amount);
+            add(&mut self.totals, pair, sign * amount);
             add(&mut self.users, pair, sign);
             add(&mut self.sizes, (pair, amount), sign);
         }
-    }
-
-    fn set(&mut self, holder: &Holder) -> &mut BTreeSet<Seniority> {
-        if holder.evicted { &mut self.evicted } else { &mut self.running }
     }
 }
 
@@ -140,7 +177,10 @@ impl Holders {
 
     pub(crate) fn insert(&mut self, id: WorkloadId, holder: Holder) {
         let queue = self.by_queue.entry(holder.queue).or_default();
-        queue.set(&holder).insert(holder.seniority(id));
+        let of_local_queue = queue.by_local_queue.entry(holder.identity.local_queue.clone()).or_default();
+        for ranking in [&mut queue.all, of_local_queue] {
+            ranking.set(&holder).insert(holder.seniority(id));
+        }
         queue.tally(&holder, 1);
         self.unready += usize::from(!holder.pods_ready);
         self.by_id.insert(id, Box::new(holder));
@@ -149,9 +189,16 @@ impl Holders {
     pub(crate) fn remove(&mut self, id: WorkloadId) -> Option<Holder> {
         let holder = self.by_id.remove(&id)?;
         let queue = self.by_queue.get_mut(&holder.queue)?;
-        queue.set(&holder).remove(&holder.seniority(id));
+        let (seniority, local_queue) = (holder.seniority(id), &holder.identity.local_queue);
+        queue.all.set(&holder).remove(&seniority);
+        if let Some(ranking) = queue.by_local_queue.get_mut(local_queue) {
+            ranking.set(&holder).remove(&seniority);
+            if ranking.len() == 0 {
+                queue.by_local_queue.remove(local_queue);
+            }
+        }
         queue.tally(&holder, -1);
-        if queue.evicted.is_empty() && queue.running.is_empty() {
+        if queue.all.len() == 0 {
             self.by_queue.remove(&holder.queue);
         }
         self.unready -= usize::from(!holder.pods_ready);
@@ -166,27 +213,37 @@ impl Holders {
         }
     }
 
-    /// The queue's holders within the cutoff: the evicted ones, then the rest, each by seniority.
-    pub(crate) fn exposed(
-        &self,
+    /// The holders of the queue, or of one of its LocalQueues, within the cutoff: the evicted ones, then the rest,
+    /// each by seniority. Running ones that were reserved after `latest` are left out.
+    pub(crate) fn exposed<'a>(
+        &'a self,
         queue: NodeId,
+        local_queue: Option<&Name>,
         cutoff: Cutoff,
-    ) -> impl Iterator<Item = (&Seniority, &Holder)> {
-        let in_range = move |each: &&Seniority| {
-            let priority = i64::from(each.priority);
-            priority < cutoff.below || (priority == cutoff.below && cutoff.or_after.is_some())
-        };
-        (self.by_queue.get(&queue).into_iter())
-            .flat_map(|queue| [&queue.evicted, &queue.running])
-            .flat_map(move |set| set.iter().take_while(in_range))
+        latest: Seconds,
+    ) -> impl Iterator<Item = (&'a Seniority, &'a Holder)> + use<'a> {
+        let of_queue = self.by_queue.get(&queue);
+        let ranking =
+            of_queue.and_then(|it| local_queue.map_or(Some(&it.all), |name| it.by_local_queue.get(name)));
+        (ranking.into_iter().flat_map(move |ranking| ranking.within(cutoff, latest)))
             .map(|seniority| (seniority, &*self.by_id[&seniority.id]))
             .filter(move |(_, holder)| cutoff.exposes(&holder.identity))
+    }
+
+    /// Those that have holders in the queue.
+    pub(crate) fn local_queues(&self, queue: NodeId) -> impl Iterator<Item = &Name> {
+        self.by_queue.get(&queue).into_iter().flat_map(|queue| queue.by_local_queue.keys())
+    }
+
+    /// How much of a pair all the queue's holders have.
+    pub(crate) fn total(&self, queue: NodeId, pair: Pair) -> Amount {
+        self.by_queue.get(&queue).and_then(|queue| queue.totals.get(&pair)).copied().unwrap_or(0)
     }
 
     /// What every holder of the queue has at least.
     pub(crate) fn least_usage(&self, queue: NodeId) -> Amounts {
         let Some(queue) = self.by_queue.get(&queue) else { return Amounts::default() };
-        let everyone = Amount::try_from(queue.evicted.len() + queue.running.len()).ok();
+        let everyone = Amount::try_from(queue.all.len()).ok();
         let common = queue.users.iter().filter(|(_, users)| Some(**users) == everyone);
         common.filter_map(|(pair, _)| Some(*queue.sizes.range((*pair, 0)..).next()?.0)).collect()
     }

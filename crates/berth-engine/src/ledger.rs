@@ -199,6 +199,7 @@ impl Forest {
 
     /// A trial move, to be undone by its opposite. Searches make many, so a declared account is changed directly.
     pub(crate) fn suppose_change(&mut self, queue: NodeId, pair: Pair, mut amount: Amount) {
+        self.moves += 1;
         let mut next = Some(queue);
         while let Some(id) = next.filter(|_| amount != 0) {
             let node = &mut self[id];

@@ -29,7 +29,7 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::{Course, Engine, Rival, Shield, Stock};
+pub use engine::{Course, Engine, Rehearsal, Rival, Shield, Stock};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use pool::Pool;
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};

@@ -90,6 +90,8 @@ pub struct Holding {
     pub spreads: Vec<Spread>,
     pub reserved_at: Seconds,
     pub evicted: bool,
+    /// Attempts to stop it keep failing, so no preemptor may count on its quota.
+    pub unstoppable: bool,
     pub pods_ready: bool,
     pub tenure: Option<Box<Tenure>>,
 }

@@ -1,13 +1,37 @@
 //! The name that a user probably meant.
 
+/// Kubernetes allows no longer one.
+const LONGEST_NAME: usize = 253;
+/// Over a whole run, in letters of the one name times letters of the other. It takes about a fifth of a second.
+const MOST_COMPARED: usize = 50_000_000;
+
+/// For a run that may meet any number of unknown names. Once its effort is spent, it gives no more hints.
+#[derive(Default)]
+pub(crate) struct Hints {
+    compared: usize,
+}
+
+impl Hints {
+    pub(crate) fn did_you_mean<'a>(&mut self, name: &str, known: impl Iterator<Item = &'a str>) -> String {
+        if self.compared > MOST_COMPARED {
+            return String::new();
+        }
+        did_you_mean(name, known.inspect(|it| self.compared += (name.len() + 8) * (it.len() + 8)))
+    }
+}
+
 /// `; did you mean "x"?` for the nearest of `known`, or nothing if none is near. Made to end a message.
 pub fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let wanted = name.to_lowercase();
-    let tolerance = (wanted.chars().count() / 3).max(1);
-    let near = known.into_iter().filter_map(|known| {
+    let length = wanted.chars().count();
+    let tolerance = (length / 3).max(1);
+    let near = known.into_iter().take_while(|_| length <= LONGEST_NAME).filter_map(|known| {
         let (known, folded) = (known.as_ref(), known.as_ref().to_lowercase());
-        let distance = strsim::osa_distance(&wanted, &folded);
-        let is_near = distance <= tolerance || (wanted.len() > 2 && folded.contains(&wanted));
+        let (extra, is_part) =
+            (folded.chars().count().abs_diff(length), length > 2 && folded.contains(&wanted));
+        let distance =
+            if is_part || extra > tolerance { extra } else { strsim::osa_distance(&wanted, &folded) };
+        let is_near = distance <= tolerance || is_part;
         (is_near && known != name).then(|| (distance, known.to_owned()))
     });
     near.min().map(|(_, nearest)| format!("; did you mean {nearest:?}?")).unwrap_or_default()
@@ -16,6 +40,14 @@ pub fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>
 #[cfg(test)]
 mod tests {
     use super::did_you_mean;
+
+    #[test]
+    fn a_run_gives_hints_until_its_effort_is_spent() {
+        let (mut hints, far) = (super::Hints::default(), "x".repeat(250));
+        assert_eq!(hints.did_you_mean("tem", ["team"].into_iter()), "; did you mean \"team\"?");
+        hints.did_you_mean("tem", std::iter::repeat_n(far.as_str(), 20_000));
+        assert_eq!(hints.did_you_mean("tem", ["team"].into_iter()), "");
+    }
 
     #[test]
     fn offers_only_a_name_that_is_near() {

@@ -31,7 +31,7 @@ pub(super) struct Range {
     pub(super) default_request: ResourceList,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Limits {
     pub(super) container: Range,
     pod: Range,

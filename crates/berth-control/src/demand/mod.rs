@@ -4,10 +4,11 @@ mod amounts;
 mod limits;
 mod pod;
 mod runtime_class;
+mod sizing;
 mod transform;
 
 use berth_api::config::Settings;
-use berth_api::field::{FieldError, Path, summarize};
+use berth_api::field::{FieldError, Path};
 use berth_api::v1beta2::{PodSet, PodSetTopologyRequest};
 use berth_api::{Map, ResourceList, SmolStr};
 use berth_engine::{Amount, Placement};
@@ -17,6 +18,7 @@ pub(crate) use limits::{LimitRange, Limits};
 pub(crate) use pod::{PodShape, add, engine_taint, engine_toleration, or_default};
 pub(crate) use runtime_class::RuntimeClass;
 
+use self::sizing::LastSizing;
 use crate::devices::Devices;
 
 /// The parts of a pod set that decide what it needs. Many Workloads share one copy.
@@ -28,6 +30,9 @@ pub(crate) struct PodSetShape {
     pub(crate) topology: Option<Box<PodSetTopologyRequest>>,
     /// The error says what is wrong with its template.
     pub(crate) pod: Result<PodShape, SmolStr>,
+    /// Which of [`berth_api::limits`] its template is past.
+    excess: Option<SmolStr>,
+    sizing: LastSizing,
 }
 
 impl PodSetShape {
@@ -38,6 +43,8 @@ impl PodSetShape {
             min_count: pod_set.min_count,
             topology: pod_set.topology_request.clone().map(Box::new),
             pod: PodShape::read(&pod_set.template),
+            excess: berth_api::limits::check_pod_template(&pod_set.template).err().map(SmolStr::from),
+            sizing: LastSizing::default(),
         };
         shape.min_count = shape.min_count.map(|count| shape.startable(count));
         shape
@@ -68,6 +75,10 @@ impl PodSetShape {
 
     pub(crate) fn claim_templates(&self) -> impl Iterator<Item = &SmolStr> {
         self.pod.iter().flat_map(|pod| &pod.claims).filter_map(|claim| claim.template.as_ref())
+    }
+
+    pub(crate) fn is_past_limits(&self) -> bool {
+        self.excess.is_some()
     }
 
     pub(crate) fn claims_devices(&self) -> bool {
@@ -105,14 +116,14 @@ pub(crate) struct Charge {
 pub(crate) enum Fault {
     /// It keeps its place in the queue.
     Invalid(String),
-    /// Its devices cannot be counted. It stays out of the queue, and so holds nobody up.
+    /// Its devices cannot be counted, or its pods are past a limit. It stays out of the queue, and so holds nobody up.
     Uncountable(String),
 }
 
 pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Charge {
     let path = || Path::root("spec.podSets").index(index).child("template.spec");
     let (pod, mut placement) = match &shape.pod {
-        Ok(pod) => (pod.with_defaults(&context.limits), pod.placement.clone()),
+        Ok(pod) => (pod, pod.placement.clone()),
         Err(cause) => {
             return Charge {
                 fault: Some(Fault::Invalid(format!("{}: {cause}", path()))),
@@ -124,15 +135,11 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
     let conflict = class.and_then(|class| class.add_to(&mut placement).err());
     // A pod that exists has its overhead already.
     let lacks_overhead = pod.overhead.is_empty();
-    let total =
-        pod.total_requests(class.filter(|_| lacks_overhead).map_or(&pod.overhead, RuntimeClass::overhead));
-
-    let (over_limit, out_of_range) =
-        (pod.requests_over_limits(&path), context.limits.breaches(&pod, &total, &path));
-    let fault = if !over_limit.is_empty() {
-        Some(format!("resources validation failed: {}", summarize(&over_limit)))
-    } else if !out_of_range.is_empty() {
-        Some(format!("resources didn't satisfy LimitRange constraints: {}", summarize(&out_of_range)))
+    let overhead = class.filter(|_| lacks_overhead).map_or(&pod.overhead, RuntimeClass::overhead);
+    let sizing = shape.sizing.of(pod, &context.limits, overhead, &path);
+    let total = sizing.total.clone();
+    let fault = if sizing.fault.is_some() {
+        sizing.fault.clone()
     } else if let (Some(name), None, true) = (&pod.runtime_class, class, lacks_overhead) {
         Some(format!("{}: RuntimeClass {name} doesn't exist", path().child("runtimeClassName")))
     } else if let (Some(name), Some(key)) = (&pod.runtime_class, conflict) {
@@ -151,6 +158,8 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &Context) -> Ch
         }
         Err(cause) => Some(Fault::Uncountable(cause)),
     };
+    let fault =
+        shape.excess.as_ref().map(|cause| Fault::Uncountable(format!("{}: {cause}", path()))).or(fault);
     Charge { requests: to_amounts(&requests), on_node, placement, fault }
 }
 

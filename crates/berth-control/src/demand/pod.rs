@@ -168,12 +168,16 @@ impl PodShape {
     fn container_requests(&self) -> ResourceList {
         let (mut running, mut peak) = (ResourceList::new(), ResourceList::new());
         for container in &self.init_containers {
-            let mut during = running.clone();
+            if container.restart_policy.as_deref() == Some("Always") {
+                add(&mut running, &container.resources.requests);
+                continue;
+            }
+            // What only the sidecars so far need is no more than they will need in the end.
+            let own = container.resources.requests.keys();
+            let mut during: ResourceList =
+                own.filter_map(|name| Some((name.clone(), *running.get(name)?))).collect();
             add(&mut during, &container.resources.requests);
             combine(&mut peak, &during, Ord::max);
-            if container.restart_policy.as_deref() == Some("Always") {
-                running = during;
-            }
         }
         for container in &self.containers {
             add(&mut running, &container.resources.requests);

@@ -115,3 +115,22 @@ fn faults_name_their_field() {
         "spec.podSets[0].template.spec.nodeSelector[pool]: RuntimeClass sandbox selects another value"
     );
 }
+
+#[test]
+fn a_pod_past_a_limit_is_not_counted() {
+    let cause = plain(json!({"initContainers": vec![json!({}); 1000], "containers": [{}]}));
+    assert_eq!(cause, "spec.podSets[0].template.spec: it has 1001 containers, and the limit is 1000");
+}
+
+#[test]
+fn a_shape_is_sized_once_for_each_set_of_limits() {
+    let shape =
+        PodSetShape::new(&PodSet { template: json!({"spec": {"containers": [{}]}}), ..PodSet::default() });
+    let size = |cores: i64| {
+        let range = json!({"spec": {"limits": [{"type": "Container", "default": {"cpu": cores}}]}});
+        let limits = Limits::merged([&serde_json::from_value(range).unwrap()].into_iter());
+        shape.sizing.of(shape.pod.as_ref().unwrap(), &limits, &ResourceList::new(), &Path::default)
+    };
+    assert!(std::sync::Arc::ptr_eq(&size(1), &size(1)));
+    assert_eq!(to_amounts(&size(2).total), [("cpu".into(), 2000)]);
+}

@@ -144,6 +144,7 @@ records! {
         WouldBorrow,
         Share,
         Displacer,
+        Unstoppable,
     }
 
     pub struct Start {

@@ -17,7 +17,7 @@ impl Case {
         let mut engine = self.engine.clone();
         answer.start = self.settle(&mut engine, waiting.clone());
         if answer.start.is_some() {
-            (answer.state, answer.estimated_start) = (State::Starting, None);
+            answer.state = State::Starting;
             return;
         }
         let order = engine.waiting_in_order(&waiting.queue);
@@ -29,7 +29,7 @@ impl Case {
         if self.settle(&mut alone, waiting.clone()).is_none()
             && !alone.why_waiting(self.id).is_some_and(|it| passes(&it))
         {
-            (answer.state, answer.estimated_start) = (State::NeverFits, None);
+            answer.state = State::NeverFits;
             answer.reasons.extend(self.reasons(&mut alone, &waiting.queue, &mut engine));
         } else {
             answer.reasons.extend(self.reasons(&mut engine.clone(), &waiting.queue, &mut engine));
@@ -168,6 +168,7 @@ impl From<Shield> for Protection {
             Shield::WouldBorrow => Self::WouldBorrow,
             Shield::Share => Self::Share,
             Shield::Displacer => Self::Displacer,
+            Shield::Unstoppable => Self::Unstoppable,
         }
     }
 }

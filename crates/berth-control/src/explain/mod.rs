@@ -27,6 +27,7 @@ use crate::pending::NoAnswer;
 use crate::reconcile::Cluster;
 use crate::scheduling::Standing;
 use crate::source::Target;
+use crate::timing::{Estimator, Runtimes};
 
 const MAX_NAMED_JOBS: usize = 5;
 const MAX_OTHER_QUEUES: usize = 8;
@@ -57,6 +58,8 @@ struct Case {
     beyond_limit: i64,
     /// Whether lifting its hold leaves it in an active queue.
     can_be_released: bool,
+    /// Unless it is held.
+    estimator: Option<(Estimator, Runtimes)>,
     /// How it would wait in the other LocalQueues of its namespace.
     elsewhere: Vec<(SmolStr, Waiting)>,
     /// Those above its own priority, lowest first.
@@ -99,6 +102,12 @@ impl Inquiry {
         let Self { mut facts, case } = self;
         if let Some(case) = case {
             case.diagnose(&mut facts);
+            if let Some((estimator, runtimes)) =
+                case.estimator.as_ref().filter(|_| facts.state == State::Waiting)
+            {
+                facts.estimated_start =
+                    Some(estimator.estimates(runtimes).remove(&case.id).unwrap_or_default());
+            }
             if facts.state != State::Starting {
                 facts.suggestions = case.remedies(&facts.reasons);
             }
@@ -133,10 +142,9 @@ impl<'a> Cluster<'a> {
             facts.state = State::Held;
             facts.reasons.push(Reason::Told { message: self.reason_for_waiting(id, workload) });
         }
-        let estimate =
-            || self.estimates(route.cluster_name, &self.runtimes()).remove(&id).unwrap_or_default();
-        facts.estimated_start = (!is_held).then(estimate);
-        let elsewhere = self.elsewhere(id, workload);
+        let estimator =
+            (!is_held).then(|| (self.estimator(route.cluster_name, |other| other == id), self.runtimes()));
+        let elsewhere = self.elsewhere(workload);
         let queues = elsewhere.iter().map(|(_, it)| it.queue.as_str()).chain([route.cluster_name]);
         let classes = self.index.workload_classes.iter().map(|(name, class)| (class.value, name.clone()));
         let mut classes: Vec<_> = classes
@@ -149,7 +157,7 @@ impl<'a> Cluster<'a> {
             engine: self.scheduler.engine.clone(),
             now: Seconds(self.now.as_second()),
             gates: self.settings.gates,
-            waiting: self.waiting(id, workload, self.identity(workload), route),
+            waiting: self.waiting(workload, self.identity(workload), route),
             is_held,
             beyond_limit: workload.grace_seconds()
                 - i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0)),
@@ -157,6 +165,7 @@ impl<'a> Cluster<'a> {
             queues: queues
                 .filter_map(|name| Some((name.into(), self.index.cluster_queues.get(name)?.clone())))
                 .collect(),
+            estimator,
             elsewhere,
             classes,
             comebacks: self.comebacks(),
@@ -166,7 +175,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// One LocalQueue for each other ClusterQueue that would take it.
-    fn elsewhere(self, id: WorkloadId, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
+    fn elsewhere(self, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
         let own = self.index.route(&workload.local_queue, None);
         let mut seen = Vec::from_iter(hold(workload, own, self.now).is_none().then_some(own.cluster_name));
         let others = crate::index::in_namespace(&self.index.local_queues, workload.key.namespace());
@@ -178,7 +187,7 @@ impl<'a> Cluster<'a> {
             seen.push(route.cluster_name);
             let identity =
                 berth_engine::Identity { local_queue: key.text().clone(), ..self.identity(workload) };
-            Some((key.name().into(), self.waiting(id, workload, identity, route)?))
+            Some((key.name().into(), self.waiting(workload, identity, route)?))
         });
         found.take(MAX_OTHER_QUEUES).collect()
     }
@@ -187,7 +196,7 @@ impl<'a> Cluster<'a> {
         let returning = self.index.workloads.holders().filter_map(|(id, holder)| {
             let route = self.index.route(&holder.local_queue, None);
             let comes_back = hold(holder, route, self.now).is_none();
-            Some((id, comes_back.then(|| self.waiting(id, holder, self.identity(holder), route))??))
+            Some((id, comes_back.then(|| self.waiting(holder, self.identity(holder), route))??))
         });
         returning.collect()
     }

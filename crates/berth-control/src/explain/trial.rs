@@ -9,6 +9,8 @@ use crate::scheduling::admission;
 
 /// A victim may preempt in its turn. Longer chains than this count as no start.
 const MAX_ROUNDS: usize = 32;
+/// So does a trial that takes more of [`Engine::effort`] than this.
+const MAX_EFFORT: u64 = 20_000_000;
 
 impl Case {
     pub(super) fn starts_as(&self, waiting: Waiting) -> Option<Start> {
@@ -19,8 +21,12 @@ impl Case {
     pub(super) fn settle(&self, engine: &mut Engine, waiting: Waiting) -> Option<Start> {
         engine.set_waiting(self.id, waiting.clone());
         let (mut granted, mut victims) = (None, BTreeSet::new());
+        let last_effort = engine.effort() + MAX_EFFORT;
         for _ in 0..MAX_ROUNDS {
             while engine.cycle(self.now) {
+                if engine.effort() > last_effort {
+                    return None;
+                }
                 while let Some(decision) = engine.poll_decision() {
                     match decision {
                         Decision::Reserve { workload, reservation } if workload == self.id => {

@@ -24,6 +24,7 @@ pub(crate) fn has_fine_reasons(settings: &Settings) -> bool {
 impl Reason {
     pub(crate) const UNJUDGED: Self = Self::pending("PendingEvaluation");
     pub(crate) const MISCONFIGURED: Self = Self { plain: INADMISSIBLE, fine: "Misconfigured" };
+    pub(crate) const INVALID: Self = Self::pending(Self::MISCONFIGURED.fine);
     pub(super) const SUSPENDED: Self = Self { plain: INADMISSIBLE, fine: "Suspended" };
     pub(super) const DEACTIVATED: Self = Self::pending("Deactivated");
     pub(super) const GATED: Self = Self { plain: GATED, fine: GATED };
@@ -67,7 +68,7 @@ impl Reason {
             Refusal::Obstacle(_)
             | Refusal::NoPodSets
             | Refusal::MissingQueue(_)
-            | Refusal::CohortCycle(_) => Self::pending(Self::MISCONFIGURED.fine),
+            | Refusal::CohortCycle(_) => Self::INVALID,
             Refusal::InactiveQueue(_) => Self::pending(Self::SUSPENDED.fine),
             Refusal::Behind { .. } => Self::UNJUDGED,
             _ => Self::AWAITS_QUOTA,

@@ -163,6 +163,7 @@ catalog! {
 
     DecisionDuration: "berth_decision_duration_seconds", Histogram(DECISION), &[],
         "The time taken to work through a batch of changes and decide on it.";
+    LongestTurn: "berth_longest_turn_seconds", Gauge, &[], "The longest turn of the manager's loop in this minute and the one before. No decision is made meanwhile.";
     Requests: "berth_writer_requests_total", Counter, &["lane", "result"],
         "Requests to the API server that have ended.";
     RequestDuration: "berth_writer_request_duration_seconds", Histogram(LATENCY), &["lane"],

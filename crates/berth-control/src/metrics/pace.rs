@@ -20,6 +20,8 @@ pub(crate) struct Pace {
     cycles: [u32; 2],
     /// For each kind written so far, one version that its watch still owes, and since when.
     owed: BTreeMap<Source, Option<(u64, Timestamp)>>,
+    /// By the minute since the epoch, for the last two.
+    longest_turns: BTreeMap<i64, Duration>,
 }
 
 impl Pace {
@@ -57,6 +59,13 @@ impl Control {
         }
     }
 
+    /// Tells the metrics for how long the loop was busy before it could wait again.
+    pub fn time_turn(&mut self, now: Timestamp, took: Duration) {
+        let (turns, minute) = (&mut self.meters.pace.longest_turns, now.as_second() / 60);
+        turns.retain(|own, _| (minute - 1..=minute).contains(own));
+        turns.entry(minute).and_modify(|longest| *longest = took.max(*longest)).or_insert(took);
+    }
+
     /// Tells the metrics how long a request took, and how it ended.
     pub fn time_request(&mut self, lane: Lane, took: Duration, failure: Option<&Failure>) {
         let result = match failure {
@@ -88,6 +97,8 @@ impl Control {
 
     pub(super) fn pace_gauges(&self, now: Timestamp) -> Book {
         let mut book = Book::default();
+        let longest_turn = self.meters.pace.longest_turns.values().max();
+        book.add(Metric::LongestTurn, &[], longest_turn.map_or(0.0, Duration::as_secs_f64));
         for lane in [Lane::Decide, Lane::Create, Lane::Tidy, Lane::Inform] {
             let mut queued = self.agenda.length_of(Line::Of(lane));
             if lane == Lane::Inform {

@@ -1,5 +1,7 @@
 //! A ClusterQueue's Workloads in time: who waits in which order, and when each runs.
 
+use std::collections::BTreeSet;
+
 use berth_api::{SmolStr, Time};
 use berth_engine::WorkloadId;
 use serde::Serialize;
@@ -78,7 +80,8 @@ impl Mirror {
     ) -> impl Serialize {
         let (cluster, waiting) = (self.settled_cluster(), self.waiting(queue, namespace, local_queue));
         let booked = cluster.scheduler.engine.booked_start(queue).map(|(id, _)| id);
-        let estimates = (!waiting.is_empty()).then(|| cluster.estimates(queue, &cluster.runtimes()));
+        let shown: BTreeSet<_> = window.of(&waiting).map(|(_, id, _)| *id).collect();
+        let estimates = cluster.estimator(queue, |id| shown.contains(&id)).estimates(&cluster.runtimes());
         let place = |&(position, id, workload)| Place {
             row: self.row(workload),
             position,
@@ -86,7 +89,7 @@ impl Mirror {
                 Some(_) => "There is room for it, so it is about to start".to_owned(),
                 None => cluster.reason_for_waiting(id, workload),
             },
-            estimate: estimates.as_ref().and_then(|all| all.get(&id)).copied().unwrap_or_default(),
+            estimate: estimates.get(&id).copied().unwrap_or_default(),
             booked: booked == Some(id),
         };
         Part { total: waiting.len(), rows: window.of(&waiting).map(place).collect() }
@@ -115,8 +118,8 @@ impl Mirror {
             }),
         };
 
-        let starts =
-            if waiting.is_empty() { Default::default() } else { cluster.starts_by_limits(queue, false) };
+        let is_planned = |id| waiting.iter().take(PLANNED).any(|it| it.1 == id);
+        let starts = cluster.estimator(queue, is_planned).starts_by_limits();
         let planned = |&(_, id, workload): &(usize, WorkloadId, &WorkloadEntry)| {
             let booking = booking.filter(|(booked, _)| *booked == id);
             let start = booking.and_then(|(_, start)| start).or(starts.get(&id).copied());

@@ -95,7 +95,10 @@ impl Mirror {
         if self.settled.get().is_some_and(|it| now.duration_since(it.at).as_secs() >= SETTLED_SECONDS) {
             self.settled.take();
         }
-        self.control.is_current() && self.control.look_at_changes(now, usize::MAX)
+        if self.control.is_current() {
+            self.control.look_at_all_changes(now);
+        }
+        self.control.is_current()
     }
 
     pub fn cohorts(&self) -> &Map<Cohort> {
@@ -140,8 +143,7 @@ impl Mirror {
         let mut scheduler = Scheduler::new(settings);
         (scheduler.engine, scheduler.history) = (own.engine.clone(), own.history.clone());
         change(&mut scheduler);
-        let forecast =
-            scheduler.run_to_rest(index, settings, std::iter::repeat(Seconds(self.now.as_second())));
+        let forecast = scheduler.run_to_rest(index, settings, Seconds(self.now.as_second()));
         Settled { at: self.now, scheduler, forecast }
     }
 }

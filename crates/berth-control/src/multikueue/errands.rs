@@ -5,8 +5,10 @@ use std::time::Duration;
 use berth_api::SmolStr;
 use jiff::Timestamp;
 
+use crate::agenda::Failures;
 use crate::agenda::{Lane, Line, later};
 use crate::control::Control;
+use crate::failures::lasting_cause;
 use crate::ingest::{Arrival, Head};
 use crate::lifecycle::conditions::{ADMITTED, Conditions};
 use crate::reconcile::{Action, Write};
@@ -136,15 +138,16 @@ impl Control {
         }
     }
 
-    /// Returns how many failures in a row this makes.
     fn pause_remote(
         &mut self,
         RemoteTicket { worker, write, .. }: &RemoteTicket,
         at_least: Duration,
         now: Timestamp,
-    ) -> u32 {
+    ) -> Failures {
         let worker = self.index.fleet.workers.get_mut(worker);
-        worker.map_or(0, |worker| worker.agenda.failed(&write.subject, write.lane, at_least, now))
+        worker
+            .map(|worker| worker.agenda.failed(&write.subject, write.lane, at_least, now))
+            .unwrap_or_default()
     }
 
     fn remote_failed(&mut self, ticket: &RemoteTicket, failure: &Failure, now: Timestamp) {
@@ -156,12 +159,15 @@ impl Control {
                 worker.taken.insert(target.clone());
             }
             (Failure::Refused { message, .. }, Action::CreateObject(_), _)
-                if failures >= ENOUGH_TO_BELIEVE && target.source != Source::Workload =>
+                if failures.count >= ENOUGH_TO_BELIEVE
+                    && lasting_cause(failure, failures, now).is_some()
+                    && target.source != Source::Workload =>
             {
                 self.shun(name, target, format!("cannot create {kind} {}: {message}", target.key), now);
             }
             _ => {}
         }
+        let failures = failures.count;
         if failures >= 4 && failures.is_power_of_two() {
             tracing::warn!(worker = %name, %kind, object = %target.key, %failure, failures, "a request keeps failing");
         }

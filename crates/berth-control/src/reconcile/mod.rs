@@ -1,8 +1,8 @@
 //! For each kind, a pure function from the state to the next write that an object needs.
 
-mod annotations;
 mod children;
 mod description;
+mod dry_run;
 mod finalizers;
 mod grants;
 mod job;
@@ -96,9 +96,10 @@ impl Cluster<'_> {
                 })
             }
             Source::Server(_) => index.servers.get(target).map(|server| self.plan_server(server)),
-            Source::Workload => {
-                index.workloads.find(&target.key).map(|(id, workload)| self.plan_workload(id, workload))
-            }
+            Source::Workload => index
+                .workloads
+                .find(&target.key)
+                .map(|(id, workload)| self.with_dry_run(id, workload, self.plan_workload(id, workload))),
             Source::LocalQueue => {
                 index.local_queues.get(&target.key).map(|queue| self.plan_local_queue(target, queue))
             }
@@ -133,7 +134,7 @@ impl Cluster<'_> {
         };
         let mut plan = plan.unwrap_or_default();
         plan.write = plan.write.or_else(|| self.plan_mirror(target));
-        plan.remark = plan.remark.or_else(|| self.annotation_warning(target));
+        plan.remark = plan.remark.or_else(|| self.index.timetable.warning(target));
         self.give_notice(target, &mut plan);
         plan.wake_at = plan
             .wake_at

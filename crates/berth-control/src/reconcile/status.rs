@@ -11,11 +11,13 @@ use super::tie::Tie;
 use super::write::remove;
 use super::{Action, Cluster, Plan, Write};
 use crate::agenda::Lane;
-use crate::events::Event;
+use crate::events::{Event, shortened};
 use crate::index::WorkloadEntry;
 use crate::lifecycle::conditions::{Conditions, QUOTA_RESERVED};
 use crate::lifecycle::{JobFacts, Order, Phase, Reason, Situation, Verdict, hold, leftovers};
 use crate::scheduling::{describe, total_requests};
+
+const LONGEST_CAUSE: usize = 1024;
 
 impl<'a> Cluster<'a> {
     pub(crate) fn reason_for_waiting(&self, id: WorkloadId, workload: &WorkloadEntry) -> String {
@@ -28,7 +30,7 @@ impl<'a> Cluster<'a> {
             (Some(hold), _) => hold.message(),
             (None, _) => match self.scheduler.engine.why_waiting(id) {
                 Some(refusal) => describe(&refusal),
-                None => (self.verdict_outside(workload).map(|it| it.message)).unwrap_or_else(|| {
+                None => (self.verdict_outside(id, workload).map(|it| it.message)).unwrap_or_else(|| {
                     "The workload has to be brought in line with its job first".to_owned()
                 }),
             },
@@ -40,7 +42,7 @@ impl<'a> Cluster<'a> {
             return None;
         }
         let Some(refusal) = self.scheduler.engine.why_waiting(id) else {
-            return self.verdict_outside(workload).map(Order::Wait);
+            return self.verdict_outside(id, workload).map(Order::Wait);
         };
         Some(Order::Wait(Verdict {
             reason: Reason::of(&refusal),
@@ -52,16 +54,17 @@ impl<'a> Cluster<'a> {
     }
 
     /// For a Workload that the scheduler does not get to see.
-    pub(crate) fn verdict_outside(&self, workload: &WorkloadEntry) -> Option<Verdict> {
-        if let Some(message) = self.uncountable(workload) {
+    pub(crate) fn verdict_outside(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<Verdict> {
+        let refused = self.scheduler.setbacks.cause(id, workload).map(|cause| {
+            let message =
+                shortened(&format!("The API server refused the reservation: {cause}"), LONGEST_CAUSE);
+            (Reason::INVALID, message.to_string())
+        });
+        if let Some((reason, message)) =
+            refused.or_else(|| Some((Reason::MISCONFIGURED, self.uncountable(workload)?)))
+        {
             let judged = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
-            return Some(Verdict {
-                reason: Reason::MISCONFIGURED,
-                message,
-                requests: Vec::new(),
-                judged,
-                is_gated: false,
-            });
+            return Some(Verdict { reason, message, requests: Vec::new(), judged, is_gated: false });
         }
         workload.is_parent().then(|| Verdict {
             reason: Reason::UNJUDGED,

@@ -235,13 +235,12 @@ impl<'a> Cluster<'a> {
         }
         let turn = self.share_time(workload);
         let writes = [plan.write, spec.write.or_else(|| self.reprice(workload)), family.write, turn.write];
-        let retry_at = self.scheduler.rebuff(id, self.now).map(|(_, until)| until);
+
         Plan {
             write: writes.into_iter().flatten().min_by_key(|write| write.lane),
             wake_at: plan
                 .wake_at
                 .into_iter()
-                .chain(retry_at)
                 .chain(turn.wake_at)
                 .chain(dispatch_due)
                 .chain(pods_stay_until(workload, tie))

@@ -25,6 +25,8 @@ pub(crate) struct Write {
     pub(crate) action: Action,
     /// Recorded once the write is stored.
     pub(crate) events: Vec<(Target, Event)>,
+    /// It only finds out whether the write would be accepted.
+    pub(crate) dry_run: bool,
 }
 
 pub(crate) enum Action {
@@ -87,7 +89,7 @@ pub(crate) fn remove(path: &str) -> Value {
 
 impl Write {
     pub(crate) fn new(lane: Lane, subject: Target, action: Action) -> Self {
-        Self { lane, subject, action, events: Vec::new() }
+        Self { lane, subject, action, events: Vec::new(), dry_run: false }
     }
 
     pub(crate) fn with(mut self, about: &Target, event: Event) -> Self {
@@ -164,7 +166,7 @@ impl Write {
                 (Verb::Delete, false, options)
             }
         };
-        Request { verb, resource: resource.clone(), key: key.clone(), status, body }
+        Request { verb, resource: resource.clone(), key: key.clone(), status, dry_run: self.dry_run, body }
     }
 }
 

@@ -6,20 +6,22 @@
 mod history;
 mod intents;
 pub(crate) mod model;
+mod setbacks;
 mod standing;
 mod usage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use berth_api::config::Settings;
 use berth_api::gates::{Gate, Gates};
 use berth_api::v1beta2::{PodSetRequest, QueueingStrategy};
 use berth_engine::{Decision, Engine, Holding, PodSet, PreemptionReason, Refusal, Waiting, WorkloadId};
-use jiff::Timestamp;
 
 use self::history::UsageHistory;
 use self::intents::{Intents, Preemption, Reservation};
 pub(crate) use self::model::admission;
+pub(crate) use self::setbacks::FailedStep;
+use self::setbacks::Setbacks;
 pub(crate) use self::standing::Standing;
 use crate::demand::to_quantity;
 use crate::index::{Index, WorkloadEntry};
@@ -31,8 +33,7 @@ pub(crate) struct Scheduler {
     pub(crate) history: Option<UsageHistory>,
     /// Judged as the head of their queue, with that verdict not yet in their status.
     pub(crate) judged: BTreeSet<WorkloadId>,
-    /// Why the API server refused a Workload's reservation, and when to try again.
-    rebuffs: BTreeMap<WorkloadId, (String, Timestamp)>,
+    pub(crate) setbacks: Setbacks,
 }
 
 impl Scheduler {
@@ -42,7 +43,7 @@ impl Scheduler {
             intents: Intents::default(),
             history: settings.admission_fair_sharing.clone().map(UsageHistory::new),
             judged: BTreeSet::new(),
-            rebuffs: BTreeMap::new(),
+            setbacks: Setbacks::default(),
         }
     }
 
@@ -88,6 +89,7 @@ impl Scheduler {
         mut standing: Standing,
         index: &Index,
     ) -> Vec<WorkloadId> {
+        self.setbacks.review(id, Some(workload));
         let mut affected = Vec::new();
         if let Some(reservation) = self.intents.reservation(id) {
             let stored = matches!(standing, Standing::Holding(_));
@@ -114,7 +116,9 @@ impl Scheduler {
             .filter(is_unchanged)
             .is_some_and(|preemption| self.still_needs_room(preemption.by, index));
         match &mut standing {
-            Standing::Holding(holding) if evicting && !holding.evicted => holding.evicted = true,
+            Standing::Holding(holding) if evicting && !holding.evicted && !holding.unstoppable => {
+                holding.evicted = true
+            }
             _ => drop(self.intents.preemptions.remove(&id)),
         }
         let admitted = workload.status.holds(ADMITTED);
@@ -162,7 +166,7 @@ impl Scheduler {
         self.intents.end_reservation(id);
         self.settle_penalty(id, &workload.local_queue, false, index);
         self.judged.remove(&id);
-        self.rebuffs.remove(&id);
+        self.setbacks.review(id, None);
         self.engine.remove(id);
         affected
     }
@@ -245,18 +249,6 @@ impl Scheduler {
             "Preempted to accommodate a workload (UID: {uid}, JobUID: {job_uid}) due to {cause}; \
              preemptor path: {from}; preemptee path: {to}"
         )
-    }
-
-    /// Until then it keeps its place in the queue, but takes no quota.
-    pub(crate) fn rebuffed(&mut self, id: WorkloadId, message: &str, until: Timestamp) {
-        self.rebuffs.insert(id, (format!("The API server refused the reservation: {message}"), until));
-    }
-
-    pub(crate) fn rebuff(&self, id: WorkloadId, now: Timestamp) -> Option<(&str, Timestamp)> {
-        self.rebuffs
-            .get(&id)
-            .filter(|(_, until)| *until > now)
-            .map(|(message, until)| (message.as_str(), *until))
     }
 }
 

@@ -34,6 +34,7 @@ impl Cluster<'_> {
 
     pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Standing {
         let (identity, status) = (self.identity(workload), &workload.status);
+        let has_setback = self.scheduler.setbacks.cause(id, workload).is_some();
         if let Some(admission) = workload.held() {
             let mut usage = workload.usage(admission, self.settings.gates.enabled(Gate::ReclaimablePods));
             usage.extend_from_slice(self.index.live_pods.of(workload).excess());
@@ -50,6 +51,7 @@ impl Cluster<'_> {
                 ),
                 // One that is being deleted is on its way out too, and so is the first choice for a victim.
                 evicted: status.holds(EVICTED) || workload.deleting,
+                unstoppable: has_setback,
                 pods_ready: status.holds(PODS_READY),
                 tenure: self.tenure(workload, admission),
             });
@@ -58,10 +60,11 @@ impl Cluster<'_> {
         // The engine keeps an inactive queue's Workloads in order, and admits none of them.
         let queued = || matches!(hold(workload, route, self.now), None | Some(Hold::ClusterQueueInactive(_)));
         let asks = Phase::of(status) == Phase::Waiting
+            && !has_setback
             && queued()
             && self.may_ask(id, workload)
             && !self.follows_a_move(workload);
-        asks.then(|| self.waiting(id, workload, identity, route))
+        asks.then(|| self.waiting(workload, identity, route))
             .flatten()
             .map_or(Standing::Outside, Standing::Waiting)
     }
@@ -69,7 +72,6 @@ impl Cluster<'_> {
     /// How it would wait on that route, whatever holds it back now.
     pub(crate) fn waiting(
         &self,
-        id: WorkloadId,
         workload: &WorkloadEntry,
         identity: Identity,
         route: Route,
@@ -85,8 +87,7 @@ impl Cluster<'_> {
         let fault = fault.or(self.inherit(workload, route.cluster_name, &mut pod_sets));
         let selected =
             queue.object.spec.namespace_selector.as_ref().is_some_and(|selector| selector.matches(labels));
-        let fault =
-            fault.or_else(|| self.scheduler.rebuff(id, self.now).map(|(message, _)| message.to_owned()));
+
         Some(Waiting {
             identity,
             queue: queue.object.metadata.name.clone(),
@@ -128,11 +129,11 @@ impl Cluster<'_> {
         None
     }
 
-    /// Why its devices cannot be counted.
+    /// Why its devices or its pods cannot be counted.
     pub(crate) fn uncountable(&self, workload: &WorkloadEntry) -> Option<String> {
-        let may_have_devices = self.index.devices.backs_extended_resources()
-            || workload.shapes.iter().any(|shape| shape.claims_devices());
-        match may_have_devices.then(|| self.demand(workload).1)?? {
+        let may_fail = self.index.devices.backs_extended_resources()
+            || workload.shapes.iter().any(|shape| shape.claims_devices() || shape.is_past_limits());
+        match may_fail.then(|| self.demand(workload).1)?? {
             Fault::Uncountable(cause) => Some(cause),
             Fault::Invalid(_) => None,
         }

@@ -87,7 +87,7 @@ impl Shadow {
         if !std::mem::take(&mut self.is_stale) {
             return;
         }
-        self.control.look_at_changes(now, usize::MAX);
+        self.control.look_at_all_changes(now);
         let mut fresh = self.control.cluster(now).opinions();
         for (uid, mut old) in std::mem::take(&mut self.wishes) {
             match fresh.get_mut(&uid) {

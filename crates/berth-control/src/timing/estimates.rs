@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use berth_api::Time;
-use berth_engine::{Course, Seconds, WorkloadId};
+use berth_api::resource::Key;
+use berth_engine::{Course, Rehearsal, Seconds, WorkloadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -41,23 +42,77 @@ mod or_unknown {
 
 type Starts = BTreeMap<WorkloadId, Seconds>;
 
-impl Cluster<'_> {
-    /// For those of the ClusterQueue's waiting Workloads about which anything is known.
-    pub(crate) fn estimates(&self, queue: &str, runtimes: &Runtimes) -> BTreeMap<WorkloadId, Estimate> {
+/// A copy of all that one ClusterQueue's estimates depend on, so that another thread can work them out.
+pub(crate) struct Estimator {
+    now: Seconds,
+    /// `None` if nothing can be said of any Workload that was asked about.
+    rehearsal: Option<Rehearsal>,
+    keeps_order: bool,
+    runs: BTreeMap<WorkloadId, Run>,
+}
+
+/// What is known of how long one Workload will hold quota, in seconds.
+struct Run {
+    local_queue: Key,
+    limit: Option<i32>,
+    elapsed: i64,
+    longest_rest: Option<i64>,
+    stopping: i64,
+    is_leaving: bool,
+}
+
+impl Run {
+    fn likely_rest(&self, runtimes: &Runtimes) -> Option<i64> {
+        let whole =
+            runtimes.predict(&self.local_queue, self.limit, self.elapsed).filter(|_| !self.is_leaving);
+        whole.map(|whole| whole - self.elapsed).into_iter().chain(self.longest_rest).min()
+    }
+}
+
+impl Estimator {
+    /// For those of the Workloads asked about of which anything is known.
+    pub(crate) fn estimates(&self, runtimes: &Runtimes) -> BTreeMap<WorkloadId, Estimate> {
         let time = |Seconds(second)| Timestamp::from_second(second).ok().map(Time);
         let mut estimates = BTreeMap::<_, Estimate>::new();
-        if self.scheduler.engine.keeps_order(queue) {
-            for (id, start) in self.starts_by_limits(queue, true) {
+        if self.keeps_order {
+            for (id, start) in self.play(true, |run| run.longest_rest) {
                 estimates.entry(id).or_default().no_later_than = time(start);
             }
         }
         if !runtimes.is_empty() {
-            for (id, start) in self.rehearse(queue, false, |workload| self.likely_rest(workload, runtimes)) {
+            for (id, start) in self.play(false, |run| run.likely_rest(runtimes)) {
                 let estimate = estimates.entry(id).or_default();
                 estimate.likely = time(start).into_iter().chain(estimate.no_later_than).min();
             }
         }
         estimates
+    }
+
+    /// If every job takes its whole limit.
+    pub(crate) fn starts_by_limits(&self) -> Starts {
+        self.play(false, |run| run.longest_rest)
+    }
+
+    fn play(&self, in_order: bool, rest: impl Fn(&Run) -> Option<i64>) -> Starts {
+        let course = |run| Course { remaining: rest(run), stopping: run.stopping };
+        let course = |id| self.runs.get(&id).map(course).unwrap_or_default();
+        self.rehearsal.clone().map(|it| it.play(self.now, in_order, course)).unwrap_or_default()
+    }
+}
+
+impl Cluster<'_> {
+    /// For those of the ClusterQueue's waiting Workloads that are `wanted`.
+    pub(crate) fn estimator(&self, queue: &str, wanted: impl Fn(WorkloadId) -> bool) -> Estimator {
+        let (engine, workloads) = (&self.scheduler.engine, &self.index.workloads);
+        let rehearsal = engine.rehearsal(queue, wanted);
+        let ids = rehearsal.iter().flat_map(Rehearsal::workloads);
+        let runs = ids.filter_map(|id| Some((id, self.run_ahead(workloads.get(id)?)))).collect();
+        Estimator {
+            now: Seconds(self.now.as_second()),
+            rehearsal,
+            keeps_order: engine.keeps_order(queue),
+            runs,
+        }
     }
 
     /// From the finished Workloads that still exist.
@@ -66,42 +121,28 @@ impl Cluster<'_> {
             let (start, end) = (it.since(ADMITTED).filter(|_| !it.is_variant())?, it.since(FINISHED)?);
             Some((end, it.local_queue.clone(), self.time_limit(it), (end.0 - start.0).max(1)))
         };
-        let mut runs: Vec<_> = self.index.workloads.all().filter_map(ran).collect();
+        let workloads = &self.index.workloads;
+        let queues =
+            self.index.local_queues.keys().filter(|key| workloads.ledger.local_queue(key).finished > 0);
+        let mut runs: Vec<_> = queues.flat_map(|key| workloads.in_local_queue(key)).filter_map(ran).collect();
         runs.sort_by_key(|run| run.0);
         let mut runtimes = Runtimes::default();
         runs.iter().for_each(|(_, queue, limit, seconds)| runtimes.record(queue, *limit, *seconds));
         runtimes
     }
 
-    pub(crate) fn starts_by_limits(&self, queue: &str, in_order: bool) -> Starts {
-        self.rehearse(queue, in_order, |workload| self.longest_rest(workload))
-    }
-
-    fn rehearse(&self, queue: &str, in_order: bool, rest: impl Fn(&WorkloadEntry) -> Option<i64>) -> Starts {
-        let course = |workload| Course {
-            remaining: rest(workload),
+    fn run_ahead(&self, workload: &WorkloadEntry) -> Run {
+        let now = self.now.as_second();
+        Run {
+            local_queue: workload.local_queue.clone(),
+            limit: self.time_limit(workload),
+            elapsed: workload.since(ADMITTED).map_or(0, |start| (now - start.0).max(0)),
+            longest_rest: match workload.held() {
+                Some(_) => self.latest_end(workload).map(|end| end.0 - now),
+                None => self.longest_run(workload).map(|run| run.get().into()),
+            },
             stopping: self.in_force(workload).notice + workload.grace_seconds(),
-        };
-        let course = |id| self.index.workloads.get(id).map(course).unwrap_or_default();
-        self.scheduler.engine.rehearse(queue, Seconds(self.now.as_second()), in_order, course)
-    }
-
-    fn longest_rest(&self, workload: &WorkloadEntry) -> Option<i64> {
-        match workload.held() {
-            Some(_) => Some(self.latest_end(workload)?.0 - self.now.as_second()),
-            None => Some(self.longest_run(workload)?.get().into()),
+            is_leaving: workload.held().is_some() && workload.since(EVICTED).is_some(),
         }
-    }
-
-    fn likely_rest(&self, workload: &WorkloadEntry, runtimes: &Runtimes) -> Option<i64> {
-        let elapsed = workload.since(ADMITTED).map_or(0, |start| (self.now.as_second() - start.0).max(0));
-        let whole = runtimes.predict(&workload.local_queue, self.time_limit(workload), elapsed);
-        let is_leaving = workload.held().is_some() && workload.since(EVICTED).is_some();
-        whole
-            .filter(|_| !is_leaving)
-            .map(|whole| whole - elapsed)
-            .into_iter()
-            .chain(self.longest_rest(workload))
-            .min()
     }
 }

@@ -1,12 +1,14 @@
 //! From the annotations of queues and cohorts to the engine's rules.
 
 use berth_api::annotations::{self, Policy, Reservation};
+use berth_api::field::{FieldError, summarize};
 use berth_api::{Quantity, ResourceList, SmolStr};
 use berth_engine::{Aging, Budget, Period, Rules, Scope, Seconds, Usage, Window};
 
 use super::InForce;
 use crate::control::Control;
 use crate::demand::{to_amount, to_amounts};
+use crate::events::Event;
 use crate::ingest::put;
 use crate::source::{Source, Target};
 
@@ -29,11 +31,13 @@ impl Control {
             }
             _ => return,
         };
-        let policy =
-            found.map(|(it, _)| annotations::policy(&target.source.resource().kind, &it.annotations));
+        let read = found.map(|(it, _)| annotations::read(&target.source.resource().kind, &it.annotations));
+        let (policy, faults) = read.unwrap_or_default();
+
         let (engine, parent) = (&mut self.scheduler.engine, found.map(|(_, parent)| parent.clone()));
+        put(&mut self.index.timetable.warnings, target.clone(), warning(&policy, &faults));
         let kept_time = engine.keeps_time();
-        let is_news = engine.set_rules(scope.clone(), policy.map(rules).unwrap_or_default());
+        let is_news = engine.set_rules(scope.clone(), rules(policy));
         let has_moved = put(&mut self.index.timetable.parents, scope.clone(), parent.clone()) != parent;
         if !(is_news || (has_moved && kept_time)) {
             return;
@@ -82,6 +86,13 @@ impl Control {
             self.open_books(&feeder);
         }
     }
+}
+
+fn warning(policy: &Policy, faults: &[FieldError]) -> Option<Event> {
+    let effect =
+        if policy.has_faulty_budget { "No job starts until the budget is mended" } else { "Ignored" };
+    (!faults.is_empty())
+        .then(|| Event::warning("InvalidAnnotation", format!("{effect}: {}", summarize(faults))))
 }
 
 fn rules(policy: Policy) -> Rules {

@@ -140,7 +140,8 @@ impl Control {
     /// Takes from a Workload's plan a write that would erase a run which the stored ledger lacks.
     pub(crate) fn await_ledger(&mut self, target: &Target, plan: &mut Plan, now: Timestamp) {
         let may_erase = target.source == Source::Workload && self.scheduler.engine.keeps_time();
-        let write = plan.write.as_ref().filter(|write| may_erase && write.subject == *target);
+        let write =
+            plan.write.as_ref().filter(|write| may_erase && write.subject == *target && !write.dry_run);
         let Some((write, (slot, workload))) =
             write.and_then(|it| Some((it, self.index.workloads.find(&target.key)?)))
         else {

@@ -44,7 +44,7 @@ impl Engine {
         claim.plan.victims.retain_mut(|victim| {
             let same = |holder: &&Holder| holder.queue == victim.queue && holder.sequence == victim.sequence;
             match self.facts.holders.get(victim.id).filter(same) {
-                Some(holder) if holder.evicted => {
+                Some(holder) if holder.evicted && !holder.unstoppable => {
                     claim.owed |= victim.usage != holder.usage;
                     victim.usage.clone_from(&holder.usage);
                     victim.footprint.clone_from(&holder.footprint);

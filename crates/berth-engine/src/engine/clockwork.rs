@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::{Engine, Ticket};
+use super::{Engine, Ticket, effort};
 use crate::backlog::{ClassId, Rank};
 use crate::forest::NodeId;
 use crate::holders::Holder;
-use crate::timing::{Timed, Timing};
+use crate::timing::{Terms, Timed, Timing};
 use crate::{Seconds, WorkloadId};
 
 impl Ticket {
@@ -32,16 +32,17 @@ impl Timing {
             return;
         }
         let terms = self.terms.get(&holder.queue);
-        self.rations.count(holder, terms, 1);
-        let ends =
-            terms.iter().flat_map(|terms| terms.protections()).map(|it| holder.started_at().plus(it.into()));
+        self.rations.count(id, holder, terms, 1);
+        self.idling.end();
+        let ends = terms.iter().flat_map(|terms| terms.protections()).map(|it| holder.protected_until(it));
         self.alarms.extend(ends.filter(|end| *end > self.now).map(|end| (end, holder.queue)));
         self.disturb(holder.queue).into_iter().for_each(|realm| realm.enter(id, holder));
     }
 
     pub(super) fn leave(&mut self, id: WorkloadId, holder: &Holder) {
         if !self.terms.is_empty() {
-            self.rations.count(holder, self.terms.get(&holder.queue), -1);
+            self.rations.count(id, holder, self.terms.get(&holder.queue), -1);
+            self.idling.end();
             self.disturb(holder.queue).into_iter().for_each(|realm| realm.leave(id, holder));
         }
     }
@@ -60,10 +61,24 @@ impl Engine {
         let is_spent = timing.rations.has_spending() || self.facts.holders.all().next().is_some();
         let is_awaited = timing.rations.has_budgets() && !self.tickets.is_empty() && is_spent;
         let midnight = is_awaited.then(|| Seconds::of_day(timing.now.day() + 1));
-        [timing.alarms.first().map(|it| it.0), timing.ripening.first().map(|it| it.0), midnight]
-            .into_iter()
-            .flatten()
-            .min()
+        let aging =
+            timing.ripening.first().filter(|_| !timing.idling.has_begun() || self.may_age_into_a_start());
+        let aging = aging.map(|(due, _)| timing.idling.next_look(*due, timing.now));
+        [timing.alarms.first().map(|it| it.0), aging, midnight].into_iter().flatten().min()
+    }
+
+    /// Aging changes only the order, and that keeps nobody waiting unless a queue holds its place for its head.
+    fn may_age_into_a_start(&self) -> bool {
+        let waiting = || self.lines.iter().filter(|(_, line)| !line.backlog.is_empty());
+        let terms = |queue: &NodeId| self.facts.timing.terms.get(queue);
+        let holds_place =
+            |(queue, _): (&NodeId, _)| self.is_strict(*queue) || terms(queue).is_some_and(Terms::backfills);
+        // Among those of one priority that age alike, the older stays ahead.
+        let mut paces = waiting().flat_map(|(queue, line)| {
+            let aging = terms(queue).and_then(|terms| terms.rules.aging);
+            line.backlog.sizes().map(move |(likeness, _)| (likeness.priority, aging))
+        });
+        waiting().any(holds_place) && paces.next().is_some_and(|first| paces.any(|pace| pace != first))
     }
 
     /// Brings orders and protections up to `now`. A cycle does so by itself.
@@ -77,9 +92,13 @@ impl Engine {
         self.apply_reconfiguration();
         if now != before && self.facts.timing.rations.has_budgets() {
             let (timing, holders) = (&mut self.facts.timing, &self.facts.holders);
-            timing.rations.restart(now);
-            holders.all().for_each(|(_, it)| timing.rations.count(it, timing.terms.get(&it.queue), 1));
-            if now.day() != before.day() {
+            if now.day() == before.day() {
+                timing.rations.pass_time(now, holders, |holder| timing.terms.get(&holder.queue));
+            } else {
+                timing.rations.restart(now);
+                holders
+                    .all()
+                    .for_each(|(id, it)| timing.rations.count(id, it, timing.terms.get(&it.queue), 1));
                 self.release_everywhere();
             }
         }
@@ -89,8 +108,12 @@ impl Engine {
                 self.quota_released(queue);
             }
         }
+        if self.facts.timing.ripening.first().is_some_and(|due| due.0 <= now) {
+            self.facts.timing.idling.note_aging(now);
+        }
         while let Some(&(_, id)) = self.facts.timing.ripening.first().filter(|due| due.0 <= now) {
             self.facts.timing.ripening.pop_first();
+            self.effort += effort::AGING;
             self.age(id);
         }
     }
@@ -135,6 +158,7 @@ impl Engine {
     pub(super) fn leave_time(&mut self, id: WorkloadId, ticket: &Ticket, has_heirs: bool) {
         let timing = &mut self.facts.timing;
         let Some(terms) = timing.terms.get(&ticket.queue) else { return };
+        timing.idling.end();
         let next = terms.rules.aging.and_then(|aging| aging.boost(ticket.identity.queued_at, timing.now).1);
         next.map(|time| timing.ripening.remove(&(time, id)));
         timing.reordered(ticket.queue);

@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::activity::Position;
-use super::{Engine, Facts, Line, Scan};
+use super::{Engine, Facts, Line, Scan, effort};
 use crate::assign::{Cursor, Mode};
 use crate::backlog::{Backlog, ClassId, Rank};
 use crate::demand::Demand;
@@ -173,6 +173,7 @@ impl Engine {
         demand: &'a Demand,
         reach: &'a mut Reach,
     ) -> Option<Judge<'a>> {
+        self.effort += if demand.is_placed() { effort::PLACEMENT } else { effort::VERDICT };
         let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
         Some(Judge {
             view: self.facts.view(queue, line.policy.as_ref()?),

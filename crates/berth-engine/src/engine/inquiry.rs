@@ -49,6 +49,8 @@ pub enum Shield {
     Share,
     /// It has preempted this Workload, which may not take the quota straight back.
     Displacer,
+    /// Attempts to stop it keep failing.
+    Unstoppable,
 }
 
 impl Engine {
@@ -162,6 +164,8 @@ impl Judge<'_> {
             && !Cutoff::while_borrowing(policy.borrow_within_cohort, priority).exposes(&holder.identity)
         {
             Shield::WouldBorrow
+        } else if holder.unstoppable {
+            Shield::Unstoppable
         } else {
             Shield::None
         }

@@ -7,6 +7,7 @@ mod census;
 mod claim;
 mod clockwork;
 mod configure;
+mod effort;
 mod heads;
 mod inquiry;
 mod nodes;
@@ -29,7 +30,7 @@ use self::activity::Activity;
 use self::claim::Claim;
 pub use self::inquiry::{Rival, Shield, Stock};
 use self::nodes::Neighbours;
-pub use self::rehearsal::Course;
+pub use self::rehearsal::{Course, Rehearsal};
 use crate::assign::Cursor;
 use crate::backlog::{Backlog, ClassId};
 use crate::demand::Layout;
@@ -92,6 +93,7 @@ pub struct Engine {
     refusals: Pool<Refusal>,
     /// Numbers reservations and claims.
     sequence: u64,
+    effort: u64,
     decisions: VecDeque<Decision>,
 }
 
@@ -173,6 +175,7 @@ impl Engine {
     /// Returns false once all is at rest, and has then decided nothing.
     pub fn cycle(&mut self, now: Seconds) -> bool {
         let decided_before = self.decisions.len();
+        self.effort += effort::CYCLE;
         self.pass_time(now);
         self.apply_reconfiguration();
         self.resume_if_pods_ready();

@@ -4,12 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Engine, Line};
 use crate::forest::NodeId;
-use crate::{Decision, Scope, Seconds, Waiting, WorkloadId};
+use crate::{Decision, Scope, Seconds, WorkloadId};
 
 /// How many of a queue's first Workloads get an answer, and how many of all other queues compete with them.
 const DEPTH: usize = 500;
 /// A rehearsal ends after so long without a start or an end. It is more than any budget's period.
 const PATIENCE: i64 = 32 * 86_400;
+
+/// It also ends after this much [`effort`](super::effort), which takes about half a second.
+const MOST_EFFORT: u64 = 10_000_000;
 
 /// How a Workload is taken to go.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +23,71 @@ pub struct Course {
     pub stopping: i64,
 }
 
+/// A copy of what one queue's starts depend on. It can be played on another thread.
+#[derive(Clone)]
+pub struct Rehearsal {
+    engine: Engine,
+    queue: NodeId,
+    awaited: BTreeSet<WorkloadId>,
+    holders: Vec<WorkloadId>,
+}
+
+impl Rehearsal {
+    /// Those whose [`Course`] is needed.
+    pub fn workloads(&self) -> impl Iterator<Item = WorkloadId> {
+        self.holders.iter().chain(self.engine.tickets.keys()).copied()
+    }
+
+    /// When the awaited Workloads start if nothing arrives. With `in_order`, none passes another.
+    ///
+    /// One that is missing never starts, or it would take too long to find out when.
+    pub fn play(
+        self,
+        now: Seconds,
+        in_order: bool,
+        course: impl Fn(WorkloadId) -> Course,
+    ) -> BTreeMap<WorkloadId, Seconds> {
+        let Self { mut engine, queue, mut awaited, holders } = self;
+        if in_order {
+            engine.make_strict(queue);
+        }
+        let end = |id| Some((now.plus(course(id).remaining?.max(0)), id));
+        let mut ends: BTreeSet<_> = holders.into_iter().filter_map(end).collect();
+        let (mut now, mut last_change, mut starts) = (now, now, BTreeMap::new());
+        let last_effort = engine.effort() + MOST_EFFORT;
+        while !awaited.is_empty() && now <= last_change.plus(PATIENCE) && engine.effort() < last_effort {
+            if engine.cycle(now) {
+                while let Some(decision) = engine.poll_decision() {
+                    match decision {
+                        Decision::Reserve { workload, .. } => {
+                            starts.extend(awaited.take(&workload).map(|id| (id, now)));
+                            ends.extend(course(workload).remaining.map(|it| (now.plus(it.max(1)), workload)));
+                            engine.begin_run(workload);
+                        }
+                        Decision::Preempt { victim, .. } => {
+                            _ = ends.insert((now.plus(course(victim).stopping), victim))
+                        }
+                        Decision::Refuse { .. } => {}
+                    }
+                }
+                continue;
+            }
+            let Some(next) = ends.first().map(|it| it.0).into_iter().chain(engine.next_deadline()).min()
+            else {
+                break;
+            };
+            now = next.max(now);
+            engine.pass_time(now);
+            while let Some(&(_, id)) = ends.first().filter(|end| end.0 <= now) {
+                ends.pop_first();
+                engine.end_run(id);
+                last_change = now;
+            }
+        }
+        starts
+    }
+}
+
 impl Engine {
     /// Whether the queue's Workloads are safe from being held up for ever by those behind them.
     pub fn keeps_order(&self, queue: &str) -> bool {
@@ -28,66 +96,33 @@ impl Engine {
         is_strict || self.rules_of(queue).backfill == Some(true)
     }
 
-    /// When the queue's first Workloads start if nothing arrives. With `in_order`, none passes another.
-    pub fn rehearse(
-        &self,
-        queue: &str,
-        now: Seconds,
-        in_order: bool,
-        course: impl Fn(WorkloadId) -> Course,
-    ) -> BTreeMap<WorkloadId, Seconds> {
-        let mut starts = BTreeMap::new();
-        let Some(own) = self.forest.queue(queue).filter(|id| self.lines.contains_key(id)) else {
-            return starts;
+    /// For those of the queue's first Workloads that are `wanted`. `None` if there are none.
+    pub fn rehearsal(&self, queue: &str, wanted: impl Fn(WorkloadId) -> bool) -> Option<Rehearsal> {
+        let own = self.forest.queue(queue).filter(|id| self.lines.contains_key(id))?;
+        let first = self.first_with_hope(own, DEPTH);
+        let awaited = Some(first.iter().copied().filter(|id| wanted(*id)).collect::<BTreeSet<_>>());
+        let awaited = awaited.filter(|awaited| !awaited.is_empty())?;
+        let (mut engine, root) = (self.without_backlog(own), self.forest.root(own));
+        let is_near = |queue: &NodeId| {
+            self.forest.root(*queue) == root || (self.has_topology(own) && self.has_topology(*queue))
         };
-        let (mut copy, root) = (self.without_backlog(own), self.forest.root(own));
-        let is_near = |queue: NodeId| {
-            self.forest.root(queue) == root || (self.has_topology(own) && self.has_topology(queue))
-        };
-        let rivals: BTreeSet<_> =
-            self.lines.keys().copied().filter(|it| *it != own && is_near(*it)).collect();
-        let mut awaited = self.lend_backlog(own, DEPTH, &mut copy);
-        rivals
-            .iter()
-            .for_each(|rival| _ = self.lend_backlog(*rival, DEPTH.div_ceil(rivals.len()), &mut copy));
-        if in_order {
-            copy.line(own).policy.iter_mut().for_each(|policy| policy.strict_fifo = true);
-            if copy.keeps_time() {
-                copy.facts.timing.rules.entry(Scope::Queue(queue.into())).or_default().backfill = Some(false);
-            }
+        let rivals: BTreeSet<_> = self.lines.keys().copied().filter(|it| *it != own && is_near(it)).collect();
+        let of_rivals =
+            rivals.iter().flat_map(|rival| self.first_with_hope(*rival, DEPTH.div_ceil(rivals.len())));
+        for id in first.into_iter().chain(of_rivals) {
+            engine.set_waiting(id, self.waiting_as(id)?);
         }
-        let holders = self.facts.holders.all().filter(|(_, holder)| is_near(holder.queue));
-        let mut ends: BTreeSet<_> =
-            holders.filter_map(|(id, _)| Some((now.plus(course(id).remaining?.max(0)), id))).collect();
-        let (mut now, mut last_change) = (now, now);
-        while !awaited.is_empty() && now <= last_change.plus(PATIENCE) {
-            while copy.cycle(now) {
-                while let Some(decision) = copy.poll_decision() {
-                    match decision {
-                        Decision::Reserve { workload, .. } => {
-                            starts.extend(awaited.take(&workload).map(|id| (id, now)));
-                            ends.extend(course(workload).remaining.map(|it| (now.plus(it.max(1)), workload)));
-                            copy.begin_run(workload);
-                        }
-                        Decision::Preempt { victim, .. } => {
-                            _ = ends.insert((now.plus(course(victim).stopping), victim))
-                        }
-                        _ => {}
-                    }
-                }
-            }
-            let Some(next) = ends.first().map(|it| it.0).into_iter().chain(copy.next_deadline()).min() else {
-                break;
-            };
-            now = next.max(now);
-            copy.pass_time(now);
-            while let Some(&(_, id)) = ends.first().filter(|end| end.0 <= now) {
-                ends.pop_first();
-                copy.end_run(id);
-                last_change = now;
-            }
+        let holders =
+            self.facts.holders.all().filter(|(_, it)| it.queue == own || rivals.contains(&it.queue));
+        Some(Rehearsal { engine, queue: own, awaited, holders: holders.map(|(id, _)| id).collect() })
+    }
+
+    fn make_strict(&mut self, queue: NodeId) {
+        self.line(queue).policy.iter_mut().for_each(|policy| policy.strict_fifo = true);
+        if self.keeps_time() {
+            let scope = Scope::Queue(self.forest[queue].name.clone());
+            self.facts.timing.rules.entry(scope).or_default().backfill = Some(false);
         }
-        starts
     }
 
     fn without_backlog(&self, own: NodeId) -> Self {
@@ -112,8 +147,8 @@ impl Engine {
         copy
     }
 
-    /// Returns who they are. One that can never start is left out, unless it holds up the others.
-    fn lend_backlog(&self, queue: NodeId, count: usize, to: &mut Self) -> BTreeSet<WorkloadId> {
+    /// In no order. One that can never start is left out, unless it holds up the others.
+    fn first_with_hope(&self, queue: NodeId, count: usize) -> Vec<WorkloadId> {
         let backlog = &self.lines[&queue].backlog;
         let class = |id| backlog.class(self.tickets[&id].class);
         let has_hope = |id| class(id).parked.is_none() || !class(id).gates().is_empty();
@@ -121,16 +156,7 @@ impl Engine {
         if members.len() > count {
             members.select_nth_unstable_by_key(count, |(lane, rank)| self.facts.place(lane, rank));
         }
-        let lend = |id| {
-            let (likeness, identity) = (&class(id).likeness, self.tickets[&id].identity.clone());
-            let (pod_sets, obstacle) = (likeness.pod_sets.clone(), likeness.obstacle.clone());
-            to.set_waiting(
-                id,
-                Waiting { identity, queue: self.forest[queue].name.clone(), pod_sets, obstacle },
-            );
-            id
-        };
-        members.into_iter().take(count).map(|(_, rank)| rank.id).map(lend).collect()
+        members.into_iter().take(count).map(|(_, rank)| rank.id).collect()
     }
 
     fn begin_run(&mut self, id: WorkloadId) {

@@ -10,7 +10,8 @@ use crate::{Identity, MAX_QUOTA, Name, Rules, Scope, Spending, WorkloadId};
 
 impl Engine {
     /// The default removes them. Returns whether they are news.
-    pub fn set_rules(&mut self, scope: Scope, rules: Rules) -> bool {
+    pub fn set_rules(&mut self, scope: Scope, mut rules: Rules) -> bool {
+        rules.max_resources.iter_mut().for_each(|caps| caps.sort());
         let (timing, rules) = (&mut self.facts.timing, Some(rules).filter(|it| *it != Rules::default()));
         let is_news = timing.rules.get(&scope) != rules.as_ref();
         match rules {
@@ -133,6 +134,7 @@ impl Engine {
         let by_id = windows.map(|window| Reserved {
             queue,
             local: window.local_queue.clone().map(|name| (timing.rations.local(&name), name)),
+            leavers: Default::default(),
             from: window.from,
             until: window.until,
             usage: (window.usage.iter())

@@ -287,6 +287,7 @@ impl Engine {
             reserved_at: now,
             sequence: self.next_sequence(),
             evicted: false,
+            unstoppable: false,
             pods_ready: false,
             unconfirmed_claim: head.precedence,
         };

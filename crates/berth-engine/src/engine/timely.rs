@@ -15,7 +15,7 @@ use crate::gates::{Clock, Gate, Gauge, Watch};
 use crate::judge::Verdict;
 use crate::names::Pair;
 use crate::reach::Reach;
-use crate::timing::{Bounds, Entrant, Gone, Ration, Role, Timed};
+use crate::timing::{Bounds, Entrant, Gone, Leavers, Ration, Role, Timed};
 use crate::{Amount, Refusal, WorkloadId};
 
 impl Engine {
@@ -129,7 +129,7 @@ impl Engine {
         let reserved = timing.realm(queue).filter(|_| preempts).map_or_else(Vec::new, |realm| {
             let (holders, now) = (&self.facts.holders, timing.now);
             let entrant = Entrant { realm, holders, now, queue, timed, role: Role::Claimant };
-            realm.reserved(Gone::Nobody, holders, |window| entrant.must_mind(window))
+            realm.reserved((Gone::Nobody, &Leavers::default()), holders, |window| entrant.must_mind(window))
         });
         bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, 1));
         bounds.may_preempt &= reserved.is_empty();
@@ -172,8 +172,10 @@ impl Engine {
         let realm = timing.realm(queue).filter(|_| !verdict.victims.is_empty())?;
         let entrant = Entrant { realm, holders, now: timing.now, queue, timed, role: Role::Claimant };
         let victims: BTreeSet<_> = verdict.victims.iter().map(|victim| victim.id).collect();
-        let reserved =
-            realm.reserved_without(|id, _| victims.contains(&id), holders, |it| entrant.must_mind(it));
+        let leavers = victims.iter().filter_map(|id| holders.get(*id)).collect();
+        let reserved = realm.reserved_without((|id, _: &_| victims.contains(&id), &leavers), holders, |it| {
+            entrant.must_mind(it)
+        });
         reserved.iter().for_each(|(queue, kept)| forest.suppose(*queue, kept));
         let fits = forest.without(&verdict.victims, |forest| forest.fits(queue, &verdict.assignment.usage));
         reserved.iter().for_each(|(queue, kept)| forest.suppose_gone(*queue, kept));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Engine;
+use super::{Engine, effort};
 use crate::assign::Cursor;
 use crate::backlog::Rank;
 use crate::demand::Demand;
@@ -30,7 +30,7 @@ pub(super) struct Front {
 
 impl Front {
     fn is_placed(&self) -> bool {
-        (0..self.demand.pod_sets.len()).any(|index| self.demand.places(index))
+        self.demand.is_placed()
     }
 }
 
@@ -156,6 +156,7 @@ impl Engine {
         sign: i32,
     ) {
         walk.passed.0 = gone;
+        self.effort += effort::STOP;
         for holder in ids.iter().filter_map(|id| self.facts.holders.get(*id)) {
             walk.passed.1.count(holder, (-sign).into());
             match sign < 0 {
@@ -194,10 +195,11 @@ impl Engine {
             return None;
         }
         let Front { queue, timed, .. } = *front;
-        let reserved =
-            self.facts.timing.realms[front.realm].reserved(outlook.gone, &self.facts.holders, |it| {
-                it.overlaps(outlook.at, timed.end(outlook.at)) && !it.is_for(queue, timed)
-            });
+        let reserved = self.facts.timing.realms[front.realm].reserved(
+            (outlook.gone, &walk.passed.1),
+            &self.facts.holders,
+            |it| it.overlaps(outlook.at, timed.end(outlook.at)) && !it.is_for(queue, timed),
+        );
         reserved.iter().for_each(|(queue, kept)| self.forest.suppose(*queue, kept));
         let verdict = self.has_quota_in_reach(front).then(|| self.verdict_in(front, outlook));
         reserved.iter().for_each(|(queue, kept)| self.forest.suppose_gone(*queue, kept));

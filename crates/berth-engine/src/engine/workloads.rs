@@ -72,6 +72,7 @@ impl Engine {
             reserved_at: holding.reserved_at,
             sequence: self.facts.holders.get(id).map_or(0, |holder| holder.sequence),
             evicted: holding.evicted,
+            unstoppable: holding.unstoppable,
             pods_ready: holding.pods_ready,
             unconfirmed_claim: None,
             tenure: holding.tenure,
@@ -160,6 +161,7 @@ impl Engine {
         }
         self.tickets.insert(id, Ticket { identity, queue, class, told: None, boost: 0 });
         if self.keeps_time() {
+            self.facts.timing.idling.end();
             self.facts.timing.reordered(queue);
             self.age(id);
         }

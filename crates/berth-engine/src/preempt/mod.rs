@@ -1,9 +1,12 @@
 //! Finding victims: what the classical and the fair search share.
 
 mod classical;
+mod descent;
 mod fair;
 
-use std::collections::BTreeSet;
+use std::cell::Cell;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::iter::Peekable;
 
 use crate::forest::{Forest, NodeId};
@@ -11,7 +14,10 @@ use crate::holders::{Cutoff, Holder, Seniority};
 use crate::judge::{Judge, View};
 use crate::names::{Amounts, Names, Pair};
 use crate::topology::{Fleet, Footprint, Gang};
-use crate::{Identity, Name, PreemptionReason, Victims, WorkloadId};
+use crate::{Identity, Name, PreemptionReason, Seconds, Victims, WorkloadId};
+
+/// A look at a holder costs about as much as this many trial moves.
+const MOVES_PER_VISIT: u64 = 3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Victim {
@@ -50,7 +56,9 @@ impl Judge<'_> {
         if !view.policy.preempts() || !request.positive().all(&mut in_reach) {
             return Vec::new();
         }
+        let visited = Cell::new(0);
         let search = Search {
+            visited: &visited,
             view,
             identity: self.identity,
             spared: self.spared,
@@ -61,10 +69,12 @@ impl Judge<'_> {
         };
         let mut trial =
             Trial { forest: self.forest, fleet: self.fleet, gangs, names: view.names, victims: Vec::new() };
-        match &view.settings.fair_sharing {
+        let victims = match &view.settings.fair_sharing {
             Some(strategies) => search.fair(&mut trial, strategies),
             None => search.classical(&mut trial),
-        }
+        };
+        self.forest.moves += MOVES_PER_VISIT * visited.get();
+        victims
     }
 }
 
@@ -77,6 +87,8 @@ struct Search<'a> {
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
     contested: &'a [Pair],
+    /// How many queues and holders it has looked at.
+    visited: &'a Cell<u64>,
 }
 
 type Candidate<'a> = (&'a Seniority, &'a Holder);
@@ -96,25 +108,50 @@ impl<'a> Search<'a> {
         let (timing, outlook) = (self.view.timing, self.view.outlook);
         let (protection, now) =
             (timing.protection(self.view.queue, queue), outlook.map_or(timing.now, |it| it.at));
-        let found = self.view.holders.exposed(queue, cutoff).filter(move |(seniority, holder)| {
-            !holder.is_protected(protection, now)
+        let latest = if protection > 0 { now.plus(-i64::from(protection)) } else { Seconds::NEVER };
+        let is_candidate = move |(seniority, holder): &Candidate| {
+            self.visited.update(|count| count + 1);
+            !holder.unstoppable
+                && !holder.is_protected(protection, now)
                 && !outlook.is_some_and(|it| it.gone.covers(seniority.id, holder))
                 && self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
                 && !self.in_windows.is_some_and(|it| it.contains(&seniority.id))
                 && self.predecessor != Some(&holder.identity.uid)
                 && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
-        });
+        };
+        let found = move |local_queue| {
+            self.visited.update(|count| count + 1);
+            self.view.holders.exposed(queue, local_queue, cutoff, latest).filter(is_candidate)
+        };
         let ordered: Box<dyn Iterator<Item = _>> = if self.view.orders_by_usage.contains(&queue) {
-            let usage =
-                |holder: &Holder| self.view.local_usage.get(&holder.identity.local_queue).map_or(0.0, |x| *x);
-            let mut all: Vec<_> = found.collect();
-            all.sort_by(|(_, a), (_, b)| b.evicted.cmp(&a.evicted).then(usage(b).total_cmp(&usage(a))));
-            Box::new(all.into_iter())
+            let usage = move |name| self.view.local_usage.get(name).copied().unwrap_or(0.0);
+            Box::new(heaviest_first(
+                self.view.holders.local_queues(queue).map(move |name| (usage(name), found(Some(name)))),
+            ))
         } else {
-            Box::new(found)
+            Box::new(found(None))
         };
         ordered.peekable()
     }
+}
+
+/// Merges the candidates of LocalQueues, each given with its usage. The evicted ones still come before all others.
+fn heaviest_first<'a, I: Iterator<Item = Candidate<'a>>>(
+    streams: impl Iterator<Item = (f64, I)>,
+) -> impl Iterator<Item = Candidate<'a>> {
+    let mut streams: Vec<_> = streams.map(|(usage, stream)| (usage, stream.peekable())).collect();
+    // Usage is never negative, so its bits sort as it does.
+    let front = |(index, (usage, stream)): (usize, &mut (f64, Peekable<I>))| {
+        let &(seniority, holder) = stream.peek()?;
+        Some((holder.evicted, usage.to_bits(), Reverse(seniority), index))
+    };
+    let mut fronts: BinaryHeap<_> = streams.iter_mut().enumerate().filter_map(front).collect();
+    std::iter::from_fn(move || {
+        let (.., index) = fronts.pop()?;
+        let next = streams[index].1.next();
+        fronts.extend(front((index, &mut streams[index])));
+        next
+    })
 }
 
 /// The victims so far, each supposed gone from the forest and, if there are gangs, from its nodes.

@@ -94,11 +94,15 @@ impl Entrant<'_> {
         for window in self.realm.windows.iter().filter(|window| !is_short && self.must_mind(window)) {
             if is_near(forest, window.queue, &window.usage) {
                 let at = window.from.max(self.now);
-                let gone = if at > self.now { Gone::EndedBy(at) } else { Gone::Nobody };
-                let kept = self
-                    .realm
-                    .reserved(gone, self.holders, |it| it.overlaps(at, at.plus(1)) && self.must_mind(it));
-                let leavers: Leavers = self.realm.gone(gone, self.holders).collect();
+                let (gone, leavers) = if at > self.now {
+                    (Gone::EndedBy(at), &window.leavers)
+                } else {
+                    (Gone::Nobody, &nobody)
+                };
+                let kept = self.realm.reserved((gone, leavers), self.holders, |it| {
+                    it.overlaps(at, at.plus(1)) && self.must_mind(it)
+                });
+
                 leavers.pass_pair(forest, pair, -1);
                 lower(self.room(forest, pair, kept.iter().map(|it| (it.0, &it.1))), window.queue, true);
                 leavers.pass_pair(forest, pair, 1);
@@ -110,7 +114,7 @@ impl Entrant<'_> {
     /// With its leavers supposed gone.
     fn beside(&self, booking: &Booking, forest: &mut Forest, pair: Pair) -> Amount {
         let (at, gone) = (booking.outlook.at, booking.outlook.gone);
-        let kept = self.realm.reserved(gone, self.holders, |it| {
+        let kept = self.realm.reserved((gone, &booking.leavers), self.holders, |it| {
             let is_foreign = !it.is_for(booking.queue, booking.timed) && !it.is_for(self.queue, self.timed);
             is_foreign && it.overlaps(at, booking.timed.end(at))
         });

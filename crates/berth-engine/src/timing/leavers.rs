@@ -22,6 +22,10 @@ impl Leavers {
         }
     }
 
+    pub(crate) fn of(&self, queue: NodeId, pair: Pair) -> Amount {
+        self.0.binary_search_by_key(&(pair, queue), |entry| entry.0).map_or(0, |index| self.0[index].1)
+    }
+
     /// Supposes them gone, or with a positive sign back.
     pub(crate) fn pass(&self, forest: &mut Forest, sign: Amount) {
         self.0.iter().for_each(|&((pair, queue), amount)| forest.suppose_change(queue, pair, sign * amount));

@@ -3,7 +3,9 @@
 mod bounds;
 mod calendar;
 mod ceilings;
+mod commitment;
 mod hindrance;
+mod idling;
 mod leavers;
 mod rations;
 mod realm;
@@ -17,6 +19,7 @@ pub(crate) use self::bounds::{Bounds, Ceiling};
 pub use self::calendar::Period;
 pub(crate) use self::ceilings::{Entrant, Role};
 pub use self::hindrance::Hindrance;
+pub(crate) use self::idling::Idling;
 pub(crate) use self::leavers::Leavers;
 pub(crate) use self::rations::{LocalId, Ration, Rations};
 pub(crate) use self::realm::{Booking, Gone, Outlook, Realm, Reserved};
@@ -42,6 +45,7 @@ pub(crate) struct Timing {
     pub alarms: BTreeSet<(Seconds, NodeId)>,
     /// When each aging Workload next gains priority.
     pub ripening: BTreeSet<(Seconds, WorkloadId)>,
+    pub idling: Idling,
 }
 
 /// The rules in force for one queue.
@@ -122,6 +126,11 @@ impl Holder {
     }
 
     pub(crate) fn is_protected(&self, seconds: u32, now: Seconds) -> bool {
-        seconds > 0 && !self.evicted && now < self.started_at().plus(seconds.into())
+        seconds > 0 && !self.evicted && now < self.protected_until(seconds)
+    }
+
+    /// Two leaders' clocks may put its start before its reservation.
+    pub(crate) fn protected_until(&self, seconds: u32) -> Seconds {
+        self.started_at().max(self.reserved_at).plus(seconds.into())
     }
 }

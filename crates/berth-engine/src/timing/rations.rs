@@ -1,14 +1,15 @@
 //! Caps and budgets: what a Workload may be short of although there is quota.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use indexmap::IndexMap;
 
+use super::commitment::Commitment;
 use super::{Budget, Hindrance, Rules, Scope, Spending, Spent, Terms, Timed};
 use crate::demand::{Ask, Demand};
-use crate::holders::Holder;
+use crate::holders::{Holder, Holders};
 use crate::names::{Names, ResourceId};
-use crate::{Amount, Name, Seconds};
+use crate::{Amount, Name, Seconds, WorkloadId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct LocalId(usize);
@@ -26,7 +27,7 @@ struct Account {
     /// `None` if it cannot be read.
     budget: Option<(Budget, ResourceId)>,
     /// By the holders, up to their limits.
-    committed: Amount,
+    committed: Commitment,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -44,8 +45,12 @@ pub(crate) struct Rations {
     accounts: Vec<Account>,
     /// The time for which the accounts hold.
     now: Seconds,
+    /// When each holder's cost begins to grow with the clock, where that is still to come.
+    growing_from: BTreeSet<(Seconds, WorkloadId)>,
     spending: HashMap<Name, Vec<Spent>>,
     unknown: HashMap<Name, Vec<Scope>>,
+    /// How often each scope is among those.
+    unknown_scopes: BTreeMap<Scope, usize>,
     /// By resource and day.
     spent: BTreeMap<(Scope, Name, i64), Amount>,
     last_day_spent: Option<i64>,
@@ -93,9 +98,9 @@ impl Rations {
             self.accounts.extend(budgets.map(|budget| Account {
                 scope: scope.clone(),
                 budget,
-                committed: 0,
+                committed: Commitment::default(),
             }));
-            rules.max_resources.iter().flatten().for_each(|(name, _)| _ = names.resource_id(name));
+
             if let Scope::LocalQueue(name) = scope {
                 let (max_jobs, max_resources) =
                     (rules.max_jobs.map(Amount::from), rules.max_resources.clone());
@@ -109,12 +114,36 @@ impl Rations {
     /// Likewise.
     pub(crate) fn restart(&mut self, now: Seconds) {
         self.now = now;
-        self.accounts.iter_mut().for_each(|account| account.committed = 0);
+        self.accounts.iter_mut().for_each(|account| account.committed = Commitment::default());
+        self.growing_from.clear();
         self.locals.values_mut().for_each(|local| (local.jobs, local.usage) = Default::default());
     }
 
+    /// Moves on within one day. Only the holders whose cost begins to grow are counted again.
+    pub(crate) fn pass_time<'a>(
+        &mut self,
+        now: Seconds,
+        holders: &Holders,
+        terms: impl Fn(&Holder) -> Option<&'a Terms>,
+    ) {
+        let due = self.growing_from.iter().take_while(|(from, _)| *from <= now);
+        let due: Vec<_> = due.filter_map(|&(_, id)| Some((id, holders.get(id)?))).collect();
+        due.iter().for_each(|(id, holder)| self.count(*id, holder, terms(holder), -1));
+        self.now = now;
+        due.iter().for_each(|(id, holder)| self.count(*id, holder, terms(holder), 1));
+    }
+
     /// Counts a holder, or with a negative sign no longer.
-    pub(crate) fn count(&mut self, holder: &Holder, terms: Option<&Terms>, sign: Amount) {
+    pub(crate) fn count(&mut self, id: WorkloadId, holder: &Holder, terms: Option<&Terms>, sign: Amount) {
+        if let Some(from) =
+            Commitment::grows_from(holder).filter(|from| *from > self.now && !self.accounts.is_empty())
+        {
+            if sign > 0 {
+                self.growing_from.insert((from, id))
+            } else {
+                self.growing_from.remove(&(from, id))
+            };
+        }
         let local = self.locals.entry(holder.identity.local_queue.clone()).or_default();
         local.jobs += sign;
         for (pair, amount) in holder.usage.positive() {
@@ -123,17 +152,22 @@ impl Rations {
         for &index in terms.iter().flat_map(|terms| &terms.accounts).chain(&local.accounts) {
             let account = &mut self.accounts[index];
             if let Some((budget, _)) = &account.budget {
-                account.committed += sign * cost(holder, budget, self.now);
+                account.committed.add(Commitment::of(holder, budget, self.now), sign);
             }
         }
     }
 
     /// Returns whether more may be left than before.
     pub(crate) fn set_spending(&mut self, local_queue: &Name, spending: Spending) -> bool {
-        let was_unknown = self.unknown.remove(local_queue).is_some();
+        let unknown_before = self.unknown.remove(local_queue);
+        for scope in unknown_before.iter().flatten() {
+            self.unknown_scopes.entry(scope.clone()).and_modify(|count| *count -= 1);
+        }
+        let was_unknown = unknown_before.is_some();
         let after = match spending {
             Spending::Known(spent) => spent,
             Spending::Unknown(scopes) => {
+                scopes.iter().for_each(|scope| *self.unknown_scopes.entry(scope.clone()).or_default() += 1);
                 self.unknown.insert(local_queue.clone(), scopes);
                 Vec::new()
             }
@@ -198,8 +232,8 @@ impl Rations {
         match ration {
             Ration::Jobs(id) => self.locals[id.0].max_jobs.or(terms.rules.max_jobs.map(Amount::from)),
             Ration::Resource(id, resource) => {
-                let name = names.resource_name(resource);
-                self.max_resources(terms, id).iter().find(|cap| cap.0 == name).map(|cap| cap.1)
+                let (name, caps) = (names.resource_name(resource), self.max_resources(terms, id));
+                caps.binary_search_by(|cap| cap.0.cmp(&name)).ok().map(|index| caps[index].1)
             }
             Ration::Budget(_) => None,
         }
@@ -210,7 +244,7 @@ impl Rations {
         account
             .budget
             .as_ref()
-            .filter(|_| self.unknown.values().all(|scopes| !scopes.contains(&account.scope)))
+            .filter(|_| self.unknown_scopes.get(&account.scope).is_none_or(|count| *count == 0))
     }
 
     /// Never negative, so that a Workload which needs none of it passes.
@@ -223,7 +257,7 @@ impl Rations {
                 let (account, days) = (&self.accounts[index], budget.period.around(self.now.day()));
                 let key = |day| (account.scope.clone(), budget.resource.clone(), day);
                 let spent: Amount = self.spent.range(key(days.start)..key(days.end)).map(|it| it.1).sum();
-                budget.amount.clamp(0, MOST) - spent - account.committed
+                (budget.amount.clamp(0, MOST) - spent).saturating_sub(account.committed.at(self.now))
             }),
         };
         left.max(0)
@@ -269,17 +303,3 @@ impl Rations {
 
 /// Amounts times seconds are clamped to this, so that no sum of them overflows.
 const MOST: Amount = 1 << 100;
-
-/// All that it has used and may yet use, from the start of the period on.
-fn cost(holder: &Holder, budget: &Budget, now: Seconds) -> Amount {
-    let Some(tenure) = &holder.tenure else { return 0 };
-    let seconds = match tenure.started_at {
-        None => holder.identity.run.map_or(0, |run| run.get().into()),
-        Some(start) => {
-            let first = Seconds::of_day(budget.period.around(now.day()).start);
-            tenure.ends_at.unwrap_or(now).max(now).0.saturating_sub(start.max(first).0).max(0)
-        }
-    };
-    let amounts = tenure.billed.iter().filter(|(resource, _)| *resource == budget.resource);
-    amounts.map(|(_, amount)| amount.saturating_mul(seconds.into()).clamp(0, MOST)).sum()
-}

@@ -96,6 +96,8 @@ pub(crate) struct Reserved {
     pub from: Seconds,
     pub until: Seconds,
     pub usage: Amounts,
+    /// The holders that have ended when it begins.
+    pub leavers: Leavers,
 }
 
 impl Reserved {
@@ -124,7 +126,8 @@ impl Realm {
 
     fn count_leaver(&mut self, id: WorkloadId, holder: &Holder, sign: Amount) {
         let booked = self.bookings.iter_mut().map(|it| (it.outlook.gone, &mut it.leavers));
-        for (gone, leavers) in booked.chain([(self.overdue.0, &mut self.overdue.1)]) {
+        let reserved = self.windows.iter_mut().map(|it| (Gone::EndedBy(it.from), &mut it.leavers));
+        for (gone, leavers) in booked.chain(reserved).chain([(self.overdue.0, &mut self.overdue.1)]) {
             if gone.covers(id, holder) {
                 leavers.count(holder, sign);
             }
@@ -160,24 +163,30 @@ impl Realm {
     /// What the windows that `count` keep beyond what their owners will be using, by queue.
     pub(crate) fn reserved(
         &self,
-        gone: Gone,
+        (gone, leavers): (Gone, &Leavers),
         holders: &Holders,
         counts: impl Fn(&Reserved) -> bool,
     ) -> Vec<(NodeId, Amounts)> {
-        self.reserved_without(|id, holder| gone.covers(id, holder), holders, counts)
+        debug_assert_eq!(*leavers, self.gone(gone, holders).collect());
+        self.reserved_without((|id, holder: &Holder| gone.covers(id, holder), leavers), holders, counts)
     }
 
+    /// The holders that are gone are given both ways, since `leavers` knows no LocalQueues.
     pub(crate) fn reserved_without(
         &self,
-        is_gone: impl Fn(WorkloadId, &Holder) -> bool,
+        (is_gone, leavers): (impl Fn(WorkloadId, &Holder) -> bool, &Leavers),
         holders: &Holders,
         counts: impl Fn(&Reserved) -> bool,
     ) -> Vec<(NodeId, Amounts)> {
-        let unused = |(owner, mut kept): (Owner, Amounts)| {
+        let unused = |(owner @ (queue, local), mut kept): (Owner, Amounts)| {
+            if local.is_none() {
+                let staying = |pair| holders.total(queue, pair) - leavers.of(queue, pair);
+                return (queue, kept.iter().map(|(pair, amount)| (pair, amount - staying(pair))).collect());
+            }
             for (_, holder) in holders_of(owner, holders).filter(|(id, holder)| !is_gone(*id, holder)) {
                 holder.usage.iter().for_each(|(pair, amount)| kept.add(pair, -amount));
             }
-            (owner.0, kept)
+            (queue, kept)
         };
         self.kept_by_owner(counts).into_iter().map(unused).collect()
     }
@@ -217,7 +226,7 @@ fn holders_of<'a>(
     (queue, local): Owner<'a>,
     holders: &'a Holders,
 ) -> impl Iterator<Item = (WorkloadId, &'a Holder)> {
-    (holders.exposed(queue, Cutoff::new(Victims::Any, 0, Seconds(0))))
-        .filter(move |(_, holder)| local.is_none_or(|it| *it == holder.identity.local_queue))
+    holders
+        .exposed(queue, local, Cutoff::new(Victims::Any, 0, Seconds(0)), Seconds::NEVER)
         .map(|(seniority, holder)| (seniority.id, holder))
 }

@@ -278,7 +278,10 @@ impl Runner {
                         stopping: 0,
                     }
                 };
-                let starts = engine.rehearse(name, self.now, what == "bounds", course);
+                let starts = engine
+                    .rehearsal(name, |_| true)
+                    .map(|it| it.play(self.now, what == "bounds", course))
+                    .unwrap_or_default();
                 format!("{:?}", Vec::from_iter(starts.iter().map(|(id, start)| (self.name(*id), start.0))))
             }
             "counts" => format!("{:?}", engine.waiting_counts(name)),

@@ -249,6 +249,9 @@ impl Words<'_> {
             Protection::Share => {
                 format!("Fair sharing lets it take too little there, given the share that {own} would have.")
             }
+            Protection::Unstoppable => {
+                "It cannot preempt there: the API server refuses the writes that would stop them.".to_owned()
+            }
             Protection::Displacer => {
                 "It may not preempt there: that is where its own quota has just gone.".to_owned()
             }

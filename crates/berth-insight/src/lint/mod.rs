@@ -52,7 +52,7 @@ pub struct Finding {
 /// The findings, sorted by object, and warnings about what was left out. What the API server or the webhooks
 /// would refuse is an error.
 pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<String>), InputError> {
-    let mut linter = Linter { objects: &objects, findings: BTreeSet::new() };
+    let mut linter = Linter { objects: &objects, findings: BTreeSet::new(), hints: Default::default() };
     linter.spelling();
     linter.references();
     linter.capacity();
@@ -74,6 +74,7 @@ pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<S
 struct Linter<'a> {
     objects: &'a Objects,
     findings: BTreeSet<Finding>,
+    hints: crate::spelling::Hints,
 }
 
 impl<'a> Linter<'a> {

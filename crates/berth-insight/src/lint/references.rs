@@ -6,7 +6,7 @@ use berth_api::v1beta2::{ClusterQueueSpec, Cohort, LocalQueueSpec, ResourceFlavo
 use berth_api::{GROUP, Kind, Map, SmolStr, keys};
 
 use super::{COHORT_CYCLE, Linter, MISSING, MISSPELT_COHORT, NO_NAMESPACE, UNREACHABLE};
-use crate::did_you_mean;
+
 use crate::objects::Object;
 use crate::top::cycle;
 
@@ -33,19 +33,14 @@ impl Linter<'_> {
         if self.objects.find(kind.as_str(), GROUP, namespace, name).is_some() {
             return;
         }
-        let all = self.objects.of(GROUP, kind.as_str());
-        let known: Vec<_> = all
-            .filter(|(key, _)| !kind.is_namespaced() || key.namespace() == namespace)
-            .map(|(key, _)| key.name())
-            .collect();
-        if !known.contains(&name) {
-            self.report(
-                object,
-                MISSING,
-                field,
-                format!("there is no {} {name:?}{}", kind.as_str(), did_you_mean(name, known)),
-            );
+        // One of a kind without namespaces may have been given one all the same.
+        if !kind.is_namespaced() && self.objects.of(GROUP, kind.as_str()).any(|(key, _)| key.name() == name) {
+            return;
         }
+        let all = self.objects.of(GROUP, kind.as_str());
+        let known = all.filter(|(key, _)| !kind.is_namespaced() || key.namespace() == namespace);
+        let hint = self.hints.did_you_mean(name, known.map(|(key, _)| key.name()));
+        self.report(object, MISSING, field, format!("there is no {} {name:?}{hint}", kind.as_str()));
     }
 
     fn flavors(&mut self, object: &Object, groups: &[ResourceGroup]) {
@@ -84,7 +79,7 @@ impl Linter<'_> {
         for (object, field, name) in mentions.into_iter().filter(|(.., name)| members[*name] == 1) {
             let others =
                 established.iter().filter(|it| ***it != object.metadata.name || field == "spec.cohortName");
-            let hint = did_you_mean(name, others);
+            let hint = self.hints.did_you_mean(name, others.map(|it| it.as_str()));
             if !hint.is_empty() {
                 self.report(
                     object,

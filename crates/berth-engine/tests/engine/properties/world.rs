@@ -272,6 +272,7 @@ impl World {
             usage,
             reserved_at: now,
             evicted: false,
+            unstoppable: false,
             pods_ready: false,
             tenure: None,
         };

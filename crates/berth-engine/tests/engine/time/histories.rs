@@ -33,7 +33,11 @@ fn a_backfilled_job_never_delays_the_booked_one() {
                 let start = world.running.get(&id).map_or(world.now, |run| run.holding.reserved_at);
                 Course { remaining: Some(start.plus(run.into()).0 - world.now.0), stopping: 0 }
             };
-            let starts = world.engine.rehearse("a", world.now, true, course);
+            let starts = world
+                .engine
+                .rehearsal("a", |_| true)
+                .map(|it| it.play(world.now, true, course))
+                .unwrap_or_default();
             let first =
                 world.engine.waiting_in_order("a").into_iter().find_map(|id| Some((id, *starts.get(&id)?)));
             if let Some(((id, before), (_, after))) =

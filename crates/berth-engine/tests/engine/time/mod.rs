@@ -1,6 +1,7 @@
 //! Scheduling in time.
 
 mod backfill;
+mod cost;
 mod histories;
 mod protection;
 mod rations;
