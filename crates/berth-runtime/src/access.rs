@@ -6,11 +6,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use serde_json::json;
 
 use crate::client::{BoxError, Client, ResponseBody, Transport};
-use crate::connect::{ConnectError, open, without_secrets};
+use crate::connect::{ApiServer, Complaints, ConnectError, current_context, without_secrets};
 
 /// Each field that is set overrides the kubeconfig.
 #[derive(Default)]
@@ -44,7 +44,8 @@ impl Access {
         let mut config = self.load().await.map_err(|cause| ConnectError::Credentials { origin, cause })?;
         self.identify(&mut config);
         let namespace = config.default_namespace.clone();
-        let transport = open(config).map_err(ConnectError::Connection)?;
+        let transport =
+            ApiServer::new(config, Complaints::Shown).map_err(ConnectError::Connection)?.connection();
         let client = match self.timeout {
             Some(timeout) => Client::new(Impatient(transport, timeout)),
             None => Client::new(transport),
@@ -92,7 +93,7 @@ impl Access {
         file.clusters = serde_json::from_value(json!([{"name": context.cluster, "cluster": cluster}]))?;
         file.contexts = serde_json::from_value(json!([{"name": "chosen", "context": context}]))?;
         file.current_context = Some("chosen".to_owned());
-        Ok(Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?)
+        Ok(current_context(file).await?)
     }
 
     /// Only a file that is named by the flag has to exist.

@@ -131,6 +131,7 @@ impl Client {
             Verb::Apply(manager) => format!("&fieldManager={manager}&force=true"),
             _ => format!("&fieldManager={DEFAULT_MANAGER}"),
         };
+        let dry_run = if request.dry_run { "&dryRun=All" } else { "" };
         let accept = match request.verb {
             Verb::GetMetadata => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1",
             Verb::ListMetadata => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
@@ -143,7 +144,7 @@ impl Client {
         };
         let head = http::Request::builder()
             .method(method)
-            .uri(format!("{path}?timeout={}ms{parameters}", timeout.as_millis()))
+            .uri(format!("{path}?timeout={}ms{parameters}{dry_run}", timeout.as_millis()))
             .header(CONTENT_TYPE, content_type)
             .header(ACCEPT, accept);
         read_whole(self.send(head, body, request.key.name()).await?).await
@@ -261,7 +262,7 @@ pub(crate) async fn read_whole(body: ResponseBody) -> Result<Bytes, Failure> {
     body.collect().await.map(|whole| whole.to_bytes()).map_err(Failure::unanswered)
 }
 
-fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
@@ -280,9 +281,18 @@ fn classify(code: StatusCode, retry_after: Option<u64>, body: &[u8], name: &str)
         StatusCode::TOO_MANY_REQUESTS => {
             Failure::Throttled(Duration::from_secs(retry_after.unwrap_or(1).min(60)))
         }
-        _ if code.is_client_error() => Failure::Refused { code: code.as_u16(), message },
+        _ if code.is_client_error() || was_never_stored(code, &message) => {
+            Failure::Refused { code: code.as_u16(), message }
+        }
         _ => Failure::Unanswered(format!("{code}: {message}")),
     }
+}
+
+/// Most server errors leave the outcome open. A webhook is called before storage, and etcd refuses by size first.
+fn was_never_stored(code: StatusCode, message: &str) -> bool {
+    let is_of_webhook = message.starts_with("Internal error occurred: failed calling webhook")
+        || message.starts_with("admission webhook ");
+    code == StatusCode::INTERNAL_SERVER_ERROR && (is_of_webhook || berth_control::is_too_large(message))
 }
 
 #[cfg(test)]
@@ -301,6 +311,22 @@ mod tests {
     #[test]
     fn a_server_error_leaves_the_outcome_open() {
         assert!(matches!(classify(StatusCode::GATEWAY_TIMEOUT, None, b"", "train"), Failure::Unanswered(_)));
+    }
+
+    #[test]
+    fn but_not_one_from_before_storage() {
+        let is_refusal = |message: &str| {
+            let body = serde_json::json!({"message": message}).to_string();
+            matches!(
+                classify(StatusCode::INTERNAL_SERVER_ERROR, None, body.as_bytes(), "train"),
+                Failure::Refused { .. }
+            )
+        };
+        assert!(is_refusal(
+            "Internal error occurred: failed calling webhook \"a.example\": connection refused"
+        ));
+        assert!(is_refusal("etcdserver: request is too large"));
+        assert!(!is_refusal("etcdserver: request timed out"));
     }
 
     #[test]

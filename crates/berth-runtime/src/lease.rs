@@ -5,17 +5,23 @@ use std::time::Duration;
 use berth_api::resource::{Key, Resource};
 use berth_control::{Failure, Request, Verb};
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::clock::Clock;
+use crate::pulse::{Pulse, STUCK_AFTER};
 
 const LEASE: Resource = Resource::of("coordination.k8s.io/v1", "Lease", "leases");
+const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
-#[error("lost the leader election: could not renew Lease {0} in time")]
-pub struct LeaseLost(Key);
+pub enum LeaseLost {
+    #[error("lost the leader election: could not renew Lease {0} in time")]
+    Expired(Key),
+    #[error("gave up Lease {0}: the manager's loop was stuck for over {STUCK_AFTER:?}")]
+    Stuck(Key),
+}
 
 /// What the last renewal allows.
 #[derive(Clone, Copy, Debug)]
@@ -54,19 +60,49 @@ impl Elector {
         Self { client: client.unlimited(), clock, key, identity, timing, observed: None }
     }
 
+    /// Makes its requests through `client` from now on.
+    pub(crate) fn use_client(&mut self, client: &Client) {
+        self.client = client.unlimited();
+    }
+
+    /// Runs until the Lease is lost, or until `resign` says to hand it back.
+    pub(crate) async fn run(
+        mut self,
+        terms: watch::Sender<Option<Term>>,
+        pulse: Pulse,
+        resign: oneshot::Receiver<()>,
+    ) -> Result<(), LeaseLost> {
+        let outcome = tokio::select! {
+            biased;
+            Ok(()) = resign => Ok(()),
+            lost = self.hold(&terms, &pulse) => Err(lost),
+        };
+        terms.send_modify(|term| term.iter_mut().for_each(|term| term.certain_until = Instant::now()));
+        if let Err(lost @ LeaseLost::Stuck(_)) = &outcome {
+            tracing::error!(%lost, "leaving the election");
+        }
+        if !matches!(outcome, Err(LeaseLost::Expired(_)))
+            && let Ok(Err(error)) = timeout(RELEASE_PATIENCE, self.release()).await
+        {
+            tracing::warn!(%error, "cannot release the Lease; it will expire instead");
+        }
+        outcome
+    }
+
     /// Contends until elected, then renews until that fails for too long.
-    pub(crate) async fn run(&mut self, terms: &watch::Sender<Option<Term>>) -> LeaseLost {
+    async fn hold(&mut self, terms: &watch::Sender<Option<Term>>, pulse: &Pulse) -> LeaseLost {
         loop {
             let (began, current) = (Instant::now(), *terms.borrow());
             let deadline = current.map_or(began + self.timing.renew_deadline, |term| term.certain_until);
             if began >= deadline {
-                return LeaseLost(self.key.clone());
+                return LeaseLost::Expired(self.key.clone());
+            }
+            if pulse.is_stuck() {
+                return LeaseLost::Stuck(self.key.clone());
             }
             // Half the time, so that one request that hangs does not cost the Lease.
             let patience = (self.timing.renew_deadline / 2).min(deadline - began);
-            match tokio::time::timeout(patience, self.claim())
-                .await
-                .unwrap_or_else(|late| Err(Failure::unanswered(late)))
+            match timeout(patience, self.claim()).await.unwrap_or_else(|late| Err(Failure::unanswered(late)))
             {
                 Ok(true) => {
                     let certain_until = began + self.timing.renew_deadline;
@@ -75,7 +111,7 @@ impl Elector {
                         exclusive_until: began + self.timing.duration,
                     }));
                 }
-                Ok(false) if current.is_some() => return LeaseLost(self.key.clone()),
+                Ok(false) if current.is_some() => return LeaseLost::Expired(self.key.clone()),
                 Ok(false) | Err(Failure::Conflict) => {}
                 Err(error) => tracing::warn!(lease = %self.key, %error, "cannot claim the Lease"),
             }
@@ -130,7 +166,7 @@ impl Elector {
     }
 
     /// Lets a follower take over at once. Call it only when no write can still land.
-    pub(crate) async fn release(&self) -> Result<(), Failure> {
+    async fn release(&self) -> Result<(), Failure> {
         match self.client.find(&LEASE, &self.key).await? {
             Some(mut lease) if lease["spec"]["holderIdentity"] == self.identity => {
                 lease["spec"]["holderIdentity"] = json!("");
@@ -143,5 +179,58 @@ impl Elector {
 
     async fn store(&self, verb: Verb, lease: Value) -> Result<(), Failure> {
         self.client.call(&Request::new(verb, &LEASE, &self.key, lease)).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use bytes::Bytes;
+    use futures_util::future::BoxFuture;
+    use http_body_util::{BodyExt, Full};
+
+    use super::*;
+    use crate::client::{BoxError, ResponseBody, Transport};
+
+    /// It holds one object.
+    struct Server(Arc<Mutex<Bytes>>);
+
+    impl Transport for Server {
+        fn send(
+            &self,
+            request: http::Request<Bytes>,
+        ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, BoxError>> {
+            let mut stored = self.0.lock().unwrap();
+            if !request.body().is_empty() {
+                *stored = request.into_body();
+            }
+            let response =
+                http::Response::new(Full::new(stored.clone()).map_err(BoxError::from).boxed_unsync());
+            Box::pin(async { Ok(response) })
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_lease_outlasts_a_slow_turn_and_is_given_up_by_a_stuck_loop() {
+        let stored = Arc::new(Mutex::new(Bytes::from("{}")));
+        let holder = || {
+            serde_json::from_slice::<Value>(&stored.lock().unwrap()).unwrap()["spec"]["holderIdentity"].take()
+        };
+        let [duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        let (client, key) = (Client::new(Server(Arc::clone(&stored))), Key::new("ops", "berth"));
+        let timing = Timing { duration, renew_deadline, retry_period };
+        let elector = Elector::new(&client, Clock::System, key, "me".to_owned(), timing);
+        let ((terms, term), (_resign, resigned), pulse) =
+            (watch::channel(None), oneshot::channel(), Pulse::new());
+        let election = tokio::spawn(elector.run(terms, pulse.clone(), resigned));
+        let may_write = || time_to_write(*term.borrow(), Instant::now(), duration).is_some();
+
+        sleep(2 * duration).await;
+        assert!(holder() == "me" && may_write() && !pulse.is_stuck());
+        pulse.beat();
+
+        assert!(matches!(election.await.unwrap(), Err(LeaseLost::Stuck(_))));
+        assert!(holder() == "" && !may_write() && pulse.is_stuck());
     }
 }

@@ -9,14 +9,16 @@ use berth_api::config::Settings;
 use berth_api::resource::Key;
 use berth_control::{AdmissionView, Control};
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::clock::Clock;
 use crate::lease::{Elector, LeaseLost, Term, Timing};
-use crate::links::{Dialer, Links};
+use crate::links::{Dialer, Happening, Links};
+use crate::pulse::{self, Pulse};
 use crate::watches::Watches;
-use crate::writer::Writer;
+use crate::writer::{Reply, Writer};
 
 /// Changes taken in before deciding again. It also bounds how far the watches read ahead.
 const BATCH: usize = 128;
@@ -24,12 +26,20 @@ const SHUTDOWN_STEP: Duration = Duration::from_secs(3);
 
 type Question = Box<dyn FnOnce(&mut Control) + Send>;
 
+enum Wakeup {
+    Reply(Reply),
+    Worker(Happening),
+    Question(Question),
+    Other,
+}
+
 /// How the servers reach a running [`Manager`].
 #[derive(Clone)]
 pub struct Handle {
     view: AdmissionView,
     loaded: watch::Receiver<bool>,
     questions: mpsc::Sender<Question>,
+    pulse: Pulse,
 }
 
 impl Handle {
@@ -45,7 +55,12 @@ impl Handle {
         }
     }
 
-    /// Runs `question` between two steps of the manager, so it must be quick. `None` once that has stopped.
+    /// Whether the manager's loop has not turned for far too long.
+    pub fn is_stuck(&self) -> bool {
+        self.pulse.is_stuck()
+    }
+
+    /// Runs `question` between two turns of the manager's loop, so it may only take a copy. `None` once that has stopped.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&Control) -> T + Send + 'static,
@@ -59,6 +74,8 @@ impl Handle {
 pub struct Manager {
     state: State,
     elector: Option<Elector>,
+    /// Where the election runs, if not beside the loop.
+    election_runtime: Option<tokio::runtime::Handle>,
     handle: Handle,
 }
 
@@ -72,6 +89,7 @@ pub(crate) struct State {
     writer: Writer,
     loaded: watch::Sender<bool>,
     questions: mpsc::Receiver<Question>,
+    pulse: Pulse,
 }
 
 impl Manager {
@@ -90,12 +108,26 @@ impl Manager {
         let links = Links::new(settings.clone(), client.clone());
         let control = Control::new(settings, &identity);
         let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
-        let handle = Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask };
+        let pulse = Pulse::new();
+        let handle =
+            Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask, pulse: pulse.clone() };
         let writer = Writer::new(client.clone());
         let watches = Watches::new(client.clone(), BATCH);
         Self {
-            state: State { control, client, clock, identity, watches, links, writer, loaded, questions },
+            state: State {
+                control,
+                client,
+                clock,
+                identity,
+                watches,
+                links,
+                writer,
+                loaded,
+                questions,
+                pulse,
+            },
             elector,
+            election_runtime: None,
             handle,
         }
     }
@@ -107,33 +139,37 @@ impl Manager {
         self
     }
 
+    /// Holds the Lease on another runtime and through another client, so that no load on the loop can cost it.
+    #[must_use]
+    pub fn electing_on(mut self, runtime: tokio::runtime::Handle, client: &Client) -> Self {
+        self.elector.iter_mut().for_each(|elector| elector.use_client(client));
+        Self { election_runtime: Some(runtime), ..self }
+    }
+
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
     /// Runs until `shutdown`, then lets writes in flight end and hands the Lease back.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Result<(), LeaseLost> {
-        let terms = watch::Sender::new(None);
+        let (terms, (resign, resigned)) = (watch::Sender::new(None), oneshot::channel());
         let contending = self.elector.is_some().then(|| terms.subscribe());
-        let election = async {
-            match &mut self.elector {
-                Some(elector) => elector.run(&terms).await,
-                None => pending().await,
-            }
-        };
+        // Dropping this ends the election, and leaves the Lease to expire.
+        let mut election = JoinSet::new();
+        if let Some(elector) = self.elector {
+            let runtime = self.election_runtime.unwrap_or_else(tokio::runtime::Handle::current);
+            election.spawn_on(elector.run(terms, self.state.pulse.clone(), resigned), &runtime);
+        }
         tokio::select! {
             biased;
             () = shutdown => {}
-            lost = election => return Err(lost),
+            Some(Ok(lost)) = election.join_next() => return lost,
             () = self.state.serve(contending) => {}
         }
         let _ = timeout(SHUTDOWN_STEP, self.state.drain()).await;
         // A write that may still land must do so before a successor reads the state.
-        if let Some(elector) =
-            self.elector.filter(|_| self.state.writer.is_settled() && self.state.links.is_settled())
-            && let Ok(Err(error)) = timeout(SHUTDOWN_STEP, elector.release()).await
-        {
-            tracing::warn!(%error, "cannot release the Lease; it will expire instead");
+        if self.state.writer.is_settled() && self.state.links.is_settled() && resign.send(()).is_ok() {
+            election.join_next().await;
         }
         Ok(())
     }
@@ -161,24 +197,34 @@ impl State {
         done: impl Fn(&Control) -> bool,
         mut terms: Option<watch::Receiver<Option<Term>>>,
     ) -> Option<T> {
-        let mut end = pin!(end);
+        // Not tokio's clock, which stands still in a simulation.
+        let (mut end, mut turn_began) = (pin!(end), std::time::Instant::now());
         while !done(&self.control) {
             self.watches.update(&self.control);
             let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
             let wake_at = self.act(term);
-            tokio::select! {
+            self.control.time_turn(self.clock.now(), turn_began.elapsed());
+            self.pulse.beat();
+            let wakeup = tokio::select! {
                 biased;
                 value = &mut end => return Some(value),
-                reply = self.writer.reply() => self.writer.settle(&mut self.control, self.clock.now(), reply),
-                happening = self.links.next() => self.links.settle(&mut self.control, self.clock.now(), happening),
-                Some(question) = self.questions.recv() => question(&mut self.control),
-                () = self.watches.gather() => {}
-                () = renewed(&mut terms) => {}
-                () = alarm(wake_at) => {}
+                reply = self.writer.reply() => Wakeup::Reply(reply),
+                happening = self.links.next() => Wakeup::Worker(happening),
+                Some(question) = self.questions.recv() => Wakeup::Question(question),
+                () = self.watches.gather() => Wakeup::Other,
+                () = renewed(&mut terms) => Wakeup::Other,
+                () = alarm(wake_at) => Wakeup::Other,
+            };
+            turn_began = std::time::Instant::now();
+            let now = self.clock.now();
+            match wakeup {
+                Wakeup::Reply(reply) => self.writer.settle(&mut self.control, now, reply),
+                Wakeup::Worker(happening) => self.links.settle(&mut self.control, now, happening),
+                Wakeup::Question(question) => question(&mut self.control),
+                Wakeup::Other => {}
             }
             // Decide on all that is known, so that a stream of replies cannot keep changes waiting.
             self.watches.gather_ready();
-            let now = self.clock.now();
             while let Some((source, change)) = self.watches.take(&self.control) {
                 self.control.observe(now, source, change);
             }
@@ -186,9 +232,9 @@ impl State {
         None
     }
 
-    fn act(&mut self, term: Option<Term>) -> Option<Instant> {
+    /// Returns when the next turn is due if nothing happens.
+    fn act(&mut self, term: Option<Term>) -> Instant {
         let now = self.clock.now();
-        // Not tokio's clock, which stands still in a simulation.
         let began = std::time::Instant::now();
         self.control.advance(now);
         self.control.time_advance(began.elapsed());
@@ -197,7 +243,10 @@ impl State {
         let next_dispatch = self.writer.dispatch(&mut self.control, now, term);
         let next_remote = self.links.dispatch(&mut self.control, self.clock, term);
         let next_timer = self.control.next_deadline().map(|time| self.clock.instant_of(time));
-        next_dispatch.into_iter().chain(next_remote).chain(next_timer).min()
+        [next_dispatch, next_remote, next_timer]
+            .into_iter()
+            .flatten()
+            .fold(Instant::now() + pulse::INTERVAL, Ord::min)
     }
 
     async fn drain(&mut self) {
@@ -219,11 +268,7 @@ async fn renewed(terms: &mut Option<watch::Receiver<Option<Term>>>) {
     }
 }
 
-async fn alarm(at: Option<Instant>) {
-    match at {
-        // A timer would round work that is due now up to the next millisecond.
-        Some(at) if at <= Instant::now() => tokio::task::yield_now().await,
-        Some(at) => sleep_until(at).await,
-        None => pending().await,
-    }
+async fn alarm(at: Instant) {
+    // A timer would round work that is due now up to the next millisecond.
+    if at <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(at).await }
 }

@@ -1,8 +1,9 @@
 //! Sends the requests that [`Control`] asks for, as fast as the budget, the server and the Lease allow.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use berth_control::{Control, Failure, Lane, Ticket};
+use berth_control::{Control, Failure, LONGEST_REQUEST, Lane, Ticket};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -13,7 +14,10 @@ use crate::client::Client;
 use crate::lease::{Term, time_to_write};
 use crate::pacing::Window;
 
-const LONGEST_REQUEST: Duration = Duration::from_secs(30);
+/// A request that takes longer most often hangs in somebody's webhook. It then holds up no other.
+const OVERDUE: Duration = Duration::from_secs(1);
+/// With the overdue ones.
+const MOST_IN_FLIGHT: usize = 256;
 /// Writes that only inform wait until no other has been in flight for this long.
 const LULL: Duration = Duration::from_millis(25);
 /// One of them goes this often regardless, so that they never starve.
@@ -34,7 +38,8 @@ pub(crate) struct Writer {
     client: Client,
     window: Window,
     in_flight: FuturesUnordered<BoxFuture<'static, Reply>>,
-    informing: usize,
+    /// The requests in flight that are not overdue, the oldest first. Equal ones need not be told apart.
+    timely: VecDeque<(Instant, Lane)>,
     /// Since when the informing lane has not been empty.
     informing_since: Option<Instant>,
     last_urgent: Instant,
@@ -50,7 +55,7 @@ impl Writer {
             client,
             window: Window::new(),
             in_flight: FuturesUnordered::new(),
-            informing: 0,
+            timely: VecDeque::new(),
             informing_since: None,
             last_urgent: now,
             last_informed: now,
@@ -69,25 +74,32 @@ impl Writer {
         loop {
             let now = Instant::now();
             let timeout = time_to_write(term, now, LONGEST_REQUEST)?;
-            if self.in_flight.len() >= self.window.size() {
-                return None;
+            self.timely.retain(|(sent_at, _)| now < *sent_at + OVERDUE);
+            let next_overdue = self.timely.front().map(|(sent_at, _)| *sent_at + OVERDUE);
+            if self.timely.len() >= self.window.size() || self.in_flight.len() >= MOST_IN_FLIGHT {
+                return next_overdue;
             }
             let lane = match self.choose_lane(control, now) {
                 Ok(lane) => lane,
-                Err(later) => return later,
+                Err(later) => return later.into_iter().chain(next_overdue).min(),
             };
             if let Some(refill) = self.client.limit().empty_until(now) {
                 return Some(refill);
             }
             let Some((ticket, request)) = control.next_request(wall, lane) else { continue };
             self.client.limit().spend(now);
+            self.timely.push_back((now, lane));
             if lane == Lane::Inform {
-                self.informing += 1;
                 self.last_informed = now;
             }
             let client = self.client.clone();
             self.in_flight.push(Box::pin(async move {
-                Reply { ticket, lane, sent_at: now, result: client.call_within(&request, timeout).await }
+                // The time that the Lease allows has been running since `now`.
+                let result = match timeout.checked_sub(now.elapsed()).filter(|left| left.as_millis() > 0) {
+                    Some(left) => client.call_within(&request, left).await,
+                    None => Err(Failure::Throttled(Duration::ZERO)),
+                };
+                Reply { ticket, lane, sent_at: now, result }
             }));
         }
     }
@@ -101,13 +113,14 @@ impl Writer {
             return urgent.ok_or(None);
         }
         let overdue = now - *self.informing_since.get_or_insert(now) > PATIENCE;
-        if self.informing >= INFORMING_AT_ONCE {
+        let informing = self.timely.iter().filter(|(_, lane)| *lane == Lane::Inform).count();
+        if informing >= INFORMING_AT_ONCE {
             return urgent.ok_or(None);
         }
         let trickle = self.last_informed.max(self.informing_since.unwrap_or(now)) + TRICKLE;
         let turn = match urgent {
             None if overdue => now,
-            None if self.in_flight.len() == self.informing => trickle.min(self.last_urgent + LULL),
+            None if self.timely.len() == informing => trickle.min(self.last_urgent + LULL),
             _ => trickle,
         };
         if turn <= now { Ok(Lane::Inform) } else { urgent.ok_or(Some(turn)) }
@@ -123,14 +136,19 @@ impl Writer {
 
     pub(crate) fn settle(&mut self, control: &mut Control, wall: Timestamp, reply: Reply) {
         let now = Instant::now();
-        match reply.lane {
-            Lane::Inform => self.informing -= 1,
-            _ => self.last_urgent = now,
+        if let Some(place) = self.timely.iter().position(|it| *it == (reply.sent_at, reply.lane)) {
+            self.timely.remove(place);
+        }
+        if reply.lane != Lane::Inform {
+            self.last_urgent = now;
         }
         if let Err(Failure::Unanswered(_)) = reply.result {
             self.in_doubt_until = self.in_doubt_until.max(reply.sent_at + LONGEST_REQUEST);
         }
-        self.window.record(reply.sent_at, now, matches!(reply.result, Err(Failure::Throttled(_))));
+        // A request that fails slowly tells of its own object, and an overloaded server says 429.
+        if !matches!(reply.result, Err(Failure::Unanswered(_) | Failure::Refused { .. })) {
+            self.window.record(reply.sent_at, now, matches!(reply.result, Err(Failure::Throttled(_))));
+        }
         control.time_request(reply.lane, now - reply.sent_at, reply.result.as_ref().err());
         control.complete(wall, reply.ticket, reply.result.as_deref());
     }

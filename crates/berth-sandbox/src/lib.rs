@@ -21,6 +21,7 @@ mod kinds;
 mod names;
 mod quantity;
 mod rest;
+mod reviews;
 mod sandbox;
 mod schema;
 mod selector;

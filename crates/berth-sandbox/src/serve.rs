@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use crate::error::Error;
-use crate::{Sandbox, rest};
+use crate::{Sandbox, rest, reviews};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 1000;
@@ -141,7 +141,10 @@ async fn converse(
             if !authorized {
                 return Ok::<_, Infallible>(rest::failure(&Error::new(401, "Unauthorized", "Unauthorized")));
             }
-            sandbox.oneshot(request).await
+            match reviews::is_review(&request) {
+                true => Ok(reviews::answer(request, credential).await),
+                false => sandbox.oneshot(request).await,
+            }
         }
     });
     let mut http = hyper::server::conn::http1::Builder::new();

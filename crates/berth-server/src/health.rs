@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use berth_api::config::Health;
+use berth_runtime::Handle;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 
@@ -13,6 +14,7 @@ pub(crate) struct Probes {
     pub(crate) settings: Health,
     /// Whether the webhooks answer. Leadership plays no part: followers serve them too.
     pub(crate) ready: Arc<AtomicBool>,
+    pub(crate) manager: Handle,
 }
 
 impl Responder for Probes {
@@ -27,7 +29,35 @@ impl Responder for Probes {
                 text(StatusCode::SERVICE_UNAVAILABLE, "the webhooks are not being served")
             }
             (false, false) => text(StatusCode::NOT_FOUND, "not found"),
+            _ if self.manager.is_stuck() => {
+                text(StatusCode::SERVICE_UNAVAILABLE, "the manager's loop is stuck")
+            }
             _ => text(StatusCode::OK, "ok"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use berth_runtime::{Client, Clock, Manager};
+
+    use super::*;
+    use crate::access::tests::{Reviews, get};
+
+    #[tokio::test(start_paused = true)]
+    async fn the_probes_fail_once_the_loop_has_stopped_turning() {
+        let manager =
+            Manager::new(Default::default(), Client::new(Reviews::default()), Clock::System, String::new());
+        let probes =
+            Probes { settings: Health::default(), ready: Arc::new(true.into()), manager: manager.handle() };
+        let answers = async || {
+            [probes.respond(get("/healthz", "")).await, probes.respond(get("/readyz", "")).await]
+                .map(|it| it.status().as_u16())
+        };
+        assert_eq!(answers().await, [200, 200]);
+        tokio::time::sleep(Duration::from_secs(36)).await;
+        assert_eq!(answers().await, [503, 503]);
     }
 }

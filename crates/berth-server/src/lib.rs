@@ -4,6 +4,7 @@ mod access;
 mod certificates;
 mod health;
 mod listen;
+mod memory;
 mod metrics;
 mod profiles;
 mod servers;

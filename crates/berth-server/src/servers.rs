@@ -49,7 +49,11 @@ impl Servers {
         let (mut tasks, ready) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let address = &settings.health.health_probe_bind_address;
         if address != OFF {
-            let probes = Probes { settings: settings.health.clone(), ready: Arc::clone(&ready) };
+            let probes = Probes {
+                settings: settings.health.clone(),
+                ready: Arc::clone(&ready),
+                manager: manager.clone(),
+            };
             tasks.spawn(serve(bind("health.healthProbeBindAddress", address).await?, None, Arc::new(probes)));
         }
         if let Some(address) = settings.pprof_bind_address.as_ref().filter(|address| *address != OFF) {
@@ -111,10 +115,7 @@ async fn start_visibility(
 ) -> Result<(), ServeError> {
     let address =
         SocketAddr::new(settings.visibility_server.bind_address, settings.visibility_server.bind_port);
-    // Kueue takes the unspecified address for every interface, of both families.
-    let address =
-        if address.ip().is_unspecified() { format!(":{}", address.port()) } else { address.to_string() };
-    let listener = bind("visibilityServer", &address).await?;
+    let listener = bind("visibilityServer", &address.to_string()).await?;
     let identity = certificates::standalone(settings, VISIBILITY_CERTIFICATES, tasks)
         .map_err(ServeError::Certificate)?;
     let acceptor = tls::acceptor(&settings.tls, &identity, Clients::MayShowCertificates)?;

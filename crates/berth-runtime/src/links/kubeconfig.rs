@@ -3,6 +3,7 @@
 use berth_api::config::ClusterProfile;
 use berth_api::{documents, names};
 use berth_control::LinkFault;
+use http::uri::Authority;
 use serde_json::{Value, json};
 
 pub(super) const BAD: &str = "BadKubeConfig";
@@ -10,10 +11,9 @@ const INSECURE: &str = "InsecureKubeConfig";
 pub(super) const BAD_PROFILE: &str = "BadClusterProfile";
 pub(super) const LARGEST: usize = 1 << 20;
 
-const FORBIDDEN_FOR_CLUSTERS: [(&str, &str); 3] = [
+const FORBIDDEN_FOR_CLUSTERS: [(&str, &str); 2] = [
     ("insecure-skip-tls-verify", "skips TLS checks"),
     ("certificate-authority", "reads a local file; use certificate-authority-data"),
-    ("proxy-url", "is not supported"),
 ];
 const FORBIDDEN_FOR_USERS: [(&str, &str); 7] = [
     ("tokenFile", "reads a local file; use token"),
@@ -67,16 +67,21 @@ pub(super) fn vet(text: &[u8]) -> Result<Value, LinkFault> {
     check().map_err(|cause| fault(INSECURE, format!("The kubeconfig cannot be used: {cause}")))
 }
 
+fn plain_authority(url: &Value) -> Option<Authority> {
+    let url: http::Uri = url.as_str()?.parse().ok()?;
+    let host = url.scheme().and(url.host())?.trim_matches(['[', ']']).to_lowercase();
+    let is_plain = host.parse::<std::net::IpAddr>().is_ok() || names::dns_subdomain(&host).is_ok();
+    url.authority().filter(|_| is_plain).cloned()
+}
+
 fn assemble(cluster: &Value, user: Value) -> Result<Value, String> {
-    let server = cluster["server"].as_str().and_then(|text| text.parse::<http::Uri>().ok());
-    let authority = server.as_ref().filter(|it| it.scheme().is_some()).and_then(http::Uri::authority);
-    let is_sound = authority.is_some_and(|it| {
-        let host = it.host().trim_matches(['[', ']']).to_lowercase();
-        !it.as_str().contains('@')
-            && (host.parse::<std::net::IpAddr>().is_ok() || names::dns_subdomain(&host).is_ok())
-    });
-    if !is_sound {
+    let has_login = |it: &Authority| it.as_str().contains('@');
+    if plain_authority(&cluster["server"]).is_none_or(|it| has_login(&it)) {
         return Err("the cluster's server must be a URL with a plain host name or address".to_owned());
+    }
+    let proxy = &cluster["proxy-url"];
+    if !(proxy.is_null() || proxy == "") && plain_authority(proxy).is_none() {
+        return Err("the cluster's proxy-url must be a URL with a plain host name or address".to_owned());
     }
     Ok(json!({
         "current-context": "worker",
@@ -123,12 +128,14 @@ mod tests {
     fn a_refusal_names_the_field_and_never_its_value() {
         const SERVER: &str = "server: 'https://Worker.example:6443'";
         assert_eq!(message(SERVER, "token: hush"), None);
+        assert_eq!(message(&format!("{SERVER}, proxy-url: 'http://me:hush@gate.example'"), ""), None);
         for (cluster, user, cause) in [
             (SERVER, "tokenFile: hush", "users[0].user.tokenFile"),
             (SERVER, "client-key: hush", "users[0].user.client-key"),
             (SERVER, "exec: {command: hush}", "runs a program"),
             (SERVER, "token: [hush", "neither YAML nor JSON"),
             ("insecure-skip-tls-verify: true", "", "skips TLS checks"),
+            ("server: 'https://worker.example', proxy-url: hush", "", "proxy-url must be a URL"),
             ("server: 'https://me:hush@worker.example'", "", "plain host name"),
         ] {
             let message = message(cluster, user).unwrap_or_default();

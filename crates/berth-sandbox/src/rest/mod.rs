@@ -193,7 +193,7 @@ fn with_type(content_type: &'static str, body: Body) -> Response<Body> {
     response
 }
 
-fn reply(code: u16, json: impl Into<Bytes>) -> Response<Body> {
+pub(crate) fn reply(code: u16, json: impl Into<Bytes>) -> Response<Body> {
     let mut response = with_type("application/json", Full::new(json.into()).boxed_unsync());
     *response.status_mut() = StatusCode::from_u16(code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     response

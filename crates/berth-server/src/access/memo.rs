@@ -13,16 +13,16 @@ const CAPACITY: usize = 4096;
 type Answers<T> = HashMap<Vec<u8>, (Instant, T)>;
 
 #[derive(Default)]
-pub(super) struct Memo<T>(Mutex<Answers<T>>);
+pub(crate) struct Memo<T>(Mutex<Answers<T>>);
 
 impl<T: Clone> Memo<T> {
-    pub(super) fn get(&self, question: &str) -> Option<T> {
+    pub(crate) fn get(&self, question: &str) -> Option<T> {
         let answers = self.answers();
         let (expiry, answer) = answers.get(&hash(question))?;
         (Instant::now() < *expiry).then(|| answer.clone())
     }
 
-    pub(super) fn put(&self, question: &str, answer: T, lifetime: Duration) {
+    pub(crate) fn put(&self, question: &str, answer: T, lifetime: Duration) {
         let mut answers = self.answers();
         // Forgetting costs each caller one more review.
         if answers.len() >= CAPACITY {

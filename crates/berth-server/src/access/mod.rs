@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::client_certificates::ClientCertificates;
-use self::memo::Memo;
+pub(crate) use self::memo::Memo;
 
 const TOKEN_REVIEW: Resource = Resource::of("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
 const ACCESS_REVIEW: Resource =

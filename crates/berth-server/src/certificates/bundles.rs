@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::RETRY;
 
 const REGISTRATION: &str = "admissionregistration.k8s.io/v1";
-const MUTATING: Resource =
+pub(crate) const MUTATING: Resource =
     Resource::of(REGISTRATION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations");
 const VALIDATING: Resource =
     Resource::of(REGISTRATION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");

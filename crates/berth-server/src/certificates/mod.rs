@@ -19,6 +19,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+pub(crate) use self::bundles::MUTATING;
 pub(crate) use self::files::follow_files;
 use self::issue::Files;
 pub(crate) use self::standalone::standalone;

@@ -1,6 +1,7 @@
 //! The visibility API, which the API server forwards to us: who waits where in which queue.
 
 mod documents;
+mod estimates;
 mod explain;
 mod route;
 #[cfg(test)]
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use berth_api::manifests::VISIBILITY_GROUP;
 use berth_control::explain::Explanation;
-use berth_control::{Control, NoAnswer, PendingWorkload, QueueName};
+use berth_control::{Control, NoAnswer, Page, PendingWorkload, QueueName};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
@@ -22,7 +23,8 @@ use serde_json::{Value, json};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{Instant, sleep_until};
 
-use self::route::{Page, Route, SUBRESOURCE};
+use self::estimates::SharedEstimates;
+use self::route::{Route, SUBRESOURCE};
 use crate::access::{Access, ClientCertificates, Denial, Lifetimes, User, Wanted};
 use crate::listen::{Responder, ShownCertificates, reply, text};
 
@@ -42,6 +44,9 @@ pub(crate) struct Visibility {
     next_turn: Arc<Mutex<Instant>>,
     /// Each explanation holds copies of the engine, so one is worked out at a time.
     inquiry: Arc<Mutex<()>>,
+    estimates: Arc<SharedEstimates>,
+    /// A long list takes tens of megabytes, so one is put together at a time.
+    listing: Mutex<()>,
 }
 
 /// Sent as a Kubernetes Status.
@@ -62,6 +67,8 @@ impl Visibility {
             waiting: Semaphore::new(MOST_WAITING),
             next_turn,
             inquiry: Arc::default(),
+            estimates: Arc::default(),
+            listing: Mutex::default(),
         }
     }
 
@@ -104,16 +111,24 @@ impl Visibility {
         let body = match route {
             Route::Pending { version, queue } => {
                 let query = request.uri().query().unwrap_or_default();
-                let page = Page::of(query).map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
+                let page = route::page(queue, query)
+                    .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
                 let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
-                let mut summary = Summary::new(version);
+                let summary = Summary::new(version);
                 match route::parameter(query, "explain") {
-                    Some(workload) => summary.explanation = Some(self.explain(&user, queue, workload).await?),
-                    None => summary.items = self.items(queue, page).await?,
+                    Some(workload) => {
+                        let explanation = Some(self.explain(&user, page.queue, workload).await?);
+                        Summary { explanation, ..summary }.into_json().await?
+                    }
+                    None => {
+                        self.list(
+                            page,
+                            route::parameter(query, "estimates").is_none_or(|it| it != "false"),
+                            summary,
+                        )
+                        .await?
+                    }
                 }
-                // The webhooks share this thread.
-                let written = tokio::task::spawn_blocking(move || serde_json::to_string(&summary)).await;
-                written.ok().and_then(Result::ok).ok_or_else(Refusal::unavailable)?
             }
             Route::Document(document) => document.content().to_string(),
             Route::Health | Route::Unknown => {
@@ -126,13 +141,16 @@ impl Visibility {
         Ok(reply(StatusCode::OK, JSON, body))
     }
 
-    async fn items(&self, queue: QueueName, page: Page) -> Result<Vec<PendingWorkload>, Refusal> {
-        let asked = queue.clone();
-        let items = self
-            .ask(move |control| control.pending_workloads(Timestamp::now(), &asked, page.offset, page.limit));
-        items.await.map_err(|cause| {
+    async fn list(&self, page: Page, wants_estimates: bool, summary: Summary) -> Result<String, Refusal> {
+        let queue = page.queue.clone();
+        let refusal = |cause| {
             if cause == NoAnswer::Loading { Refusal::unavailable() } else { Refusal::no_such(&queue) }
-        })
+        };
+        let estimates = if wants_estimates { self.estimates(&page).await.map_err(refusal)? } else { None };
+        let _turn = self.listing.lock().await;
+        let items =
+            self.ask(move |control| control.pending_workloads(Timestamp::now(), &page, estimates.as_deref()));
+        Summary { items: items.await.map_err(refusal)?, ..summary }.into_json().await
     }
 
     async fn ask<T: Send + 'static>(
@@ -167,6 +185,12 @@ impl Summary {
     fn new(version: &str) -> Self {
         let api_version = format!("{VISIBILITY_GROUP}/{version}");
         Self { kind: KIND, api_version, metadata: json!({}), items: Vec::new(), explanation: None }
+    }
+
+    /// On another thread, because the webhooks share this one.
+    async fn into_json(self) -> Result<String, Refusal> {
+        let written = tokio::task::spawn_blocking(move || serde_json::to_string(&self)).await;
+        written.ok().and_then(Result::ok).ok_or_else(Refusal::unavailable)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use berth_api::manifests::{VISIBILITY_GROUP, VISIBILITY_VERSIONS};
 use berth_api::resource::Key;
-use berth_control::QueueName;
+use berth_control::{Page, QueueName};
 
 use super::documents::Document;
 
@@ -62,24 +62,14 @@ pub(super) fn parts(queue: &QueueName) -> (&'static str, &str, &str) {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Page {
-    pub(super) offset: usize,
-    pub(super) limit: usize,
-}
-
-impl Page {
-    pub(super) fn of(query: &str) -> Result<Self, String> {
-        let number = |name: &str| match parameter(query, name) {
-            Some(text) => {
-                text.parse::<i64>().map_err(|_| format!("{name}: {text:?} is not a 64-bit integer"))
-            }
-            None => Ok(0),
-        };
-        let limit = Some(number("limit")?).filter(|limit| *limit != 0).unwrap_or(DEFAULT_LIMIT);
-        let count = |number: i64| usize::try_from(number.max(0)).unwrap_or(usize::MAX);
-        Ok(Self { offset: count(number("offset")?), limit: count(limit.min(LARGEST_LIMIT)) })
-    }
+pub(super) fn page(queue: QueueName, query: &str) -> Result<Page, String> {
+    let number = |name: &str| match parameter(query, name) {
+        Some(text) => text.parse::<i64>().map_err(|_| format!("{name}: {text:?} is not a 64-bit integer")),
+        None => Ok(0),
+    };
+    let limit = Some(number("limit")?).filter(|limit| *limit != 0).unwrap_or(DEFAULT_LIMIT);
+    let count = |number: i64| usize::try_from(number.max(0)).unwrap_or(usize::MAX);
+    Ok(Page { queue, offset: count(number("offset")?), limit: count(limit.min(LARGEST_LIMIT)) })
 }
 
 /// An empty one counts as absent.

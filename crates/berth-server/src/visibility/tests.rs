@@ -50,15 +50,16 @@ async fn only_the_probes_answer_while_the_review_api_is_down() {
 
 #[test]
 fn a_page_has_defaults_and_bounds() {
+    let page = |query| route::page(QueueName::Cluster("team".into()), query).map(|it| (it.offset, it.limit));
     for (query, offset, limit) in [
         ("", 0, 1000),
         ("limit=0&offset=-4&timeout=3s", 0, 1000),
         ("offset=7&limit=-1", 7, 0),
         ("limit=9223372036854775807", 0, 100_000),
     ] {
-        assert_eq!(Page::of(query), Ok(Page { offset, limit }), "{query}");
+        assert_eq!(page(query), Ok((offset, limit)), "{query}");
     }
-    assert_eq!(Page::of("offset=1.5"), Err("offset: \"1.5\" is not a 64-bit integer".to_owned()));
+    assert_eq!(page("offset=1.5"), Err("offset: \"1.5\" is not a 64-bit integer".to_owned()));
 }
 
 #[test]

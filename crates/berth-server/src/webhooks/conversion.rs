@@ -1,31 +1,117 @@
-//! A ConversionReview, and the answer to it.
+//! A ConversionReview, and the answer to it. It may carry a whole list, so only one object is parsed at a time.
+
+use std::fmt;
 
 use berth_api::Lean;
 use berth_api::convert::convert;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::review::{Envelope, enclose};
+use super::weight::{self, HEAVIEST_OBJECT};
+use crate::memory::BYTES_PER_PORT;
+
+const API_VERSION: &str = "apiextensions.k8s.io/v1";
+const KIND: &str = "ConversionReview";
 
 #[derive(Deserialize)]
-struct Request {
+struct Request<'a> {
     uid: String,
     #[serde(rename = "desiredAPIVersion")]
     version: String,
-    /// The API server puts each one's managed fields back itself.
-    objects: Vec<Lean>,
+    #[serde(borrow)]
+    objects: &'a RawValue,
 }
 
 pub(super) fn answer(body: &[u8]) -> serde_json::Result<Vec<u8>> {
-    let Envelope::<Request> { request } = serde_json::from_slice(body)?;
-    let converted = request.objects.into_iter().map(|Lean(object)| {
-        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
-        convert(object, &request.version).map_err(|error| format!("{name}: {error}"))
-    });
-    let mut response = json!({"uid": request.uid, "result": {"status": "Success"}});
-    match converted.collect::<Result<Value, _>>() {
-        Ok(objects) => response["convertedObjects"] = objects,
-        Err(message) => response["result"] = json!({"status": "Failure", "message": message}),
+    let Envelope::<Request> { request: Request { uid, version, objects } } = serde_json::from_slice(body)?;
+    let success = format!(r#""response":{{"uid":{},"result":{{"status":"Success"}}"#, json!(uid));
+    let mut answer =
+        format!(r#"{{"apiVersion":"{API_VERSION}","kind":"{KIND}",{success},"convertedObjects":["#)
+            .into_bytes();
+    match objects.deserialize_seq(Converter { version: &version, answer: &mut answer })? {
+        Ok(()) => {
+            answer.extend(b"]}}");
+            Ok(answer)
+        }
+        Err(message) => enclose(
+            API_VERSION,
+            KIND,
+            &json!({"uid": uid, "result": {"status": "Failure", "message": message}}),
+        ),
     }
-    enclose("apiextensions.k8s.io/v1", "ConversionReview", &response)
+}
+
+/// Appends each object of a list to the answer.
+struct Converter<'a> {
+    version: &'a str,
+    answer: &'a mut Vec<u8>,
+}
+
+impl Converter<'_> {
+    fn append(&mut self, index: usize, json: &str) -> Result<(), String> {
+        // A stored object has gained a status since its review, and the older version is the longer one.
+        weight::check(json.as_bytes(), 2 * HEAVIEST_OBJECT)
+            .map_err(|cause| format!("objects[{index}]: {cause}"))?;
+        // The API server puts the managed fields back itself.
+        let Lean(object) =
+            serde_json::from_str(json).map_err(|error| format!("objects[{index}]: {error}"))?;
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let converted = convert(object, self.version).map_err(|error| format!("{name}: {error}"))?;
+        self.answer.extend((index > 0).then_some(b','));
+        serde_json::to_writer(&mut *self.answer, &converted).map_err(|error| format!("{name}: {error}"))?;
+        match self.answer.len() > BYTES_PER_PORT {
+            true => Err(format!(
+                "the converted objects are larger than the limit of {} MiB",
+                BYTES_PER_PORT >> 20
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Converter<'_> {
+    /// The error is the first object's that cannot be converted.
+    type Value = Result<(), String>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("a list of objects")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut objects: A) -> Result<Self::Value, A::Error> {
+        let (mut outcome, mut index) = (Ok(()), 0);
+        while let Some(object) = objects.next_element::<&RawValue>()? {
+            outcome = outcome.and_then(|()| self.append(index, object.get()));
+            index += 1;
+        }
+        Ok(outcome)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn response(objects: Value) -> Value {
+        let request =
+            json!({"uid": "a\"b", "desiredAPIVersion": "kueue.x-k8s.io/v1beta1", "objects": objects});
+        let answer = answer(json!({"request": request}).to_string().as_bytes()).unwrap();
+        serde_json::from_slice::<Value>(&answer).unwrap()["response"].take()
+    }
+
+    #[test]
+    fn a_list_is_converted_in_order_and_an_object_of_too_many_parts_is_not_read() {
+        let flavor = |version, name| json!({"apiVersion": format!("kueue.x-k8s.io/{version}"), "kind": "ResourceFlavor", "metadata": {"name": name}});
+        let converted = [flavor("v1beta1", "a"), flavor("v1beta1", "b")];
+        let expected = json!({"uid": "a\"b", "result": {"status": "Success"}, "convertedObjects": converted});
+        assert_eq!(response(json!([flavor("v1beta2", "a"), flavor("v1beta2", "b")])), expected);
+
+        let refused = response(json!([flavor("v1beta2", "a"), {"a": vec![json!({"a": 0}); 110_000]}]));
+        let message = "objects[1]: it has so many parts that reading it takes 85 MiB, and the limit is 80";
+        assert_eq!(refused["result"], json!({"status": "Failure", "message": message}));
+    }
 }

@@ -4,9 +4,11 @@ mod admitted;
 mod conversion;
 mod described;
 mod jobs;
+mod outage;
 mod owners;
 mod review;
 mod tenants;
+mod weight;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,15 +23,21 @@ use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
 use serde_json::Value;
+use tokio::sync::{Mutex, Semaphore};
 
 use self::review::{Denial, Review};
-use crate::access::Access;
+use self::weight::HEAVIEST_OBJECT;
+use crate::access::{Access, Memo};
 use crate::listen::{Responder, reply, text};
 
 /// Two objects of the API server's largest size, and their envelope.
 const LARGEST_REVIEW: usize = 7 << 20;
 /// A conversion carries a whole list.
-const LARGEST_CONVERSION: usize = 128 << 20;
+const LARGEST_CONVERSION: usize = crate::memory::BYTES_PER_PORT;
+/// A larger conversion would hold up the reviews, so it gets another thread.
+const QUICK_CONVERSION: usize = 256 << 10;
+/// What the reviews under way may weigh together, in KiB. Each may make a copy of its objects.
+const REVIEWS_AT_ONCE: u32 = 64 << 10;
 
 /// With no subject for the kinds that an administrator has described.
 type Route = (Verb, Option<Subject>);
@@ -40,6 +48,9 @@ pub struct Webhooks {
     access: Access,
     manager: Handle,
     routes: BTreeMap<String, Route>,
+    reviews: Semaphore,
+    large_conversion: Arc<Mutex<()>>,
+    has_outage_policy: Memo<bool>,
 }
 
 impl Webhooks {
@@ -47,23 +58,46 @@ impl Webhooks {
         let own = webhooks().map(|webhook| (webhook.path(), (webhook.verb, Some(webhook.subject))));
         let described = [Verb::Mutate, Verb::Validate].map(|verb| (verb.described_path(), (verb, None)));
         let access = Access::new(&client, tenants::LIFETIMES);
-        Self { settings, client, access, manager, routes: own.chain(described).collect() }
+        Self {
+            settings,
+            client,
+            access,
+            manager,
+            routes: own.chain(described).collect(),
+            reviews: Semaphore::new(REVIEWS_AT_ONCE as usize),
+            large_conversion: Arc::default(),
+            has_outage_policy: Memo::default(),
+        }
     }
 
     /// Answers a review that was posted to `path`.
     pub async fn review(&self, path: &str, body: &[u8]) -> Response<Bytes> {
-        let answer = match self.routes.get(path) {
-            Some(route) => self.admit(*route, body).await,
-            None if path == CONVERT_PATH => conversion::answer(body),
-            None => return text(StatusCode::NOT_FOUND, "no webhook has this path"),
-        };
-        match answer {
-            Ok(answer) => reply(StatusCode::OK, "application/json", answer),
-            Err(error) => text(StatusCode::BAD_REQUEST, format!("the review is malformed: {error}")),
+        match self.routes.get(path) {
+            Some(route) => respond_with(self.admit(*route, body).await),
+            None if path == CONVERT_PATH => respond_with(conversion::answer(body)),
+            None => text(StatusCode::NOT_FOUND, "no webhook has this path"),
         }
     }
 
+    async fn convert_aside(&self, body: Bytes) -> Response<Bytes> {
+        let turn = Arc::clone(&self.large_conversion).lock_owned().await;
+        let converting = tokio::task::spawn_blocking(move || {
+            // It stays taken although the caller may hang up.
+            let _turn = turn;
+            respond_with(conversion::answer(&body))
+        });
+        converting.await.unwrap_or_else(|_| text(StatusCode::INTERNAL_SERVER_ERROR, "the conversion failed"))
+    }
+
     async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Vec<u8>> {
+        let weight = weight::weigh(body);
+        if weight > HEAVIEST_OBJECT
+            && let Some(refusal) = review::refuse_if_too_heavy(body)?
+        {
+            return Ok(refusal);
+        }
+        let kibibytes = u32::try_from(weight >> 10).unwrap_or(u32::MAX);
+        let _room = self.reviews.acquire_many(kibibytes.min(REVIEWS_AT_ONCE)).await;
         if let (verb, Some(Subject::Own(Kind::Workload))) = route
             && let Some(uid) = self.plainly_allowed(verb, body)
         {
@@ -98,7 +132,9 @@ impl Webhooks {
                 admission::default_object(kind, &mut object, &self.settings.gates)?;
                 Ok(Some(object))
             }
-            Subject::Job(framework) => self.mutate_job(framework, review).await,
+            Subject::Job(framework) => {
+                Ok(self.mark_reviewed(review, self.mutate_job(framework, review).await?).await)
+            }
         }
     }
 
@@ -119,6 +155,13 @@ impl Webhooks {
     }
 }
 
+fn respond_with(answer: serde_json::Result<Vec<u8>>) -> Response<Bytes> {
+    match answer {
+        Ok(answer) => reply(StatusCode::OK, "application/json", answer),
+        Err(error) => text(StatusCode::BAD_REQUEST, format!("the review is malformed: {error}")),
+    }
+}
+
 impl Responder for Webhooks {
     fn largest_body(&self, path: &str) -> usize {
         if path == CONVERT_PATH { LARGEST_CONVERSION } else { LARGEST_REVIEW }
@@ -126,6 +169,11 @@ impl Responder for Webhooks {
 
     async fn respond(&self, request: Request<Bytes>) -> Response<Bytes> {
         match *request.method() {
+            Method::POST
+                if request.uri().path() == CONVERT_PATH && request.body().len() > QUICK_CONVERSION =>
+            {
+                self.convert_aside(request.into_body()).await
+            }
             Method::POST => self.review(request.uri().path(), request.body()).await,
             _ => text(StatusCode::METHOD_NOT_ALLOWED, "reviews are posted"),
         }

@@ -93,34 +93,30 @@ impl Arguments {
 
 fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
-    // The servers have a thread of their own, so that a webhook never waits for the scheduler.
-    let serving =
-        runtime::Builder::new_multi_thread().worker_threads(1).thread_name("servers").enable_all().build()?;
+    // The servers and the Lease each have a thread and a connection, so that neither waits for the scheduler.
+    let thread =
+        |name| runtime::Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build();
+    let (serving, electing) = (thread("servers")?, thread("lease")?);
     let result = runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let shutdown = shutdown_signal()?;
         let limit = &settings.client_connection;
-        let connect = async || {
-            anyhow::Ok(
-                Client::new(berth_runtime::connect(arguments.kubeconfig.as_deref()).await?)
-                    .limited(limit.qps, limit.burst),
-            )
-        };
-        let client = connect().await?;
+        let server = berth_runtime::connect(arguments.kubeconfig.as_deref()).await?;
+        let connect = || Client::new(server.connection()).limited(limit.qps, limit.burst);
+        let client = connect();
         extras::check_rights(&settings.extras, client.clone()).await?;
-        let manager = Manager::new(Arc::clone(&settings), client, Clock::System, identity());
-        let _servers = serving
-            .spawn(Servers::start(Arc::clone(&settings), connect().await?, manager.handle()))
-            .await??;
+        let manager = Manager::new(Arc::clone(&settings), client, Clock::System, identity())
+            .electing_on(electing.handle().clone(), &connect());
+        let _servers =
+            serving.spawn(Servers::start(Arc::clone(&settings), connect(), manager.handle())).await??;
         let _dashboard = match arguments.dashboard_bind_address.as_str() {
             "" | "0" => None,
-            address => {
-                Some(super::ui::beside_manager(&settings, address, arguments.kubeconfig.clone()).await?)
-            }
+            address => Some(super::ui::beside_manager(&settings, address, connect()).await?),
         };
         // As a task it is woken without another call to the kernel.
         Ok(tokio::spawn(manager.run(shutdown)).await??)
     });
     serving.shutdown_background();
+    electing.shutdown_background();
     result
 }
 

@@ -75,15 +75,13 @@ pub(super) struct Sideline {
 pub(super) async fn beside_manager(
     settings: &Arc<Settings>,
     address: &str,
-    kubeconfig: Option<PathBuf>,
+    client: Client,
 ) -> anyhow::Result<Sideline> {
     let runtime = runtime()?;
     let (settings, address) = (Arc::clone(settings), address.to_owned());
     let started = runtime.spawn(async move {
-        let limit = &settings.client_connection;
-        let client = Client::new(berth_runtime::connect(kubeconfig.as_deref()).await?);
         let place = ("--dashboard-bind-address", address.as_str());
-        anyhow::Ok(Dashboard::for_cluster(&settings, client.limited(limit.qps, limit.burst), place).await?)
+        anyhow::Ok(Dashboard::for_cluster(&settings, client, place).await?)
     });
     match started.await.map_err(anyhow::Error::from).flatten() {
         Ok(dashboard) => Ok(Sideline { _dashboard: dashboard, runtime: Some(runtime) }),

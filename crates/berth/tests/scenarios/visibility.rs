@@ -26,8 +26,11 @@ pub(crate) async fn items(scene: &Scene, queue: &str, offset: usize, limit: usiz
     };
     if let Some((embedded, replica)) = scene.embedded() {
         let now = embedded.sandbox().now();
-        let answer =
-            replica.handle().ask(move |control| control.pending_workloads(now, &name, offset, limit));
+        let page = berth_control::Page { queue: name, offset, limit };
+        let answer = replica.handle().ask(move |control| {
+            let estimates = control.page_estimator(now, &page)?.map(berth_control::PageEstimator::estimates);
+            control.pending_workloads(now, &page, estimates.as_ref())
+        });
         return answer
             .await
             .unwrap()

@@ -2,7 +2,7 @@
 
 use berth_api::Kind;
 use berth_api::keys::BEST_FIT_DISPATCHER;
-use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT};
+use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT, OUTAGE_POLICY};
 use berth_api::resource::Key;
 
 use super::Finding;
@@ -41,6 +41,14 @@ pub(super) fn findings(survey: &Survey) -> Vec<Finding> {
         Ok(_) => {}
         Err(error) => all.push(Note.about("settings", format!("cannot be checked: {error:#}"))),
     }
+    all.extend(survey.has_outage_policy.then(|| {
+        Blocker
+            .about(
+                format!("policy {OUTAGE_POLICY}"),
+                "beside a LocalQueue named default, it refuses what Kueue leaves unqueued",
+            )
+            .mended_by(format!("kubectl delete validatingadmissionpolicybinding {OUTAGE_POLICY}"))
+    }));
     all.extend(survey.descriptions.iter().map(|name| {
         Blocker
             .about(format!("described kind {name}"), "Kueue neither starts nor stops its jobs, and its webhooks would refuse them all")

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow};
 use berth_api::config::Settings;
-use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP, DEPLOYMENT, SERVICE_ACCOUNT};
+use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP, DEPLOYMENT, OUTAGE_POLICY, SERVICE_ACCOUNT};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{GROUP, Kind, annotations, documents};
@@ -14,6 +14,12 @@ use crate::commands::api::{items, text, unless_absent};
 use crate::commands::connection::Cluster;
 use crate::commands::rights::Right;
 use crate::invocation::Invocation;
+
+const POLICY_BINDING: Resource = Resource::of(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+);
 
 pub(super) struct Survey {
     pub(super) namespace: String,
@@ -29,6 +35,7 @@ pub(super) struct Survey {
     pub(super) descriptions: Vec<String>,
     pub(super) ledgers: Vec<String>,
     pub(super) has_workers: bool,
+    pub(super) has_outage_policy: bool,
 }
 
 impl Survey {
@@ -45,6 +52,7 @@ impl Survey {
         let deployments =
             cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), namespace);
         let config_maps = cluster.collection(&Source::KindDescription.resource(), namespace);
+        let bindings = cluster.collection(&POLICY_BINDING, "");
         let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
         let config_map = unless_absent(config_maps.child(CONFIG_MAP).get().await)?.unwrap_or_default();
         Ok(Self {
@@ -55,6 +63,7 @@ impl Survey {
             annotations: found,
             descriptions: config_maps.with("labelSelector", DESCRIPTION_LABEL).names().await?,
             ledgers: config_maps.with("labelSelector", LEDGER_LABEL).names().await?,
+            has_outage_policy: unless_absent(bindings.child(OUTAGE_POLICY).get().await)?.is_some(),
             has_workers: !cluster.all(Kind::MultiKueueCluster, "").names().await?.is_empty(),
         })
     }

@@ -76,7 +76,8 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
             && job.as_ref().is_none_or(|job| belongs_to(it, text(&job["metadata"]["uid"])))
     };
     let Some(workloads) = listing.read(Kind::Workload, wanted).await? else { return Ok(()) };
-    let (queues, mut rows) = (Queues::read(&workloads, cluster).await, Vec::new());
+    let (queues, mut rows) =
+        (Queues::read(&workloads, listing.flags.print.is_wide(), cluster).await, Vec::new());
     for it in &workloads {
         let (metadata, mut types) = (&it.metadata, BTreeSet::new());
         for owner in &metadata.owner_references {
@@ -130,12 +131,12 @@ struct Queues {
 
 impl Queues {
     /// The list is of use without these columns, so a failure is only a warning.
-    async fn read(workloads: &[Workload], cluster: &Cluster) -> Self {
+    async fn read(workloads: &[Workload], with_estimates: bool, cluster: &Cluster) -> Self {
         let waiting =
             workloads.iter().filter(|it| it.status.admission.is_none() && !it.spec.queue_name.is_empty());
         let (mut queues, mut failure) = (Self::default(), None);
         for queue in waiting.map(local_queue).collect::<BTreeSet<_>>() {
-            failure = failure.or(unless_absent(queues.ask(&queue, cluster).await).err());
+            failure = failure.or(unless_absent(queues.ask(&queue, with_estimates, cluster).await).err());
         }
         if let Some(error) = failure {
             warn(&format!("some positions are left out: {error:#}"));
@@ -144,14 +145,16 @@ impl Queues {
     }
 
     /// The ClusterQueue's route would need rights that an ordinary user lacks.
-    async fn ask(&mut self, queue: &Key, cluster: &Cluster) -> anyhow::Result<()> {
+    async fn ask(&mut self, queue: &Key, with_estimates: bool, cluster: &Cluster) -> anyhow::Result<()> {
         let object = cluster.all(Kind::LocalQueue, queue.namespace()).child(queue.name()).get().await?;
         self.targets.insert(queue.clone(), text(&object["spec"]["clusterQueue"]).to_owned());
         let route = cluster
             .collection(&VISIBLE_QUEUES, queue.namespace())
             .child(queue.name())
             .child("pendingworkloads");
-        for item in items(&route.with("limit", MOST_POSITIONS).get().await?["items"]) {
+        for item in items(
+            &route.with("limit", MOST_POSITIONS).with("estimates", with_estimates).get().await?["items"],
+        ) {
             let position = item["positionInLocalQueue"].as_i64().unwrap_or_default();
             let workload = queue.sibling(text(&item["metadata"]["name"]));
             self.estimates.insert(workload.clone(), item["estimatedStart"].clone());

@@ -1,0 +1,52 @@
+//! How much memory JSON takes once it is parsed. That can be a hundred times its length.
+
+/// An object with some 40,000 parts reaches it.
+pub(super) const HEAVIEST_OBJECT: usize = 40 << 20;
+
+/// An upper bound in bytes, found without parsing.
+pub(super) fn weigh(json: &[u8]) -> usize {
+    const MAP: usize = 640;
+    const FIELD: usize = 100;
+    const ITEM: usize = 64;
+    let (mut weight, mut bytes) = (json.len(), json.iter().peekable());
+    while let Some(byte) = bytes.next() {
+        weight += match byte {
+            b'{' if bytes.peek() != Some(&&b'}') => MAP,
+            b':' => FIELD,
+            b'[' => 2 * ITEM,
+            b',' => ITEM,
+            b'"' => {
+                while let Some(letter) = bytes.next().filter(|letter| **letter != b'"') {
+                    bytes.next_if(|_| *letter == b'\\');
+                }
+                0
+            }
+            _ => 0,
+        };
+    }
+    weight
+}
+
+/// The error is the cause of a refusal.
+pub(super) fn check(json: &[u8], limit: usize) -> Result<(), String> {
+    match weigh(json) {
+        weight if weight > limit => Err(format!(
+            "it has so many parts that reading it takes {} MiB, and the limit is {}",
+            weight >> 20,
+            limit >> 20
+        )),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_weighs_its_length_whatever_it_holds() {
+        let text = br#""{\"a\": [1, 2]}\\""#;
+        assert_eq!(weigh(text), text.len());
+        assert_eq!(weigh(&[text, &b","[..]].concat()), text.len() + 65);
+    }
+}
