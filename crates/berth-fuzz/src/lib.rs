@@ -14,9 +14,10 @@ pub struct Target {
     pub accepts: fn(&[u8]) -> bool,
 }
 
-pub const TARGETS: [Target; 7] = [
+pub const TARGETS: [Target; 8] = [
     values::QUANTITY,
     values::DURATION,
+    values::ANNOTATION,
     files::CONFIGURATION,
     files::DESCRIPTION,
     files::TRACE,

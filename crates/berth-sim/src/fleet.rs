@@ -71,8 +71,11 @@ pub(crate) async fn keep_running(
 
 async fn ask_for_estimates(cluster: &Embedded, replica: &Replica, network: &Network) {
     let now = cluster.sandbox().now();
-    let asking =
-        replica.handle().ask(move |it| it.pending_workloads(now, &QueueName::Cluster("a".into()), 0, 9));
+    let page = berth_control::Page { queue: QueueName::Cluster("a".into()), offset: 0, limit: 9 };
+    let asking = replica.handle().ask(move |it| {
+        let estimates = it.page_estimator(now, &page)?.map(berth_control::PageEstimator::estimates);
+        it.pending_workloads(now, &page, estimates.as_ref())
+    });
     let mut estimates =
         asking.await.and_then(Result::ok).into_iter().flatten().filter_map(|it| it.estimated_start);
     if estimates.any(|estimate| estimate.no_later_than.is_some()) {

@@ -49,6 +49,7 @@ pub const COVERAGE: &[&str] = &[
     "reclaimed pods",
     "replica: took over from another",
     "replica: lost its Lease",
+    "request: Barred",
 ];
 /// Where the sandbox's clock starts.
 const FIRST_SECOND: i64 = 1_767_225_600;

@@ -10,6 +10,7 @@ mod multikueue;
 mod network;
 mod placement;
 mod run;
+mod turns;
 mod view;
 mod world;
 
@@ -19,3 +20,4 @@ pub use load::{Load, Measures};
 pub use multikueue::FLEET_COVERAGE;
 pub use network::Plant;
 pub use run::{Options, Report, simulate};
+pub use turns::Turns;

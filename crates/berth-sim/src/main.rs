@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use berth_sim::{COVERAGE, FLEET_COVERAGE, Load, Measures, Options, Plant, Tally, simulate};
+use berth_sim::{COVERAGE, FLEET_COVERAGE, Load, Measures, Options, Plant, Tally, Turns, simulate};
 use clap::Parser;
 
 /// Seeded fault simulation of Berth's manager
@@ -37,6 +37,7 @@ struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     Load(Load),
+    Turns(Turns),
 }
 
 /// So many seeds meet even the rarest case.
@@ -45,6 +46,12 @@ const MOST_FAILURES: u32 = 20;
 
 fn main() -> std::io::Result<ExitCode> {
     let (arguments, mut out) = (Arguments::parse(), std::io::stdout().lock());
+    if let Some(Command::Turns(turns)) = &arguments.command {
+        return turns
+            .run()
+            .map(|()| ExitCode::SUCCESS)
+            .map_err(|error| std::io::Error::other(format!("{error:#}")));
+    }
     if let Some(Command::Load(load)) = arguments.command {
         let Measures { simulated, remote_writes_per_job, mean_wait, time_per_job, resident_kib } = load.run();
         writeln!(

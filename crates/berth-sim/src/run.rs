@@ -15,13 +15,15 @@ use crate::dice::Dice;
 use crate::fleet::{self, Mishap};
 use crate::journal::Journal;
 use crate::journal::{Shared, Tally};
-use crate::network::{Network, Plant};
+use crate::network::{Network, Plant, Unwritable};
 use crate::world::time::LIVE_CONFIG;
 use crate::world::users::{self, Deed};
 use crate::world::{Setup, outsider};
 
 /// Longer than any timer of a run, and than the manager's longest wait between two tries.
 const QUIET: Duration = Duration::from_secs(12);
+/// Longer than the pause of a Workload whose writes keep failing, so that it cannot preempt unseen at long intervals.
+const LONG_QUIET: Duration = Duration::from_secs(135);
 const PATIENCE: Duration = Duration::from_secs(300);
 const FIRST_JOBS: usize = 3;
 const DEEDS: usize = 14;
@@ -82,6 +84,7 @@ impl Run {
             [Plant::needs_checks, Plant::needs_topology].map(|it| options.plant.is_some_and(it));
         let (mut setup, watch_history) =
             (Setup::new(&mut dice, checks, topology || options.topology), dice.one_of([3, 1000]));
+        setup.unwritable = Unwritable::choose(&mut Dice::new(seed.rotate_left(32) ^ 1));
         if options.time {
             setup.add_time(Dice::new(!seed));
         }
@@ -101,6 +104,7 @@ impl Run {
             fault_rate,
             samples_usage,
             plant: options.plant,
+            unwritable: setup.unwritable,
         };
         let common = (cluster, Arc::new(settings), Arc::new(network));
         let fleet = (0..setup.replicas).map(|place| {
@@ -130,7 +134,7 @@ impl Run {
             let deeds = users::clear_the_way(&self.journal.lock().view, &self.setup);
             self.perform_all(deeds).await;
         }
-        self.wait_for(QUIET, |it| {
+        self.wait_for(if self.setup.unwritable.is_some() { LONG_QUIET } else { QUIET }, |it| {
             checkers::at_rest(&Rest { view: &it.view, runs: &it.history.runs, setup: &self.setup })
         })
         .await?;
@@ -212,7 +216,7 @@ impl Run {
         quiet: Duration,
         goal: impl Fn(&Journal) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + PATIENCE + quiet;
         loop {
             sleep(Duration::from_secs(1)).await;
             self.verdict()?;

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::quota::Ledger;
-use super::{Rest, Verdict, room};
+use super::{Rest, Verdict, require, room};
+use crate::network::Unwritable;
 use crate::placement::Placed;
 use crate::view::{
     CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, Holding, LOCAL_QUEUES, Read, TOPOLOGIES, View, WORKLOADS,
@@ -46,7 +47,10 @@ fn is_strict(queue: &Value) -> bool {
 
 /// Those of which one is at the head. Only timestamps tell them apart.
 fn possible_heads<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
-    let mut waiting = backlog(view, queue);
+    of_highest_priority(backlog(view, queue))
+}
+
+fn of_highest_priority(mut waiting: Vec<&Value>) -> Vec<&Value> {
     let highest = waiting.iter().map(|workload| priority(workload)).max();
     waiting.retain(|workload| Some(priority(workload)) == highest);
     waiting
@@ -65,11 +69,34 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
         !(setup.has_rule("aging") || setup.has_rule("reservations") || is_rationed(queue) || is_booked(queue))
     };
     for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue) && is_plain(queue)) {
-        let waiting = if is_strict(queue) { possible_heads(view, queue) } else { backlog(view, queue) };
+        let mut waiting = backlog(view, queue);
+        waiting.retain(|workload| setup.unwritable.is_none() || !Unwritable::befalls(workload));
+        let waiting = if is_strict(queue) { of_highest_priority(waiting) } else { waiting };
         let chances: Vec<_> = waiting.iter().filter_map(|workload| chance(view, queue, workload)).collect();
         if let Some(chance) = chances.first().filter(|_| !is_strict(queue) || chances.len() == waiting.len())
         {
             return Err(chance.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Others get the quota that it cannot take, as [`nothing_waits_in_vain`] checks. It must be told why it waits.
+pub(super) fn an_unwritable_workload_is_told(Rest { view, setup, .. }: &Rest) -> Verdict {
+    let is_plain = |queue: &&Value| is_active(view, queue) && !is_strict(queue) && !setup.has_time;
+    for queue in
+        view.all(CLUSTER_QUEUES).filter(is_plain).filter(|_| setup.unwritable.is_some_and(|it| !it.is_mute))
+    {
+        for workload in backlog(view, queue).into_iter().filter(|it| Unwritable::befalls(it)) {
+            let mut conditions = workload["status"]["conditions"].items();
+            let told =
+                conditions.find(|it| it["type"] == "QuotaReserved").map_or("", |it| it["message"].text());
+            let is_told = told.starts_with("The API server refused the reservation");
+            require!(
+                is_told || chance(view, queue, workload).is_none(),
+                "{} is told {told:?}",
+                workload.name()
+            );
         }
     }
     Ok(())

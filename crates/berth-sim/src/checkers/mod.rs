@@ -54,6 +54,8 @@ pub enum Checker {
     ValidWrites,
     /// At rest, nothing waits that could start.
     Admissible,
+    /// At rest, a Workload whose reservation cannot be stored says so.
+    Told,
     /// At rest, no Workload or job is halfway through a step of its life.
     Settled,
     /// At rest, the queues' status agrees with a recount.
@@ -151,6 +153,7 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Gated, tenants::no_pod_is_gated_beside_a_free_place),
         (Checker::Hosts, tenants::failed_hosts_are_given_up),
         (Checker::Admissible, admissible::nothing_waits_in_vain),
+        (Checker::Told, admissible::an_unwritable_workload_is_told),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),

@@ -81,8 +81,14 @@ impl Stage {
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));
         let api = Api::in_process(&sandbox);
-        let network =
-            Network { sandbox, journal: journal.clone(), fault_rate, samples_usage: false, plant: None };
+        let network = Network {
+            sandbox,
+            journal: journal.clone(),
+            fault_rate,
+            samples_usage: false,
+            plant: None,
+            unwritable: None,
+        };
         Self { cluster, api, journal, network: Arc::new(network) }
     }
 

@@ -2,6 +2,7 @@
 
 mod plant;
 mod server;
+mod unwritable;
 mod watch;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -13,8 +14,10 @@ use futures_util::future::BoxFuture;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 pub use plant::Plant;
+use serde_json::json;
 pub(crate) use server::Network;
 use tokio::time::{Instant, sleep};
+pub(crate) use unwritable::Unwritable;
 
 use crate::checkers::Horizon;
 use crate::dice::Dice;
@@ -44,6 +47,8 @@ enum Fate {
     Slow,
     /// It is turned away with this status, and has no effect.
     Refused(u16),
+    /// So it is each time, with this message.
+    Barred(u16, &'static str),
     /// Someone else changes the object just before it arrives.
     Overtaken,
     /// It takes effect, and the sender gets an error.
@@ -119,6 +124,9 @@ impl Link {
     }
 
     fn choose_fate(&self, request: &Request<Bytes>) -> Fate {
+        if let Some(fate) = self.network.unwritable.and_then(|it| it.fate_of(request)) {
+            return fate;
+        }
         // A Lease that failed as often as the rest would leave little time with a leader.
         let is_faulty = self.meets_a_fault(if request.uri().path().contains("/leases") { 4 } else { 1 });
         let mut state = self.state();
@@ -135,7 +143,8 @@ impl Link {
 
     fn record(&self, request: &Request<Bytes>, fate: Fate) {
         let (path, mut journal) = (request.uri().path(), self.network.journal.lock());
-        let is_routine = path.contains("/leases")
+        let is_routine = matches!(fate, Fate::Barred(..))
+            || path.contains("/leases")
             || path.ends_with("/berth-probe")
             || (self.network.samples_usage && path.contains("/localqueues/"));
         if !is_routine {
@@ -144,7 +153,11 @@ impl Link {
         }
         journal.count("requests");
         if fate != Fate::Answered {
-            journal.count(&format!("request: {fate:?}"));
+            journal.count(&if let Fate::Barred(..) = fate {
+                "request: Barred".to_owned()
+            } else {
+                format!("request: {fate:?}")
+            });
         }
         let shown = if request.body().starts_with(b"[") && !path.contains("queues/") {
             &request.body()[..]
@@ -172,6 +185,9 @@ impl Link {
         let [is_watch, is_later_page] = ["watch", "continue"].map(|name| parameter(&request, name).is_some());
         let served = match fate {
             Fate::Refused(code) => Some((0, reply(code, "{\"message\":\"an injected fault\"}".into()))),
+            Fate::Barred(code, message) => {
+                Some((0, reply(code, json!({"message": message}).to_string().into())))
+            }
             Fate::Dropped if self.state().hangs => std::future::pending().await,
             Fate::Dropped => None,
             // The server goes on with a request whatever becomes of its sender.

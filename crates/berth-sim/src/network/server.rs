@@ -11,7 +11,7 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Fate, Plant, parameter, reply};
+use super::{Fate, Plant, Unwritable, parameter, reply};
 use crate::checkers::{Checker, Horizon, Violation};
 use crate::journal::Shared;
 
@@ -22,6 +22,7 @@ pub(crate) struct Network {
     /// LocalQueues are then written at rest too.
     pub(crate) samples_usage: bool,
     pub(crate) plant: Option<Plant>,
+    pub(crate) unwritable: Option<Unwritable>,
 }
 
 impl Network {

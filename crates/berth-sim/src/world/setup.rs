@@ -34,6 +34,7 @@ pub(crate) struct Setup {
     cohorts: &'static [&'static str],
     has_checks: bool,
     pub(crate) has_time: bool,
+    pub(crate) unwritable: Option<crate::network::Unwritable>,
 }
 
 impl Setup {
@@ -53,6 +54,7 @@ impl Setup {
             has_gates: dice.percent(40),
             topology_flavors: &[],
             has_time: false,
+            unwritable: None,
             fails_fast: dice.percent(80),
         };
         if dice.percent(40) || needs_topology {
