@@ -8,12 +8,12 @@ thread_local! {
 }
 
 /// A panic hook must let such a panic pass.
-pub fn is_panic_contained() -> bool {
+pub fn is_catching_panic() -> bool {
     CONTAINED.get()
 }
 
 /// `None` if the work panics.
-pub fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     CONTAINED.set(true);
     let result = catch_unwind(AssertUnwindSafe(work));
     CONTAINED.set(false);

@@ -7,9 +7,9 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 /// Reads an object in one pass, and builds nothing for `metadata.managedFields`.
-pub struct Lean(pub Value);
+pub struct WithoutManagedFields(pub Value);
 
-impl<'de> Deserialize<'de> for Lean {
+impl<'de> Deserialize<'de> for WithoutManagedFields {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Part::Whole.deserialize(deserializer).map(Self)
     }
@@ -71,7 +71,7 @@ mod tests {
         let inner = json!({"metadata": {"managedFields": 1}});
         let object =
             json!({"metadata": {"name": "a", "managedFields": [{}]}, "managedFields": 2, "spec": inner});
-        let Lean(read) = serde_json::from_str(&object.to_string()).expect("an object");
+        let WithoutManagedFields(read) = serde_json::from_str(&object.to_string()).expect("an object");
         assert_eq!(read, json!({"metadata": {"name": "a"}, "managedFields": 2, "spec": inner}));
     }
 }

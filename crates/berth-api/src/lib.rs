@@ -29,10 +29,10 @@ mod selector;
 mod time;
 pub mod v1beta2;
 
-pub use containment::{contained, is_panic_contained};
+pub use containment::{catch_panic, is_catching_panic};
 pub use duration::{DurationError, GoDuration};
 pub use kind::{GROUP, Kind};
-pub use lean::Lean;
+pub use lean::WithoutManagedFields;
 pub use quantity::{Quantity, QuantityError};
 pub use smol_str::SmolStr;
 pub use time::Time;

@@ -227,7 +227,7 @@ impl Control {
                 succeeded |= !matches!(decision, Decision::Refuse { .. });
                 let id = self.adopt(&decision, now);
                 match (decision, self.index.workloads.get(id)) {
-                    (Decision::Refuse { judged: false, .. }, Some(workload)) => {
+                    (Decision::Refuse { evaluated: false, .. }, Some(workload)) => {
                         self.agenda.touch_at_leisure(workload.target())
                     }
                     _ => self.touch_workloads([id]),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::Lean;
+use berth_api::WithoutManagedFields;
 use berth_jobs::{Owner, RunState};
 use jiff::Timestamp;
 
@@ -154,7 +154,9 @@ impl Control {
             Err(error) => self.failed(&attempt, &Failure::unanswered(error), now),
             // A job that changed meanwhile may have another controller; it asks again.
             Ok(_) if self.stamp(&attempt.actor) != Some(&attempt.stamp) => {}
-            Ok(Lean(object)) => self.add_owner(&attempt.actor, Owner::read(&object, &self.kinds)),
+            Ok(WithoutManagedFields(object)) => {
+                self.add_owner(&attempt.actor, Owner::read(&object, &self.kinds))
+            }
         }
     }
 

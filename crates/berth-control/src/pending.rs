@@ -97,7 +97,7 @@ impl Control {
 
     /// `None` where no queue has a rule about time.
     pub fn page_estimator(&self, now: Timestamp, page: &Page) -> Result<Option<PageEstimator>, NoAnswer> {
-        if !self.scheduler.engine.keeps_time() {
+        if !self.scheduler.engine.has_time_rules() {
             return Ok(None);
         }
         let ((queue, placed), cluster) = (self.on_page(now, page)?, self.cluster(now));

@@ -8,7 +8,7 @@ use berth_api::gates::Gate;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, SmolStr};
 use berth_jobs::pods::{self, ServingKind};
-use berth_jobs::{Companion, DESCRIPTION_LABEL, Kinds};
+use berth_jobs::{DESCRIPTION_LABEL, Dependency, Kinds};
 
 use crate::devices::DeviceKind;
 use crate::multikueue::MultiKueue;
@@ -37,7 +37,7 @@ pub enum Source {
     Devices(DeviceKind),
     Provisioning(Provisioning),
     MultiKueue(MultiKueue),
-    Companion(Companion),
+    Companion(Dependency),
     Job(JobKindId),
     Server(ServingKind),
     Pod,
@@ -100,7 +100,7 @@ impl Source {
     pub fn all(kinds: &Kinds) -> Vec<Self> {
         let jobs = kinds.all().filter_map(|kind| JobKindId::of(&kind.resource)).map(Self::Job);
         let mut all: Vec<_> = Self::FIXED.into_iter().chain(jobs).collect();
-        for companion in kinds.all().flat_map(|kind| kind.companions()) {
+        for companion in kinds.all().flat_map(|kind| kind.dependencies()) {
             if !all.iter().any(|source| source.companion() == Some(*companion)) {
                 all.push(Self::Companion(*companion));
             }
@@ -157,7 +157,7 @@ impl Source {
                     | Self::MultiKueue(MultiKueue::External(_))
             )
             || matches!(self, Self::UsageLedger | Self::LiveSettings)
-            || self.companion().is_some_and(Companion::is_namespaced)
+            || self.companion().is_some_and(Dependency::is_namespaced)
     }
 
     /// Whether the manager works without it, as it must where a CRD may not be installed.
@@ -194,10 +194,10 @@ impl Source {
     }
 
     /// What its objects are to jobs. RayClusters are followed once, even if they are jobs too.
-    pub(crate) fn companion(self) -> Option<Companion> {
+    pub(crate) fn companion(self) -> Option<Dependency> {
         match self {
             Self::Companion(companion) => Some(companion),
-            Self::Job(id) => Some(Companion::RayCluster).filter(|it| it.resource() == id.resource()),
+            Self::Job(id) => Some(Dependency::RayCluster).filter(|it| it.resource() == id.resource()),
             _ => None,
         }
     }

@@ -49,9 +49,9 @@ fn cluster(nodes: u32) -> Engine {
     engine
 }
 
-fn gang(count: i32, gpus: Amount, priority: i32, closeness: Closeness) -> Waiting {
+fn gang(count: i32, gpus: Amount, priority: i32, constraint: TopologyConstraint) -> Waiting {
     let per_pod = [("cpu".into(), 4_000), ("memory".into(), 1 << 34), ("gpu".into(), gpus)].into();
-    let topology = Some(Arc::new(TopologyRequest { closeness, per_pod, ..TopologyRequest::default() }));
+    let topology = Some(Arc::new(TopologyRequest { constraint, per_pod, ..TopologyRequest::default() }));
     let pod_set = PodSet { count, requests: vec![("gpu".into(), gpus)], topology, ..PodSet::default() };
     let identity = Identity { priority, ..Identity::default() };
     Waiting { identity, queue: "main".into(), pod_sets: [pod_set].into(), obstacle: None }
@@ -67,9 +67,12 @@ fn submit(engine: &mut Engine, id: u32, waiting: Waiting) -> usize {
 /// Gangs of 16 to 64 pods come, and each leaves after 200 more.
 fn placement(nodes: u32) {
     let mut engine = cluster(nodes);
-    let first = timed(|| assert_eq!(submit(&mut engine, GANGS, gang(16, 4, 0, Closeness::Unconstrained)), 1));
-    let shape =
-        timed(|| assert_eq!(submit(&mut engine, GANGS + 1, gang(16, 2, 0, Closeness::Unconstrained)), 1));
+    let first = timed(|| {
+        assert_eq!(submit(&mut engine, GANGS, gang(16, 4, 0, TopologyConstraint::Unconstrained)), 1)
+    });
+    let shape = timed(|| {
+        assert_eq!(submit(&mut engine, GANGS + 1, gang(16, 2, 0, TopologyConstraint::Unconstrained)), 1)
+    });
     println!("{nodes} nodes: the first gang {first:.1?}, the first of another shape {shape:.1?}");
     let joined = timed(|| {
         for number in 0..JOINS {
@@ -79,22 +82,28 @@ fn placement(nodes: u32) {
                 .iter()
                 .map(|(key, value)| (key.clone(), if key == HOST { &node.name } else { value }.clone()));
             assert!(engine.set_node(&node.name, Some(Node { labels: labels.collect(), ..node.clone() })));
-            assert_eq!(submit(&mut engine, GANGS + 2 + number, gang(16, 2, 0, Closeness::Unconstrained)), 1);
+            assert_eq!(
+                submit(&mut engine, GANGS + 2 + number, gang(16, 2, 0, TopologyConstraint::Unconstrained)),
+                1
+            );
         }
     });
     println!("{nodes} nodes: the first gang after a node joins {:.1?}", joined / JOINS);
-    let modes =
-        [Closeness::Required("rack".into()), Closeness::Preferred("rack".into()), Closeness::Unconstrained];
-    for closeness in modes {
+    let modes = [
+        TopologyConstraint::Required("rack".into()),
+        TopologyConstraint::Preferred("rack".into()),
+        TopologyConstraint::Unconstrained,
+    ];
+    for constraint in modes {
         let mut engine = engine.clone();
         let total = timed(|| {
             for id in 0..GANGS {
                 id.checked_sub(200).into_iter().for_each(|old| engine.remove(WorkloadId(old)));
                 let count = 16 + i32::try_from(id * 7 % 49).unwrap_or(0);
-                assert_eq!(submit(&mut engine, id, gang(count, 2, 0, closeness.clone())), 1);
+                assert_eq!(submit(&mut engine, id, gang(count, 2, 0, constraint.clone())), 1);
             }
         });
-        println!("{nodes} nodes, {closeness:?}: {:.1?} a gang", total / GANGS);
+        println!("{nodes} nodes, {constraint:?}: {:.1?} a gang", total / GANGS);
     }
 }
 
@@ -104,21 +113,21 @@ fn preemption() {
     let mut engine = cluster(2_000);
     for id in 0..700 {
         let (count, priority) = (if id < 600 { 3 } else { 2 }, -i32::try_from(id * 37 % 700).unwrap_or(0));
-        let mut waiting = gang(count, 8, priority, Closeness::Preferred("rack".into()));
+        let mut waiting = gang(count, 8, priority, TopologyConstraint::Preferred("rack".into()));
         waiting.identity.uid = id.to_string().into();
         assert_eq!(submit(&mut engine, id, waiting), 1);
     }
     let wanted = [
-        (20, Closeness::Required("rack".into())),
-        (500, Closeness::Required("block".into())),
-        (1_998, Closeness::Unconstrained),
+        (20, TopologyConstraint::Required("rack".into())),
+        (500, TopologyConstraint::Required("block".into())),
+        (1_998, TopologyConstraint::Unconstrained),
     ];
-    for (count, closeness) in wanted {
+    for (count, constraint) in wanted {
         let (mut engines, mut victims) = (vec![engine.clone(); 10], 0);
         let total = timed(|| {
-            engines.iter_mut().for_each(|it| victims = submit(it, 700, gang(count, 8, 1, closeness.clone())))
+            engines.iter_mut().for_each(|it| victims = submit(it, 700, gang(count, 8, 1, constraint.clone())))
         });
-        println!("preempting for {count} pods, {closeness:?}: {victims} victims in {:.1?}", total / 10);
+        println!("preempting for {count} pods, {constraint:?}: {victims} victims in {:.1?}", total / 10);
     }
 }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use crate::demand::{Ask, Counts, Demand, GroupAsk, Unit};
 use crate::judge::Judge;
 use crate::names::{Amounts, FlavorId, Names, Pair};
-use crate::timing::Hindrance;
+use crate::timing::AllowanceExceeded;
 use crate::topology::Siting;
 use crate::{Amount, Cause, Name, PodSet, PodSetRefusal, PodSetReservation, Reservation, Usage};
 
@@ -73,10 +73,13 @@ impl Assignment {
         Reservation { queue, pod_sets }
     }
 
-    pub(crate) fn withheld(demand: &Demand, hindrance: Hindrance) -> Self {
+    pub(crate) fn withheld(demand: &Demand, allowance_exceeded: AllowanceExceeded) -> Self {
         let name = demand.pod_sets.first().map(|pod_set| pod_set.name.clone()).unwrap_or_default();
         Self {
-            refusals: vec![PodSetRefusal { name, causes: vec![Cause::Withheld(hindrance.into())] }],
+            refusals: vec![PodSetRefusal {
+                name,
+                causes: vec![Cause::AllowanceExceeded(allowance_exceeded.into())],
+            }],
             ..Self::default()
         }
     }

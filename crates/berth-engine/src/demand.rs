@@ -183,14 +183,15 @@ impl Unit {
                 ask.resources.push((resource, request));
                 continue;
             }
-            let judged = |&flavor: &FlavorId| {
+            let with_mismatch = |&flavor: &FlavorId| {
                 let tie = self.tie(pod_sets, layout, group, names.flavor_name(flavor));
                 (flavor, tie.or_else(|| self.mismatch(pod_sets, layout, group, flavor, names)).map(Box::new))
             };
             let allowed = self.pod_sets.first().map_or(&[][..], |&index| &pod_sets[index].only_flavors);
             let is_allowed =
                 |id: &&FlavorId| allowed.is_empty() || allowed.contains(&names.flavor_name(**id));
-            let mut flavors: Vec<_> = layout.flavors[group].iter().filter(is_allowed).map(judged).collect();
+            let mut flavors: Vec<_> =
+                layout.flavors[group].iter().filter(is_allowed).map(with_mismatch).collect();
             if let (true, Some(flavor)) = (flavors.is_empty(), allowed.first().cloned()) {
                 flavors.push((layout.flavors[group][0], Some(Box::new(Cause::MissingFlavor { flavor }))));
             }
@@ -219,7 +220,7 @@ impl Unit {
         let in_group =
             |usage: &Usage| layout.resources.get(&usage.resource).is_some_and(|(_, own)| *own == group);
         let to = inherited.find(|usage| in_group(usage) && usage.flavor != flavor)?.flavor.clone();
-        Some(Cause::Tied { flavor, to })
+        Some(Cause::FlavorInherited { flavor, to })
     }
 
     fn mismatch(
@@ -236,8 +237,8 @@ impl Unit {
         let covers = |resource: &Name| layout.resources.get(resource).is_some_and(|(_, own)| *own == group);
         let always_places = layout.always_places(names);
         self.pod_sets.iter().map(|&index| &pod_sets[index]).find_map(|pod_set| {
-            if let Some(misfit) = topology::mismatch(pod_set, flavor, always_places, covers) {
-                return Some(Cause::Topology { flavor: names.flavor_name(id), misfit });
+            if let Some(failure) = topology::mismatch(pod_set, flavor, always_places, covers) {
+                return Some(Cause::Topology { flavor: names.flavor_name(id), failure });
             }
             let placement = &pod_set.placement;
             match placement.untolerated(&flavor.taints, flavor) {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::forest::NodeId;
 use crate::names::{Amounts, Pair};
-use crate::timing::Tenure;
+use crate::timing::RunTimes;
 use crate::topology::Footprint;
 use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, WorkloadId};
 
@@ -26,7 +26,7 @@ pub(crate) struct Holder {
     pub pods_ready: bool,
     /// The claim that it had as a preemptor, which it gets back if the reservation is never stored.
     pub unconfirmed_claim: Option<u64>,
-    pub tenure: Option<Box<Tenure>>,
+    pub run_times: Option<Box<RunTimes>>,
     /// The part of its priority that it gained by waiting.
     pub boost: i32,
 }

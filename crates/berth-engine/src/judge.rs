@@ -105,8 +105,13 @@ impl Judge<'_> {
     }
 
     fn verdict_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Verdict {
-        if let Some(hindrance) = self.bounds.and_then(|it| it.hindrance(self.view, demand, &counts)) {
-            return Verdict { assignment: Assignment::withheld(demand, hindrance), victims: Vec::new() };
+        if let Some(allowance_exceeded) =
+            self.bounds.and_then(|it| it.allowance_exceeded(self.view, demand, &counts))
+        {
+            return Verdict {
+                assignment: Assignment::withheld(demand, allowance_exceeded),
+                victims: Vec::new(),
+            };
         }
         let mut assignment = self.assign(demand, counts, cursor);
         let gangs = assignment.siting.as_ref().map_or(&[][..], |siting| &siting.gangs);

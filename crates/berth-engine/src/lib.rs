@@ -29,13 +29,14 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::{Course, Engine, Rehearsal, Rival, Shield, Stock};
+pub use engine::{Availability, Engine, Exemption, ExpectedRun, QuotaHolder, StartEstimator};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use pool::Pool;
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
-pub use timing::{Aging, Budget, Hindrance, Period, Rules, Scope, Spending, Spent, Tenure, Window};
+pub use timing::{Aging, AllowanceExceeded, Budget, Period, Rules, RunTimes, Scope, Spending, Spent, Window};
 pub use topology::{
-    Closeness, Health, Misfit, Node, Occupancy, PodRequests, Shortfall, Spread, Topology, TopologyRequest,
+    Health, Node, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology, TopologyAssignment,
+    TopologyConstraint, TopologyRequest,
 };
 pub use workload::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,

@@ -1,7 +1,7 @@
 //! Why a Workload waits, as a value and as the message that operators know.
 
-use crate::timing::Hindrance;
-use crate::{Amount, Misfit, Name, Obstacle, Taint, WorkloadId};
+use crate::timing::AllowanceExceeded;
+use crate::{Amount, Name, Obstacle, PlacementFailure, Taint, WorkloadId};
 
 /// Why a Workload waits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,7 +15,7 @@ pub enum Refusal {
     Obstacle(Obstacle),
     NoPodSets,
     /// A cap or a budget keeps it waiting, whatever quota there is.
-    Withheld(Hindrance),
+    AllowanceExceeded(AllowanceExceeded),
     /// The head of another queue goes first, and has a claim on the room.
     RoomTaken,
     /// The head of another queue goes first, and waits for one of the same victims.
@@ -56,7 +56,7 @@ pub enum Cause {
         flavor: Name,
     },
     /// The pods that it takes over run on another flavor.
-    Tied {
+    FlavorInherited {
         flavor: Name,
         to: Name,
     },
@@ -77,7 +77,7 @@ pub enum Cause {
     },
     Topology {
         flavor: Name,
-        misfit: Misfit,
+        failure: PlacementFailure,
     },
     /// It is to be placed, but asks for nothing that a topology flavor covers.
     NoTopologyFlavor,
@@ -94,7 +94,7 @@ pub enum Cause {
         queue: Name,
     },
     /// Only for so many pods, or because the first Workload of its queue needs the rest.
-    Withheld(Box<Hindrance>),
+    AllowanceExceeded(Box<AllowanceExceeded>),
 }
 
 /// The limit that binds, with the name of the queue or cohort that has it.
@@ -128,7 +128,7 @@ impl Refusal {
                 "Workload requires preemption, but it's gated".into()
             }
             Self::NoPodSets => "Workload has no pod sets".into(),
-            Self::Withheld(hindrance) => hindrance.message(format),
+            Self::AllowanceExceeded(allowance_exceeded) => allowance_exceeded.message(format),
             Self::RoomTaken => "Workload no longer fits after processing another workload".into(),
             Self::VictimsTaken => "Workload has overlapping preemption targets with another workload".into(),
             Self::FitsAfterPreemptions => "Workload has overlapping preemption targets with another \
@@ -163,7 +163,7 @@ impl Cause {
             Self::Taint { flavor, taint: Taint { key, value, effect } } => {
                 format!("untolerated taint {{{key} {value} {effect} <nil>}} in flavor {flavor}")
             }
-            Self::Topology { flavor, misfit } => misfit.message(flavor),
+            Self::Topology { flavor, failure } => failure.message(flavor),
             Self::NoTopologyFlavor => "it requests no resource of a flavor with a topology".into(),
             Self::Booked { flavor, resource, queue } => format!(
                 "the unused {resource} in flavor {flavor} is booked for the first workload of ClusterQueue {queue}, \
@@ -173,9 +173,9 @@ impl Cause {
                 "the unused {resource} in flavor {flavor} is kept by a reservation of ClusterQueue {queue}, \
                  and this workload would not end before it"
             ),
-            Self::Withheld(hindrance) => hindrance.message(format),
+            Self::AllowanceExceeded(allowance_exceeded) => allowance_exceeded.message(format),
             Self::Affinity { flavor } => format!("flavor {flavor} doesn't match node affinity"),
-            Self::Tied { flavor, to } => {
+            Self::FlavorInherited { flavor, to } => {
                 format!("could not assign {flavor} flavor since the original workload is assigned: {to}")
             }
             Self::OverCapacity { flavor, resource, earlier, request, capacity, .. } => {

@@ -3,8 +3,8 @@
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use crate::timing::Tenure;
-use crate::{Amount, Name, Placement, Refusal, Seconds, Spread, TopologyRequest};
+use crate::timing::RunTimes;
+use crate::{Amount, Name, Placement, Refusal, Seconds, TopologyAssignment, TopologyRequest};
 
 /// A dense slot, chosen by the caller, who may reuse it after removing the Workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,7 +38,7 @@ pub struct Inheritance {
     pub from: Name,
     pub usage: Vec<Usage>,
     /// Those pods stay where they are.
-    pub spread: Option<Spread>,
+    pub topology_assignment: Option<TopologyAssignment>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -87,13 +87,13 @@ pub struct Holding {
     /// May repeat a pair of flavor and resource.
     pub usage: Vec<Usage>,
     /// Charged to the nodes, whether or not they, the flavor or its topology exist.
-    pub spreads: Vec<Spread>,
+    pub topology_assignments: Vec<TopologyAssignment>,
     pub reserved_at: Seconds,
     pub evicted: bool,
     /// Attempts to stop it keep failing, so no preemptor may count on its quota.
     pub unstoppable: bool,
     pub pods_ready: bool,
-    pub tenure: Option<Box<Tenure>>,
+    pub run_times: Option<Box<RunTimes>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -108,7 +108,7 @@ pub struct PodSetReservation {
     pub count: i32,
     /// By resource name. A resource that the queue does not cover is left out.
     pub usage: Vec<Usage>,
-    pub spread: Option<Box<Spread>>,
+    pub topology_assignment: Option<Box<TopologyAssignment>>,
     /// It has a topology flavor, and is still to be placed.
     pub delayed: bool,
 }
@@ -127,6 +127,6 @@ pub enum Decision {
     Reserve { workload: WorkloadId, reservation: Reservation },
     /// The victim is now marked evicted, and keeps its quota until the caller releases it.
     Preempt { victim: WorkloadId, by: WorkloadId, reason: PreemptionReason },
-    /// `judged` is false for a Workload that only shares the verdict of an equal one.
-    Refuse { workload: WorkloadId, refusal: Arc<Refusal>, judged: bool },
+    /// `evaluated` is false for a Workload that only shares the verdict of an equal one.
+    Refuse { workload: WorkloadId, refusal: Arc<Refusal>, evaluated: bool },
 }

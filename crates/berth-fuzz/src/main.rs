@@ -26,7 +26,7 @@ fn cpu_time() -> Duration {
 
 fn prepare() {
     panic::set_hook(Box::new(|panic| {
-        if !berth_api::is_panic_contained() {
+        if !berth_api::is_catching_panic() {
             eprintln!("{panic}");
             process::abort();
         }

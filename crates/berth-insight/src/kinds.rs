@@ -9,7 +9,7 @@ use berth_api::resource::Resource;
 use berth_api::v1beta2::{PodSet, PodSetUpdate};
 use berth_api::{SmolStr, keys};
 use berth_jobs::{
-    Catalog, DESCRIPTION_LABEL, Directives, Grant, Job, JobKind, Kinds, Progress, Surroundings,
+    Catalog, DESCRIPTION_LABEL, Grant, Job, JobKind, Kinds, PodSetInfo, Progress, WebhookContext,
 };
 use serde_json::{Value, json};
 
@@ -60,12 +60,12 @@ impl Objects {
         });
         let catalog = self.catalog(&settings);
         let described = catalog.names().filter_map(|name| {
-            let standing = catalog.standing(name)?;
+            let status = catalog.status(name)?;
             Some(KnownKind {
-                is_queued: standing.in_force.is_some(),
-                resource: standing.in_force.map(|kind| kind.resource.clone()),
+                is_queued: status.in_force.is_some(),
+                resource: status.in_force.map(|kind| kind.resource.clone()),
                 source: format!("ConfigMap {name}"),
-                problem: standing.problem,
+                problem: status.problem,
             })
         });
         built_in.chain(described).collect()
@@ -102,7 +102,7 @@ pub fn rehearse(kind: &Arc<JobKind>, sample: &Value) -> Result<Rehearsal, String
         return Err("the description's ignore holds for it".to_owned());
     }
     let around =
-        Surroundings { namespace_in_scope: true, has_default_queue: true, ..Surroundings::default() };
+        WebhookContext { namespace_in_scope: true, has_default_queue: true, ..WebhookContext::default() };
     berth_jobs::apply_defaults(kind, &mut job, around, &kinds).map_err(|fault| fault.to_string())?;
     let on_creation = json!(json_patch::diff(sample, &job));
     let (refusals, created) = (berth_jobs::validate(kind, &job, None, None, false, settings), read(&job)?);
@@ -116,7 +116,7 @@ pub fn rehearse(kind: &Arc<JobKind>, sample: &Value) -> Result<Rehearsal, String
     let start = created
         .start(&pod_sets.iter().map(example_grant).collect::<Vec<_>>())
         .map_err(|error| error.to_string())?;
-    let original: Vec<_> = pod_sets.iter().map(|it| Directives::new(it.count, &it.template)).collect();
+    let original: Vec<_> = pod_sets.iter().map(|it| PodSetInfo::new(it.count, &it.template)).collect();
     let (mut patches, mut next) = (Vec::new(), Some(start));
     // A start and the two steps of a stop.
     while let Some(edit) = next.filter(|_| patches.len() < 3) {

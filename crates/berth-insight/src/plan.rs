@@ -8,7 +8,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
 use berth_control::{Forecast, Snapshot, Source};
-use berth_jobs::{Kinds, Owner, Surroundings, pods};
+use berth_jobs::{Kinds, Owner, WebhookContext, pods};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -151,7 +151,7 @@ impl Objects {
         }
         // UIDs break ties, so that objects of the same age queue by name.
         metadata["uid"] = json!(key.text());
-        let around = Surroundings {
+        let around = WebhookContext {
             namespace_in_scope: berth_jobs::in_scope(settings, &self.namespace_labels(key.namespace())),
             has_default_queue: self
                 .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
@@ -164,7 +164,7 @@ impl Objects {
             match (source, kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {
                 // One that is bound has been through the webhook, whatever else has been left out of it.
                 (Source::Pod, ..) if value["spec"]["nodeName"].is_null() => {
-                    let around = Surroundings {
+                    let around = WebhookContext {
                         has_managed_ancestor: object.metadata.controller().is_some(),
                         ..around
                     };
@@ -172,17 +172,22 @@ impl Objects {
                     pods::validate_pod(&value, None, around.has_default_queue, settings)
                 }
                 (Source::Server(kind), ..) => {
-                    pods::default_server(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
-                    pods::validate_server(kind, &value, None, settings)
+                    pods::default_serving(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
+                    pods::validate_serving(kind, &value, None, settings)
                 }
                 (_, Some(kind), _) => {
                     berth_jobs::apply_defaults(kind, &mut value, around, kinds)
                         .map_err(|error| vec![error])?;
-                    let companion = kind.companion(&value, &settings.gates).and_then(|(companion, key)| {
-                        let resource = companion.resource();
-                        Some(&self.find(&resource.kind, resource.group(), key.namespace(), key.name())?.value)
-                    });
-                    berth_jobs::validate(kind, &value, None, companion, around.has_default_queue, settings)
+                    let dependency =
+                        kind.dependency(&value, &settings.gates).and_then(|(dependency, key)| {
+                            let resource = dependency.resource();
+                            Some(
+                                &self
+                                    .find(&resource.kind, resource.group(), key.namespace(), key.name())?
+                                    .value,
+                            )
+                        });
+                    berth_jobs::validate(kind, &value, None, dependency, around.has_default_queue, settings)
                 }
                 (_, None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
                 (_, None, None) => Vec::new(),

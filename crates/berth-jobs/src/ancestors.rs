@@ -7,7 +7,7 @@ use berth_api::resource::Resource;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::companion::Companion;
+use crate::dependency::Dependency;
 use crate::json;
 use crate::kind::Reading;
 use crate::kinds::Kinds;
@@ -31,9 +31,9 @@ impl Owner {
         let [api_version, kind] =
             ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
         let gates = &kinds.settings().gates;
-        let is_ignored = kinds
-            .find(api_version, kind)
-            .is_some_and(|kind| kind.shape.is_ignored(Reading { kind, job: object, companion: None, gates }));
+        let is_ignored = kinds.find(api_version, kind).is_some_and(|kind| {
+            kind.shape.is_ignored(Reading { kind, job: object, dependency: None, gates })
+        });
         json::metadata(object)
             .map(|metadata| Self { is_ignored, ..Self::from(&metadata) })
             .unwrap_or_default()
@@ -99,7 +99,7 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Ki
 /// Whether a job must run although nothing pays for it any more. KubeRay keeps a deleted RayCluster until a Job has
 /// removed its data from Redis.
 pub fn cleans_up(controller: Option<&OwnerReference>, chain: &[Owner]) -> bool {
-    controller.is_some_and(|owner| Companion::RayCluster.resource().is(&owner.api_version, &owner.kind))
+    controller.is_some_and(|owner| Dependency::RayCluster.resource().is(&owner.api_version, &owner.kind))
         && chain.first().is_some_and(|owner| owner.is_deleting)
 }
 

@@ -31,7 +31,7 @@ struct Entry {
 
 /// What has become of one ConfigMap.
 #[derive(Clone, Debug)]
-pub struct Standing {
+pub struct DescriptionStatus {
     /// The kind that is queued by its word.
     pub in_force: Option<Arc<JobKind>>,
     pub problem: Option<String>,
@@ -90,7 +90,7 @@ impl Catalog {
         self.winners().into_iter().map(|(_, kind)| Arc::clone(kind)).collect()
     }
 
-    pub fn standing(&self, name: &str) -> Option<Standing> {
+    pub fn status(&self, name: &str) -> Option<DescriptionStatus> {
         let (entry, winners) = (self.by_name.get(name)?, self.winners());
         let in_force = winners.iter().find(|(winner, _)| *winner == name).map(|(_, kind)| Arc::clone(kind));
         let problem = match (&entry.fault, &entry.good, &in_force) {
@@ -104,7 +104,7 @@ impl Catalog {
             }
             (None, ..) => None,
         };
-        Some(Standing { in_force, problem, unsaved: entry.unsaved.clone() })
+        Some(DescriptionStatus { in_force, problem, unsaved: entry.unsaved.clone() })
     }
 }
 

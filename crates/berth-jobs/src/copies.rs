@@ -5,7 +5,7 @@ use berth_api::keys;
 use berth_api::resource::Resource;
 use serde_json::{Value, json};
 
-use crate::directives::Directives;
+use crate::directives::PodSetInfo;
 use crate::job::{Job, stopping_mark};
 use crate::json;
 use crate::kind::JobKind;
@@ -27,7 +27,7 @@ const OWN_CONTROLLERS: [&str; 7] = [
 pub enum Delegation {
     /// Its kind has no field for that, so it stays suspended here while its copy runs.
     Impossible,
-    Withheld,
+    NotDelegated,
     Delegated,
 }
 
@@ -36,7 +36,7 @@ impl Delegation {
         match managed_by.map(|pointer| job.pointer(pointer)) {
             None => Self::Impossible,
             Some(Some(name)) if name == keys::MULTIKUEUE_CONTROLLER => Self::Delegated,
-            Some(_) => Self::Withheld,
+            Some(_) => Self::NotDelegated,
         }
     }
 
@@ -85,7 +85,7 @@ fn is_batch(resource: &Resource) -> bool {
 
 impl Job {
     /// Takes out of a copy all that a start here has added, and hands it to the worker's controller.
-    pub fn unstart(&self, copy: &mut Value, original: &[Directives]) {
+    pub fn undo_start(&self, copy: &mut Value, original: &[PodSetInfo]) {
         self.restore(copy, original);
         self.kind.suspend.suspend(copy);
         self.kind

@@ -18,7 +18,7 @@ const DEFAULT: &str = "default";
 
 /// What the cluster holds around a job.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Surroundings {
+pub struct WebhookContext {
     /// See [`in_scope`].
     pub namespace_in_scope: bool,
     /// Its namespace has a LocalQueue named `default`.
@@ -39,11 +39,11 @@ pub fn in_scope(settings: &Settings, namespace_labels: &Map<SmolStr>) -> bool {
 pub fn apply_defaults(
     kind: &JobKind,
     job: &mut Value,
-    around: Surroundings,
+    around: WebhookContext,
     kinds: &Kinds,
 ) -> Result<(), FieldError> {
     let (metadata, settings) = (json::metadata(job)?, kinds.settings());
-    let it = Reading { kind, job, companion: None, gates: &settings.gates };
+    let it = Reading { kind, job, dependency: None, gates: &settings.gates };
     if kind.shape.is_ignored(it) {
         return Ok(());
     }
@@ -86,7 +86,7 @@ pub(crate) fn default_labels(
     job: &mut Value,
     metadata: &ObjectMeta,
     stands_alone: bool,
-    around: Surroundings,
+    around: WebhookContext,
     settings: &Settings,
 ) -> bool {
     let mut default_label = |key, applies: bool| {

@@ -25,12 +25,12 @@ const JOB_SET_DOMAIN: &str = "jobset.sigs.k8s.io/";
 
 /// A Workload's copy of those parts of one pod set, as JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Directives {
+pub struct PodSetInfo {
     pub(crate) count: i32,
     template: Box<str>,
 }
 
-impl Directives {
+impl PodSetInfo {
     pub(crate) const FIELDS: [&str; 5] = [LABELS, ANNOTATIONS, NODE_SELECTOR, TOLERATIONS, SCHEDULING_GATES];
 
     pub fn new(count: i32, template: &Value) -> Self {
@@ -123,16 +123,16 @@ pub(crate) fn known_part(item: &Value) -> Value {
     json::pick(item, &["name", "key", "operator", "value", "effect", "tolerationSeconds"])
 }
 
-/// A pod template, from an object that keeps each of [`Directives::FIELDS`] at its entry in `places`.
+/// A pod template, from an object that keeps each of [`PodSetInfo::FIELDS`] at its entry in `places`.
 pub(crate) fn gather(object: &Value, places: [&str; 5]) -> Value {
     let mut template = json!({});
-    copy(object, &mut template, places.into_iter().zip(Directives::FIELDS));
+    copy(object, &mut template, places.into_iter().zip(PodSetInfo::FIELDS));
     template
 }
 
 /// The inverse of [`gather`].
 pub(crate) fn scatter(template: &Value, object: &mut Value, places: [&str; 5]) {
-    copy(template, object, Directives::FIELDS.into_iter().zip(places));
+    copy(template, object, PodSetInfo::FIELDS.into_iter().zip(places));
 }
 
 fn copy<'a>(source: &Value, target: &mut Value, fields: impl Iterator<Item = (&'a str, &'a str)>) {

@@ -52,11 +52,11 @@ fn hashed_name(prefix: &str, owner: [&str; 4], extra: &str, gates: &Gates) -> Sm
 pub fn draft_workload(
     kind: &JobKind,
     job: &Value,
-    companion: Option<&Value>,
+    dependency: Option<&Value>,
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
     let (mut workload, gates) = (outline(&kind.resource, &json::metadata(job)?, settings), &settings.gates);
-    let it = Reading { kind, job, companion, gates };
+    let it = Reading { kind, job, dependency, gates };
     let slots = it.slots()?;
     for slot in &slots {
         workload.spec.pod_sets.push(pod_set(slot, kind.habits.private_labels, gates)?);

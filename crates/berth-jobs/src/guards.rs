@@ -31,8 +31,8 @@ pub struct Update<'a> {
     pub kind: &'a JobKind,
     pub new: &'a Value,
     pub old: &'a Value,
-    /// The object that [`JobKind::companion`] names, if that exists.
-    pub companion: Option<&'a Value>,
+    /// The object that [`JobKind::dependency`] names, if that exists.
+    pub dependency: Option<&'a Value>,
     pub settings: &'a Settings,
 }
 
@@ -86,7 +86,7 @@ impl<'a> Update<'a> {
 
     /// Nobody may give a child more pods than its owner has in the pod set of the same name.
     pub fn exceeds(self, owner_kind: &JobKind, owner: &Value) -> Vec<FieldError> {
-        let it = Reading { kind: owner_kind, job: owner, companion: None, gates: &self.settings.gates };
+        let it = Reading { kind: owner_kind, job: owner, dependency: None, gates: &self.settings.gates };
         let allowed = it.slots().ok().filter(|_| !it.is_elastic()).unwrap_or_default();
         let exceeding = self.grown().into_iter().filter_map(|slot| {
             let most = find(&allowed, &slot).filter(|it| slot.count > it.count)?.count;
@@ -110,7 +110,7 @@ impl<'a> Update<'a> {
     }
 
     fn reading(self, job: &'a Value) -> Reading<'a> {
-        Reading { kind: self.kind, job, companion: self.companion, gates: &self.settings.gates }
+        Reading { kind: self.kind, job, dependency: self.dependency, gates: &self.settings.gates }
     }
 
     /// A job whose pod sets cannot be read is refused for that.

@@ -39,13 +39,13 @@ pub struct Job {
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
     /// Jobs that are alike have equal frames, and may share one.
-    pub frame: Arc<Frame>,
+    pub edit_scope: Arc<EditScope>,
     elastic: Option<Box<Elasticity>>,
 }
 
 /// Where, and what, starting and stopping a job edit.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct Frame {
+pub struct EditScope {
     pub(crate) places: Box<[Place]>,
     /// JSON of only the fields that they touch.
     pub(crate) skeleton: Box<str>,
@@ -98,14 +98,14 @@ pub struct Outcome {
 }
 
 impl Job {
-    /// `companion` is the object that [`JobKind::companion`] names, if that exists.
+    /// `dependency` is the object that [`JobKind::dependency`] names, if that exists.
     pub fn read(
         kind: &Arc<JobKind>,
         object: &Value,
-        companion: Option<&Value>,
+        dependency: Option<&Value>,
         gates: &Gates,
     ) -> Result<Self, FieldError> {
-        let (it, metadata) = (Reading { kind, job: object, companion, gates }, json::metadata(object)?);
+        let (it, metadata) = (Reading { kind, job: object, dependency, gates }, json::metadata(object)?);
         let mut fault = None;
         let slots = it.slots().map_err(|error| fault = Some(error)).unwrap_or_default();
         let mut progress = kind.shape.progress(it, &slots).unwrap_or_else(|error| {
@@ -139,12 +139,15 @@ impl Job {
             progress,
             pod_sets: slots.iter().map(|slot| slot.fingerprint(gates)).collect(),
             elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),
-            frame: Arc::new(Frame { skeleton: skeleton(kind, object, &places).to_string().into(), places }),
+            edit_scope: Arc::new(EditScope {
+                skeleton: skeleton(kind, object, &places).to_string().into(),
+                places,
+            }),
         })
     }
 
     pub fn pod_set_names(&self) -> impl Iterator<Item = &SmolStr> {
-        self.frame.places.iter().map(|place| &place.name)
+        self.edit_scope.places.iter().map(|place| &place.name)
     }
 
     /// Whether it is resized by slices. One with a prebuilt Workload is not, unless a management cluster sends them.
@@ -154,7 +157,7 @@ impl Job {
 
     /// Whether a start has written to it, and no stop has undone that. Each start names the pod sets in a label.
     pub fn is_granted(&self) -> bool {
-        self.frame.skeleton.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
+        self.edit_scope.skeleton.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
     }
 
     /// Whether fewer pods are done than have given their quota back. Only a JobSet makes finished Jobs anew.

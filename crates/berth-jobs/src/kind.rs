@@ -6,9 +6,9 @@ use berth_api::resource::Resource;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::companion::Companion;
+use crate::dependency::Dependency;
 use crate::description::Rules;
-use crate::directives::{self, Directives};
+use crate::directives::{self, PodSetInfo};
 use crate::job::Progress;
 use crate::json;
 use crate::run::Grant;
@@ -86,7 +86,7 @@ pub(crate) struct Habits {
     pub(crate) generated_labels: &'static [&'static str],
     /// The generated labels that its Workload does not copy.
     pub(crate) private_labels: &'static [&'static str],
-    pub(crate) companions: &'static [Companion],
+    pub(crate) dependencies: &'static [Dependency],
     pub(crate) elastic: Elastic,
     pub(crate) refuses_prebuilt: bool,
     /// Kueue takes any pod set group of this kind, so jobs with odd ones exist.
@@ -134,7 +134,7 @@ pub(crate) enum Elastic {
 pub(crate) struct Reading<'a> {
     pub(crate) kind: &'a JobKind,
     pub(crate) job: &'a Value,
-    pub(crate) companion: Option<&'a Value>,
+    pub(crate) dependency: Option<&'a Value>,
     pub(crate) gates: &'a Gates,
 }
 
@@ -184,7 +184,7 @@ pub(crate) trait Shape: Sync + std::fmt::Debug {
     }
 
     /// The kind and name of another object that its pod sets depend on.
-    fn companion(&self, _: Reading) -> Option<(Companion, SmolStr)> {
+    fn dependency(&self, _: Reading) -> Option<(Dependency, SmolStr)> {
         None
     }
 
@@ -207,7 +207,7 @@ pub(crate) trait Shape: Sync + std::fmt::Debug {
     }
 
     /// Undoes [`Self::grant`]. `original` has an entry for each place, or none.
-    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
         restore_templates(kind, job, places, original);
     }
 
@@ -216,7 +216,7 @@ pub(crate) trait Shape: Sync + std::fmt::Debug {
 }
 
 pub(crate) fn template_fields(places: &[Place]) -> Vec<String> {
-    let fields = |place: &Place| Directives::FIELDS.map(|field| format!("{}{field}", place.pointer));
+    let fields = |place: &Place| PodSetInfo::FIELDS.map(|field| format!("{}{field}", place.pointer));
     places.iter().flat_map(fields).collect()
 }
 
@@ -224,7 +224,7 @@ pub(crate) fn grant_template(job: &mut Value, place: &Place, grant: &Grant) -> R
     job.pointer_mut(&place.pointer).map_or(Ok(()), |template| directives::merge(template, grant))
 }
 
-pub(crate) fn restore_templates(kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+pub(crate) fn restore_templates(kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
     for (place, directives) in places.iter().zip(original) {
         if let Some(template) = job.pointer_mut(&place.pointer) {
             directives.restore(template, kind.habits.generated_labels);

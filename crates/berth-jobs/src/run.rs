@@ -4,7 +4,7 @@ use berth_api::v1beta2::PodSetUpdate;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::directives::Directives;
+use crate::directives::PodSetInfo;
 use crate::job::{Job, RunState, stopping_mark};
 use crate::json;
 
@@ -44,11 +44,14 @@ impl Job {
         if let Some(fault) = &self.fault {
             return Err(StartError::Shape(fault.clone()));
         }
-        if self.frame.places.len() != grants.len() {
-            return Err(StartError::PodSetCount { granted: grants.len(), needed: self.frame.places.len() });
+        if self.edit_scope.places.len() != grants.len() {
+            return Err(StartError::PodSetCount {
+                granted: grants.len(),
+                needed: self.edit_scope.places.len(),
+            });
         }
         let (mut after, shape) = (before.clone(), self.kind.shape);
-        for ((place, pod_set), grant) in self.frame.places.iter().zip(&self.pod_sets).zip(grants) {
+        for ((place, pod_set), grant) in self.edit_scope.places.iter().zip(&self.pod_sets).zip(grants) {
             if pod_set.min_count.is_some() {
                 shape.resize(&mut after, grant.count);
             }
@@ -71,7 +74,7 @@ impl Job {
     /// That is one step where the kind allows it, since an operator may act on each change of a spec. Otherwise
     /// it takes up to three: suspend and mark it, clear the lock, then restore and unmark it. The mark lets any
     /// successor finish them.
-    pub fn stop(&self, original: Option<&[Directives]>) -> Option<Edit> {
+    pub fn stop(&self, original: Option<&[PodSetInfo]>) -> Option<Edit> {
         let before = self.skeleton();
         let mut restored = before.clone();
         self.restore(&mut restored, original.unwrap_or_default());
@@ -91,14 +94,14 @@ impl Job {
         }
     }
 
-    pub(crate) fn restore(&self, job: &mut Value, original: &[Directives]) {
-        let original = if original.len() == self.frame.places.len() { original } else { &[] };
+    pub(crate) fn restore(&self, job: &mut Value, original: &[PodSetInfo]) {
+        let original = if original.len() == self.edit_scope.places.len() { original } else { &[] };
         for (pod_set, directives) in self.pod_sets.iter().zip(original) {
             if pod_set.min_count.is_some() && pod_set.count != directives.count {
                 self.kind.shape.resize(job, directives.count);
             }
         }
-        self.kind.shape.restore(&self.kind, job, &self.frame.places, original);
+        self.kind.shape.restore(&self.kind, job, &self.edit_scope.places, original);
     }
 
     /// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
@@ -120,8 +123,8 @@ impl Job {
 
     /// The next edit towards a suspended child that has nothing of its last admission; `None` if none is due.
     /// `original` finds a pod set of its ancestor's Workload by name.
-    pub fn shed_admission<'a>(&self, original: impl Fn(&str) -> Option<&'a Directives>) -> Option<Edit> {
-        let ([place], before) = (&*self.frame.places, self.skeleton()) else { return None };
+    pub fn clear_admission<'a>(&self, original: impl Fn(&str) -> Option<&'a PodSetInfo>) -> Option<Edit> {
+        let ([place], before) = (&*self.edit_scope.places, self.skeleton()) else { return None };
         let mut after = before.clone();
         let template = after.pointer_mut(&place.pointer)?;
         original(template["metadata"]["labels"][keys::POD_SET_LABEL].as_str()?)?.remove_admission(template);
@@ -158,7 +161,7 @@ impl Job {
     }
 
     fn skeleton(&self) -> Value {
-        serde_json::from_str(&self.frame.skeleton).unwrap_or_default()
+        serde_json::from_str(&self.edit_scope.skeleton).unwrap_or_default()
     }
 }
 

@@ -6,7 +6,7 @@ use berth_api::SmolStr;
 use berth_api::field::FieldError;
 use serde_json::Value;
 
-use crate::directives::{self, Directives};
+use crate::directives::{self, PodSetInfo};
 use crate::json;
 use crate::run::Grant;
 
@@ -42,7 +42,7 @@ impl<'a> Slot<'a> {
     /// For a kind whose operator adds an admission to the template, once it is written at `pointer`.
     pub(crate) fn granted_at(mut self, pointer: &str) -> Self {
         self.place.pointer = pointer.into();
-        self.place.template = Some(Box::new(Directives::new(self.count, &self.template)));
+        self.place.template = Some(Box::new(PodSetInfo::new(self.count, &self.template)));
         self
     }
 
@@ -57,7 +57,7 @@ pub(crate) struct Place {
     pub(crate) name: SmolStr,
     pub(crate) pointer: SmolStr,
     /// Where the pod template itself is elsewhere: what it has.
-    template: Option<Box<Directives>>,
+    template: Option<Box<PodSetInfo>>,
 }
 
 impl Place {

@@ -19,11 +19,11 @@ pub fn validate(
     kind: &JobKind,
     new: &Value,
     old: Option<&Value>,
-    companion: Option<&Value>,
+    dependency: Option<&Value>,
     has_default_queue: bool,
     settings: &Settings,
 ) -> Vec<FieldError> {
-    let it = Reading { kind, job: new, companion, gates: &settings.gates };
+    let it = Reading { kind, job: new, dependency, gates: &settings.gates };
     let check = || {
         let after = Version::read(kind, new)?;
         let mut errors = check_keys(&after.metadata, settings);
@@ -38,7 +38,7 @@ pub fn validate(
         let Some(old) = old.filter(|_| !is_let_go) else { return Ok(errors) };
         // A job that slipped past the webhook must still be able to stop and go away.
         if !errors.is_empty() {
-            let inherited = validate(kind, old, None, companion, has_default_queue, settings);
+            let inherited = validate(kind, old, None, dependency, has_default_queue, settings);
             errors.retain(|error| !inherited.contains(error));
         }
         errors.extend(check_change(&Version::read(kind, old)?, &after, has_default_queue, settings));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
-use berth_engine::{self as engine, Amount, Cause, Engine, Hindrance, Refusal, Rival, Shield};
+use berth_engine::{
+    self as engine, AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal,
+};
 
 use super::{Case, Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
 use crate::demand::to_quantity;
@@ -50,7 +52,7 @@ impl Case {
             None => {}
         }
         // A cap or a budget shows both as the refusal and as a cause.
-        let is_withheld = matches!(refusal.as_deref(), Some(Refusal::Withheld(_)));
+        let is_withheld = matches!(refusal.as_deref(), Some(Refusal::AllowanceExceeded(_)));
         for pod_set in lacks.iter().filter(|_| !is_withheld) {
             reasons.extend(pod_set.causes.iter().map(|cause| {
                 self.shortage(&pod_set.name, cause, present).unwrap_or_else(|| Reason::Unsuited {
@@ -70,20 +72,22 @@ impl Case {
     fn shortage(&self, pod_set: &SmolStr, cause: &Cause, engine: &mut Engine) -> Option<Reason> {
         let (flavor, resource, limit, stock, needs, capacity) = match cause {
             Cause::Short { flavor, resource, missing, limit } => {
-                let stock = engine.stock(self.id, flavor, resource, *missing)?;
+                let stock = engine.availability(self.id, flavor, resource, *missing)?;
                 let needs = stock.available + missing;
                 (flavor, resource, limit, stock, needs, None)
             }
             Cause::OverCapacity { flavor, resource, earlier, request, capacity, limit } => {
                 // Who holds it makes no difference.
-                let stock =
-                    engine::Stock { rivals: Vec::new(), ..engine.stock(self.id, flavor, resource, 0)? };
+                let stock = engine::Availability {
+                    quota_holders: Vec::new(),
+                    ..engine.availability(self.id, flavor, resource, 0)?
+                };
                 (flavor, resource, limit, stock, earlier + request, Some(*capacity))
             }
             _ => return None,
         };
         let quantity = |amount| to_quantity(resource, amount);
-        let mut holders = self.groups(resource, &stock.rivals);
+        let mut holders = self.groups(resource, &stock.quota_holders);
         let holders_left_out = holders.iter().skip(MAX_HOLDER_GROUPS).map(|group| group.jobs.count).sum();
         holders.truncate(MAX_HOLDER_GROUPS);
         Some(Reason::Short(Box::new(Shortage {
@@ -101,10 +105,12 @@ impl Case {
         })))
     }
 
-    fn groups(&self, resource: &str, rivals: &[Rival]) -> Vec<Holders> {
-        let mut groups = BTreeMap::<_, Vec<&Rival>>::new();
-        rivals.iter().for_each(|rival| groups.entry((&rival.queue, rival.shield)).or_default().push(rival));
-        let group = |((queue, shield), members): ((&SmolStr, Shield), Vec<&Rival>)| Holders {
+    fn groups(&self, resource: &str, quota_holders: &[QuotaHolder]) -> Vec<Holders> {
+        let mut groups = BTreeMap::<_, Vec<&QuotaHolder>>::new();
+        quota_holders
+            .iter()
+            .for_each(|rival| groups.entry((&rival.queue, rival.exemption)).or_default().push(rival));
+        let group = |((queue, shield), members): ((&SmolStr, Exemption), Vec<&QuotaHolder>)| Holders {
             cluster_queue: queue.clone(),
             amount: to_quantity(resource, members.iter().map(|rival| rival.amount).sum::<Amount>()),
             jobs: self.jobs(members.iter().map(|rival| rival.id)),
@@ -119,13 +125,13 @@ impl Case {
 /// Whether time alone may lift it, as it renews a budget and ends a reservation.
 fn passes(refusal: &Refusal) -> bool {
     match refusal {
-        Refusal::Withheld(hindrance) => {
-            matches!(hindrance, Hindrance::Budget { .. } | Hindrance::UnknownBudget { .. })
+        Refusal::AllowanceExceeded(hindrance) => {
+            matches!(hindrance, AllowanceExceeded::Budget { .. } | AllowanceExceeded::UnknownBudget { .. })
         }
         Refusal::Unassigned { pod_sets, .. } => pod_sets
             .iter()
             .flat_map(|it| &it.causes)
-            .any(|cause| matches!(cause, Cause::Reserved { .. } | Cause::Withheld(_))),
+            .any(|cause| matches!(cause, Cause::Reserved { .. } | Cause::AllowanceExceeded(_))),
         _ => false,
     }
 }
@@ -153,22 +159,22 @@ impl From<engine::Limit> for Limit {
     }
 }
 
-impl From<Shield> for Protection {
-    fn from(shield: Shield) -> Self {
+impl From<Exemption> for Protection {
+    fn from(shield: Exemption) -> Self {
         match shield {
-            Shield::None => Self::None,
-            Shield::NoPreemptionInQueue => Self::NoPreemptionInQueue,
-            Shield::NoReclaim => Self::NoReclaim,
-            Shield::InactiveQueue => Self::InactiveQueue,
-            Shield::WithinQuota => Self::WithinQuota,
-            Shield::Priority => Self::Priority,
-            Shield::MinimumRuntime => Self::MinimumRuntime,
-            Shield::Backfill => Self::Backfill,
-            Shield::AboveQuota => Self::AboveQuota,
-            Shield::WouldBorrow => Self::WouldBorrow,
-            Shield::Share => Self::Share,
-            Shield::Displacer => Self::Displacer,
-            Shield::Unstoppable => Self::Unstoppable,
+            Exemption::None => Self::None,
+            Exemption::NoPreemptionInQueue => Self::NoPreemptionInQueue,
+            Exemption::NoReclaim => Self::NoReclaim,
+            Exemption::InactiveQueue => Self::InactiveQueue,
+            Exemption::WithinQuota => Self::WithinQuota,
+            Exemption::Priority => Self::Priority,
+            Exemption::MinimumRuntime => Self::MinimumRuntime,
+            Exemption::Backfill => Self::Backfill,
+            Exemption::AboveQuota => Self::AboveQuota,
+            Exemption::WouldBorrow => Self::WouldBorrow,
+            Exemption::Share => Self::Share,
+            Exemption::PreviousPreemptor => Self::Displacer,
+            Exemption::Unstoppable => Self::Unstoppable,
         }
     }
 }

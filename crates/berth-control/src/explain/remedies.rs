@@ -88,7 +88,8 @@ impl Case {
     /// In whole minutes.
     fn shorter_limit(&self, waiting: &Waiting) -> Option<Suggestion> {
         let own = waiting.identity.run.map(|run| (i64::from(run.get()) - self.beyond_limit - 1) / 60);
-        let longest = u32::try_from(own.unwrap_or(MAX_MINUTES)).ok().filter(|_| self.engine.keeps_time())?;
+        let longest =
+            u32::try_from(own.unwrap_or(MAX_MINUTES)).ok().filter(|_| self.engine.has_time_rules())?;
         let shortest = u32::try_from((-self.beyond_limit).max(0) / 60 + 1).ok()?;
         first_that_works(usize::try_from((longest + 1).checked_sub(shortest)?).ok()?, |cut| {
             let seconds = (longest - u32::try_from(cut).ok()?) * 60;

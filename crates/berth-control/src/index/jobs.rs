@@ -6,8 +6,8 @@ use std::sync::Arc;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
 use berth_api::{SmolStr, Time};
-use berth_jobs::Frame;
-use berth_jobs::{Companion, Job, Owner};
+use berth_jobs::EditScope;
+use berth_jobs::{Dependency, Job, Owner};
 use serde_json::Value;
 
 use super::{Multimap, Sent};
@@ -33,7 +33,7 @@ pub(crate) struct JobEntry {
 /// What it takes to read a job again when its companion changes.
 #[derive(Debug)]
 pub(crate) struct Dependence {
-    pub(crate) on: (Companion, Key),
+    pub(crate) on: (Dependency, Key),
     pub(crate) json: Box<str>,
 }
 
@@ -90,8 +90,8 @@ pub(crate) struct Jobs {
     entries: BTreeMap<Target, Box<JobEntry>>,
     by_prebuilt: Multimap<Key, Target>,
     by_ancestor: Multimap<SmolStr, Target>,
-    by_companion: Multimap<(Companion, Key), Target>,
-    frames: Pool<Frame>,
+    by_companion: Multimap<(Dependency, Key), Target>,
+    frames: Pool<EditScope>,
 }
 
 impl Jobs {
@@ -128,13 +128,13 @@ impl Jobs {
 
     pub(crate) fn depending_on<'a>(
         &'a self,
-        id: &(Companion, Key),
+        id: &(Dependency, Key),
     ) -> impl Iterator<Item = &'a JobEntry> + use<'a> {
         self.by_companion.get(id).filter_map(|target| self.get(target))
     }
 
     pub(crate) fn insert(&mut self, mut entry: Box<JobEntry>) {
-        entry.job.frame = self.frames.share(entry.job.frame);
+        entry.job.edit_scope = self.frames.share(entry.job.edit_scope);
         self.remove(&entry.target);
         self.link(&entry, true);
         self.entries.insert(entry.target.clone(), entry);

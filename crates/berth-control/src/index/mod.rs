@@ -60,7 +60,7 @@ pub(crate) struct Index {
     pub(crate) live_settings: Option<crate::events::Event>,
     pub(crate) servers: BTreeMap<crate::source::Target, ServerEntry>,
     /// Only the part of each that jobs depend on.
-    pub(crate) companions: BTreeMap<(berth_jobs::Companion, Key), serde_json::Value>,
+    pub(crate) companions: BTreeMap<(berth_jobs::Dependency, Key), serde_json::Value>,
 }
 
 #[derive(Debug, Default, serde::Deserialize)]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_jobs::pods::{Membership, Pod, Server};
+use berth_jobs::pods::{Membership, Pod, ServingWorkload};
 
 use super::{Draft, Multimap, Sent, WorkloadEntry, in_namespace};
 use crate::reconcile::{Duty, Report};
@@ -26,7 +26,7 @@ pub(crate) struct PodEntry {
 pub(crate) struct ServerEntry {
     pub(crate) target: Target,
     pub(crate) uid: SmolStr,
-    pub(crate) server: Server,
+    pub(crate) server: ServingWorkload,
     pub(crate) draft: Result<Arc<Draft>, SmolStr>,
 }
 
@@ -47,8 +47,10 @@ impl CrewId {
         match &pod.membership {
             Membership::Alone => Self::Alone(key.clone()),
             Membership::Group(group) => Self::Group(key.sibling(&group.name)),
-            Membership::Chain(name) => Self::Chain(key.sibling(name)),
-            Membership::Recruit(kind, name) => Self::Recruits(Source::Server(*kind).at(&key.sibling(name))),
+            Membership::ElasticJob(name) => Self::Chain(key.sibling(name)),
+            Membership::AwaitingGroup(kind, name) => {
+                Self::Recruits(Source::Server(*kind).at(&key.sibling(name)))
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
 use berth_engine::Usage;
-use berth_jobs::{Directives, Fingerprint, JobDigest};
+use berth_jobs::{Fingerprint, JobDigest, PodSetInfo};
 
 use super::details::Details;
 use super::{Kin, Sent};
@@ -63,7 +63,7 @@ pub(crate) struct WorkloadEntry {
 #[derive(Debug)]
 pub(crate) struct PodSetEntry {
     pub(crate) fingerprint: Fingerprint,
-    pub(crate) directives: Directives,
+    pub(crate) directives: PodSetInfo,
 }
 
 /// What was learnt about it from other objects. It carries over to its next version.
@@ -109,7 +109,7 @@ impl WorkloadEntry {
         let pod_sets = spec.pod_sets.iter().map(|pod_set| PodSetEntry {
             fingerprint: Fingerprint::new(pod_set.count, pod_set.min_count, &pod_set.template)
                 .with_topology(pod_set.topology_request.as_ref().filter(|_| places)),
-            directives: Directives::new(pod_set.count, &pod_set.template),
+            directives: PodSetInfo::new(pod_set.count, &pod_set.template),
         });
         let pod_sets: Box<[_]> = pod_sets.collect();
         let note = metadata.annotations.get(JOB_DIGEST);

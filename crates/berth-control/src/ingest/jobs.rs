@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::SmolStr;
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
-use berth_jobs::{Companion, Job, JobKind, Owner, draft_workload};
+use berth_jobs::{Dependency, Job, JobKind, Owner, draft_workload};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -26,12 +26,12 @@ impl Control {
     pub(super) fn set_job(&mut self, arrival: &Arrival) -> Result<(), FieldError> {
         let Some(kind) = self.kind_of(arrival.target.source) else { return Ok(()) };
         let object = arrival.value()?;
-        let needs = kind.companion(&object, &self.settings.gates);
+        let needs = kind.dependency(&object, &self.settings.gates);
         let companion = needs.as_ref().and_then(|id| self.index.companions.get(id));
         let job = Job::read(&kind, &object, companion, &self.settings.gates)?;
         // A RayCluster may outlive its job.
         let dependence = needs
-            .filter(|(companion, _)| job.progress.outcome.is_none() || *companion == Companion::RayCluster)
+            .filter(|(companion, _)| job.progress.outcome.is_none() || *companion == Dependency::RayCluster)
             .map(|on| Box::new(Dependence { on, json: object.to_string().into() }));
         self.touch_related(arrival.target);
         let is_as_found = is_as_found(self.index.jobs.get(arrival.target), &job, self.mode == Mode::Leading);
@@ -84,7 +84,7 @@ impl Control {
 
     fn draft(&self, kind: &JobKind, object: &Value) -> Result<Arc<Draft>, SmolStr> {
         let companion =
-            kind.companion(object, &self.settings.gates).and_then(|id| self.index.companions.get(&id));
+            kind.dependency(object, &self.settings.gates).and_then(|id| self.index.companions.get(&id));
         kept(draft_workload(kind, object, companion, &self.settings), object)
     }
 
@@ -108,12 +108,12 @@ impl Control {
         }
     }
 
-    pub(super) fn set_companion(&mut self, id: (Companion, Key), object: Option<&Value>, now: Timestamp) {
-        let essence = object.map(|object| id.0.essence(object));
-        if self.index.companions.get(&id) == essence.as_ref() {
+    pub(super) fn set_companion(&mut self, id: (Dependency, Key), object: Option<&Value>, now: Timestamp) {
+        let relevant_fields = object.map(|object| id.0.relevant_fields(object));
+        if self.index.companions.get(&id) == relevant_fields.as_ref() {
             return;
         }
-        put(&mut self.index.companions, id.clone(), essence);
+        put(&mut self.index.companions, id.clone(), relevant_fields);
         let dependents = self.index.jobs.depending_on(&id);
         let dependents: Vec<_> = dependents
             .filter_map(|it| Some((it.target.clone(), it.uid.clone(), it.dependence.as_ref()?.json.clone())))

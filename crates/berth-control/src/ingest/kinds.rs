@@ -16,7 +16,7 @@ impl Control {
         let name = arrival.target.key.name();
         self.index.descriptions.store(name, &arrival.value()?);
         self.adopt_kinds(arrival.now);
-        let problem = self.index.descriptions.standing(name).and_then(|standing| standing.problem);
+        let problem = self.index.descriptions.status(name).and_then(|status| status.problem);
         problem.map_or(Ok(()), |problem| Err(FieldError::malformed(Path::default(), problem)))
     }
 

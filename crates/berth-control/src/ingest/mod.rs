@@ -7,7 +7,7 @@ mod pods;
 mod queues;
 mod work;
 
-use berth_api::Lean;
+use berth_api::WithoutManagedFields;
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
 use berth_api::{SmolStr, documents};
@@ -67,7 +67,7 @@ impl Arrival<'_> {
     }
 
     pub(crate) fn value(&self) -> Result<Value, FieldError> {
-        let read = serde_json::from_slice(self.json).map(|Lean(object)| object);
+        let read = serde_json::from_slice(self.json).map(|WithoutManagedFields(object)| object);
         read.map_err(|error| FieldError::malformed("object", error.to_string()))
     }
 

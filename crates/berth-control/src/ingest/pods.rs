@@ -7,7 +7,7 @@ use berth_api::field::FieldError;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
-use berth_jobs::pods::{Membership, Pod, Server, ServingKind, draft_for_pod, draft_for_server};
+use berth_jobs::pods::{Membership, Pod, ServingKind, ServingWorkload, draft_for_pod, draft_for_serving};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -85,11 +85,11 @@ impl Control {
 
     pub(super) fn set_server(&mut self, arrival: &Arrival, kind: ServingKind) -> Result<(), FieldError> {
         let object = arrival.value()?;
-        let entry = Server::read(kind, &object, &self.settings)?.map(|server| ServerEntry {
+        let entry = ServingWorkload::read(kind, &object, &self.settings)?.map(|server| ServerEntry {
             target: arrival.target.clone(),
             uid: arrival.uid.clone(),
             server,
-            draft: kept(draft_for_server(kind, &object, &self.settings), &object),
+            draft: kept(draft_for_serving(kind, &object, &self.settings), &object),
         });
         self.replace_server(arrival.target, entry);
         Ok(())

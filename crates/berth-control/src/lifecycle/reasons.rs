@@ -85,7 +85,7 @@ fn severity(pod_set: &PodSetRefusal) -> usize {
             Cause::Short { flavor, .. } | Cause::Booked { flavor, .. } | Cause::Reserved { flavor, .. } => {
                 (flavor.as_str(), 1)
             }
-            Cause::Withheld(_) => ("", 1),
+            Cause::AllowanceExceeded(_) => ("", 1),
             Cause::OverCapacity { flavor, .. } => (flavor.as_str(), 2),
             _ => ("", 3),
         };

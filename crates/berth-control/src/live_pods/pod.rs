@@ -43,7 +43,7 @@ pub(super) struct Pod {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Deletion {
     pub(super) began: i64,
-    pub(super) written_off_at: i64,
+    pub(super) presumed_gone_at: i64,
     /// The pod's own grace period, if it was deleted with a longer one.
     pub(super) shorter_grace: Option<i64>,
 }
@@ -96,7 +96,7 @@ impl Pod {
                 .map(|_| if cleans_up { cleanup_seconds } else { CONTROLLER_SECONDS }),
             deletion: metadata.deletion_timestamp.map(|deadline| Deletion {
                 began: deadline.0.as_second().saturating_sub(grace),
-                written_off_at: berth_jobs::pods::written_off_at(deadline, grace),
+                presumed_gone_at: berth_jobs::pods::presumed_gone_at(deadline, grace),
                 shorter_grace: own_grace.filter(|own| *own < grace),
             }),
         }))

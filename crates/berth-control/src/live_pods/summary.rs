@@ -167,7 +167,7 @@ impl Review<'_> {
     }
 
     fn writes_off(&mut self, key: &Key, pod: &Pod, lost_nodes: &BTreeMap<SmolStr, i64>) -> bool {
-        let cause = if pod.deletion.is_some_and(|it| self.has_come(it.written_off_at)) {
+        let cause = if pod.deletion.is_some_and(|it| self.has_come(it.presumed_gone_at)) {
             "it is well past its deletion deadline".to_owned()
         } else if !pod.queued && lost_nodes.get(&pod.node).is_some_and(|second| self.has_come(*second)) {
             format!("its node {} is gone", pod.node)

@@ -15,8 +15,8 @@ fn pod(cpu: i128) -> Pod {
     Pod { pod_set, node, requests, first_requests, containers: 1, patience: Some(10), ..Pod::default() }
 }
 
-fn shutting_down(began: i64, written_off_at: i64) -> Pod {
-    Pod { deletion: Some(Deletion { began, written_off_at, shorter_grace: None }), ..pod(1000) }
+fn shutting_down(began: i64, presumed_gone_at: i64) -> Pod {
+    Pod { deletion: Some(Deletion { began, presumed_gone_at, shorter_grace: None }), ..pod(1000) }
 }
 
 /// Reviews the pods at each of the seconds, against an admission of one pod of one core. The node `lost` no

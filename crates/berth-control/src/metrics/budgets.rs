@@ -20,7 +20,7 @@ pub(super) fn gauges(cluster: Cluster) -> Book {
         book.add(Metric::BudgetLeft, &labels, hours(&budget.resource, left));
     }
     let today = Seconds(cluster.now.as_second()).day();
-    for period in [Period::Day, Period::Month, Period::Week].into_iter().filter(|_| engine.keeps_time()) {
+    for period in [Period::Day, Period::Month, Period::Week].into_iter().filter(|_| engine.has_time_rules()) {
         for row in cluster.usage(period, period.around(today), cluster.accounted_holders()) {
             let labels =
                 [period.as_str(), &row.cluster_queue, &row.namespace, &row.local_queue, &row.resource];

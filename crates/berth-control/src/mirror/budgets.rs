@@ -28,7 +28,7 @@ struct Burn {
 impl Mirror {
     pub fn budgets(&self, scopes: &[Scope]) -> impl Serialize {
         let (mut burns, today) = (Vec::new(), Seconds(self.now.as_second()).day());
-        if !self.control.scheduler.engine.keeps_time() {
+        if !self.control.scheduler.engine.has_time_rules() {
             return burns;
         }
         let cluster = self.settled_cluster();

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_engine::Spread;
+use berth_engine::TopologyAssignment;
 
 use super::{Mirror, Name, in_units};
 use crate::index::WorkloadEntry;
@@ -23,7 +23,7 @@ pub struct Site {
 }
 
 impl Mirror {
-    pub(super) fn spreads(&self, workload: &WorkloadEntry) -> Vec<Spread> {
+    pub(super) fn spreads(&self, workload: &WorkloadEntry) -> Vec<TopologyAssignment> {
         workload.held().map(|admission| self.cluster().spreads(workload, admission)).unwrap_or_default()
     }
 

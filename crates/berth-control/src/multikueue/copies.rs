@@ -271,7 +271,7 @@ impl<'a> Site<'a> {
         match target.source {
             Source::Job(_) => {
                 let templates: Vec<_> = workload.pod_sets.iter().map(|it| it.directives.clone()).collect();
-                index.jobs.get(target)?.job.unstart(&mut copy, &templates);
+                index.jobs.get(target)?.job.undo_start(&mut copy, &templates);
             }
             Source::Server(_) => copies::name_original(&mut copy, &index.servers.get(target)?.uid),
             Source::Pod => {

@@ -135,7 +135,7 @@ impl<'a> Cluster<'a> {
             }
             (Some(job), _) => self.index.jobs.get(&job)?.job.delegation,
         };
-        (delegation == Delegation::Withheld)
+        (delegation == Delegation::NotDelegated)
             .then(|| format!("The job's managedBy must be {:?}", keys::MULTIKUEUE_CONTROLLER))
     }
 

@@ -76,5 +76,5 @@ fn shedding(child: &JobEntry, workload: &WorkloadEntry) -> Option<Edit> {
         let index = workload.shapes.iter().position(|shape| shape.name == name)?;
         Some(&workload.pod_sets.get(index)?.directives)
     };
-    will_resume.then(|| job.shed_admission(original))?
+    will_resume.then(|| job.clear_admission(original))?
 }

@@ -7,10 +7,10 @@ use crate::source::Target;
 
 impl Cluster<'_> {
     pub(super) fn plan_description(&self, target: &Target) -> Option<Plan> {
-        let standing = self.index.descriptions.standing(target.key.name())?;
-        let write = standing.unsaved.map(|operation| {
+        let status = self.index.descriptions.status(target.key.name())?;
+        let write = status.unsaved.map(|operation| {
             let write = Write::new(Lane::Tidy, target.clone(), Action::Patch(vec![operation]));
-            match standing.in_force.filter(|_| standing.problem.is_none()) {
+            match status.in_force.filter(|_| status.problem.is_none()) {
                 Some(kind) => {
                     let note = format!(
                         "{} of {} is queued as described",
@@ -21,7 +21,7 @@ impl Cluster<'_> {
                 None => write,
             }
         });
-        let remark = standing.problem.map(|problem| Event::warning("InvalidJobKind", problem));
+        let remark = status.problem.map(|problem| Event::warning("InvalidJobKind", problem));
         Some(Plan { write, wake_at: None, remark })
     }
 }

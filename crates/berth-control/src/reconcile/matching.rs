@@ -1,7 +1,7 @@
 //! Whether a Workload still stands for its job.
 
 use berth_jobs::copies::Delegation;
-use berth_jobs::{Directives, Fingerprint, Job, RunState};
+use berth_jobs::{Fingerprint, Job, PodSetInfo, RunState};
 
 use crate::index::{JobEntry, WorkloadEntry};
 use crate::lifecycle::Phase;
@@ -98,13 +98,13 @@ pub(crate) fn is_as_found(before: Option<&JobEntry>, job: &Job, leads: bool) -> 
 }
 
 /// What each of the job's pod sets had before its start.
-pub(super) fn templates_before_start(workload: &WorkloadEntry, job: &Job) -> Vec<Directives> {
+pub(super) fn templates_before_start(workload: &WorkloadEntry, job: &Job) -> Vec<PodSetInfo> {
     let own = job.pod_set_names().zip(&job.pod_sets).enumerate();
     let original = own.map(|(index, (name, own))| {
         // Those of a prebuilt Workload may have other names.
         let by_order = Some(index).filter(|_| workload.pod_sets.len() == job.pod_sets.len());
         let place = workload.shapes.iter().position(|shape| shape.name == *name).or(by_order);
-        place.map_or_else(|| Directives::none(own.count), |place| workload.pod_sets[place].directives.clone())
+        place.map_or_else(|| PodSetInfo::none(own.count), |place| workload.pod_sets[place].directives.clone())
     });
     original.collect()
 }

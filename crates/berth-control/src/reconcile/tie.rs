@@ -3,7 +3,7 @@
 use berth_api::SmolStr;
 use berth_api::resource::Resource;
 use berth_engine::WorkloadId;
-use berth_jobs::{Ancestry, Directives, RunState, ancestry, in_scope};
+use berth_jobs::{Ancestry, PodSetInfo, RunState, ancestry, in_scope};
 
 use super::Cluster;
 use super::matching::{describes, templates_before_start};
@@ -179,7 +179,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// What its templates go back to when it stops.
-    pub(super) fn original_templates(&self, job: &'a JobEntry) -> Option<Vec<Directives>> {
+    pub(super) fn original_templates(&self, job: &'a JobEntry) -> Option<Vec<PodSetInfo>> {
         let (_, workload) = self.current_workload(job).or_else(|| {
             let mut own = self.workloads_of(job);
             own.next().filter(|_| own.next().is_none())

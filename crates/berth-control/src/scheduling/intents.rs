@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
 use berth_api::v1beta2::Admission;
-use berth_engine::{Spread, Waiting, WorkloadId};
+use berth_engine::{TopologyAssignment, Waiting, WorkloadId};
 
 use crate::index::Multimap;
 
@@ -12,7 +12,7 @@ use crate::index::Multimap;
 pub(crate) struct Reservation {
     pub(crate) admission: Admission,
     /// Only for a slice that replaces another.
-    pub(super) spreads: Vec<Spread>,
+    pub(super) topology_assignments: Vec<TopologyAssignment>,
     /// The Workload as it was judged.
     pub(super) basis: Waiting,
     /// Something that it rested on has changed. It is taken back as soon as it cannot land any more.

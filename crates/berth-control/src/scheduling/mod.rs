@@ -109,7 +109,7 @@ impl Scheduler {
         }
         // A victim that has been admitted since may have a minimum runtime ahead of it.
         let is_unchanged =
-            |it: &&Preemption| !self.engine.keeps_time() || it.victim_start == workload.since(ADMITTED);
+            |it: &&Preemption| !self.engine.has_time_rules() || it.victim_start == workload.since(ADMITTED);
         let evicting = self
             .intents
             .preemption(id)
@@ -139,12 +139,18 @@ impl Scheduler {
     /// it was to replace has changed, that part of the quota is no longer accounted for.
     fn charge_in_full(&mut self, id: WorkloadId, slice: &WorkloadEntry) {
         let reservation = self.intents.reservation(id).filter(|it| inherits(&it.basis));
-        if let Some(Reservation { admission, basis, spreads, .. }) = reservation {
+        if let Some(Reservation { admission, basis, topology_assignments, .. }) = reservation {
             let (identity, queue, usage) =
                 (basis.identity.clone(), basis.queue.clone(), slice.usage(admission, false));
             self.engine.set_holding(
                 id,
-                Holding { identity, queue, usage, spreads: spreads.clone(), ..Holding::default() },
+                Holding {
+                    identity,
+                    queue,
+                    usage,
+                    topology_assignments: topology_assignments.clone(),
+                    ..Holding::default()
+                },
             );
         }
     }
@@ -203,9 +209,12 @@ impl Scheduler {
                 self.penalize(workload, reservation, index);
                 let admission = model::admission(reservation, gates);
                 let placed = reservation.pod_sets.iter().filter(|_| inherits(&basis));
-                let spreads = placed.filter_map(|pod_set| pod_set.spread.as_deref().cloned()).collect();
-                self.intents
-                    .reserve(workload, Reservation { admission, spreads, basis, withdrawn: false, sequence });
+                let topology_assignments =
+                    placed.filter_map(|pod_set| pod_set.topology_assignment.as_deref().cloned()).collect();
+                self.intents.reserve(
+                    workload,
+                    Reservation { admission, topology_assignments, basis, withdrawn: false, sequence },
+                );
                 workload
             }
             Decision::Preempt { victim, by, reason } => {
@@ -217,8 +226,8 @@ impl Scheduler {
                     .insert(victim, Preemption { by, reason, message, victim_start, sequence });
                 victim
             }
-            Decision::Refuse { workload, judged, .. } => {
-                if judged {
+            Decision::Refuse { workload, evaluated, .. } => {
+                if evaluated {
                     self.judged.insert(workload);
                 }
                 workload

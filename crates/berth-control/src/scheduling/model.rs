@@ -141,9 +141,9 @@ pub(crate) fn admission(reservation: &engine::Reservation, gates: &Gates) -> api
             .map(|it| (it.resource.clone(), to_quantity(&it.resource, it.amount)))
             .collect(),
         topology_assignment: pod_set
-            .spread
+            .topology_assignment
             .as_ref()
-            .and_then(|spread| crate::topology::encode(spread, gates)),
+            .and_then(|topology_assignment| crate::topology::encode(topology_assignment, gates)),
         delayed_topology_request: pod_set.delayed.then_some(api::DelayedTopologyRequestState::Pending),
     };
     api::Admission {

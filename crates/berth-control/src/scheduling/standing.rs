@@ -28,7 +28,7 @@ impl Cluster<'_> {
             priority: principal.boosted(self.priority_of(principal, workload.held().is_some())),
             queued_at: Seconds(queued_at(principal, self.settings).0.as_second()),
             local_queue: workload.local_queue.text().clone(),
-            run: self.scheduler.engine.keeps_time().then(|| self.longest_run(workload)).flatten(),
+            run: self.scheduler.engine.has_time_rules().then(|| self.longest_run(workload)).flatten(),
         }
     }
 
@@ -42,7 +42,7 @@ impl Cluster<'_> {
                 identity,
                 queue: admission.cluster_queue.clone(),
                 usage,
-                spreads: match self.index.sites.amendments.get(&id) {
+                topology_assignments: match self.index.sites.amendments.get(&id) {
                     Some(Amendment::Placed(amended)) => self.footprint(workload, amended),
                     _ => self.footprint(workload, admission),
                 },
@@ -53,7 +53,7 @@ impl Cluster<'_> {
                 evicted: status.holds(EVICTED) || workload.deleting,
                 unstoppable: has_setback,
                 pods_ready: status.holds(PODS_READY),
-                tenure: self.tenure(workload, admission),
+                run_times: self.run_times(workload, admission),
             });
         }
         let route = self.index.route(&workload.local_queue, None);
@@ -115,7 +115,7 @@ impl Cluster<'_> {
                 admission.cluster_queue
             ));
         }
-        let mut spreads = self.spreads_by_pod_set(earlier, admission);
+        let mut topology_assignments = self.spreads_by_pod_set(earlier, admission);
         for pod_set in pod_sets {
             let place = admission.pod_set_assignments.iter().position(|it| it.name == pod_set.name);
             let reclaims = self.settings.gates.enabled(Gate::ReclaimablePods);
@@ -123,7 +123,7 @@ impl Cluster<'_> {
             pod_set.inheritance = Some(Box::new(Inheritance {
                 from: earlier.uid.clone(),
                 usage: usage.unwrap_or_default(),
-                spread: place.and_then(|it| spreads.get_mut(it)?.take()),
+                topology_assignment: place.and_then(|it| topology_assignments.get_mut(it)?.take()),
             }));
         }
         None

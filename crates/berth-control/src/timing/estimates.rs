@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::Time;
 use berth_api::resource::Key;
-use berth_engine::{Course, Rehearsal, Seconds, WorkloadId};
+use berth_engine::{ExpectedRun, Seconds, StartEstimator, WorkloadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ type Starts = BTreeMap<WorkloadId, Seconds>;
 pub(crate) struct Estimator {
     now: Seconds,
     /// `None` if nothing can be said of any Workload that was asked about.
-    rehearsal: Option<Rehearsal>,
+    start_estimator: Option<StartEstimator>,
     keeps_order: bool,
     runs: BTreeMap<WorkloadId, Run>,
 }
@@ -75,12 +75,12 @@ impl Estimator {
         let time = |Seconds(second)| Timestamp::from_second(second).ok().map(Time);
         let mut estimates = BTreeMap::<_, Estimate>::new();
         if self.keeps_order {
-            for (id, start) in self.play(true, |run| run.longest_rest) {
+            for (id, start) in self.estimate_starts(true, |run| run.longest_rest) {
                 estimates.entry(id).or_default().no_later_than = time(start);
             }
         }
         if !runtimes.is_empty() {
-            for (id, start) in self.play(false, |run| run.likely_rest(runtimes)) {
+            for (id, start) in self.estimate_starts(false, |run| run.likely_rest(runtimes)) {
                 let estimate = estimates.entry(id).or_default();
                 estimate.likely = time(start).into_iter().chain(estimate.no_later_than).min();
             }
@@ -90,13 +90,16 @@ impl Estimator {
 
     /// If every job takes its whole limit.
     pub(crate) fn starts_by_limits(&self) -> Starts {
-        self.play(false, |run| run.longest_rest)
+        self.estimate_starts(false, |run| run.longest_rest)
     }
 
-    fn play(&self, in_order: bool, rest: impl Fn(&Run) -> Option<i64>) -> Starts {
-        let course = |run| Course { remaining: rest(run), stopping: run.stopping };
+    fn estimate_starts(&self, in_order: bool, rest: impl Fn(&Run) -> Option<i64>) -> Starts {
+        let course = |run| ExpectedRun { remaining: rest(run), stopping: run.stopping };
         let course = |id| self.runs.get(&id).map(course).unwrap_or_default();
-        self.rehearsal.clone().map(|it| it.play(self.now, in_order, course)).unwrap_or_default()
+        self.start_estimator
+            .clone()
+            .map(|it| it.estimate_starts(self.now, in_order, course))
+            .unwrap_or_default()
     }
 }
 
@@ -104,12 +107,12 @@ impl Cluster<'_> {
     /// For those of the ClusterQueue's waiting Workloads that are `wanted`.
     pub(crate) fn estimator(&self, queue: &str, wanted: impl Fn(WorkloadId) -> bool) -> Estimator {
         let (engine, workloads) = (&self.scheduler.engine, &self.index.workloads);
-        let rehearsal = engine.rehearsal(queue, wanted);
-        let ids = rehearsal.iter().flat_map(Rehearsal::workloads);
+        let start_estimator = engine.start_estimator(queue, wanted);
+        let ids = start_estimator.iter().flat_map(StartEstimator::workloads);
         let runs = ids.filter_map(|id| Some((id, self.run_ahead(workloads.get(id)?)))).collect();
         Estimator {
             now: Seconds(self.now.as_second()),
-            rehearsal,
+            start_estimator,
             keeps_order: engine.keeps_order(queue),
             runs,
         }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use berth_api::Time;
 use berth_api::v1beta2::Admission;
-use berth_engine::{Seconds, Tenure};
+use berth_engine::{RunTimes, Seconds};
 use jiff::Timestamp;
 
 use super::InForce;
@@ -74,12 +74,12 @@ impl Cluster<'_> {
         Some(by_limit.into_iter().chain(stopped).min()?.plus(workload.grace_seconds()))
     }
 
-    pub(crate) fn tenure(&self, workload: &WorkloadEntry, admission: &Admission) -> Option<Box<Tenure>> {
-        self.scheduler.engine.keeps_time().then(|| {
+    pub(crate) fn run_times(&self, workload: &WorkloadEntry, admission: &Admission) -> Option<Box<RunTimes>> {
+        self.scheduler.engine.has_time_rules().then(|| {
             let is_open = self.index.books.is_open(workload);
             let usage = if is_open { workload.usage(admission, false) } else { Vec::new() };
             let billed = usage.into_iter().map(|it| (it.resource, it.amount)).collect();
-            Box::new(Tenure {
+            Box::new(RunTimes {
                 started_at: workload.since(ADMITTED),
                 ends_at: self.latest_end(workload),
                 billed,

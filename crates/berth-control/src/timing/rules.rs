@@ -36,13 +36,13 @@ impl Control {
 
         let (engine, parent) = (&mut self.scheduler.engine, found.map(|(_, parent)| parent.clone()));
         put(&mut self.index.timetable.warnings, target.clone(), warning(&policy, &faults));
-        let kept_time = engine.keeps_time();
+        let kept_time = engine.has_time_rules();
         let is_news = engine.set_rules(scope.clone(), rules(policy));
         let has_moved = put(&mut self.index.timetable.parents, scope.clone(), parent.clone()) != parent;
         if !(is_news || (has_moved && kept_time)) {
             return;
         }
-        let is_switched = kept_time != self.scheduler.engine.keeps_time();
+        let is_switched = kept_time != self.scheduler.engine.has_time_rules();
         let queues = match scope {
             Scope::Queue(_) if !is_switched => vec![name],
             Scope::LocalQueue(_) if !is_switched => Vec::new(),

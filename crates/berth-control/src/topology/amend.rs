@@ -7,7 +7,7 @@ use berth_api::SmolStr;
 use berth_api::gates::Gate;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState as Delay};
-use berth_engine::{Spread, WorkloadId};
+use berth_engine::{TopologyAssignment, WorkloadId};
 use jiff::Timestamp;
 
 use super::Survey;
@@ -34,7 +34,7 @@ enum Need {
     /// The flavor of each pod set that is still to be placed.
     Placement(Vec<Option<SmolStr>>),
     Replacement(BTreeSet<SmolStr>),
-    Trimming(Vec<Option<Spread>>),
+    Trimming(Vec<Option<TopologyAssignment>>),
 }
 
 impl Control {
@@ -51,7 +51,7 @@ impl Control {
         let mut is_amended = false;
         if let Some((id, _)) = found {
             let spreads = layout.iter().flat_map(|layout| layout.spreads.iter().flatten());
-            self.index.sites.set_hosts(id, spreads.flat_map(Spread::hosts).cloned().collect());
+            self.index.sites.set_hosts(id, spreads.flat_map(TopologyAssignment::hosts).cloned().collect());
             self.index.sites.unplaced.remove(&id);
             if !matches!(
                 self.index.sites.amendments.get(&id),
@@ -85,8 +85,9 @@ impl Control {
 
     /// Marks the holders that wait for room, if there may be more. Returns whether it did.
     pub(crate) fn retry_unplaced(&mut self) -> bool {
-        let (sites, edition) = (&mut self.index.sites, self.scheduler.engine.room_edition());
-        if std::mem::replace(&mut sites.room_edition, edition) == edition || sites.unplaced.is_empty() {
+        let (sites, edition) = (&mut self.index.sites, self.scheduler.engine.capacity_generation());
+        if std::mem::replace(&mut sites.capacity_generation, edition) == edition || sites.unplaced.is_empty()
+        {
             return false;
         }
         let unplaced = std::mem::take(&mut sites.unplaced);
@@ -181,7 +182,7 @@ impl Cluster<'_> {
     }
 
     /// The spreads of a slice that has shrunk, less as many of the last places without a pod. `None` for no change.
-    fn trimmed(&self, slice: &WorkloadEntry, layout: &Layout) -> Option<Vec<Option<Spread>>> {
+    fn trimmed(&self, slice: &WorkloadEntry, layout: &Layout) -> Option<Vec<Option<TopologyAssignment>>> {
         let mut spreads = layout.spreads.clone();
         for (pod_set, spread) in layout.pod_sets.iter().zip(&mut spreads) {
             let shape = slice.shapes.iter().find(|shape| shape.name == pod_set.name);

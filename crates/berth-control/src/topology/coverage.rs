@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_engine::{PodRequests, Spread};
+use berth_engine::{PodRequests, TopologyAssignment};
 use jiff::Timestamp;
 
 use super::Amendment;
@@ -99,7 +99,7 @@ impl Cluster<'_> {
         covered
     }
 
-    fn place_of(&self, tenant: &Tenant, spread: &Spread, by_host: bool) -> Option<Vec<SmolStr>> {
+    fn place_of(&self, tenant: &Tenant, spread: &TopologyAssignment, by_host: bool) -> Option<Vec<SmolStr>> {
         if !by_host {
             return tenant.domain(&spread.levels);
         }

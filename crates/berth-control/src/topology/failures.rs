@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::SmolStr;
 use berth_api::gates::{Gate, Gates};
-use berth_engine::{Health, PodSet, Seconds, Spread};
+use berth_engine::{Health, PodSet, Seconds, TopologyAssignment};
 use jiff::Timestamp;
 
 use super::spreads::Layout;
@@ -21,7 +21,7 @@ fn fails_at(health: Health, is_in_use: bool, gates: &Gates) -> Option<Timestamp>
     let waits_for_pods = gates.enabled(Gate::TASReplaceNodeOnPodTermination);
     let overdue = |Seconds(since)| Timestamp::from_second(since).ok().map(|since| later(since, PATIENCE));
     match health {
-        Health::Sound => None,
+        Health::Healthy => None,
         Health::Gone => Some(AT_ONCE),
         Health::Tainted if !waits_for_pods => Some(AT_ONCE),
         Health::NotReady(since) if !waits_for_pods => overdue(since),
@@ -44,7 +44,7 @@ impl Cluster<'_> {
             for (spread, host) in spread.iter().flat_map(|it| it.hosts().map(move |host| (it, host))) {
                 let health = self.health(host, pod_set, spread);
                 if let Some(time) =
-                    fails_at(health, health != Health::Sound && in_use.contains(host), &self.settings.gates)
+                    fails_at(health, health != Health::Healthy && in_use.contains(host), &self.settings.gates)
                 {
                     failures.entry(host.clone()).and_modify(|it| *it = time.min(*it)).or_insert(time);
                 }
@@ -73,12 +73,12 @@ impl Cluster<'_> {
         })
     }
 
-    pub(super) fn health(&self, host: &str, pod_set: &PodSet, spread: &Spread) -> Health {
+    pub(super) fn health(&self, host: &str, pod_set: &PodSet, spread: &TopologyAssignment) -> Health {
         let gates = self.settings.gates;
         match self.scheduler.engine.health(host, &spread.flavor, &pod_set.placement) {
-            _ if !gates.enabled(Gate::TASFailedNodeReplacement) => Health::Sound,
+            _ if !gates.enabled(Gate::TASFailedNodeReplacement) => Health::Healthy,
             Health::Tainted | Health::Expiring if !gates.enabled(Gate::TASReplaceNodeOnNodeTaints) => {
-                Health::Sound
+                Health::Healthy
             }
             health => health,
         }

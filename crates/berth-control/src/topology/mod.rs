@@ -37,7 +37,7 @@ pub(crate) struct Sites {
     pub(crate) amendments: BTreeMap<WorkloadId, Amendment>,
     /// Holders that wait for room, and the engine's edition of it when they were last tried.
     unplaced: BTreeSet<WorkloadId>,
-    room_edition: u64,
+    capacity_generation: u64,
     /// When an assignment needs another look, even if nothing changes.
     reviews: BTreeMap<WorkloadId, Timestamp>,
 }

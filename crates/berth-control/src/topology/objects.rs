@@ -51,14 +51,14 @@ struct Condition {
 
 impl Node {
     /// A heartbeat changes nothing of this.
-    fn reduced(self, name: &str, judged_by_taints: bool) -> berth_engine::Node {
+    fn reduced(self, name: &str, only_taints_apply: bool) -> berth_engine::Node {
         let (spec, status) = (self.spec.unwrap_or_default(), self.status.unwrap_or_default());
         let ready = status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready");
         let unready = ready.filter(|condition| condition.status != "True");
         let unschedulable = spec.unschedulable.unwrap_or(false);
         let mut taints: Vec<_> = spec.taints.iter().flatten().map(engine_taint).collect();
         // A cordon counts at once, though its taint follows a moment later.
-        if judged_by_taints && unschedulable && taints.iter().all(|taint| taint.key != CORDONED) {
+        if only_taints_apply && unschedulable && taints.iter().all(|taint| taint.key != CORDONED) {
             taints.push(berth_engine::Taint {
                 key: CORDONED.into(),
                 value: "".into(),
@@ -75,7 +75,7 @@ impl Node {
                 unready.and_then(|it| it.last_transition_time).map_or(0, |it| it.0.as_second()),
             ),
             unschedulable,
-            judged_by_taints,
+            only_taints_apply,
         }
     }
 }
@@ -116,8 +116,8 @@ impl Control {
     pub(crate) fn set_node(&mut self, key: &Key, node: Option<Node>) {
         let (engine, name) = (&mut self.scheduler.engine, key.name());
         let before = engine.hostname(name).cloned();
-        let judged_by_taints = self.settings.gates.enabled(Gate::SchedulerLibraryIntegration);
-        if engine.set_node(name, node.map(|node| node.reduced(name, judged_by_taints))) {
+        let only_taints_apply = self.settings.gates.enabled(Gate::SchedulerLibraryIntegration);
+        if engine.set_node(name, node.map(|node| node.reduced(name, only_taints_apply))) {
             let hosts = before.iter().chain(engine.hostname(name));
             let concerned: Vec<_> =
                 hosts.flat_map(|host| self.index.sites.by_host.get(host)).copied().collect();

@@ -7,7 +7,7 @@ use berth_api::SmolStr;
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys::HOSTNAME_LABEL;
 use berth_api::v1beta2::{Admission, PodSetAssignment, TopologyAssignment, TopologyDomainAssignment};
-use berth_engine::{Closeness, PodRequests, PodSet, Spread, TopologyRequest};
+use berth_engine::{PodRequests, PodSet, TopologyAssignment as Spread, TopologyConstraint, TopologyRequest};
 
 use super::Survey;
 use crate::demand::{PodSetShape, engine_toleration};
@@ -20,18 +20,18 @@ pub(crate) fn request(shape: &PodSetShape, per_pod: PodRequests, gates: &Gates) 
     let Some(stated) = &shape.topology else {
         return TopologyRequest { per_pod, preferences, ..TopologyRequest::default() };
     };
-    let closeness = match (&stated.required, &stated.preferred, stated.unconstrained) {
-        (Some(level), ..) => Closeness::Required(level.clone()),
-        (_, Some(level), _) => Closeness::Preferred(level.clone()),
-        (.., Some(_)) => Closeness::Unconstrained,
-        (None, None, None) => Closeness::Unstated,
+    let constraint = match (&stated.required, &stated.preferred, stated.unconstrained) {
+        (Some(level), ..) => TopologyConstraint::Required(level.clone()),
+        (_, Some(level), _) => TopologyConstraint::Preferred(level.clone()),
+        (.., Some(_)) => TopologyConstraint::Unconstrained,
+        (None, None, None) => TopologyConstraint::Unstated,
     };
     let layers = stated.podset_slice_required_topology_constraints.iter();
     let mut slices: Vec<_> = layers.map(|layer| (layer.topology.clone(), layer.size)).collect();
     if let Some(level) = stated.pod_set_slice_required_topology.as_ref().filter(|_| slices.is_empty()) {
         slices.push((level.clone(), stated.pod_set_slice_size.unwrap_or(0)));
     }
-    TopologyRequest { closeness, slices, preferences, per_pod }
+    TopologyRequest { constraint, slices, preferences, per_pod }
 }
 
 pub(crate) fn encode(spread: &Spread, gates: &Gates) -> Option<TopologyAssignment> {
@@ -126,7 +126,8 @@ impl Cluster<'_> {
     pub(crate) fn limit_elastic(&self, queue: &str, pod_sets: &[PodSet]) -> Option<String> {
         let requests = || pod_sets.iter().filter_map(|pod_set| pod_set.topology.as_deref());
         let is_tied = |it: &TopologyRequest| {
-            matches!(it.closeness, Closeness::Required(_) | Closeness::Preferred(_)) || !it.slices.is_empty()
+            matches!(it.constraint, TopologyConstraint::Required(_) | TopologyConstraint::Preferred(_))
+                || !it.slices.is_empty()
         };
         if requests().any(is_tied) {
             return Some(
@@ -136,7 +137,7 @@ impl Cluster<'_> {
         requests().next()?;
         let queue = self.index.cluster_queues.get(queue)?;
         let delayed = self.index.placed_later(queue).into_iter().find(|it| self.index.has_topology(it))?;
-        let is_placed = requests().any(|it| it.closeness != Closeness::Unstated)
+        let is_placed = requests().any(|it| it.constraint != TopologyConstraint::Unstated)
             || queue.flavors().all(|flavor| self.index.has_topology(flavor));
         is_placed.then(|| {
             format!("An elastic job cannot be placed on flavor {delayed}, whose nodes are provisioned later")

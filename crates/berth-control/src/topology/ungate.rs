@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::resource::Key;
 use berth_api::{Map, SmolStr, Time, keys};
-use berth_engine::{Health, PodSet, Spread};
+use berth_engine::{Health, PodSet, TopologyAssignment};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -82,7 +82,7 @@ impl Cluster<'_> {
                 continue;
             };
             let pod_set = &layout.pod_sets[index];
-            let is_sound = |host: &SmolStr| self.health(host, pod_set, spread) == Health::Sound;
+            let is_sound = |host: &SmolStr| self.health(host, pod_set, spread) == Health::Healthy;
             let rank = |tenant: &Tenant| rank(tenant, workload, pod_set, layout);
             for (key, aim) in seats(spread, &tenants, rank, is_sound) {
                 duties.insert(key.clone(), (Duty::Ungate, aim));
@@ -150,7 +150,7 @@ fn rank(tenant: &Tenant, workload: &WorkloadEntry, pod_set: &PodSet, layout: &La
 /// The domains that gated pods may have now. Each goes to that of its rank while there is room, and
 /// the others take what is left. No domain gets more pods than it was given.
 fn seats<'a>(
-    spread: &Spread,
+    spread: &TopologyAssignment,
     tenants: &[(&'a Key, &Tenant)],
     rank: impl Fn(&Tenant) -> Option<i64>,
     is_sound: impl Fn(&SmolStr) -> bool,
@@ -158,7 +158,7 @@ fn seats<'a>(
     if !tenants.iter().any(|(_, tenant)| is_due(tenant)) {
         return Vec::new();
     }
-    let Spread { levels, domains, .. } = spread;
+    let TopologyAssignment { levels, domains, .. } = spread;
     let places: BTreeMap<&[SmolStr], usize> =
         domains.iter().map(|(values, _)| values.as_slice()).zip(0..).collect();
     let mut free: Vec<i64> = domains.iter().map(|(_, count)| i64::from(*count.max(&0))).collect();

@@ -55,7 +55,7 @@ impl Control {
 
     /// Before the first decision, and whenever the ledgers have been listed.
     pub(crate) fn open_all_books(&mut self) {
-        if self.scheduler.engine.keeps_time() {
+        if self.scheduler.engine.has_time_rules() {
             let of_books = self.index.books.0.values().filter_map(|book| split(&book.sums.local_queue));
             let of_workloads = self.index.workloads.all().map(|(_, workload)| &workload.local_queue);
             let queues = self.index.local_queues.keys().chain(of_workloads).cloned().chain(of_books);

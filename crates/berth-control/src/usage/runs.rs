@@ -50,7 +50,7 @@ impl Cluster<'_> {
 
     pub(super) fn is_accounted(&self, workload: &WorkloadEntry) -> bool {
         let engine = &self.scheduler.engine;
-        engine.keeps_time()
+        engine.has_time_rules()
             && (self.in_force(workload).is_accounted || engine.has_budget("", workload.local_queue.text()))
     }
 
@@ -86,7 +86,7 @@ impl Control {
 
     fn keeps_books(&self) -> bool {
         matches!(self.mode, Mode::Leading | Mode::Offline)
-            && self.scheduler.engine.keeps_time()
+            && self.scheduler.engine.has_time_rules()
             && self.is_current()
     }
 
@@ -139,7 +139,7 @@ impl Control {
 
     /// Takes from a Workload's plan a write that would erase a run which the stored ledger lacks.
     pub(crate) fn await_ledger(&mut self, target: &Target, plan: &mut Plan, now: Timestamp) {
-        let may_erase = target.source == Source::Workload && self.scheduler.engine.keeps_time();
+        let may_erase = target.source == Source::Workload && self.scheduler.engine.has_time_rules();
         let write =
             plan.write.as_ref().filter(|write| may_erase && write.subject == *target && !write.dry_run);
         let Some((write, (slot, workload))) =

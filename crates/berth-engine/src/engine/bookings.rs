@@ -42,7 +42,8 @@ impl Engine {
         let Some(siting) = &verdict.assignment.siting else { return true };
         let (fleet, names) = (&mut self.fleet, &self.facts.names);
         let is_own = |footprint: &&Footprint| {
-            let address = |it: &Footprint| it.as_ref().map(|spreads| spreads.as_ptr());
+            let address =
+                |it: &Footprint| it.as_ref().map(|topology_assignments| topology_assignments.as_ptr());
             !bookings.leaving.iter().any(|other| address(other) == address(footprint))
         };
         let own: Vec<_> = verdict.victims.iter().map(|victim| &victim.footprint).filter(is_own).collect();

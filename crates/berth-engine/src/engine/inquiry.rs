@@ -11,25 +11,25 @@ use crate::{Amount, Name, PodSetRefusal, Queue, Victims, Waiting, WorkloadId};
 
 /// One resource of one flavor, as a waiting Workload finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stock {
+pub struct Availability {
     pub available: Amount,
     /// Idle below the limit that binds, and kept from it by lending limits.
     pub withheld: Amount,
     /// The holders below that limit, the largest first.
-    pub rivals: Vec<Rival>,
+    pub quota_holders: Vec<QuotaHolder>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rival {
+pub struct QuotaHolder {
     pub id: WorkloadId,
     pub queue: Name,
     pub amount: Amount,
-    pub shield: Shield,
+    pub exemption: Exemption,
 }
 
 /// The first rule that keeps a holder from being preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Shield {
+pub enum Exemption {
     /// It may be preempted.
     None,
     NoPreemptionInQueue,
@@ -48,7 +48,7 @@ pub enum Shield {
     /// It may be preempted only as far as the shares allow.
     Share,
     /// It has preempted this Workload, which may not take the quota straight back.
-    Displacer,
+    PreviousPreemptor,
     /// Attempts to stop it keep failing.
     Unstoppable,
 }
@@ -100,13 +100,13 @@ impl Engine {
     }
 
     /// `missing` is how much more than is available it needs.
-    pub fn stock(
+    pub fn availability(
         &mut self,
         id: WorkloadId,
         flavor: &Name,
         resource: &Name,
         missing: Amount,
-    ) -> Option<Stock> {
+    ) -> Option<Availability> {
         let (queue, class) = self.tickets.get(&id).map(|ticket| (ticket.queue, ticket.class))?;
         let (pair, demand) = (self.facts.names.pair(flavor, resource), self.demand(queue, class));
         let (mut reach, bounds) = (Reach::default(), self.bounds(id, queue, class));
@@ -115,13 +115,13 @@ impl Engine {
         let (forest, room) = (&*judge.forest, judge.forest.available(queue, pair));
         let is_below = |node: NodeId| forest.path(node).any(|above| above == room.bound_by);
         let holders = judge.view.holders.all().filter(|(_, holder)| is_below(holder.queue));
-        let rivals = holders.filter_map(|(id, holder)| {
+        let quota_holders = holders.filter_map(|(id, holder)| {
             let amount = holder.usage.get(pair).filter(|amount| *amount > 0)?;
-            let shield = judge.shield(holder, pair, room.amount + missing);
-            Some(Rival { id, queue: forest[holder.queue].name.clone(), amount, shield })
+            let exemption = judge.exemption(holder, pair, room.amount + missing);
+            Some(QuotaHolder { id, queue: forest[holder.queue].name.clone(), amount, exemption })
         });
-        let mut rivals: Vec<_> = rivals.collect();
-        rivals.sort_by_key(|rival| (-rival.amount, rival.id));
+        let mut quota_holders: Vec<_> = quota_holders.collect();
+        quota_holders.sort_by_key(|quota_holder| (-quota_holder.amount, quota_holder.id));
         let (mut withheld, mut pending) = (0, vec![room.bound_by]);
         while let Some(node) = pending.pop() {
             if forest.path(queue).all(|own| own != node) {
@@ -129,12 +129,12 @@ impl Engine {
             }
             pending.extend(forest.children(node));
         }
-        Some(Stock { available: room.amount, withheld, rivals })
+        Some(Availability { available: room.amount, withheld, quota_holders })
     }
 }
 
 impl Judge<'_> {
-    fn shield(&self, holder: &Holder, pair: Pair, need: Amount) -> Shield {
+    fn exemption(&self, holder: &Holder, pair: Pair, need: Amount) -> Exemption {
         let (forest, own, policy) = (&*self.forest, self.view.queue, self.view.policy);
         let is_outside = holder.queue != own;
         let victims = if is_outside { policy.reclaim } else { policy.within_queue };
@@ -143,31 +143,31 @@ impl Judge<'_> {
         let would_borrow = is_outside && need > entitlement(forest, own, pair);
         let priority = self.identity.priority;
         if victims == Victims::Never {
-            if is_outside { Shield::NoReclaim } else { Shield::NoPreemptionInQueue }
+            if is_outside { Exemption::NoReclaim } else { Exemption::NoPreemptionInQueue }
         } else if !forest[holder.queue].active {
-            Shield::InactiveQueue
+            Exemption::InactiveQueue
         } else if !theirs.all(|node| forest.borrows_any(node, [pair])) {
-            Shield::WithinQuota
+            Exemption::WithinQuota
         } else if !self.view.cutoff(victims, priority, self.identity.queued_at).exposes(&holder.identity) {
-            Shield::Priority
+            Exemption::Priority
         } else if holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now) {
-            Shield::MinimumRuntime
+            Exemption::MinimumRuntime
         } else if !self.may_preempt() {
-            Shield::Backfill
+            Exemption::Backfill
         } else if !self.may_seek_victims(pair, need) {
-            Shield::AboveQuota
+            Exemption::AboveQuota
         } else if self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid)) {
-            Shield::Displacer
+            Exemption::PreviousPreemptor
         } else if would_borrow && self.view.settings.fair_sharing.is_some() {
-            Shield::Share
+            Exemption::Share
         } else if would_borrow
             && !Cutoff::while_borrowing(policy.borrow_within_cohort, priority).exposes(&holder.identity)
         {
-            Shield::WouldBorrow
+            Exemption::WouldBorrow
         } else if holder.unstoppable {
-            Shield::Unstoppable
+            Exemption::Unstoppable
         } else {
-            Shield::None
+            Exemption::None
         }
     }
 }

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::Engine;
 use crate::forest::NodeId;
 use crate::topology::Footprint;
-use crate::{Health, Name, Node, Occupancy, Placement, PodRequests, Spread, WorkloadId};
+use crate::{Health, Name, Node, Occupancy, Placement, PodRequests, TopologyAssignment, WorkloadId};
 
 /// Nodes are shared by queues of different trees, so what happens in one tree may concern another.
 #[derive(Clone, Debug, Default)]
@@ -69,12 +69,13 @@ impl Engine {
     }
 
     pub fn has_pods_on(&self, holder: WorkloadId, host: &str) -> bool {
-        let spreads = self.facts.holders.get(holder).and_then(|holder| holder.footprint.as_deref());
-        spreads.into_iter().flatten().flat_map(Spread::hosts).any(|own| own == host)
+        let topology_assignments =
+            self.facts.holders.get(holder).and_then(|holder| holder.footprint.as_deref());
+        topology_assignments.into_iter().flatten().flat_map(TopologyAssignment::hosts).any(|own| own == host)
     }
 
     /// While this stays the same, pods that could not be placed still cannot.
-    pub fn room_edition(&self) -> u64 {
+    pub fn capacity_generation(&self) -> u64 {
         self.neighbours.gains
     }
 

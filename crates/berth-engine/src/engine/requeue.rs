@@ -40,8 +40,10 @@ impl Engine {
             Outcome::Refused => {
                 let refusal = barred.unwrap_or(unassigned);
                 self.line(queue).claim = None;
-                let steps_aside =
-                    matches!(refusal, Refusal::Obstacle(Obstacle::NamespaceMismatch) | Refusal::Withheld(_));
+                let steps_aside = matches!(
+                    refusal,
+                    Refusal::Obstacle(Obstacle::NamespaceMismatch) | Refusal::AllowanceExceeded(_)
+                );
                 if self.is_strict(queue) && !steps_aside {
                     self.stand(id, queue, refusal, scan);
                 } else {
@@ -79,7 +81,7 @@ impl Engine {
         }
         let gates = match *refusal {
             Refusal::Unassigned { .. }
-            | Refusal::Withheld(_)
+            | Refusal::AllowanceExceeded(_)
             | Refusal::Obstacle(Obstacle::PreemptionGated) => {
                 self.gates(root, queue, class, &rank, scan, reach)
             }
@@ -199,11 +201,11 @@ impl Engine {
         untold.into_iter().for_each(|id| self.tell(id, &refusal, false));
     }
 
-    fn tell(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, judged: bool) {
+    fn tell(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
         let Some(ticket) = self.tickets.get_mut(&id) else { return };
         if ticket.told.replace(refusal.clone()).as_ref() != Some(refusal) {
             self.lines.entry(ticket.queue).or_default().backlog.mark_told(ticket.class, id);
-            self.decisions.push_back(Decision::Refuse { workload: id, refusal: refusal.clone(), judged });
+            self.decisions.push_back(Decision::Refuse { workload: id, refusal: refusal.clone(), evaluated });
         }
     }
 }

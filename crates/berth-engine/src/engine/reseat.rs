@@ -4,21 +4,21 @@ use super::Engine;
 use crate::judge::Judge;
 use crate::reach::Reach;
 use crate::topology::{Fault, Footprint, Gang, gangs};
-use crate::{Cause, Name, PodSet, PodSetRefusal, Refusal, Spread, WorkloadId};
+use crate::{Cause, Name, PodSet, PodSetRefusal, Refusal, TopologyAssignment, WorkloadId};
 
 /// One for each pod set.
-type Spreads = Vec<Option<Spread>>;
+type TopologyAssignments = Vec<Option<TopologyAssignment>>;
 
 impl Engine {
     /// A spread for each of the holder's pod sets that is given a flavor, in the room that is free. Charges nothing.
     /// Without such room it preempts as its queue allows, and should be tried again at the next
-    /// [`room_edition`](Self::room_edition).
+    /// [`capacity_generation`](Self::capacity_generation).
     pub fn place(
         &mut self,
         id: WorkloadId,
         pod_sets: &[PodSet],
         flavors: &[Option<Name>],
-    ) -> Result<Spreads, Refusal> {
+    ) -> Result<TopologyAssignments, Refusal> {
         self.reseat(id, true, |engine, wanted| {
             let (names, mut members) = (&engine.facts.names, Vec::new());
             let refuse = |(index, cause): Fault| refusal(&pod_sets[index], *cause);
@@ -29,14 +29,14 @@ impl Engine {
                 }
             }
             *wanted = gangs(pod_sets, &members, names, &engine.facts.settings).map_err(refuse)?;
-            let mut spreads = vec![None; pod_sets.len()];
+            let mut topology_assignments = vec![None; pod_sets.len()];
             let found = engine.fleet.place(wanted, false, names).map_err(refuse)?;
             wanted
                 .iter()
                 .flat_map(Gang::pod_sets)
                 .zip(found)
-                .for_each(|(index, it)| spreads[index] = Some(it));
-            Ok(spreads)
+                .for_each(|(index, it)| topology_assignments[index] = Some(it));
+            Ok(topology_assignments)
         })
     }
 
@@ -45,25 +45,33 @@ impl Engine {
         &mut self,
         id: WorkloadId,
         pod_sets: &[PodSet],
-        spreads: &[Option<Spread>],
+        topology_assignments: &[Option<TopologyAssignment>],
         host: &str,
         can_wait: bool,
-    ) -> Result<Spreads, Refusal> {
+    ) -> Result<TopologyAssignments, Refusal> {
         self.reseat(id, can_wait, |engine, wanted| {
-            let (mut mended, mut moves, mut outcome) = (spreads.to_vec(), Vec::new(), Ok(()));
-            for (index, (pod_set, spread)) in pod_sets.iter().zip(spreads).enumerate() {
-                let Some(spread) = spread.as_ref().filter(|it| it.hosts().any(|own| own == host)) else {
+            let (mut mended, mut moves, mut outcome) = (topology_assignments.to_vec(), Vec::new(), Ok(()));
+            for (index, (pod_set, topology_assignment)) in
+                pod_sets.iter().zip(topology_assignments).enumerate()
+            {
+                let Some(topology_assignment) =
+                    topology_assignment.as_ref().filter(|it| it.hosts().any(|own| own == host))
+                else {
                     continue;
                 };
-                let after = engine.displaced(pod_sets, &mended, (index, spread), host).and_then(|gang| {
-                    let after = engine.fleet.mend(&gang, spread, host, &engine.facts.names);
-                    wanted.push(gang);
-                    after.map_err(|misfit| Cause::Topology { flavor: spread.flavor.clone(), misfit }.into())
-                });
+                let after = engine.displaced(pod_sets, &mended, (index, topology_assignment), host).and_then(
+                    |gang| {
+                        let after = engine.fleet.mend(&gang, topology_assignment, host, &engine.facts.names);
+                        wanted.push(gang);
+                        after.map_err(|failure| {
+                            Cause::Topology { flavor: topology_assignment.flavor.clone(), failure }.into()
+                        })
+                    },
+                );
                 match after {
                     Ok(after) => {
-                        for (spread, sign) in [(spread, -1), (&after, 1)] {
-                            let footprint = Some([spread.clone()].into());
+                        for (topology_assignment, sign) in [(topology_assignment, -1), (&after, 1)] {
+                            let footprint = Some([topology_assignment.clone()].into());
                             engine.fleet.charge(&footprint, sign);
                             moves.push((footprint, sign));
                         }
@@ -80,17 +88,19 @@ impl Engine {
     fn displaced(
         &mut self,
         pod_sets: &[PodSet],
-        spreads: &[Option<Spread>],
-        (index, spread): (usize, &Spread),
+        topology_assignments: &[Option<TopologyAssignment>],
+        (index, topology_assignment): (usize, &TopologyAssignment),
         host: &str,
     ) -> Result<Gang, Box<Cause>> {
-        let (names, flavor, group) = (&self.facts.names, spread.flavor.clone(), &pod_sets[index].group);
+        let (names, flavor, group) =
+            (&self.facts.names, topology_assignment.flavor.clone(), &pod_sets[index].group);
         let Some(id) = names.find_flavor(&flavor) else { return Err(Cause::MissingFlavor { flavor }.into()) };
         let is_mate = |&other: &usize| other != index && group.is_some() && pod_sets[other].group == *group;
-        let mate = (0..pod_sets.len()).filter(is_mate).find_map(|other| spreads.get(other)?.as_ref());
+        let mate =
+            (0..pod_sets.len()).filter(is_mate).find_map(|other| topology_assignments.get(other)?.as_ref());
         Gang::new(pod_sets, (index, id, 0), None, names, &self.facts.settings)
-            .and_then(|gang| self.fleet.displaced(gang, spread, mate, host, names))
-            .map_err(|misfit| Cause::Topology { flavor, misfit }.into())
+            .and_then(|gang| self.fleet.displaced(gang, topology_assignment, mate, host, names))
+            .map_err(|failure| Cause::Topology { flavor, failure }.into())
     }
 
     /// Whether the holder waits for its victims to leave. Their nodes are kept for it meanwhile.
@@ -111,8 +121,8 @@ impl Engine {
         &mut self,
         id: WorkloadId,
         preempts: bool,
-        attempt: impl FnOnce(&mut Self, &mut Vec<Gang>) -> Result<Spreads, Refusal>,
-    ) -> Result<Spreads, Refusal> {
+        attempt: impl FnOnce(&mut Self, &mut Vec<Gang>) -> Result<TopologyAssignments, Refusal>,
+    ) -> Result<TopologyAssignments, Refusal> {
         let (earlier, mut wanted) = (self.neighbours.earmarks.remove(&id).flatten(), Vec::new());
         self.fleet.charge(&earlier, -1);
         let outcome = attempt(self, &mut wanted);

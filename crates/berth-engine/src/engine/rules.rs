@@ -23,7 +23,7 @@ impl Engine {
     }
 
     /// Whether any rule is set. Until then, runs and tenures make no difference.
-    pub fn keeps_time(&self) -> bool {
+    pub fn has_time_rules(&self) -> bool {
         self.facts.timing.is_on()
     }
 
@@ -31,7 +31,7 @@ impl Engine {
     pub fn rules_of(&self, queue: &str) -> Rules {
         self.forest
             .queue(queue)
-            .filter(|_| self.keeps_time())
+            .filter(|_| self.has_time_rules())
             .map(|id| self.inherited(id))
             .unwrap_or_default()
     }
@@ -76,7 +76,7 @@ impl Engine {
         }
         let mut queues: Vec<_> = self.lines.keys().copied().collect();
         queues.sort();
-        let with_terms = queues.iter().take_while(|_| self.keeps_time());
+        let with_terms = queues.iter().take_while(|_| self.has_time_rules());
         self.facts.timing.terms = with_terms.map(|&queue| (queue, self.terms(queue))).collect();
         self.facts.timing.alarms.clear();
         self.found_realms(&queues);
@@ -105,7 +105,7 @@ impl Engine {
         let on_nodes = queues.iter().filter(|queue| self.has_topology(**queue));
         let on_nodes: BTreeSet<_> = on_nodes.map(|queue| self.forest.root(*queue)).collect();
         let mut members = BTreeMap::<_, Vec<NodeId>>::new();
-        for &queue in queues.iter().take_while(|_| self.keeps_time()) {
+        for &queue in queues.iter().take_while(|_| self.has_time_rules()) {
             let root = self.forest.root(queue);
             members.entry((!on_nodes.contains(&root)).then_some(root)).or_default().push(queue);
         }

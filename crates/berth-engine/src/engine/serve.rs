@@ -13,7 +13,7 @@ use crate::holders::Holder;
 use crate::judge::Verdict;
 use crate::names::Amounts;
 use crate::preempt::Victim;
-use crate::timing::Tenure;
+use crate::timing::RunTimes;
 use crate::tournament::{Entrant, Tournament};
 use crate::{Amount, Decision, Refusal, Seconds, Victims, WorkloadId};
 
@@ -88,7 +88,7 @@ impl Engine {
                 self.site_again(head, &nodes);
             }
             let is_late = self.sequence != began
-                && self.keeps_time()
+                && self.has_time_rules()
                 && head.verdict.is_viable()
                 && !self.is_still_timely(head);
             outcomes[index] = if is_late {
@@ -268,17 +268,17 @@ impl Engine {
         let reservation =
             assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.facts.names);
         let Some(ticket) = self.dequeue(head.id) else { return };
-        let tenure = self.keeps_time().then(|| {
+        let run_times = self.has_time_rules().then(|| {
             let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
             let billed = usage.map(|it| (it.resource.clone(), it.amount)).collect();
-            Box::new(Tenure {
+            Box::new(RunTimes {
                 started_at: None,
                 ends_at: ticket.identity.run.map(|run| now.plus(run.get().into())),
                 billed,
             })
         });
         let mut holder = Holder {
-            tenure,
+            run_times,
             boost: 0,
             identity: ticket.identity,
             queue: head.queue,

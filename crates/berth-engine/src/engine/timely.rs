@@ -68,7 +68,11 @@ impl Engine {
 
     pub(super) fn withheld(&self, queue: NodeId, timed: Timed, demand: &Demand) -> Option<Refusal> {
         let ((ration, _), timing) = (self.closed_ration(queue, timed, demand)?, &self.facts.timing);
-        Some(Refusal::Withheld(timing.rations.blame(timing.terms.get(&queue)?, ration, &self.facts.names)))
+        Some(Refusal::AllowanceExceeded(timing.rations.blame(
+            timing.terms.get(&queue)?,
+            ration,
+            &self.facts.names,
+        )))
     }
 
     /// `None` for a Workload to which time makes no difference.
@@ -188,7 +192,10 @@ impl Engine {
         let Some(bounds) = self.bounds(head.id, head.queue, class) else { return true };
         let demand = self.demand(head.queue, class);
         let Some(policy) = &self.lines[&head.queue].policy else { return true };
-        if bounds.hindrance(self.facts.view(head.queue, policy), &demand, &assignment.counts).is_some() {
+        if bounds
+            .allowance_exceeded(self.facts.view(head.queue, policy), &demand, &assignment.counts)
+            .is_some()
+        {
             return false;
         }
         bounds.nodes.iter().for_each(|footprint| self.fleet.charge(footprint, 1));

@@ -66,7 +66,8 @@ impl Engine {
             .map(|each| (names.pair(&each.flavor, &each.resource), each.amount.clamp(0, MAX_REQUEST)));
         let mut holder = Holder {
             usage: usage.collect(),
-            footprint: (!holding.spreads.is_empty()).then(|| holding.spreads.into()),
+            footprint: (!holding.topology_assignments.is_empty())
+                .then(|| holding.topology_assignments.into()),
             queue: self.forest.ensure_queue(&holding.queue),
             identity: holding.identity,
             reserved_at: holding.reserved_at,
@@ -75,7 +76,7 @@ impl Engine {
             unstoppable: holding.unstoppable,
             pods_ready: holding.pods_ready,
             unconfirmed_claim: None,
-            tenure: holding.tenure,
+            run_times: holding.run_times,
             boost: 0,
         };
         self.facts.timing.age_holder(&mut holder);
@@ -160,7 +161,7 @@ impl Engine {
             self.head_changed(queue);
         }
         self.tickets.insert(id, Ticket { identity, queue, class, told: None, boost: 0 });
-        if self.keeps_time() {
+        if self.has_time_rules() {
             self.facts.timing.idling.end();
             self.facts.timing.reordered(queue);
             self.age(id);

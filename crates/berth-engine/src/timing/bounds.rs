@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Hindrance, Ration, Timed};
+use super::{AllowanceExceeded, Ration, Timed};
 use crate::demand::Demand;
 use crate::forest::NodeId;
 use crate::judge::View;
@@ -47,7 +47,12 @@ impl Bounds {
         })
     }
 
-    pub(crate) fn hindrance(&self, view: View, demand: &Demand, counts: &[i32]) -> Option<Hindrance> {
+    pub(crate) fn allowance_exceeded(
+        &self,
+        view: View,
+        demand: &Demand,
+        counts: &[i32],
+    ) -> Option<AllowanceExceeded> {
         let rations = &view.timing.rations;
         let (short, _) =
             self.rations.iter().find(|(it, left)| rations.need(*it, self.timed, demand, counts) > *left)?;

@@ -17,17 +17,17 @@ pub(super) struct Commitment {
 impl Commitment {
     /// Until then a holder is charged up to its limit. From then on it is charged up to the present.
     pub(super) fn grows_from(holder: &Holder) -> Option<Seconds> {
-        let tenure = holder.tenure.as_ref()?;
-        tenure.started_at.map(|start| tenure.ends_at.map_or(start, |end| end.max(start)))
+        let run_times = holder.run_times.as_ref()?;
+        run_times.started_at.map(|start| run_times.ends_at.map_or(start, |end| end.max(start)))
     }
 
     /// From the start of the period on. It holds until the day ends or the holder's cost begins to grow.
     pub(super) fn of(holder: &Holder, budget: &Budget, now: Seconds) -> Self {
-        let Some(tenure) = &holder.tenure else { return Self::default() };
-        let billed = tenure.billed.iter().filter(|(resource, _)| *resource == budget.resource);
+        let Some(run_times) = &holder.run_times else { return Self::default() };
+        let billed = run_times.billed.iter().filter(|(resource, _)| *resource == budget.resource);
         let rate = billed.map(|(_, amount)| *amount).fold(0, Amount::saturating_add).clamp(0, LARGEST_RATE);
         let fixed = |seconds: Amount| Self { at_epoch: rate * seconds.max(0), per_second: 0 };
-        let Some((start, grows_from)) = tenure.started_at.zip(Self::grows_from(holder)) else {
+        let Some((start, grows_from)) = run_times.started_at.zip(Self::grows_from(holder)) else {
             return fixed(holder.identity.run.map_or(0, |run| run.get().into()));
         };
         let start = Amount::from(start.max(Seconds::of_day(budget.period.around(now.day()).start)).0);

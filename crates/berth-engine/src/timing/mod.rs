@@ -1,10 +1,10 @@
 //! The state of scheduling in time. `docs/time.md` gives the rules. All of it is empty until a rule is set.
 
+mod allowance_exceeded;
 mod bounds;
 mod calendar;
 mod ceilings;
 mod commitment;
-mod hindrance;
 mod idling;
 mod leavers;
 mod rations;
@@ -15,15 +15,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+pub use self::allowance_exceeded::AllowanceExceeded;
 pub(crate) use self::bounds::{Bounds, Ceiling};
 pub use self::calendar::Period;
 pub(crate) use self::ceilings::{Entrant, Role};
-pub use self::hindrance::Hindrance;
 pub(crate) use self::idling::Idling;
 pub(crate) use self::leavers::Leavers;
 pub(crate) use self::rations::{LocalId, Ration, Rations};
 pub(crate) use self::realm::{Booking, Gone, Outlook, Realm, Reserved};
-pub use self::rules::{Aging, Budget, Rules, Scope, Spending, Spent, Tenure, Window};
+pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, Window};
 use crate::forest::NodeId;
 use crate::holders::Holder;
 use crate::names::Names;
@@ -118,11 +118,11 @@ impl Timing {
 
 impl Holder {
     pub(crate) fn started_at(&self) -> Seconds {
-        self.tenure.as_ref().and_then(|tenure| tenure.started_at).unwrap_or(self.reserved_at)
+        self.run_times.as_ref().and_then(|run_times| run_times.started_at).unwrap_or(self.reserved_at)
     }
 
     pub(crate) fn ends_at(&self) -> Option<Seconds> {
-        self.tenure.as_ref()?.ends_at
+        self.run_times.as_ref()?.ends_at
     }
 
     pub(crate) fn is_protected(&self, seconds: u32, now: Seconds) -> bool {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use indexmap::IndexMap;
 
 use super::commitment::Commitment;
-use super::{Budget, Hindrance, Rules, Scope, Spending, Spent, Terms, Timed};
+use super::{AllowanceExceeded, Budget, Rules, Scope, Spending, Spent, Terms, Timed};
 use crate::demand::{Ask, Demand};
 use crate::holders::{Holder, Holders};
 use crate::names::{Names, ResourceId};
@@ -198,7 +198,7 @@ impl Rations {
             terms.iter().flat_map(|it| &it.accounts).chain(local.iter().flat_map(|it| &it.accounts));
         let mut scopes: Vec<_> = indexes.map(|index| self.accounts[*index].scope.clone()).collect();
         scopes.dedup();
-        let billed = holder.tenure.iter().flat_map(|tenure| &tenure.billed);
+        let billed = holder.run_times.iter().flat_map(|run_times| &run_times.billed);
         for ((resource, amount), scope) in billed.flat_map(|it| scopes.iter().map(move |scope| (it, scope))) {
             for (day, seconds) in holder.started_at().days_until(now) {
                 let amount = amount.saturating_mul(seconds.into());
@@ -283,19 +283,21 @@ impl Rations {
         }
     }
 
-    pub(crate) fn blame(&self, terms: &Terms, ration: Ration, names: &Names) -> Hindrance {
+    pub(crate) fn blame(&self, terms: &Terms, ration: Ration, names: &Names) -> AllowanceExceeded {
         let cap = self.cap(terms, ration, names).unwrap_or(0);
         let name = |id: LocalId| self.locals.keys()[id.0].clone();
         match ration {
-            Ration::Jobs(id) => Hindrance::JobCap { local_queue: name(id), cap },
-            Ration::Resource(id, resource) => {
-                Hindrance::ResourceCap { local_queue: name(id), resource: names.resource_name(resource), cap }
-            }
+            Ration::Jobs(id) => AllowanceExceeded::JobCap { local_queue: name(id), cap },
+            Ration::Resource(id, resource) => AllowanceExceeded::ResourceCap {
+                local_queue: name(id),
+                resource: names.resource_name(resource),
+                cap,
+            },
             Ration::Budget(index) => match (self.accounts[index].scope.clone(), self.known(index)) {
                 (scope, Some((it, _))) => {
-                    Hindrance::Budget { scope, period: it.period, resource: it.resource.clone() }
+                    AllowanceExceeded::Budget { scope, period: it.period, resource: it.resource.clone() }
                 }
-                (scope, None) => Hindrance::UnknownBudget { scope },
+                (scope, None) => AllowanceExceeded::UnknownBudget { scope },
             },
         }
     }

@@ -95,7 +95,7 @@ pub struct Window {
 
 /// A holder's time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tenure {
+pub struct RunTimes {
     /// `None` until it is admitted.
     pub started_at: Option<Seconds>,
     /// When its quota is back at the latest.

@@ -9,7 +9,9 @@ use super::fill::{Lot, Search};
 use super::ledger::{Ledger, amount_of, whole_pod};
 use super::room::{Pod, Room};
 use super::tree::Tree;
-use super::{Fault, Footprint, Gang, Health, Misfit, Node, Occupancy, PodRequests, Spread, area};
+use super::{
+    Fault, Footprint, Gang, Health, Node, Occupancy, PlacementFailure, PodRequests, TopologyAssignment, area,
+};
 use crate::names::{FlavorId, Names};
 use crate::{Amount, Cause, Flavor, MAX_QUOTA, Name, Placement, Settings};
 
@@ -116,28 +118,31 @@ impl Fleet {
             Some(false) => Health::NotReady(node.unready_since),
             Some(true) if placement.untolerated(&node.taints, flavor).is_some() => Health::Tainted,
             Some(true) if !placement.tolerates_for_good(&node.taints, flavor) => Health::Expiring,
-            Some(true) => Health::Sound,
+            Some(true) => Health::Healthy,
         };
         self.by_host.get(host).into_iter().flatten().map(health).min().unwrap_or(Health::Gone)
     }
 
     /// Charges a holder's pods, or with a negative sign releases them.
     pub(crate) fn charge(&mut self, footprint: &Footprint, sign: i32) {
-        for spread in footprint.iter().flat_map(|spreads| spreads.iter()) {
-            self.ledger.held.add(spread, sign);
-            self.outdate(spread);
+        for assignment in footprint.iter().flat_map(|assignments| assignments.iter()) {
+            self.ledger.held.add(assignment, sign);
+            self.outdate(assignment);
         }
     }
 
     /// Counts pods of the Workload that is being placed, or with a negative sign no longer.
-    pub(super) fn assume(&mut self, spread: &Spread, sign: i32) {
-        self.ledger.earlier.add(spread, sign);
-        self.outdate(spread);
+    pub(super) fn assume(&mut self, assignment: &TopologyAssignment, sign: i32) {
+        self.ledger.earlier.add(assignment, sign);
+        self.outdate(assignment);
     }
 
-    fn outdate(&mut self, spread: &Spread) {
+    fn outdate(&mut self, assignment: &TopologyAssignment) {
         for view in self.views.values_mut() {
-            spread.domains.iter().for_each(|(values, _)| view.outdate(view.tree.leaf_of(spread, values)));
+            assignment
+                .domains
+                .iter()
+                .for_each(|(values, _)| view.outdate(view.tree.leaf_of(assignment, values)));
         }
     }
 
@@ -188,48 +193,59 @@ impl Fleet {
     }
 
     /// Whether each domain has room for the pods that it is given.
-    pub(crate) fn holds(&mut self, gangs: &[Gang], spreads: &[Spread], names: &Names) -> bool {
+    pub(crate) fn holds(
+        &mut self,
+        gangs: &[Gang],
+        assignments: &[TopologyAssignment],
+        names: &Names,
+    ) -> bool {
         let (mut assumed, mut holds) = (0, true);
         for gang in gangs {
-            let Some(own) = spreads.get(assumed..assumed + gang.pod_sets().count()) else { break };
+            let Some(own) = assignments.get(assumed..assumed + gang.pod_sets().count()) else { break };
             self.tree(gang.flavor, names);
             holds = holds && self.areas_hold(gang, own);
-            own.iter().for_each(|spread| self.ledger.earlier.add(spread, 1));
+            own.iter().for_each(|assignment| self.ledger.earlier.add(assignment, 1));
             assumed += own.len();
         }
         let flavors = gangs.iter().flat_map(|gang| gang.pod_sets().map(|_| gang.flavor));
-        holds = holds && flavors.zip(spreads).all(|(flavor, spread)| self.hosts_hold(flavor, spread));
-        spreads[..assumed].iter().for_each(|spread| self.ledger.earlier.add(spread, -1));
+        holds =
+            holds && flavors.zip(assignments).all(|(flavor, assignment)| self.hosts_hold(flavor, assignment));
+        assignments[..assumed].iter().for_each(|assignment| self.ledger.earlier.add(assignment, -1));
         holds
     }
 
     /// By the same count that placed them, which is made before they are assumed. True where domains are hosts.
-    fn areas_hold(&self, gang: &Gang, spreads: &[Spread]) -> bool {
+    fn areas_hold(&self, gang: &Gang, assignments: &[TopologyAssignment]) -> bool {
         let Some(View { tree, .. }) = self.views.get(&gang.flavor) else { return false };
-        let pods_in = |spread: &Spread, values: &[Name]| {
-            spread.domains.iter().find(|(own, _)| own == values).map_or(0, |(_, count)| count.unsigned_abs())
+        let pods_in = |assignment: &TopologyAssignment, values: &[Name]| {
+            assignment
+                .domains
+                .iter()
+                .find(|(own, _)| own == values)
+                .map_or(0, |(_, count)| count.unsigned_abs())
         };
-        let mut domains =
-            spreads.iter().flat_map(|spread| spread.domains.iter().map(move |(it, _)| (spread, it)));
+        let mut domains = assignments
+            .iter()
+            .flat_map(|assignment| assignment.domains.iter().map(move |(it, _)| (assignment, it)));
         tree.has_hosts()
-            || domains.all(|(spread, values)| {
-                let Some(leaf) = tree.leaf_of(spread, values) else { return false };
+            || domains.all(|(assignment, values)| {
+                let Some(leaf) = tree.leaf_of(assignment, values) else { return false };
                 let capacity = area::capacity(&gang.shape, tree, &self.ledger, leaf, false);
-                let has_leader = spreads.get(1).is_some_and(|leader| pods_in(leader, values) > 0);
+                let has_leader = assignments.get(1).is_some_and(|leader| pods_in(leader, values) > 0);
                 let room = if has_leader { capacity.led } else { Some(capacity.alone) };
-                room.is_some_and(|room| room.pods >= pods_in(&spreads[0], values))
+                room.is_some_and(|room| room.pods >= pods_in(&assignments[0], values))
             })
     }
 
     /// For a spread that is assumed. True where domains are not hosts.
-    fn hosts_hold(&self, flavor: FlavorId, spread: &Spread) -> bool {
+    fn hosts_hold(&self, flavor: FlavorId, assignment: &TopologyAssignment) -> bool {
         let Some(View { tree, .. }) = self.views.get(&flavor) else { return false };
-        let mut free: Vec<_> = whole_pod(&spread.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
+        let mut free: Vec<_> = whole_pod(&assignment.per_pod).map(|(name, _)| (name.clone(), 0)).collect();
         !tree.has_hosts()
-            || spread.domains.iter().all(|(values, _)| {
-                let node = tree.leaf_of(spread, values).and_then(|leaf| tree.nodes[leaf].first());
+            || assignment.domains.iter().all(|(values, _)| {
+                let node = tree.leaf_of(assignment, values).and_then(|leaf| tree.nodes[leaf].first());
                 node.filter(|node| node.is_usable(true)).is_some_and(|node| {
-                    self.ledger.read(node, &spread.flavor, false, &mut free);
+                    self.ledger.read(node, &assignment.flavor, false, &mut free);
                     free.iter().all(|(_, left)| *left >= 0)
                 })
             })
@@ -242,19 +258,19 @@ impl Fleet {
         gangs: &[Gang],
         vacant: bool,
         names: &Names,
-    ) -> Result<Vec<Spread>, Fault> {
-        let (mut spreads, mut assumed) = (Vec::new(), 0);
+    ) -> Result<Vec<TopologyAssignment>, Fault> {
+        let (mut assignments, mut assumed) = (Vec::new(), 0);
         let outcome = gangs.iter().try_for_each(|gang| {
-            spreads[assumed..].iter().for_each(|spread| self.assume(spread, 1));
-            assumed = spreads.len();
-            let blame = |misfit| Cause::Topology { flavor: names.flavor_name(gang.flavor), misfit };
-            spreads.extend(
+            assignments[assumed..].iter().for_each(|assignment| self.assume(assignment, 1));
+            assumed = assignments.len();
+            let blame = |failure| Cause::Topology { flavor: names.flavor_name(gang.flavor), failure };
+            assignments.extend(
                 self.place_one(gang, vacant, names).map_err(|it| (gang.workers, Box::new(blame(it))))?,
             );
             Ok(())
         });
-        spreads[..assumed].iter().for_each(|spread| self.assume(spread, -1));
-        outcome.map(|()| spreads)
+        assignments[..assumed].iter().for_each(|assignment| self.assume(assignment, -1));
+        outcome.map(|()| assignments)
     }
 
     /// Whether [`Self::place`] would succeed. A search for victims asks after each one.
@@ -289,22 +305,25 @@ impl Fleet {
         gang: &Gang,
         vacant: bool,
         names: &Names,
-    ) -> Result<Vec<Spread>, Misfit> {
-        let search = self.search(gang, vacant, names).ok_or(Misfit::NoTopology)?;
-        let lots = search.lots().ok_or_else(|| Misfit::NoRoom(Box::new(search.shortfall())))?;
-        let workers = spread(search.tree, &gang.shape.worker, &lots, |lot| lot.pods);
-        let leader =
-            gang.shape.leader.iter().map(|pod| spread(search.tree, pod, &lots, |lot| lot.has_leader.into()));
+    ) -> Result<Vec<TopologyAssignment>, PlacementFailure> {
+        let search = self.search(gang, vacant, names).ok_or(PlacementFailure::NoTopology)?;
+        let lots = search.lots().ok_or_else(|| PlacementFailure::NoRoom(Box::new(search.shortfall())))?;
+        let workers = assignment(search.tree, &gang.shape.worker, &lots, |lot| lot.pods);
+        let leader = gang
+            .shape
+            .leader
+            .iter()
+            .map(|pod| assignment(search.tree, pod, &lots, |lot| lot.has_leader.into()));
         Ok([workers].into_iter().chain(leader).collect())
     }
 }
 
-fn spread(tree: &Tree, pod: &Pod, lots: &[Lot], pods: impl Fn(&Lot) -> u32) -> Spread {
+fn assignment(tree: &Tree, pod: &Pod, lots: &[Lot], pods: impl Fn(&Lot) -> u32) -> TopologyAssignment {
     let top = if tree.has_hosts() { tree.lowest() } else { 0 };
     let domain = |lot: &Lot| {
         (tree.values(top, tree.lowest(), lot.domain), i32::try_from(pods(lot)).unwrap_or(i32::MAX))
     };
-    Spread {
+    TopologyAssignment {
         flavor: tree.name.clone(),
         per_pod: pod.requests.clone(),
         levels: tree.topology.levels[top..].to_vec(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::room::{Layer, Pod, Shape};
-use super::{Closeness, Fault, Misfit, Topology, TopologyRequest};
+use super::{Fault, PlacementFailure, Topology, TopologyConstraint, TopologyRequest};
 use crate::names::{FlavorId, Names};
 use crate::{Cause, Flavor, Name, PodSet, Settings};
 
@@ -34,21 +34,21 @@ pub(crate) struct Gang {
 
 impl TopologyRequest {
     pub(crate) fn is_stated(&self) -> bool {
-        self.closeness != Closeness::Unstated || !self.slices.is_empty()
+        self.constraint != TopologyConstraint::Unstated || !self.slices.is_empty()
     }
 
     /// The level at which the search begins, and the layers of slices.
-    fn read(&self, topology: &Topology) -> Result<(usize, Vec<Layer>), Misfit> {
-        let lowest = topology.levels.len().checked_sub(1).ok_or(Misfit::NoTopology)?;
+    fn read(&self, topology: &Topology) -> Result<(usize, Vec<Layer>), PlacementFailure> {
+        let lowest = topology.levels.len().checked_sub(1).ok_or(PlacementFailure::NoTopology)?;
         let find = |name: &Name| {
             topology
                 .levels
                 .iter()
                 .position(|own| own == name)
-                .ok_or_else(|| Misfit::MissingLevel(name.clone()))
+                .ok_or_else(|| PlacementFailure::MissingLevel(name.clone()))
         };
-        let level = match &self.closeness {
-            Closeness::Required(name) | Closeness::Preferred(name) => find(name)?,
+        let level = match &self.constraint {
+            TopologyConstraint::Required(name) | TopologyConstraint::Preferred(name) => find(name)?,
             _ if self.slices.is_empty() => lowest,
             _ => 0,
         };
@@ -67,7 +67,7 @@ impl TopologyRequest {
                     continue;
                 }
             };
-            return Err(Misfit::Invalid(fault));
+            return Err(PlacementFailure::Invalid(fault));
         }
         if layers.is_empty() {
             layers.push(Layer { level: lowest, size: 1 });
@@ -82,18 +82,19 @@ pub(crate) fn mismatch(
     flavor: &Flavor,
     always_places: bool,
     covers: impl Fn(&Name) -> bool,
-) -> Option<Misfit> {
+) -> Option<PlacementFailure> {
     match (pod_set.topology.as_ref().filter(|request| always_places || request.is_stated()), &flavor.topology)
     {
         (None, None) => None,
-        (None, Some(_)) => Some(Misfit::OnlyTopology),
+        (None, Some(_)) => Some(PlacementFailure::OnlyTopology),
         // It may still give quota for a resource that no node has.
         (Some(request), None) => {
-            request.per_pod.iter().any(|(name, _)| covers(name)).then_some(Misfit::NoTopology)
+            request.per_pod.iter().any(|(name, _)| covers(name)).then_some(PlacementFailure::NoTopology)
         }
-        (Some(request), Some(topology)) => {
-            request.read(topology).err().filter(|misfit| matches!(misfit, Misfit::MissingLevel(_)))
-        }
+        (Some(request), Some(topology)) => request
+            .read(topology)
+            .err()
+            .filter(|failure| matches!(failure, PlacementFailure::MissingLevel(_))),
     }
 }
 
@@ -117,9 +118,9 @@ pub(crate) fn gangs(
             [workers, &(leader, _, 1)] | [&(leader, _, 1), workers] => {
                 Gang::new(pod_sets, *workers, Some(leader), names, settings)
             }
-            _ => Err(Misfit::Invalid("a group must be two pod sets, one of them of a single pod")),
+            _ => Err(PlacementFailure::Invalid("a group must be two pod sets, one of them of a single pod")),
         };
-        let blame = |misfit| (index, Cause::Topology { flavor: names.flavor_name(flavor), misfit }.into());
+        let blame = |failure| (index, Cause::Topology { flavor: names.flavor_name(flavor), failure }.into());
         gangs.push(gang.map_err(blame)?);
     }
     gangs.sort_by_key(|gang| names.flavor_name(gang.flavor));
@@ -133,8 +134,9 @@ impl Gang {
         leader: Option<usize>,
         names: &Names,
         settings: &Settings,
-    ) -> Result<Self, Misfit> {
-        let request = |index: usize| pod_sets[index].topology.as_deref().ok_or(Misfit::OnlyTopology);
+    ) -> Result<Self, PlacementFailure> {
+        let request =
+            |index: usize| pod_sets[index].topology.as_deref().ok_or(PlacementFailure::OnlyTopology);
         let pod = |index: usize| {
             Ok(Pod {
                 requests: request(index)?.per_pod.clone(),
@@ -142,12 +144,12 @@ impl Gang {
                 needs_lasting_tolerations: settings.needs_lasting_tolerations,
             })
         };
-        let topology = names.topology(flavor).ok_or(Misfit::NoTopology)?;
+        let topology = names.topology(flavor).ok_or(PlacementFailure::NoTopology)?;
         let (level, layers) = request(workers)?.read(topology)?;
-        let scope = match request(workers)?.closeness {
-            Closeness::Required(_) => Scope::One,
-            Closeness::Preferred(_) => Scope::Nearest,
-            Closeness::Unconstrained | Closeness::Unstated => Scope::Any,
+        let scope = match request(workers)?.constraint {
+            TopologyConstraint::Required(_) => Scope::One,
+            TopologyConstraint::Preferred(_) => Scope::Nearest,
+            TopologyConstraint::Unconstrained | TopologyConstraint::Unstated => Scope::Any,
         };
         Ok(Self {
             flavor,

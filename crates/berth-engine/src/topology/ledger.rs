@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
 use super::room::Pod;
-use super::{Node, Spread, ends_in_hosts};
+use super::{Node, TopologyAssignment, ends_in_hosts};
 use crate::{Amount, MAX_QUOTA, Name};
 
 pub(super) const PODS: Name = Name::new_static("pods");
@@ -76,21 +76,24 @@ impl Placed {
         self.hosts.get(self.account(flavor)).map_or(&[], |loads| loads.at(host))
     }
 
-    pub(super) fn add(&mut self, spread: &Spread, sign: i32) {
-        if !ends_in_hosts(&spread.levels) {
-            return self.add_to_areas(spread, sign);
+    pub(super) fn add(&mut self, assignment: &TopologyAssignment, sign: i32) {
+        if !ends_in_hosts(&assignment.levels) {
+            return self.add_to_areas(assignment, sign);
         }
-        let hosts = self.hosts.entry(self.account(&spread.flavor).into()).or_default();
-        for (values, count) in &spread.domains {
-            values.last().into_iter().for_each(|host| hosts.add(host, &spread.per_pod, sign * count.max(&0)));
+        let hosts = self.hosts.entry(self.account(&assignment.flavor).into()).or_default();
+        for (values, count) in &assignment.domains {
+            values
+                .last()
+                .into_iter()
+                .for_each(|host| hosts.add(host, &assignment.per_pod, sign * count.max(&0)));
         }
     }
 
-    fn add_to_areas(&mut self, spread: &Spread, sign: i32) {
-        let placement = spread.placement.as_deref().cloned().unwrap_or_default();
-        let pod = Pod { requests: spread.per_pod.clone(), placement, needs_lasting_tolerations: false };
-        for (values, count) in &spread.domains {
-            let (area, pods) = ((spread.flavor.clone(), values.clone()), i64::from(sign * count.max(&0)));
+    fn add_to_areas(&mut self, assignment: &TopologyAssignment, sign: i32) {
+        let placement = assignment.placement.as_deref().cloned().unwrap_or_default();
+        let pod = Pod { requests: assignment.per_pod.clone(), placement, needs_lasting_tolerations: false };
+        for (values, count) in &assignment.domains {
+            let (area, pods) = ((assignment.flavor.clone(), values.clone()), i64::from(sign * count.max(&0)));
             let held = self.areas.entry(area.clone()).or_default();
             match held.iter_mut().find(|(own, _)| *own == pod) {
                 Some((_, total)) => *total += pods,

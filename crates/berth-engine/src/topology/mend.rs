@@ -6,10 +6,10 @@ use std::sync::Arc;
 use super::gang::Scope;
 use super::room::Layer;
 use super::tree::Tree;
-use super::{Fleet, Gang, Misfit, Spread};
+use super::{Fleet, Gang, PlacementFailure, TopologyAssignment};
 use crate::names::Names;
 
-const ADRIFT: Misfit = Misfit::Invalid("the domain of its other pods is no longer known");
+const ADRIFT: PlacementFailure = PlacementFailure::Invalid("the domain of its other pods is no longer known");
 
 impl Fleet {
     /// The gang narrowed to the pods of `host`, and to where they may go. `mate` is the spread of the other pod set
@@ -17,17 +17,17 @@ impl Fleet {
     pub(crate) fn displaced(
         &mut self,
         mut gang: Gang,
-        spread: &Spread,
-        mate: Option<&Spread>,
+        assignment: &TopologyAssignment,
+        mate: Option<&TopologyAssignment>,
         host: &str,
         names: &Names,
-    ) -> Result<Gang, Misfit> {
-        let lost = spread.hosts().zip(&spread.domains).find(|(own, _)| *own == host);
+    ) -> Result<Gang, PlacementFailure> {
+        let lost = assignment.hosts().zip(&assignment.domains).find(|(own, _)| *own == host);
         gang.pods = lost.map_or(0, |(_, (_, count))| count.max(&0).unsigned_abs());
-        let tree = self.tree(gang.flavor, names).ok_or(Misfit::NoTopology)?;
+        let tree = self.tree(gang.flavor, names).ok_or(PlacementFailure::NoTopology)?;
         let layers = &mut Arc::make_mut(&mut gang.shape).layers;
         // A last slice may be short, and is not broken if all of it was there.
-        let stay = spread.pods().unsigned_abs().saturating_sub(gang.pods);
+        let stay = assignment.pods().unsigned_abs().saturating_sub(gang.pods);
         let is_broken =
             |layer: &Layer| !gang.pods.is_multiple_of(layer.size) && !stay.is_multiple_of(layer.size);
         if let Some(broken) = layers.iter().rposition(is_broken) {
@@ -36,14 +36,15 @@ impl Fleet {
             if layers.is_empty() {
                 layers.push(Layer { level: tree.lowest(), size: 1 });
             }
-            let (size, mut homes) = (u64::from(layer.size), pods_by_domain(tree, spread, layer.level, host));
+            let (size, mut homes) =
+                (u64::from(layer.size), pods_by_domain(tree, assignment, layer.level, host));
             homes.retain(|_, pods| *pods % size != 0);
             let completed = homes.iter().find(|(_, pods)| (*pods + u64::from(gang.pods)) % size == 0);
             let (home, _) = completed.or(homes.first_key_value()).ok_or(ADRIFT)?;
             (gang.level, gang.scope) = (layer.level, Scope::Given(*home));
         } else if let Scope::One = gang.scope {
-            let others = || [spread].into_iter().chain(mate);
-            if others().flat_map(Spread::hosts).any(|other| other != host) {
+            let others = || [assignment].into_iter().chain(mate);
+            if others().flat_map(TopologyAssignment::hosts).any(|other| other != host) {
                 let home =
                     others().find_map(|it| pods_by_domain(tree, it, gang.level, host).into_keys().next());
                 gang.scope = Scope::Given(home.ok_or(ADRIFT)?);
@@ -52,28 +53,33 @@ impl Fleet {
         Ok(gang)
     }
 
-    /// `spread` with the displaced pods in the place of `host`, so that ranks keep their order. It must be charged.
+    /// `assignment` with the displaced pods in the place of `host`, so that ranks keep their order. It must be charged.
     pub(crate) fn mend(
         &mut self,
         displaced: &Gang,
-        spread: &Spread,
+        assignment: &TopologyAssignment,
         host: &str,
         names: &Names,
-    ) -> Result<Spread, Misfit> {
-        let mut rest = spread.clone();
-        let Some(position) = spread.hosts().position(|own| own == host) else { return Ok(rest) };
+    ) -> Result<TopologyAssignment, PlacementFailure> {
+        let mut rest = assignment.clone();
+        let Some(position) = assignment.hosts().position(|own| own == host) else { return Ok(rest) };
         rest.domains.remove(position);
         self.place_one(displaced, false, names)?.into_iter().for_each(|found| rest.absorb(found, position));
         Ok(rest)
     }
 }
 
-fn pods_by_domain(tree: &Tree, spread: &Spread, level: usize, except: &str) -> BTreeMap<usize, u64> {
+fn pods_by_domain(
+    tree: &Tree,
+    assignment: &TopologyAssignment,
+    level: usize,
+    except: &str,
+) -> BTreeMap<usize, u64> {
     let mut pods = BTreeMap::new();
     for (values, count) in
-        spread.domains.iter().filter(|(values, _)| values.last().is_some_and(|it| it != except))
+        assignment.domains.iter().filter(|(values, _)| values.last().is_some_and(|it| it != except))
     {
-        if let Some(leaf) = tree.leaf_of(spread, values) {
+        if let Some(leaf) = tree.leaf_of(assignment, values) {
             *pods.entry(tree.ancestor(leaf, level)).or_default() += u64::from(count.unsigned_abs());
         }
     }

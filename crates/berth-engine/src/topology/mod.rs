@@ -32,7 +32,7 @@ pub type PodRequests = Arc<[(Name, Amount)]>;
 pub(crate) type Fault = (usize, Box<Cause>);
 
 /// Where a holder's pods are.
-pub(crate) type Footprint = Option<Arc<[Spread]>>;
+pub(crate) type Footprint = Option<Arc<[TopologyAssignment]>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology {
@@ -53,7 +53,7 @@ pub struct Node {
     pub unready_since: Seconds,
     pub unschedulable: bool,
     /// Where hosts are told apart, only its taints keep pods off it.
-    pub judged_by_taints: bool,
+    pub only_taints_apply: bool,
 }
 
 impl Node {
@@ -66,7 +66,7 @@ impl Node {
     }
 
     fn is_usable(&self, as_host: bool) -> bool {
-        (as_host && self.judged_by_taints) || (self.ready == Some(true) && !self.unschedulable)
+        (as_host && self.only_taints_apply) || (self.ready == Some(true) && !self.unschedulable)
     }
 }
 
@@ -84,7 +84,7 @@ pub struct Occupancy {
 
 /// How close together a pod set's pods must be.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Closeness {
+pub enum TopologyConstraint {
     /// It does not ask, and is placed only by a queue whose flavors all have a topology.
     #[default]
     Unstated,
@@ -95,7 +95,7 @@ pub enum Closeness {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TopologyRequest {
-    pub closeness: Closeness,
+    pub constraint: TopologyConstraint,
     /// The level and size of each layer of slices, widest first.
     pub slices: Vec<(Name, i32)>,
     /// Preferred node affinity, each term with its weight. It outranks the size of a domain.
@@ -105,7 +105,7 @@ pub struct TopologyRequest {
 
 /// One pod set's pods, by domain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Spread {
+pub struct TopologyAssignment {
     pub flavor: Name,
     pub per_pod: PodRequests,
     /// Only the hostname, where that is the topology's lowest level.
@@ -116,7 +116,7 @@ pub struct Spread {
     pub placement: Option<Arc<Placement>>,
 }
 
-impl Spread {
+impl TopologyAssignment {
     pub fn pods(&self) -> i32 {
         self.domains.iter().fold(0, |sum, (_, count)| count.saturating_add(sum))
     }
@@ -148,7 +148,7 @@ fn ends_in_hosts(levels: &[Name]) -> bool {
 /// Whether a host can still run the pods that were given to it. The best comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
-    Sound,
+    Healthy,
     /// It has a taint that they tolerate only for some seconds.
     Expiring,
     /// It has a taint that they do not tolerate.
@@ -161,7 +161,7 @@ pub enum Health {
 /// Why a pod set cannot be placed in a topology flavor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Misfit {
+pub enum PlacementFailure {
     NoTopology,
     OnlyTopology,
     MissingLevel(Name),
@@ -183,7 +183,7 @@ pub struct Shortfall {
     pub room: u32,
 }
 
-impl Misfit {
+impl PlacementFailure {
     pub(crate) fn message(&self, flavor: &str) -> String {
         match self {
             Self::NoTopology => format!("Flavor {flavor:?} does not support TopologyAwareScheduling"),

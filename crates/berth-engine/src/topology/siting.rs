@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fault, Fleet, Footprint, Gang, Misfit, Spread, gangs};
+use super::{Fault, Fleet, Footprint, Gang, PlacementFailure, TopologyAssignment, gangs};
 use crate::assign::{Assignment, Mode};
 use crate::demand::Demand;
 use crate::judge::Judge;
@@ -24,11 +24,11 @@ impl Siting {
     pub(crate) fn settle(&mut self, fleet: &mut Fleet, victims: &[Victim], names: &Names) -> bool {
         let gone = victims.iter().map(|victim| &victim.footprint);
         let found = fleet.without(gone, |fleet| fleet.place(&self.gangs, false, names));
-        found.map(|spreads| self.keep(spreads)).is_ok()
+        found.map(|topology_assignments| self.keep(topology_assignments)).is_ok()
     }
 
-    fn keep(&mut self, spreads: Vec<Spread>) {
-        self.footprint = (!spreads.is_empty()).then(|| Arc::from(spreads));
+    fn keep(&mut self, topology_assignments: Vec<TopologyAssignment>) {
+        self.footprint = (!topology_assignments.is_empty()).then(|| Arc::from(topology_assignments));
     }
 
     pub(crate) fn has_room(&self, fleet: &mut Fleet, names: &Names) -> bool {
@@ -37,13 +37,15 @@ impl Siting {
 
     pub(crate) fn record(&self, asked: &[PodSet], pod_sets: &mut [PodSetReservation]) {
         for (asked, pod_set) in asked.iter().zip(&mut *pod_sets) {
-            pod_set.spread = asked.inherited_spread().cloned().map(Box::new);
+            pod_set.topology_assignment = asked.inherited_topology_assignment().cloned().map(Box::new);
         }
-        let spreads = self.footprint.as_deref().unwrap_or_default();
-        for (index, spread) in self.gangs.iter().flat_map(Gang::pod_sets).zip(spreads.iter().cloned()) {
-            match &mut pod_sets[index].spread {
-                Some(inherited) => inherited.absorb(spread, inherited.domains.len()),
-                none => *none = Some(Box::new(spread)),
+        let topology_assignments = self.footprint.as_deref().unwrap_or_default();
+        for (index, topology_assignment) in
+            self.gangs.iter().flat_map(Gang::pod_sets).zip(topology_assignments.iter().cloned())
+        {
+            match &mut pod_sets[index].topology_assignment {
+                Some(inherited) => inherited.absorb(topology_assignment, inherited.domains.len()),
+                none => *none = Some(Box::new(topology_assignment)),
             }
         }
         self.delayed.iter().for_each(|&index| pod_sets[index].delayed = true);
@@ -51,8 +53,8 @@ impl Siting {
 }
 
 impl PodSet {
-    fn inherited_spread(&self) -> Option<&Spread> {
-        self.inheritance.as_ref()?.spread.as_ref()
+    fn inherited_topology_assignment(&self) -> Option<&TopologyAssignment> {
+        self.inheritance.as_ref()?.topology_assignment.as_ref()
     }
 }
 
@@ -74,13 +76,13 @@ impl Judge<'_> {
         let (names, has_quota) = (self.view.names, assignment.mode == Mode::Fit);
         if has_quota {
             match self.fleet.place(&siting.gangs, false, names) {
-                Ok(spreads) => siting.keep(spreads),
+                Ok(topology_assignments) => siting.keep(topology_assignments),
                 Err(fault) => blame(assignment, fault, Mode::Preempt),
             }
         }
         if assignment.mode == Mode::Preempt {
             match self.fleet.place(&siting.gangs, true, names) {
-                Ok(spreads) => siting.keep(spreads),
+                Ok(topology_assignments) => siting.keep(topology_assignments),
                 Err(_) if has_quota => assignment.mode = Mode::NoFit,
                 Err(fault) => blame(assignment, fault, Mode::NoFit),
             }
@@ -92,8 +94,9 @@ impl Judge<'_> {
     fn read_requests(&self, demand: &Demand, assignment: &Assignment) -> Result<Siting, Fault> {
         let (names, mut siting, mut members) = (self.view.names, Siting::default(), Vec::new());
         let unplaced = |index: usize| {
-            assignment.counts[index]
-                .saturating_sub(demand.pod_sets[index].inherited_spread().map_or(0, Spread::pods))
+            assignment.counts[index].saturating_sub(
+                demand.pod_sets[index].inherited_topology_assignment().map_or(0, TopologyAssignment::pods),
+            )
         };
         for unit in &demand.units {
             for &index in unit.pod_sets.iter().filter(|&&it| demand.places(it) && unplaced(it) > 0) {
@@ -105,8 +108,11 @@ impl Judge<'_> {
                     let Some(&other) = flavors.get(1) else {
                         return Err((index, Cause::NoTopologyFlavor.into()));
                     };
-                    let misfit = Misfit::Invalid("another of its flavors has a topology too");
-                    return Err((index, Cause::Topology { flavor: names.flavor_name(other), misfit }.into()));
+                    let failure = PlacementFailure::Invalid("another of its flavors has a topology too");
+                    return Err((
+                        index,
+                        Cause::Topology { flavor: names.flavor_name(other), failure }.into(),
+                    ));
                 };
                 match self.view.policy.placed_later.contains(&names.flavor_name(flavor)) {
                     true => siting.delayed.push(index),

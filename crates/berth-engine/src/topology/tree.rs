@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Node, Spread, Topology, ends_in_hosts};
+use super::{Node, Topology, TopologyAssignment, ends_in_hosts};
 use crate::{Flavor, Name};
 
 /// The values of a leaf at every level.
@@ -172,11 +172,11 @@ impl Tree {
     }
 
     /// The leaf whose room is lessened by one of the spread's domains.
-    pub(super) fn leaf_of(&self, spread: &Spread, values: &[Name]) -> Option<usize> {
-        if ends_in_hosts(&spread.levels) {
+    pub(super) fn leaf_of(&self, assignment: &TopologyAssignment, values: &[Name]) -> Option<usize> {
+        if ends_in_hosts(&assignment.levels) {
             return self.by_host.get(values.last()?).copied();
         }
-        if spread.flavor != self.name || values.len() != self.levels.len() {
+        if assignment.flavor != self.name || values.len() != self.levels.len() {
             return None;
         }
         let (mut found, mut among) = (None, 0..self.levels[0].len());

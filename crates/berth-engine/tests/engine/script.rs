@@ -155,7 +155,7 @@ impl<'a> Words<'a> {
                     }
                 };
                 Box::new(Inheritance {
-                    spread: None,
+                    topology_assignment: None,
                     from,
                     usage: self.pairs("holds:").into_iter().map(held).collect(),
                 })
@@ -237,7 +237,7 @@ impl Runner {
         let (usage, reserved_at) = (words.amounts().map(usage).collect(), identity.queued_at);
         let mut holding =
             Holding { identity, queue, usage, reserved_at, pods_ready: true, ..Holding::default() };
-        holding.tenure = crate::time::tenure(&holding);
+        holding.run_times = crate::time::run_times(&holding);
         if id.0 == fresh {
             self.workloads.push(Default::default());
         }
@@ -270,17 +270,17 @@ impl Runner {
             }
             "deadline" => format!("{:?}", engine.next_deadline().map(|time| time.0)),
             "starts" | "bounds" => {
-                let course = |id: WorkloadId| {
+                let expected_run = |id: WorkloadId| {
                     let (waiting, holding) = &self.workloads[id.0 as usize];
                     let elapsed = if engine.is_waiting(id) { 0 } else { self.now.0 - holding.reserved_at.0 };
-                    Course {
+                    ExpectedRun {
                         remaining: waiting.identity.run.map(|run| i64::from(run.get()) - elapsed),
                         stopping: 0,
                     }
                 };
                 let starts = engine
-                    .rehearsal(name, |_| true)
-                    .map(|it| it.play(self.now, what == "bounds", course))
+                    .start_estimator(name, |_| true)
+                    .map(|it| it.estimate_starts(self.now, what == "bounds", expected_run))
                     .unwrap_or_default();
                 format!("{:?}", Vec::from_iter(starts.iter().map(|(id, start)| (self.name(*id), start.0))))
             }
@@ -317,14 +317,14 @@ impl Runner {
                 let usage = reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect();
                 let holding = &mut self.workloads[workload.0 as usize].1;
                 (holding.usage, holding.reserved_at) = (usage, self.now);
-                holding.tenure = crate::time::tenure(holding);
+                holding.run_times = crate::time::run_times(holding);
                 let pod_sets: Vec<_> = reservation.pod_sets.iter().map(describe).collect();
                 format!("admit {}:{}", self.name(workload), pod_sets.join(" +"))
             }
             Decision::Preempt { victim, by, reason } => {
                 format!("preempt {} for {}: {reason:?}", self.name(victim), self.name(by))
             }
-            Decision::Refuse { workload, refusal, judged: true } => {
+            Decision::Refuse { workload, refusal, evaluated: true } => {
                 format!("refuse {}: {}", self.name(workload), message(&refusal))
             }
             Decision::Refuse { workload, .. } => format!("refuse {} likewise", self.name(workload)),

@@ -8,13 +8,13 @@ use berth_api::{Map, SmolStr};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::directives::{self, Directives};
+use crate::directives::{self, PodSetInfo};
 use crate::json;
 use crate::kind::{JobKind, Reading, Shape};
 use crate::run::Grant;
 use crate::slot::{Place, Ranks, Slot};
 
-/// Where an entry of `podSetInfos` keeps each of [`Directives::FIELDS`].
+/// Where an entry of `podSetInfos` keeps each of [`PodSetInfo::FIELDS`].
 const INFO_FIELDS: [&str; 5] =
     ["/labels", "/annotations", "/nodeSelector", "/tolerations", "/schedulingGates"];
 const POD_FIELDS: [&str; 14] = [
@@ -232,7 +232,7 @@ impl Shape for AppWrapper {
         Ok(())
     }
 
-    fn restore(&self, _: &JobKind, job: &mut Value, places: &[Place], _: &[Directives]) {
+    fn restore(&self, _: &JobKind, job: &mut Value, places: &[Place], _: &[PodSetInfo]) {
         places.iter().for_each(|place| json::remove(job, info_list(place).0));
     }
 }

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use berth_api::frameworks::Framework;
 
 pub(crate) use self::ray::cluster_essence;
-use crate::companion::Companion;
+use crate::dependency::Dependency;
 use crate::description::Plain;
 use crate::kind::{Children, Habits, JobKind, Shape};
 
@@ -52,10 +52,10 @@ pub(crate) fn build(framework: &Framework) -> Option<JobKind> {
         "XGBoostJob" => (kubeflow("xgbReplicaSpecs", "Master, Worker"), lenient, &Plain),
         "JAXJob" => (kubeflow("jaxReplicaSpecs", "Worker"), no_prebuilt, &Plain),
         "TrainJob" => {
-            let companions = &[Companion::TrainingRuntime, Companion::ClusterTrainingRuntime];
+            let dependencies = &[Dependency::TrainingRuntime, Dependency::ClusterTrainingRuntime];
             (
                 description!("trainjob"),
-                Habits { edited_at_rest: true, children: Children::KeepAdmission, companions, ..lenient },
+                Habits { edited_at_rest: true, children: Children::KeepAdmission, dependencies, ..lenient },
                 &trainjob::TrainJob,
             )
         }

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use berth_api::contained;
+use berth_api::catch_panic;
 use berth_api::field::{FieldError, Path};
 use kube_cel::cel::extractors::This;
 use kube_cel::cel::objects::{Key, Map, OptionalValue};
@@ -135,7 +135,7 @@ impl Expression {
             context.add_variable_from_value(name, to_cel(&value));
         }
         SPENT.set(0);
-        match contained(|| context.resolve(&prepared.tree)) {
+        match catch_panic(|| context.resolve(&prepared.tree)) {
             _ if SPENT.get() > BUDGET => Err(self.fault("is too costly for this job")),
             Some(Ok(value)) => Ok(value),
             Some(Err(ExecutionError::NoSuchKey(key))) => {

@@ -4,7 +4,7 @@ use kube_cel::cel::common::ast::operators::{INDEX, OPT_INDEX, OPT_SELECT};
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use kube_cel::cel::parser::Parser;
 
-use super::{Yields, contained};
+use super::{Yields, catch_panic};
 use crate::json;
 
 /// Passes a value through, and takes its size from the budget. No expression can spell this name.
@@ -54,8 +54,9 @@ impl Prepared {
             Ok(Self { tree, reads: walk.reads })
         };
         std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().stack_size(PARSER_STACK).spawn_scoped(scope, || contained(work));
+            let thread = std::thread::Builder::new()
+                .stack_size(PARSER_STACK)
+                .spawn_scoped(scope, || catch_panic(work));
             let result = thread.map_err(|error| format!("cannot be parsed now: {error}"))?.join();
             result.ok().flatten().unwrap_or_else(|| Err("is not valid CEL".to_owned()))
         })

@@ -19,7 +19,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::prepare::{CHARGE, Dialect, Prepared};
-use super::{BUDGET, BYTES_PER_VALUE, SPENT, Yields, charge, contained, measures, spend};
+use super::{BUDGET, BYTES_PER_VALUE, SPENT, Yields, catch_panic, charge, measures, spend};
 
 const DIALECT: Dialect = Dialect {
     variables: "device",
@@ -122,7 +122,7 @@ impl Selector {
     /// Adds the values that its loops and patterns handle to `cost`.
     pub fn selects(&self, device: &DeviceFacts, cost: &mut usize) -> Result<bool, String> {
         SPENT.set(0);
-        let result = contained(|| device.0.resolve(&self.0.tree));
+        let result = catch_panic(|| device.0.resolve(&self.0.tree));
         *cost = cost.saturating_add(SPENT.get());
         match result {
             _ if SPENT.get() > BUDGET => Err("is too costly".to_owned()),

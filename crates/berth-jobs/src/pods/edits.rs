@@ -4,7 +4,7 @@ use berth_api::gates::Gates;
 use berth_api::keys;
 use serde_json::Value;
 
-use super::{GATES, Membership, Pod, Server, ServingKind};
+use super::{GATES, Membership, Pod, ServingKind, ServingWorkload};
 use crate::directives;
 use crate::job::RunState;
 use crate::run::{Edit, Grant, StartError, edit};
@@ -19,7 +19,7 @@ impl Pod {
         let additions = Grant { scheduling_gates: Vec::new(), ..grant.clone() };
         directives::merge(&mut after, &additions)
             .map_err(|conflict| StartError::Conflict { pod_set: self.role.clone(), conflict })?;
-        let awaits_domain = matches!(self.membership, Membership::Chain(_))
+        let awaits_domain = matches!(self.membership, Membership::ElasticJob(_))
             || grant.scheduling_gates.iter().any(|gate| gate == keys::TOPOLOGY_GATE);
         if let Some(gates) = after.pointer_mut(GATES).and_then(Value::as_array_mut) {
             gates.retain(|gate| {
@@ -31,7 +31,7 @@ impl Pod {
     }
 
     /// Makes it a member of the server's group with that Workload. `None` if nothing is missing.
-    pub fn enlist(&self, server: &Server, workload: &str, gates: &Gates) -> Option<Edit> {
+    pub fn join_group(&self, server: &ServingWorkload, workload: &str, gates: &Gates) -> Option<Edit> {
         let before = self.skeleton();
         let mut after = before.clone();
         server.mark(&mut after, self.recruit.as_deref()?, workload, gates);
@@ -39,7 +39,7 @@ impl Pod {
     }
 
     /// The kind and name of the StatefulSet or LeaderWorkerSet that it runs for.
-    pub fn server(&self) -> Option<(ServingKind, &str)> {
+    pub fn serving_owner(&self) -> Option<(ServingKind, &str)> {
         self.recruit.as_deref().map(|recruit| (recruit.kind, recruit.server.as_str()))
     }
 

@@ -20,8 +20,8 @@ use serde_json::Value;
 pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
 pub use self::pod_rules::{default_pod, validate_pod};
 pub(crate) use self::role::shape_changes;
-pub use self::serving::{Server, ServingKind, draft_for_server};
-pub use self::serving_rules::{default_server, for_update_of, sole_maker, validate_server};
+pub use self::serving::{ServingKind, ServingWorkload, draft_for_serving};
+pub use self::serving_rules::{context_for_update, default_serving, required_creator, validate_serving};
 pub use self::size::Size;
 use crate::json;
 
@@ -37,7 +37,7 @@ pub fn are_queued(settings: &Settings) -> bool {
 /// The second from which a pod that is being deleted no longer counts, even if its node never reports back.
 ///
 /// Its kubelet gets another grace period after the deadline, within limits. A pod that is forced out gets none.
-pub fn written_off_at(deadline: berth_api::Time, grace_seconds: i64) -> i64 {
+pub fn presumed_gone_at(deadline: berth_api::Time, grace_seconds: i64) -> i64 {
     deadline.0.as_second().saturating_add(if grace_seconds > 0 { grace_seconds.clamp(10, 300) } else { 0 })
 }
 

@@ -15,7 +15,7 @@ use super::role::role_hash;
 use super::serving::{Recruit, ServingKind};
 use super::size::Size;
 use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_in_remit};
-use crate::directives::Directives;
+use crate::directives::PodSetInfo;
 use crate::draft::{copied_labels, outline, pod_set};
 use crate::fingerprint::Fingerprint;
 use crate::job::{gated_by, label, max_seconds, prebuilt_name};
@@ -49,9 +49,9 @@ pub struct Pod {
     pub phase: Phase,
     pub message: SmolStr,
     /// It has been told that it will be deleted.
-    pub doomed: bool,
+    pub is_termination_target: bool,
     /// If it is being deleted: the second from which it no longer counts, even if its node never reports back.
-    pub written_off_at: Option<i64>,
+    pub presumed_gone_at: Option<i64>,
     pub(super) recruit: Option<Box<Recruit>>,
     /// JSON of only the fields that its edits touch.
     pub(super) skeleton: Box<str>,
@@ -62,9 +62,9 @@ pub enum Membership {
     Alone,
     Group(Group),
     /// It has yet to join a group of the StatefulSet or LeaderWorkerSet of this name.
-    Recruit(ServingKind, SmolStr),
+    AwaitingGroup(ServingKind, SmolStr),
     /// It runs for an elastic job, whose first slice had this name.
-    Chain(SmolStr),
+    ElasticJob(SmolStr),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,13 +96,13 @@ impl Pod {
             return Some(Group::read(metadata, settings).map_or(Membership::Alone, Membership::Group));
         }
         if let Some(recruit) = Recruit::read(metadata, settings).filter(|_| are_queued(settings)) {
-            return Some(Membership::Recruit(recruit.kind, recruit.server));
+            return Some(Membership::AwaitingGroup(recruit.kind, recruit.server));
         }
         let chain = metadata.annotations.get(keys::WORKLOAD_SLICE_NAME);
         chain
             .filter(|_| settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices))
             .cloned()
-            .map(Membership::Chain)
+            .map(Membership::ElasticJob)
     }
 
     pub fn read(object: &Value, membership: Membership, settings: &Settings) -> Result<Self, FieldError> {
@@ -113,15 +113,15 @@ impl Pod {
         };
         let role = match (&membership, metadata.annotations.get(keys::ROLE_HASH)) {
             (Membership::Alone, _) => DEFAULT_POD_SET_NAME,
-            (Membership::Chain(_), _) => label(&metadata, keys::POD_SET_LABEL),
+            (Membership::ElasticJob(_), _) => label(&metadata, keys::POD_SET_LABEL),
             (_, Some(role)) => role.to_lowercase().into(),
             (_, None) => role_hash(&object["spec"]),
         };
         let gated = has_gate(object, membership.gate());
         let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0).max(0);
         let mut skeleton = Value::Null;
-        if gated || matches!(membership, Membership::Recruit(..)) {
-            Directives::FIELDS.iter().for_each(|field| json::project(object, field, &mut skeleton));
+        if gated || matches!(membership, Membership::AwaitingGroup(..)) {
+            PodSetInfo::FIELDS.iter().for_each(|field| json::project(object, field, &mut skeleton));
         }
         Ok(Self {
             role,
@@ -144,8 +144,8 @@ impl Pod {
             ready: holds("Ready"),
             phase: json::read(object, "/status/phase")?,
             message: json::read(object, "/status/message")?,
-            doomed: holds(Self::TERMINATION_TARGET),
-            written_off_at: metadata.deletion_timestamp.map(|time| super::written_off_at(time, grace)),
+            is_termination_target: holds(Self::TERMINATION_TARGET),
+            presumed_gone_at: metadata.deletion_timestamp.map(|time| super::presumed_gone_at(time, grace)),
             recruit: Recruit::read(&metadata, settings).map(Box::new),
             skeleton: skeleton.to_string().into(),
             membership,
@@ -153,7 +153,7 @@ impl Pod {
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.written_off_at.is_some()
+        self.presumed_gone_at.is_some()
     }
 
     pub fn has_ended(&self) -> bool {
@@ -180,7 +180,7 @@ impl Membership {
     /// The scheduling gate that holds such a pod.
     pub fn gate(&self) -> &'static str {
         match self {
-            Self::Chain(_) => keys::ELASTIC_JOB_GATE,
+            Self::ElasticJob(_) => keys::ELASTIC_JOB_GATE,
             _ => keys::ADMISSION_GATE,
         }
     }

@@ -10,14 +10,14 @@ use serde_json::Value;
 use super::pod::{Group, Phase, slot};
 use super::role::role_hash;
 use super::{POD, annotation, has_gate, has_parent, is_in_remit, set_annotation, set_label};
-use crate::defaults::{Surroundings, default_labels};
+use crate::defaults::{WebhookContext, default_labels};
 use crate::job::{label, prebuilt_name};
 use crate::run::Grant;
 use crate::topology::topology_request;
 use crate::validation::{Version, check_change, check_keys, label_path, prebuilt_path, refuse_elastic};
 use crate::{directives, json};
 
-pub fn default_pod(pod: &mut Value, around: Surroundings, settings: &Settings) -> Result<(), FieldError> {
+pub fn default_pod(pod: &mut Value, around: WebhookContext, settings: &Settings) -> Result<(), FieldError> {
     let metadata = json::metadata(pod)?;
     if !is_in_remit(&metadata, settings) {
         return Ok(());

@@ -110,7 +110,7 @@ pub(super) fn count(object: &Value, pointer: &str) -> Result<i32, FieldError> {
 
 /// A StatefulSet or LeaderWorkerSet whose pods are gated. Each of its groups of pods has one Workload.
 #[derive(Clone, Debug)]
-pub struct Server {
+pub struct ServingWorkload {
     pub kind: ServingKind,
     /// Each of these three is empty where it names none.
     pub queue: SmolStr,
@@ -121,7 +121,7 @@ pub struct Server {
     pub is_copy: bool,
     pub groups: i32,
     /// With all the groups that a surge may add.
-    pub most_groups: i32,
+    pub max_groups: i32,
     /// Of each pod set of one group.
     pub counts: Box<[i32]>,
     /// Likewise.
@@ -135,7 +135,7 @@ pub struct Server {
     origin: SmolStr,
 }
 
-impl Server {
+impl ServingWorkload {
     /// `None` unless its own webhook has had its pods gated.
     pub fn read(kind: ServingKind, object: &Value, settings: &Settings) -> Result<Option<Self>, FieldError> {
         if kind.gated_for(object) != Some(kind.framework()) {
@@ -144,7 +144,7 @@ impl Server {
         let (metadata, slots) = (json::metadata(object)?, kind.slots(object)?);
         let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
         let origin = metadata.annotations.get(keys::MULTIKUEUE_ORIGIN_UID).filter(|_| is_copy);
-        let (groups, most_groups) =
+        let (groups, max_groups) =
             if kind == ServingKind::LeaderWorkerSet { groups(object)? } else { (1, 1) };
         Ok(Some(Self {
             kind,
@@ -154,7 +154,7 @@ impl Server {
             deleting: metadata.deletion_timestamp.is_some(),
             is_copy,
             groups,
-            most_groups,
+            max_groups,
             counts: slots.iter().map(|slot| slot.count).collect(),
             pod_sets: slots.iter().map(|slot| slot.fingerprint(&settings.gates)).collect(),
             sizes: slots.iter().map(|slot| (slot.place.name.clone(), Size::read(&slot.template))).collect(),
@@ -250,7 +250,7 @@ fn groups(object: &Value) -> Result<(i32, i32), FieldError> {
 }
 
 /// What the Workloads of all its groups have in common.
-pub fn draft_for_server(
+pub fn draft_for_serving(
     kind: ServingKind,
     object: &Value,
     settings: &Settings,

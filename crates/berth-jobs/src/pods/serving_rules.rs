@@ -12,7 +12,7 @@ use super::serving::{
 };
 use super::{set_annotation, set_label};
 use crate::ancestors::is_managed_kind;
-use crate::defaults::{Surroundings, default_labels};
+use crate::defaults::{WebhookContext, default_labels};
 use crate::job::label;
 use crate::json;
 use crate::kinds::Kinds;
@@ -26,11 +26,11 @@ fn serves_another_kind(kind: ServingKind, object: &Value) -> bool {
 }
 
 /// A server with ready replicas cannot gain a queue or a class, so a default that has come since is not for it.
-pub fn for_update_of(old: &Value, around: Surroundings) -> Surroundings {
+pub fn context_for_update(old: &Value, around: WebhookContext) -> WebhookContext {
     let may_have = |key: &str| {
         old["metadata"]["labels"][key].is_string() || old["status"]["readyReplicas"].as_i64() <= Some(0)
     };
-    Surroundings {
+    WebhookContext {
         has_default_queue: around.has_default_queue && may_have(keys::QUEUE_LABEL),
         has_default_class: around.has_default_class && may_have(keys::PRIORITY_CLASS_LABEL),
         ..around
@@ -38,10 +38,10 @@ pub fn for_update_of(old: &Value, around: Surroundings) -> Surroundings {
 }
 
 /// Marks its pod templates, so that the pod webhook gates its pods. It applies to updates too.
-pub fn default_server(
+pub fn default_serving(
     kind: ServingKind,
     object: &mut Value,
-    around: Surroundings,
+    around: WebhookContext,
     kinds: &Kinds,
 ) -> Result<(), FieldError> {
     let (metadata, settings) = (json::metadata(object)?, kinds.settings());
@@ -79,7 +79,7 @@ pub fn default_server(
 }
 
 /// `old` is given for an update.
-pub fn validate_server(
+pub fn validate_serving(
     kind: ServingKind,
     new: &Value,
     old: Option<&Value>,
@@ -123,7 +123,7 @@ fn check_parent(kind: ServingKind, new: &Value, old: &Value, settings: &Settings
 /// The kind whose controller alone makes such a pod or StatefulSet, and what anybody else is told.
 ///
 /// What such a pod has beyond its template is taken to be injected, and is not charged.
-pub fn sole_maker(new: &Value, old: Option<&Value>) -> Option<(ServingKind, FieldError)> {
+pub fn required_creator(new: &Value, old: Option<&Value>) -> Option<(ServingKind, FieldError)> {
     let pointer = if new["kind"] == "Pod" { "" } else { TEMPLATE };
     let parent = |object: &Value| {
         ServingKind::named(

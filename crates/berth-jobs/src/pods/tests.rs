@@ -3,9 +3,9 @@ use berth_api::v1beta2::PodSetUpdate;
 use serde_json::json;
 
 use super::*;
-use crate::{Grant, Kinds, Surroundings};
+use crate::{Grant, Kinds, WebhookContext};
 
-const IN_SCOPE: Surroundings = Surroundings {
+const IN_SCOPE: WebhookContext = WebhookContext {
     namespace_in_scope: true,
     has_default_queue: false,
     has_default_class: false,
@@ -56,7 +56,7 @@ fn started(pod: &Value, grant: &Grant) -> Value {
 
 fn server(kind: ServingKind, spec: Value) -> Value {
     let mut object = queued(json!({"spec": spec}));
-    default_server(kind, &mut object, IN_SCOPE, &Kinds::new(settings().into())).unwrap();
+    default_serving(kind, &mut object, IN_SCOPE, &Kinds::new(settings().into())).unwrap();
     object
 }
 
@@ -75,8 +75,8 @@ fn only_a_queued_pod_of_ours_is_gated() {
     let pod = || queued(template("1"));
     assert!(!unchanged(pod(), IN_SCOPE, &settings()));
     assert!(unchanged(template("1"), IN_SCOPE, &settings()));
-    assert!(unchanged(pod(), Surroundings::default(), &settings()));
-    assert!(unchanged(pod(), Surroundings { has_managed_ancestor: true, ..IN_SCOPE }, &settings()));
+    assert!(unchanged(pod(), WebhookContext::default(), &settings()));
+    assert!(unchanged(pod(), WebhookContext { has_managed_ancestor: true, ..IN_SCOPE }, &settings()));
     assert!(unchanged(pod(), IN_SCOPE, &enabling(&["deployment"])));
     assert!(unchanged(gated(json!({})), IN_SCOPE, &settings()));
 }
@@ -128,8 +128,12 @@ fn a_malformed_pod_that_is_stored_can_still_lose_its_finalizer() {
 #[test]
 fn a_group_of_a_leaderworkerset_is_a_leader_and_its_workers() {
     let (object, settings) = (leader_and_workers(), settings());
-    let mut draft = draft_for_server(LWS, &object, &settings).unwrap();
-    Server::read(LWS, &object, &settings).unwrap().unwrap().specialize(&mut draft, 1, &settings.gates);
+    let mut draft = draft_for_serving(LWS, &object, &settings).unwrap();
+    ServingWorkload::read(LWS, &object, &settings).unwrap().unwrap().specialize(
+        &mut draft,
+        1,
+        &settings.gates,
+    );
     let pod_sets: Vec<_> = draft.spec.pod_sets.iter().map(|it| (it.name.as_str(), it.count)).collect();
     assert_eq!(pod_sets, [("leader", 1), ("worker", 2)]);
     assert!(
@@ -142,8 +146,9 @@ fn a_surge_gets_groups_only_while_it_rolls() {
     let groups = |surge: Value, status: Value| {
         let strategy = json!({"rollingUpdateConfiguration": {"maxSurge": surge}});
         let rollout = json!({"spec": {"rolloutStrategy": strategy}, "status": status});
-        let server = Server::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap();
-        (server.groups, server.most_groups)
+        let server =
+            ServingWorkload::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap();
+        (server.groups, server.max_groups)
     };
     let updated = |count: i32| json!({"replicas": 3, "updatedReplicas": count});
     assert_eq!([1, 2, 3].map(|count| groups(json!(1), updated(count))), [(3, 3), (3, 3), (2, 3)]);
@@ -161,7 +166,7 @@ fn annotated(annotations: Value) -> Value {
 }
 
 fn refusal(kind: ServingKind, new: &Value, old: Option<&Value>) -> String {
-    validate_server(kind, new, old, &settings()).iter().map(ToString::to_string).collect()
+    validate_serving(kind, new, old, &settings()).iter().map(ToString::to_string).collect()
 }
 
 #[test]
@@ -226,8 +231,8 @@ fn a_statefulsets_ranks_begin_at_its_first_ordinal() {
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "u", "controller": true});
     let mut pod =
         gated(with(set["spec"]["template"].clone(), json!({"metadata": {"ownerReferences": [owner]}})));
-    let server = Server::read(ServingKind::StatefulSet, &set, &settings()).unwrap().unwrap();
-    let edit = read(&pod).enlist(&server, "group", &settings().gates).unwrap();
+    let server = ServingWorkload::read(ServingKind::StatefulSet, &set, &settings()).unwrap().unwrap();
+    let edit = read(&pod).join_group(&server, "group", &settings().gates).unwrap();
     json_patch::patch(&mut pod, &edit.patch).unwrap();
     assert_eq!(pod["metadata"]["annotations"][keys::POD_INDEX_OFFSET], "5");
 }
@@ -237,7 +242,7 @@ fn a_server_may_change_its_image_but_not_its_size_or_shape() {
     let old = server(ServingKind::StatefulSet, json!({"replicas": 2, "template": template("1")}));
     let refusal = |spec: Value| {
         let new = with(old.clone(), json!({"spec": spec}));
-        summarize(&validate_server(ServingKind::StatefulSet, &new, Some(&old), &settings()))
+        summarize(&validate_serving(ServingKind::StatefulSet, &new, Some(&old), &settings()))
     };
     let mut newer = template("1000m");
     newer["spec"]["containers"][0]["image"] = json!("newer");
@@ -253,7 +258,7 @@ fn only_controllers_make_the_pods_and_statefulsets_of_a_server() {
     let naming = |parent: &str| annotated(json!({keys::POD_SUSPENDING_PARENT: parent}));
     let pod = |parent| with(naming(parent), json!({"kind": "Pod"}));
     let set = |parent| json!({"kind": "StatefulSet", "spec": {"template": naming(parent)}});
-    let maker = |new: Value, old: Option<Value>| sole_maker(&new, old.as_ref()).map(|(maker, _)| maker);
+    let maker = |new: Value, old: Option<Value>| required_creator(&new, old.as_ref()).map(|(maker, _)| maker);
     let (parents, own) = (["deployment", "statefulset", LWS.framework()], Some(ServingKind::StatefulSet));
     assert_eq!(parents.map(|parent| maker(pod(parent), None)), [None, own, own]);
     assert_eq!(parents.map(|parent| maker(set(parent), None)), [None, None, Some(LWS)]);

@@ -3,7 +3,7 @@
 use berth_api::annotations::JOB_DIGEST;
 use berth_api::gates::Gates;
 use berth_api::resource::Resource;
-use berth_jobs::{Directives, Fingerprint, Grant, JobDigest, RunState, workload_name};
+use berth_jobs::{Fingerprint, Grant, JobDigest, PodSetInfo, RunState, workload_name};
 use serde_json::{Value, json};
 
 use crate::{
@@ -120,7 +120,7 @@ fn a_partial_start_is_undone_in_three_steps() {
     );
 
     job["status"]["startTime"] = json!("2026-01-01T00:00:00Z");
-    let original = [Directives::new(4, &submitted["spec"]["template"])];
+    let original = [PodSetInfo::new(4, &submitted["spec"]["template"])];
     let mut steps = Vec::new();
     while let Some(edit) = read(&job).stop(Some(&original)) {
         apply(&mut job, &edit);

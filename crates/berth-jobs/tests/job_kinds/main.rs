@@ -16,7 +16,7 @@ use berth_api::documents;
 use berth_api::field::summarize;
 use berth_api::frameworks::Framework;
 use berth_api::v1beta2::{PodSet, Workload};
-use berth_jobs::{Edit, Job, JobKind, Kinds, Surroundings, apply_defaults, draft_workload, validate};
+use berth_jobs::{Edit, Job, JobKind, Kinds, WebhookContext, apply_defaults, draft_workload, validate};
 use serde_json::{Value, json};
 
 const SANDBOX: &str = include_str!("../../../../examples/job-kinds/sandbox.yaml");
@@ -60,16 +60,16 @@ fn runtime_of(job: &Value) -> Option<Value> {
     (job["kind"] == "TrainJob").then(|| sample("TrainingRuntime"))
 }
 
-fn read_with(job: &Value, companion: Option<&Value>) -> Job {
-    Job::read(kind_of(job), job, companion, &KINDS.settings().gates).unwrap()
+fn read_with(job: &Value, dependency: Option<&Value>) -> Job {
+    Job::read(kind_of(job), job, dependency, &KINDS.settings().gates).unwrap()
 }
 
 fn read(job: &Value) -> Job {
     read_with(job, runtime_of(job).as_ref())
 }
 
-fn draft_with(job: &Value, companion: Option<&Value>) -> Workload {
-    draft_workload(kind_of(job), job, companion, KINDS.settings()).unwrap()
+fn draft_with(job: &Value, dependency: Option<&Value>) -> Workload {
+    draft_workload(kind_of(job), job, dependency, KINDS.settings()).unwrap()
 }
 
 fn pod_sets(job: &Value) -> Vec<PodSet> {
@@ -82,13 +82,13 @@ fn counts(pod_sets: &[PodSet]) -> String {
 }
 
 /// As the mutating webhook leaves it.
-fn created_in(mut job: Value, around: Surroundings) -> Value {
+fn created_in(mut job: Value, around: WebhookContext) -> Value {
     apply_defaults(kind_of(&job), &mut job, around, &KINDS).unwrap();
     job
 }
 
 fn created(job: Value) -> Value {
-    created_in(job, Surroundings::default())
+    created_in(job, WebhookContext::default())
 }
 
 /// Empty if the validating webhook takes it.

@@ -1,7 +1,7 @@
 //! What each operator makes of its job, where that is not what the job spells out.
 
 use berth_api::v1beta2::ReclaimablePod;
-use berth_jobs::{Companion, Directives};
+use berth_jobs::{Dependency, PodSetInfo};
 use serde_json::{Value, json};
 
 use crate::{
@@ -148,7 +148,7 @@ fn a_ray_group_has_the_pods_that_kuberay_starts() {
     for (fields, expected) in cases {
         let group = ray_group(fields.clone());
         let autoscaled = spec("RayJob", json!({"rayClusterSpec": {"enableInTreeAutoscaling": true}}));
-        let live = Companion::RayCluster.essence(&json!({"spec": group}));
+        let live = Dependency::RayCluster.relevant_fields(&json!({"spec": group}));
         let found = [
             pod_sets(&spec("RayCluster", group.clone())),
             pod_sets(&spec("RayJob", json!({"rayClusterSpec": group}))),
@@ -183,7 +183,7 @@ fn a_fault_tolerant_head_with_only_limits_is_charged_those() {
 }
 
 fn cluster(status: Value) -> Value {
-    Companion::RayCluster.essence(&json!({"status": status}))
+    Dependency::RayCluster.relevant_fields(&json!({"status": status}))
 }
 
 #[test]
@@ -298,8 +298,8 @@ fn a_child_job_loses_its_admission_and_keeps_what_jobset_gave_it() {
         json!({"spec": {"suspend": false, "template": granted}, "status": {"startTime": "2026-01-01T00:00:00Z"}}),
     );
     job["spec"]["template"]["spec"]["tolerations"].as_array_mut().unwrap().push(json!({"key": "spot"}));
-    let original = Directives::new(6, &own);
-    let next = |job: &Value| read(job).shed_admission(|name| (name == "workers").then_some(&original));
+    let original = PodSetInfo::new(6, &own);
+    let next = |job: &Value| read(job).clear_admission(|name| (name == "workers").then_some(&original));
     for _ in ["suspend", "unlock", "shed"] {
         let edit = next(&job).unwrap();
         apply(&mut job, &edit);

@@ -1,7 +1,7 @@
 //! Starting and then stopping a job of any kind gives back the very same object.
 
 use berth_api::v1beta2::PodSetUpdate;
-use berth_jobs::{Directives, Fingerprint, Grant, RunState, StartError};
+use berth_jobs::{Fingerprint, Grant, PodSetInfo, RunState, StartError};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
@@ -141,7 +141,7 @@ fn start_then_stop_restores_a_job_of_any_kind() {
         let wanted = stored.iter().map(|it| shape(&Fingerprint::new(it.count, None, &it.template)));
         assert!(read(&job).pod_sets.iter().map(shape).eq(wanted), "{case} no longer matches its Workload");
 
-        let directives: Vec<_> = stored.iter().map(|it| Directives::new(it.count, &it.template)).collect();
+        let directives: Vec<_> = stored.iter().map(|it| PodSetInfo::new(it.count, &it.template)).collect();
         // A Job and a TrainJob do not allow it in one, and the described kinds do not say that they do.
         let is_stepwise =
             ["Job", "TrainJob", "Sandbox", "VirtualMachine"].iter().any(|it| job["kind"] == *it);
@@ -212,7 +212,7 @@ fn a_wrong_type_at_any_place_panics_nowhere() {
             let Ok(read) = berth_jobs::Job::read(kind, job, runtime, &settings.gates) else { continue };
             let started = read.start(&vec![grant(1, &mut ChaCha8Rng::seed_from_u64(3)); read.pod_sets.len()]);
             assert!(read.fault.is_none() || started.is_err(), "{pointer}");
-            read.stop(Some(&vec![Directives::new(1, &Value::Null); read.pod_sets.len()]));
+            read.stop(Some(&vec![PodSetInfo::new(1, &Value::Null); read.pod_sets.len()]));
             unreadable += usize::from(read.fault.is_some());
         }
     }

@@ -1,6 +1,6 @@
 //! Defaults and refusals.
 
-use berth_jobs::{RunState, Surroundings};
+use berth_jobs::{RunState, WebhookContext};
 use serde_json::{Value, json};
 
 use crate::{ELASTIC, SAMPLES, annotated, assert_refused, created, created_in, read, refusal, sample, with};
@@ -26,8 +26,10 @@ fn a_job_of_any_kind_is_suspended_if_it_is_queued_and_untouched_if_not() {
             "{job}"
         );
         assert_eq!(created(unqueued.clone()), unqueued);
-        let child =
-            created_in(job.clone(), Surroundings { has_managed_ancestor: true, ..Surroundings::default() });
+        let child = created_in(
+            job.clone(),
+            WebhookContext { has_managed_ancestor: true, ..WebhookContext::default() },
+        );
         assert_eq!(read(&child).state, RunState::Running);
     }
 }
@@ -38,7 +40,7 @@ fn the_default_queue_takes_a_job_that_stands_alone_in_a_managed_namespace() {
     let queue = |job, namespace_in_scope| {
         read(&created_in(
             job,
-            Surroundings { namespace_in_scope, has_default_queue: true, ..Surroundings::default() },
+            WebhookContext { namespace_in_scope, has_default_queue: true, ..WebhookContext::default() },
         ))
         .queue
     };

@@ -8,7 +8,7 @@ mod proxy;
 use std::path::Path;
 use std::sync::Arc;
 
-use berth_api::contained;
+use berth_api::catch_panic;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::header::AUTHORIZATION;
@@ -133,7 +133,7 @@ impl ApiServer {
         // kube runs a plugin three times, never renews its certificate, and refuses those of version 1.
         let (exec, certificate) = (user.exec.take(), identity::take_from(user)?);
         // kube panics on a token that is no header value, and its errors quote a provider's output.
-        let token = contained(|| config.auth_layer()).and_then(Result::ok).ok_or(BAD_CREDENTIALS)?;
+        let token = catch_panic(|| config.auth_layer()).and_then(Result::ok).ok_or(BAD_CREDENTIALS)?;
         let exec = exec.filter(|_| token.is_none() && certificate.is_none());
         let plugin = exec.map(|exec| Plugin::start(exec, complaints)).transpose()?;
         Ok(Self {

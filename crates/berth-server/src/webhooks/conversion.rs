@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use berth_api::Lean;
+use berth_api::WithoutManagedFields;
 use berth_api::convert::convert;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -56,7 +56,7 @@ impl Converter<'_> {
         weight::check(json.as_bytes(), 2 * HEAVIEST_OBJECT)
             .map_err(|cause| format!("objects[{index}]: {cause}"))?;
         // The API server puts the managed fields back itself.
-        let Lean(object) =
+        let WithoutManagedFields(object) =
             serde_json::from_str(json).map_err(|error| format!("objects[{index}]: {error}"))?;
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let converted = convert(object, self.version).map_err(|error| format!("{name}: {error}"))?;

@@ -10,7 +10,7 @@ use berth_api::keys;
 use berth_api::resource::Key;
 use berth_control::{Source, Verb};
 use berth_jobs::pods::{self, ServingKind};
-use berth_jobs::{JobKind, Surroundings, Update, built_kind};
+use berth_jobs::{JobKind, Update, WebhookContext, built_kind};
 use serde_json::Value;
 
 use super::Webhooks;
@@ -41,8 +41,8 @@ impl Webhooks {
             Handling::Pod => pods::default_pod(&mut object, around, &self.settings)?,
             Handling::Server(kind) => {
                 let around =
-                    review.old_object.as_ref().map_or(around, |old| pods::for_update_of(old, around));
-                pods::default_server(kind, &mut object, around, &kinds)?
+                    review.old_object.as_ref().map_or(around, |old| pods::context_for_update(old, around));
+                pods::default_serving(kind, &mut object, around, &kinds)?
             }
         }
         Ok(Some(object))
@@ -63,7 +63,7 @@ impl Webhooks {
                     .concat()
             }
             Some(Handling::Server(kind)) => [
-                pods::validate_server(kind, new, old, settings),
+                pods::validate_serving(kind, new, old, settings),
                 self.guard_owner(review).await?,
                 self.guard_parent(review).await?,
             ]
@@ -87,16 +87,16 @@ impl Webhooks {
         review: &Review,
     ) -> Result<Vec<FieldError>, Denial> {
         let (settings, new, old) = (&self.settings, &review.object, review.old_object.as_ref());
-        let companion = match kind.companion(new, &settings.gates) {
+        let dependency = match kind.dependency(new, &settings.gates) {
             None => None,
-            Some((companion, key)) => self.read(Verb::Get, &companion.resource(), &key).await?,
+            Some((dependency, key)) => self.read(Verb::Get, &dependency.resource(), &key).await?,
         };
         let has_default_queue = self.manager.view().has_default_queue(&review.namespace);
-        let companion = companion.as_ref();
-        let mut errors = berth_jobs::validate(kind, new, old, companion, has_default_queue, settings);
+        let dependency = dependency.as_ref();
+        let mut errors = berth_jobs::validate(kind, new, old, dependency, has_default_queue, settings);
         errors.extend(self.guard_owner(review).await?);
         if let Some(old) = old {
-            errors.extend(self.guard_job(review, Update { kind, new, old, companion, settings }).await?);
+            errors.extend(self.guard_job(review, Update { kind, new, old, dependency, settings }).await?);
         }
         Ok(errors)
     }
@@ -108,7 +108,7 @@ impl Webhooks {
             .map_err(|_| Denial::undecided("the manager has not loaded the LocalQueues yet".to_owned()))
     }
 
-    pub(super) async fn surroundings(&self, review: &Review) -> Result<Surroundings, Denial> {
+    pub(super) async fn surroundings(&self, review: &Review) -> Result<WebhookContext, Denial> {
         self.await_view().await?;
         let (view, metadata) = (self.manager.view(), metadata(&review.object)?);
         let has_default_queue = view.has_default_queue(&review.namespace);
@@ -122,7 +122,7 @@ impl Webhooks {
             }
             _ => lineage.is_some(),
         };
-        Ok(Surroundings {
+        Ok(WebhookContext {
             is_dispatched: view.dispatches(&Key::new(&review.namespace, queue)),
             namespace_in_scope: may_be_queued && self.is_in_scope(&review.namespace).await?,
             has_default_queue,

@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::field::{FieldError, summarize};
 use berth_api::meta::ObjectMeta;
-use berth_api::{Lean, SmolStr, documents};
+use berth_api::{SmolStr, WithoutManagedFields, documents};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -73,7 +73,7 @@ pub(super) struct Envelope<T> {
 
 impl Review {
     pub(super) fn read(body: &[u8]) -> serde_json::Result<Self> {
-        let request = Request::<Lean, User>::read(body)?;
+        let request = Request::<WithoutManagedFields, User>::read(body)?;
         Ok(Self {
             uid: request.uid,
             namespace: request.namespace.unwrap_or_default(),

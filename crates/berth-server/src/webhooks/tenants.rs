@@ -10,7 +10,7 @@ use berth_api::field::{FieldError, Path};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_control::Verb;
-use berth_jobs::pods::{POD, ServingKind, sole_maker};
+use berth_jobs::pods::{POD, ServingKind, required_creator};
 use berth_jobs::{Update, guarded_pod_changes, known_kind};
 use serde_json::{Value, json};
 
@@ -83,7 +83,7 @@ impl Webhooks {
 
     /// A pod of a StatefulSet or LeaderWorkerSet runs on that one's Workload, so only a controller may make it.
     pub(super) async fn guard_parent(&self, review: &Review) -> Result<Vec<FieldError>, Denial> {
-        let Some((maker, error)) = sole_maker(&review.object, review.old_object.as_ref()) else {
+        let Some((maker, error)) = required_creator(&review.object, review.old_object.as_ref()) else {
             return Ok(Vec::new());
         };
         let is_allowed = !self.queues_everything(&review.namespace).await?

@@ -46,7 +46,7 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
     logging::start(&arguments.logging);
     // A task that dies of a bug would leave a manager that looks alive and does only part of its work.
     std::panic::set_hook(Box::new(|panic| {
-        if berth_api::is_panic_contained() {
+        if berth_api::is_catching_panic() {
             return;
         }
         tracing::error!(target: logging::FATAL, %panic, "the manager has a bug");

@@ -43,7 +43,7 @@ impl Cluster<'_> {
         Price { charge, claim_templates: shape.claim_templates().cloned().collect() }
     }
 
-    /// `None` for a pod that has started. A pod of `server` is judged by its template: whatever it has beyond that
+    /// `None` for a pod that has started. A pod of `serving_owner` is judged by its template: whatever it has beyond that
     /// was added by a webhook, which is reported and stops nothing.
     fn price_of_pod(&self, namespace: &str, pod: &Pod, server: Option<&ServerEntry>) -> Option<Price> {
         let own = pod.size.as_ref()?;
@@ -98,6 +98,6 @@ impl Cluster<'_> {
 }
 
 fn is_pod_of(pod: &Pod, entry: &ServerEntry) -> bool {
-    pod.server() == Some((entry.server.kind, entry.target.key.name()))
+    pod.serving_owner() == Some((entry.server.kind, entry.target.key.name()))
         && pod.group_index(&entry.uid).is_some()
 }

@@ -113,7 +113,7 @@ impl<'a> Cluster<'a> {
         match entry.duty {
             Duty::None => Plan::default(),
             Duty::Enlist => self
-                .enlist(&target.key, &entry.pod, workload)
+                .join_group(&target.key, &entry.pod, workload)
                 .map(|edit| write(Lane::Create, Action::EditJob(edit)))
                 .into(),
             Duty::Found => self.found(crew, target, entry),
@@ -121,14 +121,14 @@ impl<'a> Cluster<'a> {
                 Some((workload, Ok(edit))) => {
                     let ungate = write(Lane::Decide, Action::EditJob(edit));
                     match entry.pod.membership {
-                        Membership::Chain(_) => ungate.into(),
+                        Membership::ElasticJob(_) => ungate.into(),
                         _ => ungate.with(target, super::job::started(workload)).into(),
                     }
                 }
                 Some((_, Err(obstacle))) => Event::warning("CannotStart", obstacle.to_string()).into(),
                 None => Plan::default(),
             },
-            Duty::Stop => match (&crew.report.stop, entry.pod.doomed) {
+            Duty::Stop => match (&crew.report.stop, entry.pod.is_termination_target) {
                 (Some((reason, message)), false) => {
                     let condition = json!({
                         "type": Pod::TERMINATION_TARGET, "status": "True", "reason": reason, "message": message,
@@ -169,7 +169,7 @@ impl<'a> Cluster<'a> {
 
     fn ungate(&self, pod: &Pod, workload: &WorkloadEntry) -> Result<Edit, Obstacle> {
         let grant = match pod.membership {
-            Membership::Chain(_) => super::grants::late_grant(workload, &pod.role),
+            Membership::ElasticJob(_) => super::grants::late_grant(workload, &pod.role),
             _ => {
                 let alone = pod.membership == Membership::Alone;
                 let admission =
@@ -182,10 +182,10 @@ impl<'a> Cluster<'a> {
         Ok(pod.start(&grant)?)
     }
 
-    fn enlist(&self, key: &Key, pod: &Pod, workload: Option<&WorkloadEntry>) -> Option<Edit> {
+    fn join_group(&self, key: &Key, pod: &Pod, workload: Option<&WorkloadEntry>) -> Option<Edit> {
         let gates = &self.settings.gates;
         if let Some(workload) = workload {
-            return pod.enlist(&self.server_of(workload)?.server, workload.key.name(), gates);
+            return pod.join_group(&self.server_of(workload)?.server, workload.key.name(), gates);
         }
         let CrewId::Recruits(server) = self.index.pods.home(key)? else { return None };
         let entry @ ServerEntry { uid, server, .. } = self.index.servers.get(server)?;
@@ -196,7 +196,7 @@ impl<'a> Cluster<'a> {
                 Some(workload) => workload.key.name().into(),
                 None => server.workload_name(index, gates),
             };
-        pod.enlist(server, &name, gates)
+        pod.join_group(server, &name, gates)
     }
 
     pub(super) fn server_of(&self, workload: &WorkloadEntry) -> Option<&'a ServerEntry> {

@@ -109,7 +109,7 @@ impl<'a> Cluster<'a> {
         let came_later = |it: &Member| it.pod.is_serving() && !owners.contains(&it.entry.uid);
         let stops = |it: &Member| report.stop.is_some() && (it.live || (spares_none && !came_later(it)));
         roll.assign(Duty::Stop, |it| {
-            !it.pod.is_deleting() && ((it.pod.doomed && !it.pod.has_ended()) || stops(it))
+            !it.pod.is_deleting() && ((it.pod.is_termination_target && !it.pod.has_ended()) || stops(it))
         });
 
         match posting
@@ -162,7 +162,7 @@ impl<'a> Cluster<'a> {
             // A group of a surge lasts until the operator deletes its pods.
             (Some(entry), _) => match roll.count(|member| !member.pod.is_deleting()) {
                 0 => workload.details().group_index < entry.server.groups,
-                _ => workload.details().group_index < entry.server.most_groups,
+                _ => workload.details().group_index < entry.server.max_groups,
             },
             _ if lead.is_alone() && lead.is_deleting() => return Fit::Deserted,
             _ if has_left => false,
@@ -200,7 +200,8 @@ impl<'a> Cluster<'a> {
         // Its replacement has the same name, or there will be none.
         roll.release(|it| it.pod.is_deleting() && (it.pod.is_alone() || it.pod.has_parent));
         // A serving pod's replacement may need its name too, and an evicted group has no quota to keep for it.
-        let was_stopped = |pod: &Pod| pod.is_deleting() && (pod.doomed || report.stop.is_some());
+        let was_stopped =
+            |pod: &Pod| pod.is_deleting() && (pod.is_termination_target || report.stop.is_some());
         roll.release(|it| it.pod.is_serving() && was_stopped(it.pod) && !it.live);
         if !lead.is_alone() {
             roll.release(|member| member.spent && !has_place(workload, member));

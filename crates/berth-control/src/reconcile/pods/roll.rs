@@ -32,11 +32,11 @@ impl<'a> Roll<'a> {
         let member = |(key, entry): (&'a Key, &'a PodEntry)| {
             let pod = &entry.pod;
             let gone =
-                pod.written_off_at.is_some_and(|second| hasty || !pod.bound || now.as_second() >= second);
+                pod.presumed_gone_at.is_some_and(|second| hasty || !pod.bound || now.as_second() >= second);
             let spent = match pod.phase {
                 Phase::Succeeded => serving,
                 Phase::Failed => true,
-                Phase::Unfinished => pod.is_deleting() || pod.doomed,
+                Phase::Unfinished => pod.is_deleting() || pod.is_termination_target,
             };
             let live = (!pod.gated || entry.sent.may_land()) && !pod.has_ended() && !gone;
             Member { key, entry, pod, live, spent, oversized: false, duty: Duty::None }
@@ -107,7 +107,7 @@ impl<'a> Roll<'a> {
     /// When a pod that is being deleted stops counting.
     pub(super) fn next_write_off(&self) -> Option<Timestamp> {
         let seconds =
-            self.0.iter().filter(|member| member.live).filter_map(|member| member.pod.written_off_at);
+            self.0.iter().filter(|member| member.live).filter_map(|member| member.pod.presumed_gone_at);
         Timestamp::from_second(seconds.min()?).ok()
     }
 }

@@ -24,10 +24,10 @@ impl<'a> Cluster<'a> {
 
     /// A server creates the Workloads of the groups that it knows of. Of a surge group, its pods may know first.
     pub(super) fn found_surge_group(&self, key: &Key, pod: &Pod) -> Option<Plan> {
-        let (kind, name) = pod.server()?;
+        let (kind, name) = pod.serving_owner()?;
         let entry = self.index.servers.get(&Source::Server(kind).at(&key.sibling(name)))?;
         let (server, index) = (&entry.server, pod.group_index(&entry.uid)?);
-        let is_due = (server.groups..server.most_groups).contains(&index)
+        let is_due = (server.groups..server.max_groups).contains(&index)
             && self.wants_workloads(entry)
             && pod.group()?.name == server.workload_name(index, &self.settings.gates);
         is_due.then(|| self.found_group(entry, index))

@@ -266,7 +266,7 @@ impl World {
         let usage: Vec<_> = reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect();
         assert!(self.model.fits(&queue, &usage), "seed {seed}: {id:?} is over a limit");
         let holding = Holding {
-            spreads: Vec::new(),
+            topology_assignments: Vec::new(),
             identity,
             queue,
             usage,
@@ -274,7 +274,7 @@ impl World {
             evicted: false,
             unstoppable: false,
             pods_ready: false,
-            tenure: None,
+            run_times: None,
         };
         assert!(self.model.holders.insert(id, holding).is_none(), "seed {seed}: reserved twice");
     }

@@ -44,14 +44,14 @@ fn what_is_left_of_a_budget_equals_a_recount_at_any_time() {
         let (id, start, cores) =
             (dice.random_range(0..8_u32), now + dice.random_range(-500..200), dice.random_range(1..9));
         let end = dice.random_bool(0.7).then(|| start + dice.random_range(0..2000));
-        let tenure = Tenure {
+        let run_times = RunTimes {
             started_at: Some(Seconds(start)),
             ends_at: end.map(Seconds),
             billed: vec![("cpu".into(), cores)],
         };
         engine.set_holding(
             WorkloadId(id),
-            Holding { queue: "q".into(), tenure: Some(tenure.into()), ..Holding::default() },
+            Holding { queue: "q".into(), run_times: Some(run_times.into()), ..Holding::default() },
         );
         runs[id as usize] = Some((start, end, cores));
         let cost = |&(start, end, cores): &(i64, Option<i64>, Amount)| {
@@ -80,21 +80,23 @@ fn decades_of_aging_among_stuck_workloads_pass_in_few_steps() {
 fn aging_that_changes_no_order_does_not_slow_an_estimate() {
     let mut engine = aging_each_second();
     (0..100).for_each(|id| submit(&mut engine, id, 0, 1));
-    let course = |_| Course { remaining: Some(DAY), stopping: 0 };
-    let starts = engine.rehearsal("q", |id| id.0 >= 98).unwrap().play(Seconds(0), true, course);
+    let expected_run = |_| ExpectedRun { remaining: Some(DAY), stopping: 0 };
+    let starts =
+        engine.start_estimator("q", |id| id.0 >= 98).unwrap().estimate_starts(Seconds(0), true, expected_run);
     assert_eq!(
         Vec::from_iter(starts),
         [(WorkloadId(98), Seconds(98 * DAY)), (WorkloadId(99), Seconds(99 * DAY))]
     );
-    assert!(engine.rehearsal("q", |_| false).is_none());
+    assert!(engine.start_estimator("q", |_| false).is_none());
 }
 
 #[test]
 fn an_estimate_that_takes_too_many_steps_is_unknown() {
     let mut engine = aging_each_second();
     (0..300).for_each(|id| submit(&mut engine, id, -i32::try_from(id).unwrap(), 1));
-    let course = |_| Course { remaining: Some(DAY), stopping: 0 };
-    let starts = engine.rehearsal("q", |_| true).unwrap().play(Seconds(0), true, course);
+    let expected_run = |_| ExpectedRun { remaining: Some(DAY), stopping: 0 };
+    let starts =
+        engine.start_estimator("q", |_| true).unwrap().estimate_starts(Seconds(0), true, expected_run);
     assert_eq!(starts.get(&WorkloadId(0)), Some(&Seconds(0)));
     assert_eq!(starts.get(&WorkloadId(299)), None);
 }

@@ -28,15 +28,15 @@ fn a_backfilled_job_never_delays_the_booked_one() {
             }
         };
         world.play(watch, |world| {
-            let course = |id: WorkloadId| {
+            let expected_run = |id: WorkloadId| {
                 let run = world.jobs[id.0 as usize].identity.run.unwrap().get();
                 let start = world.running.get(&id).map_or(world.now, |run| run.holding.reserved_at);
-                Course { remaining: Some(start.plus(run.into()).0 - world.now.0), stopping: 0 }
+                ExpectedRun { remaining: Some(start.plus(run.into()).0 - world.now.0), stopping: 0 }
             };
             let starts = world
                 .engine
-                .rehearsal("a", |_| true)
-                .map(|it| it.play(world.now, true, course))
+                .start_estimator("a", |_| true)
+                .map(|it| it.estimate_starts(world.now, true, expected_run))
                 .unwrap_or_default();
             let first =
                 world.engine.waiting_in_order("a").into_iter().find_map(|id| Some((id, *starts.get(&id)?)));

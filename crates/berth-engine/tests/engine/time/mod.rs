@@ -56,8 +56,8 @@ pub(crate) fn spending(words: Words) -> Spending {
 }
 
 /// For one that was admitted with its reservation.
-pub(crate) fn tenure(holding: &Holding) -> Option<Box<Tenure>> {
-    Some(Box::new(Tenure {
+pub(crate) fn run_times(holding: &Holding) -> Option<Box<RunTimes>> {
+    Some(Box::new(RunTimes {
         started_at: Some(holding.reserved_at),
         ends_at: holding.identity.run.map(|run| holding.reserved_at.plus(run.get().into())),
         billed: holding.usage.iter().map(|it| (it.resource.clone(), it.amount)).collect(),

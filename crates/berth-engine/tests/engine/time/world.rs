@@ -106,10 +106,13 @@ impl World {
             local_queue: format!("ns/{queue}").into(),
             run: NonZeroU32::new(dice.random_range(5..120)),
         };
-        let closeness =
-            if dice.random_bool(0.5) { Closeness::Required("rack".into()) } else { Closeness::Unconstrained };
+        let constraint = if dice.random_bool(0.5) {
+            TopologyConstraint::Required("rack".into())
+        } else {
+            TopologyConstraint::Unconstrained
+        };
         let request =
-            TopologyRequest { closeness, per_pod: [("cpu".into(), 1)].into(), ..TopologyRequest::default() };
+            TopologyRequest { constraint, per_pod: [("cpu".into(), 1)].into(), ..TopologyRequest::default() };
         let pod_set = PodSet {
             count: [1, 1, 2, 3, 4, 6][dice.random_range(0..6)],
             requests: vec![("cpu".into(), 1), ("memory".into(), dice.random_range(0..=1))],
@@ -173,16 +176,16 @@ impl World {
         let (identity, granted) = (self.jobs[id.0 as usize].identity.clone(), pod_sets.remove(0));
         let limit = i64::from(identity.run.unwrap().get());
         let ends_at = self.now.plus(self.dice.random_range(1..limit * 2).min(limit));
-        let spreads = granted.spread.into_iter().map(|it| *it).collect();
+        let topology_assignments = granted.topology_assignment.into_iter().map(|it| *it).collect();
         let mut holding = Holding {
             identity,
             queue,
             usage: granted.usage,
-            spreads,
+            topology_assignments,
             reserved_at: self.now,
             ..Holding::default()
         };
-        holding.tenure = super::tenure(&holding);
+        holding.run_times = super::run_times(&holding);
         self.engine.set_holding(id, holding.clone());
         self.running.insert(id, Run { holding, ends_at });
     }

@@ -8,7 +8,7 @@ fn balanced(nodes: &str, pod_sets: &[PodSet]) -> String {
 }
 
 fn preferring(level: &str, count: i32, slices: &[(&str, i32)]) -> [PodSet; 1] {
-    [pods(count, Closeness::Preferred(level.into()), slices)]
+    [pods(count, TopologyConstraint::Preferred(level.into()), slices)]
 }
 
 #[test]
@@ -18,7 +18,7 @@ fn pods_that_prefer_a_level_are_shared_evenly_and_no_others_are() {
     assert_eq!(balanced(nodes, &preferring("rack", 8, &[(HOST, 2)])), "a:4 c:4");
     assert_eq!(balanced(nodes, &preferring("rack", 5, &[])), "a:5");
     assert_eq!(balanced(nodes, &[pods(7, required("block"), &[])]), "a:6 c:1");
-    assert_eq!(balanced(nodes, &[pods(7, Closeness::Unconstrained, &[])]), "a:6 c:1");
+    assert_eq!(balanced(nodes, &[pods(7, TopologyConstraint::Unconstrained, &[])]), "a:6 c:1");
 }
 
 #[test]

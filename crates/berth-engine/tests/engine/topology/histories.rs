@@ -17,7 +17,7 @@ struct World {
     foreign: BTreeMap<u32, Name>,
     waiting: BTreeMap<u32, Waiting>,
     /// Each with whether it is evicted.
-    holding: BTreeMap<u32, (Waiting, Vec<Spread>, bool)>,
+    holding: BTreeMap<u32, (Waiting, Vec<TopologyAssignment>, bool)>,
     has_flavor: bool,
     reservations: usize,
     preemptions: usize,
@@ -25,9 +25,9 @@ struct World {
 
 fn random_pod_sets(rng: &mut ChaCha8Rng) -> Vec<PodSet> {
     let level = rng.random_range(0..3);
-    let closeness = match rng.random_range(0..4) {
-        0 => Closeness::Unconstrained,
-        1 => Closeness::Preferred(LEVELS[level].into()),
+    let constraint = match rng.random_range(0..4) {
+        0 => TopologyConstraint::Unconstrained,
+        1 => TopologyConstraint::Preferred(LEVELS[level].into()),
         _ => required(LEVELS[level]),
     };
     let (slices, size): (&[_], _) = match rng.random_range(0..4) {
@@ -35,10 +35,10 @@ fn random_pod_sets(rng: &mut ChaCha8Rng) -> Vec<PodSet> {
         1 if level < 2 => (&[("rack", 4), (HOST, 2)], 4),
         _ => (&[], 1),
     };
-    let workers = pods(size * rng.random_range(1..=8 / size), closeness, slices);
+    let workers = pods(size * rng.random_range(1..=8 / size), constraint, slices);
     match rng.random_range(0..5) {
         0 if workers.count > 1 => with_leader(workers, rng.random_range(1..=3)).into(),
-        1 => vec![workers, pods(2, Closeness::Unstated, &[])],
+        1 => vec![workers, pods(2, TopologyConstraint::Unstated, &[])],
         _ => vec![workers],
     }
 }
@@ -102,9 +102,11 @@ impl World {
         let Some(node) = self.nodes.get(host).filter(|node| node.ready == Some(true)) else { return -1 };
         let foreign = self.foreign.values().filter(|node| *node == host).count() as Amount;
         let (mut cores, mut pods) = (node.allocatable[0].1 - foreign, node.allocatable[1].1 - foreign);
-        for spread in self.holding.values().flat_map(|(_, spreads, _)| spreads) {
-            for (_, count) in spread.domains.iter().filter(|(values, _)| values[0] == *host) {
-                cores -= spread.per_pod[0].1 * Amount::from(*count);
+        for topology_assignment in
+            self.holding.values().flat_map(|(_, topology_assignments, _)| topology_assignments)
+        {
+            for (_, count) in topology_assignment.domains.iter().filter(|(values, _)| values[0] == *host) {
+                cores -= topology_assignment.per_pod[0].1 * Amount::from(*count);
                 pods -= Amount::from(*count);
             }
         }
@@ -115,24 +117,38 @@ impl World {
         &self.nodes[host].labels[..=LEVELS.iter().position(|own| *own == level).unwrap()]
     }
 
-    fn check_reservation(&self, pod_sets: &[PodSet], spreads: &[Spread]) {
-        assert_eq!(pod_sets.len(), spreads.len());
-        for (pod_set, spread) in pod_sets.iter().zip(spreads) {
+    fn check_reservation(&self, pod_sets: &[PodSet], topology_assignments: &[TopologyAssignment]) {
+        assert_eq!(pod_sets.len(), topology_assignments.len());
+        for (pod_set, topology_assignment) in pod_sets.iter().zip(topology_assignments) {
             let request = pod_set.topology.as_ref().unwrap();
-            assert_eq!(spread.domains.iter().map(|(_, count)| count).sum::<i32>(), pod_set.count);
-            assert!(spread.hosts().all(|host| self.room(host) >= 0), "a node is oversold: {spread:?}");
-            if let Closeness::Required(level) = &request.closeness {
-                let together = if pod_set.group.is_some() { spreads } else { std::slice::from_ref(spread) };
-                let domains = together.iter().flat_map(Spread::hosts).map(|host| self.domain(host, level));
+            assert_eq!(
+                topology_assignment.domains.iter().map(|(_, count)| count).sum::<i32>(),
+                pod_set.count
+            );
+            assert!(
+                topology_assignment.hosts().all(|host| self.room(host) >= 0),
+                "a node is oversold: {topology_assignment:?}"
+            );
+            if let TopologyConstraint::Required(level) = &request.constraint {
+                let together = if pod_set.group.is_some() {
+                    topology_assignments
+                } else {
+                    std::slice::from_ref(topology_assignment)
+                };
+                let domains =
+                    together.iter().flat_map(TopologyAssignment::hosts).map(|host| self.domain(host, level));
                 assert_eq!(domains.collect::<BTreeSet<_>>().len(), 1, "{level} is broken: {together:?}");
             }
             for (level, size) in &request.slices {
                 let mut counts = BTreeMap::<_, i32>::new();
-                spread
+                topology_assignment
                     .domains
                     .iter()
                     .for_each(|(it, count)| *counts.entry(self.domain(&it[0], level)).or_default() += count);
-                assert!(counts.values().all(|count| count % size == 0), "a slice is broken: {spread:?}");
+                assert!(
+                    counts.values().all(|count| count % size == 0),
+                    "a slice is broken: {topology_assignment:?}"
+                );
             }
         }
     }
@@ -141,8 +157,8 @@ impl World {
     fn would_fit(&self, pod_set: &PodSet) -> bool {
         let mut rooms = BTreeMap::<_, Amount>::new();
         for host in self.nodes.keys() {
-            let domain = match &pod_set.topology.as_ref().unwrap().closeness {
-                Closeness::Required(level) => self.domain(host, level),
+            let domain = match &pod_set.topology.as_ref().unwrap().constraint {
+                TopologyConstraint::Required(level) => self.domain(host, level),
                 _ => &[],
             };
             *rooms.entry(domain).or_default() += self.room(host).max(0);
@@ -155,9 +171,10 @@ impl World {
             match decision {
                 Decision::Reserve { workload, reservation } => {
                     let waiting = self.waiting.remove(&workload.0).unwrap();
-                    let spreads: Vec<_> = spreads(&reservation).into_iter().flatten().collect();
-                    self.holding.insert(workload.0, (waiting.clone(), spreads.clone(), false));
-                    self.check_reservation(&waiting.pod_sets, &spreads);
+                    let topology_assignments: Vec<_> =
+                        topology_assignments(&reservation).into_iter().flatten().collect();
+                    self.holding.insert(workload.0, (waiting.clone(), topology_assignments.clone(), false));
+                    self.check_reservation(&waiting.pod_sets, &topology_assignments);
                     self.reservations += 1;
                 }
                 Decision::Preempt { victim, .. } => {
@@ -253,7 +270,7 @@ fn without_hosts_the_pods_of_a_rack_can_always_be_packed_onto_its_nodes() {
         let sizes: [[Amount; 3]; 2] = [(); 2].map(|()| [(); 3].map(|()| rng.random_range(2..7)));
         let nodes = (0..6).map(|index| format!("b/{}/n{index}:{}", index / 3, sizes[index / 3][index % 3]));
         let mut engine = rules::without_hosts(&nodes.collect::<Vec<_>>().join(" "));
-        let (mut holding, mut evicted) = (BTreeMap::<u32, Vec<Spread>>::new(), Vec::new());
+        let (mut holding, mut evicted) = (BTreeMap::<u32, Vec<TopologyAssignment>>::new(), Vec::new());
         for id in 0..40 {
             let workers = rules::sized(rng.random_range(2..4), rng.random_range(1..5));
             let pod_sets: Vec<_> = match rng.random_range(0..3) {
@@ -269,7 +286,10 @@ fn without_hosts_the_pods_of_a_rack_can_always_be_packed_onto_its_nodes() {
             for decision in decisions(&mut engine) {
                 match decision {
                     Decision::Reserve { workload, reservation } => {
-                        holding.insert(workload.0, spreads(&reservation).into_iter().flatten().collect());
+                        holding.insert(
+                            workload.0,
+                            topology_assignments(&reservation).into_iter().flatten().collect(),
+                        );
                         reservations += 1;
                     }
                     Decision::Preempt { victim, .. } => evicted.push(victim.0),
@@ -279,9 +299,11 @@ fn without_hosts_the_pods_of_a_rack_can_always_be_packed_onto_its_nodes() {
             preemptions += evicted.len();
             for (rack, mut free) in ["0", "1"].into_iter().zip(sizes) {
                 let mut pods = Vec::new();
-                for spread in holding.values().flatten() {
-                    let own = spread.domains.iter().filter(|(values, _)| values[1] == rack);
-                    own.for_each(|(_, count)| pods.extend((0..*count).map(|_| spread.per_pod[0].1)));
+                for topology_assignment in holding.values().flatten() {
+                    let own = topology_assignment.domains.iter().filter(|(values, _)| values[1] == rack);
+                    own.for_each(|(_, count)| {
+                        pods.extend((0..*count).map(|_| topology_assignment.per_pod[0].1))
+                    });
                 }
                 pods.sort_by_key(|size| -size);
                 assert!(can_be_packed(&pods, &mut free), "seed {seed}: {pods:?} on {free:?}");

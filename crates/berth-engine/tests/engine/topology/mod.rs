@@ -43,10 +43,10 @@ fn cores(amount: Amount) -> PodRequests {
     [("cpu".into(), amount)].into()
 }
 
-fn pods(count: i32, closeness: Closeness, slices: &[(&str, i32)]) -> PodSet {
+fn pods(count: i32, constraint: TopologyConstraint, slices: &[(&str, i32)]) -> PodSet {
     let slices = slices.iter().map(|&(level, size)| (level.into(), size)).collect();
     let topology = Some(Arc::new(TopologyRequest {
-        closeness,
+        constraint,
         slices,
         per_pod: cores(1),
         ..TopologyRequest::default()
@@ -56,9 +56,9 @@ fn pods(count: i32, closeness: Closeness, slices: &[(&str, i32)]) -> PodSet {
 
 fn with_leader(workers: PodSet, size: Amount) -> [PodSet; 2] {
     let workers = PodSet { group: Some("crew".into()), ..workers };
-    let closeness = workers.topology.as_ref().unwrap().closeness.clone();
+    let constraint = workers.topology.as_ref().unwrap().constraint.clone();
     let topology =
-        Some(Arc::new(TopologyRequest { closeness, per_pod: cores(size), ..TopologyRequest::default() }));
+        Some(Arc::new(TopologyRequest { constraint, per_pod: cores(size), ..TopologyRequest::default() }));
     [
         PodSet {
             name: "leader".into(),
@@ -71,8 +71,8 @@ fn with_leader(workers: PodSet, size: Amount) -> [PodSet; 2] {
     ]
 }
 
-fn required(level: &str) -> Closeness {
-    Closeness::Required(level.into())
+fn required(level: &str) -> TopologyConstraint {
+    TopologyConstraint::Required(level.into())
 }
 
 fn waiting(id: u32, queue: &str, priority: i32, pod_sets: &[PodSet]) -> Waiting {
@@ -90,6 +90,6 @@ fn decisions(engine: &mut Engine) -> Vec<Decision> {
     std::iter::from_fn(|| engine.poll_decision()).collect()
 }
 
-fn spreads(reservation: &Reservation) -> Vec<Option<Spread>> {
-    reservation.pod_sets.iter().map(|pod_set| pod_set.spread.as_deref().cloned()).collect()
+fn topology_assignments(reservation: &Reservation) -> Vec<Option<TopologyAssignment>> {
+    reservation.pod_sets.iter().map(|pod_set| pod_set.topology_assignment.as_deref().cloned()).collect()
 }

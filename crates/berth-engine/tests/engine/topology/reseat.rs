@@ -3,18 +3,25 @@
 use super::rules::{outcome, set, site, site_with, spell, submit};
 use super::*;
 
-fn reserve(engine: &mut Engine, id: u32, priority: i32, pod_sets: &[PodSet]) -> Vec<Option<Spread>> {
+fn reserve(
+    engine: &mut Engine,
+    id: u32,
+    priority: i32,
+    pod_sets: &[PodSet],
+) -> Vec<Option<TopologyAssignment>> {
     engine.set_waiting(WorkloadId(id), waiting(id, "main", priority, pod_sets));
     let Decision::Reserve { reservation, .. } = decisions(engine).remove(0) else { panic!("it waits") };
-    spreads(&reservation)
+    topology_assignments(&reservation)
 }
 
 fn replace(nodes: &str, pod_sets: &[PodSet], spares: &str, host: &str) -> String {
     let mut engine = site(nodes);
-    let spreads = reserve(&mut engine, 0, 0, pod_sets);
+    let topology_assignments = reserve(&mut engine, 0, 0, pod_sets);
     spares.split_whitespace().for_each(|text| assert!(set(&mut engine, node(text))));
     engine.set_node(host, None);
-    engine.replace_host(WorkloadId(0), pod_sets, &spreads, host, false).map_or("none".into(), |it| spell(&it))
+    engine
+        .replace_host(WorkloadId(0), pod_sets, &topology_assignments, host, false)
+        .map_or("none".into(), |it| spell(&it))
 }
 
 #[test]
@@ -55,9 +62,9 @@ fn a_delayed_placement_preempts_and_keeps_the_nodes_until_its_last_victim_has_go
     assert_eq!([place(&mut engine, 4), outcome(&mut engine)], ["none", "evict 2 | evict 1"]);
 
     engine.set_waiting(WorkloadId(1), waiting(1, "other", 0, &one));
-    let edition = engine.room_edition();
+    let edition = engine.capacity_generation();
     assert_eq!([place(&mut engine, 4), place(&mut engine, 3)], ["none", "none"]);
-    assert!(outcome(&mut engine).ends_with("room for 0") && engine.room_edition() == edition);
+    assert!(outcome(&mut engine).ends_with("room for 0") && engine.capacity_generation() == edition);
     let mut abandoned = engine.clone();
     abandoned.stop_making_room(WorkloadId(4));
     assert_eq!(outcome(&mut abandoned), "a:1");
@@ -69,14 +76,14 @@ fn a_delayed_placement_preempts_and_keeps_the_nodes_until_its_last_victim_has_go
 #[test]
 fn a_replacement_preempts_only_if_it_can_wait_and_only_inside_its_domain() {
     let (mut engine, pair) = (site("b/r1/a:1 b/r1/c:1"), [pods(2, required("rack"), &[])]);
-    let spreads = reserve(&mut engine, 0, 1, &pair);
+    let topology_assignments = reserve(&mut engine, 0, 1, &pair);
     for (id, spare) in [(1, "b/r0/far:1"), (2, "b/r1/near:1")] {
         set(&mut engine, node(spare));
-        reserve(&mut engine, id, 0, &[pods(1, Closeness::Unconstrained, &[])]);
+        reserve(&mut engine, id, 0, &[pods(1, TopologyConstraint::Unconstrained, &[])]);
     }
     engine.set_node("a", None);
     for (can_wait, expected) in [(false, ""), (true, "evict 2")] {
-        assert!(engine.replace_host(WorkloadId(0), &pair, &spreads, "a", can_wait).is_err());
+        assert!(engine.replace_host(WorkloadId(0), &pair, &topology_assignments, "a", can_wait).is_err());
         assert_eq!(outcome(&mut engine), expected);
     }
 }
@@ -92,17 +99,17 @@ fn a_taint_that_is_tolerated_only_for_a_while_makes_a_host_unfit() {
             vec![Toleration { operator: "Exists".into(), expires, ..Toleration::default() }];
         (engine.health("a", "racks", &pod_set.placement), submit(&mut engine, 0, &[pod_set]))
     };
-    assert_eq!(try_out(false, true), (Health::Sound, "a:1".into()));
+    assert_eq!(try_out(false, true), (Health::Healthy, "a:1".into()));
     assert_eq!(try_out(true, true), (Health::Expiring, "c:1".into()));
     assert_eq!(try_out(true, false), (Health::Expiring, "a:1".into()));
 }
 
 #[test]
 fn a_host_that_is_judged_by_its_taints_takes_pods_that_tolerate_them() {
-    let try_out = |judged_by_taints, tolerates: bool| {
+    let try_out = |only_taints_apply, tolerates: bool| {
         let mut engine = site("b/r/c:2");
         let taints = vec![Taint { key: "cordon".into(), effect: "NoSchedule".into(), ..Taint::default() }];
-        set(&mut engine, Node { taints, unschedulable: true, judged_by_taints, ..node("b/r/a:1") });
+        set(&mut engine, Node { taints, unschedulable: true, only_taints_apply, ..node("b/r/a:1") });
         let mut pod_set = pods(1, required("rack"), &[]);
         let any = Toleration { operator: "Exists".into(), ..Toleration::default() };
         pod_set.placement.tolerations.extend(tolerates.then_some(any));

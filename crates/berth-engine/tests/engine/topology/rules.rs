@@ -18,16 +18,18 @@ pub(super) fn set(engine: &mut Engine, node: Node) -> bool {
     engine.set_node(&node.name.clone(), Some(node))
 }
 
-pub(super) fn spell(spreads: &[Option<Spread>]) -> String {
+pub(super) fn spell(topology_assignments: &[Option<TopologyAssignment>]) -> String {
     let domain = |(values, count): &(Vec<Name>, i32)| format!("{}:{count}", values.join("/"));
-    let spread = |spread: &Spread| spread.domains.iter().map(domain).collect::<Vec<_>>().join(" ");
-    spreads.iter().flatten().map(spread).collect::<Vec<_>>().join(" + ")
+    let topology_assignment = |topology_assignment: &TopologyAssignment| {
+        topology_assignment.domains.iter().map(domain).collect::<Vec<_>>().join(" ")
+    };
+    topology_assignments.iter().flatten().map(topology_assignment).collect::<Vec<_>>().join(" + ")
 }
 
 /// Where pods go, whom they preempt, and what is said of those that wait.
 pub(super) fn outcome(engine: &mut Engine) -> String {
     let spell = |decision: Decision| match decision {
-        Decision::Reserve { reservation, .. } => spell(&spreads(&reservation)),
+        Decision::Reserve { reservation, .. } => spell(&topology_assignments(&reservation)),
         Decision::Preempt { victim, .. } => format!("evict {}", victim.0),
         Decision::Refuse { refusal, .. } => {
             let message = refusal.message(&|_, amount| amount.to_string());
@@ -56,32 +58,32 @@ fn a_required_level_takes_the_smallest_domain_that_holds_all_or_names_the_neares
 
 #[test]
 fn a_preferred_level_widens_and_unconstrained_pods_fill_gaps() {
-    let (nodes, rack) = ("b1/r1/a:2 b1/r2/c:2 b2/r1/d:3", || Closeness::Preferred("rack".into()));
+    let (nodes, rack) = ("b1/r1/a:2 b1/r2/c:2 b2/r1/d:3", || TopologyConstraint::Preferred("rack".into()));
     assert_eq!(alone(nodes, pods(3, rack(), &[])), "d:3");
     assert_eq!(alone(nodes, pods(4, rack(), &[])), "a:2 c:2");
     assert_eq!(alone(nodes, pods(6, rack(), &[])), "a:2 c:1 d:3");
-    assert_eq!(alone(nodes, pods(5, Closeness::Unstated, &[])), "a:2 c:2 d:1");
+    assert_eq!(alone(nodes, pods(5, TopologyConstraint::Unstated, &[])), "a:2 c:2 d:1");
     assert_eq!(alone(nodes, pods(8, rack(), &[])), "needs 8 pods; its nodes have room for 7");
 }
 
 #[test]
 fn preferred_nodes_outrank_the_size_of_a_domain_but_not_a_required_level() {
-    let preferring_a = |count, closeness| {
+    let preferring_a = |count, constraint| {
         let term = vec![Requirement { key: HOST.into(), operator: "In".into(), values: vec!["a".into()] }];
         let request = TopologyRequest {
-            closeness,
+            constraint,
             preferences: vec![(10, term)],
             per_pod: cores(1),
             slices: Vec::new(),
         };
         alone(
             "b/r1/a:3 b/r2/c:2 b/r3/d:4",
-            PodSet { topology: Some(request.into()), ..pods(count, Closeness::Unstated, &[]) },
+            PodSet { topology: Some(request.into()), ..pods(count, TopologyConstraint::Unstated, &[]) },
         )
     };
     assert_eq!(preferring_a(2, required("rack")), "a:2");
     assert_eq!(preferring_a(4, required("rack")), "d:4");
-    assert_eq!(preferring_a(4, Closeness::Preferred("rack".into())), "a:3 c:1");
+    assert_eq!(preferring_a(4, TopologyConstraint::Preferred("rack".into())), "a:3 c:1");
 }
 
 #[test]
@@ -124,7 +126,7 @@ pub(super) fn without_hosts(nodes: &str) -> Engine {
 /// So many pods of so many cores, in one rack.
 pub(super) fn sized(count: i32, size: Amount) -> PodSet {
     let request =
-        TopologyRequest { closeness: required("rack"), per_pod: cores(size), ..TopologyRequest::default() };
+        TopologyRequest { constraint: required("rack"), per_pod: cores(size), ..TopologyRequest::default() };
     PodSet {
         requests: cores(size).to_vec(),
         topology: Some(Arc::new(request)),
@@ -188,7 +190,7 @@ fn nodes_without_a_label_or_with_one_hostname_in_two_racks_are_left_out() {
     let mut engine = site("b/r1/a:1 b/r3:5");
     set(&mut engine, Node { name: "twin".into(), ..node("b/r2/a:1") });
     assert_eq!(
-        submit(&mut engine, 0, &[pods(1, Closeness::Unconstrained, &[])]),
+        submit(&mut engine, 0, &[pods(1, TopologyConstraint::Unconstrained, &[])]),
         "needs 1 pod; its nodes have room for 0"
     );
     set(&mut engine, Node { ready: Some(false), ..node("b/r1/a:1") });

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use self::pods::default_submitter;
 pub(super) use self::pods::worker_count;
-use crate::companion::Companion;
-use crate::directives::Directives;
+use crate::dependency::Dependency;
+use crate::directives::PodSetInfo;
 use crate::job::Progress;
 use crate::json;
 use crate::kind::{
@@ -33,7 +33,7 @@ pub(super) enum Ray {
 
 impl Ray {
     pub(super) fn habits(self) -> Habits {
-        let owner = Habits { companions: &[Companion::RayCluster], ..Habits::default() };
+        let owner = Habits { dependencies: &[Dependency::RayCluster], ..Habits::default() };
         match self {
             Self::Cluster => Habits { elastic: Elastic::Gated, ..Habits::default() },
             Self::Service => {
@@ -88,7 +88,7 @@ pub(crate) fn cluster_essence(cluster: &Value) -> Value {
     json!({
         "metadata": {"generation": cluster["metadata"]["generation"]},
         "spec": {"workerGroupSpecs": groups.collect::<Value>()},
-        "status": progress::essence(&cluster["status"]),
+        "status": progress::relevant_fields(&cluster["status"]),
     })
 }
 
@@ -162,13 +162,13 @@ impl Shape for Ray {
         cleans_up || it.kind.rules.ignores(it.job)
     }
 
-    fn companion(&self, it: Reading) -> Option<(Companion, SmolStr)> {
+    fn dependency(&self, it: Reading) -> Option<(Dependency, SmolStr)> {
         let name = match self {
             Self::Cluster => None,
             Self::Job => progress::cluster_of_job(it),
             Self::Service => progress::cluster_of_service(it),
         }?;
-        Some((Companion::RayCluster, name.into()))
+        Some((Dependency::RayCluster, name.into()))
     }
 
     fn elastic_annotations(&self, it: Reading, slots: &[Slot]) -> Vec<(&'static str, String)> {
@@ -178,7 +178,7 @@ impl Shape for Ray {
         // Spelt as Kueue spells it, or each would rewrite the other's.
         let size = |slot: &Slot| format!(r#"{{"name":{},"count":{}}}"#, json!(slot.place.name), slot.count);
         let sizes = format!("[{}]", slots.iter().map(size).collect::<Vec<_>>().join(","));
-        let generation = it.companion.and_then(|cluster| cluster["metadata"]["generation"].as_i64());
+        let generation = it.dependency.and_then(|cluster| cluster["metadata"]["generation"].as_i64());
         let generation = generation.map(|number| number.to_string()).unwrap_or_default();
         vec![(keys::RAYCLUSTER_POD_SET_REPLICA_SIZES, sizes), (keys::RAYCLUSTER_GENERATION, generation)]
     }
@@ -196,7 +196,7 @@ impl Shape for Ray {
         grant_template(job, place, grant)
     }
 
-    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
         let before = job.pointer(SUBMITTER).cloned();
         restore_templates(kind, job, places, original);
         if job

@@ -29,7 +29,7 @@ pub(super) fn slots(ray: Ray, it: Reading<'_>) -> Result<Vec<Slot<'_>>, FieldErr
         }
         add_collector(ray.cluster(it.job), &mut slot.template);
     }
-    if let Some(cluster) = it.companion.filter(|_| it.is_elastic() && ray.autoscales(it.job)) {
+    if let Some(cluster) = it.dependency.filter(|_| it.is_elastic() && ray.autoscales(it.job)) {
         follow_live_cluster(&mut slots, cluster)?;
     }
     if ray.submission_mode(it.job) == Some("K8sJobMode") {

@@ -17,14 +17,14 @@ use crate::kind::Reading;
 const SERVICE_CLUSTERS: [&str; 2] = ["activeServiceStatus", "pendingServiceStatus"];
 
 /// What [`of_cluster`] reads of a status.
-pub(super) fn essence(status: &Value) -> Value {
+pub(super) fn relevant_fields(status: &Value) -> Value {
     let workers =
         ["availableWorkerReplicas", "desiredWorkerReplicas", "minWorkerReplicas", "readyWorkerReplicas"];
     let conditions = json::items(&status["conditions"]).map(|it| json::pick(it, &["type", "status"]));
-    let mut essence = json::pick(status, &workers);
-    essence["state"] = status["state"].clone();
-    essence["conditions"] = conditions.collect();
-    if status.is_object() { essence } else { Value::Null }
+    let mut relevant_fields = json::pick(status, &workers);
+    relevant_fields["state"] = status["state"].clone();
+    relevant_fields["conditions"] = conditions.collect();
+    if status.is_object() { relevant_fields } else { Value::Null }
 }
 
 /// `status` is that of the cluster that `it` is or owns.
@@ -39,7 +39,7 @@ pub(super) fn of_cluster(it: Reading, status: &Value) -> Result<Progress, FieldE
 }
 
 fn live_status(it: Reading<'_>) -> Option<&Value> {
-    it.companion.map(|cluster| &cluster["status"]).filter(|status| status.is_object())
+    it.dependency.map(|cluster| &cluster["status"]).filter(|status| status.is_object())
 }
 
 fn cluster_name(status: &Value) -> Option<&str> {
@@ -67,7 +67,7 @@ pub(super) fn of_job(it: Reading) -> Result<Progress, FieldError> {
     if progress.outcome.is_none() {
         return Ok(Progress { pods_ready: cluster.pods_ready, ..progress });
     }
-    let is_deleted = it.companion.is_none() && cluster_name(&it.job["status"]).is_some();
+    let is_deleted = it.dependency.is_none() && cluster_name(&it.job["status"]).is_some();
     let is_gone = is_deleted || (live.is_some() && !cluster.active);
     progress.pods_stay_until = shutdown_time(it.job).filter(|_| !is_gone);
     // A job that has done its work is not to be evicted for lack of readiness.

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use berth_api::field::FieldError;
 use serde_json::{Map, Value, json};
 
-use crate::directives::{self, Directives};
+use crate::directives::{self, PodSetInfo};
 use crate::job::Progress;
 use crate::json;
 use crate::kind::{JobKind, Reading, Shape};
@@ -20,7 +20,7 @@ const CONF: &str = "/spec/sparkConf";
 const SHARED_SELECTOR: &str = "/spec/nodeSelector";
 /// Holds the application's selector while the roles have it.
 const MOVED_SELECTOR: &str = "/metadata/annotations/berth~1node-selector";
-/// Where a role keeps each of [`Directives::FIELDS`].
+/// Where a role keeps each of [`PodSetInfo::FIELDS`].
 const ROLE_FIELDS: [&str; 5] =
     ["/labels", "/annotations", "/nodeSelector", "/tolerations", "/template/spec/schedulingGates"];
 
@@ -101,7 +101,7 @@ impl Shape for Spark {
         Ok(())
     }
 
-    fn restore(&self, _: &JobKind, job: &mut Value, places: &[Place], original: &[Directives]) {
+    fn restore(&self, _: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
         let moved =
             job.pointer(MOVED_SELECTOR).and_then(|text| serde_json::from_str::<Value>(text.as_str()?).ok());
         let shared = moved.clone().or_else(|| job.pointer(SHARED_SELECTOR).cloned()).unwrap_or_default();

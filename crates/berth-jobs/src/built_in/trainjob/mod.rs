@@ -13,8 +13,8 @@ use berth_api::keys::RUNTIME_PATCH_MANAGER;
 use serde_json::{Value, json};
 
 use super::built_kind;
-use crate::companion::Companion;
-use crate::directives::Directives;
+use crate::dependency::Dependency;
+use crate::directives::PodSetInfo;
 use crate::job::Progress;
 use crate::json;
 use crate::kind::{JobKind, Reading, Shape};
@@ -49,13 +49,13 @@ fn add_our_patch(job: &mut Value) {
 /// The JobSet that it stands for, and the kind by which to read that.
 fn job_set(it: Reading) -> Result<(Value, Arc<JobKind>), FieldError> {
     let missing = || {
-        let cause = TrainJob.companion(it).map_or(
+        let cause = TrainJob.dependency(it).map_or(
             "must name a TrainingRuntime or a ClusterTrainingRuntime".to_owned(),
-            |(companion, name)| format!("{} {name:?} does not exist", companion.resource().kind),
+            |(dependency, name)| format!("{} {name:?} does not exist", dependency.resource().kind),
         );
         FieldError::required("spec.runtimeRef", cause)
     };
-    let runtime = &it.companion.ok_or_else(missing)?["spec"];
+    let runtime = &it.dependency.ok_or_else(missing)?["spec"];
     let jobs = render::replicated_jobs(it.job, runtime);
     let spec = json!({"replicatedJobs": jobs, "failurePolicy": runtime["template"]["spec"]["failurePolicy"]});
     let job_set = json!({"spec": spec, "status": {"replicatedJobsStatus": it.job["status"]["jobsStatus"]}});
@@ -80,19 +80,19 @@ impl Shape for TrainJob {
             return Ok(own);
         }
         let (job_set, kind) = job_set(it)?;
-        kind.shape.progress(Reading { kind: &kind, job: &job_set, companion: None, ..it }, slots)
+        kind.shape.progress(Reading { kind: &kind, job: &job_set, dependency: None, ..it }, slots)
     }
 
-    fn companion(&self, it: Reading) -> Option<(Companion, SmolStr)> {
+    fn dependency(&self, it: Reading) -> Option<(Dependency, SmolStr)> {
         let reference = &it.job["spec"]["runtimeRef"];
-        let companion = match reference["kind"].as_str() {
-            None | Some("ClusterTrainingRuntime") => Companion::ClusterTrainingRuntime,
-            Some("TrainingRuntime") => Companion::TrainingRuntime,
+        let dependency = match reference["kind"].as_str() {
+            None | Some("ClusterTrainingRuntime") => Dependency::ClusterTrainingRuntime,
+            Some("TrainingRuntime") => Dependency::TrainingRuntime,
             Some(_) => return None,
         };
         let is_trainers =
-            reference["apiGroup"].as_str().is_none_or(|group| group == companion.resource().group());
-        Some((companion, reference["name"].as_str().filter(|_| is_trainers)?.into()))
+            reference["apiGroup"].as_str().is_none_or(|group| group == dependency.resource().group());
+        Some((dependency, reference["name"].as_str().filter(|_| is_trainers)?.into()))
     }
 
     fn add_defaults(&self, job: &mut Value, _: &Gates) {
@@ -122,7 +122,7 @@ impl Shape for TrainJob {
         Ok(())
     }
 
-    fn restore(&self, _: &JobKind, job: &mut Value, _: &[Place], _: &[Directives]) {
+    fn restore(&self, _: &JobKind, job: &mut Value, _: &[Place], _: &[PodSetInfo]) {
         our_patch(job).into_iter().for_each(|patch| json::remove(patch, PATCHED_JOBS));
     }
 }

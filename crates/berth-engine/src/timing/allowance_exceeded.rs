@@ -6,7 +6,7 @@ use crate::{Amount, Name};
 /// The cap or budget that keeps a Workload waiting.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Hindrance {
+pub enum AllowanceExceeded {
     JobCap {
         local_queue: Name,
         cap: Amount,
@@ -27,7 +27,7 @@ pub enum Hindrance {
     },
 }
 
-impl Hindrance {
+impl AllowanceExceeded {
     pub(crate) fn message(&self, format: &dyn Fn(&str, Amount) -> String) -> String {
         let named = |scope: &Scope| match scope {
             Scope::Cohort(name) => format!("Cohort {name}"),

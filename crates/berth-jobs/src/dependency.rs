@@ -9,14 +9,14 @@ use crate::kind::{JobKind, Reading};
 const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Companion {
+pub enum Dependency {
     TrainingRuntime,
     ClusterTrainingRuntime,
     /// The one that runs the pods of a RayJob or RayService.
     RayCluster,
 }
 
-impl Companion {
+impl Dependency {
     pub fn resource(self) -> Resource {
         match self {
             Self::TrainingRuntime => Resource::of(TRAINER, "TrainingRuntime", "trainingruntimes"),
@@ -32,7 +32,7 @@ impl Companion {
     }
 
     /// The part of such an object that jobs depend on.
-    pub fn essence(self, object: &Value) -> Value {
+    pub fn relevant_fields(self, object: &Value) -> Value {
         match self {
             Self::TrainingRuntime | Self::ClusterTrainingRuntime => json!({"spec": object["spec"]}),
             Self::RayCluster => crate::built_in::cluster_essence(object),
@@ -42,14 +42,15 @@ impl Companion {
 
 impl JobKind {
     /// Those that its jobs may have.
-    pub fn companions(&self) -> &'static [Companion] {
-        self.habits.companions
+    pub fn dependencies(&self) -> &'static [Dependency] {
+        self.habits.dependencies
     }
 
-    /// What to pass as `companion` when reading this job, if it exists.
-    pub fn companion(&self, job: &Value, gates: &Gates) -> Option<(Companion, Key)> {
-        let (companion, name) = self.shape.companion(Reading { kind: self, job, companion: None, gates })?;
-        let namespace = job["metadata"]["namespace"].as_str().filter(|_| companion.is_namespaced());
-        Some((companion, Key::new(namespace.unwrap_or_default(), &name)))
+    /// What to pass as `dependency` when reading this job, if it exists.
+    pub fn dependency(&self, job: &Value, gates: &Gates) -> Option<(Dependency, Key)> {
+        let (dependency, name) =
+            self.shape.dependency(Reading { kind: self, job, dependency: None, gates })?;
+        let namespace = job["metadata"]["namespace"].as_str().filter(|_| dependency.is_namespaced());
+        Some((dependency, Key::new(namespace.unwrap_or_default(), &name)))
     }
 }

@@ -16,7 +16,7 @@ const MOST_EFFORT: u64 = 10_000_000;
 
 /// How a Workload is taken to go.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Course {
+pub struct ExpectedRun {
     /// The seconds until its quota is back: from now for a holder, and else from its start. `None` for never.
     pub remaining: Option<i64>,
     /// The seconds that it takes to leave when it is preempted.
@@ -25,15 +25,15 @@ pub struct Course {
 
 /// A copy of what one queue's starts depend on. It can be played on another thread.
 #[derive(Clone)]
-pub struct Rehearsal {
+pub struct StartEstimator {
     engine: Engine,
     queue: NodeId,
     awaited: BTreeSet<WorkloadId>,
     holders: Vec<WorkloadId>,
 }
 
-impl Rehearsal {
-    /// Those whose [`Course`] is needed.
+impl StartEstimator {
+    /// Those whose [`ExpectedRun`] is needed.
     pub fn workloads(&self) -> impl Iterator<Item = WorkloadId> {
         self.holders.iter().chain(self.engine.tickets.keys()).copied()
     }
@@ -41,17 +41,17 @@ impl Rehearsal {
     /// When the awaited Workloads start if nothing arrives. With `in_order`, none passes another.
     ///
     /// One that is missing never starts, or it would take too long to find out when.
-    pub fn play(
+    pub fn estimate_starts(
         self,
         now: Seconds,
         in_order: bool,
-        course: impl Fn(WorkloadId) -> Course,
+        expected_run: impl Fn(WorkloadId) -> ExpectedRun,
     ) -> BTreeMap<WorkloadId, Seconds> {
         let Self { mut engine, queue, mut awaited, holders } = self;
         if in_order {
             engine.make_strict(queue);
         }
-        let end = |id| Some((now.plus(course(id).remaining?.max(0)), id));
+        let end = |id| Some((now.plus(expected_run(id).remaining?.max(0)), id));
         let mut ends: BTreeSet<_> = holders.into_iter().filter_map(end).collect();
         let (mut now, mut last_change, mut starts) = (now, now, BTreeMap::new());
         let last_effort = engine.effort() + MOST_EFFORT;
@@ -61,11 +61,13 @@ impl Rehearsal {
                     match decision {
                         Decision::Reserve { workload, .. } => {
                             starts.extend(awaited.take(&workload).map(|id| (id, now)));
-                            ends.extend(course(workload).remaining.map(|it| (now.plus(it.max(1)), workload)));
+                            ends.extend(
+                                expected_run(workload).remaining.map(|it| (now.plus(it.max(1)), workload)),
+                            );
                             engine.begin_run(workload);
                         }
                         Decision::Preempt { victim, .. } => {
-                            _ = ends.insert((now.plus(course(victim).stopping), victim))
+                            _ = ends.insert((now.plus(expected_run(victim).stopping), victim))
                         }
                         Decision::Refuse { .. } => {}
                     }
@@ -97,7 +99,11 @@ impl Engine {
     }
 
     /// For those of the queue's first Workloads that are `wanted`. `None` if there are none.
-    pub fn rehearsal(&self, queue: &str, wanted: impl Fn(WorkloadId) -> bool) -> Option<Rehearsal> {
+    pub fn start_estimator(
+        &self,
+        queue: &str,
+        wanted: impl Fn(WorkloadId) -> bool,
+    ) -> Option<StartEstimator> {
         let own = self.forest.queue(queue).filter(|id| self.lines.contains_key(id))?;
         let first = self.first_with_hope(own, DEPTH);
         let awaited = Some(first.iter().copied().filter(|id| wanted(*id)).collect::<BTreeSet<_>>());
@@ -106,20 +112,22 @@ impl Engine {
         let is_near = |queue: &NodeId| {
             self.forest.root(*queue) == root || (self.has_topology(own) && self.has_topology(*queue))
         };
-        let rivals: BTreeSet<_> = self.lines.keys().copied().filter(|it| *it != own && is_near(it)).collect();
-        let of_rivals =
-            rivals.iter().flat_map(|rival| self.first_with_hope(*rival, DEPTH.div_ceil(rivals.len())));
-        for id in first.into_iter().chain(of_rivals) {
+        let other_queues: BTreeSet<_> =
+            self.lines.keys().copied().filter(|it| *it != own && is_near(it)).collect();
+        let of_other_queues = other_queues
+            .iter()
+            .flat_map(|other| self.first_with_hope(*other, DEPTH.div_ceil(other_queues.len())));
+        for id in first.into_iter().chain(of_other_queues) {
             engine.set_waiting(id, self.waiting_as(id)?);
         }
         let holders =
-            self.facts.holders.all().filter(|(_, it)| it.queue == own || rivals.contains(&it.queue));
-        Some(Rehearsal { engine, queue: own, awaited, holders: holders.map(|(id, _)| id).collect() })
+            self.facts.holders.all().filter(|(_, it)| it.queue == own || other_queues.contains(&it.queue));
+        Some(StartEstimator { engine, queue: own, awaited, holders: holders.map(|(id, _)| id).collect() })
     }
 
     fn make_strict(&mut self, queue: NodeId) {
         self.line(queue).policy.iter_mut().for_each(|policy| policy.strict_fifo = true);
-        if self.keeps_time() {
+        if self.has_time_rules() {
             let scope = Scope::Queue(self.forest[queue].name.clone());
             self.facts.timing.rules.entry(scope).or_default().backfill = Some(false);
         }
@@ -163,7 +171,7 @@ impl Engine {
         let (timing, holders) = (&mut self.facts.timing, &mut self.facts.holders);
         if let Some(mut holder) = holders.remove(id) {
             timing.leave(id, &holder);
-            holder.tenure.iter_mut().for_each(|tenure| tenure.started_at = Some(timing.now));
+            holder.run_times.iter_mut().for_each(|run_times| run_times.started_at = Some(timing.now));
             timing.enter(id, &holder);
             holders.insert(id, holder);
         }
