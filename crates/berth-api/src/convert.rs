@@ -207,7 +207,7 @@ fn compact_domains(topology: &mut Value) -> Result<(), FieldError> {
     Ok(())
 }
 
-/// Takes the memory that it needs from `room`.
+/// Subtracts the memory that it needs from `room`.
 fn expand_domains(topology: &mut Value, room: &mut usize) -> Result<(), FieldError> {
     let domains = decode_at::<TopologyAssignment>(topology, &Path::default())?.decode()?;
     let values = domains.iter().flat_map(|domain| &domain.values);

@@ -34,7 +34,7 @@ pub enum DocumentError {
 /// A document's number, and what is wrong with it.
 type Fault = (usize, String);
 
-/// Every object in a file, with the number of its document.
+/// Returns every object in a file, with the number of its document.
 ///
 /// Documents count from 1, and empty ones are not counted. A `List` gives its items.
 pub fn read(bytes: &[u8]) -> Result<Vec<(usize, Value)>, DocumentError> {
@@ -46,7 +46,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<(usize, Value)>, DocumentError> {
     Ok(objects)
 }
 
-/// Each document that is not empty, whatever it holds.
+/// Returns each document that is not empty, whatever it holds.
 pub fn read_values(bytes: &[u8]) -> Result<Vec<Value>, DocumentError> {
     parse(&to_text(bytes)?).map_err(|(document, cause)| DocumentError::Malformed { document, cause })
 }
@@ -82,7 +82,7 @@ pub(crate) fn take(object: &mut Value, key: &str) -> Value {
     object.as_object_mut().and_then(|fields| fields.remove(key)).unwrap_or_default()
 }
 
-/// One YAML document for each value, separated by `---`.
+/// Writes one YAML document for each value, separated by `---`.
 pub fn to_yaml(values: &[Value]) -> Result<String, serde_saphyr::SerializeError> {
     let mut options = serde_saphyr::SerializerOptions::default();
     // Folded text gains or loses line breaks in some readers.
@@ -168,7 +168,7 @@ fn yaml_options(allowance: usize) -> serde_saphyr::Options {
     options
 }
 
-/// Roughly proportional to the memory that a value takes.
+/// Returns a number that is roughly proportional to the memory that a value takes.
 fn weight(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len() / BYTES_PER_WEIGHT,
@@ -185,7 +185,7 @@ fn flatten(mut value: Value, path: &Path, emit: &mut impl FnMut(Value)) -> Resul
     if !value.is_object() {
         return Err(fault(path, "expected an object with an apiVersion and a kind"));
     }
-    // A kind of someone else's may end in "List" too, but then it has no items.
+    // A custom kind may end in "List" too, but then it has no items.
     let item_kind = value["kind"].as_str().and_then(|kind| kind.strip_suffix("List")).map(str::to_owned);
     let Some(item_kind) = item_kind.filter(|kind| kind.is_empty() || value.get("items").is_some()) else {
         emit(value);

@@ -1,21 +1,21 @@
-//! How large what users bring may be. `docs/manager.md` lists these limits.
+//! The size limits on users' objects. `docs/manager.md` lists them.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-const MOST_CONTAINERS: usize = 1000;
-/// As many as a ClusterQueue can cover.
-pub(crate) const MOST_RESOURCES: usize = 256;
-pub(crate) const LARGEST_ANNOTATION: usize = 64 << 10;
+const MAX_CONTAINERS: usize = 1000;
+/// This is as many as a ClusterQueue can cover.
+pub(crate) const MAX_RESOURCES: usize = 256;
+pub(crate) const MAX_ANNOTATION_BYTES: usize = 64 << 10;
 
 /// The error is the cause of a refusal.
 pub fn check_pod_template(template: &Value) -> Result<(), String> {
     let lists = ["initContainers", "containers"].map(|list| template["spec"][list].as_array());
     let containers = || lists.into_iter().flatten().flatten();
     let count = containers().count();
-    if count > MOST_CONTAINERS {
-        return Err(format!("it has {count} containers, and the limit is {MOST_CONTAINERS}"));
+    if count > MAX_CONTAINERS {
+        return Err(format!("it has {count} containers, and the limit is {MAX_CONTAINERS}"));
     }
     let owners = containers().chain([&template["spec"]]);
     let amounts =
@@ -23,8 +23,8 @@ pub fn check_pod_template(template: &Value) -> Result<(), String> {
     let names: BTreeSet<_> =
         amounts.filter_map(Value::as_object).flat_map(|amounts| amounts.keys()).collect();
     match names.len() {
-        count if count > MOST_RESOURCES => {
-            Err(format!("it names {count} resources, and the limit is {MOST_RESOURCES}"))
+        count if count > MAX_RESOURCES => {
+            Err(format!("it names {count} resources, and the limit is {MAX_RESOURCES}"))
         }
         _ => Ok(()),
     }

@@ -8,7 +8,7 @@ fn require(holds: bool, cause: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(cause.to_owned()) }
 }
 
-/// Whether the text starts and ends with an `edge` byte, and has only those and `inner` between.
+/// Returns true if the text starts and ends with an `edge` byte, and has only those and `inner` between.
 fn is_word(text: &str, edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
     let bytes = text.as_bytes();
     bytes.first().is_some_and(edge)

@@ -15,9 +15,9 @@ const NANOS_PER_MILLI: i128 = 1_000_000;
 const MAX_TEXT_BYTES: usize = 1024;
 /// More decimal digits than an `i128` has.
 const WIDEST_DIGITS: usize = 40;
-/// From 10^-9 upwards, in steps of 10^3.
+/// The suffixes from 10^-9 upwards, in steps of 10^3.
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
-/// From 1024^0 upwards.
+/// The suffixes from 1024^0 upwards.
 const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const PATTERN: &str =
     r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+))?$";

@@ -10,18 +10,18 @@ use tokio::time::Instant;
 
 use crate::refusal::Refusal;
 
-const MOST_QUESTIONS: usize = 128;
-const MOST_PATCHES: usize = 8;
+const MAX_QUESTIONS: usize = 128;
+const MAX_PATCHES: usize = 8;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
-/// A slow answer is reused for this many times as long as it took, but no longer than the next.
+/// A slow answer is reused for this many times as long as it took, up to [`MAX_REUSE`].
 const REUSE_FACTOR: u32 = 2;
-const LONGEST_REUSE: Duration = Duration::from_secs(15);
+const MAX_REUSE: Duration = Duration::from_secs(15);
 
 type Slot = Arc<tokio::sync::Mutex<Answer>>;
 
 #[derive(Default)]
 pub(crate) struct Answers {
-    /// Each with when it was last asked.
+    /// Each slot has the time at which it was last requested.
     slots: Mutex<HashMap<String, (Instant, Slot)>>,
     hasher: RandomState,
 }
@@ -32,12 +32,13 @@ struct Answer {
     fresh_until: Option<Instant>,
     tag: String,
     whole: String,
-    /// Oldest first, each with the tag that it applies to. Together they are smaller than the whole.
+    /// The patches, oldest first, each with the tag that it applies to. Together they are smaller than the whole
+    /// answer.
     patches: VecDeque<(String, String)>,
 }
 
 impl Answers {
-    /// The members of a JSON object: `tag`, and what one who has the version `known` lacks, as `whole` or `patches`.
+    /// Returns the members of a JSON object: `tag`, and either `whole` or the `patches` since the version `known`.
     pub(crate) async fn get(
         &self,
         question: String,
@@ -54,7 +55,7 @@ impl Answers {
                 answer
             });
             answer = compared.await.map_err(Refusal::broken)?;
-            let reuse = (began.elapsed() * REUSE_FACTOR).min(LONGEST_REUSE).max(lifetime);
+            let reuse = (began.elapsed() * REUSE_FACTOR).min(MAX_REUSE).max(lifetime);
             answer.fresh_until = Some(Instant::now() + reuse);
         }
         Ok(answer.since(known))
@@ -63,7 +64,7 @@ impl Answers {
     fn slot(&self, question: String) -> Slot {
         let (mut slots, now) = (self.slots.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
         slots.retain(|_, (asked, _)| now < *asked + FORGOTTEN_AFTER);
-        if slots.len() >= MOST_QUESTIONS && !slots.contains_key(&question) {
+        if slots.len() >= MAX_QUESTIONS && !slots.contains_key(&question) {
             let oldest = slots.iter().min_by_key(|(_, (asked, _))| *asked).map(|(oldest, _)| oldest.clone());
             slots.remove(&oldest.unwrap_or_default());
         }
@@ -83,7 +84,7 @@ impl Answer {
         if let Ok(before) = serde_json::from_str(&self.whole) {
             self.patches.push_back((tag, json_patch::diff(&before, value).to_string()));
         }
-        while self.patches.len() > MOST_PATCHES
+        while self.patches.len() > MAX_PATCHES
             || self.patches.iter().map(|(_, patch)| patch.len()).sum::<usize>() > whole.len()
         {
             self.patches.pop_front();
@@ -127,10 +128,10 @@ mod tests {
         let answers = Answers::default();
         let first = ask(&answers, "a", &Value::Null, 0).await;
         assert_eq!(ask(&answers, "a", &first, 99).await, json!({"tag": first["tag"]}), "it is reused");
-        for waiting in 1..=MOST_PATCHES + 1 {
+        for waiting in 1..=MAX_PATCHES + 1 {
             tokio::time::sleep(SECOND).await;
             let (reply, mut copy) = (ask(&answers, "a", &first, waiting).await, first["whole"].clone());
-            if waiting > MOST_PATCHES {
+            if waiting > MAX_PATCHES {
                 assert_eq!(reply["whole"], world(waiting));
                 continue;
             }
@@ -144,12 +145,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn questions_are_told_apart_and_only_so_many_are_kept() {
         let answers = Answers::default();
-        for number in 0..MOST_QUESTIONS * 2 {
+        for number in 0..MAX_QUESTIONS * 2 {
             assert_eq!(
                 ask(&answers, &number.to_string(), &Value::Null, number).await["whole"],
                 world(number)
             );
         }
-        assert_eq!(answers.slots.lock().unwrap().len(), MOST_QUESTIONS);
+        assert_eq!(answers.slots.lock().unwrap().len(), MAX_QUESTIONS);
     }
 }

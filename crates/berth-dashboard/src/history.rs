@@ -8,10 +8,10 @@ use berth_control::mirror::{Happening, Mirror};
 use serde::Serialize;
 
 pub(crate) const SPAN_SECONDS: i64 = 24 * 3600;
-/// For all queues together, unless that leaves each fewer than the least.
-const MOST_SAMPLES: usize = 100_000;
+/// The limit for all queues together, unless that leaves each queue fewer than its minimum.
+const MAX_SAMPLES: usize = 100_000;
 const SAMPLES_PER_QUEUE: std::ops::RangeInclusive<usize> = 8..=240;
-const MOST_QUOTAS: usize = 16;
+const MAX_QUOTAS: usize = 16;
 
 /// A ClusterQueue's key has no namespace.
 #[derive(Default)]
@@ -22,12 +22,12 @@ pub(crate) struct Series {
     /// The flavor and resource of each place in a sample's `used`.
     quotas: Vec<(SmolStr, SmolStr)>,
     samples: Vec<Sample>,
-    /// Since the last sample.
+    /// The waits since the last sample.
     #[serde(skip)]
     waits: Waits,
 }
 
-/// It holds until the next.
+/// A sample is valid until the next one.
 #[derive(Clone, Debug, Serialize)]
 struct Sample {
     at: i64,
@@ -37,7 +37,7 @@ struct Sample {
     waits: Waits,
 }
 
-/// Those of the Workloads that were admitted, in seconds.
+/// The waits of the Workloads that were admitted, in seconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 struct Waits {
     count: i64,
@@ -69,7 +69,7 @@ impl History {
     /// Queues that are gone are forgotten.
     pub(crate) fn sample<'a>(&mut self, mirror: &'a Mirror, at: i64) {
         let queues = mirror.cluster_queues().count() + mirror.local_queues().len();
-        let room = (MOST_SAMPLES / queues.max(1)).clamp(*SAMPLES_PER_QUEUE.start(), *SAMPLES_PER_QUEUE.end());
+        let room = (MAX_SAMPLES / queues.max(1)).clamp(*SAMPLES_PER_QUEUE.start(), *SAMPLES_PER_QUEUE.end());
         let mut before = std::mem::replace(&mut self.0, HashMap::with_capacity(queues));
         let mut record =
             |key: Key, counts, used: &mut dyn Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>| {
@@ -107,7 +107,7 @@ impl Series {
         for (flavor, resource, amount) in amounts {
             match self.quotas.iter().position(|it| (&it.0, &it.1) == (flavor, resource)) {
                 Some(place) => used[place] = amount,
-                None if amount > 0.0 && self.quotas.len() < MOST_QUOTAS => {
+                None if amount > 0.0 && self.quotas.len() < MAX_QUOTAS => {
                     self.quotas.push((flavor.clone(), resource.clone()));
                     used.push(amount);
                 }
@@ -120,7 +120,7 @@ impl Series {
         if waits.count > 0 || !self.samples.last().is_some_and(is_alike) {
             self.samples.push(Sample { at, waiting, running, used: used.into(), waits });
         }
-        // The last one before the span still tells how the span began.
+        // The last sample before the span is kept, since it gives the state at the span's start.
         let expired = self.samples.partition_point(|it| it.at < at - SPAN_SECONDS);
         self.samples.drain(..expired.saturating_sub(1));
         if self.samples.len() > room {
@@ -128,7 +128,7 @@ impl Series {
         }
     }
 
-    /// Keeps the first, and the last of each of so many equal parts of the time. No wait is lost.
+    /// Keeps the first sample, and the last of each of `parts` equal periods. No wait is lost.
     fn thin(&mut self, now: i64, parts: usize) {
         let mut samples = std::mem::take(&mut self.samples).into_iter();
         self.samples.extend(samples.next());

@@ -1,18 +1,18 @@
 //! The live dashboard. `docs/dashboard.md` describes it.
 //!
-//! It follows the cluster with watches and an index of its own, so it asks nothing of the scheduler. A page polls
-//! a view, and is sent what has changed in it.
+//! It follows the cluster with watches and a store of its own, so it asks nothing of the scheduler. A page polls a
+//! view, and is sent what has changed in it.
 
 mod answers;
 mod assets;
-mod door;
+mod authenticator;
+mod cluster_cache;
 mod history;
-mod journal;
-mod observatory;
 mod query;
+mod recent_events;
 mod refusal;
 mod rights;
-mod site;
+mod router;
 mod stored;
 mod views;
 
@@ -25,14 +25,14 @@ use berth_server::ServeError;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-pub use self::door::Links;
-use self::door::{Door, Invitations};
-use self::site::Site;
+pub use self::authenticator::Links;
+use self::authenticator::{Authenticator, LoginLinks};
+use self::router::Router;
 
 /// Where something else may put a certificate, as it does for the metrics.
 const CERTIFICATES: &str = "/etc/kueue/dashboard/certs";
 
-/// It serves, on the runtime that started it, until it is dropped.
+/// The dashboard serves, on the runtime that started it, until this is dropped.
 pub struct Dashboard {
     _tasks: JoinSet<()>,
 }
@@ -45,9 +45,9 @@ impl Dashboard {
         port: u16,
     ) -> std::io::Result<(Self, Links)> {
         let (listener, mut tasks) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?, JoinSet::new());
-        let (invitations, links) = Invitations::new(listener.local_addr()?)?;
-        let site = Site::start(settings, client, Door::Invited(invitations), &mut tasks);
-        tasks.spawn(berth_server::serve(listener, None, Arc::new(site)));
+        let (login_links, links) = LoginLinks::new(listener.local_addr()?)?;
+        let router = Router::start(settings, client, Authenticator::ByLink(login_links), &mut tasks);
+        tasks.spawn(berth_server::serve(listener, None, Arc::new(router)));
         Ok((Self { _tasks: tasks }, links))
     }
 
@@ -58,9 +58,9 @@ impl Dashboard {
         client: Client,
         place: (&'static str, &str),
     ) -> Result<Self, ServeError> {
-        let (door, mut tasks) = (Door::reviewing(&client), JoinSet::new());
-        let site = Arc::new(Site::start(settings, client, door, &mut tasks));
-        let address = berth_server::serve_tls(settings, place, CERTIFICATES, site, &mut tasks).await?;
+        let (authenticator, mut tasks) = (Authenticator::reviewing(&client), JoinSet::new());
+        let router = Arc::new(Router::start(settings, client, authenticator, &mut tasks));
+        let address = berth_server::serve_tls(settings, place, CERTIFICATES, router, &mut tasks).await?;
         tracing::info!(%address, "serving the dashboard");
         Ok(Self { _tasks: tasks })
     }

@@ -9,16 +9,19 @@ use serde::de::value::{Error, StrDeserializer};
 
 use crate::refusal::Refusal;
 
-const LONGEST: usize = 8 << 10;
+const MAX_BYTES: usize = 8 << 10;
 
-/// Sorted by name, without the empty ones.
+/// The parameters sorted by name, without the empty ones.
 #[derive(Clone, Debug)]
 pub(crate) struct Query(Vec<(String, String)>);
 
 impl Query {
     pub(crate) fn parse(text: &str) -> Result<Self, Refusal> {
-        if text.len() > LONGEST {
-            return Err(Refusal::new(StatusCode::URI_TOO_LONG, format!("A query may have {LONGEST} bytes.")));
+        if text.len() > MAX_BYTES {
+            return Err(Refusal::new(
+                StatusCode::URI_TOO_LONG,
+                format!("A query may have {MAX_BYTES} bytes."),
+            ));
         }
         let pairs = form_urlencoded::parse(text.as_bytes()).into_owned();
         let mut query = Self(pairs.filter(|(_, value)| !value.is_empty()).collect());
@@ -30,7 +33,7 @@ impl Query {
         Ok(query)
     }
 
-    /// Empty if it is absent.
+    /// Returns an empty string if the parameter is absent.
     pub(crate) fn text(&self, name: &str) -> &str {
         self.0.iter().find(|(own, _)| own == name).map_or("", |(_, value)| value)
     }
@@ -45,12 +48,12 @@ impl Query {
         value
     }
 
-    /// The one to which the view and the caller's rights are limited. Empty for the whole cluster.
+    /// Returns the namespace that limits the view and the caller's rights. It is empty for the whole cluster.
     pub(crate) fn namespace(&self) -> &str {
         self.text("namespace")
     }
 
-    /// The object that `name` names in that namespace.
+    /// Returns the key of the object that `name` names in that namespace.
     pub(crate) fn key(&self) -> Result<Key, Refusal> {
         names::dns_subdomain(self.text("name")).map_err(|cause| Refusal::bad("name", cause))?;
         match self.namespace() {
@@ -59,7 +62,7 @@ impl Query {
         }
     }
 
-    /// A variant of an enum.
+    /// Parses the parameter as a variant of an enum.
     pub(crate) fn choice<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Refusal> {
         let text = Some(self.text(name)).filter(|text| !text.is_empty());
         let chosen = text.map(|text| T::deserialize(StrDeserializer::<Error>::new(text)));

@@ -6,7 +6,7 @@ use http::StatusCode;
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Refusal {
     pub(crate) code: StatusCode,
-    /// For people.
+    /// The message is meant for people.
     pub(crate) message: String,
 }
 
@@ -36,7 +36,7 @@ impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
         match denial {
             Denial::Unknown => Self::new(denial.status(), "The cluster does not know this token."),
-            // Nothing is known against the caller, who should try again.
+            // The caller could not be checked, and should try again.
             Denial::Unidentified | Denial::Unchecked(_) => {
                 Self::new(StatusCode::BAD_GATEWAY, "The API server could not be asked about your rights.")
             }

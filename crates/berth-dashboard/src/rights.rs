@@ -1,4 +1,4 @@
-//! What a visitor may see. Each right is one that kubectl would need for the same objects.
+//! What a caller may see. Each right is one that kubectl would need for the same objects.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +11,8 @@ use serde_json::json;
 
 use crate::refusal::Refusal;
 
-pub(crate) enum Visitor<'a> {
-    /// The one whose credentials the dashboard runs with.
+pub(crate) enum Caller<'a> {
+    /// The user whose credentials the dashboard runs with.
     Owner,
     User(User, &'a Access),
 }
@@ -20,7 +20,7 @@ pub(crate) enum Visitor<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) enum Right {
-    /// This and the next three are asked of the view's namespace.
+    /// This right and the next three are checked in the view's namespace.
     Workloads,
     LocalQueues,
     Events,
@@ -55,7 +55,7 @@ impl Right {
         if self <= Self::Positions { namespace } else { "" }
     }
 
-    /// What to tell someone who lacks it.
+    /// Returns the message for a caller who lacks the right.
     pub(crate) fn lack(self, namespace: &str) -> String {
         let (verb, _, resource) = self.grant();
         match self.scope(namespace) {
@@ -65,7 +65,7 @@ impl Right {
     }
 }
 
-impl Visitor<'_> {
+impl Caller<'_> {
     pub(crate) fn name(&self) -> Option<&str> {
         match self {
             Self::Owner => None,
@@ -88,7 +88,7 @@ impl Visitor<'_> {
         }
     }
 
-    /// All of `needed`, or else a refusal, with those of `useful` that they have.
+    /// Refuses a caller who lacks any of `needed`. Returns those, with the rights of `useful` that the caller has.
     pub(crate) async fn rights(
         &self,
         needed: &[Right],

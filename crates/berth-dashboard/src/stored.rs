@@ -14,31 +14,31 @@ use tokio::time::{sleep, timeout};
 
 use crate::refusal::Refusal;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const PROBING: Duration = Duration::from_secs(5);
-const LONGEST_YAML: usize = 128 << 10;
-const MOST_EVENTS: usize = 50;
+const MAX_YAML_BYTES: usize = 128 << 10;
+const MAX_EVENTS: usize = 50;
 
 fn unanswered(cause: impl std::fmt::Display) -> Refusal {
     Refusal::new(StatusCode::BAD_GATEWAY, format!("The API server did not answer: {cause}"))
 }
 
 async fn get(client: &Client, uri: &str) -> Result<Response<Bytes>, Refusal> {
-    let reply = timeout(PATIENCE, client.raw(Request::get(uri), Bytes::new())).await;
+    let reply = timeout(TIMEOUT, client.raw(Request::get(uri), Bytes::new())).await;
     reply.map_err(unanswered)?.map_err(unanswered)
 }
 
 pub(crate) async fn yaml(client: &Client, key: &Key) -> Result<Value, Refusal> {
-    let found = timeout(PATIENCE, client.find(&Source::Workload.resource(), key)).await;
+    let found = timeout(TIMEOUT, client.find(&Source::Workload.resource(), key)).await;
     let found = found.map_err(unanswered)?.map_err(unanswered)?;
     let mut workload = found.ok_or_else(|| Refusal::no_such("Workload", key))?;
     workload.get_mut("metadata").and_then(Value::as_object_mut).map(|it| it.remove("managedFields"));
     let text = documents::to_yaml(&[workload]).map_err(Refusal::broken)?;
-    let shown = &text[..text.floor_char_boundary(LONGEST_YAML)];
+    let shown = &text[..text.floor_char_boundary(MAX_YAML_BYTES)];
     Ok(json!({"text": shown, "cut": shown.len() < text.len()}))
 }
 
-/// The newest first. The key must be made of valid names.
+/// Returns the newest events first. The key must be made of valid names.
 pub(crate) async fn events(client: &Client, key: &Key) -> Result<Value, Refusal> {
     let (namespace, name) = (key.namespace(), key.name());
     let selector = format!("fieldSelector=regarding.kind%3DWorkload,regarding.name%3D{name}");
@@ -59,7 +59,7 @@ pub(crate) async fn events(client: &Client, key: &Key) -> Result<Value, Refusal>
     let mut events: Vec<_> = listed.chain(watched).map(|event| (time_of(event), event)).collect();
     events.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
     let shown = |(at, event): &(_, &Value)| json!({"at": at, "type": event["type"], "reason": event["reason"], "note": event["note"]});
-    Ok(events.iter().take(MOST_EVENTS).map(shown).collect())
+    Ok(events.iter().take(MAX_EVENTS).map(shown).collect())
 }
 
 fn time_of(event: &Value) -> Option<jiff::Timestamp> {

@@ -30,7 +30,7 @@ pub use workers::{dispatcher_objects, worker_objects};
 pub struct Embedded {
     sandbox: Sandbox,
     service: Service,
-    /// By the URL of their server.
+    /// The workers' clients, by the URL of their server.
     workers: Arc<Mutex<BTreeMap<String, Client>>>,
 }
 
@@ -44,7 +44,7 @@ impl Embedded {
         Ok(embedded)
     }
 
-    /// An independent copy with no replica. It costs far less than another install.
+    /// Returns an independent copy with no replica. It costs far less than another install.
     pub fn fork(&self, settings: berth_sandbox::Settings) -> Self {
         Self::around(self.sandbox.fork(settings))
     }

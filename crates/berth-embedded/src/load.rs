@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::Embedded;
 
-/// What an export carries that only its own server could make sense of.
+/// The metadata fields of an export that only its own server could use.
 const SERVER_SET: [&str; 5] = ["uid", "resourceVersion", "creationTimestamp", "generation", "managedFields"];
 const OPTIONS: &str = "fieldManager=berth&fieldValidation=Strict";
 

@@ -56,7 +56,7 @@ impl Replica {
         &self.handle
     }
 
-    /// As SIGTERM does: writes in flight end, and the Lease is handed back.
+    /// Shuts down as on SIGTERM: writes in flight end, and the Lease is released.
     pub fn shut_down(&self) {
         self.shutdown.notify_one();
     }

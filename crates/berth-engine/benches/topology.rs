@@ -18,7 +18,7 @@ fn timed(work: impl FnOnce()) -> Duration {
     on_cpu().zip(before).map_or(began.elapsed(), |(after, before)| Duration::from_nanos(after - before))
 }
 
-/// With 8 GPUs, in racks of 20 and blocks of 25 racks.
+/// Builds a node with 8 GPUs. Racks have 20 nodes, and blocks have 25 racks.
 fn node(number: u32) -> Node {
     let name = Name::from(format!("node-{number}"));
     let labels = [
@@ -57,7 +57,7 @@ fn gang(count: i32, gpus: Amount, priority: i32, constraint: TopologyConstraint)
     Waiting { identity, queue: "main".into(), pod_sets: [pod_set].into(), obstacle: None }
 }
 
-/// Runs the engine until it rests, and returns how many it reserved and preempted.
+/// Runs the engine until it is idle, and returns how many Workloads it reserved and preempted.
 fn submit(engine: &mut Engine, id: u32, waiting: Waiting) -> usize {
     engine.set_waiting(WorkloadId(id), waiting);
     while engine.cycle(Seconds(id.into())) {}

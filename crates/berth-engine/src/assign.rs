@@ -1,21 +1,21 @@
-//! Choosing a flavor for each resource group of each pod set.
+//! Chooses a flavor for each resource group of each pod set.
 
 use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use crate::demand::{Ask, Counts, Demand, GroupAsk, Unit};
-use crate::judge::Judge;
-use crate::names::{Amounts, FlavorId, Names, Pair};
+use crate::demand::{Counts, Demand, DemandItem, GroupDemand, PodSetGroup};
+use crate::evaluator::Evaluator;
+use crate::names::{Amounts, FlavorId, FlavorResource, Names};
 use crate::timing::AllowanceExceeded;
-use crate::topology::Siting;
+use crate::topology::PlacementPlan;
 use crate::{Amount, Cause, Name, PodSet, PodSetRefusal, PodSetReservation, Reservation, Usage};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
     #[default]
     NoFit,
-    /// Within the limits, but short of room. There may be no victims.
+    /// The request is within the limits, but too little quota is free. Victims may not exist.
     Preempt,
     Fit,
 }
@@ -24,7 +24,7 @@ pub(crate) enum Mode {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Cursor(Vec<(ScanId, usize)>);
 
-/// A unit, and one of its asks.
+/// The index of a pod set group, and of one of its demand items.
 type ScanId = (usize, usize);
 
 impl Cursor {
@@ -44,36 +44,37 @@ pub(crate) struct Assignment {
     pub borrow_level: usize,
     pub counts: Counts,
     pub usage: Amounts,
-    /// The pairs that are short.
-    pub contested: SmallVec<[Pair; 2]>,
+    /// The flavor resources of which too little is free.
+    pub contested: SmallVec<[FlavorResource; 2]>,
     pub refusals: Vec<PodSetRefusal>,
     pub cursor: Cursor,
-    pub siting: Option<Box<Siting>>,
-    /// By the index of the pod set.
-    grants: Vec<(usize, Pair, Amount)>,
+    pub placement_plan: Option<Box<PlacementPlan>>,
+    /// Each entry starts with the index of its pod set.
+    flavors_by_pod_set: Vec<(usize, FlavorResource, Amount)>,
 }
 
 impl Assignment {
     pub(crate) fn reservation(&self, queue: Name, pod_sets: &[PodSet], names: &Names) -> Reservation {
-        let bare = |(pod_set, &count): (&PodSet, _)| PodSetReservation {
+        let unassigned = |(pod_set, &count): (&PodSet, _)| PodSetReservation {
             name: pod_set.name.clone(),
             count,
             ..PodSetReservation::default()
         };
-        let asked = pod_sets;
-        let mut pod_sets: Vec<_> = asked.iter().zip(&self.counts).map(bare).collect();
-        for &(index, pair, amount) in &self.grants {
-            let (flavor, resource) = (names.flavor_name(pair.flavor), names.resource_name(pair.resource));
+        let requested = pod_sets;
+        let mut pod_sets: Vec<_> = requested.iter().zip(&self.counts).map(unassigned).collect();
+        for &(index, flavor_resource, amount) in &self.flavors_by_pod_set {
+            let (flavor, resource) =
+                (names.flavor_name(flavor_resource.flavor), names.resource_name(flavor_resource.resource));
             pod_sets[index].usage.push(Usage { flavor, resource, amount });
         }
         for pod_set in &mut pod_sets {
             pod_set.usage.sort_by(|left, right| left.resource.cmp(&right.resource));
         }
-        self.siting.iter().for_each(|siting| siting.record(asked, &mut pod_sets));
+        self.placement_plan.iter().for_each(|plan| plan.record(requested, &mut pod_sets));
         Reservation { queue, pod_sets }
     }
 
-    pub(crate) fn withheld(demand: &Demand, allowance_exceeded: AllowanceExceeded) -> Self {
+    pub(crate) fn over_allowance(demand: &Demand, allowance_exceeded: AllowanceExceeded) -> Self {
         let name = demand.pod_sets.first().map(|pod_set| pod_set.name.clone()).unwrap_or_default();
         Self {
             refusals: vec![PodSetRefusal {
@@ -84,57 +85,59 @@ impl Assignment {
         }
     }
 
-    pub(crate) fn pairs_of(&self, pod_set: usize) -> impl Iterator<Item = Pair> {
-        self.grants.iter().filter(move |grant| grant.0 == pod_set).map(|grant| grant.1)
+    pub(crate) fn flavor_resources_of(&self, pod_set: usize) -> impl Iterator<Item = FlavorResource> {
+        self.flavors_by_pod_set.iter().filter(move |entry| entry.0 == pod_set).map(|entry| entry.1)
     }
 
-    /// Whoever holds any of its pairs may be in the way of its pods.
+    /// Marks all the pod set's flavor resources as contested, since any holder of them may occupy its nodes.
     pub(crate) fn contest_all_of(&mut self, pod_set: usize) {
-        for pair in self.pairs_of(pod_set).collect::<Vec<_>>() {
-            if !self.contested.contains(&pair) {
-                self.contested.push(pair);
+        for flavor_resource in self.flavor_resources_of(pod_set).collect::<Vec<_>>() {
+            if !self.contested.contains(&flavor_resource) {
+                self.contested.push(flavor_resource);
             }
         }
     }
 
-    fn answers(&self, ask: &GroupAsk, flavor: FlavorId) -> bool {
-        ask.resources.iter().all(|(resource, request)| {
-            let has =
-                |pod_set| self.pairs_of(pod_set).any(|pair| pair == Pair { resource: *resource, flavor });
+    fn has_flavor(&self, item: &GroupDemand, flavor: FlavorId) -> bool {
+        item.resources.iter().all(|(resource, request)| {
+            let has = |pod_set| {
+                self.flavor_resources_of(pod_set)
+                    .any(|flavor_resource| flavor_resource == FlavorResource { resource: *resource, flavor })
+            };
             request.by_pod_set(&self.counts).all(|(pod_set, ..)| has(pod_set))
         })
     }
 
-    fn take(&mut self, scan: ScanId, ask: &GroupAsk, choice: Choice) {
-        let Choice { offer, resume_at } = choice;
-        for (resource, request) in &ask.resources {
-            let pair = Pair { resource: *resource, flavor: offer.flavor };
+    fn take(&mut self, scan: ScanId, item: &GroupDemand, choice: Choice) {
+        let Choice { candidate, resume_at } = choice;
+        for (resource, request) in &item.resources {
+            let flavor_resource = FlavorResource { resource: *resource, flavor: candidate.flavor };
             for (pod_set, whole, lacking) in request.by_pod_set(&self.counts) {
-                self.grants.push((pod_set, pair, whole));
-                self.usage.add(pair, lacking);
+                self.flavors_by_pod_set.push((pod_set, flavor_resource, whole));
+                self.usage.add(flavor_resource, lacking);
             }
         }
-        if !offer.short.is_empty() {
+        if !candidate.short.is_empty() {
             self.mode = Mode::Preempt;
         }
-        self.contested.extend(offer.short);
-        self.borrow_level = self.borrow_level.max(offer.borrow_level);
+        self.contested.extend(candidate.short);
+        self.borrow_level = self.borrow_level.max(candidate.borrow_level);
         self.cursor.0.extend(resume_at.map(|index| (scan, index)));
     }
 
-    fn blame(&mut self, unit: &Unit, pod_sets: &[PodSet], causes: &[Cause]) {
+    fn record_refusal(&mut self, pod_set_group: &PodSetGroup, pod_sets: &[PodSet], causes: &[Cause]) {
         let refusal =
             |&index: &usize| PodSetRefusal { name: pod_sets[index].name.clone(), causes: causes.to_vec() };
         if !causes.is_empty() {
-            self.refusals.reserve_exact(unit.pod_sets.len());
-            self.refusals.extend(unit.pod_sets.iter().map(refusal));
+            self.refusals.reserve_exact(pod_set_group.pod_sets.len());
+            self.refusals.extend(pod_set_group.pod_sets.iter().map(refusal));
         }
     }
 }
 
-/// How a pair can be had, from worst to best.
+/// How a flavor resource can be obtained, from worst to best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Means {
+enum FitMode {
     NoVictims,
     Preempt,
     Reclaim,
@@ -142,64 +145,64 @@ enum Means {
 }
 
 #[derive(Clone, Copy)]
-struct Grade {
-    means: Means,
+struct FlavorScore {
+    fit_mode: FitMode,
     borrow_level: usize,
 }
 
 /// A flavor that is within every limit.
-struct Offer {
+struct FlavorCandidate {
     flavor: FlavorId,
-    /// That of its worst pair.
-    grade: Grade,
+    /// The score of its worst flavor resource.
+    score: FlavorScore,
     borrow_level: usize,
-    short: SmallVec<[Pair; 2]>,
+    short: SmallVec<[FlavorResource; 2]>,
 }
 
 struct Choice {
-    offer: Offer,
+    candidate: FlavorCandidate,
     resume_at: Option<usize>,
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub(crate) fn assign(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Assignment {
         let mut assignment = Assignment { mode: Mode::Fit, counts, ..Assignment::default() };
-        for (index, unit) in demand.units.iter().enumerate() {
-            let causes = self.assign_unit(index, unit, cursor, &mut assignment);
-            assignment.blame(unit, &demand.pod_sets, &causes);
+        for (index, pod_set_group) in demand.pod_set_groups.iter().enumerate() {
+            let causes = self.assign_group(index, pod_set_group, cursor, &mut assignment);
+            assignment.record_refusal(pod_set_group, &demand.pod_sets, &causes);
             if assignment.mode == Mode::NoFit {
                 return assignment;
             }
         }
         if (0..demand.pod_sets.len()).any(|index| demand.places(index)) {
-            self.site(demand, &mut assignment);
+            self.plan_placement(demand, &mut assignment);
         }
         assignment
     }
 
-    /// Adds the whole unit to the assignment or none of it, and says what stands in its way.
-    fn assign_unit(
+    /// Assigns the whole pod set group or none of it, and returns what keeps it from fitting.
+    fn assign_group(
         &mut self,
         index: usize,
-        unit: &Unit,
+        pod_set_group: &PodSetGroup,
         cursor: &Cursor,
         into: &mut Assignment,
     ) -> Vec<Cause> {
         let mut choices = SmallVec::<[_; 2]>::new();
         let mut all_causes = Vec::new();
-        for (position, ask) in unit.asks.iter().enumerate() {
+        for (position, item) in pod_set_group.items.iter().enumerate() {
             let (scan, mut causes) = ((index, position), Vec::new());
-            match ask {
-                Ask::Uncovered { request, .. } if request.total(&into.counts) == 0 => continue,
-                Ask::Uncovered { resource, .. } => {
+            match item {
+                DemandItem::Uncovered { request, .. } if request.total(&into.counts) == 0 => continue,
+                DemandItem::Uncovered { resource, .. } => {
                     causes.push(Cause::Uncovered { resource: resource.clone() })
                 }
-                Ask::Covered(ask) => {
-                    if let Some(choice) = self.scan(ask, cursor.resume_at(scan), into, &mut causes) {
-                        if !choice.offer.short.is_empty() {
+                DemandItem::Covered(item) => {
+                    if let Some(choice) = self.scan(item, cursor.resume_at(scan), into, &mut causes) {
+                        if !choice.candidate.short.is_empty() {
                             all_causes.append(&mut causes);
                         }
-                        choices.push((scan, ask, choice));
+                        choices.push((scan, item, choice));
                         continue;
                     }
                 }
@@ -207,140 +210,151 @@ impl Judge<'_> {
             into.mode = Mode::NoFit;
             return causes;
         }
-        for (scan, ask, choice) in choices {
-            into.take(scan, ask, choice);
+        for (scan, item, choice) in choices {
+            into.take(scan, item, choice);
         }
         all_causes
     }
 
     fn scan(
         &mut self,
-        ask: &GroupAsk,
+        item: &GroupDemand,
         from: usize,
         so_far: &Assignment,
         causes: &mut Vec<Cause>,
     ) -> Option<Choice> {
         let fungible = self.view.settings.flavor_fungibility;
-        let mut best: Option<Offer> = None;
-        let looks_ahead = so_far.counts.contains(&0) && self.looks_ahead(ask, so_far);
-        for (index, (flavor, mismatch)) in ask.flavors.iter().enumerate().skip(from) {
-            if self.pinned.is_some_and(|pinned| !pinned.answers(ask, *flavor)) {
+        let mut best: Option<FlavorCandidate> = None;
+        let checks_growth = so_far.counts.contains(&0) && self.checks_growth(item, so_far);
+        for (index, (flavor, mismatch)) in item.flavors.iter().enumerate().skip(from) {
+            if self.pinned.is_some_and(|pinned| !pinned.has_flavor(item, *flavor)) {
                 continue;
             }
             if let Some(cause) = mismatch {
                 causes.push(Cause::clone(cause));
                 continue;
             }
-            if let Some(cause) = looks_ahead.then(|| self.cannot_grow(ask, *flavor, so_far)).flatten() {
+            if let Some(cause) = checks_growth.then(|| self.cannot_grow(item, *flavor, so_far)).flatten() {
                 causes.push(cause);
                 continue;
             }
-            let Some(offer) = self.offer(ask, *flavor, so_far, causes) else { continue };
-            if self.ends_scan(offer.grade) {
-                let resume_at = Some(index + 1).filter(|&next| fungible && next < ask.flavors.len());
-                return Some(Choice { offer, resume_at });
+            let Some(candidate) = self.try_flavor(item, *flavor, so_far, causes) else { continue };
+            if self.ends_scan(candidate.score) {
+                let resume_at = Some(index + 1).filter(|&next| fungible && next < item.flavors.len());
+                return Some(Choice { candidate, resume_at });
             }
-            if best.as_ref().is_none_or(|best| self.prefers(offer.grade, best.grade)) {
-                best = Some(offer);
+            if best.as_ref().is_none_or(|best| self.prefers(candidate.score, best.score)) {
+                best = Some(candidate);
             }
         }
-        best.map(|offer| Choice { offer, resume_at: None })
+        best.map(|candidate| Choice { candidate, resume_at: None })
     }
 
-    /// An empty pod set keeps its flavor when it grows, so it needs one that could hold a pod. If none could, that
-    /// does not hold back the pods of the other pod sets.
-    fn looks_ahead(&self, ask: &GroupAsk, so_far: &Assignment) -> bool {
-        let mut matching = ask.flavors.iter().filter(|(_, mismatch)| mismatch.is_none());
+    /// Returns true if an empty pod set must get a flavor that could hold one pod, since it keeps its flavor when it
+    /// grows. If no flavor could, the rule is dropped so that the other pod sets can start.
+    fn checks_growth(&self, item: &GroupDemand, so_far: &Assignment) -> bool {
+        let mut matching = item.flavors.iter().filter(|(_, mismatch)| mismatch.is_none());
         so_far.counts.iter().all(|count| *count == 0)
-            || matching.any(|(flavor, _)| self.cannot_grow(ask, *flavor, so_far).is_none())
+            || matching.any(|(flavor, _)| self.cannot_grow(item, *flavor, so_far).is_none())
     }
 
-    /// Why the flavor could not hold one pod of each empty pod set, even if nothing else ran.
-    fn cannot_grow(&self, ask: &GroupAsk, flavor: FlavorId, so_far: &Assignment) -> Option<Cause> {
-        ask.resources.iter().find_map(|(resource, request)| {
-            let pair = Pair { resource: *resource, flavor };
+    /// Returns why the flavor could not hold one pod of each empty pod set, even if nothing else ran.
+    fn cannot_grow(&self, item: &GroupDemand, flavor: FlavorId, so_far: &Assignment) -> Option<Cause> {
+        item.resources.iter().find_map(|(resource, request)| {
+            let flavor_resource = FlavorResource { resource: *resource, flavor };
             let first = Some(request.first_pods(&so_far.counts)).filter(|amount| *amount > 0)?;
-            self.shortage(pair, so_far.usage.get(pair).unwrap_or(0), request.total(&so_far.counts) + first)
-                .filter(|cause| matches!(cause, Cause::OverCapacity { .. }))
+            self.shortage(
+                flavor_resource,
+                so_far.usage.get(flavor_resource).unwrap_or(0),
+                request.total(&so_far.counts) + first,
+            )
+            .filter(|cause| matches!(cause, Cause::OverCapacity { .. }))
         })
     }
 
-    fn ends_scan(&self, grade: Grade) -> bool {
+    fn ends_scan(&self, score: FlavorScore) -> bool {
         let policy = self.view.policy;
         if !self.view.settings.flavor_fungibility {
-            return grade.means == Means::Fit;
+            return score.fit_mode == FitMode::Fit;
         }
-        let accepts_means = match grade.means {
-            Means::NoVictims => false,
-            Means::Preempt | Means::Reclaim => !policy.try_next_when_preempting,
-            Means::Fit => true,
+        let accepts_mode = match score.fit_mode {
+            FitMode::NoVictims => false,
+            FitMode::Preempt | FitMode::Reclaim => !policy.try_next_when_preempting,
+            FitMode::Fit => true,
         };
-        accepts_means && (grade.borrow_level == 0 || !policy.try_next_when_borrowing)
+        accepts_mode && (score.borrow_level == 0 || !policy.try_next_when_borrowing)
     }
 
-    fn prefers(&self, this: Grade, that: Grade) -> bool {
+    fn prefers(&self, this: FlavorScore, that: FlavorScore) -> bool {
         if !self.view.settings.flavor_fungibility {
-            return this.means > that.means;
+            return this.fit_mode > that.fit_mode;
         }
-        let key = |Grade { means, borrow_level }| {
+        let key = |FlavorScore { fit_mode, borrow_level }| {
             let leading_level = if self.view.policy.prefers_preemption { borrow_level } else { 0 };
-            (means != Means::NoVictims, Reverse(leading_level), means, Reverse(borrow_level))
+            (fit_mode != FitMode::NoVictims, Reverse(leading_level), fit_mode, Reverse(borrow_level))
         };
         key(this) > key(that)
     }
 
-    fn offer(
+    fn try_flavor(
         &mut self,
-        ask: &GroupAsk,
+        item: &GroupDemand,
         flavor: FlavorId,
         so_far: &Assignment,
         causes: &mut Vec<Cause>,
-    ) -> Option<Offer> {
+    ) -> Option<FlavorCandidate> {
         let mut amounts = SmallVec::<[_; 4]>::new();
         let mut possible = true;
-        for (resource, request) in &ask.resources {
-            let pair = Pair { resource: *resource, flavor };
-            let (earlier, request) = (so_far.usage.get(pair).unwrap_or(0), request.total(&so_far.counts));
-            let shortage = self.shortage(pair, earlier, request);
+        for (resource, request) in &item.resources {
+            let flavor_resource = FlavorResource { resource: *resource, flavor };
+            let (earlier, request) =
+                (so_far.usage.get(flavor_resource).unwrap_or(0), request.total(&so_far.counts));
+            let shortage = self.shortage(flavor_resource, earlier, request);
             possible &= match shortage {
                 None => true,
                 Some(Cause::Short { .. }) => {
-                    !self.only_fits && self.may_preempt() && self.may_seek_victims(pair, earlier + request)
+                    !self.only_fits
+                        && self.may_preempt()
+                        && self.may_seek_victims(flavor_resource, earlier + request)
                 }
                 Some(_) => false,
             };
-            amounts.push((pair, earlier + request, shortage.is_some()));
+            amounts.push((flavor_resource, earlier + request, shortage.is_some()));
             causes.extend(shortage);
         }
         if !possible {
             return None;
         }
-        let grade = Grade { means: Means::Fit, borrow_level: 0 };
-        let mut offer = Offer { flavor, grade, borrow_level: 0, short: SmallVec::new() };
-        for (pair, amount, is_short) in amounts {
-            let grade = if is_short {
-                offer.short.push(pair);
-                self.grade_by_preempting(pair, amount)
+        let score = FlavorScore { fit_mode: FitMode::Fit, borrow_level: 0 };
+        let mut candidate = FlavorCandidate { flavor, score, borrow_level: 0, short: SmallVec::new() };
+        for (flavor_resource, amount, is_short) in amounts {
+            let score = if is_short {
+                candidate.short.push(flavor_resource);
+                self.score_by_preempting(flavor_resource, amount)
             } else {
-                Grade { means: Means::Fit, borrow_level: self.borrow_level(pair, amount) }
+                FlavorScore {
+                    fit_mode: FitMode::Fit,
+                    borrow_level: self.borrow_level(flavor_resource, amount),
+                }
             };
-            offer.borrow_level = offer.borrow_level.max(grade.borrow_level);
-            if self.prefers(offer.grade, grade) {
-                offer.grade = grade;
+            candidate.borrow_level = candidate.borrow_level.max(score.borrow_level);
+            if self.prefers(candidate.score, score) {
+                candidate.score = score;
             }
         }
-        Some(offer)
+        Some(candidate)
     }
 
-    fn shortage(&self, pair: Pair, earlier: Amount, request: Amount) -> Option<Cause> {
+    fn shortage(&self, flavor_resource: FlavorResource, earlier: Amount, request: Amount) -> Option<Cause> {
         let (forest, queue, names) = (&*self.forest, self.view.queue, self.view.names);
-        let available = forest.available(queue, pair);
+        let available = forest.available(queue, flavor_resource);
         let missing = earlier + request - available.amount;
         if missing <= 0 {
-            return self.bounds?.excess(pair, earlier + request, names);
+            return self.bounds?.excess(flavor_resource, earlier + request, names);
         }
-        let (flavor, resource) = (names.flavor_name(pair.flavor), names.resource_name(pair.resource));
-        let potential = forest.potential(queue, pair);
+        let (flavor, resource) =
+            (names.flavor_name(flavor_resource.flavor), names.resource_name(flavor_resource.resource));
+        let potential = forest.potential(queue, flavor_resource);
         Some(if earlier + request > potential.amount {
             let (capacity, limit) = (potential.amount, forest.limit(potential));
             Cause::OverCapacity { flavor, resource, earlier, request, capacity, limit }
@@ -349,27 +363,27 @@ impl Judge<'_> {
         })
     }
 
-    pub(crate) fn may_seek_victims(&self, pair: Pair, amount: Amount) -> bool {
+    pub(crate) fn may_seek_victims(&self, flavor_resource: FlavorResource, amount: Amount) -> bool {
         let (forest, queue) = (&*self.forest, self.view.queue);
-        amount <= forest.account(queue, pair).quota()
+        amount <= forest.account(queue, flavor_resource).quota()
             || self.view.preempts_while_borrowing()
-            || forest[forest.lender(queue, pair, amount)].parent.is_some()
+            || forest[forest.lender(queue, flavor_resource, amount)].parent.is_some()
     }
 
-    fn borrow_level(&self, pair: Pair, amount: Amount) -> usize {
-        self.forest[self.forest.lender(self.view.queue, pair, amount)].height
+    fn borrow_level(&self, flavor_resource: FlavorResource, amount: Amount) -> usize {
+        self.forest[self.forest.lender(self.view.queue, flavor_resource, amount)].height
     }
 
-    /// Looks for victims as if the Workload wanted nothing but this.
-    fn grade_by_preempting(&mut self, pair: Pair, amount: Amount) -> Grade {
-        let victims = self.victims(&Amounts::from_iter([(pair, amount)]), &[pair], &[]);
-        let means = match victims.iter().any(|victim| victim.queue == self.view.queue) {
-            true => Means::Preempt,
-            false if victims.is_empty() => Means::NoVictims,
-            false => Means::Reclaim,
+    /// Searches for victims as if the Workload requested only this amount.
+    fn score_by_preempting(&mut self, flavor_resource: FlavorResource, amount: Amount) -> FlavorScore {
+        let victims = self.victims(&Amounts::from_iter([(flavor_resource, amount)]), &[flavor_resource], &[]);
+        let fit_mode = match victims.iter().any(|victim| victim.queue == self.view.queue) {
+            true => FitMode::Preempt,
+            false if victims.is_empty() => FitMode::NoVictims,
+            false => FitMode::Reclaim,
         };
         let queue = self.view.queue;
-        let lender = self.forest.without(&victims, |forest| forest.lender(queue, pair, amount));
-        Grade { means, borrow_level: self.forest[lender].height }
+        let lender = self.forest.without(&victims, |forest| forest.lender(queue, flavor_resource, amount));
+        FlavorScore { fit_mode, borrow_level: self.forest[lender].height }
     }
 }

@@ -1,6 +1,6 @@
-//! One queue's waiting Workloads, in classes of equals that are judged and parked as one.
+//! One queue's waiting Workloads, grouped into equivalence classes. A class is evaluated and parked as one.
 
-mod fill;
+mod backfill;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use slab::Slab;
 
-use self::fill::Fill;
+use self::backfill::BackfillIndex;
 use crate::demand::Demand;
-use crate::gate_index::GateIndex;
-use crate::gates::{Gate, Watch};
-use crate::timing::Timed;
+use crate::timing::TimeKey;
+use crate::wake::{Signal, WakeCondition};
+use crate::wake_index::WakeIndex;
 use crate::{Amount, Identity, Name, Obstacle, PodSet, Pool, Refusal, Seconds, WorkloadId};
 
-/// A Workload's place in its queue. The least goes first.
+/// A Workload's position in its queue. The lowest rank goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Rank {
     pub priority: Reverse<i32>,
@@ -42,17 +42,17 @@ impl Rank {
     }
 }
 
-/// All that the members of a class have in common.
+/// What all members of an equivalence class have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Likeness {
-    /// The LocalQueue where the queue orders by usage, and otherwise empty.
-    pub lane: Name,
+pub(crate) struct EquivalenceKey {
+    /// The LocalQueue if the queue orders by usage. Otherwise it is empty.
+    pub sub_queue: Name,
     pub priority: i32,
     pub pod_sets: Arc<[PodSet]>,
     pub obstacle: Option<Obstacle>,
-    /// Set for a Workload whose verdict is its own.
+    /// This is set for a Workload that must be evaluated alone.
     pub alone: Option<WorkloadId>,
-    pub timed: Option<Box<Timed>>,
+    pub time_key: Option<Box<TimeKey>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,39 +60,39 @@ pub(crate) struct ClassId(usize);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Class {
-    pub likeness: Arc<Likeness>,
+    pub key: Arc<EquivalenceKey>,
     pub first: Rank,
     size: usize,
-    /// Kept only while the class is active or booked, to keep a deep backlog small.
+    /// This is kept only while the class is active or booked, to save memory in a deep backlog.
     pub demand: Option<Arc<Demand>>,
     pub parked: Option<Parked>,
-    /// The count of events at which it last got a second chance.
+    /// The tree's event count when the class was last retried.
     pub retried_at: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Parked {
     pub refusal: Arc<Refusal>,
-    pub gates: Vec<Gate>,
+    pub conditions: Vec<WakeCondition>,
 }
 
-/// Classes by the rank of their first member.
+/// The classes of one LocalQueue, or of the whole queue, ordered by the rank of their first member.
 #[derive(Clone, Debug, Default)]
-struct Lane {
+struct SubQueue {
     active: BTreeMap<Rank, ClassId>,
-    parked: BTreeMap<Watch, GateIndex<Rank, ClassId>>,
+    parked: BTreeMap<Signal, WakeIndex<Rank, ClassId>>,
     classes: usize,
-    fill: Option<Box<Fill>>,
+    backfill: Option<Box<BackfillIndex>>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Backlog {
     classes: Slab<Class>,
-    by_likeness: HashMap<Arc<Likeness>, ClassId>,
+    by_key: HashMap<Arc<EquivalenceKey>, ClassId>,
     members: BTreeSet<(ClassId, Rank)>,
     /// The members that have never been given a refusal.
-    untold: BTreeSet<(ClassId, WorkloadId)>,
-    lanes: BTreeMap<Name, Lane>,
+    unreported: BTreeSet<(ClassId, WorkloadId)>,
+    sub_queues: BTreeMap<Name, SubQueue>,
     parked_members: usize,
 }
 
@@ -109,103 +109,96 @@ impl Backlog {
         self.members.is_empty()
     }
 
-    /// How many members are active, and how many parked.
+    /// Returns the numbers of active and of parked members.
     pub(crate) fn counts(&self) -> (usize, usize) {
         (self.members.len() - self.parked_members, self.parked_members)
     }
 
-    pub(crate) fn has_lane(&self, lane: &str) -> bool {
-        self.lanes.contains_key(lane)
+    pub(crate) fn has_sub_queue(&self, sub_queue: &str) -> bool {
+        self.sub_queues.contains_key(sub_queue)
     }
 
-    /// Each with its lane, in no useful order.
+    /// Returns each member with its sub-queue, in no useful order.
     pub(crate) fn members(&self) -> impl Iterator<Item = (&Name, &Rank)> {
-        self.members.iter().map(|(class, rank)| (&self.class(*class).likeness.lane, rank))
+        self.members.iter().map(|(class, rank)| (&self.class(*class).key.sub_queue, rank))
     }
 
-    /// Each class, with the number of its members.
-    pub(crate) fn sizes(&self) -> impl Iterator<Item = (&Likeness, usize)> {
-        self.classes.iter().map(|(_, class)| (&*class.likeness, class.size))
+    /// Returns each class with the number of its members.
+    pub(crate) fn sizes(&self) -> impl Iterator<Item = (&EquivalenceKey, usize)> {
+        self.classes.iter().map(|(_, class)| (&*class.key, class.size))
     }
 
-    pub(crate) fn insert(&mut self, likeness: Likeness, rank: Rank, pool: &mut Pool<[PodSet]>) -> ClassId {
-        let id = match self.by_likeness.get(&likeness) {
+    pub(crate) fn insert(&mut self, key: EquivalenceKey, rank: Rank, pool: &mut Pool<[PodSet]>) -> ClassId {
+        let id = match self.by_key.get(&key) {
             Some(&id) => id,
             None => {
-                self.found(Likeness { pod_sets: pool.share(likeness.pod_sets), ..likeness }, rank.clone())
+                self.create_class(EquivalenceKey { pod_sets: pool.share(key.pod_sets), ..key }, rank.clone())
             }
         };
         let class = &mut self.classes[id.0];
         class.size += 1;
         self.parked_members += usize::from(class.parked.is_some());
         if rank < class.first {
-            self.refile(id, |class| class.first = rank.clone());
+            self.reindex(id, |class| class.first = rank.clone());
         }
-        self.untold.insert((id, rank.id));
+        self.unreported.insert((id, rank.id));
         self.members.insert((id, rank));
         id
     }
 
-    fn found(&mut self, likeness: Likeness, first: Rank) -> ClassId {
-        let likeness = Arc::new(likeness);
-        self.lanes.entry(likeness.lane.clone()).or_default().classes += 1;
-        let class = Class {
-            likeness: likeness.clone(),
-            first,
-            size: 0,
-            demand: None,
-            parked: None,
-            retried_at: None,
-        };
+    fn create_class(&mut self, key: EquivalenceKey, first: Rank) -> ClassId {
+        let key = Arc::new(key);
+        self.sub_queues.entry(key.sub_queue.clone()).or_default().classes += 1;
+        let class = Class { key: key.clone(), first, size: 0, demand: None, parked: None, retried_at: None };
         let id = ClassId(self.classes.insert(class));
-        self.by_likeness.insert(likeness, id);
-        self.file(id);
+        self.by_key.insert(key, id);
+        self.add_to_index(id);
         id
     }
 
-    /// Returns whether the class has members left.
+    /// Returns true if the class has members left.
     pub(crate) fn remove(&mut self, id: ClassId, rank: &Rank) -> bool {
         self.members.remove(&(id, rank.clone()));
-        self.untold.remove(&(id, rank.id));
+        self.unreported.remove(&(id, rank.id));
         let class = &mut self.classes[id.0];
         class.size -= 1;
         self.parked_members -= usize::from(class.parked.is_some());
         if class.size == 0 {
-            self.dissolve(id);
+            self.remove_class(id);
             return false;
         }
         if class.first == *rank
             && let Some((_, next)) = self.members.range((id, Rank::FIRST)..).next().cloned()
         {
-            self.refile(id, |class| class.first = next);
+            self.reindex(id, |class| class.first = next);
         }
         true
     }
 
-    fn dissolve(&mut self, id: ClassId) {
-        self.unfile(id);
-        let likeness = self.classes.remove(id.0).likeness;
-        self.by_likeness.remove(&likeness);
-        if let Some(lane) = self.lanes.get_mut(&likeness.lane) {
-            lane.classes -= 1;
-            if lane.classes == 0 {
-                self.lanes.remove(&likeness.lane);
+    fn remove_class(&mut self, id: ClassId) {
+        self.remove_from_index(id);
+        let key = self.classes.remove(id.0).key;
+        self.by_key.remove(&key);
+        if let Some(sub_queue) = self.sub_queues.get_mut(&key.sub_queue) {
+            sub_queue.classes -= 1;
+            if sub_queue.classes == 0 {
+                self.sub_queues.remove(&key.sub_queue);
             }
         }
     }
 
     pub(crate) fn park(&mut self, id: ClassId, parked: Parked) {
-        self.refile(id, |class| (class.parked, class.demand) = (Some(parked), None));
+        self.reindex(id, |class| (class.parked, class.demand) = (Some(parked), None));
     }
 
     pub(crate) fn unpark(&mut self, id: ClassId) {
         if self.class(id).parked.is_some() {
-            self.refile(id, |class| class.parked = None);
+            self.reindex(id, |class| class.parked = None);
         }
     }
 
-    /// Drops all that was worked out under the old configuration.
-    pub(crate) fn forget_verdicts(&mut self) {
+    /// Drops everything that was computed under the old configuration.
+    pub(crate) fn forget_evaluations(&mut self) {
         for id in self.classes.iter().map(|(key, _)| ClassId(key)).collect::<Vec<_>>() {
             self.unpark(id);
             let class = self.class_mut(id);
@@ -213,91 +206,98 @@ impl Backlog {
         }
     }
 
-    pub(crate) fn mark_told(&mut self, class: ClassId, id: WorkloadId) {
-        self.untold.remove(&(class, id));
+    pub(crate) fn mark_reported(&mut self, class: ClassId, id: WorkloadId) {
+        self.unreported.remove(&(class, id));
     }
 
-    pub(crate) fn untold(&self, class: ClassId) -> Vec<WorkloadId> {
-        self.untold
+    pub(crate) fn unreported(&self, class: ClassId) -> Vec<WorkloadId> {
+        self.unreported
             .range((class, WorkloadId(0))..=(class, WorkloadId(u32::MAX)))
             .map(|entry| entry.1)
             .collect()
     }
 
-    /// Whether the Workload is the first active one of its lane, or in a lane where any may be next.
+    /// Returns true if the Workload is the first active one of its sub-queue, or if the queue backfills.
     pub(crate) fn leads(&self, class: ClassId, rank: &Rank) -> bool {
-        let lane = self.lanes.get(&self.class(class).likeness.lane);
-        self.class(class).backfills() || lane.and_then(|lane| lane.active.keys().next()) == Some(rank)
+        let sub_queue = self.sub_queues.get(&self.class(class).key.sub_queue);
+        self.class(class).backfills()
+            || sub_queue.and_then(|sub_queue| sub_queue.active.keys().next()) == Some(rank)
     }
 
-    /// The first active class of each lane.
+    /// Returns the first active class of each sub-queue.
     pub(crate) fn first_active(&self) -> impl Iterator<Item = ClassId> {
-        self.lanes.values().filter_map(|lane| lane.active.values().next().copied())
+        self.sub_queues.values().filter_map(|sub_queue| sub_queue.active.values().next().copied())
     }
 
-    /// For each lane and watch, the first parked class whose gate is open. A level must not grow
-    /// along the order, so that each reading rules out all later classes that need more.
-    pub(crate) fn first_open(&self, mut level: impl FnMut(Watch, &Rank) -> Amount) -> Vec<ClassId> {
-        let indexes = self.lanes.values().flat_map(|lane| &lane.parked);
-        let open = indexes.filter_map(|(&watch, index)| {
-            let mut gate = index.first_met(None, Amount::MAX)?;
+    /// Returns the first parked class whose wake condition is met, for each sub-queue and signal.
+    ///
+    /// `level` must not grow along the queue's order, so that one reading rules out all later classes that need more.
+    pub(crate) fn first_woken(&self, mut level: impl FnMut(Signal, &Rank) -> Amount) -> Vec<ClassId> {
+        let indexes = self.sub_queues.values().flat_map(|sub_queue| &sub_queue.parked);
+        let met = indexes.filter_map(|(&signal, index)| {
+            let mut condition = index.first_met(None, Amount::MAX)?;
             loop {
-                let level = level(watch, &gate.key);
-                if gate.need <= level {
-                    return Some(gate.value);
+                let level = level(signal, &condition.key);
+                if condition.need <= level {
+                    return Some(condition.value);
                 }
-                gate = index.first_met(Some(&gate.key), level)?;
+                condition = index.first_met(Some(&condition.key), level)?;
             }
         });
-        open.collect()
+        met.collect()
     }
 
-    pub(crate) fn has_gates(&self) -> bool {
-        self.lanes
-            .values()
-            .any(|lane| !lane.parked.is_empty() || lane.fill.as_ref().is_some_and(|it| it.has_gates()))
+    pub(crate) fn has_wake_conditions(&self) -> bool {
+        self.sub_queues.values().any(|sub_queue| {
+            !sub_queue.parked.is_empty()
+                || sub_queue.backfill.as_ref().is_some_and(|it| it.has_wake_conditions())
+        })
     }
 
-    fn refile(&mut self, id: ClassId, change: impl FnOnce(&mut Class)) {
-        self.unfile(id);
+    fn reindex(&mut self, id: ClassId, change: impl FnOnce(&mut Class)) {
+        self.remove_from_index(id);
         change(&mut self.classes[id.0]);
-        self.file(id);
+        self.add_to_index(id);
     }
 
-    fn file(&mut self, id: ClassId) {
+    fn add_to_index(&mut self, id: ClassId) {
         let class = &self.classes[id.0];
-        let Some(lane) = self.lanes.get_mut(&class.likeness.lane) else { return };
-        if class.is_filed_to_fill() {
+        let Some(sub_queue) = self.sub_queues.get_mut(&class.key.sub_queue) else { return };
+        if class.is_in_backfill_index() {
             self.parked_members += class.parked.as_ref().map_or(0, |_| class.size);
-            return lane.fill.get_or_insert_default().file(id, class);
+            return sub_queue.backfill.get_or_insert_default().add_to_index(id, class);
         }
         let Some(parked) = &class.parked else {
-            lane.active.insert(class.first.clone(), id);
+            sub_queue.active.insert(class.first.clone(), id);
             return;
         };
         self.parked_members += class.size;
-        for gate in &parked.gates {
-            lane.parked.entry(gate.watch).or_default().insert(class.first.clone(), gate.need, id);
+        for condition in &parked.conditions {
+            sub_queue.parked.entry(condition.signal).or_default().insert(
+                class.first.clone(),
+                condition.need,
+                id,
+            );
         }
     }
 
-    fn unfile(&mut self, id: ClassId) {
+    fn remove_from_index(&mut self, id: ClassId) {
         let class = &self.classes[id.0];
-        let Some(lane) = self.lanes.get_mut(&class.likeness.lane) else { return };
-        if class.is_filed_to_fill() {
+        let Some(sub_queue) = self.sub_queues.get_mut(&class.key.sub_queue) else { return };
+        if class.is_in_backfill_index() {
             self.parked_members -= class.parked.as_ref().map_or(0, |_| class.size);
-            return lane.fill.get_or_insert_default().unfile(class);
+            return sub_queue.backfill.get_or_insert_default().remove_from_index(class);
         }
         let Some(parked) = &class.parked else {
-            lane.active.remove(&class.first);
+            sub_queue.active.remove(&class.first);
             return;
         };
         self.parked_members -= class.size;
-        for gate in &parked.gates {
-            let index = lane.parked.entry(gate.watch).or_default();
+        for condition in &parked.conditions {
+            let index = sub_queue.parked.entry(condition.signal).or_default();
             index.remove(&class.first);
             if index.is_empty() {
-                lane.parked.remove(&gate.watch);
+                sub_queue.parked.remove(&condition.signal);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::{Amount, Name, Taint, Toleration, Topology};
 
-/// Choices that hold for the engine's whole life. The default is Kueue's.
+/// The options of the scheduler. The defaults are Kueue's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Settings {
     /// Turns fair sharing on, with its preemption strategies. An empty list means both.
@@ -22,7 +22,7 @@ pub struct Settings {
     pub prioritize_non_borrowing: bool,
     /// Pods that may go anywhere take the domains with the least room first.
     pub unconstrained_fills_gaps: bool,
-    /// A head whose nodes an earlier head took looks for others in the same cycle.
+    /// If an earlier head took a head's nodes, that head searches for others in the same cycle.
     pub places_again: bool,
     /// Pods that prefer a level are shared evenly among the domains that they need.
     pub balanced_placement: bool,
@@ -34,7 +34,7 @@ pub struct Settings {
     pub age_margin_seconds: i64,
     /// A head that waits for its victims goes before the other heads, even before one has gone.
     pub preemptors_first: bool,
-    /// A head whose victims an earlier head took looks for others in the same cycle.
+    /// If an earlier head took a head's victims, that head searches for others in the same cycle.
     pub seeks_victims_again: bool,
 }
 
@@ -62,7 +62,7 @@ impl Default for Settings {
     }
 }
 
-/// When the preemptor's share is low enough to take a victim from another queue.
+/// The rule for when a preemptor's share is low enough to take a victim from another queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum FairStrategy {
     LessThanOrEqualToFinalShare,
@@ -129,7 +129,7 @@ pub struct Queue {
     pub try_next_when_preempting: bool,
     /// Ranks a flavor that preempts without borrowing above one that fits by borrowing.
     pub prefers_preemption: bool,
-    /// The topology flavors on which it reserves without placing, as the nodes may not exist yet.
+    /// The topology flavors whose placement is delayed, because their nodes may not exist yet.
     pub placed_later: Vec<Name>,
 }
 
@@ -158,13 +158,13 @@ impl Queue {
         self.within_queue != Victims::Never || self.reclaim != Victims::Never
     }
 
-    /// Whether two Workloads that differ only in age can have different victims.
+    /// Returns true if two Workloads that differ only in age can have different victims.
     pub(crate) fn preempts_by_age(&self) -> bool {
         [self.within_queue, self.reclaim].contains(&Victims::LowerOrNewerEqualPriority)
     }
 }
 
-/// Which holders a preemption policy exposes.
+/// The holders that a preemption policy allows as victims.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Victims {
     #[default]

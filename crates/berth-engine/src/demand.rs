@@ -1,4 +1,4 @@
-//! A Workload's pod sets read against one queue: all of a verdict that usage does not change.
+//! A Workload's pod sets resolved against one queue. This is the part of an evaluation that usage does not change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub(crate) type Counts = SmallVec<[i32; 4]>;
 /// A queue's resource groups, by id.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
-    /// With the index of the first group that covers it.
+    /// Each resource has the index of the first group that covers it.
     resources: BTreeMap<Name, (ResourceId, usize)>,
     flavors: Vec<Vec<FlavorId>>,
 }
@@ -51,51 +51,51 @@ impl Layout {
 #[derive(Debug)]
 pub(crate) struct Demand {
     pub pod_sets: Arc<[PodSet]>,
-    pub units: Vec<Unit>,
+    pub pod_set_groups: Vec<PodSetGroup>,
     pub full_counts: Counts,
     pub min_counts: Counts,
     always_places: bool,
 }
 
-/// The pod sets that take their flavors together: a group, or one alone.
+/// The pod sets that get their flavors together. A pod set without a group name forms a group of one.
 #[derive(Debug)]
-pub(crate) struct Unit {
+pub(crate) struct PodSetGroup {
     pub pod_sets: SmallVec<[usize; 2]>,
-    pub asks: Vec<Ask>,
+    pub items: Vec<DemandItem>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Ask {
+pub(crate) enum DemandItem {
     Uncovered { resource: Name, request: Request },
-    Covered(GroupAsk),
+    Covered(GroupDemand),
 }
 
-/// What a unit wants from one resource group.
+/// What a pod set group requests from one resource group.
 #[derive(Debug)]
-pub(crate) struct GroupAsk {
+pub(crate) struct GroupDemand {
     group: usize,
     pub resources: Vec<(ResourceId, Request)>,
-    /// Each with the reason, if any, why the unit can never run there.
+    /// Each flavor has the reason, if any, why the pod set group can never use it.
     pub flavors: Vec<(FlavorId, Option<Box<Cause>>)>,
 }
 
-/// For each pod set that names the resource.
+/// The request for one resource, with an entry for each pod set that names it.
 #[derive(Debug, Default)]
-pub(crate) struct Request(SmallVec<[Share; 1]>);
+pub(crate) struct Request(SmallVec<[PodSetRequest; 1]>);
 
 #[derive(Debug)]
-struct Share {
+struct PodSetRequest {
     pod_set: usize,
     per_pod: Amount,
     inherited: Amount,
 }
 
 impl Request {
-    /// Each pod set with its whole amount, and the part of that for which it needs room.
+    /// Returns each pod set with its whole amount, and the part of that which it does not inherit.
     pub(crate) fn by_pod_set(&self, counts: &[i32]) -> impl Iterator<Item = (usize, Amount, Amount)> {
-        self.0.iter().map(|share| {
-            let whole = (share.per_pod * Amount::from(counts[share.pod_set])).min(MAX_REQUEST);
-            (share.pod_set, whole, (whole - share.inherited).max(0))
+        self.0.iter().map(|part| {
+            let whole = (part.per_pod * Amount::from(counts[part.pod_set])).min(MAX_REQUEST);
+            (part.pod_set, whole, (whole - part.inherited).max(0))
         })
     }
 
@@ -103,18 +103,16 @@ impl Request {
         self.by_pod_set(counts).map(|(_, _, lacking)| lacking).sum()
     }
 
-    /// What one pod of each empty pod set would add.
+    /// Returns what one pod of each empty pod set would add.
     pub(crate) fn first_pods(&self, counts: &[i32]) -> Amount {
-        self.0.iter().filter(|share| counts[share.pod_set] == 0).map(|share| share.per_pod).sum()
+        self.0.iter().filter(|part| counts[part.pod_set] == 0).map(|part| part.per_pod).sum()
     }
 
     fn add(&mut self, pod_set: usize, per_pod: Amount, inherited: Amount) {
         let (per_pod, inherited) = (per_pod.clamp(0, MAX_REQUEST), inherited.clamp(0, MAX_REQUEST));
         match self.0.last_mut() {
-            Some(share) if share.pod_set == pod_set => {
-                share.per_pod = (share.per_pod + per_pod).min(MAX_REQUEST)
-            }
-            _ => self.0.push(Share { pod_set, per_pod, inherited }),
+            Some(part) if part.pod_set == pod_set => part.per_pod = (part.per_pod + per_pod).min(MAX_REQUEST),
+            _ => self.0.push(PodSetRequest { pod_set, per_pod, inherited }),
         }
     }
 }
@@ -126,25 +124,25 @@ impl PodSet {
 }
 
 impl Demand {
-    /// Whether any of its pod sets is to be placed on nodes.
+    /// Returns true if any pod set must be placed on nodes.
     pub(crate) fn is_placed(&self) -> bool {
         (0..self.pod_sets.len()).any(|index| self.places(index))
     }
 
     pub(crate) fn new(pod_sets: &Arc<[PodSet]>, layout: &Layout, names: &Names, settings: &Settings) -> Self {
-        let mut units: Vec<Unit> = Vec::with_capacity(pod_sets.len());
-        let mut unit_of_group = BTreeMap::new();
+        let mut pod_set_groups: Vec<PodSetGroup> = Vec::with_capacity(pod_sets.len());
+        let mut index_of_group = BTreeMap::new();
         for (index, pod_set) in pod_sets.iter().enumerate() {
-            let fresh = units.len();
-            let unit =
-                pod_set.group.as_ref().map_or(fresh, |group| *unit_of_group.entry(group).or_insert(fresh));
-            if unit == fresh {
-                units.push(Unit { pod_sets: SmallVec::new(), asks: Vec::new() });
+            let fresh = pod_set_groups.len();
+            let pod_set_group =
+                pod_set.group.as_ref().map_or(fresh, |group| *index_of_group.entry(group).or_insert(fresh));
+            if pod_set_group == fresh {
+                pod_set_groups.push(PodSetGroup { pod_sets: SmallVec::new(), items: Vec::new() });
             }
-            units[unit].pod_sets.push(index);
+            pod_set_groups[pod_set_group].pod_sets.push(index);
         }
-        for unit in &mut units {
-            unit.ask(pod_sets, layout, names, settings);
+        for pod_set_group in &mut pod_set_groups {
+            pod_set_group.collect_items(pod_sets, layout, names, settings);
         }
         let full = |pod_set: &PodSet| pod_set.count.max(0);
         let least = |pod_set: &PodSet| match pod_set.min_count {
@@ -156,36 +154,42 @@ impl Demand {
             min_counts: pod_sets.iter().map(least).collect(),
             pod_sets: pod_sets.clone(),
             always_places: layout.always_places(names),
-            units,
+            pod_set_groups,
         }
     }
 
-    /// Whether the pod set needs nodes as well as quota.
+    /// Returns true if the pod set needs nodes as well as quota.
     pub(crate) fn places(&self, pod_set: usize) -> bool {
         self.pod_sets[pod_set].topology.as_ref().is_some_and(|it| self.always_places || it.is_stated())
     }
 }
 
-impl Unit {
-    fn ask(&mut self, pod_sets: &[PodSet], layout: &Layout, names: &Names, settings: &Settings) {
+impl PodSetGroup {
+    fn collect_items(&mut self, pod_sets: &[PodSet], layout: &Layout, names: &Names, settings: &Settings) {
         for ((_, name), request) in self.requests(pod_sets, layout) {
             let Some(&(resource, group)) = layout.resources.get(&name) else {
                 if !settings.ignore_undeclared {
-                    self.asks.push(Ask::Uncovered { resource: name, request });
+                    self.items.push(DemandItem::Uncovered { resource: name, request });
                 }
                 continue;
             };
-            let begun = self.asks.iter_mut().find_map(|ask| match ask {
-                Ask::Covered(ask) if ask.group == group => Some(ask),
+            let begun = self.items.iter_mut().find_map(|item| match item {
+                DemandItem::Covered(item) if item.group == group => Some(item),
                 _ => None,
             });
-            if let Some(ask) = begun {
-                ask.resources.push((resource, request));
+            if let Some(item) = begun {
+                item.resources.push((resource, request));
                 continue;
             }
             let with_mismatch = |&flavor: &FlavorId| {
-                let tie = self.tie(pod_sets, layout, group, names.flavor_name(flavor));
-                (flavor, tie.or_else(|| self.mismatch(pod_sets, layout, group, flavor, names)).map(Box::new))
+                let inherited_flavor_conflict =
+                    self.inherited_flavor_conflict(pod_sets, layout, group, names.flavor_name(flavor));
+                (
+                    flavor,
+                    inherited_flavor_conflict
+                        .or_else(|| self.mismatch(pod_sets, layout, group, flavor, names))
+                        .map(Box::new),
+                )
             };
             let allowed = self.pod_sets.first().map_or(&[][..], |&index| &pod_sets[index].only_flavors);
             let is_allowed =
@@ -195,11 +199,15 @@ impl Unit {
             if let (true, Some(flavor)) = (flavors.is_empty(), allowed.first().cloned()) {
                 flavors.push((layout.flavors[group][0], Some(Box::new(Cause::MissingFlavor { flavor }))));
             }
-            self.asks.push(Ask::Covered(GroupAsk { group, resources: vec![(resource, request)], flavors }));
+            self.items.push(DemandItem::Covered(GroupDemand {
+                group,
+                resources: vec![(resource, request)],
+                flavors,
+            }));
         }
     }
 
-    /// In Kueue's order of resources, which decides the cause that a refusal names.
+    /// Returns the requests in Kueue's order of resources, which decides the cause that a refusal names.
     fn requests(&self, pod_sets: &[PodSet], layout: &Layout) -> BTreeMap<(u64, Name), Request> {
         let counts_pods = layout.resources.contains_key(&PODS);
         let mut requests = BTreeMap::<_, Request>::new();
@@ -215,7 +223,13 @@ impl Unit {
         requests
     }
 
-    fn tie(&self, pod_sets: &[PodSet], layout: &Layout, group: usize, flavor: Name) -> Option<Cause> {
+    fn inherited_flavor_conflict(
+        &self,
+        pod_sets: &[PodSet],
+        layout: &Layout,
+        group: usize,
+        flavor: Name,
+    ) -> Option<Cause> {
         let mut inherited = self.pod_sets.iter().flat_map(|&index| pod_sets[index].inherited());
         let in_group =
             |usage: &Usage| layout.resources.get(&usage.resource).is_some_and(|(_, own)| *own == group);

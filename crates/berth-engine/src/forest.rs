@@ -10,70 +10,70 @@ use std::ops::{Index, IndexMut};
 use slab::Slab;
 
 use crate::Name;
-use crate::ledger::{Cell, Declared};
+use crate::quota::{Cell, DeclaredQuota};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NodeId(usize);
+pub(crate) struct QuotaNodeId(usize);
 
-impl NodeId {
+impl QuotaNodeId {
     pub(crate) const FIRST: Self = Self(0);
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Node {
+pub(crate) struct QuotaNode {
     pub name: Name,
     pub is_queue: bool,
-    /// False for a node that is only named by others.
+    /// This is false for a cohort or queue that exists only because something names it.
     pub defined: bool,
     pub active: bool,
     pub weight: f64,
-    pub parent: Option<NodeId>,
-    wanted_parent: Option<NodeId>,
-    pub cohorts: Vec<NodeId>,
-    pub queues: Vec<NodeId>,
-    /// The longest way down, inactive queues aside.
+    pub parent: Option<QuotaNodeId>,
+    wanted_parent: Option<QuotaNodeId>,
+    pub cohorts: Vec<QuotaNodeId>,
+    pub queues: Vec<QuotaNodeId>,
+    /// The length of the longest path down, not counting inactive queues.
     pub height: usize,
-    /// Sorted by pair.
+    /// The cells are sorted by flavor resource.
     pub cells: Vec<Cell>,
 }
 
-/// What a queue's or cohort's own object says.
+/// The settings from a queue's or cohort's own object.
 pub(crate) struct Definition<'a> {
     pub parent: Option<&'a Name>,
-    pub quotas: Vec<Declared>,
+    pub quotas: Vec<DeclaredQuota>,
     pub weight: f64,
     pub active: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Forest {
-    nodes: Slab<Node>,
-    queues: HashMap<Name, NodeId>,
-    cohorts: HashMap<Name, NodeId>,
-    /// How many trial moves have been made.
+    nodes: Slab<QuotaNode>,
+    queues: HashMap<Name, QuotaNodeId>,
+    cohorts: HashMap<Name, QuotaNodeId>,
+    /// The number of simulated changes so far.
     pub moves: u64,
 }
 
-impl Index<NodeId> for Forest {
-    type Output = Node;
+impl Index<QuotaNodeId> for Forest {
+    type Output = QuotaNode;
 
-    fn index(&self, id: NodeId) -> &Node {
+    fn index(&self, id: QuotaNodeId) -> &QuotaNode {
         &self.nodes[id.0]
     }
 }
 
-impl IndexMut<NodeId> for Forest {
-    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+impl IndexMut<QuotaNodeId> for Forest {
+    fn index_mut(&mut self, id: QuotaNodeId) -> &mut QuotaNode {
         &mut self.nodes[id.0]
     }
 }
 
 impl Forest {
-    pub(crate) fn queue(&self, name: &str) -> Option<NodeId> {
+    pub(crate) fn queue(&self, name: &str) -> Option<QuotaNodeId> {
         self.queues.get(name).copied()
     }
 
-    pub(crate) fn cohort(&self, name: &str) -> Option<NodeId> {
+    pub(crate) fn cohort(&self, name: &str) -> Option<QuotaNodeId> {
         self.cohorts.get(name).copied()
     }
 
@@ -81,34 +81,39 @@ impl Forest {
         self.cohorts.keys()
     }
 
-    pub(crate) fn contains(&self, id: NodeId) -> bool {
+    pub(crate) fn contains(&self, id: QuotaNodeId) -> bool {
         self.nodes.contains(id.0)
     }
 
-    pub(crate) fn ensure_queue(&mut self, name: &str) -> NodeId {
+    pub(crate) fn ensure_queue(&mut self, name: &str) -> QuotaNodeId {
         self.queue(name).unwrap_or_else(|| self.create(name, true))
     }
 
-    pub(crate) fn ensure_cohort(&mut self, name: &str) -> NodeId {
+    pub(crate) fn ensure_cohort(&mut self, name: &str) -> QuotaNodeId {
         self.cohort(name).unwrap_or_else(|| self.create(name, false))
     }
 
-    fn create(&mut self, name: &str, is_queue: bool) -> NodeId {
+    fn create(&mut self, name: &str, is_queue: bool) -> QuotaNodeId {
         let name = Name::new(name);
-        let id =
-            NodeId(self.nodes.insert(Node { name: name.clone(), is_queue, weight: 1.0, ..Node::default() }));
+        let id = QuotaNodeId(self.nodes.insert(QuotaNode {
+            name: name.clone(),
+            is_queue,
+            weight: 1.0,
+            ..QuotaNode::default()
+        }));
         if is_queue { &mut self.queues } else { &mut self.cohorts }.insert(name, id);
         id
     }
 
     /// The node must be undefined and have no children.
-    pub(crate) fn delete(&mut self, id: NodeId) {
+    pub(crate) fn delete(&mut self, id: QuotaNodeId) {
         let node = self.nodes.remove(id.0);
         if node.is_queue { &mut self.queues } else { &mut self.cohorts }.remove(&node.name);
     }
 
-    /// Only the trees that the node leaves and joins are touched, along one path each.
-    pub(crate) fn define(&mut self, id: NodeId, definition: Option<Definition>) {
+    /// Sets or removes a node's definition. Only one path changes in the tree that it leaves, and one in the tree that
+    /// it joins.
+    pub(crate) fn define(&mut self, id: QuotaNodeId, definition: Option<Definition>) {
         let (old_root, old_parent) = (self.root(id), self[id].parent);
         self.detach(id);
         let wanted_parent =
@@ -130,29 +135,29 @@ impl Forest {
         }
     }
 
-    fn detach(&mut self, id: NodeId) {
+    fn detach(&mut self, id: QuotaNodeId) {
         let Some(parent) = self[id].parent else { return };
         self.pass_up(id, -1);
         self[id].parent = None;
         self.siblings(id, parent).retain(|&sibling| sibling != id);
-        self.measure(parent);
+        self.update_height(parent);
     }
 
-    fn attach(&mut self, id: NodeId) {
+    fn attach(&mut self, id: QuotaNodeId) {
         let (None, Some(parent)) = (self[id].parent, self[id].wanted_parent) else { return };
         if self.root(parent) != id {
             self[id].parent = Some(parent);
             self.siblings(id, parent).push(id);
             self.pass_up(id, 1);
-            self.measure(parent);
+            self.update_height(parent);
         }
     }
 
-    fn siblings(&mut self, id: NodeId, parent: NodeId) -> &mut Vec<NodeId> {
+    fn siblings(&mut self, id: QuotaNodeId, parent: QuotaNodeId) -> &mut Vec<QuotaNodeId> {
         if self[id].is_queue { &mut self[parent].queues } else { &mut self[parent].cohorts }
     }
 
-    fn measure(&mut self, cohort: NodeId) {
+    fn update_height(&mut self, cohort: QuotaNodeId) {
         let mut next = Some(cohort);
         while let Some(id) = next {
             let tallest = self[id].cohorts.iter().map(|&child| self[child].height + 1).max();
@@ -163,17 +168,17 @@ impl Forest {
         }
     }
 
-    /// The node itself, then its ancestors.
-    pub(crate) fn path(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    /// Returns the node itself, then its ancestors.
+    pub(crate) fn path(&self, id: QuotaNodeId) -> impl Iterator<Item = QuotaNodeId> {
         successors(Some(id), |&node| self[node].parent)
     }
 
-    pub(crate) fn root(&self, id: NodeId) -> NodeId {
+    pub(crate) fn root(&self, id: QuotaNodeId) -> QuotaNodeId {
         self.path(id).last().unwrap_or(id)
     }
 
-    /// The cohorts of the cycle above the node, starting from the first by name.
-    pub(crate) fn cycle(&self, id: NodeId) -> Option<Vec<Name>> {
+    /// Returns the cohorts of the cycle above the node, starting from the first by name.
+    pub(crate) fn cycle(&self, id: QuotaNodeId) -> Option<Vec<Name>> {
         let start = self[self.root(id)].wanted_parent?;
         let mut names: Vec<Name> = self.path(start).map(|node| self[node].name.clone()).collect();
         let first = (0..names.len()).min_by_key(|&index| &names[index])?;
@@ -181,16 +186,20 @@ impl Forest {
         Some(names)
     }
 
-    pub(crate) fn is_halted(&self, id: NodeId) -> bool {
+    pub(crate) fn is_halted(&self, id: QuotaNodeId) -> bool {
         self[self.root(id)].wanted_parent.is_some()
     }
 
-    pub(crate) fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+    pub(crate) fn children(&self, id: QuotaNodeId) -> impl Iterator<Item = QuotaNodeId> {
         self[id].cohorts.iter().chain(&self[id].queues).copied()
     }
 
-    /// The queues at or below `top` that are reached through nodes which pass `enter`.
-    pub(crate) fn queues_through(&self, top: NodeId, enter: impl Fn(NodeId) -> bool) -> Vec<NodeId> {
+    /// Returns the queues at or below `top` that are reached through nodes which pass `enter`.
+    pub(crate) fn queues_through(
+        &self,
+        top: QuotaNodeId,
+        enter: impl Fn(QuotaNodeId) -> bool,
+    ) -> Vec<QuotaNodeId> {
         let (mut queues, mut pending) = (Vec::new(), vec![top]);
         while let Some(id) = pending.pop() {
             if self[id].is_queue {
@@ -201,7 +210,7 @@ impl Forest {
         queues
     }
 
-    pub(crate) fn queues_below(&self, top: NodeId) -> Vec<NodeId> {
+    pub(crate) fn queues_below(&self, top: QuotaNodeId) -> Vec<QuotaNodeId> {
         self.queues_through(top, |_| true)
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Bound::{Excluded, Included};
 
 use rustc_hash::FxHashMap;
 
-use crate::forest::NodeId;
-use crate::names::{Amounts, Pair};
+use crate::forest::QuotaNodeId;
+use crate::names::{Amounts, FlavorResource};
 use crate::timing::RunTimes;
 use crate::topology::Footprint;
 use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, WorkloadId};
@@ -15,25 +15,25 @@ use crate::{Amount, BorrowWithinCohort, Identity, Name, Seconds, Victims, Worklo
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Holder {
     pub identity: Identity,
-    pub queue: NodeId,
+    pub queue: QuotaNodeId,
     pub usage: Amounts,
     pub footprint: Footprint,
     pub reserved_at: Seconds,
-    /// Orders the engine's own reservations within a second; 0 for the others.
+    /// This orders the engine's own reservations within a second. It is 0 for stored ones.
     pub sequence: u64,
     pub evicted: bool,
     pub unstoppable: bool,
     pub pods_ready: bool,
-    /// The claim that it had as a preemptor, which it gets back if the reservation is never stored.
+    /// The sequence number of its claim as a preemptor. The claim is restored if the reservation is never stored.
     pub unconfirmed_claim: Option<u64>,
     pub run_times: Option<Box<RunTimes>>,
     /// The part of its priority that it gained by waiting.
     pub boost: i32,
 }
 
-/// The least is preempted first.
+/// The lowest value is preempted first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Seniority {
+pub(crate) struct VictimOrder {
     priority: i32,
     reserved: Reverse<(Seconds, u64)>,
     uid: Name,
@@ -41,9 +41,9 @@ pub(crate) struct Seniority {
 }
 
 impl Holder {
-    fn seniority(&self, id: WorkloadId) -> Seniority {
+    fn victim_order(&self, id: WorkloadId) -> VictimOrder {
         let reserved = Reverse((self.reserved_at, self.sequence));
-        Seniority { priority: self.identity.priority, reserved, uid: self.identity.uid.clone(), id }
+        VictimOrder { priority: self.identity.priority, reserved, uid: self.identity.uid.clone(), id }
     }
 }
 
@@ -73,13 +73,13 @@ impl Cutoff {
         Self { below: threshold.min(priority.into()), or_after: None }
     }
 
-    /// Once this is false, it is for all that follow.
-    fn may_expose(self, seniority: &Seniority) -> bool {
-        let priority = i64::from(seniority.priority);
+    /// Once this returns false, it does so for all later holders.
+    fn may_allow(self, victim_order: &VictimOrder) -> bool {
+        let priority = i64::from(victim_order.priority);
         priority < self.below || (priority == self.below && self.or_after.is_some())
     }
 
-    pub(crate) fn exposes(self, holder: &Identity) -> bool {
+    pub(crate) fn allows(self, holder: &Identity) -> bool {
         let priority = i64::from(holder.priority);
         priority < self.below
             || (priority == self.below && self.or_after.is_some_and(|at| holder.queued_at > at))
@@ -88,8 +88,8 @@ impl Cutoff {
 
 #[derive(Clone, Debug, Default)]
 struct Ranking {
-    evicted: BTreeSet<Seniority>,
-    running: BTreeSet<Seniority>,
+    evicted: BTreeSet<VictimOrder>,
+    running: BTreeSet<VictimOrder>,
 }
 
 impl Ranking {
@@ -97,24 +97,24 @@ impl Ranking {
         self.evicted.len() + self.running.len()
     }
 
-    fn set(&mut self, holder: &Holder) -> &mut BTreeSet<Seniority> {
+    fn set(&mut self, holder: &Holder) -> &mut BTreeSet<VictimOrder> {
         if holder.evicted { &mut self.evicted } else { &mut self.running }
     }
 
-    /// It passes over the running ones that were reserved after `latest` without a look at each.
-    fn within(&self, cutoff: Cutoff, latest: Seconds) -> impl Iterator<Item = &Seniority> {
-        let mut rest = self.running.range::<Seniority, _>(..);
+    /// Skips the running holders that were reserved after `latest`, without visiting each.
+    fn within(&self, cutoff: Cutoff, latest: Seconds) -> impl Iterator<Item = &VictimOrder> {
+        let mut rest = self.running.range::<VictimOrder, _>(..);
         let running = std::iter::from_fn(move || {
             loop {
-                let next = rest.next().filter(|next| cutoff.may_expose(next))?;
+                let next = rest.next().filter(|next| cutoff.may_allow(next))?;
                 if next.reserved.0.0 <= latest {
                     return Some(next);
                 }
                 let (reserved, (uid, id)) = (Reverse((latest, u64::MAX)), Default::default());
-                rest = self.running.range(Seniority { priority: next.priority, reserved, uid, id }..);
+                rest = self.running.range(VictimOrder { priority: next.priority, reserved, uid, id }..);
             }
         });
-        self.evicted.iter().take_while(move |it| cutoff.may_expose(it)).chain(running)
+        self.evicted.iter().take_while(move |it| cutoff.may_allow(it)).chain(running)
     }
 }
 
@@ -122,12 +122,12 @@ impl Ranking {
 struct OfQueue {
     all: Ranking,
     by_local_queue: BTreeMap<Name, Ranking>,
-    totals: BTreeMap<Pair, Amount>,
-    by_priority: BTreeMap<(Pair, i64), Amount>,
-    by_age: BTreeMap<(Pair, i64, Seconds), Amount>,
-    /// How many holders have any of a pair, and how many have each amount of it.
-    users: BTreeMap<Pair, Amount>,
-    sizes: BTreeMap<(Pair, Amount), Amount>,
+    totals: BTreeMap<FlavorResource, Amount>,
+    by_priority: BTreeMap<(FlavorResource, i64), Amount>,
+    by_age: BTreeMap<(FlavorResource, i64, Seconds), Amount>,
+    /// `users` counts the holders of each flavor resource, and `sizes` the holders of each amount of it.
+    users: BTreeMap<FlavorResource, Amount>,
+    sizes: BTreeMap<(FlavorResource, Amount), Amount>,
 }
 
 impl OfQueue {
@@ -140,12 +140,12 @@ impl OfQueue {
             }
         }
         let priority = holder.identity.priority.into();
-        for (pair, amount) in holder.usage.positive() {
-            add(&mut self.by_priority, (pair, priority), sign * amount);
-            add(&mut self.by_age, (pair, priority, holder.identity.queued_at), sign * amount);
-            add(&mut self.totals, pair, sign * amount);
-            add(&mut self.users, pair, sign);
-            add(&mut self.sizes, (pair, amount), sign);
+        for (flavor_resource, amount) in holder.usage.positive() {
+            add(&mut self.by_priority, (flavor_resource, priority), sign * amount);
+            add(&mut self.by_age, (flavor_resource, priority, holder.identity.queued_at), sign * amount);
+            add(&mut self.totals, flavor_resource, sign * amount);
+            add(&mut self.users, flavor_resource, sign);
+            add(&mut self.sizes, (flavor_resource, amount), sign);
         }
     }
 }
@@ -153,7 +153,7 @@ impl OfQueue {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Holders {
     by_id: FxHashMap<WorkloadId, Box<Holder>>,
-    by_queue: FxHashMap<NodeId, OfQueue>,
+    by_queue: FxHashMap<QuotaNodeId, OfQueue>,
     unready: usize,
 }
 
@@ -162,12 +162,12 @@ impl Holders {
         self.by_id.get(&id).map(Box::as_ref)
     }
 
-    /// In no useful order.
+    /// Returns the holders in no useful order.
     pub(crate) fn all(&self) -> impl Iterator<Item = (WorkloadId, &Holder)> {
         self.by_id.iter().map(|(id, holder)| (*id, &**holder))
     }
 
-    pub(crate) fn any_in(&self, queue: NodeId) -> bool {
+    pub(crate) fn any_in(&self, queue: QuotaNodeId) -> bool {
         self.by_queue.contains_key(&queue)
     }
 
@@ -179,7 +179,7 @@ impl Holders {
         let queue = self.by_queue.entry(holder.queue).or_default();
         let of_local_queue = queue.by_local_queue.entry(holder.identity.local_queue.clone()).or_default();
         for ranking in [&mut queue.all, of_local_queue] {
-            ranking.set(&holder).insert(holder.seniority(id));
+            ranking.set(&holder).insert(holder.victim_order(id));
         }
         queue.tally(&holder, 1);
         self.unready += usize::from(!holder.pods_ready);
@@ -189,10 +189,10 @@ impl Holders {
     pub(crate) fn remove(&mut self, id: WorkloadId) -> Option<Holder> {
         let holder = self.by_id.remove(&id)?;
         let queue = self.by_queue.get_mut(&holder.queue)?;
-        let (seniority, local_queue) = (holder.seniority(id), &holder.identity.local_queue);
-        queue.all.set(&holder).remove(&seniority);
+        let (victim_order, local_queue) = (holder.victim_order(id), &holder.identity.local_queue);
+        queue.all.set(&holder).remove(&victim_order);
         if let Some(ranking) = queue.by_local_queue.get_mut(local_queue) {
-            ranking.set(&holder).remove(&seniority);
+            ranking.set(&holder).remove(&victim_order);
             if ranking.len() == 0 {
                 queue.by_local_queue.remove(local_queue);
             }
@@ -205,7 +205,7 @@ impl Holders {
         Some(*holder)
     }
 
-    /// Takes from the stored state what no verdict depends on.
+    /// Updates the fields that no evaluation depends on from the stored state.
     pub(crate) fn confirm(&mut self, id: WorkloadId, ready: bool) {
         if let Some(holder) = self.by_id.get_mut(&id) {
             self.unready = self.unready + usize::from(!ready) - usize::from(!holder.pods_ready);
@@ -213,48 +213,60 @@ impl Holders {
         }
     }
 
-    /// The holders of the queue, or of one of its LocalQueues, within the cutoff: the evicted ones, then the rest,
-    /// each by seniority. Running ones that were reserved after `latest` are left out.
-    pub(crate) fn exposed<'a>(
+    /// Returns the holders of the queue, or of one of its LocalQueues, that the cutoff allows. The evicted ones come
+    /// first, and each part is in victim order. Running holders that were reserved after `latest` are left out.
+    pub(crate) fn preemptible<'a>(
         &'a self,
-        queue: NodeId,
+        queue: QuotaNodeId,
         local_queue: Option<&Name>,
         cutoff: Cutoff,
         latest: Seconds,
-    ) -> impl Iterator<Item = (&'a Seniority, &'a Holder)> + use<'a> {
+    ) -> impl Iterator<Item = (&'a VictimOrder, &'a Holder)> + use<'a> {
         let of_queue = self.by_queue.get(&queue);
         let ranking =
             of_queue.and_then(|it| local_queue.map_or(Some(&it.all), |name| it.by_local_queue.get(name)));
         (ranking.into_iter().flat_map(move |ranking| ranking.within(cutoff, latest)))
-            .map(|seniority| (seniority, &*self.by_id[&seniority.id]))
-            .filter(move |(_, holder)| cutoff.exposes(&holder.identity))
+            .map(|victim_order| (victim_order, &*self.by_id[&victim_order.id]))
+            .filter(move |(_, holder)| cutoff.allows(&holder.identity))
     }
 
-    /// Those that have holders in the queue.
-    pub(crate) fn local_queues(&self, queue: NodeId) -> impl Iterator<Item = &Name> {
+    /// Returns the LocalQueues that have holders in the queue.
+    pub(crate) fn local_queues(&self, queue: QuotaNodeId) -> impl Iterator<Item = &Name> {
         self.by_queue.get(&queue).into_iter().flat_map(|queue| queue.by_local_queue.keys())
     }
 
-    /// How much of a pair all the queue's holders have.
-    pub(crate) fn total(&self, queue: NodeId, pair: Pair) -> Amount {
-        self.by_queue.get(&queue).and_then(|queue| queue.totals.get(&pair)).copied().unwrap_or(0)
+    /// Returns the total of a flavor resource that the queue's holders have.
+    pub(crate) fn total(&self, queue: QuotaNodeId, flavor_resource: FlavorResource) -> Amount {
+        self.by_queue.get(&queue).and_then(|queue| queue.totals.get(&flavor_resource)).copied().unwrap_or(0)
     }
 
-    /// What every holder of the queue has at least.
-    pub(crate) fn least_usage(&self, queue: NodeId) -> Amounts {
+    /// Returns the usage that every holder of the queue has at least.
+    pub(crate) fn least_usage(&self, queue: QuotaNodeId) -> Amounts {
         let Some(queue) = self.by_queue.get(&queue) else { return Amounts::default() };
         let everyone = Amount::try_from(queue.all.len()).ok();
         let common = queue.users.iter().filter(|(_, users)| Some(**users) == everyone);
-        common.filter_map(|(pair, _)| Some(*queue.sizes.range((*pair, 0)..).next()?.0)).collect()
+        common
+            .filter_map(|(flavor_resource, _)| Some(*queue.sizes.range((*flavor_resource, 0)..).next()?.0))
+            .collect()
     }
 
-    /// How much of a pair the holders of [`Self::exposed`] have, without visiting them.
-    pub(crate) fn exposed_amount(&self, queue: NodeId, pair: Pair, cutoff: Cutoff) -> Amount {
+    /// Returns the total of a flavor resource over [`Self::preemptible`], without visiting the holders.
+    pub(crate) fn preemptible_amount(
+        &self,
+        queue: QuotaNodeId,
+        flavor_resource: FlavorResource,
+        cutoff: Cutoff,
+    ) -> Amount {
         let Some(queue) = self.by_queue.get(&queue) else { return 0 };
-        let lower = queue.by_priority.range((pair, i64::MIN)..(pair, cutoff.below)).map(|(_, amount)| amount);
+        let lower = queue
+            .by_priority
+            .range((flavor_resource, i64::MIN)..(flavor_resource, cutoff.below))
+            .map(|(_, amount)| amount);
         let newer = cutoff.or_after.into_iter().flat_map(|after| {
-            let range =
-                (Excluded((pair, cutoff.below, after)), Included((pair, cutoff.below, Seconds(i64::MAX))));
+            let range = (
+                Excluded((flavor_resource, cutoff.below, after)),
+                Included((flavor_resource, cutoff.below, Seconds(i64::MAX))),
+            );
             queue.by_age.range(range).map(|(_, amount)| amount)
         });
         lower.chain(newer).sum()

@@ -7,22 +7,22 @@ mod backlog;
 mod config;
 mod demand;
 mod engine;
+mod evaluator;
 mod forest;
-mod gate_index;
-mod gates;
 mod holders;
-mod judge;
-mod ledger;
 mod names;
+mod obtainable;
 mod placement;
 mod pool;
 mod preempt;
-mod reach;
+mod quota;
 mod refusal;
 mod share;
 mod timing;
 mod topology;
 mod tournament;
+mod wake;
+mod wake_index;
 mod workload;
 
 pub use config::{
@@ -45,7 +45,7 @@ pub use workload::{
 
 pub type Name = smol_str::SmolStr;
 
-/// CPU in thousandths of a core, everything else in units.
+/// An amount of a resource: thousandths of a core for CPU, and whole units for everything else.
 pub type Amount = i128;
 
 /// Quotas and limits are clamped to this, so that no sum of them overflows.

@@ -11,9 +11,9 @@ pub(crate) struct ResourceId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FlavorId(usize);
 
-/// What quota is counted in. Sorting keeps the flavors of one resource together.
+/// One resource of one flavor, in which quota is counted. Sorting keeps the flavors of one resource together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Pair {
+pub(crate) struct FlavorResource {
     pub resource: ResourceId,
     pub flavor: FlavorId,
 }
@@ -37,8 +37,8 @@ impl Names {
         id
     }
 
-    pub(crate) fn pair(&mut self, flavor: &Name, resource: &Name) -> Pair {
-        Pair { resource: self.resource_id(resource), flavor: self.flavor_id(flavor) }
+    pub(crate) fn flavor_resource(&mut self, flavor: &Name, resource: &Name) -> FlavorResource {
+        FlavorResource { resource: self.resource_id(resource), flavor: self.flavor_id(flavor) }
     }
 
     pub(crate) fn resource_name(&self, id: ResourceId) -> Name {
@@ -70,35 +70,35 @@ impl Names {
     }
 }
 
-/// One amount for each of a few pairs, sorted. An amount of zero is kept.
+/// A sorted list of amounts by flavor resource. An amount of zero is kept.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Amounts(SmallVec<[(Pair, Amount); 2]>);
+pub(crate) struct Amounts(SmallVec<[(FlavorResource, Amount); 2]>);
 
 impl Amounts {
-    pub(crate) fn add(&mut self, pair: Pair, amount: Amount) {
-        match self.0.binary_search_by_key(&pair, |entry| entry.0) {
+    pub(crate) fn add(&mut self, flavor_resource: FlavorResource, amount: Amount) {
+        match self.0.binary_search_by_key(&flavor_resource, |entry| entry.0) {
             Ok(index) => self.0[index].1 += amount,
-            Err(index) => self.0.insert(index, (pair, amount)),
+            Err(index) => self.0.insert(index, (flavor_resource, amount)),
         }
     }
 
-    pub(crate) fn get(&self, pair: Pair) -> Option<Amount> {
-        self.iter().find(|entry| entry.0 == pair).map(|entry| entry.1)
+    pub(crate) fn get(&self, flavor_resource: FlavorResource) -> Option<Amount> {
+        self.iter().find(|entry| entry.0 == flavor_resource).map(|entry| entry.1)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (Pair, Amount)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FlavorResource, Amount)> {
         self.0.iter().copied()
     }
 
-    pub(crate) fn positive(&self) -> impl Iterator<Item = (Pair, Amount)> {
+    pub(crate) fn positive(&self) -> impl Iterator<Item = (FlavorResource, Amount)> {
         self.iter().filter(|entry| entry.1 > 0)
     }
 }
 
-impl FromIterator<(Pair, Amount)> for Amounts {
-    fn from_iter<I: IntoIterator<Item = (Pair, Amount)>>(entries: I) -> Self {
+impl FromIterator<(FlavorResource, Amount)> for Amounts {
+    fn from_iter<I: IntoIterator<Item = (FlavorResource, Amount)>>(entries: I) -> Self {
         let mut amounts = Self::default();
-        entries.into_iter().for_each(|(pair, amount)| amounts.add(pair, amount));
+        entries.into_iter().for_each(|(flavor_resource, amount)| amounts.add(flavor_resource, amount));
         amounts
     }
 }

@@ -1,4 +1,4 @@
-//! Whether a pod may run on a flavor's nodes, or on one node.
+//! Decides whether a pod may run on a flavor's nodes, or on one node.
 
 use crate::{Flavor, Name, Node};
 
@@ -15,7 +15,7 @@ pub struct Toleration {
     pub operator: Name,
     pub value: Name,
     pub effect: Name,
-    /// It holds only for some seconds.
+    /// The toleration has `tolerationSeconds`.
     pub expires: bool,
 }
 
@@ -54,7 +54,7 @@ impl Placement {
             && (self.required_terms.is_empty() || self.required_terms.iter().any(|term| node.meets(term)))
     }
 
-    /// Keys that the flavor does not set are left for the pod's scheduler to judge.
+    /// Keys that the flavor does not set are left to kube-scheduler.
     pub(crate) fn matches_labels(&self, flavor: &Flavor) -> bool {
         let label =
             |key: &Name| flavor.node_labels.iter().find(|(name, _)| name == key).map(|(_, value)| value);

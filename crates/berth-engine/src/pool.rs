@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;
 
-/// A value that only the pool still holds is let go when the pool has grown by a quarter.
+/// Unused values are dropped whenever the pool has grown by a quarter.
 #[derive(Debug)]
 pub struct Pool<T: ?Sized> {
     values: HashSet<Arc<T>>,

@@ -7,7 +7,7 @@ use crate::{Amount, Name, Obstacle, PlacementFailure, Taint, WorkloadId};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// Some pod set has no flavor with room. With `victims` above zero, their eviction will make it.
+    /// Some pod set has no flavor with free quota. If `victims` is above zero, their eviction will free it.
     Unassigned {
         pod_sets: Vec<PodSetRefusal>,
         victims: usize,
@@ -16,14 +16,14 @@ pub enum Refusal {
     NoPodSets,
     /// A cap or a budget keeps it waiting, whatever quota there is.
     AllowanceExceeded(AllowanceExceeded),
-    /// The head of another queue goes first, and has a claim on the room.
+    /// The head of another queue goes first, and needs the same quota or nodes.
     RoomTaken,
     /// The head of another queue goes first, and waits for one of the same victims.
     VictimsTaken,
     /// The victims of another queue's head make room for it too.
     FitsAfterPreemptions,
     AwaitingPodsReady,
-    /// The head of its own queue cannot start yet, and does not step aside.
+    /// The head of its own queue cannot start yet, and blocks it.
     Behind {
         head: WorkloadId,
     },
@@ -55,12 +55,12 @@ pub enum Cause {
     Affinity {
         flavor: Name,
     },
-    /// The pods that it takes over run on another flavor.
+    /// The pod set inherits pods that run on another flavor.
     FlavorInherited {
         flavor: Name,
         to: Name,
     },
-    /// It would not fit even if nothing else ran. `earlier` is what its earlier pod sets take.
+    /// The request would not fit even if nothing else ran. `earlier` is the usage of the earlier pod sets.
     OverCapacity {
         flavor: Name,
         resource: Name,
@@ -79,21 +79,21 @@ pub enum Cause {
         flavor: Name,
         failure: PlacementFailure,
     },
-    /// It is to be placed, but asks for nothing that a topology flavor covers.
+    /// The pod set must be placed, but requests nothing that a topology flavor covers.
     NoTopologyFlavor,
-    /// There is room, but the first Workload of that queue needs it before this one would end.
+    /// The quota is free, but the first Workload of that queue needs it before this one would end.
     Booked {
         flavor: Name,
         resource: Name,
         queue: Name,
     },
-    /// Likewise, for a window of that queue.
+    /// The quota is free, but a window of that queue needs it before this Workload would end.
     Reserved {
         flavor: Name,
         resource: Name,
         queue: Name,
     },
-    /// Only for so many pods, or because the first Workload of its queue needs the rest.
+    /// The allowance is too small for this many pods, or the queue's first Workload needs the rest of it.
     AllowanceExceeded(Box<AllowanceExceeded>),
 }
 
@@ -102,7 +102,7 @@ pub enum Cause {
 pub enum Limit {
     QueueQuota(Name),
     QueueBorrowing(Name),
-    /// All that is lent within the tree of this root.
+    /// The quota that is lent within the tree of this root.
     CohortQuota(Name),
     CohortBorrowing(Name),
 }
@@ -110,7 +110,7 @@ pub enum Limit {
 type Format<'a> = &'a dyn Fn(&str, Amount) -> String;
 
 impl Refusal {
-    /// The message of the QuotaReserved condition. `format` spells an amount of a resource.
+    /// Returns the message of the QuotaReserved condition. `format` formats an amount of a resource.
     pub fn message(&self, format: &dyn Fn(&str, Amount) -> String) -> String {
         match self {
             Self::Unassigned { pod_sets, victims } => {

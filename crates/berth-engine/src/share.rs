@@ -1,15 +1,15 @@
-//! Dominant resource shares: how much of what its parent can lend a node borrows.
+//! Dominant resource shares. A node's share is the fraction that it borrows of what its parent can lend.
 
 use std::cmp::Ordering;
 
 use crate::Amount;
-use crate::forest::{Forest, NodeId};
+use crate::forest::{Forest, QuotaNodeId};
 use crate::names::ResourceId;
 
-/// Ordered from the most deserving to the least.
+/// A lower share is served first.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Share {
-    /// A borrower of weight 0, which comes after every other. Its `value` is unweighted.
+    /// This marks a borrower of weight 0, which comes after every other. Its `value` is unweighted.
     weightless: bool,
     value: f64,
 }
@@ -46,14 +46,17 @@ pub(crate) fn usable_weight(weight: f64) -> f64 {
 }
 
 impl Forest {
-    pub(crate) fn share(&self, id: NodeId) -> Share {
+    pub(crate) fn share(&self, id: QuotaNodeId) -> Share {
         let node = &self[id];
         let Some(parent) = node.parent else { return Share::default() };
         let mut ratio = 0.0_f64;
-        for cells in node.cells.chunk_by(|left, right| left.pair.resource == right.pair.resource) {
+        for cells in
+            node.cells.chunk_by(|left, right| left.flavor_resource.resource == right.flavor_resource.resource)
+        {
             let declared = cells.iter().map(|cell| &cell.account).filter(|account| account.is_declared());
             let borrowed: Amount = declared.map(|account| (-account.unused()).max(0)).sum();
-            let lendable = if borrowed > 0 { self.lendable(parent, cells[0].pair.resource) } else { 0 };
+            let lendable =
+                if borrowed > 0 { self.lendable(parent, cells[0].flavor_resource.resource) } else { 0 };
             if lendable > 0 {
                 ratio = ratio.max(borrowed as f64 * 1000.0 / lendable as f64);
             }
@@ -65,19 +68,19 @@ impl Forest {
         }
     }
 
-    pub(crate) fn borrows(&self, id: NodeId) -> bool {
+    pub(crate) fn borrows(&self, id: QuotaNodeId) -> bool {
         self[id].cells.iter().any(|cell| cell.account.unused() < 0)
     }
 
-    fn lendable(&self, cohort: NodeId, resource: ResourceId) -> Amount {
+    fn lendable(&self, cohort: QuotaNodeId, resource: ResourceId) -> Amount {
         let cells = &self[self.root(cohort)].cells;
-        let from = cells.partition_point(|cell| cell.pair.resource < resource);
-        let flavors = cells[from..].iter().take_while(|cell| cell.pair.resource == resource);
-        flavors.map(|cell| self.potential(cohort, cell.pair).amount).sum()
+        let from = cells.partition_point(|cell| cell.flavor_resource.resource < resource);
+        let flavors = cells[from..].iter().take_while(|cell| cell.flavor_resource.resource == resource);
+        flavors.map(|cell| self.potential(cohort, cell.flavor_resource).amount).sum()
     }
 
-    /// No less than the most that the node can borrow of a resource without passing `share`.
-    pub(crate) fn allowance(&self, id: NodeId, resource: ResourceId, share: Share) -> Amount {
+    /// Returns an upper bound on what the node can borrow of a resource without exceeding `share`.
+    pub(crate) fn max_borrowable(&self, id: QuotaNodeId, resource: ResourceId, share: Share) -> Amount {
         let lendable = self[id].parent.map_or(0, |parent| self.lendable(parent, resource));
         let ratio = match (self[id].weight > 0.0, share.weightless) {
             _ if lendable == 0 => return Amount::MAX,
@@ -88,7 +91,7 @@ impl Forest {
         };
         const ROUNDING_MARGIN: f64 = 1.0 + 1e-9;
         #[expect(clippy::cast_possible_truncation, reason = "the cast saturates, and amounts are whole")]
-        let allowance = (ratio * lendable as f64 / 1000.0 * ROUNDING_MARGIN) as Amount;
-        allowance
+        let max_borrowable = (ratio * lendable as f64 / 1000.0 * ROUNDING_MARGIN) as Amount;
+        max_borrowable
     }
 }

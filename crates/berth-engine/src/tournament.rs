@@ -8,53 +8,58 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use rustc_hash::FxHashMap;
 
-use crate::forest::{Forest, NodeId};
+use crate::forest::{Forest, QuotaNodeId};
 use crate::names::Amounts;
 use crate::share::Share;
 
-pub(crate) struct Entrant {
-    /// The caller's name for it.
+pub(crate) struct Participant {
+    /// The index by which the caller knows this head.
     pub index: usize,
-    pub queue: NodeId,
+    pub queue: QuotaNodeId,
     pub usage: Amounts,
-    /// Goes before every entrant without one, the least first.
+    /// A participant with a precedence goes before all without one, the lowest number first.
     pub precedence: Option<u64>,
 }
 
-/// The least wins.
+/// The lowest key wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Standing {
+struct MatchKey {
     precedence: u64,
     borrows: bool,
     share: Share,
-    entrant: usize,
+    participant: usize,
 }
 
 pub(crate) struct Tournament {
-    /// In the order that breaks ties.
-    entrants: Vec<Entrant>,
+    /// The order of the participants breaks ties.
+    participants: Vec<Participant>,
     prefers_non_borrowing: bool,
-    root: NodeId,
+    root: QuotaNodeId,
     /// For each cohort, its children's winners.
-    matches: FxHashMap<NodeId, BinaryHeap<Reverse<Standing>>>,
-    last_winner: Option<NodeId>,
+    matches: FxHashMap<QuotaNodeId, BinaryHeap<Reverse<MatchKey>>>,
+    last_winner: Option<QuotaNodeId>,
 }
 
 impl Tournament {
     /// The root must be a cohort.
     pub(crate) fn new(
         forest: &mut Forest,
-        root: NodeId,
-        entrants: Vec<Entrant>,
+        root: QuotaNodeId,
+        participants: Vec<Participant>,
         prefers_non_borrowing: bool,
     ) -> Self {
-        let depth = |entrant: &Entrant| forest.path(entrant.queue).count();
+        let depth = |participant: &Participant| forest.path(participant.queue).count();
         let mut deepest_last: BTreeSet<_> =
-            entrants.iter().map(|entrant| (depth(entrant), entrant.queue)).collect();
+            participants.iter().map(|participant| (depth(participant), participant.queue)).collect();
         let mut of_queue: FxHashMap<_, _> =
-            entrants.iter().zip(0..).map(|(each, at)| (each.queue, at)).collect();
-        let mut tournament =
-            Self { entrants, prefers_non_borrowing, root, matches: FxHashMap::default(), last_winner: None };
+            participants.iter().zip(0..).map(|(each, at)| (each.queue, at)).collect();
+        let mut tournament = Self {
+            participants,
+            prefers_non_borrowing,
+            root,
+            matches: FxHashMap::default(),
+            last_winner: None,
+        };
         while let Some((depth, node)) = deepest_last.pop_last() {
             let winner = of_queue.remove(&node).or_else(|| tournament.winner(node));
             tournament.promote(forest, node, winner);
@@ -63,7 +68,7 @@ impl Tournament {
         tournament
     }
 
-    /// The next head to serve, given what serving the last one did to the forest.
+    /// Returns the next head to serve, given what serving the last one did to the forest.
     pub(crate) fn next(&mut self, forest: &mut Forest) -> Option<usize> {
         let mut node = self.last_winner.take();
         while let Some((child, parent)) = node.and_then(|node| Some((node, forest[node].parent?))) {
@@ -71,27 +76,27 @@ impl Tournament {
             self.promote(forest, child, self.winner(child));
             node = Some(parent);
         }
-        let winner = &self.entrants[self.winner(self.root)?];
+        let winner = &self.participants[self.winner(self.root)?];
         self.last_winner = Some(winner.queue);
         Some(winner.index)
     }
 
-    fn winner(&self, cohort: NodeId) -> Option<usize> {
-        Some(self.matches.get(&cohort)?.peek()?.0.entrant)
+    fn winner(&self, cohort: QuotaNodeId) -> Option<usize> {
+        Some(self.matches.get(&cohort)?.peek()?.0.participant)
     }
 
-    fn promote(&mut self, forest: &mut Forest, node: NodeId, winner: Option<usize>) {
-        let (Some(parent), Some(entrant)) = (forest[node].parent, winner) else { return };
-        let Entrant { queue, usage, precedence, .. } = &self.entrants[entrant];
-        forest.suppose(*queue, usage);
-        let standing = Standing {
+    fn promote(&mut self, forest: &mut Forest, node: QuotaNodeId, winner: Option<usize>) {
+        let (Some(parent), Some(participant)) = (forest[node].parent, winner) else { return };
+        let Participant { queue, usage, precedence, .. } = &self.participants[participant];
+        forest.simulate_add(*queue, usage);
+        let key = MatchKey {
             precedence: precedence.unwrap_or(u64::MAX),
             borrows: self.prefers_non_borrowing
                 && forest.borrows_any(node, usage.positive().map(|entry| entry.0)),
             share: forest.share(node),
-            entrant,
+            participant,
         };
-        forest.suppose_gone(*queue, usage);
-        self.matches.entry(parent).or_default().push(Reverse(standing));
+        forest.simulate_remove(*queue, usage);
+        self.matches.entry(parent).or_default().push(Reverse(key));
     }
 }

@@ -6,25 +6,25 @@ use std::sync::Arc;
 use crate::timing::RunTimes;
 use crate::{Amount, Name, Placement, Refusal, Seconds, TopologyAssignment, TopologyRequest};
 
-/// A dense slot, chosen by the caller, who may reuse it after removing the Workload.
+/// A dense index, chosen by the caller, who may reuse it after removing the Workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkloadId(pub u32);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSet {
     pub name: Name,
-    /// Less reclaimed pods.
+    /// The count excludes reclaimable pods.
     pub count: i32,
     pub min_count: Option<i32>,
-    /// Per pod. The engine adds `pods` where the queue covers it.
+    /// The requests of one pod. The engine adds `pods` if the queue covers it.
     pub requests: Vec<(Name, Amount)>,
     pub placement: Placement,
-    /// If there are any, it may have no others.
+    /// If this is not empty, the pod set may use only these flavors.
     pub only_flavors: Vec<Name>,
     /// Pod sets of one group take the same flavors.
     pub group: Option<Name>,
     pub inheritance: Option<Box<Inheritance>>,
-    /// Without this it can have no flavor with a topology.
+    /// Without this, the pod set cannot use a flavor that has a topology.
     pub topology: Option<Arc<TopologyRequest>>,
 }
 
@@ -37,7 +37,7 @@ pub struct Inheritance {
     /// The uid of that Workload, which is never its victim.
     pub from: Name,
     pub usage: Vec<Usage>,
-    /// Those pods stay where they are.
+    /// The inherited pods stay where they are.
     pub topology_assignment: Option<TopologyAssignment>,
 }
 
@@ -47,9 +47,9 @@ pub struct Identity {
     pub uid: Name,
     pub priority: i32,
     pub queued_at: Seconds,
-    /// `namespace/name`.
+    /// The name has the form `namespace/name`.
     pub local_queue: Name,
-    /// For how many seconds at most it holds quota once it starts, its grace period included.
+    /// The most seconds for which it holds quota once it starts, including its grace period.
     pub run: Option<NonZeroU32>,
 }
 
@@ -57,9 +57,9 @@ pub struct Identity {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Obstacle {
     NamespaceMismatch,
-    /// It may start only where it needs no victims.
+    /// The Workload may start only if it needs no victims.
     PreemptionGated,
-    /// Holds the whole message.
+    /// The value is the whole message.
     Invalid(Name),
 }
 
@@ -84,9 +84,9 @@ pub struct Usage {
 pub struct Holding {
     pub identity: Identity,
     pub queue: Name,
-    /// May repeat a pair of flavor and resource.
+    /// A flavor resource may appear more than once.
     pub usage: Vec<Usage>,
-    /// Charged to the nodes, whether or not they, the flavor or its topology exist.
+    /// These are charged to the nodes, whether or not the nodes, the flavor or its topology exist.
     pub topology_assignments: Vec<TopologyAssignment>,
     pub reserved_at: Seconds,
     pub evicted: bool,
@@ -106,10 +106,10 @@ pub struct Reservation {
 pub struct PodSetReservation {
     pub name: Name,
     pub count: i32,
-    /// By resource name. A resource that the queue does not cover is left out.
+    /// The usage is sorted by resource name. A resource that the queue does not cover is left out.
     pub usage: Vec<Usage>,
     pub topology_assignment: Option<Box<TopologyAssignment>>,
-    /// It has a topology flavor, and is still to be placed.
+    /// The pod set has a topology flavor, and has yet to be placed.
     pub delayed: bool,
 }
 
@@ -127,6 +127,6 @@ pub enum Decision {
     Reserve { workload: WorkloadId, reservation: Reservation },
     /// The victim is now marked evicted, and keeps its quota until the caller releases it.
     Preempt { victim: WorkloadId, by: WorkloadId, reason: PreemptionReason },
-    /// `evaluated` is false for a Workload that only shares the verdict of an equal one.
+    /// `evaluated` is false for a Workload that only shares the result of an equal one.
     Refuse { workload: WorkloadId, refusal: Arc<Refusal>, evaluated: bool },
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use berth_api::config::Settings;
 use berth_api::documents;
 use berth_insight::simulate::{JobRecord, Observer, Setup, simulate};
-use berth_insight::{Objects, Trace, rehearse};
+use berth_insight::{Objects, Trace, trial_run};
 use berth_jobs::JobKind;
 use berth_testbed::fixtures::{With, workload};
 use serde_json::{Value, json};
@@ -50,7 +50,7 @@ pub(crate) const DESCRIPTION: Target = Target {
     accepts: |input| {
         let Ok(kind) = JobKind::describe(input).map(Arc::new) else { return false };
         let sample = SAMPLES.iter().find(|sample| sample["kind"] == *kind.resource.kind);
-        sample.is_some_and(|sample| rehearse(&kind, sample).is_ok())
+        sample.is_some_and(|sample| trial_run(&kind, sample).is_ok())
     },
 };
 

@@ -17,7 +17,7 @@ use crate::objects::{Object, Objects};
 
 #[non_exhaustive]
 pub struct KnownKind {
-    /// `None` for a ConfigMap with no description in force.
+    /// This is `None` for a ConfigMap with no description in force.
     pub resource: Option<Resource>,
     /// Its name in the Configuration, or the ConfigMap that describes it.
     pub source: String,
@@ -43,7 +43,7 @@ impl Objects {
         catalog
     }
 
-    /// By the Configuration and the descriptions among them.
+    /// Returns the kinds that the Configuration and the descriptions among the objects enable.
     pub fn kinds(&self) -> Kinds {
         let settings = Arc::new(self.effective_settings());
         let described = self.catalog(&settings).in_force();
@@ -81,10 +81,10 @@ pub(crate) fn as_config_map(description: &Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"kind.yaml": description.to_string()}})
 }
 
-/// One job's way through a queue.
+/// The result of admitting and evicting one sample job.
 #[non_exhaustive]
-pub struct Rehearsal {
-    /// As the sample's own status has it.
+pub struct TrialRun {
+    /// The progress that the sample's own status shows.
     pub progress: Progress,
     pub pod_sets: Vec<PodSet>,
     /// JSON patches, in the order in which they are sent.
@@ -94,16 +94,16 @@ pub struct Rehearsal {
 }
 
 /// Admits `sample` to an imaginary flavor and evicts it again. The error says why it could not be queued.
-pub fn rehearse(kind: &Arc<JobKind>, sample: &Value) -> Result<Rehearsal, String> {
+pub fn trial_run(kind: &Arc<JobKind>, sample: &Value) -> Result<TrialRun, String> {
     let kinds = Kinds::new(Arc::default()).with_described(vec![Arc::clone(kind)]);
     let (settings, mut job) = (kinds.settings(), sample.clone());
     let read = |job: &Value| Job::read(kind, job, None, &settings.gates).map_err(|fault| fault.to_string());
     if read(&job)?.ignored {
         return Err("the description's ignore holds for it".to_owned());
     }
-    let around =
+    let context =
         WebhookContext { namespace_in_scope: true, has_default_queue: true, ..WebhookContext::default() };
-    berth_jobs::apply_defaults(kind, &mut job, around, &kinds).map_err(|fault| fault.to_string())?;
+    berth_jobs::apply_defaults(kind, &mut job, context, &kinds).map_err(|fault| fault.to_string())?;
     let on_creation = json!(json_patch::diff(sample, &job));
     let (refusals, created) = (berth_jobs::validate(kind, &job, None, None, false, settings), read(&job)?);
     if !refusals.is_empty() {
@@ -118,14 +118,14 @@ pub fn rehearse(kind: &Arc<JobKind>, sample: &Value) -> Result<Rehearsal, String
         .map_err(|error| error.to_string())?;
     let original: Vec<_> = pod_sets.iter().map(|it| PodSetInfo::new(it.count, &it.template)).collect();
     let (mut patches, mut next) = (Vec::new(), Some(start));
-    // A start and the two steps of a stop.
+    // There are three patches: a start, and the two steps of a stop.
     while let Some(edit) = next.filter(|_| patches.len() < 3) {
         json_patch::patch(&mut job, &edit.patch).map_err(|error| error.to_string())?;
         patches.push(json!(edit.patch));
         next = read(&job)?.stop(Some(&original));
     }
     let stop = patches.split_off(1);
-    Ok(Rehearsal { progress: created.progress, pod_sets, on_creation, start: patches, stop })
+    Ok(TrialRun { progress: created.progress, pod_sets, on_creation, start: patches, stop })
 }
 
 fn example_grant(pod_set: &PodSet) -> Grant {

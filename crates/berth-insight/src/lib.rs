@@ -1,4 +1,4 @@
-//! Questions put to the state of a cluster, answered by the manager's own index and engine.
+//! Answers questions about the state of a cluster, with the manager's own store and engine.
 
 pub mod explain;
 mod import;
@@ -14,8 +14,8 @@ mod top;
 mod trace;
 mod usage;
 
-pub use import::{Adoption, Importer, Mapping};
-pub use kinds::{KnownKind, Rehearsal, rehearse};
+pub use import::{Importer, Mapping, PodImport};
+pub use kinds::{KnownKind, TrialRun, trial_run};
 pub use lint::{Finding, LINT_RULES, lint};
 pub use objects::{InputError, Objects};
 pub use plan::{Answer, plan};

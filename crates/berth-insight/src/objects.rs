@@ -12,7 +12,7 @@ use berth_api::v1beta2::API_VERSION;
 use berth_api::{GROUP, Kind, SmolStr, documents};
 use serde_json::{Value, json};
 
-/// Names the file, the document and the field.
+/// The message names the file, the document and the field.
 #[derive(Debug, thiserror::Error)]
 #[error("{origin}: {cause}")]
 pub struct InputError {
@@ -51,7 +51,8 @@ impl Object {
 /// The order in which objects are added changes nothing, except that a later copy replaces an earlier one.
 #[derive(Default)]
 pub struct Objects {
-    /// By kind, group and key. Whether a kind is namespaced is not known here, so the key is as given.
+    /// The map is keyed by kind, group and key. The key is as given, since it is not known here which kinds are
+    /// namespaced.
     pub(crate) objects: BTreeMap<(SmolStr, SmolStr, Key), Object>,
     pub(crate) settings: Option<Settings>,
     pub(crate) warnings: Vec<String>,
@@ -68,7 +69,7 @@ impl Objects {
     pub fn add_file(&mut self, name: &str, content: &[u8]) -> Result<(), InputError> {
         let documents = documents::read(content).map_err(|error| InputError::new(name, error))?;
         self.warnings.extend(documents.is_empty().then(|| format!("{name} holds no object")));
-        // What a cluster holds cannot be mended in its snapshot, so a fault there is only a warning.
+        // A snapshot cannot fix what its cluster holds, so an error in one is only a warning.
         let from_file = !documents.first().is_some_and(|(_, first)| crate::snapshot::is_header(first));
         documents
             .into_iter()
@@ -94,7 +95,7 @@ impl Objects {
             .map(|(id, object)| (&id.2, object))
     }
 
-    /// By name, without any that cannot be read.
+    /// Returns the objects of a kind by name, without any that cannot be read.
     pub(crate) fn decoded<T: serde::de::DeserializeOwned>(&self, kind: Kind) -> berth_api::Map<T> {
         self.of(GROUP, kind.as_str())
             .filter_map(|(key, it)| Some((key.name().into(), T::deserialize(&it.value).ok()?)))
@@ -114,7 +115,7 @@ impl Objects {
         self.objects.is_empty() && self.settings.is_none()
     }
 
-    /// With whatever of `base` these do not replace.
+    /// Adds the objects of `base` that these do not replace.
     pub fn laid_over(mut self, base: &Self) -> Self {
         for (id, object) in &base.objects {
             self.objects.entry(id.clone()).or_insert_with(|| object.clone());
@@ -127,7 +128,7 @@ impl Objects {
         self.objects.keys().any(|(own, ..)| own == kind)
     }
 
-    /// With no Configuration to say which kinds are enabled, all are: a job that names a queue is meant for one.
+    /// Without a Configuration, every kind is enabled, since a job that names a queue is meant to be queued.
     pub(crate) fn effective_settings(&self) -> Settings {
         self.settings.clone().unwrap_or_else(|| {
             let mut settings = Settings::default();

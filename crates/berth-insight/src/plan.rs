@@ -34,7 +34,7 @@ pub fn plan(
     Ok(Answer { forecast: snapshot.forecast(), warnings })
 }
 
-/// The objects in the manager's index, and warnings about them.
+/// Loads the objects into the manager's store, and returns it with warnings about them.
 pub(crate) fn load(
     mut objects: Objects,
     now: Timestamp,
@@ -104,7 +104,7 @@ pub(crate) fn load(
 }
 
 impl Objects {
-    /// Whether a manifest submits this stored Workload's job anew, which gives it another.
+    /// Returns true if a manifest submits this stored Workload's job again, which gives the job a new Workload.
     fn is_resubmitted(&self, key: &Key, workload: &Object) -> bool {
         workload.metadata.controller().filter(|_| !workload.is_new).is_some_and(|owner| {
             let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
@@ -125,7 +125,7 @@ impl Objects {
         labels
     }
 
-    /// With what the API server and the webhooks would add, or their reasons to refuse it.
+    /// Returns the object with what the API server and the webhooks would add, or their reasons to refuse it.
     fn as_stored(
         &self,
         source: Source,
@@ -151,7 +151,7 @@ impl Objects {
         }
         // UIDs break ties, so that objects of the same age queue by name.
         metadata["uid"] = json!(key.text());
-        let around = WebhookContext {
+        let context = WebhookContext {
             namespace_in_scope: berth_jobs::in_scope(settings, &self.namespace_labels(key.namespace())),
             has_default_queue: self
                 .find("LocalQueue", berth_api::GROUP, key.namespace(), "default")
@@ -162,21 +162,21 @@ impl Objects {
         };
         let errors =
             match (source, kinds.find(&resource.api_version, &resource.kind), Kind::parse(&resource.kind)) {
-                // One that is bound has been through the webhook, whatever else has been left out of it.
+                // A bound pod has already been through the webhook, whatever was left out of its manifest.
                 (Source::Pod, ..) if value["spec"]["nodeName"].is_null() => {
-                    let around = WebhookContext {
+                    let context = WebhookContext {
                         has_managed_ancestor: object.metadata.controller().is_some(),
-                        ..around
+                        ..context
                     };
-                    pods::default_pod(&mut value, around, settings).map_err(|error| vec![error])?;
-                    pods::validate_pod(&value, None, around.has_default_queue, settings)
+                    pods::default_pod(&mut value, context, settings).map_err(|error| vec![error])?;
+                    pods::validate_pod(&value, None, context.has_default_queue, settings)
                 }
                 (Source::Server(kind), ..) => {
-                    pods::default_serving(kind, &mut value, around, kinds).map_err(|error| vec![error])?;
+                    pods::default_serving(kind, &mut value, context, kinds).map_err(|error| vec![error])?;
                     pods::validate_serving(kind, &value, None, settings)
                 }
                 (_, Some(kind), _) => {
-                    berth_jobs::apply_defaults(kind, &mut value, around, kinds)
+                    berth_jobs::apply_defaults(kind, &mut value, context, kinds)
                         .map_err(|error| vec![error])?;
                     let dependency =
                         kind.dependency(&value, &settings.gates).and_then(|(dependency, key)| {
@@ -187,7 +187,7 @@ impl Objects {
                                     .value,
                             )
                         });
-                    berth_jobs::validate(kind, &value, None, dependency, around.has_default_queue, settings)
+                    berth_jobs::validate(kind, &value, None, dependency, context.has_default_queue, settings)
                 }
                 (_, None, Some(kind)) => admission::validate(kind, &value, None, &settings.gates),
                 (_, None, None) => Vec::new(),
@@ -196,7 +196,7 @@ impl Objects {
     }
 }
 
-/// A misspelt limit would otherwise be no limit, without a word.
+/// Finds unknown fields, since a misspelt limit would otherwise silently be no limit.
 pub(crate) fn unknown_fields(source: Source, object: &Value) -> Vec<String> {
     fn of<Spec: DeserializeOwned>(spec: &Value) -> Vec<String> {
         let mut fields = Vec::new();

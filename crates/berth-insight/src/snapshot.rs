@@ -75,7 +75,8 @@ impl Objects {
         Ok(())
     }
 
-    /// One JSON List, so that a file which is cut short does not read; an object a line, so that two can be compared.
+    /// Writes one JSON List, so that a truncated file fails to parse. Each object has one line, so that two files can
+    /// be compared.
     pub fn to_snapshot(&self, now: Timestamp) -> String {
         let sections: Value = SECTIONS.into_iter().map(|name| (name, true)).collect();
         let header = json!({
@@ -98,7 +99,7 @@ impl Objects {
     }
 }
 
-/// By kind. `true` keeps a field whole, and the shape of a list is that of its items.
+/// Returns the fields to keep, by kind. `true` keeps a field whole, and a list has the shape of its items.
 fn shapes() -> Value {
     let all = |names: &str| -> Value { names.split_whitespace().map(|name| (name, true)).collect() };
     let mut pod = all(
@@ -141,7 +142,7 @@ fn reduced(object: &Value, shape: &Value) -> Value {
     let mut kept = project(object, shape);
     (kept["apiVersion"], kept["kind"]) = (object["apiVersion"].clone(), object["kind"].clone());
     kept["metadata"] = metadata(&object["metadata"]);
-    // A job's last words may quote its logs.
+    // A job's final message may quote its logs.
     let conditions =
         kept.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten();
     conditions.filter(|it| it["type"] == "Finished").for_each(|it| it["message"] = "".into());

@@ -1,11 +1,11 @@
 //! The name that a user probably meant.
 
-/// Kubernetes allows no longer one.
-const LONGEST_NAME: usize = 253;
-/// Over a whole run, in letters of the one name times letters of the other. It takes about a fifth of a second.
-const MOST_COMPARED: usize = 50_000_000;
+/// Kubernetes allows no longer name.
+const MAX_NAME_LENGTH: usize = 253;
+/// The budget of a whole run, as the sum of the products of the names' lengths. It takes about a fifth of a second.
+const MAX_COMPARED: usize = 50_000_000;
 
-/// For a run that may meet any number of unknown names. Once its effort is spent, it gives no more hints.
+/// Gives hints for a run that may meet any number of unknown names, until its budget is spent.
 #[derive(Default)]
 pub(crate) struct Hints {
     compared: usize,
@@ -13,7 +13,7 @@ pub(crate) struct Hints {
 
 impl Hints {
     pub(crate) fn did_you_mean<'a>(&mut self, name: &str, known: impl Iterator<Item = &'a str>) -> String {
-        if self.compared > MOST_COMPARED {
+        if self.compared > MAX_COMPARED {
             return String::new();
         }
         did_you_mean(name, known.inspect(|it| self.compared += (name.len() + 8) * (it.len() + 8)))
@@ -25,7 +25,7 @@ pub fn did_you_mean(name: &str, known: impl IntoIterator<Item = impl AsRef<str>>
     let wanted = name.to_lowercase();
     let length = wanted.chars().count();
     let tolerance = (length / 3).max(1);
-    let near = known.into_iter().take_while(|_| length <= LONGEST_NAME).filter_map(|known| {
+    let near = known.into_iter().take_while(|_| length <= MAX_NAME_LENGTH).filter_map(|known| {
         let (known, folded) = (known.as_ref(), known.as_ref().to_lowercase());
         let (extra, is_part) =
             (folded.chars().count().abs_diff(length), length > 2 && folded.contains(&wanted));

@@ -20,7 +20,7 @@ pub struct Member {
     pub depth: usize,
     /// Why it admits nothing, in one word.
     pub inactive: Option<SmolStr>,
-    /// In thousandths, while fair sharing is on.
+    /// The share in thousandths, while fair sharing is on.
     pub weighted_share: Option<i64>,
     pub running: i64,
     pub waiting: i64,
@@ -58,7 +58,7 @@ pub fn tree<'a>(
     for member in of_cohorts.chain(queues.map(of_queue)) {
         below.entry(member.parent.clone()).or_default().push(member);
     }
-    // Without recursion, since a chain of cohorts may be of any length.
+    // This does not recurse, since a chain of cohorts may be of any length.
     let mut stack: Vec<_> = below.remove(&None).into_iter().flatten().rev().map(|it| (None, it)).collect();
     let mut members: Vec<(Option<usize>, Member)> = Vec::new();
     while let Some((parent, mut member)) = stack.pop() {
@@ -79,14 +79,14 @@ pub fn tree<'a>(
     finished
 }
 
-/// From this cohort up and back to it, if it is its own ancestor.
+/// Returns the path from this cohort up and back to it, if it is its own ancestor.
 pub(crate) fn cycle<'a>(name: &'a SmolStr, cohorts: &'a Map<Cohort>) -> Option<Vec<&'a str>> {
     let path = || std::iter::successors(Some(name), |name| Some(&cohorts.get(*name)?.spec.parent_name));
     let length = path().skip(1).take(cohorts.len()).position(|it| it == name)? + 2;
     Some(path().take(length).map(SmolStr::as_str).collect())
 }
 
-/// One that is in a cycle is shown as a root.
+/// A cohort in a cycle is shown as a root.
 fn of_cohort(name: &SmolStr, object: Option<&Cohort>, is_in_cycle: bool) -> Member {
     let Cohort { spec, status, .. } = object.cloned().unwrap_or_default();
     Member {

@@ -9,17 +9,17 @@ use serde_json::Value;
 
 use crate::dependency::Dependency;
 use crate::json;
-use crate::kind::Reading;
+use crate::kind::JobInput;
 use crate::kinds::Kinds;
 
-const DEEPEST: usize = 10;
+const MAX_DEPTH: usize = 10;
 
-/// An object on the way up, as far as the search cares. The default stands for one that does not exist.
+/// The fields of an owner that the search needs. The default stands for an owner that does not exist.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Owner {
     uid: SmolStr,
     has_queue: bool,
-    /// Its kind leaves it alone, so it has no Workload that could cover a child.
+    /// Berth ignores this owner, so it has no Workload that could cover a child.
     is_ignored: bool,
     is_deleting: bool,
     controller: Option<OwnerReference>,
@@ -32,7 +32,7 @@ impl Owner {
             ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
         let gates = &kinds.settings().gates;
         let is_ignored = kinds.find(api_version, kind).is_some_and(|kind| {
-            kind.shape.is_ignored(Reading { kind, job: object, dependency: None, gates })
+            kind.adapter.is_ignored(JobInput { kind, job: object, dependency: None, gates })
         });
         json::metadata(object)
             .map(|metadata| Self { is_ignored, ..Self::from(&metadata) })
@@ -66,14 +66,14 @@ pub enum Ancestry {
         resource: Resource,
         name: SmolStr,
     },
-    /// More than ten levels, or a cycle.
+    /// The chain has more than ten levels, or a cycle.
     TooDeep,
 }
 
 /// Follows controller references from `controller` through `chain`, the owners read so far.
 pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Kinds) -> Ancestry {
     let (mut next, mut found) = (controller, Ancestry::TopLevel);
-    for depth in 0..=DEEPEST {
+    for depth in 0..=MAX_DEPTH {
         let Some((reference, resource)) =
             next.and_then(|reference| Some((reference, known_kind(reference, kinds)?)))
         else {
@@ -96,8 +96,8 @@ pub fn ancestry(controller: Option<&OwnerReference>, chain: &[Owner], kinds: &Ki
     Ancestry::TooDeep
 }
 
-/// Whether a job must run although nothing pays for it any more. KubeRay keeps a deleted RayCluster until a Job has
-/// removed its data from Redis.
+/// Returns true if a job must run although no Workload covers it any more. KubeRay keeps a deleted RayCluster until a
+/// Job has removed its data from Redis.
 pub fn cleans_up(controller: Option<&OwnerReference>, chain: &[Owner]) -> bool {
     controller.is_some_and(|owner| Dependency::RayCluster.resource().is(&owner.api_version, &owner.kind))
         && chain.first().is_some_and(|owner| owner.is_deleting)
@@ -109,7 +109,7 @@ pub(crate) fn is_managed_kind(owner: &OwnerReference, kinds: &Kinds) -> bool {
     enabled || kinds.find(&owner.api_version, &owner.kind).is_some() || external(owner, settings).is_some()
 }
 
-/// The owner's kind, if the search for an ancestor passes through it.
+/// Returns the owner's kind, if the search for an ancestor passes through it.
 pub fn known_kind(owner: &OwnerReference, kinds: &Kinds) -> Option<Resource> {
     const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
     let built_in = built_in(owner).map(Framework::resource);

@@ -13,7 +13,7 @@ use crate::kind::JobKind;
 pub const DESCRIPTION_LABEL: &str = "berth/job-kind";
 /// The last good description, for a manager that starts while the ConfigMap has a bad one.
 const LAST_GOOD: &str = "berth/last-good-job-kind";
-const MOST_KINDS: usize = 64;
+const MAX_KINDS: usize = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -29,20 +29,20 @@ struct Entry {
     unsaved: Option<Value>,
 }
 
-/// What has become of one ConfigMap.
+/// Whether one ConfigMap's description is in force.
 #[derive(Clone, Debug)]
 pub struct DescriptionStatus {
-    /// The kind that is queued by its word.
+    /// The kind that is queued because of this ConfigMap.
     pub in_force: Option<Arc<JobKind>>,
     pub problem: Option<String>,
-    /// A JSON patch operation that it still needs.
+    /// A JSON patch operation that the ConfigMap still needs.
     pub unsaved: Option<Value>,
 }
 
 impl Catalog {
     pub fn store(&mut self, name: &str, config_map: &Value) {
         let earlier = self.by_name.remove(name).and_then(|entry| entry.good);
-        // The same text gives the very same kind, so that nothing is read again for it.
+        // The same text gives the same `Arc`, so that no job is read again because of it.
         let read = |text: &str| match &earlier {
             Some(good) if good.0 == text => Ok(good.clone()),
             _ => JobKind::describe(text.as_bytes()).map(|kind| (text.to_owned(), Arc::new(kind))),
@@ -71,7 +71,7 @@ impl Catalog {
         self.by_name.keys()
     }
 
-    /// By the name of its ConfigMap. Of two descriptions of one kind, the older counts.
+    /// Returns the kinds in force, with the names of their ConfigMaps. Of two descriptions of one kind, the older wins.
     fn winners(&self) -> Vec<(&SmolStr, &Arc<JobKind>)> {
         let mut by_age: Vec<_> = self.by_name.iter().collect();
         by_age.sort_by_key(|(_, entry)| &entry.created);
@@ -79,7 +79,7 @@ impl Catalog {
         for (name, (_, kind)) in
             by_age.into_iter().filter_map(|(name, entry)| Some((name, entry.good.as_ref()?)))
         {
-            if winners.len() < MOST_KINDS && !winners.iter().any(|(_, other)| same_kind(kind, other)) {
+            if winners.len() < MAX_KINDS && !winners.iter().any(|(_, other)| same_kind(kind, other)) {
                 winners.push((name, kind));
             }
         }
@@ -99,7 +99,7 @@ impl Catalog {
             (None, Some((_, kind)), None) => {
                 Some(match winners.iter().find(|(_, other)| same_kind(kind, other)) {
                     Some((other, _)) => format!("ConfigMap {other} already describes {}", kind.resource.kind),
-                    None => format!("at most {MOST_KINDS} kinds can be described"),
+                    None => format!("at most {MAX_KINDS} kinds can be described"),
                 })
             }
             (None, ..) => None,

@@ -5,10 +5,10 @@ use berth_api::keys;
 use berth_api::resource::Resource;
 use serde_json::{Value, json};
 
-use crate::directives::PodSetInfo;
 use crate::job::{Job, stopping_mark};
 use crate::json;
 use crate::kind::JobKind;
+use crate::pod_set_info::PodSetInfo;
 
 /// Where a kind that Berth does not know must name its controller.
 const MANAGED_BY: &str = "/spec/managedBy";
@@ -25,7 +25,7 @@ const OWN_CONTROLLERS: [&str; 7] = [
 /// Whether a job's own controller leaves it to MultiKueue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delegation {
-    /// Its kind has no field for that, so it stays suspended here while its copy runs.
+    /// The kind has no `managedBy` field, so the job stays suspended here while its copy runs.
     Impossible,
     NotDelegated,
     Delegated,
@@ -52,7 +52,7 @@ pub(crate) fn delegate(kind: &JobKind, job: &mut Value) {
     }
 }
 
-/// All but its status and what belongs to this cluster, marked as coming from `origin`.
+/// Returns the object without its status and this cluster's metadata, labelled as coming from `origin`.
 pub fn plain_copy(mut object: Value, origin: &str) -> Value {
     let metadata = json::pick(&object["metadata"], &["namespace", "name", "labels", "annotations"]);
     json::set(&mut object, "/metadata", metadata);
@@ -74,7 +74,7 @@ pub fn name_workload(copy: &mut Value, workload: &str, gates: &Gates) {
     json::set(copy, &json::pointer_to(map, keys::PREBUILT_WORKLOAD), workload.into());
 }
 
-/// A server's Workloads are named after its UID.
+/// Records the original's UID, since the Workloads of a serving kind are named after it.
 pub fn name_original(copy: &mut Value, uid: &str) {
     json::set(copy, &json::pointer_to("/metadata/annotations", keys::MULTIKUEUE_ORIGIN_UID), uid.into());
 }
@@ -84,7 +84,7 @@ fn is_batch(resource: &Resource) -> bool {
 }
 
 impl Job {
-    /// Takes out of a copy all that a start here has added, and hands it to the worker's controller.
+    /// Removes from a copy all that a start here has added, and hands it to the worker's controller.
     pub fn undo_start(&self, copy: &mut Value, original: &[PodSetInfo]) {
         self.restore(copy, original);
         self.kind.suspend.suspend(copy);
@@ -97,14 +97,14 @@ impl Job {
             // A copy that expired before its end was seen would be run again.
             json::remove(copy, "/spec/ttlSecondsAfterFinished");
             json::remove(copy, "/spec/selector");
-            for label in self.kind.habits.generated_labels {
+            for label in self.kind.quirks.generated_labels {
                 json::remove(copy, &json::pointer_to("/spec/template/metadata/labels", label));
             }
         }
     }
 }
 
-/// Carries over to a running copy the edits that it can take. `resizes`: its size is one of them.
+/// Applies to a running copy the edits that it can take. Its size is among them if `resizes` is true.
 pub fn follow_edits(resource: &Resource, original: &Value, copy: &mut Value, resizes: bool, gates: &Gates) {
     let groups = 0..json::items(&original["spec"]["workerGroupSpecs"]).count();
     let fields = match resource.kind.as_str() {
@@ -128,12 +128,12 @@ pub fn follow_edits(resource: &Resource, original: &Value, copy: &mut Value, res
     }
 }
 
-/// As JSON patch operations.
+/// Returns the difference as JSON patch operations.
 pub fn difference(before: &Value, after: &Value) -> Vec<Value> {
     json_patch::diff(before, after).iter().map(|operation| json!(operation)).collect()
 }
 
-/// The status that the original should have, given its copy if there is one. `None` to leave it.
+/// Returns the status that the original should have, given its copy if there is one. `None` means no change.
 pub fn mirrored_status(resource: &Resource, original: &Value, copy: Option<&Value>) -> Option<Value> {
     let status = match copy {
         _ if is_batch(resource) => batch_status(original, copy),

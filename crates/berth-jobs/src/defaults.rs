@@ -10,13 +10,13 @@ use serde_json::Value;
 use crate::ancestors::is_managed_kind;
 use crate::job::label;
 use crate::json;
-use crate::kind::{Elastic, JobKind, Reading};
+use crate::kind::{Elastic, JobInput, JobKind};
 use crate::kinds::Kinds;
 use crate::run::Grant;
 
 const DEFAULT: &str = "default";
 
-/// What the cluster holds around a job.
+/// What the webhook knows about the cluster around a job.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct WebhookContext {
     /// See [`in_scope`].
@@ -31,7 +31,7 @@ pub struct WebhookContext {
     pub is_dispatched: bool,
 }
 
-/// Whether Berth manages jobs in a namespace with these labels.
+/// Returns true if Berth manages jobs in a namespace with these labels.
 pub fn in_scope(settings: &Settings, namespace_labels: &Map<SmolStr>) -> bool {
     settings.managed_jobs_namespace_selector.matches(namespace_labels)
 }
@@ -39,33 +39,33 @@ pub fn in_scope(settings: &Settings, namespace_labels: &Map<SmolStr>) -> bool {
 pub fn apply_defaults(
     kind: &JobKind,
     job: &mut Value,
-    around: WebhookContext,
+    context: WebhookContext,
     kinds: &Kinds,
 ) -> Result<(), FieldError> {
     let (metadata, settings) = (json::metadata(job)?, kinds.settings());
-    let it = Reading { kind, job, dependency: None, gates: &settings.gates };
-    if kind.shape.is_ignored(it) {
+    let it = JobInput { kind, job, dependency: None, gates: &settings.gates };
+    if kind.adapter.is_ignored(it) {
         return Ok(());
     }
-    let slots = match it.slots() {
-        Err(fault) if kind.habits.always_checked => return Err(fault),
-        slots => slots.unwrap_or_default(),
+    let job_pod_sets = match it.job_pod_sets() {
+        Err(fault) if kind.quirks.always_checked => return Err(fault),
+        job_pod_sets => job_pod_sets.unwrap_or_default(),
     };
-    let is_gated = it.is_elastic() && kind.habits.elastic == Elastic::Gated;
-    let places: Vec<_> = slots.into_iter().map(|slot| slot.place).collect();
-    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
-    let queued = default_labels(job, &metadata, stands_alone, around, settings);
-    if queued && !around.has_managed_ancestor {
+    let is_gated = it.is_elastic() && kind.quirks.elastic == Elastic::Gated;
+    let places: Vec<_> = job_pod_sets.into_iter().map(|job_pod_set| job_pod_set.place).collect();
+    let is_top_level = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
+    let queued = default_labels(job, &metadata, is_top_level, context, settings);
+    if queued && !context.has_managed_ancestor {
         kind.suspend.suspend(job);
-        if around.is_dispatched {
+        if context.is_dispatched {
             crate::copies::delegate(kind, job);
         }
     }
-    if queued || around.has_managed_ancestor {
-        kind.shape.add_defaults(job, &settings.gates);
+    if queued || context.has_managed_ancestor {
+        kind.adapter.add_defaults(job, &settings.gates);
         let gate = Grant { scheduling_gates: vec![keys::ELASTIC_JOB_GATE.into()], ..Grant::default() };
         for place in places.iter().filter(|_| is_gated) {
-            kind.shape
+            kind.adapter
                 .grant(job, place, &gate)
                 .map_err(|cause| FieldError::malformed(json::path(&place.pointer), cause))?;
         }
@@ -81,24 +81,24 @@ pub fn apply_defaults(
     Ok(())
 }
 
-/// Adds the default queue and priority class, unless another job controls it. Returns whether it is to be queued.
+/// Adds the default queue and priority class, unless another job controls this one. Returns true if it is to be queued.
 pub(crate) fn default_labels(
     job: &mut Value,
     metadata: &ObjectMeta,
-    stands_alone: bool,
-    around: WebhookContext,
+    is_top_level: bool,
+    context: WebhookContext,
     settings: &Settings,
 ) -> bool {
     let mut default_label = |key, applies: bool| {
         let missing = label(metadata, key).is_empty();
-        if missing && applies && stands_alone {
+        if missing && applies && is_top_level {
             json::set(job, &json::pointer_to("/metadata/labels", key), DEFAULT.into());
         }
-        !missing || (applies && stands_alone)
+        !missing || (applies && is_top_level)
     };
-    let has_queue = default_label(keys::QUEUE_LABEL, around.has_default_queue && around.namespace_in_scope);
-    let queued = has_queue || (settings.manage_jobs_without_queue_name && around.namespace_in_scope);
+    let has_queue = default_label(keys::QUEUE_LABEL, context.has_default_queue && context.namespace_in_scope);
+    let queued = has_queue || (settings.manage_jobs_without_queue_name && context.namespace_in_scope);
     let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
-    default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && around.has_default_class);
+    default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && context.has_default_class);
     queued
 }

@@ -4,7 +4,7 @@ use berth_api::gates::Gates;
 use berth_api::resource::{Key, Resource};
 use serde_json::{Value, json};
 
-use crate::kind::{JobKind, Reading};
+use crate::kind::{JobInput, JobKind};
 
 const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 
@@ -12,7 +12,7 @@ const TRAINER: &str = "trainer.kubeflow.org/v1alpha1";
 pub enum Dependency {
     TrainingRuntime,
     ClusterTrainingRuntime,
-    /// The one that runs the pods of a RayJob or RayService.
+    /// The RayCluster that runs the pods of a RayJob or RayService.
     RayCluster,
 }
 
@@ -31,25 +31,25 @@ impl Dependency {
         self != Self::ClusterTrainingRuntime
     }
 
-    /// The part of such an object that jobs depend on.
+    /// Returns the fields of such an object that jobs depend on.
     pub fn relevant_fields(self, object: &Value) -> Value {
         match self {
             Self::TrainingRuntime | Self::ClusterTrainingRuntime => json!({"spec": object["spec"]}),
-            Self::RayCluster => crate::built_in::cluster_essence(object),
+            Self::RayCluster => crate::built_in::relevant_cluster_fields(object),
         }
     }
 }
 
 impl JobKind {
-    /// Those that its jobs may have.
+    /// Returns the dependencies that jobs of this kind may have.
     pub fn dependencies(&self) -> &'static [Dependency] {
-        self.habits.dependencies
+        self.quirks.dependencies
     }
 
-    /// What to pass as `dependency` when reading this job, if it exists.
+    /// Returns the object to pass as `dependency` when reading this job, if that object exists.
     pub fn dependency(&self, job: &Value, gates: &Gates) -> Option<(Dependency, Key)> {
         let (dependency, name) =
-            self.shape.dependency(Reading { kind: self, job, dependency: None, gates })?;
+            self.adapter.dependency(JobInput { kind: self, job, dependency: None, gates })?;
         let namespace = job["metadata"]["namespace"].as_str().filter(|_| dependency.is_namespaced());
         Some((dependency, Key::new(namespace.unwrap_or_default(), &name)))
     }

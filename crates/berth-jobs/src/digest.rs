@@ -1,6 +1,6 @@
-//! What tells a job that was edited from one that its Workload's maker only read differently.
+//! Tells a job that was edited from one that another manager or version only read differently.
 //!
-//! A Workload notes the digest of its job as this edition reads it. While the job still has that digest, it has not
+//! A Workload records the digest of its job as this version reads it. While the job still has that digest, it has not
 //! been edited, whatever the Workload's own pod sets say.
 
 use std::fmt::Write;
@@ -12,7 +12,7 @@ use crate::job::Job;
 
 /// Each version notes its own digests, and disregards those of others. Raise the last number when a kind comes to be
 /// read differently within one version.
-const EDITION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
+const READER_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+1");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct JobDigest([u8; 8]);
@@ -30,12 +30,12 @@ impl JobDigest {
         Self(hash(&pod_sets.map(part).collect::<String>()))
     }
 
-    /// The value of the annotation, for a Workload with these pod sets.
+    /// Returns the value of the annotation, for a Workload with these pod sets.
     pub fn note(self, stored: impl Iterator<Item = Fingerprint>) -> SmolStr {
         format!("{}-{}", basis(stored), hex(self.0)).into()
     }
 
-    /// `None` if the note is another edition's, or if another manager has changed the pod sets since.
+    /// Returns `None` if another version wrote the annotation, or another manager has changed the pod sets since.
     pub fn noted(note: &str, stored: impl Iterator<Item = Fingerprint>) -> Option<Self> {
         let digest = note.strip_prefix(&basis(stored))?.strip_prefix('-')?;
         Some(Self(u64::from_str_radix(digest, 16).ok()?.to_be_bytes()))
@@ -43,19 +43,19 @@ impl JobDigest {
 }
 
 impl Job {
-    /// `None` for one that cannot be read, and for a kind that all managers read alike.
+    /// Returns `None` for a job that cannot be read, and for a kind that all managers read alike.
     pub fn digest(&self) -> Option<JobDigest> {
         let pod_sets = self.pod_set_names().zip(self.pod_sets.iter().copied());
-        (self.fault.is_none() && !self.kind.habits.read_verbatim)
+        (self.fault.is_none() && !self.kind.quirks.read_verbatim)
             .then(|| JobDigest::new(pod_sets, self.is_elastic()))
     }
 }
 
 fn basis(stored: impl Iterator<Item = Fingerprint>) -> String {
-    hex(hash::<4>(&stored.map(sizes).fold(EDITION.to_owned(), |text, part| text + &part)))
+    hex(hash::<4>(&stored.map(sizes).fold(READER_VERSION.to_owned(), |text, part| text + &part)))
 }
 
-/// What a start leaves as it is.
+/// Returns the parts of a pod set that a start does not change.
 fn sizes(pod_set: Fingerprint) -> String {
     format!(",{}:{}", pod_set.count, hex(pod_set.containers))
 }

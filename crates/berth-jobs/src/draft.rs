@@ -14,18 +14,18 @@ use serde_json::Value;
 use crate::digest::JobDigest;
 use crate::fingerprint::distinct_variables;
 use crate::job::{gated_by, label, max_seconds};
-use crate::kind::{JobKind, Reading};
-use crate::slot::Slot;
+use crate::job_pod_set::JobPodSet;
+use crate::kind::{JobInput, JobKind};
 use crate::{json, topology};
 
-/// The same name that Kueue gives, so that each finds the other's Workloads.
-/// `extra` tells apart the Workloads of one owner, and is empty where there is only one.
+/// Returns the same name that Kueue gives, so that each finds the other's Workloads. `extra` tells apart the Workloads
+/// of one owner, and is empty if there is only one.
 pub fn workload_name(resource: &Resource, name: &str, uid: &str, extra: &str, gates: &Gates) -> SmolStr {
     let prefix = format!("{}-{name}", resource.kind.to_lowercase());
     hashed_name(&prefix, [&resource.kind, resource.group(), name, uid], extra, gates)
 }
 
-/// Likewise, for the variant of a Workload that pursues one flavor.
+/// Like [`workload_name`], for the variant of a Workload that pursues one flavor.
 pub fn variant_name(parent: &str, uid: &str, flavor: &str, gates: &Gates) -> SmolStr {
     let stem = parent.rsplit_once('-').map_or(parent, |(stem, _)| stem);
     hashed_name(
@@ -48,21 +48,26 @@ fn hashed_name(prefix: &str, owner: [&str; 4], extra: &str, gates: &Gates) -> Sm
     format!("{}-{}", prefix.trim_end_matches('.'), &suffix[..SUFFIX_LENGTH - 1]).into()
 }
 
-/// Everything but its priority, which depends on other objects. It names a class only where the kind has a field for one.
+/// Builds a job's Workload without its priority, which depends on other objects. It names a priority class only if the
+/// kind has a field for one.
 pub fn draft_workload(
     kind: &JobKind,
     job: &Value,
     dependency: Option<&Value>,
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
-    let (mut workload, gates) = (outline(&kind.resource, &json::metadata(job)?, settings), &settings.gates);
-    let it = Reading { kind, job, dependency, gates };
-    let slots = it.slots()?;
-    for slot in &slots {
-        workload.spec.pod_sets.push(pod_set(slot, kind.habits.private_labels, gates)?);
+    let (mut workload, gates) =
+        (base_workload(&kind.resource, &json::metadata(job)?, settings), &settings.gates);
+    let it = JobInput { kind, job, dependency, gates };
+    let job_pod_sets = it.job_pod_sets()?;
+    for job_pod_set in &job_pod_sets {
+        workload.spec.pod_sets.push(pod_set(job_pod_set, kind.quirks.private_labels, gates)?);
     }
-    if !kind.habits.read_verbatim {
-        let own: Vec<_> = slots.iter().map(|slot| (&slot.place.name, slot.fingerprint(gates))).collect();
+    if !kind.quirks.read_verbatim {
+        let own: Vec<_> = job_pod_sets
+            .iter()
+            .map(|job_pod_set| (&job_pod_set.place.name, job_pod_set.fingerprint(gates)))
+            .collect();
         let note = JobDigest::new(own.iter().copied(), it.is_elastic()).note(own.iter().map(|(_, it)| *it));
         workload.metadata.annotations.insert(JOB_DIGEST.into(), note);
     }
@@ -70,8 +75,8 @@ pub fn draft_workload(
     Ok(workload)
 }
 
-/// What a Workload takes from its owner's metadata.
-pub(crate) fn outline(resource: &Resource, source: &ObjectMeta, settings: &Settings) -> Workload {
+/// Builds the part of a Workload that comes from its owner's metadata.
+pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: &Settings) -> Workload {
     let mut labels = copied_labels(source, settings);
     if names::label_value(&source.uid).is_ok() {
         labels.insert(keys::JOB_UID_LABEL.into(), source.uid.clone());
@@ -108,7 +113,7 @@ pub(crate) fn copied_labels(source: &ObjectMeta, settings: &Settings) -> Map<Smo
     })
 }
 
-/// How a Workload names the job that controls it.
+/// Returns the reference by which a Workload names the job that controls it.
 pub fn controller_reference(resource: &Resource, name: &str, uid: &str) -> OwnerReference {
     OwnerReference {
         api_version: resource.api_version.clone(),
@@ -124,8 +129,12 @@ fn selected(entries: &Map<SmolStr>, wanted: impl Fn(&str) -> bool) -> Map<SmolSt
     entries.iter().filter(|(key, _)| wanted(key)).map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
-pub(crate) fn pod_set(slot: &Slot, private_labels: &[&str], gates: &Gates) -> Result<PodSet, FieldError> {
-    let mut template = Value::Object(json::read_within(&slot.template, &slot.origin, "")?);
+pub(crate) fn pod_set(
+    job_pod_set: &JobPodSet,
+    private_labels: &[&str],
+    gates: &Gates,
+) -> Result<PodSet, FieldError> {
+    let mut template = Value::Object(json::read_within(&job_pod_set.template, &job_pod_set.origin, "")?);
     if let Some(metadata) = template.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|_, value| !value.is_null());
     }
@@ -139,16 +148,15 @@ pub(crate) fn pod_set(slot: &Slot, private_labels: &[&str], gates: &Gates) -> Re
         }
     }
     let topology_request = match gates.enabled(Gate::TopologyAwareScheduling) {
-        true => {
-            topology::topology_request(&slot.topology(), gates).map_err(|mut errors| errors.swap_remove(0))?
-        }
+        true => topology::topology_request(&job_pod_set.topology(), gates)
+            .map_err(|mut errors| errors.swap_remove(0))?,
         false => None,
     };
     Ok(PodSet {
-        name: slot.place.name.clone(),
+        name: job_pod_set.place.name.clone(),
         template,
-        count: slot.count,
-        min_count: slot.min_count,
+        count: job_pod_set.count,
+        min_count: job_pod_set.min_count,
         topology_request,
     })
 }

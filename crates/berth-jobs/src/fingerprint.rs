@@ -1,4 +1,4 @@
-//! What tells whether a Workload still describes its job, in a few words of memory.
+//! Small hashes that tell whether a Workload still matches its job.
 
 use std::collections::BTreeMap;
 
@@ -15,9 +15,9 @@ pub struct Fingerprint {
     pub min_count: Option<i32>,
     pub containers: [u8; 16],
     pub tolerations: [u8; 8],
-    /// Its node selector and its affinity.
+    /// The hash of the node selector and the affinity.
     pub nodes: [u8; 8],
-    /// `None` if it asks for no topology.
+    /// This is `None` if the pod set requests no topology.
     pub topology: Option<[u8; 7]>,
 }
 
@@ -148,7 +148,7 @@ fn write_value(value: &Value, text: &mut String) {
     }
 }
 
-/// A Workload's schema allows each name once. It keeps its first place and takes its last value.
+/// A Workload's schema allows each variable once. A repeated one keeps its first position and takes its last value.
 pub(crate) fn distinct_variables(variables: &[Value]) -> Vec<Value> {
     let mut places = BTreeMap::new();
     let mut distinct: Vec<Value> = Vec::with_capacity(variables.len());

@@ -6,12 +6,12 @@ use berth_api::keys;
 use serde_json::Value;
 
 use crate::job::{RunState, run_state};
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::kind::{JobKind, Reading};
+use crate::kind::{JobInput, JobKind};
 use crate::pods::shape_changes;
-use crate::slot::Slot;
 
-/// What ties a pod to the Workload that pays for it.
+/// The labels and annotations that tie a pod to its Workload.
 const MARKS: [(&str, &str); 10] = [
     ("labels", keys::MANAGED_LABEL),
     ("labels", keys::POD_SET_LABEL),
@@ -37,14 +37,15 @@ pub struct Update<'a> {
 }
 
 impl<'a> Update<'a> {
-    /// Whether the job has a Workload of its own, unless another job controls it.
+    /// Returns true if the job has a Workload of its own, unless another job controls it.
     pub fn is_queued(self) -> bool {
         let queue = self.new["metadata"]["labels"][keys::QUEUE_LABEL].as_str().unwrap_or_default();
         (self.settings.manage_jobs_without_queue_name || !queue.is_empty())
-            && !self.kind.shape.is_ignored(self.reading(self.new))
+            && !self.kind.adapter.is_ignored(self.input(self.new))
     }
 
-    /// What a tenant may not do. A child is resumed by its parent's controller, so suspending it excuses nothing.
+    /// Returns the changes that a tenant may not make. A parent's controller resumes its child, so a suspended child is
+    /// guarded too.
     pub fn guarded_changes(self, is_child: bool) -> Vec<FieldError> {
         let runs = |job| run_state(self.kind, job).is_ok_and(|state| state == RunState::Running);
         if runs(self.new) && !runs(self.old) {
@@ -58,72 +59,80 @@ impl<'a> Update<'a> {
             let cause = "the child of a queued job is stopped with its owner";
             return vec![FieldError::forbidden(json::path(&self.kind.suspend.pointer), cause)];
         }
-        let (new, old) = (self.slots(self.new), self.slots(self.old));
-        let is_elastic = self.reading(self.old).is_elastic();
-        let changes = new.iter().flat_map(|slot| {
-            let (path, before) = (json::path(&slot.origin), find(&old, slot));
+        let (new, old) = (self.job_pod_sets(self.new), self.job_pod_sets(self.old));
+        let is_elastic = self.input(self.old).is_elastic();
+        let changes = new.iter().flat_map(|job_pod_set| {
+            let (path, before) = (json::path(&job_pod_set.origin), find(&old, job_pod_set));
             let mut errors = before.map_or_else(Vec::new, |before| {
-                let shape =
-                    shape_changes(&slot.template["spec"], &before.template["spec"], &path.child("spec"));
-                [shape, guarded_pod_changes(&slot.template, &before.template, &path)].concat()
+                let shape = shape_changes(
+                    &job_pod_set.template["spec"],
+                    &before.template["spec"],
+                    &path.child("spec"),
+                );
+                [shape, guarded_pod_changes(&job_pod_set.template, &before.template, &path)].concat()
             });
-            if before.is_none_or(|before| slot.count > before.count && !is_elastic) {
+            if before.is_none_or(|before| job_pod_set.count > before.count && !is_elastic) {
                 let cause = match is_child {
                     true => "cannot get more pods than its owner was admitted for",
                     false => "can get more pods only in a change that also suspends the job",
                 };
-                errors.push(FieldError::forbidden("spec", format!("pod set {} {cause}", slot.place.name)));
+                errors.push(FieldError::forbidden(
+                    "spec",
+                    format!("pod set {} {cause}", job_pod_set.place.name),
+                ));
             }
             errors
         });
         changes.collect()
     }
 
-    /// Whether a pod set that cannot be resized while it runs is to have more pods.
+    /// Returns true if the update adds pods to a pod set that cannot be resized while it runs.
     pub fn adds_pods(self) -> bool {
         !self.grown().is_empty()
     }
 
     /// Nobody may give a child more pods than its owner has in the pod set of the same name.
     pub fn exceeds(self, owner_kind: &JobKind, owner: &Value) -> Vec<FieldError> {
-        let it = Reading { kind: owner_kind, job: owner, dependency: None, gates: &self.settings.gates };
-        let allowed = it.slots().ok().filter(|_| !it.is_elastic()).unwrap_or_default();
-        let exceeding = self.grown().into_iter().filter_map(|slot| {
-            let most = find(&allowed, &slot).filter(|it| slot.count > it.count)?.count;
-            let (name, owner) = (&slot.place.name, &owner_kind.resource.kind);
+        let it = JobInput { kind: owner_kind, job: owner, dependency: None, gates: &self.settings.gates };
+        let allowed = it.job_pod_sets().ok().filter(|_| !it.is_elastic()).unwrap_or_default();
+        let exceeding = self.grown().into_iter().filter_map(|job_pod_set| {
+            let most = find(&allowed, &job_pod_set).filter(|it| job_pod_set.count > it.count)?.count;
+            let (name, owner) = (&job_pod_set.place.name, &owner_kind.resource.kind);
             let cause = format!(
                 "pod set {name} would have {} pods, and its {owner} is charged for {most}",
-                slot.count
+                job_pod_set.count
             );
             Some(FieldError::forbidden("spec", cause))
         });
         exceeding.collect()
     }
 
-    fn grown(self) -> Vec<Slot<'a>> {
-        if self.new["spec"] == self.old["spec"] || self.reading(self.old).is_elastic() {
+    fn grown(self) -> Vec<JobPodSet<'a>> {
+        if self.new["spec"] == self.old["spec"] || self.input(self.old).is_elastic() {
             return Vec::new();
         }
-        let (mut new, old) = (self.slots(self.new), self.slots(self.old));
-        new.retain(|slot| find(&old, slot).is_none_or(|before| slot.count > before.count));
+        let (mut new, old) = (self.job_pod_sets(self.new), self.job_pod_sets(self.old));
+        new.retain(|job_pod_set| {
+            find(&old, job_pod_set).is_none_or(|before| job_pod_set.count > before.count)
+        });
         new
     }
 
-    fn reading(self, job: &'a Value) -> Reading<'a> {
-        Reading { kind: self.kind, job, dependency: self.dependency, gates: &self.settings.gates }
+    fn input(self, job: &'a Value) -> JobInput<'a> {
+        JobInput { kind: self.kind, job, dependency: self.dependency, gates: &self.settings.gates }
     }
 
-    /// A job whose pod sets cannot be read is refused for that.
-    fn slots(self, job: &'a Value) -> Vec<Slot<'a>> {
-        self.reading(job).slots().unwrap_or_default()
+    /// Errors are ignored here, since validation refuses a job whose pod sets cannot be read.
+    fn job_pod_sets(self, job: &'a Value) -> Vec<JobPodSet<'a>> {
+        self.input(job).job_pod_sets().unwrap_or_default()
     }
 }
 
-fn find<'s, 'a>(slots: &'s [Slot<'a>], namesake: &Slot) -> Option<&'s Slot<'a>> {
-    slots.iter().find(|slot| slot.place.name == namesake.place.name)
+fn find<'s, 'a>(job_pod_sets: &'s [JobPodSet<'a>], wanted: &JobPodSet) -> Option<&'s JobPodSet<'a>> {
+    job_pod_sets.iter().find(|job_pod_set| job_pod_set.place.name == wanted.place.name)
 }
 
-/// What a tenant may not do to a pod or a pod template. `path` leads to it.
+/// Returns the changes that a tenant may not make to the pod or pod template at `path`.
 pub fn guarded_pod_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
     let changed =
         MARKS.into_iter().filter(|(map, key)| new["metadata"][map][key] != old["metadata"][map][key]);

@@ -11,14 +11,14 @@ use serde_json::Value;
 
 use crate::copies::Delegation;
 use crate::fingerprint::Fingerprint;
+use crate::job_pod_set::{JobPodSet, PodSetLocation};
 use crate::json;
-use crate::kind::{Children, JobKind, Reading};
-use crate::slot::{Place, Slot};
+use crate::kind::{Children, JobInput, JobKind};
 
 #[derive(Clone, Debug)]
 pub struct Job {
     pub kind: Arc<JobKind>,
-    /// Each of these four is empty where the job names none.
+    /// This field and the next three are empty if the job does not set them.
     pub queue: SmolStr,
     pub priority_class: SmolStr,
     pub prebuilt_workload: SmolStr,
@@ -26,7 +26,7 @@ pub struct Job {
     pub max_seconds: Option<i32>,
     pub controller: Option<Box<OwnerReference>>,
     pub deleting: bool,
-    /// It is not to be queued, whatever its labels say.
+    /// The job is not to be queued, whatever its labels say.
     pub ignored: bool,
     /// Why its pod sets or its progress cannot be read. Such a job is never started.
     pub fault: Option<Box<str>>,
@@ -38,17 +38,17 @@ pub struct Job {
     pub state: RunState,
     pub progress: Progress,
     pub pod_sets: Box<[Fingerprint]>,
-    /// Jobs that are alike have equal frames, and may share one.
+    /// Similar jobs have equal edit scopes, and may share one.
     pub edit_scope: Arc<EditScope>,
     elastic: Option<Box<Elasticity>>,
 }
 
-/// Where, and what, starting and stopping a job edit.
+/// The parts of a job that starting and stopping it edit.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct EditScope {
-    pub(crate) places: Box<[Place]>,
-    /// JSON of only the fields that they touch.
-    pub(crate) skeleton: Box<str>,
+    pub(crate) places: Box<[PodSetLocation]>,
+    /// The JSON of only the fields that those edits touch.
+    pub(crate) excerpt: Box<str>,
 }
 
 #[derive(Clone, Debug)]
@@ -60,14 +60,14 @@ struct Elasticity {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RunState {
     Suspended,
-    /// Suspended, with its pod templates not yet restored.
+    /// The job is suspended, but its pod templates are not yet restored.
     Stopping,
     Running,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// Some of its pods still live.
+    /// Some of its pods are still running or pending.
     pub active: bool,
     /// Some of its pods have been told to end, and have not yet. `active` does not count those.
     pub terminating: bool,
@@ -75,11 +75,11 @@ pub struct Progress {
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,
-    /// It has its outcome, but its operator keeps its pods running until then.
+    /// The job has finished, but its operator keeps its pods running until this time.
     pub pods_stay_until: Option<Time>,
     /// The pods that are done.
     pub reclaimable: Box<[ReclaimablePod]>,
-    /// A restart may run those again, so they keep their quota.
+    /// A restart may run the finished pods again, so they keep their quota.
     pub may_restart: bool,
     /// Its operator is starting a second set of pods beside the first.
     pub upgrades: bool,
@@ -105,16 +105,16 @@ impl Job {
         dependency: Option<&Value>,
         gates: &Gates,
     ) -> Result<Self, FieldError> {
-        let (it, metadata) = (Reading { kind, job: object, dependency, gates }, json::metadata(object)?);
+        let (it, metadata) = (JobInput { kind, job: object, dependency, gates }, json::metadata(object)?);
         let mut fault = None;
-        let slots = it.slots().map_err(|error| fault = Some(error)).unwrap_or_default();
-        let mut progress = kind.shape.progress(it, &slots).unwrap_or_else(|error| {
+        let job_pod_sets = it.job_pod_sets().map_err(|error| fault = Some(error)).unwrap_or_default();
+        let mut progress = kind.adapter.progress(it, &job_pod_sets).unwrap_or_else(|error| {
             fault.get_or_insert(error);
-            // Its quota must not be given away on a guess.
+            // The job counts as active, so that its quota is not released on a guess.
             Progress { active: true, ..Progress::default() }
         });
-        let places: Box<[_]> = slots.iter().map(|slot| slot.place.clone()).collect();
-        let ignored = kind.shape.is_ignored(it);
+        let places: Box<[_]> = job_pod_sets.iter().map(|job_pod_set| job_pod_set.place.clone()).collect();
+        let ignored = kind.adapter.is_ignored(it);
         let delegation = Delegation::of(kind.managed_by(), object);
         // Its status only mirrors that of a copy, and outlasts it.
         let shows_remote_pods = progress.active && delegation == Delegation::Delegated;
@@ -137,10 +137,12 @@ impl Job {
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             state: run_state(kind, object)?,
             progress,
-            pod_sets: slots.iter().map(|slot| slot.fingerprint(gates)).collect(),
-            elastic: it.is_elastic().then(|| Box::new(Elasticity::new(it, &slots, metadata.generation))),
+            pod_sets: job_pod_sets.iter().map(|job_pod_set| job_pod_set.fingerprint(gates)).collect(),
+            elastic: it
+                .is_elastic()
+                .then(|| Box::new(Elasticity::new(it, &job_pod_sets, metadata.generation))),
             edit_scope: Arc::new(EditScope {
-                skeleton: skeleton(kind, object, &places).to_string().into(),
+                excerpt: excerpt(kind, object, &places).to_string().into(),
                 places,
             }),
         })
@@ -150,17 +152,18 @@ impl Job {
         self.edit_scope.places.iter().map(|place| &place.name)
     }
 
-    /// Whether it is resized by slices. One with a prebuilt Workload is not, unless a management cluster sends them.
+    /// Returns true if the job is resized by slices. One with a prebuilt Workload is not, unless it is a MultiKueue
+    /// copy.
     pub fn is_elastic(&self) -> bool {
         self.elastic.is_some() && (self.prebuilt_workload.is_empty() || self.is_copy)
     }
 
-    /// Whether a start has written to it, and no stop has undone that. Each start names the pod sets in a label.
+    /// Returns true if a start has edited the job and no stop has undone that. Each start adds a pod set label.
     pub fn is_granted(&self) -> bool {
-        self.edit_scope.skeleton.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
+        self.edit_scope.excerpt.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
     }
 
-    /// Whether fewer pods are done than have given their quota back. Only a JobSet makes finished Jobs anew.
+    /// Returns true if fewer pods are done than have released their quota. Only a JobSet runs finished Jobs again.
     pub fn reruns(&self, given_back: &[ReclaimablePod]) -> bool {
         let is_known = self.fault.is_none() && self.progress.outcome.is_none();
         let runs_here = self.state == RunState::Running && self.delegation != Delegation::Delegated;
@@ -174,12 +177,12 @@ impl Job {
             && !given_back.iter().all(is_done)
     }
 
-    /// For an elastic job, and only for one: the `extra` in the name of a slice made from it as it is now.
+    /// Returns the `extra` in the name of a slice made from the job as it is now, or `None` if it is not elastic.
     pub fn slice_extra(&self) -> Option<&str> {
         self.elastic.as_ref().map(|elastic| elastic.slice_extra.as_str())
     }
 
-    /// JSON patch operations for the annotations by which an elastic job records its size, where they are out of date.
+    /// Returns JSON patch operations that update the annotations in which an elastic job records its size.
     pub fn annotation_updates(&self) -> Vec<Value> {
         let missing = self.elastic.iter().flat_map(|elastic| &elastic.missing_annotations);
         let add = |(key, value): &(&str, String)| serde_json::json!({"op": "add", "path": json::pointer_to("/metadata/annotations", key), "value": value});
@@ -188,8 +191,8 @@ impl Job {
 }
 
 impl Elasticity {
-    fn new(it: Reading, slots: &[Slot], generation: i64) -> Self {
-        let mut annotations = it.kind.shape.elastic_annotations(it, slots);
+    fn new(it: JobInput, job_pod_sets: &[JobPodSet], generation: i64) -> Self {
+        let mut annotations = it.kind.adapter.elastic_annotations(it, job_pod_sets);
         let of_cluster =
             annotations.iter().find(|(key, value)| *key == keys::RAYCLUSTER_GENERATION && !value.is_empty());
         let slice_extra =
@@ -229,24 +232,23 @@ pub(crate) fn run_state(kind: &JobKind, object: &Value) -> Result<RunState, Fiel
     })
 }
 
-fn skeleton(kind: &JobKind, object: &Value, places: &[Place]) -> Value {
-    let (edited, mark) = (kind.shape.edited_fields(places), stopping_mark());
-    let own = [kind.suspend.pointer.as_str(), &mark].into_iter().chain(kind.habits.template_lock);
-    let mut skeleton = Value::Null;
-    let own = own.chain(kind.habits.overlooks.map(|status| status.pointer));
+fn excerpt(kind: &JobKind, object: &Value, places: &[PodSetLocation]) -> Value {
+    let (edited, mark) = (kind.adapter.edited_fields(places), stopping_mark());
+    let own = [kind.suspend.pointer.as_str(), &mark].into_iter().chain(kind.quirks.template_lock);
+    let mut excerpt = Value::Null;
+    let own = own.chain(kind.quirks.stuck_status.map(|status| status.pointer));
     for pointer in own.chain(edited.iter().map(String::as_str)) {
-        json::project(object, pointer, &mut skeleton);
+        json::project(object, pointer, &mut excerpt);
     }
-    // No edit changes these, and their values are all that sets most jobs apart.
+    // No edit changes the generated labels. Blanking them lets most jobs share one edit scope.
     for place in places {
-        let labels = skeleton
-            .pointer_mut(&format!("{}/metadata/labels", place.pointer))
-            .and_then(Value::as_object_mut);
+        let labels =
+            excerpt.pointer_mut(&format!("{}/metadata/labels", place.pointer)).and_then(Value::as_object_mut);
         let generated = labels
             .into_iter()
             .flatten()
-            .filter(|(key, _)| kind.habits.generated_labels.contains(&key.as_str()));
+            .filter(|(key, _)| kind.quirks.generated_labels.contains(&key.as_str()));
         generated.for_each(|(_, value)| *value = "".into());
     }
-    skeleton
+    excerpt
 }

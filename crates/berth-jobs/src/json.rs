@@ -8,7 +8,7 @@ use berth_api::meta::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-/// The value at `pointer`, or the default where there is none. An error names the field.
+/// Returns the value at `pointer`, or the default if there is none. An error names the field.
 pub(crate) fn read<T: DeserializeOwned + Default>(object: &Value, pointer: &str) -> Result<T, FieldError> {
     read_within(object, "", pointer)
 }
@@ -27,7 +27,8 @@ pub(crate) fn read_within<T: DeserializeOwned + Default>(
     }
 }
 
-/// As Kubernetes names a field: `spec.jobs[0].name`. The keys of Kubeflow's maps of replicas are the only capitalised steps.
+/// Returns the path as Kubernetes writes it: `spec.jobs[0].name`. A capitalised step is a key of a Kubeflow replica
+/// map.
 pub(crate) fn path(pointer: &str) -> Path {
     steps(pointer).fold(Path::default(), |path, step| match step.parse() {
         Ok(index) => path.index(index),
@@ -43,7 +44,7 @@ pub(crate) fn metadata(object: &Value) -> Result<ObjectMeta, FieldError> {
     }
 }
 
-/// The JSON pointer to a key of the object at `parent`.
+/// Returns the JSON pointer to a key of the object at `parent`.
 pub fn pointer_to(parent: &str, key: &str) -> String {
     format!("{parent}/{}", key.replace('~', "~0").replace('/', "~1"))
 }
@@ -55,7 +56,7 @@ fn steps(pointer: &str) -> impl Iterator<Item = Cow<'_, str>> {
     })
 }
 
-/// Like [`Value::pointer`], which makes two strings for each step.
+/// Like [`Value::pointer`], without its two allocations for each step.
 pub(crate) fn at<'a>(object: &'a Value, pointer: &str) -> Option<&'a Value> {
     steps(pointer).try_fold(object, |parent, step| match parent {
         Value::Array(items) => items.get(step.parse::<usize>().ok()?),
@@ -63,7 +64,7 @@ pub(crate) fn at<'a>(object: &'a Value, pointer: &str) -> Option<&'a Value> {
     })
 }
 
-/// Creates the objects that are missing on the way. Does nothing where the way leads through another type.
+/// Sets a value, and creates any missing parent objects. It does nothing if a parent has another type.
 pub(crate) fn set(object: &mut Value, pointer: &str, value: Value) {
     let place = steps(pointer).try_fold(object, |parent, step| {
         if parent.is_null() {
@@ -114,7 +115,7 @@ pub(crate) fn project(mut source: &Value, pointer: &str, mut target: &mut Value)
     *target = source.clone();
 }
 
-/// The spellings that Go's `ParseBool` takes, since users' annotations were written for it.
+/// Accepts the spellings that Go's `ParseBool` does, since users' annotations were written for it.
 pub(crate) fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
@@ -144,12 +145,12 @@ pub(crate) fn pointer_of(path: &str) -> Option<String> {
     None
 }
 
-/// Nothing, for what is not a list.
+/// Returns the items of a list, or nothing for any other value.
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-/// An object of those of the fields that `object` has.
+/// Returns an object with those of `fields` that `object` has.
 pub(crate) fn pick(object: &Value, fields: &[&str]) -> Value {
     fields
         .iter()
@@ -158,7 +159,7 @@ pub(crate) fn pick(object: &Value, fields: &[&str]) -> Value {
         .collect()
 }
 
-/// Makes the list if there is none.
+/// Appends to a list, and creates the list if there is none.
 pub(crate) fn push(object: &mut Value, pointer: &str, item: Value) {
     match object.pointer_mut(pointer).and_then(Value::as_array_mut) {
         Some(items) => items.push(item),

@@ -8,30 +8,30 @@ use serde_json::Value;
 
 use crate::dependency::Dependency;
 use crate::description::Rules;
-use crate::directives::{self, PodSetInfo};
 use crate::job::Progress;
+use crate::job_pod_set::{JobPodSet, PodSetLocation, check_job_pod_sets};
 use crate::json;
+use crate::pod_set_info::{self, PodSetInfo};
 use crate::run::Grant;
-use crate::slot::{Place, Slot, check_slots};
 
 /// A kind of job. Places in an object are JSON pointers.
 #[derive(Debug)]
 pub struct JobKind {
     pub resource: Resource,
-    pub(crate) suspend: Switch,
-    pub(crate) habits: Habits,
+    pub(crate) suspend: SuspendField,
+    pub(crate) quirks: Quirks,
     pub(crate) rules: Rules,
-    pub(crate) shape: &'static dyn Shape,
+    pub(crate) adapter: &'static dyn Adapter,
 }
 
 impl JobKind {
-    /// Whether its jobs may ask to be resized while they run. See [`Job::slice_extra`](crate::Job::slice_extra).
+    /// Returns true if its jobs may be resized while they run. See [`Job::slice_extra`](crate::Job::slice_extra).
     pub(crate) fn can_be_elastic(&self) -> bool {
-        self.habits.elastic != Elastic::Never
+        self.quirks.elastic != Elastic::Never
     }
 
     pub fn children(&self) -> Children {
-        self.habits.children
+        self.quirks.children
     }
 
     pub(crate) fn managed_by(&self) -> Option<&str> {
@@ -39,9 +39,9 @@ impl JobKind {
     }
 }
 
-/// The field that holds a job back. Any value but `suspended` lets it run.
+/// The field that suspends a job. Any value but `suspended` lets it run.
 #[derive(Debug)]
-pub(crate) struct Switch {
+pub(crate) struct SuspendField {
     pub(crate) pointer: SmolStr,
     pub(crate) suspended: Value,
     pub(crate) running: Value,
@@ -49,7 +49,7 @@ pub(crate) struct Switch {
     pub(crate) with_templates: bool,
 }
 
-impl Switch {
+impl SuspendField {
     pub(crate) fn flag(pointer: &str) -> Self {
         Self { pointer: pointer.into(), suspended: true.into(), running: false.into(), with_templates: false }
     }
@@ -72,15 +72,15 @@ impl Switch {
     }
 }
 
-/// Where a built-in kind departs from the rule.
+/// The ways in which a built-in kind differs from the usual behaviour.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Habits {
+pub(crate) struct Quirks {
     /// A status field that keeps pod templates from changing until it is cleared.
     pub(crate) template_lock: Option<&'static str>,
     /// Its operator lets templates change only while the job stays suspended and has no pods.
-    pub(crate) edited_at_rest: bool,
-    /// A status in which its operator overlooks a suspension.
-    pub(crate) overlooks: Option<Overlooked>,
+    pub(crate) edited_only_when_stopped: bool,
+    /// A status in which the operator does not notice a suspension.
+    pub(crate) stuck_status: Option<StuckStatus>,
     pub(crate) children: Children,
     /// Template labels that the API server adds. Stopping a job leaves them.
     pub(crate) generated_labels: &'static [&'static str],
@@ -89,9 +89,9 @@ pub(crate) struct Habits {
     pub(crate) dependencies: &'static [Dependency],
     pub(crate) elastic: Elastic,
     pub(crate) refuses_prebuilt: bool,
-    /// Kueue takes any pod set group of this kind, so jobs with odd ones exist.
+    /// Kueue does not validate this kind's pod set groups, so jobs with invalid ones exist.
     pub(crate) any_groups: bool,
-    /// Its own rules bind even a job that names no queue.
+    /// The kind's own validation applies even to a job that names no queue.
     pub(crate) always_checked: bool,
     /// Its pod sets are its own templates and counts, so no two managers read it differently.
     pub(crate) read_verbatim: bool,
@@ -99,16 +99,16 @@ pub(crate) struct Habits {
 
 /// While a suspended job has `stuck` in the status field at `pointer`, it stops only once `stopping` is written there.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Overlooked {
+pub(crate) struct StuckStatus {
     pub(crate) pointer: &'static str,
     pub(crate) stuck: &'static str,
     pub(crate) stopping: &'static str,
 }
 
-/// What an operator leaves undone for the jobs that it creates.
+/// How an operator treats the child jobs that it creates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Children {
-    /// Nothing: it stops and starts them as their owner says.
+    /// It stops and starts them together with their owner.
     #[default]
     Follow,
     /// It suspends its Jobs, and later adds the next admission to what they have of the last one.
@@ -125,27 +125,27 @@ pub(crate) enum Elastic {
     Never,
     /// Its templates get the scheduling gate for elastic jobs.
     Gated,
-    /// The job that it creates gets them.
+    /// The child job that it creates gets the gates.
     ThroughChild,
 }
 
-/// A job, with all that its reading depends on.
+/// A job, with everything that is needed to read it.
 #[derive(Clone, Copy)]
-pub(crate) struct Reading<'a> {
+pub(crate) struct JobInput<'a> {
     pub(crate) kind: &'a JobKind,
     pub(crate) job: &'a Value,
     pub(crate) dependency: Option<&'a Value>,
     pub(crate) gates: &'a Gates,
 }
 
-impl<'a> Reading<'a> {
-    pub(crate) fn slots(self) -> Result<Vec<Slot<'a>>, FieldError> {
-        let slots = self.kind.shape.slots(self)?;
-        // The API server has checked the only kind that is no CRD.
-        if !self.kind.habits.always_checked {
-            check_slots(&slots)?;
+impl<'a> JobInput<'a> {
+    pub(crate) fn job_pod_sets(self) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        let job_pod_sets = self.kind.adapter.job_pod_sets(self)?;
+        // The API server has already validated a batch Job, the only kind that is not a CRD.
+        if !self.kind.quirks.always_checked {
+            check_job_pod_sets(&job_pod_sets)?;
         }
-        Ok(slots)
+        Ok(job_pod_sets)
     }
 
     pub(crate) fn annotation(self, key: &str) -> Option<&'a str> {
@@ -162,72 +162,77 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// How a kind is read and edited. By default, just as its description says.
-pub(crate) trait Shape: Sync + std::fmt::Debug {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        it.kind.rules.slots(it.job)
+/// Reads and edits the jobs of one kind. The default methods follow the kind's description.
+pub(crate) trait Adapter: Sync + std::fmt::Debug {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        it.kind.rules.job_pod_sets(it.job)
     }
 
-    /// `slots` is empty if they cannot be read.
-    fn progress(&self, it: Reading, _slots: &[Slot]) -> Result<Progress, FieldError> {
+    /// `job_pod_sets` is empty if the pod sets cannot be read.
+    fn progress(&self, it: JobInput, _slots: &[JobPodSet]) -> Result<Progress, FieldError> {
         it.kind.rules.progress(it.job)
     }
 
-    /// The kind's own webhook rules.
-    fn validate(&self, new: Reading, _old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+    /// Applies the kind's own webhook rules.
+    fn validate(&self, new: JobInput, _old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
         Ok(new.kind.rules.refusals(new.job))
     }
 
-    /// Whether the job is to be left alone, even if it names a queue.
-    fn is_ignored(&self, it: Reading) -> bool {
+    /// Returns true if the job is to be left alone, even if it names a queue.
+    fn is_ignored(&self, it: JobInput) -> bool {
         it.kind.rules.ignores(it.job)
     }
 
-    /// The kind and name of another object that its pod sets depend on.
-    fn dependency(&self, _: Reading) -> Option<(Dependency, SmolStr)> {
+    /// Returns the kind and name of another object that the job's pod sets depend on.
+    fn dependency(&self, _: JobInput) -> Option<(Dependency, SmolStr)> {
         None
     }
 
-    /// The kind's own defaults, for a new job that is queued.
+    /// Applies the kind's own defaults to a new job that is queued.
     fn add_defaults(&self, _job: &mut Value, _: &Gates) {}
 
-    /// The annotations that an elastic job should have.
-    fn elastic_annotations(&self, _: Reading, _: &[Slot]) -> Vec<(&'static str, String)> {
+    /// Returns the annotations that an elastic job should have.
+    fn elastic_annotations(&self, _: JobInput, _: &[JobPodSet]) -> Vec<(&'static str, String)> {
         Vec::new()
     }
 
-    /// Every field that the three methods below read or write.
-    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+    /// Returns every field that the three methods below read or write.
+    fn edited_fields(&self, places: &[PodSetLocation]) -> Vec<String> {
         template_fields(places)
     }
 
-    /// The error describes a conflict.
-    fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+    /// Writes one pod set's admission into the job. The error describes a conflict.
+    fn grant(&self, job: &mut Value, place: &PodSetLocation, grant: &Grant) -> Result<(), String> {
         grant_template(job, place, grant)
     }
 
     /// Undoes [`Self::grant`]. `original` has an entry for each place, or none.
-    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
+    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[PodSetLocation], original: &[PodSetInfo]) {
         restore_templates(kind, job, places, original);
     }
 
-    /// Sets the count of a slot that has a `min_count`.
+    /// Sets the count of a pod set that has a `min_count`.
     fn resize(&self, _job: &mut Value, _count: i32) {}
 }
 
-pub(crate) fn template_fields(places: &[Place]) -> Vec<String> {
-    let fields = |place: &Place| PodSetInfo::FIELDS.map(|field| format!("{}{field}", place.pointer));
+pub(crate) fn template_fields(places: &[PodSetLocation]) -> Vec<String> {
+    let fields = |place: &PodSetLocation| PodSetInfo::FIELDS.map(|field| format!("{}{field}", place.pointer));
     places.iter().flat_map(fields).collect()
 }
 
-pub(crate) fn grant_template(job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
-    job.pointer_mut(&place.pointer).map_or(Ok(()), |template| directives::merge(template, grant))
+pub(crate) fn grant_template(job: &mut Value, place: &PodSetLocation, grant: &Grant) -> Result<(), String> {
+    job.pointer_mut(&place.pointer).map_or(Ok(()), |template| pod_set_info::merge(template, grant))
 }
 
-pub(crate) fn restore_templates(kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
-    for (place, directives) in places.iter().zip(original) {
+pub(crate) fn restore_templates(
+    kind: &JobKind,
+    job: &mut Value,
+    places: &[PodSetLocation],
+    original: &[PodSetInfo],
+) {
+    for (place, pod_set_info) in places.iter().zip(original) {
         if let Some(template) = job.pointer_mut(&place.pointer) {
-            directives.restore(template, kind.habits.generated_labels);
+            pod_set_info.restore(template, kind.quirks.generated_labels);
         }
     }
 }

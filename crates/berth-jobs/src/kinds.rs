@@ -40,12 +40,12 @@ impl Kinds {
         self.built_in.iter().chain(&self.described)
     }
 
-    /// Whether the spec of such an object can take it out of the queue.
+    /// Returns true if the spec of such an object can make Berth ignore it.
     pub fn may_ignore(&self, resource: &Resource) -> bool {
         self.find(&resource.api_version, &resource.kind).is_some_and(|kind| kind.rules.ignore.is_some())
     }
 
-    /// The version does not matter.
+    /// Finds a kind by group and name. The version does not matter.
     pub fn find(&self, api_version: &str, kind: &str) -> Option<&Arc<JobKind>> {
         self.all().find(|it| it.resource.is(api_version, kind))
     }

@@ -1,4 +1,4 @@
-//! A description, applied to a job.
+//! Applies a description to a job.
 
 use std::borrow::Cow;
 
@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 use crate::cel::{Expression, Scope};
 use crate::description::{PodSetRule, Rules};
 use crate::job::{Outcome, Progress};
+use crate::job_pod_set::{JobPodSet, MAX_POD_SETS, Ranks};
 use crate::json;
-use crate::slot::{MOST_POD_SETS, Ranks, Slot};
 
 /// What a template that runs something other than containers has in common with a pod's.
 const SCHEDULING_FIELDS: [&str; 6] = [
@@ -36,14 +36,14 @@ fn holds(expression: Option<&Expression>, job: &Value) -> Result<bool, FieldErro
 }
 
 impl Rules {
-    pub(crate) fn slots<'a>(&self, job: &'a Value) -> Result<Vec<Slot<'a>>, FieldError> {
-        let mut slots = Vec::new();
+    pub(crate) fn job_pod_sets<'a>(&self, job: &'a Value) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        let mut job_pod_sets = Vec::new();
         for rule in &self.pod_sets {
             for member in rule.members(job)? {
-                slots.push(rule.slot(&member)?);
+                job_pod_sets.push(rule.job_pod_set(&member)?);
             }
         }
-        Ok(slots)
+        Ok(job_pod_sets)
     }
 
     pub(crate) fn progress(&self, job: &Value) -> Result<Progress, FieldError> {
@@ -60,7 +60,7 @@ impl Rules {
         for (rule, expression) in
             self.pod_sets.iter().filter_map(|rule| Some((rule, rule.reclaimable.as_ref()?)))
         {
-            // Reading the slots reports a fault in the members.
+            // An error in the members is reported when the pod sets are read.
             for member in rule.members(job).unwrap_or_default() {
                 reclaimable
                     .push(ReclaimablePod { count: expression.count(member.scope)?, name: member.name });
@@ -87,7 +87,7 @@ impl Rules {
         errors.collect()
     }
 
-    /// In doubt, a job is queued.
+    /// If the rule cannot be evaluated, the job is queued.
     pub(crate) fn ignores(&self, job: &Value) -> bool {
         holds(self.ignore.as_ref(), job).unwrap_or(false)
     }
@@ -128,8 +128,8 @@ impl PodSetRule {
             Some(_) => return Err(FieldError::malformed(json::path(pointer), "must be a list or a map")),
         };
         items.retain(|(_, item)| !item.is_null());
-        if items.len() > MOST_POD_SETS {
-            return Err(FieldError::too_many(json::path(pointer), items.len(), MOST_POD_SETS));
+        if items.len() > MAX_POD_SETS {
+            return Err(FieldError::too_many(json::path(pointer), items.len(), MAX_POD_SETS));
         }
         items.sort_by_key(|(key, _)| self.order.iter().position(|first| first == key).unwrap_or(usize::MAX));
         let name_field =
@@ -147,7 +147,10 @@ impl PodSetRule {
         items.into_iter().map(member).collect()
     }
 
-    fn slot<'a>(&self, Member { name, base, scope }: &Member<'a>) -> Result<Slot<'a>, FieldError> {
+    fn job_pod_set<'a>(
+        &self,
+        Member { name, base, scope }: &Member<'a>,
+    ) -> Result<JobPodSet<'a>, FieldError> {
         let pointer = format!("{base}{}", self.template.0);
         let template = json::template(scope.job, &pointer)?;
         let template = match self.requests.is_empty() {
@@ -161,7 +164,7 @@ impl PodSetRule {
             sub_group_label: self.sub_group_label.clone(),
             sub_group_count: count(&self.sub_group_count)?,
         };
-        Ok(Slot { ranks, ..Slot::new(name, &pointer, template, count(&self.count)?.unwrap_or(1)) })
+        Ok(JobPodSet { ranks, ..JobPodSet::new(name, &pointer, template, count(&self.count)?.unwrap_or(1)) })
     }
 
     fn with_requests(&self, template: &Value, scope: Scope) -> Result<Value, FieldError> {

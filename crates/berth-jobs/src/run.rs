@@ -4,9 +4,9 @@ use berth_api::v1beta2::PodSetUpdate;
 use berth_api::{SmolStr, keys};
 use serde_json::Value;
 
-use crate::directives::PodSetInfo;
 use crate::job::{Job, RunState, stopping_mark};
 use crate::json;
+use crate::pod_set_info::PodSetInfo;
 
 /// What an admission gives one pod set.
 #[derive(Clone, Debug, Default)]
@@ -20,10 +20,10 @@ pub struct Grant {
 /// A JSON patch that holds only the intended change.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Edit {
-    /// It goes to the status subresource.
+    /// The patch goes to the status subresource.
     pub status: bool,
     pub patch: json_patch::Patch,
-    /// The job's state once it is stored.
+    /// The job's state once the patch is stored.
     pub leaves: RunState,
 }
 
@@ -38,9 +38,9 @@ pub enum StartError {
 }
 
 impl Job {
-    /// The next edit towards running, for a suspended job.
+    /// Returns the next edit that moves a suspended job towards running.
     pub fn start(&self, grants: &[Grant]) -> Result<Edit, StartError> {
-        let before = self.skeleton();
+        let before = self.excerpt();
         if let Some(fault) = &self.fault {
             return Err(StartError::Shape(fault.clone()));
         }
@@ -50,32 +50,32 @@ impl Job {
                 needed: self.edit_scope.places.len(),
             });
         }
-        let (mut after, shape) = (before.clone(), self.kind.shape);
+        let (mut after, adapter) = (before.clone(), self.kind.adapter);
         for ((place, pod_set), grant) in self.edit_scope.places.iter().zip(&self.pod_sets).zip(grants) {
             if pod_set.min_count.is_some() {
-                shape.resize(&mut after, grant.count);
+                adapter.resize(&mut after, grant.count);
             }
-            shape
+            adapter
                 .grant(&mut after, place, grant)
                 .map_err(|conflict| StartError::Conflict { pod_set: place.name.clone(), conflict })?;
         }
         if let Some(unlock) = self.unlock(&before).filter(|_| after != before) {
             return Ok(unlock);
         }
-        if self.kind.habits.edited_at_rest && after != before {
+        if self.kind.quirks.edited_only_when_stopped && after != before {
             return Ok(edit(&before, &after, RunState::Suspended));
         }
         self.kind.suspend.resume(&mut after);
         Ok(edit(&before, &after, RunState::Running))
     }
 
-    /// The next edit towards being suspended with the templates of `original`; `None` if none is due.
+    /// Returns the next edit towards a suspended job with the templates of `original`, or `None` if none is due.
     ///
-    /// That is one step where the kind allows it, since an operator may act on each change of a spec. Otherwise
-    /// it takes up to three: suspend and mark it, clear the lock, then restore and unmark it. The mark lets any
-    /// successor finish them.
+    /// That is one step where the kind allows it, since an operator may act on each change of a spec. Otherwise it
+    /// takes up to three: suspend and mark the job, clear the lock, then restore and unmark it. The mark lets another
+    /// leader finish the steps.
     pub fn stop(&self, original: Option<&[PodSetInfo]>) -> Option<Edit> {
-        let before = self.skeleton();
+        let before = self.excerpt();
         let mut restored = before.clone();
         self.restore(&mut restored, original.unwrap_or_default());
         match self.state {
@@ -85,8 +85,8 @@ impl Job {
                 Some(edit(&before, &restored, RunState::Suspended))
             }
             RunState::Running => Some(self.interrupt()),
-            _ if self.kind.habits.edited_at_rest && self.progress.active => None,
-            RunState::Suspended if restored == before => self.insist(&before),
+            _ if self.kind.quirks.edited_only_when_stopped && self.progress.active => None,
+            RunState::Suspended if restored == before => self.set_stopping_status(&before),
             RunState::Suspended | RunState::Stopping => self.unlock(&before).or_else(|| {
                 json::remove(&mut restored, &stopping_mark());
                 Some(edit(&before, &restored, RunState::Suspended))
@@ -96,42 +96,43 @@ impl Job {
 
     pub(crate) fn restore(&self, job: &mut Value, original: &[PodSetInfo]) {
         let original = if original.len() == self.edit_scope.places.len() { original } else { &[] };
-        for (pod_set, directives) in self.pod_sets.iter().zip(original) {
-            if pod_set.min_count.is_some() && pod_set.count != directives.count {
-                self.kind.shape.resize(job, directives.count);
+        for (pod_set, pod_set_info) in self.pod_sets.iter().zip(original) {
+            if pod_set.min_count.is_some() && pod_set.count != pod_set_info.count {
+                self.kind.adapter.resize(job, pod_set_info.count);
             }
         }
-        self.kind.shape.restore(&self.kind, job, &self.edit_scope.places, original);
+        self.kind.adapter.restore(&self.kind, job, &self.edit_scope.places, original);
     }
 
-    /// The first step of a stop. It changes even a suspended job, and so shuts out a start that is still under way.
+    /// Returns the first step of a stop. It changes even a suspended job, so a start that is still in flight will
+    /// conflict.
     pub fn interrupt(&self) -> Edit {
-        let before = self.skeleton();
+        let before = self.excerpt();
         let mut after = before.clone();
         self.kind.suspend.suspend(&mut after);
         json::set(&mut after, &stopping_mark(), "true".into());
         edit(&before, &after, RunState::Stopping)
     }
 
-    /// Suspends it and nothing more, as for the child of another job.
+    /// Only suspends the job, as is done for the child of another job.
     pub fn suspend(&self) -> Edit {
-        let before = self.skeleton();
+        let before = self.excerpt();
         let mut after = before.clone();
         self.kind.suspend.suspend(&mut after);
         edit(&before, &after, RunState::Suspended)
     }
 
-    /// The next edit towards a suspended child that has nothing of its last admission; `None` if none is due.
-    /// `original` finds a pod set of its ancestor's Workload by name.
+    /// Returns the next edit towards a suspended child without its last admission, or `None` if none is due. `original`
+    /// finds a pod set of its ancestor's Workload by name.
     pub fn clear_admission<'a>(&self, original: impl Fn(&str) -> Option<&'a PodSetInfo>) -> Option<Edit> {
-        let ([place], before) = (&*self.edit_scope.places, self.skeleton()) else { return None };
+        let ([place], before) = (&*self.edit_scope.places, self.excerpt()) else { return None };
         let mut after = before.clone();
         let template = after.pointer_mut(&place.pointer)?;
         original(template["metadata"]["labels"][keys::POD_SET_LABEL].as_str()?)?.remove_admission(template);
         if after == before {
             return None;
         }
-        // Without the label this is done once, even if a webhook puts back some of what is taken out.
+        // Removing the label makes this happen only once, even if a webhook puts back some of what was removed.
         json::remove(
             &mut after,
             &json::pointer_to(&format!("{}/metadata/labels", place.pointer), keys::POD_SET_LABEL),
@@ -142,8 +143,8 @@ impl Job {
         })
     }
 
-    fn insist(&self, before: &Value) -> Option<Edit> {
-        let status = self.kind.habits.overlooks?;
+    fn set_stopping_status(&self, before: &Value) -> Option<Edit> {
+        let status = self.kind.quirks.stuck_status?;
         let mut after = before.clone();
         *after.pointer_mut(status.pointer).filter(|value| *value == status.stuck)? = status.stopping.into();
         Some(Edit { status: true, ..edit(before, &after, self.state) })
@@ -152,7 +153,7 @@ impl Job {
     fn unlock(&self, before: &Value) -> Option<Edit> {
         let lock = self
             .kind
-            .habits
+            .quirks
             .template_lock
             .filter(|lock| before.pointer(lock).is_some_and(|value| !value.is_null()))?;
         let mut after = before.clone();
@@ -160,8 +161,8 @@ impl Job {
         Some(Edit { status: true, ..edit(before, &after, self.state) })
     }
 
-    fn skeleton(&self) -> Value {
-        serde_json::from_str(&self.edit_scope.skeleton).unwrap_or_default()
+    fn excerpt(&self) -> Value {
+        serde_json::from_str(&self.edit_scope.excerpt).unwrap_or_default()
     }
 }
 

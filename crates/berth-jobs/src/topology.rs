@@ -11,10 +11,10 @@ use berth_api::{Map, SmolStr, names};
 use serde_json::Value;
 
 use crate::fingerprint::Fingerprint;
+use crate::job_pod_set::{JobPodSet, Ranks};
 use crate::json::{self, parse_bool};
-use crate::slot::{Ranks, Slot};
 
-/// A pod set, as far as topology cares.
+/// The fields of a pod set that its topology request depends on.
 pub(crate) struct TopologySubject<'a> {
     pub template: &'a Value,
     /// Where its object keeps the template, as a JSON pointer.
@@ -23,7 +23,7 @@ pub(crate) struct TopologySubject<'a> {
     pub ranks: &'a Ranks,
 }
 
-impl Slot<'_> {
+impl JobPodSet<'_> {
     pub(crate) fn topology(&self) -> TopologySubject<'_> {
         TopologySubject {
             template: &self.template,
@@ -47,7 +47,7 @@ impl TopologySubject<'_> {
         json::path(self.pointer).child("metadata.annotations")
     }
 
-    /// It is no part of the request, so a stored job with a faulty one still gets its Workload.
+    /// The offset is not part of the request, so a stored job with an invalid one still gets its Workload.
     fn check_index_offset(&self) -> Option<FieldError> {
         let annotations = &self.template["metadata"]["annotations"];
         let text = annotations[POD_INDEX_OFFSET].as_str()?;
@@ -64,7 +64,7 @@ impl TopologySubject<'_> {
     }
 }
 
-/// Every fault in the annotations of one object's pod sets, those of pod set groups included.
+/// Returns every error in the annotations of one object's pod sets, including those of pod set groups.
 pub(crate) fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec<FieldError> {
     let (mut errors, mut groups) = (Vec::new(), Map::<Vec<_>>::new());
     for pod_set in pod_sets {
@@ -100,7 +100,7 @@ pub(crate) fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec
     errors
 }
 
-/// The error holds at least one fault.
+/// The error list is never empty.
 pub(crate) fn topology_request(
     pod_set: &TopologySubject,
     gates: &Gates,

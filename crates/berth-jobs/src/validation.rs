@@ -9,9 +9,9 @@ use berth_api::{admission, keys, names};
 use serde_json::Value;
 
 use crate::job::{RunState, label, max_seconds, prebuilt_name, run_state};
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::kind::{JobKind, Reading};
-use crate::slot::Slot;
+use crate::kind::{JobInput, JobKind};
 use crate::topology::{check_topology, topology_request};
 
 /// `old` is given for an update. `has_default_queue`: the namespace has a LocalQueue named `default`.
@@ -23,19 +23,19 @@ pub fn validate(
     has_default_queue: bool,
     settings: &Settings,
 ) -> Vec<FieldError> {
-    let it = Reading { kind, job: new, dependency, gates: &settings.gates };
+    let it = JobInput { kind, job: new, dependency, gates: &settings.gates };
     let check = || {
         let after = Version::read(kind, new)?;
         let mut errors = check_keys(&after.metadata, settings);
-        errors.extend(check_abilities(it, &after.metadata));
-        if kind.habits.always_checked || after.is_queued(settings) {
-            errors.extend(kind.shape.validate(it, old)?);
+        errors.extend(check_supported(it, &after.metadata));
+        if kind.quirks.always_checked || after.is_queued(settings) {
+            errors.extend(kind.adapter.validate(it, old)?);
             errors.extend(check_pod_sets(it, after.suspended));
         }
-        let is_let_go = !settings.gates.enabled(Gate::ValidateRayAndSparkJobUpdates)
+        let skips_update_checks = !settings.gates.enabled(Gate::ValidateRayAndSparkJobUpdates)
             && matches!(kind.resource.group(), "ray.io" | "sparkoperator.k8s.io")
             && !after.is_queued(settings);
-        let Some(old) = old.filter(|_| !is_let_go) else { return Ok(errors) };
+        let Some(old) = old.filter(|_| !skips_update_checks) else { return Ok(errors) };
         // A job that slipped past the webhook must still be able to stop and go away.
         if !errors.is_empty() {
             let inherited = validate(kind, old, None, dependency, has_default_queue, settings);
@@ -47,10 +47,10 @@ pub fn validate(
     check().unwrap_or_else(|malformed| vec![malformed])
 }
 
-fn check_abilities(it: Reading, metadata: &ObjectMeta) -> Vec<FieldError> {
+fn check_supported(it: JobInput, metadata: &ObjectMeta) -> Vec<FieldError> {
     let (mut errors, kind) = (Vec::new(), &it.kind.resource.kind);
     let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
-    if it.kind.habits.refuses_prebuilt && !is_copy && !prebuilt_name(metadata).is_empty() {
+    if it.kind.quirks.refuses_prebuilt && !is_copy && !prebuilt_name(metadata).is_empty() {
         errors.push(FieldError::forbidden(prebuilt_path(metadata), format!("is not supported for a {kind}")));
     }
     errors
@@ -70,21 +70,21 @@ pub(crate) fn refuse_elastic(
     })
 }
 
-fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
-    let slots = match it.slots() {
-        Ok(slots) => slots,
-        // What is missing may yet come. Until then the job stays suspended, and an event says why.
+fn check_pod_sets(it: JobInput, suspended: bool) -> Vec<FieldError> {
+    let job_pod_sets = match it.job_pod_sets() {
+        Ok(job_pod_sets) => job_pod_sets,
+        // The missing object may still be created. Until then the job stays suspended, and an event says why.
         Err(fault) if fault.kind == ErrorKind::Required && suspended => return Vec::new(),
-        Err(_) if it.kind.shape.is_ignored(it) => return Vec::new(),
+        Err(_) if it.kind.adapter.is_ignored(it) => return Vec::new(),
         Err(fault) => return vec![fault],
     };
-    for slot in &slots {
-        if let Err(cause) = berth_api::limits::check_pod_template(&slot.template) {
-            return vec![FieldError::forbidden(json::path(&slot.place.pointer), cause)];
+    for job_pod_set in &job_pod_sets {
+        if let Err(cause) = berth_api::limits::check_pod_template(&job_pod_set.template) {
+            return vec![FieldError::forbidden(json::path(&job_pod_set.place.pointer), cause)];
         }
     }
-    let pod_sets: Vec<_> = slots.iter().map(Slot::topology).collect();
-    match (it.gates.enabled(Gate::TopologyAwareScheduling), it.kind.habits.any_groups) {
+    let pod_sets: Vec<_> = job_pod_sets.iter().map(JobPodSet::topology).collect();
+    match (it.gates.enabled(Gate::TopologyAwareScheduling), it.kind.quirks.any_groups) {
         (false, _) => Vec::new(),
         (true, false) => check_topology(&pod_sets, it.gates),
         (true, true) => {
@@ -93,12 +93,12 @@ fn check_pod_sets(it: Reading, suspended: bool) -> Vec<FieldError> {
     }
 }
 
-/// For a kind whose description is not in force: an object that asks for a queue would run past it.
+/// Refuses a queue label on a kind whose description is not in force, since such a job would bypass its queue.
 pub fn validate_undescribed(new: &Value, old: Option<&Value>) -> Vec<FieldError> {
     let queue = |object| json::metadata(object).map(|metadata| label(&metadata, keys::QUEUE_LABEL));
     match queue(new) {
         Err(malformed) => vec![malformed],
-        // One that is already stored may still be edited, or it could never be deleted.
+        // An object that is already stored may still be edited, or it could never be deleted.
         Ok(name) if name.is_empty() || old.is_some_and(|old| queue(old).as_ref() == Ok(&name)) => Vec::new(),
         Ok(_) => {
             let cause = "no description of this kind is in force; `berth kinds` shows why";

@@ -10,7 +10,7 @@ use kube::config::Kubeconfig;
 use serde_json::json;
 
 use crate::client::{BoxError, Client, ResponseBody, Transport};
-use crate::connect::{ApiServer, Complaints, ConnectError, current_context, without_secrets};
+use crate::connect::{ApiServer, ConnectError, PluginStderr, current_context, without_secrets};
 
 /// Each field that is set overrides the kubeconfig.
 #[derive(Default)]
@@ -35,7 +35,7 @@ pub struct Access {
 }
 
 impl Access {
-    /// The client, and the context's namespace.
+    /// Returns the client, and the context's namespace.
     pub async fn connect(&self) -> Result<(Client, String), ConnectError> {
         let origin = match &self.kubeconfig {
             Some(path) => path.display().to_string(),
@@ -45,15 +45,15 @@ impl Access {
         self.identify(&mut config);
         let namespace = config.default_namespace.clone();
         let transport =
-            ApiServer::new(config, Complaints::Shown).map_err(ConnectError::Connection)?.connection();
+            ApiServer::new(config, PluginStderr::Shown).map_err(ConnectError::Connection)?.connection();
         let client = match self.timeout {
-            Some(timeout) => Client::new(Impatient(transport, timeout)),
+            Some(timeout) => Client::new(WithTimeout(transport, timeout)),
             None => Client::new(transport),
         };
         Ok((client, namespace))
     }
 
-    /// Those in the kubeconfig's `contexts`, `clusters` or `users`.
+    /// Returns the names in the kubeconfig's `contexts`, `clusters` or `users`.
     pub fn names(&self, list: &str) -> Vec<String> {
         let file = self.read().unwrap_or_default();
         match list {
@@ -151,9 +151,9 @@ fn pick<'a, T: Clone + Default + 'a>(
     })
 }
 
-struct Impatient<T>(T, Duration);
+struct WithTimeout<T>(T, Duration);
 
-impl<T: Transport> Transport for Impatient<T> {
+impl<T: Transport> Transport for WithTimeout<T> {
     fn send(
         &self,
         request: http::Request<Bytes>,

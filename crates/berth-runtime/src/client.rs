@@ -41,7 +41,7 @@ pub struct Client {
     transport: Arc<dyn Transport>,
     limit: Arc<RateLimit>,
     pub(crate) page_size: usize,
-    /// By API version and kind.
+    /// The plurals by API version and kind.
     plurals: Arc<Mutex<BTreeMap<(SmolStr, SmolStr), SmolStr>>>,
 }
 
@@ -55,12 +55,13 @@ impl Client {
         }
     }
 
-    /// The same, asking for lists in pages of this size.
+    /// Returns a client that asks for lists in pages of this size.
     pub fn paged(&self, page_size: usize) -> Self {
         Self { page_size, ..self.clone() }
     }
 
-    /// The same connection with a request budget of its own. A `qps` that is not positive means no limit.
+    /// Returns a client on the same connection with a rate limit of its own. A `qps` that is not positive means no
+    /// limit.
     pub fn limited(&self, qps: f64, burst: u32) -> Self {
         Self { limit: Arc::new(RateLimit::new(qps, burst)), ..self.clone() }
     }
@@ -84,7 +85,7 @@ impl Client {
         serde_json::from_slice(&self.call(request).await?).map_err(Failure::unanswered)
     }
 
-    /// The caller has already paid the budget. The server is told to give up when we do.
+    /// The caller has already passed the rate limit. The server gets the same timeout as the client.
     pub(crate) async fn call_within(&self, request: &Request, timeout: Duration) -> Result<Bytes, Failure> {
         let attempt = async {
             let path = self.object_path(request).await?;
@@ -170,7 +171,8 @@ impl Client {
         Err(classify(head.status, retry_after, &read_whole(body).await?, name))
     }
 
-    /// Sends any request within the budget. A refusal is a reply too, so that a command can pass on its words.
+    /// Sends any request within the rate limit. An error status is returned as a reply, so that a command can show its
+    /// text.
     pub async fn raw(
         &self,
         head: http::request::Builder,
@@ -245,7 +247,7 @@ impl Client {
         Ok(plural)
     }
 
-    /// The object, or `None` if there is none of that name.
+    /// Returns the object, or `None` if there is none of that name.
     pub async fn find(&self, resource: &Resource, key: &Key) -> Result<Option<Value>, Failure> {
         match self.call_json(&Request::new(Verb::Get, resource, key, Value::Null)).await {
             Err(Failure::Gone) => Ok(None),

@@ -21,10 +21,10 @@ impl Clock {
         }
     }
 
-    /// When `time` arrives. The wall clock may be set meanwhile, so far times are approached in steps.
+    /// Returns when to wake for `time`. The wall clock may be set meanwhile, so far times are approached in steps.
     pub(crate) fn instant_of(&self, time: Timestamp) -> Instant {
-        const LONGEST_STEP: std::time::Duration = std::time::Duration::from_secs(60);
+        const MAX_STEP: std::time::Duration = std::time::Duration::from_secs(60);
         let wait = time.duration_since(self.now()).try_into().unwrap_or(std::time::Duration::ZERO);
-        Instant::now() + wait.min(LONGEST_STEP)
+        Instant::now() + wait.min(MAX_STEP)
     }
 }

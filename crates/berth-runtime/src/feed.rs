@@ -23,7 +23,8 @@ impl Feed {
         self.watches.gather().await;
     }
 
-    /// It also starts the watches that the mirror needs, so it must run within a runtime.
+    /// Gives the gathered changes to the mirror. It also starts the watches that the mirror needs, so it needs a
+    /// runtime.
     pub fn deliver(&mut self, mirror: &mut Mirror, now: Timestamp) {
         while let Some((source, change)) = self.watches.take(mirror.control()) {
             mirror.observe(now, source, change);

@@ -10,10 +10,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::clock::Clock;
-use crate::pulse::{Pulse, STUCK_AFTER};
+use crate::heartbeat::{Heartbeat, STUCK_AFTER};
 
 const LEASE: Resource = Resource::of("coordination.k8s.io/v1", "Lease", "leases");
-const RELEASE_PATIENCE: Duration = Duration::from_secs(3);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseLost {
@@ -23,17 +23,18 @@ pub enum LeaseLost {
     Stuck(Key),
 }
 
-/// What the last renewal allows.
+/// The deadlines that the last renewal of the Lease gives.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Term {
+pub(crate) struct LeaseTerm {
     /// No write starts after this.
     pub(crate) certain_until: Instant,
     /// No other replica leads before this, so every write must end by then.
     pub(crate) exclusive_until: Instant,
 }
 
-/// How long a write that starts now may take, or `None` if none may start. Without an election there is no term.
-pub(crate) fn time_to_write(term: Option<Term>, now: Instant, longest: Duration) -> Option<Duration> {
+/// Returns how long a write that starts now may take, or `None` if none may start. Without an election there is no
+/// term.
+pub(crate) fn time_to_write(term: Option<LeaseTerm>, now: Instant, longest: Duration) -> Option<Duration> {
     let Some(term) = term else { return Some(longest) };
     (now < term.certain_until).then(|| longest.min(term.exclusive_until - now))
 }
@@ -68,21 +69,21 @@ impl Elector {
     /// Runs until the Lease is lost, or until `resign` says to hand it back.
     pub(crate) async fn run(
         mut self,
-        terms: watch::Sender<Option<Term>>,
-        pulse: Pulse,
+        terms: watch::Sender<Option<LeaseTerm>>,
+        heartbeat: Heartbeat,
         resign: oneshot::Receiver<()>,
     ) -> Result<(), LeaseLost> {
         let outcome = tokio::select! {
             biased;
             Ok(()) = resign => Ok(()),
-            lost = self.hold(&terms, &pulse) => Err(lost),
+            lost = self.hold(&terms, &heartbeat) => Err(lost),
         };
         terms.send_modify(|term| term.iter_mut().for_each(|term| term.certain_until = Instant::now()));
         if let Err(lost @ LeaseLost::Stuck(_)) = &outcome {
             tracing::error!(%lost, "leaving the election");
         }
         if !matches!(outcome, Err(LeaseLost::Expired(_)))
-            && let Ok(Err(error)) = timeout(RELEASE_PATIENCE, self.release()).await
+            && let Ok(Err(error)) = timeout(RELEASE_TIMEOUT, self.release()).await
         {
             tracing::warn!(%error, "cannot release the Lease; it will expire instead");
         }
@@ -90,23 +91,25 @@ impl Elector {
     }
 
     /// Contends until elected, then renews until that fails for too long.
-    async fn hold(&mut self, terms: &watch::Sender<Option<Term>>, pulse: &Pulse) -> LeaseLost {
+    async fn hold(&mut self, terms: &watch::Sender<Option<LeaseTerm>>, heartbeat: &Heartbeat) -> LeaseLost {
         loop {
             let (began, current) = (Instant::now(), *terms.borrow());
             let deadline = current.map_or(began + self.timing.renew_deadline, |term| term.certain_until);
             if began >= deadline {
                 return LeaseLost::Expired(self.key.clone());
             }
-            if pulse.is_stuck() {
+            if heartbeat.is_stuck() {
                 return LeaseLost::Stuck(self.key.clone());
             }
-            // Half the time, so that one request that hangs does not cost the Lease.
-            let patience = (self.timing.renew_deadline / 2).min(deadline - began);
-            match timeout(patience, self.claim()).await.unwrap_or_else(|late| Err(Failure::unanswered(late)))
+            // Each request gets half the time, so that one that hangs does not cost the Lease.
+            let request_timeout = (self.timing.renew_deadline / 2).min(deadline - began);
+            match timeout(request_timeout, self.claim())
+                .await
+                .unwrap_or_else(|late| Err(Failure::unanswered(late)))
             {
                 Ok(true) => {
                     let certain_until = began + self.timing.renew_deadline;
-                    terms.send_replace(Some(Term {
+                    terms.send_replace(Some(LeaseTerm {
                         certain_until,
                         exclusive_until: began + self.timing.duration,
                     }));
@@ -125,7 +128,7 @@ impl Elector {
         }
     }
 
-    /// False if another replica holds the Lease.
+    /// Returns false if another replica holds the Lease.
     async fn claim(&mut self) -> Result<bool, Failure> {
         let Some(mut lease) = self.client.find(&LEASE, &self.key).await? else {
             let metadata = json!({"namespace": self.key.namespace(), "name": self.key.name()});
@@ -159,7 +162,7 @@ impl Elector {
             claimed["leaseTransitions"] =
                 json!(spec["leaseTransitions"].as_i64().map_or(0, |count| count + 1));
         }
-        // Rounded up: others must wait at least as long as we count on.
+        // The duration is rounded up, since others must wait at least as long as this replica assumes.
         claimed["leaseDurationSeconds"] = json!(self.timing.duration.as_millis().div_ceil(1000));
         claimed["renewTime"] = json!(now);
         claimed
@@ -193,7 +196,7 @@ mod tests {
     use super::*;
     use crate::client::{BoxError, ResponseBody, Transport};
 
-    /// It holds one object.
+    /// A fake API server that holds one object.
     struct Server(Arc<Mutex<Bytes>>);
 
     impl Transport for Server {
@@ -221,16 +224,16 @@ mod tests {
         let (client, key) = (Client::new(Server(Arc::clone(&stored))), Key::new("ops", "berth"));
         let timing = Timing { duration, renew_deadline, retry_period };
         let elector = Elector::new(&client, Clock::System, key, "me".to_owned(), timing);
-        let ((terms, term), (_resign, resigned), pulse) =
-            (watch::channel(None), oneshot::channel(), Pulse::new());
-        let election = tokio::spawn(elector.run(terms, pulse.clone(), resigned));
+        let ((terms, term), (_resign, resigned), heartbeat) =
+            (watch::channel(None), oneshot::channel(), Heartbeat::new());
+        let election = tokio::spawn(elector.run(terms, heartbeat.clone(), resigned));
         let may_write = || time_to_write(*term.borrow(), Instant::now(), duration).is_some();
 
         sleep(2 * duration).await;
-        assert!(holder() == "me" && may_write() && !pulse.is_stuck());
-        pulse.beat();
+        assert!(holder() == "me" && may_write() && !heartbeat.is_stuck());
+        heartbeat.beat();
 
         assert!(matches!(election.await.unwrap(), Err(LeaseLost::Stuck(_))));
-        assert!(holder() == "" && !may_write() && pulse.is_stuck());
+        assert!(holder() == "" && !may_write() && heartbeat.is_stuck());
     }
 }

@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 use crate::client::ResponseBody;
 
-pub(crate) const SILENCE: Duration = Duration::from_secs(90);
+pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// The API server stores no object of even a tenth of this.
-pub(crate) const LARGEST_OBJECT: usize = 64 << 20;
+pub(crate) const MAX_OBJECT_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -33,16 +33,16 @@ impl Page {
         Self { body, parser: Parser::default() }
     }
 
-    /// `None` at the end, after which [`Self::position`] is known.
+    /// Returns `None` at the end, after which [`Self::position`] is known.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Failure> {
         loop {
             if let Some(item) = self.parser.next_item()? {
                 return Ok(Some(item));
             }
-            match timeout(SILENCE, self.body.frame()).await.map_err(Failure::unanswered)? {
+            match timeout(IDLE_TIMEOUT, self.body.frame()).await.map_err(Failure::unanswered)? {
                 None if self.parser.place == Place::End => return Ok(None),
                 None => return Err(Failure::unanswered("a list was cut short")),
-                Some(_) if self.parser.unread.len() > LARGEST_OBJECT => {
+                Some(_) if self.parser.unread.len() > MAX_OBJECT_BYTES => {
                     return Err(Failure::unanswered("an item of a list is larger than 64 MiB"));
                 }
                 Some(frame) => {
@@ -78,7 +78,7 @@ struct Parser {
 }
 
 impl Parser {
-    /// `None` when it needs more.
+    /// Returns `None` when it needs more input.
     fn next_item(&mut self) -> Result<Option<Bytes>, Failure> {
         loop {
             let between = self.unread.iter().take_while(|byte| b" \t\r\n,:".contains(byte)).count();
@@ -116,7 +116,7 @@ impl Parser {
         let (value, length) = (values.next(), values.byte_offset());
         match value {
             Some(Ok(_)) if length < self.unread.len() => Ok(Some(self.unread.split_to(length).freeze())),
-            // A number that is cut off is called invalid, not incomplete.
+            // The parser reports a number that is cut off as invalid, not as incomplete.
             Some(Err(error)) if !error.is_eof() && !self.ends_in_a_number() => {
                 Err(Failure::unanswered(error))
             }

@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::client::Client;
 use crate::clock::Clock;
-use crate::lease::{Elector, LeaseLost, Term, Timing};
-use crate::links::{Dialer, Happening, Links};
-use crate::pulse::{self, Pulse};
+use crate::heartbeat::{self, Heartbeat};
+use crate::lease::{Elector, LeaseLost, LeaseTerm, Timing};
+use crate::links::{Dialer, LinkEvent, Links};
 use crate::watches::Watches;
 use crate::writer::{Reply, Writer};
 
-/// Changes taken in before deciding again. It also bounds how far the watches read ahead.
+/// How many changes are applied before deciding again. It also bounds how far the watches read ahead.
 const BATCH: usize = 128;
 const SHUTDOWN_STEP: Duration = Duration::from_secs(3);
 
@@ -28,7 +28,7 @@ type Question = Box<dyn FnOnce(&mut Control) + Send>;
 
 enum Wakeup {
     Reply(Reply),
-    Worker(Happening),
+    Worker(LinkEvent),
     Question(Question),
     Other,
 }
@@ -39,11 +39,11 @@ pub struct Handle {
     view: AdmissionView,
     loaded: watch::Receiver<bool>,
     questions: mpsc::Sender<Question>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 impl Handle {
-    /// What the webhooks need. Reading it never waits for the scheduler.
+    /// Returns the state that the webhooks need. Reading it never waits for the scheduler.
     pub fn view(&self) -> &AdmissionView {
         &self.view
     }
@@ -55,12 +55,13 @@ impl Handle {
         }
     }
 
-    /// Whether the manager's loop has not turned for far too long.
+    /// Returns true if the manager's loop has made no progress for far too long.
     pub fn is_stuck(&self) -> bool {
-        self.pulse.is_stuck()
+        self.heartbeat.is_stuck()
     }
 
-    /// Runs `question` between two turns of the manager's loop, so it may only take a copy. `None` once that has stopped.
+    /// Runs `question` between two iterations of the manager's loop, so it should only take a copy. Returns `None` once
+    /// the loop has stopped.
     pub async fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&Control) -> T + Send + 'static,
@@ -89,7 +90,7 @@ pub(crate) struct State {
     writer: Writer,
     loaded: watch::Sender<bool>,
     questions: mpsc::Receiver<Question>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 }
 
 impl Manager {
@@ -108,9 +109,13 @@ impl Manager {
         let links = Links::new(settings.clone(), client.clone());
         let control = Control::new(settings, &identity);
         let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
-        let pulse = Pulse::new();
-        let handle =
-            Handle { view: control.view(), loaded: loaded.subscribe(), questions: ask, pulse: pulse.clone() };
+        let heartbeat = Heartbeat::new();
+        let handle = Handle {
+            view: control.view(),
+            loaded: loaded.subscribe(),
+            questions: ask,
+            heartbeat: heartbeat.clone(),
+        };
         let writer = Writer::new(client.clone());
         let watches = Watches::new(client.clone(), BATCH);
         Self {
@@ -124,7 +129,7 @@ impl Manager {
                 writer,
                 loaded,
                 questions,
-                pulse,
+                heartbeat,
             },
             elector,
             election_runtime: None,
@@ -158,7 +163,7 @@ impl Manager {
         let mut election = JoinSet::new();
         if let Some(elector) = self.elector {
             let runtime = self.election_runtime.unwrap_or_else(tokio::runtime::Handle::current);
-            election.spawn_on(elector.run(terms, self.state.pulse.clone(), resigned), &runtime);
+            election.spawn_on(elector.run(terms, self.state.heartbeat.clone(), resigned), &runtime);
         }
         tokio::select! {
             biased;
@@ -176,7 +181,7 @@ impl Manager {
 }
 
 impl State {
-    async fn serve(&mut self, mut terms: Option<watch::Receiver<Option<Term>>>) {
+    async fn serve(&mut self, mut terms: Option<watch::Receiver<Option<LeaseTerm>>>) {
         if let Some(terms) = &mut terms {
             let elected = async {
                 if terms.wait_for(Option::is_some).await.is_err() {
@@ -190,36 +195,36 @@ impl State {
         self.follow_until(pending::<()>(), |_| false, terms).await;
     }
 
-    /// Until `end` gives its value, or `done` holds.
+    /// Runs the loop until `end` gives its value, or `done` holds.
     pub(crate) async fn follow_until<T>(
         &mut self,
         end: impl Future<Output = T>,
         done: impl Fn(&Control) -> bool,
-        mut terms: Option<watch::Receiver<Option<Term>>>,
+        mut terms: Option<watch::Receiver<Option<LeaseTerm>>>,
     ) -> Option<T> {
-        // Not tokio's clock, which stands still in a simulation.
+        // This is not tokio's clock, which stands still in a simulation.
         let (mut end, mut turn_began) = (pin!(end), std::time::Instant::now());
         while !done(&self.control) {
             self.watches.update(&self.control);
             let term = terms.as_mut().and_then(|terms| *terms.borrow_and_update());
             let wake_at = self.act(term);
             self.control.time_turn(self.clock.now(), turn_began.elapsed());
-            self.pulse.beat();
+            self.heartbeat.beat();
             let wakeup = tokio::select! {
                 biased;
                 value = &mut end => return Some(value),
                 reply = self.writer.reply() => Wakeup::Reply(reply),
-                happening = self.links.next() => Wakeup::Worker(happening),
+                event = self.links.next() => Wakeup::Worker(event),
                 Some(question) = self.questions.recv() => Wakeup::Question(question),
                 () = self.watches.gather() => Wakeup::Other,
                 () = renewed(&mut terms) => Wakeup::Other,
-                () = alarm(wake_at) => Wakeup::Other,
+                () = sleep_or_yield(wake_at) => Wakeup::Other,
             };
             turn_began = std::time::Instant::now();
             let now = self.clock.now();
             match wakeup {
                 Wakeup::Reply(reply) => self.writer.settle(&mut self.control, now, reply),
-                Wakeup::Worker(happening) => self.links.settle(&mut self.control, now, happening),
+                Wakeup::Worker(event) => self.links.settle(&mut self.control, now, event),
                 Wakeup::Question(question) => question(&mut self.control),
                 Wakeup::Other => {}
             }
@@ -232,8 +237,8 @@ impl State {
         None
     }
 
-    /// Returns when the next turn is due if nothing happens.
-    fn act(&mut self, term: Option<Term>) -> Instant {
+    /// Returns when the next iteration is due if nothing happens.
+    fn act(&mut self, term: Option<LeaseTerm>) -> Instant {
         let now = self.clock.now();
         let began = std::time::Instant::now();
         self.control.advance(now);
@@ -246,13 +251,13 @@ impl State {
         [next_dispatch, next_remote, next_timer]
             .into_iter()
             .flatten()
-            .fold(Instant::now() + pulse::INTERVAL, Ord::min)
+            .fold(Instant::now() + heartbeat::INTERVAL, Ord::min)
     }
 
     async fn drain(&mut self) {
         while !self.links.is_idle() {
-            let happening = self.links.next().await;
-            self.links.settle(&mut self.control, self.clock.now(), happening);
+            let event = self.links.next().await;
+            self.links.settle(&mut self.control, self.clock.now(), event);
         }
         while !self.writer.is_idle() {
             let reply = self.writer.reply().await;
@@ -261,14 +266,14 @@ impl State {
     }
 }
 
-async fn renewed(terms: &mut Option<watch::Receiver<Option<Term>>>) {
+async fn renewed(terms: &mut Option<watch::Receiver<Option<LeaseTerm>>>) {
     let Some(terms) = terms else { return pending().await };
     if terms.changed().await.is_err() {
         pending().await
     }
 }
 
-async fn alarm(at: Instant) {
+async fn sleep_or_yield(at: Instant) {
     // A timer would round work that is due now up to the next millisecond.
     if at <= Instant::now() { tokio::task::yield_now().await } else { sleep_until(at).await }
 }

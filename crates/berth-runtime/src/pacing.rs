@@ -29,7 +29,7 @@ impl RateLimit {
         }))
     }
 
-    /// When the next token comes, or `None` if there is one now.
+    /// Returns when the next token comes, or `None` if there is one now.
     pub(crate) fn empty_until(&self, now: Instant) -> Option<Instant> {
         let bucket = self.0.as_ref()?;
         let full_at = *bucket.full_at.lock().unwrap_or_else(PoisonError::into_inner);
@@ -55,15 +55,15 @@ impl RateLimit {
 }
 
 /// How many requests may be in flight: it grows slowly while replies are quick, and halves when they are not.
-pub(crate) struct Window {
+pub(crate) struct ConcurrencyLimit {
     size: usize,
     quick_replies: usize,
     shrunk_at: Option<Instant>,
 }
 
-impl Window {
+impl ConcurrencyLimit {
     const FIRST: usize = 16;
-    const LARGEST: usize = 64;
+    const MAX_SIZE: usize = 64;
     const QUICK: Duration = Duration::from_millis(100);
     const SLOW: Duration = Duration::from_secs(2);
 
@@ -86,7 +86,7 @@ impl Window {
             self.quick_replies += 1;
             if self.quick_replies >= self.size {
                 self.quick_replies = 0;
-                self.size = (self.size + 1).min(Self::LARGEST);
+                self.size = (self.size + 1).min(Self::MAX_SIZE);
             }
         }
     }
@@ -118,11 +118,11 @@ mod tests {
 
     #[test]
     fn one_overload_halves_the_window_once_and_quick_replies_restore_it() {
-        let (mut window, start) = (Window::new(), Instant::now());
+        let (mut window, start) = (ConcurrencyLimit::new(), Instant::now());
         let later = start + Duration::from_millis(10);
         (0..5).for_each(|_| window.record(start, later, true));
         assert_eq!(window.size(), 8);
         (0..10_000).for_each(|_| window.record(start, later, false));
-        assert_eq!(window.size(), Window::LARGEST);
+        assert_eq!(window.size(), ConcurrencyLimit::MAX_SIZE);
     }
 }

@@ -49,7 +49,7 @@ mod tests {
     use super::*;
     use crate::client::{BoxError, ResponseBody, Transport};
 
-    /// It refuses the first watch, as a server does that has yet to load its roles. Later ones hear nothing.
+    /// A server that refuses the first watch, as one does before it has loaded its roles. Later watches get no events.
     struct Restarting(Mutex<Option<u16>>);
 
     impl Transport for Restarting {

@@ -14,7 +14,7 @@ pub struct SnapshotError {
 }
 
 impl SnapshotError {
-    /// The server does not serve that kind.
+    /// Returns true if the server does not serve that kind.
     pub fn is_absent(&self) -> bool {
         matches!(self.cause, Failure::Refused { code: 404, .. })
     }

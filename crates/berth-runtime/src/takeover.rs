@@ -1,4 +1,4 @@
-//! The reads and the one write between an election and the first decision. Whatever fails is made up for by a list.
+//! The reads and the one write between an election and the first decision. If any fails, a list takes its place.
 
 use std::future::pending;
 use std::time::Duration;
@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::manager::State;
 
-/// For each step.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// The timeout of each step.
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 impl State {
     pub(crate) async fn take_over(&mut self) {
@@ -37,13 +37,13 @@ impl State {
                     Ok(reply) => return reply,
                     Err(failure) => tracing::debug!(%failure, "cannot write the takeover marker"),
                 }
-                sleep(PATIENCE / 20).await;
+                sleep(TIMEOUT / 20).await;
             }
         };
-        let Some(Ok(reply)) = self.follow_until(timeout(PATIENCE, writing), |_| false, None).await else {
+        let Some(Ok(reply)) = self.follow_until(timeout(TIMEOUT, writing), |_| false, None).await else {
             return false;
         };
-        self.follow_until(sleep(PATIENCE), |control| control.has_seen_marker(&reply), None).await.is_none()
+        self.follow_until(sleep(TIMEOUT), |control| control.has_seen_marker(&reply), None).await.is_none()
     }
 
     async fn read_doubtful_jobs(&mut self) -> bool {
@@ -51,7 +51,7 @@ impl State {
         if doubts.len() > client.page_size {
             return false;
         }
-        let reading = timeout(PATIENCE, join_all(doubts.iter().map(|(_, request)| client.call(request))));
+        let reading = timeout(TIMEOUT, join_all(doubts.iter().map(|(_, request)| client.call(request))));
         let Some(Ok(replies)) = self.follow_until(reading, |_| false, None).await else { return false };
         doubts.iter().zip(replies).all(|((source, request), reply)| {
             reply.is_ok_and(|reply| self.control.dispel(self.clock.now(), *source, &request.key, &reply))

@@ -17,18 +17,18 @@ use crate::listing::{self, Page, Position};
 
 const WATCH_SECONDS: u64 = 600;
 /// The server ends each watch in time, so longer silence means a dead connection.
-const SILENCE: Duration = Duration::from_secs(WATCH_SECONDS + 30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS + 30);
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LONGEST_RETRY: Duration = Duration::from_secs(3);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// What to follow.
 #[derive(Clone, Debug)]
 pub struct Watch {
     pub resource: Resource,
-    /// Empty for all namespaces.
+    /// An empty namespace means all of them.
     pub namespace: SmolStr,
-    /// Empty for all objects.
+    /// An empty name means all objects.
     pub name: SmolStr,
     /// A label selector; empty for all objects.
     pub labels: SmolStr,
@@ -62,7 +62,7 @@ impl Watch {
 
     async fn list(&self, client: &Client, query: &str) -> Result<Page, Failure> {
         let opening = self.open(client, query, "PartialObjectMetadataList");
-        timeout(listing::SILENCE, opening).await.map_err(Failure::unanswered)?.map(Page::new)
+        timeout(listing::IDLE_TIMEOUT, opening).await.map_err(Failure::unanswered)?.map(Page::new)
     }
 }
 
@@ -97,7 +97,7 @@ impl Watcher {
         }
     }
 
-    /// Its first list comes from the API server's cache, which is far cheaper and may be behind.
+    /// Takes the first list from the API server's cache, which is far cheaper but may be stale.
     pub(crate) fn starting_from_cache(self, from_cache: bool) -> Self {
         Self { from_cache, ..self }
     }
@@ -132,11 +132,11 @@ impl Watcher {
 
     pub(crate) async fn recover(&mut self, failure: &Failure) {
         let expired = matches!(failure, Failure::Refused { code: 410, .. });
-        // Also the answer of a server that was restored to a state older than ours.
+        // A server that was restored to an older state also gives this answer.
         let ahead = failure.to_string().contains("Too large resource version");
         match &mut self.state {
             _ if expired || ahead => self.relist(),
-            // Another first page would be of another moment.
+            // Fetching the first page again would give another resource version, so the list starts over.
             State::Listing { next, page: Some(_) } if next.is_empty() => self.relist(),
             State::Listing { page, .. } => *page = None,
             State::Watching { .. } => self.state = State::Resuming,
@@ -146,7 +146,7 @@ impl Watcher {
             tracing::warn!(kind = %self.watch.resource.kind, error = %failure, "cannot follow a kind; retrying");
         }
         sleep(pause_after(failure, self.retry)).await;
-        self.retry = (self.retry * 2).min(LONGEST_RETRY);
+        self.retry = (self.retry * 2).min(MAX_RETRY_DELAY);
     }
 
     async fn step(&mut self) -> Result<(), Failure> {
@@ -183,11 +183,12 @@ impl Watcher {
                     "watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={from}"
                 );
                 let opening = self.watch.open(&self.client, &query, "PartialObjectMetadata");
-                let body = timeout(listing::SILENCE, opening).await.map_err(Failure::unanswered)??;
+                let body = timeout(listing::IDLE_TIMEOUT, opening).await.map_err(Failure::unanswered)??;
                 self.state = State::Watching { body, unread: BytesMut::new(), since: Instant::now() };
             }
             State::Watching { body, unread, since } => {
-                let Some(frame) = timeout(SILENCE, body.frame()).await.map_err(Failure::unanswered)? else {
+                let Some(frame) = timeout(IDLE_TIMEOUT, body.frame()).await.map_err(Failure::unanswered)?
+                else {
                     if since.elapsed() < FIRST_RETRY {
                         return Err(Failure::unanswered("the server closed the watch at once"));
                     }
@@ -238,7 +239,7 @@ impl Watcher {
     }
 }
 
-/// The lines that `data` completes. What follows the last of them stays in `unread`.
+/// Returns the lines that `data` completes. What follows the last of them stays in `unread`.
 fn split_lines(unread: &mut BytesMut, data: &[u8]) -> Result<Vec<Bytes>, Failure> {
     let mut lines = Vec::new();
     for piece in data.split_inclusive(|byte| *byte == b'\n') {
@@ -247,7 +248,7 @@ fn split_lines(unread: &mut BytesMut, data: &[u8]) -> Result<Vec<Bytes>, Failure
             lines.push(unread.split().freeze());
         }
     }
-    match unread.len() > listing::LARGEST_OBJECT {
+    match unread.len() > listing::MAX_OBJECT_BYTES {
         true => Err(Failure::unanswered("a watch event is larger than 64 MiB")),
         false => Ok(lines),
     }
@@ -267,7 +268,7 @@ mod tests {
     #[test]
     fn a_throttled_list_waits_as_long_as_the_server_asks() {
         let asked = Duration::from_secs(8);
-        assert_eq!(pause_after(&Failure::Throttled(asked), LONGEST_RETRY), asked);
+        assert_eq!(pause_after(&Failure::Throttled(asked), MAX_RETRY_DELAY), asked);
         assert_eq!(pause_after(&Failure::unanswered("reset"), FIRST_RETRY), FIRST_RETRY);
     }
 

@@ -17,12 +17,12 @@ const DEFINITION: Resource =
     Resource::of("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 /// A kind is served a moment after its CRD says so. Later attempts only guard against a missed event.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
-/// For what nothing announces, such as a new right.
-const BLIND_PAUSE: Duration = Duration::from_secs(5);
-const FAILED_LISTS_BORNE: u32 = 5;
+const MAX_PAUSE: Duration = Duration::from_secs(600);
+/// How often to retry when no event would announce the fix, such as a new permission.
+const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const MAX_FAILED_LISTS: u32 = 5;
 
-/// With the edition of the source that its watch was started for.
+/// A change, with the generation of the source that its watch was started for.
 type Report = (Source, u64, Change<Bytes>);
 
 /// The watches end when it is dropped.
@@ -31,16 +31,16 @@ pub(crate) struct Watches {
     reports: (mpsc::Sender<Report>, mpsc::Receiver<Report>),
     batch: VecDeque<Report>,
     tasks: JoinSet<()>,
-    /// With the edition of the source that each was started for.
+    /// Each watch has the generation of the source that it was started for.
     running: BTreeMap<Source, (u64, AbortHandle)>,
-    edition: Option<u64>,
+    generation: Option<u64>,
 }
 
 impl Watches {
     /// The watches read at most `batch` changes ahead.
     pub(crate) fn new(client: Client, batch: usize) -> Self {
         let (reports, (batch, tasks, running)) = (mpsc::channel(batch), Default::default());
-        Self { client, reports, batch, tasks, running, edition: None }
+        Self { client, reports, batch, tasks, running, generation: None }
     }
 
     /// Returns once there are changes. Dropping the future loses none.
@@ -55,66 +55,67 @@ impl Watches {
         self.batch.extend(std::iter::from_fn(|| self.reports.1.try_recv().ok()).take(most));
     }
 
-    /// The next change that was gathered, but for those of a watch that `control` no longer wants.
+    /// Returns the next gathered change, skipping those of a watch that `control` no longer wants.
     pub(crate) fn take(&mut self, control: &Control) -> Option<(Source, Change<Bytes>)> {
-        let is_wanted = |(source, edition, _): &Report| control.edition_of(*source) == Some(*edition);
+        let is_wanted = |(source, generation, _): &Report| control.edition_of(*source) == Some(*generation);
         std::iter::from_fn(|| self.batch.pop_front())
             .find(is_wanted)
             .map(|(source, _, change)| (source, change))
     }
 
-    /// Costs nothing unless the sources have changed.
+    /// Starts and stops watches to match the sources. It costs nothing unless they have changed.
     pub(crate) fn update(&mut self, control: &Control) {
-        if self.edition.replace(control.sources_edition()) == Some(control.sources_edition()) {
+        if self.generation.replace(control.sources_edition()) == Some(control.sources_edition()) {
             return;
         }
-        let outdated =
-            |source: &Source, (edition, _): &mut (u64, _)| control.edition_of(*source) != Some(*edition);
+        let outdated = |source: &Source, (generation, _): &mut (u64, _)| {
+            control.edition_of(*source) != Some(*generation)
+        };
         self.running.extract_if(.., outdated).for_each(|(_, (_, task))| task.abort());
         while self.tasks.try_join_next().is_some() {}
         for source in control.sources() {
             self.running.entry(source).or_insert_with(|| {
                 let Selection { namespace, name, labels, metadata_only } = control.selection(source);
                 let watch = Watch { resource: source.resource(), namespace, name, labels, metadata_only };
-                let edition = control.edition_of(source).unwrap_or_default();
-                let task = follow((source, edition), self.client.clone(), watch, self.reports.0.clone());
-                (edition, self.tasks.spawn(task))
+                let generation = control.edition_of(source).unwrap_or_default();
+                let task = follow((source, generation), self.client.clone(), watch, self.reports.0.clone());
+                (generation, self.tasks.spawn(task))
             });
         }
     }
 }
 
 async fn follow(
-    (source, edition): (Source, u64),
+    (source, generation): (Source, u64),
     client: Client,
     watch: Watch,
     reports: mpsc::Sender<Report>,
 ) {
-    let mut absence = source.is_optional().then(|| Absence::new(&client, &watch.resource));
-    let mut watcher = Watcher::new(client, watch).starting_from_cache(edition == 0 && source.is_backlog());
+    let mut optional_kind = source.is_optional().then(|| OptionalKind::new(&client, &watch.resource));
+    let mut watcher = Watcher::new(client, watch).starting_from_cache(generation == 0 && source.is_backlog());
     loop {
-        let change = match &mut absence {
-            Some(absence) => absence.next(&mut watcher).await,
+        let change = match &mut optional_kind {
+            Some(optional_kind) => optional_kind.next(&mut watcher).await,
             None => watcher.next().await,
         };
-        if reports.send((source, edition, change)).await.is_err() {
+        if reports.send((source, generation, change)).await.is_err() {
             return;
         }
     }
 }
 
-/// Bears with a kind that cannot be listed, most often because its CRD is not installed.
-struct Absence {
+/// Tolerates a kind that cannot be listed, most often because its CRD is not installed.
+struct OptionalKind {
     client: Client,
     resource: Resource,
-    /// Since the last complete list.
+    /// The number of failures since the last complete list.
     failures: u32,
     reported: bool,
     pause: Duration,
     definition: Option<Watcher>,
 }
 
-impl Absence {
+impl OptionalKind {
     fn new(client: &Client, resource: &Resource) -> Self {
         let (client, resource) = (client.clone(), resource.clone());
         Self { client, resource, failures: 0, reported: false, pause: FIRST_PAUSE, definition: None }
@@ -135,9 +136,7 @@ impl Absence {
                 _ => None,
             };
             self.failures = self.failures.saturating_add(watcher.is_listing().into());
-            if watcher.is_listing()
-                && !self.reported
-                && (code.is_some() || self.failures > FAILED_LISTS_BORNE)
+            if watcher.is_listing() && !self.reported && (code.is_some() || self.failures > MAX_FAILED_LISTS)
             {
                 self.reported = true;
                 // The pages read so far are forgotten with the rest.
@@ -155,7 +154,7 @@ impl Absence {
             match code {
                 Some(404) if self.reported => self.await_definition().await,
                 Some(404) => {}
-                Some(_) => sleep(BLIND_PAUSE).await,
+                Some(_) => sleep(POLL_INTERVAL).await,
                 None => watcher.recover(&failure).await,
             }
             if code.is_some() {
@@ -166,10 +165,10 @@ impl Absence {
 
     async fn await_definition(&mut self) {
         // Without its plural, the CRD has no name to watch for.
-        let Some(plural) = &self.resource.plural else { return sleep(BLIND_PAUSE).await };
+        let Some(plural) = &self.resource.plural else { return sleep(POLL_INTERVAL).await };
         let definition = self.definition.get_or_insert_with(|| {
             let name = format!("{plural}.{}", self.resource.group());
-            self.pause = LONGEST_PAUSE;
+            self.pause = MAX_PAUSE;
             Watcher::new(
                 self.client.clone(),
                 Watch { name: name.into(), metadata_only: true, ..Watch::all(DEFINITION) },
@@ -178,7 +177,7 @@ impl Absence {
         let stored = async { while !matches!(definition.next().await, Change::Stored(_)) {} };
         self.pause = match timeout(self.pause, stored).await {
             Ok(()) => FIRST_PAUSE,
-            Err(_) => (self.pause * 2).min(LONGEST_PAUSE),
+            Err(_) => (self.pause * 2).min(MAX_PAUSE),
         };
     }
 }

@@ -11,20 +11,20 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use crate::client::Client;
-use crate::lease::{Term, time_to_write};
-use crate::pacing::Window;
+use crate::lease::{LeaseTerm, time_to_write};
+use crate::pacing::ConcurrencyLimit;
 
-/// A request that takes longer most often hangs in somebody's webhook. It then holds up no other.
+/// A request that takes longer most often hangs in some webhook. It then stops counting against the concurrency limit.
 const OVERDUE: Duration = Duration::from_secs(1);
-/// With the overdue ones.
-const MOST_IN_FLIGHT: usize = 256;
+/// This limit includes the overdue requests.
+const MAX_IN_FLIGHT: usize = 256;
 /// Writes that only inform wait until no other has been in flight for this long.
-const LULL: Duration = Duration::from_millis(25);
-/// One of them goes this often regardless, so that they never starve.
-const TRICKLE: Duration = Duration::from_millis(100);
-/// Under load that never lulls they stop waiting for one, or they would pile up.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Few enough that a deciding write never finds the server full of them.
+const QUIET_PERIOD: Duration = Duration::from_millis(25);
+/// One informing write goes this often regardless, so that they never starve.
+const MAX_INFORM_INTERVAL: Duration = Duration::from_millis(100);
+/// Under constant load, informing writes stop waiting for a quiet period after this long, or they would pile up.
+const MAX_QUIET_WAIT: Duration = Duration::from_secs(30);
+/// This is low enough that informing writes never fill the server ahead of a deciding one.
 const INFORMING_AT_ONCE: usize = 8;
 
 pub(crate) struct Reply {
@@ -36,15 +36,15 @@ pub(crate) struct Reply {
 
 pub(crate) struct Writer {
     client: Client,
-    window: Window,
+    window: ConcurrencyLimit,
     in_flight: FuturesUnordered<BoxFuture<'static, Reply>>,
     /// The requests in flight that are not overdue, the oldest first. Equal ones need not be told apart.
-    timely: VecDeque<(Instant, Lane)>,
+    not_overdue: VecDeque<(Instant, Lane)>,
     /// Since when the informing lane has not been empty.
     informing_since: Option<Instant>,
     last_urgent: Instant,
     last_informed: Instant,
-    /// Some write had no answer, and may land until then.
+    /// A write got no answer, and may still be applied until this time.
     in_doubt_until: Instant,
 }
 
@@ -53,9 +53,9 @@ impl Writer {
         let now = Instant::now();
         Self {
             client,
-            window: Window::new(),
+            window: ConcurrencyLimit::new(),
             in_flight: FuturesUnordered::new(),
-            timely: VecDeque::new(),
+            not_overdue: VecDeque::new(),
             informing_since: None,
             last_urgent: now,
             last_informed: now,
@@ -69,14 +69,14 @@ impl Writer {
         &mut self,
         control: &mut Control,
         wall: Timestamp,
-        term: Option<Term>,
+        term: Option<LeaseTerm>,
     ) -> Option<Instant> {
         loop {
             let now = Instant::now();
             let timeout = time_to_write(term, now, LONGEST_REQUEST)?;
-            self.timely.retain(|(sent_at, _)| now < *sent_at + OVERDUE);
-            let next_overdue = self.timely.front().map(|(sent_at, _)| *sent_at + OVERDUE);
-            if self.timely.len() >= self.window.size() || self.in_flight.len() >= MOST_IN_FLIGHT {
+            self.not_overdue.retain(|(sent_at, _)| now < *sent_at + OVERDUE);
+            let next_overdue = self.not_overdue.front().map(|(sent_at, _)| *sent_at + OVERDUE);
+            if self.not_overdue.len() >= self.window.size() || self.in_flight.len() >= MAX_IN_FLIGHT {
                 return next_overdue;
             }
             let lane = match self.choose_lane(control, now) {
@@ -88,7 +88,7 @@ impl Writer {
             }
             let Some((ticket, request)) = control.next_request(wall, lane) else { continue };
             self.client.limit().spend(now);
-            self.timely.push_back((now, lane));
+            self.not_overdue.push_back((now, lane));
             if lane == Lane::Inform {
                 self.last_informed = now;
             }
@@ -104,7 +104,7 @@ impl Writer {
         }
     }
 
-    /// The lane to serve now, or else when one may be served.
+    /// Returns the lane to serve now, or else when one may be served.
     fn choose_lane(&mut self, control: &Control, now: Instant) -> Result<Lane, Option<Instant>> {
         let urgent =
             [Lane::Decide, Lane::Create, Lane::Tidy].into_iter().find(|lane| control.has_work(*lane));
@@ -112,21 +112,21 @@ impl Writer {
             self.informing_since = None;
             return urgent.ok_or(None);
         }
-        let overdue = now - *self.informing_since.get_or_insert(now) > PATIENCE;
-        let informing = self.timely.iter().filter(|(_, lane)| *lane == Lane::Inform).count();
+        let overdue = now - *self.informing_since.get_or_insert(now) > MAX_QUIET_WAIT;
+        let informing = self.not_overdue.iter().filter(|(_, lane)| *lane == Lane::Inform).count();
         if informing >= INFORMING_AT_ONCE {
             return urgent.ok_or(None);
         }
-        let trickle = self.last_informed.max(self.informing_since.unwrap_or(now)) + TRICKLE;
+        let trickle = self.last_informed.max(self.informing_since.unwrap_or(now)) + MAX_INFORM_INTERVAL;
         let turn = match urgent {
             None if overdue => now,
-            None if self.timely.len() == informing => trickle.min(self.last_urgent + LULL),
+            None if self.not_overdue.len() == informing => trickle.min(self.last_urgent + QUIET_PERIOD),
             _ => trickle,
         };
         if turn <= now { Ok(Lane::Inform) } else { urgent.ok_or(Some(turn)) }
     }
 
-    /// The next reply; never, while nothing is in flight.
+    /// Returns the next reply. It never returns while nothing is in flight.
     pub(crate) async fn reply(&mut self) -> Reply {
         match self.in_flight.next().await {
             Some(reply) => reply,
@@ -136,8 +136,8 @@ impl Writer {
 
     pub(crate) fn settle(&mut self, control: &mut Control, wall: Timestamp, reply: Reply) {
         let now = Instant::now();
-        if let Some(place) = self.timely.iter().position(|it| *it == (reply.sent_at, reply.lane)) {
-            self.timely.remove(place);
+        if let Some(place) = self.not_overdue.iter().position(|it| *it == (reply.sent_at, reply.lane)) {
+            self.not_overdue.remove(place);
         }
         if reply.lane != Lane::Inform {
             self.last_urgent = now;
@@ -145,7 +145,7 @@ impl Writer {
         if let Err(Failure::Unanswered(_)) = reply.result {
             self.in_doubt_until = self.in_doubt_until.max(reply.sent_at + LONGEST_REQUEST);
         }
-        // A request that fails slowly tells of its own object, and an overloaded server says 429.
+        // A slow failure says something only about its own object, since an overloaded server answers 429.
         if !matches!(reply.result, Err(Failure::Unanswered(_) | Failure::Refused { .. })) {
             self.window.record(reply.sent_at, now, matches!(reply.result, Err(Failure::Throttled(_))));
         }
@@ -157,7 +157,7 @@ impl Writer {
         self.in_flight.is_empty()
     }
 
-    /// Whether every write that was ever sent has landed or never will.
+    /// Returns true if every write that was sent has been applied or never will be.
     pub(crate) fn is_settled(&self) -> bool {
         self.is_idle() && self.in_doubt_until <= Instant::now()
     }

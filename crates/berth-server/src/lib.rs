@@ -12,7 +12,7 @@ mod tls;
 mod visibility;
 mod webhooks;
 
-pub use access::{Access, Denial, Lifetimes, User, Wanted, bearer_token};
+pub use access::{Access, CacheTtls, Denial, User, Wanted, bearer_token};
 pub use listen::{Responder, reply, serve};
 pub use servers::{ServeError, Servers, serve_tls};
 pub use webhooks::Webhooks;

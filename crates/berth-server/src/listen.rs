@@ -19,23 +19,23 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::memory::{Allowance, Buffer};
+use crate::memory::{Buffer, MemoryBudget};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest that the API server waits for any webhook.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Past this the oldest connection is closed, so that idle ones cannot shut others out.
-const MOST_CONNECTIONS: usize = 1024;
-/// It leaves room for the longest token.
-const LARGEST_HEAD: usize = 80 << 10;
+const MAX_CONNECTIONS: usize = 1024;
+/// This limit leaves room for the longest token.
+const MAX_HEAD_BYTES: usize = 80 << 10;
 const STREAMS_PER_CONNECTION: u32 = 100;
 
-/// Among a request's extensions: the chain whose key the client has proved to hold. Nobody has vouched for it.
+/// A request extension with the chain whose key the client has proved to hold. The chain is not yet verified.
 #[derive(Clone)]
 pub(crate) struct ShownCertificates(pub(crate) Arc<[CertificateDer<'static>]>);
 
 pub trait Responder: Send + Sync + 'static {
-    /// In bytes.
+    /// Returns the limit in bytes.
     fn largest_body(&self, _path: &str) -> usize {
         0
     }
@@ -74,16 +74,17 @@ fn port_on_every_interface(address: &str) -> Option<&str> {
 }
 
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, responder: Arc<impl Responder>) {
-    let (allowance, mut connections) = (Allowance::of_port(), VecDeque::<JoinHandle<()>>::new());
+    let (budget, mut connections) = (MemoryBudget::of_port(), VecDeque::<JoinHandle<()>>::new());
     loop {
         match listener.accept().await {
             Ok((socket, _)) => {
                 connections.retain(|connection| !connection.is_finished());
-                if connections.len() >= MOST_CONNECTIONS {
+                if connections.len() >= MAX_CONNECTIONS {
                     connections.pop_front().inspect(JoinHandle::abort);
                 }
-                let greeting = greet(socket, tls.clone(), Arc::clone(&responder), allowance.of_connection());
-                connections.push_back(tokio::spawn(greeting));
+                let handshaking =
+                    handshake(socket, tls.clone(), Arc::clone(&responder), budget.of_connection());
+                connections.push_back(tokio::spawn(handshaking));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -93,43 +94,43 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, responder: A
     }
 }
 
-async fn greet(
+async fn handshake(
     socket: TcpStream,
     tls: Option<TlsAcceptor>,
     responder: Arc<impl Responder>,
-    allowance: Allowance,
+    budget: MemoryBudget,
 ) {
     let _ = socket.set_nodelay(true);
-    let Some(tls) = tls else { return converse(socket, None, responder, allowance).await };
+    let Some(tls) = tls else { return serve_connection(socket, None, responder, budget).await };
     match timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await {
         Ok(Ok(stream)) => {
             let shown = stream.get_ref().1.peer_certificates().map(|chain| ShownCertificates(chain.into()));
-            converse(stream, shown, responder, allowance).await
+            serve_connection(stream, shown, responder, budget).await
         }
         Ok(Err(error)) => tracing::debug!(%error, "a TLS handshake failed"),
         Err(_) => tracing::debug!("a TLS handshake timed out"),
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     shown: Option<ShownCertificates>,
     responder: Arc<impl Responder>,
-    allowance: Allowance,
+    budget: MemoryBudget,
 ) {
     let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
         if let Some(shown) = &shown {
             request.extensions_mut().insert(shown.clone());
         }
-        let (responder, allowance) = (Arc::clone(&responder), allowance.clone());
-        async move { Ok::<_, Infallible>(answer(request, &*responder, &allowance).await.map(Full::new)) }
+        let (responder, budget) = (Arc::clone(&responder), budget.clone());
+        async move { Ok::<_, Infallible>(answer(request, &*responder, &budget).await.map(Full::new)) }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new());
     builder
         .http1()
         .timer(TokioTimer::new())
         .header_read_timeout(Duration::from_secs(120))
-        .max_buf_size(LARGEST_HEAD);
+        .max_buf_size(MAX_HEAD_BYTES);
     builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION);
     if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
         tracing::debug!(%error, "a connection ended badly");
@@ -139,23 +140,23 @@ async fn converse(
 async fn answer(
     request: Request<Incoming>,
     responder: &impl Responder,
-    allowance: &Allowance,
+    budget: &MemoryBudget,
 ) -> Response<Bytes> {
     let (head, body) = request.into_parts();
     let limit = responder.largest_body(head.uri.path());
-    let response = match timeout(READ_TIMEOUT, read(body, limit, allowance)).await {
+    let response = match timeout(READ_TIMEOUT, read(body, limit, budget)).await {
         Ok(Ok(body)) => responder.respond(Request::from_parts(head, body)).await,
         Ok(Err(refusal)) => return *refusal,
         Err(_) => return text(StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time"),
     };
     let (head, body) = response.into_parts();
-    allowance.hold(body).map_or_else(|_| busy(), |body| Response::from_parts(head, body))
+    budget.hold(body).map_or_else(|_| busy(), |body| Response::from_parts(head, body))
 }
 
 async fn read(
     mut body: Incoming,
     limit: usize,
-    allowance: &Allowance,
+    budget: &MemoryBudget,
 ) -> Result<Bytes, Box<Response<Bytes>>> {
     let mut buffer = Buffer::new();
     while let Some(frame) = body.frame().await {
@@ -166,7 +167,7 @@ async fn read(
             let refusal = format!("the body is larger than the limit of {limit} bytes");
             return Err(text(StatusCode::PAYLOAD_TOO_LARGE, refusal).into());
         }
-        allowance.append(&mut buffer, &data).map_err(|_| busy())?;
+        budget.append(&mut buffer, &data).map_err(|_| busy())?;
     }
     Ok(Bytes::from_owner(buffer))
 }

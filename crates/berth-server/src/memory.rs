@@ -1,21 +1,21 @@
-//! What one port may hold of the bodies of requests and responses.
+//! Limits the memory that one port may hold in request and response bodies.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// It is each connection's own, so that large bodies elsewhere hold up no ordinary request.
+/// Each connection has this much to itself, so that large bodies elsewhere hold up no ordinary request.
 const BYTES_PER_CONNECTION: usize = 64 << 10;
 pub(crate) const BYTES_PER_PORT: usize = 128 << 20;
 
 #[derive(Clone)]
-pub(crate) struct Allowance {
+pub(crate) struct MemoryBudget {
     own: Arc<Semaphore>,
     shared: Arc<Semaphore>,
 }
 
-/// Bytes that count against an allowance until they are dropped.
+/// Bytes that count against a memory budget until they are dropped.
 pub(crate) struct Buffer {
     bytes: Vec<u8>,
     own: Option<OwnedSemaphorePermit>,
@@ -24,7 +24,7 @@ pub(crate) struct Buffer {
 
 pub(crate) struct Full;
 
-impl Allowance {
+impl MemoryBudget {
     pub(crate) fn of_port() -> Self {
         Self { own: Arc::new(Semaphore::new(0)), shared: Arc::new(Semaphore::new(BYTES_PER_PORT)) }
     }
@@ -39,7 +39,8 @@ impl Allowance {
         Ok(())
     }
 
-    /// The same bytes, counted for as long as a slow client keeps them here. The largest take all that there is.
+    /// Returns the same bytes, counted for as long as a slow client keeps them here. A very large body takes the whole
+    /// budget.
     pub(crate) fn hold(&self, bytes: Bytes) -> Result<Bytes, Full> {
         let (mut buffer, size) = (Buffer::new(), bytes.len().min(BYTES_PER_PORT));
         self.charge(&mut buffer, size)?;
@@ -78,7 +79,7 @@ mod tests {
 
     #[test]
     fn a_full_port_still_takes_small_bodies_and_gets_its_room_back() {
-        let (port, zeros) = (Allowance::of_port(), |size| Bytes::from(vec![0; size]));
+        let (port, zeros) = (MemoryBudget::of_port(), |size| Bytes::from(vec![0; size]));
         let (greedy, other) = (port.of_connection(), port.of_connection());
         let held = greedy.hold(zeros(BYTES_PER_PORT));
         assert!(held.is_ok() && other.hold(zeros(BYTES_PER_CONNECTION + 1)).is_err());

@@ -8,7 +8,7 @@ use http::{HeaderMap, Method, Request, Response, StatusCode};
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-use crate::access::{Access, Denial, Lifetimes, Wanted};
+use crate::access::{Access, CacheTtls, Denial, Wanted};
 use crate::listen::{Responder, reply, text};
 
 const PATH: &str = "/metrics";
@@ -22,12 +22,12 @@ pub(crate) struct Scrapes {
 
 impl Scrapes {
     pub(crate) fn new(client: &Client, manager: Handle) -> Self {
-        let lifetimes = Lifetimes {
+        let ttls = CacheTtls {
             identity: Duration::from_mins(1),
             allowed: Duration::from_mins(5),
             denied: Duration::from_secs(30),
         };
-        Self { access: Access::new(client, lifetimes), manager, turn: Mutex::new(()) }
+        Self { access: Access::new(client, ttls), manager, turn: Mutex::new(()) }
     }
 
     async fn admit(&self, headers: &HeaderMap) -> Result<(), Denial> {
@@ -61,7 +61,7 @@ impl Responder for Scrapes {
     }
 }
 
-/// `None` where there is no `/proc`.
+/// Returns `None` where there is no `/proc`.
 fn process_metrics() -> Option<String> {
     const TICKS_PER_SECOND: f64 = 100.0;
     let [stat, status] = ["stat", "status"].map(|file| std::fs::read_to_string(format!("/proc/self/{file}")));

@@ -10,7 +10,7 @@ use crate::listen::{Responder, reply, text};
 
 const PATH: &str = "/debug/pprof/profile";
 const USUAL_SECONDS: u64 = 30;
-const MOST_SECONDS: u64 = 600;
+const MAX_SECONDS: u64 = 600;
 const SAMPLES_PER_SECOND: i32 = 99;
 
 pub(crate) struct Profiles;
@@ -26,7 +26,7 @@ impl Responder for Profiles {
         let Some(length) = length(request.uri().query().unwrap_or_default()) else {
             return text(
                 StatusCode::BAD_REQUEST,
-                format!("seconds: must be a whole number from 1 to {MOST_SECONDS}"),
+                format!("seconds: must be a whole number from 1 to {MAX_SECONDS}"),
             );
         };
         match sample(length).await {
@@ -40,12 +40,13 @@ impl Responder for Profiles {
 fn length(query: &str) -> Option<Duration> {
     let asked = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == "seconds");
     let seconds = asked.map_or(Some(USUAL_SECONDS), |(_, text)| text.parse().ok());
-    seconds.filter(|seconds| (1..=MOST_SECONDS).contains(seconds)).map(Duration::from_secs)
+    seconds.filter(|seconds| (1..=MAX_SECONDS).contains(seconds)).map(Duration::from_secs)
 }
 
-/// It ends early if the client goes away. Starting and naming the frames are slow, so webhooks do not wait for them.
+/// Sampling ends early if the client goes away. Starting it and resolving symbols are slow, so they run on another
+/// thread.
 async fn sample(length: Duration) -> pprof::Result<Vec<u8>> {
-    let sampler = aside(|| {
+    let sampler = on_blocking_thread(|| {
         // The sampler needs a temporary file, and a pod with a read-only root can still write here.
         if tempfile::tempfile().is_err() {
             let _ = tempfile::env::override_temp_dir("/dev/shm".as_ref());
@@ -56,10 +57,10 @@ async fn sample(length: Duration) -> pprof::Result<Vec<u8>> {
     });
     let sampler = sampler.await?;
     tokio::time::sleep(length).await;
-    aside(move || Ok(sampler.report().build()?.pprof()?.encode_to_vec())).await
+    on_blocking_thread(move || Ok(sampler.report().build()?.pprof()?.encode_to_vec())).await
 }
 
-async fn aside<T: Send + 'static>(
+async fn on_blocking_thread<T: Send + 'static>(
     work: impl FnOnce() -> pprof::Result<T> + Send + 'static,
 ) -> pprof::Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(std::io::Error::other)?

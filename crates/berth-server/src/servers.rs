@@ -38,7 +38,7 @@ pub enum ServeError {
     Certificate(String),
 }
 
-/// They serve until this is dropped.
+/// The servers run until this is dropped.
 pub struct Servers {
     _tasks: JoinSet<()>,
 }
@@ -123,7 +123,7 @@ async fn start_visibility(
     tasks.spawn(trust.clone().follow(client.clone()));
     let visibility = Arc::new(Visibility::new(client, trust.clone(), manager));
     tasks.spawn(async move {
-        // Turned away, the API server would mark the API unavailable for a while. Tokens work regardless.
+        // If it were refused, the API server would mark the API unavailable for a while. Tokens work regardless.
         let _ = tokio::time::timeout(Duration::from_secs(3), trust.loaded()).await;
         serve(listener, Some(acceptor), visibility).await;
     });

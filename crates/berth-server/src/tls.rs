@@ -14,7 +14,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureSc
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 
-/// Empty until there is a certificate.
+/// The serving certificate. It is empty until one is set.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Identity(watch::Sender<Option<Arc<CertifiedKey>>>);
 
@@ -62,9 +62,9 @@ pub(crate) enum Clients {
 /// Checks only that a client holds the key of the certificate that it shows. Whether that is trusted is asked
 /// for each request, since the authorities change while connections last, and a token may still do.
 #[derive(Debug)]
-struct KeyHolders(WebPkiSupportedAlgorithms);
+struct ProofOfKey(WebPkiSupportedAlgorithms);
 
-impl ClientCertVerifier for KeyHolders {
+impl ClientCertVerifier for ProofOfKey {
     fn client_auth_mandatory(&self) -> bool {
         false
     }
@@ -105,7 +105,7 @@ impl ClientCertVerifier for KeyHolders {
     }
 }
 
-/// Of the suites and curves that the settings allow, it offers those that rustls has.
+/// Offers those of the allowed suites and curves that rustls has.
 pub(crate) fn acceptor(
     settings: &Tls,
     identity: &Identity,
@@ -120,7 +120,7 @@ pub(crate) fn acceptor(
     let builder = match clients {
         Clients::Anonymous => builder.with_no_client_auth(),
         Clients::MayShowCertificates => builder
-            .with_client_cert_verifier(Arc::new(KeyHolders(crypto().signature_verification_algorithms))),
+            .with_client_cert_verifier(Arc::new(ProofOfKey(crypto().signature_verification_algorithms))),
     };
     let mut config = builder.with_cert_resolver(Arc::new(identity.clone()));
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];

@@ -22,7 +22,7 @@ impl Invocation {
         Self { program, words: line.collect() }
     }
 
-    /// How the user calls it, if it stands in for kueuectl. Such a program is never the manager.
+    /// Returns the name that the user types, if the program stands in for kueuectl. It is then never the manager.
     pub(crate) fn plugin_name(&self) -> Option<String> {
         self.program
             .starts_with("kubectl-")
@@ -56,7 +56,7 @@ impl Invocation {
     }
 }
 
-/// The manager's long flags may have only one.
+/// The manager's long flags may be written with only one dash.
 fn double_the_dash(word: &mut OsString) {
     if let Some(flag) =
         word.to_str().filter(|it| it.len() > 2 && it.starts_with('-') && !it.starts_with("--"))

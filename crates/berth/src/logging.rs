@@ -69,7 +69,7 @@ pub(crate) fn start(flags: &LogFlags) {
     install(flags.zap_log_level.unwrap_or(level), lines);
 }
 
-/// For a command that has a manager inside, and output of its own.
+/// Starts logging for a command that has a manager inside, and output of its own.
 pub(crate) fn start_with_warnings_only() {
     install(LevelFilter::WARN, Lines { encoder: Encoder::Console, time: TimeEncoding::Rfc3339 });
 }

@@ -11,7 +11,7 @@ use clap::CommandFactory;
 use cli::{Cli, Command};
 use invocation::Invocation;
 
-/// The index is many small values, which this holds in less memory and time than the C library does.
+/// The store consists of many small values, which jemalloc holds in less memory and time than the C library does.
 #[cfg(target_os = "linux")]
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
@@ -61,7 +61,7 @@ fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            commands::output::remark(&format!("error: {error:#}"));
+            commands::output::print_to_stderr(&format!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

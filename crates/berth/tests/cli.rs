@@ -94,7 +94,7 @@ fn the_manager_refuses_a_device_source_with_a_bad_selector() {
 }
 
 #[test]
-fn plan_makes_the_workloads_of_pods_groups_and_servers() {
+fn plan_makes_the_workloads_of_pods_groups_and_serving_kinds() {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
         "integrations": {"frameworks": ["pod", "leaderworkerset.x-k8s.io/leaderworkerset"]}});
     let template = berth_testbed::fixtures::pod_template();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::error_list::ErrorList;
 use crate::field::{FieldError, Path};
-use crate::findings::Findings;
 use crate::{keys, names};
 
 const MAX_GATE_BYTES: usize = 63;
@@ -12,7 +12,7 @@ fn path() -> Path {
     Path::root("metadata.annotations").key(keys::ADMISSION_GATED_BY)
 }
 
-/// The gates in the annotation's value. A blank value has none.
+/// Returns the gates in the annotation's value. A blank value has none.
 fn admission_gates(value: &str) -> impl Iterator<Item = &str> {
     let is_blank = value.trim().is_empty();
     value.split(',').map(str::trim).filter(move |_| !is_blank)
@@ -20,18 +20,18 @@ fn admission_gates(value: &str) -> impl Iterator<Item = &str> {
 
 /// Checks the annotation of a new object. Call it only while the gate `AdmissionGatedBy` is on.
 pub fn validate_gated_by(value: Option<&str>) -> Vec<FieldError> {
-    let mut found = Findings::default();
+    let mut errors = ErrorList::default();
     let mut seen = BTreeSet::new();
     for gate in admission_gates(value.unwrap_or_default()) {
         if !seen.insert(gate) {
-            found.invalid(path(), gate, "duplicate gate name");
+            errors.invalid(path(), gate, "duplicate gate name");
         } else if gate.len() > MAX_GATE_BYTES {
-            found.push(FieldError::too_long(path(), MAX_GATE_BYTES));
+            errors.push(FieldError::too_long(path(), MAX_GATE_BYTES));
         } else {
-            found.name(path(), gate, names::domain_prefixed_path);
+            errors.name(path(), gate, names::domain_prefixed_path);
         }
     }
-    found.0
+    errors.0
 }
 
 /// Checks a change of the annotation: it must be well formed, and gates can only be removed.

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::documents::decode;
+use crate::error_list::{ErrorList, NEGATIVE};
 use crate::field::{FieldError, Path};
-use crate::findings::{Findings, NEGATIVE};
 use crate::gates::{Gate, Gates};
 use crate::meta::Toleration;
 use crate::v1beta2::{
@@ -36,32 +36,34 @@ pub fn default_object(kind: Kind, object: &mut Value, gates: &Gates) -> Result<(
     Ok(())
 }
 
-/// Every reason to refuse a create, or an update from `old`. None means that it is allowed.
+/// Returns every reason to refuse a create, or an update from `old`. An empty list allows it.
 ///
 /// An update that only removes finalizers is always allowed, so that nothing blocks a deletion.
 pub fn validate(kind: Kind, new: &Value, old: Option<&Value>, gates: &Gates) -> Vec<FieldError> {
-    let mut found = Findings(crate::annotations::new_faults(kind.as_str(), new, old));
+    let mut errors = ErrorList(crate::annotations::new_faults(kind.as_str(), new, old));
     if !old.is_some_and(|old| only_removes_finalizers(new, old))
-        && let Err(error) = check(kind, new, old, *gates, &mut found)
+        && let Err(error) = check(kind, new, old, *gates, &mut errors)
     {
-        found.push(error);
+        errors.push(error);
     }
-    found.0
+    errors.0
 }
 
-/// Whether [`default_object`] surely leaves a Workload that decodes as it is.
+/// Returns true if [`default_object`] is certain to leave any Workload that decodes unchanged.
 pub fn workloads_need_no_defaults(gates: &Gates) -> bool {
     gates.enabled(Gate::PartialAdmission)
 }
 
-/// Whether [`validate`] surely allows it. Every status write asks, and this needs no JSON tree.
+/// Returns true if [`validate`] is certain to allow the Workload. This runs on every status write, and needs no JSON
+/// tree.
 pub fn is_plainly_valid(new: &Workload, old: Option<&Workload>, gates: &Gates) -> bool {
-    let mut found = Findings(crate::annotations::faults(Kind::Workload.as_str(), &new.metadata.annotations));
-    workload::validate(new, old, *gates, &mut found);
-    found.0.is_empty() && new.status.conditions.iter().all(workload::surely_has_its_fields)
+    let mut errors =
+        ErrorList(crate::annotations::faults(Kind::Workload.as_str(), &new.metadata.annotations));
+    workload::validate(new, old, *gates, &mut errors);
+    errors.0.is_empty() && new.status.conditions.iter().all(workload::surely_has_its_fields)
 }
 
-/// Whether an update removes finalizers and does nothing else.
+/// Returns true if an update removes finalizers and does nothing else.
 fn only_removes_finalizers(new: &Value, old: &Value) -> bool {
     fn finalizers(object: &Value) -> &[Value] {
         object["metadata"]["finalizers"].as_array().map_or(&[], Vec::as_slice)
@@ -83,15 +85,15 @@ fn check(
     new: &Value,
     old: Option<&Value>,
     gates: Gates,
-    found: &mut Findings,
+    errors: &mut ErrorList,
 ) -> Result<(), FieldError> {
     match kind {
-        Kind::ClusterQueue => queues::cluster_queue(&read(new)?, read_old(old).as_ref(), gates, found),
-        Kind::Cohort => queues::cohort(&read(new)?, found),
-        Kind::ResourceFlavor => flavor(&read(new)?, found),
+        Kind::ClusterQueue => queues::cluster_queue(&read(new)?, read_old(old).as_ref(), gates, errors),
+        Kind::Cohort => queues::cohort(&read(new)?, errors),
+        Kind::ResourceFlavor => flavor(&read(new)?, errors),
         Kind::Workload => {
-            workload::validate(&read(new)?, read_old(old).as_ref(), gates, found);
-            workload::require_condition_fields(new, found);
+            workload::validate(&read(new)?, read_old(old).as_ref(), gates, errors);
+            workload::require_condition_fields(new, errors);
         }
         _ => check_shape(kind, new)?,
     }
@@ -102,7 +104,7 @@ fn read<T: DeserializeOwned>(object: &Value) -> Result<T, FieldError> {
     if object.is_object() { decode(object) } else { Err(FieldError::malformed("", "expected an object")) }
 }
 
-/// An update of an object that does not decode is judged as a create, so that it can be repaired.
+/// An update of an object that does not decode is validated as a create, so that it can be repaired.
 fn read_old<T: DeserializeOwned>(object: Option<&Value>) -> Option<T> {
     read(object?).ok()
 }
@@ -136,28 +138,28 @@ fn add_finalizer(object: &mut Value) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn flavor(flavor: &ResourceFlavor, found: &mut Findings) {
+fn flavor(flavor: &ResourceFlavor, errors: &mut ErrorList) {
     let spec = &flavor.spec;
-    found.extend(crate::meta::validate_labels(&spec.node_labels, &Path::root("spec.nodeLabels")));
+    errors.extend(crate::meta::validate_labels(&spec.node_labels, &Path::root("spec.nodeLabels")));
     let path = Path::root("spec.nodeTaints");
     for (index, taint) in spec.node_taints.iter().enumerate() {
-        found.name(path.index(index).child("key"), &taint.key, names::qualified_name);
-        found.name(path.index(index).child("value"), &taint.value, names::label_value);
+        errors.name(path.index(index).child("key"), &taint.key, names::qualified_name);
+        errors.name(path.index(index).child("value"), &taint.value, names::label_value);
     }
-    found.distinct(spec.node_taints.iter().map(|taint| (&taint.key, &taint.effect)), |index| {
+    errors.distinct(spec.node_taints.iter().map(|taint| (&taint.key, &taint.effect)), |index| {
         path.index(index)
     });
-    tolerations(&spec.tolerations, &Path::root("spec.tolerations"), found);
+    tolerations(&spec.tolerations, &Path::root("spec.tolerations"), errors);
 }
 
-fn tolerations(tolerations: &[Toleration], path: &Path, found: &mut Findings) {
+fn tolerations(tolerations: &[Toleration], path: &Path, errors: &mut ErrorList) {
     for (index, toleration) in tolerations.iter().enumerate().filter(|(_, it)| !it.key.is_empty()) {
-        found.name(path.index(index).child("key"), &toleration.key, names::qualified_name);
+        errors.name(path.index(index).child("key"), &toleration.key, names::qualified_name);
     }
 }
 
-fn non_negative(amount: Quantity, path: impl FnOnce() -> Path, found: &mut Findings) {
+fn non_negative(amount: Quantity, path: impl FnOnce() -> Path, errors: &mut ErrorList) {
     if amount.is_negative() {
-        found.invalid(path(), amount, NEGATIVE);
+        errors.invalid(path(), amount, NEGATIVE);
     }
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::non_negative;
 use crate::documents::{decode, decode_at};
+use crate::error_list::ErrorList;
 use crate::field::{FieldError, Path};
-use crate::findings::Findings;
 use crate::gates::{Gate, Gates};
 use crate::meta::validate_labels;
 use crate::record::record;
@@ -42,89 +42,89 @@ record! {
     }
 }
 
-pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, found: &mut Findings) {
+pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList) {
     let path = Path::root("spec.podSets");
     for (index, pod_set) in pod_sets.iter().enumerate() {
         let (path, template_path) = (path.index(index), path.index(index).child("template"));
         match decode_at::<Option<Template>>(&pod_set.template, &template_path) {
-            Ok(decoded) => template(&decoded.unwrap_or_default(), &template_path, gates, found),
-            Err(error) => found.push(error),
+            Ok(decoded) => template(&decoded.unwrap_or_default(), &template_path, gates, errors),
+            Err(error) => errors.push(error),
         }
         if let Some(request) = &pod_set.topology_request
             && gates.enabled(Gate::TASValidateWorkloadSliceSize)
         {
-            slice_sizes(request, &path.child("topologyRequest"), found);
+            slice_sizes(request, &path.child("topologyRequest"), errors);
         }
     }
     let partial = pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
     if partial > 1 {
-        found.invalid(path, partial, "only one pod set may have a minCount");
+        errors.invalid(path, partial, "only one pod set may have a minCount");
     }
 }
 
-fn template(Template { metadata, spec }: &Template, path: &Path, gates: Gates, found: &mut Findings) {
+fn template(Template { metadata, spec }: &Template, path: &Path, gates: Gates, errors: &mut ErrorList) {
     if gates.enabled(Gate::WorkloadValidationForPodSetMetadata) {
-        found.extend(validate_labels(&metadata.labels, &path.child("metadata.labels")));
-        annotations(&metadata.annotations, &path.child("metadata.annotations"), found);
+        errors.extend(validate_labels(&metadata.labels, &path.child("metadata.labels")));
+        annotations(&metadata.annotations, &path.child("metadata.annotations"), errors);
     }
     for (key, containers) in
         [("spec.initContainers", &spec.init_containers), ("spec.containers", &spec.containers)]
     {
         for (index, container) in containers.iter().enumerate() {
-            requirements(&container.resources, &path.child(key).index(index), gates, found);
+            requirements(&container.resources, &path.child(key).index(index), gates, errors);
         }
     }
-    requirements(&spec.resources, &path.child("spec"), gates, found);
+    requirements(&spec.resources, &path.child("spec"), gates, errors);
 }
 
-pub(super) fn annotations(annotations: &Map<SmolStr>, path: &Path, found: &mut Findings) {
+pub(super) fn annotations(annotations: &Map<SmolStr>, path: &Path, errors: &mut ErrorList) {
     for key in annotations.keys() {
-        found.name(path, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
+        errors.name(path, key, |key| names::qualified_name(&key.to_ascii_lowercase()));
     }
     if annotations.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ANNOTATION_BYTES {
-        found.push(FieldError::too_long(path, MAX_ANNOTATION_BYTES));
+        errors.push(FieldError::too_long(path, MAX_ANNOTATION_BYTES));
     }
 }
 
-fn requirements(given: &Requirements, owner: &Path, gates: Gates, found: &mut Findings) {
+fn requirements(given: &Requirements, owner: &Path, gates: Gates, errors: &mut ErrorList) {
     for (key, amounts) in [("resources.requests", &given.requests), ("resources.limits", &given.limits)] {
         for (resource, &amount) in amounts {
             let path = || owner.child(key).key(resource);
             if resource == "pods" {
-                found.invalid(path(), resource, "is reserved: pods are counted, not requested");
+                errors.invalid(path(), resource, "is reserved: pods are counted, not requested");
             }
             if gates.enabled(Gate::WorkloadValidateResourcesAreNonNegative) {
-                non_negative(amount, path, found);
+                non_negative(amount, path, errors);
             }
         }
     }
 }
 
-fn slice_sizes(request: &PodSetTopologyRequest, path: &Path, found: &mut Findings) {
+fn slice_sizes(request: &PodSetTopologyRequest, path: &Path, errors: &mut ErrorList) {
     const NOT_POSITIVE: &str = "must be greater than 0";
     let size_path = path.child("podSetSliceSize");
     match (&request.pod_set_slice_required_topology, request.pod_set_slice_size) {
         (Some(_), None) => {
-            found.push(FieldError::required(size_path, "goes with podSetSliceRequiredTopology"))
+            errors.push(FieldError::required(size_path, "goes with podSetSliceRequiredTopology"))
         }
-        (None, Some(_)) => found.push(FieldError::forbidden(size_path, "needs podSetSliceRequiredTopology")),
-        (Some(_), Some(size @ ..=0)) => found.invalid(size_path, size, NOT_POSITIVE),
+        (None, Some(_)) => errors.push(FieldError::forbidden(size_path, "needs podSetSliceRequiredTopology")),
+        (Some(_), Some(size @ ..=0)) => errors.invalid(size_path, size, NOT_POSITIVE),
         _ => {}
     }
     for (index, layer) in request.podset_slice_required_topology_constraints.iter().enumerate() {
         if layer.size <= 0 {
             let path = path.child("podsetSliceRequiredTopologyConstraints").index(index).child("size");
-            found.invalid(path, layer.size, NOT_POSITIVE);
+            errors.invalid(path, layer.size, NOT_POSITIVE);
         }
     }
 }
 
 /// While quota is held, the pod sets stay as they are, but for lower counts.
-pub(super) fn validate_frozen(new: &[PodSet], old: &[PodSet], gates: Gates, found: &mut Findings) {
+pub(super) fn validate_frozen(new: &[PodSet], old: &[PodSet], gates: Gates, errors: &mut ErrorList) {
     const FROZEN: &str = "field is immutable while quota is reserved";
     let path = Path::root("spec.podSets");
     if new.len() != old.len() {
-        return found.push(FieldError::malformed(path, FROZEN));
+        return errors.push(FieldError::malformed(path, FROZEN));
     }
     for (index, (new, old)) in new.iter().zip(old).enumerate() {
         let may_shrink = gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
@@ -136,7 +136,7 @@ pub(super) fn validate_frozen(new: &[PodSet], old: &[PodSet], gates: Gates, foun
             ("template", means_the_same("", &new.template, &old.template)),
         ];
         let changed = fields.into_iter().filter(|(_, is_allowed)| !is_allowed);
-        found.extend(changed.map(|(key, _)| FieldError::malformed(path.index(index).child(key), FROZEN)));
+        errors.extend(changed.map(|(key, _)| FieldError::malformed(path.index(index).child(key), FROZEN)));
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::limits::{LARGEST_ANNOTATION, MOST_RESOURCES};
+use crate::limits::{MAX_ANNOTATION_BYTES, MAX_RESOURCES};
 use crate::{GoDuration, ResourceList, SmolStr, Time, documents, names};
 
 /// What an object's annotations set. Times are in seconds.
@@ -11,7 +11,7 @@ use crate::{GoDuration, ResourceList, SmolStr, Time, documents, names};
 #[non_exhaustive]
 pub struct Policy {
     pub backfill: Option<bool>,
-    /// 0 for none, whatever is set above.
+    /// 0 means no limit, whatever is set above.
     pub default_time_limit: Option<u32>,
     pub preemption_notice: Option<u32>,
     pub min_runtime: Option<u32>,
@@ -21,7 +21,7 @@ pub struct Policy {
     pub max_running_resources: Option<ResourceList>,
     pub reservations: Vec<Reservation>,
     pub accounting: Option<bool>,
-    /// In resource-hours, as are the next two.
+    /// This budget and the next two are in resource-hours.
     pub budget_per_day: ResourceList,
     pub budget_per_week: ResourceList,
     pub budget_per_month: ResourceList,
@@ -43,11 +43,11 @@ pub struct Reservation {
     pub until: Time,
     pub flavor: SmolStr,
     pub resources: ResourceList,
-    /// `namespace/name`; without it, all of the ClusterQueue's.
+    /// The LocalQueue, as `namespace/name`. Without it, the reservation is for the whole ClusterQueue.
     pub local_queue: Option<SmolStr>,
 }
 
-const MOST_RESERVATIONS: usize = 64;
+const MAX_RESERVATIONS: usize = 64;
 
 pub(super) fn switch(text: &str) -> Result<bool, String> {
     text.trim().parse().map_err(|_| "it is neither true nor false".to_owned())
@@ -87,8 +87,8 @@ pub(super) fn resources(text: &str) -> Result<ResourceList, String> {
 
 pub(super) fn reservations(text: &str) -> Result<Vec<Reservation>, String> {
     let all: Vec<Reservation> = yaml(text)?;
-    if all.len() > MOST_RESERVATIONS {
-        return Err(format!("there are more than {MOST_RESERVATIONS}"));
+    if all.len() > MAX_RESERVATIONS {
+        return Err(format!("there are more than {MAX_RESERVATIONS}"));
     }
     for (index, it) in all.iter().enumerate() {
         let blame = |field: &'static str| move |cause: String| format!("[{index}].{field}: {cause}");
@@ -111,8 +111,8 @@ fn check_resources(list: &ResourceList) -> Result<(), String> {
     if list.is_empty() {
         return Err("it names no resource".to_owned());
     }
-    if list.len() > MOST_RESOURCES {
-        return Err(format!("it names more than {MOST_RESOURCES} resources"));
+    if list.len() > MAX_RESOURCES {
+        return Err(format!("it names more than {MAX_RESOURCES} resources"));
     }
     list.iter().try_for_each(|(name, amount)| match names::qualified_name(name) {
         Err(cause) => Err(format!("{name:?}: {cause}")),
@@ -128,10 +128,10 @@ fn mapping<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 fn yaml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    if text.len() > LARGEST_ANNOTATION {
-        return Err(format!("it is longer than {} KiB", LARGEST_ANNOTATION >> 10));
+    if text.len() > MAX_ANNOTATION_BYTES {
+        return Err(format!("it is longer than {} KiB", MAX_ANNOTATION_BYTES >> 10));
     }
-    // A few lines of aliases can stand for more than any machine can read.
+    // A few lines of aliases can expand to more than fits in memory.
     let (mut options, mut budget) = (serde_saphyr::Options::default(), serde_saphyr::Budget::default());
     (budget.max_aliases, budget.max_anchors, budget.max_merge_keys, budget.max_depth) = (0, 0, 0, 8);
     (options.budget, options.with_snippet) = (Some(budget), false);

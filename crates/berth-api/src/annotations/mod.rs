@@ -1,4 +1,4 @@
-//! Berth's own annotations: the one table of them, and what is wrong with an object's.
+//! Reads and validates Berth's own annotations, from one table.
 
 mod forms;
 mod table;
@@ -17,7 +17,7 @@ pub const REVIEWED: &str = "berth/reviewed";
 /// still answer here or on a worker, refuses such keys that it does not know.
 pub const JOB_DIGEST: &str = "berth-job-digest";
 
-/// What the annotations of an object of that kind set, and the faults of the others. Each shows the accepted form.
+/// Returns what an object's valid annotations set, and an error for each invalid one that shows the accepted form.
 pub fn read(kind: &str, annotations: &Map<SmolStr>) -> (Policy, Vec<FieldError>) {
     let (mut policy, mut faults) = (Policy::default(), Vec::new());
     for (key, text) in own(annotations) {
@@ -33,7 +33,7 @@ pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {
     read(kind, annotations).1
 }
 
-/// The faults that a create or an update brings in. One that is stored already blocks no other edit.
+/// Returns the errors that a create or an update introduces. An error that is already stored blocks no other edit.
 pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::Value>) -> Vec<FieldError> {
     let all = new["metadata"]["annotations"].as_object().into_iter().flatten();
     all.filter(|(key, text)| {
@@ -43,7 +43,7 @@ pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::
     .collect()
 }
 
-/// The keys of the settings in force on an object of that kind.
+/// Returns the keys of the settings in force on an object of that kind.
 pub fn in_use<'a>(kind: &'a str, annotations: &'a Map<SmolStr>) -> impl Iterator<Item = &'a SmolStr> {
     let is_setting = move |key: &&SmolStr| TABLE.iter().any(|it| it.key == **key && it.kinds.contains(&kind));
     own(annotations).map(|(key, _)| key).filter(is_setting)
@@ -56,7 +56,7 @@ fn own(annotations: &Map<SmolStr>) -> impl Iterator<Item = (&SmolStr, &SmolStr)>
 fn check(kind: &str, key: &str, text: &str, into: &mut Policy) -> Result<(), FieldError> {
     let path = Path::root("metadata.annotations").key(key);
     let known = TABLE.iter().find(|it| it.key == key);
-    let Some(Annotation { form, read, .. }) = known.filter(|it| it.stands_on(kind)) else {
+    let Some(Annotation { form, read, .. }) = known.filter(|it| it.applies_to(kind)) else {
         return Err(FieldError::forbidden(path, known.map_or_else(|| unknown(kind), Annotation::misplaced)));
     };
     read(text, into)

@@ -4,7 +4,7 @@ use super::{Policy, REVIEWED, STOP_AT, forms};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
-    /// Empty for any.
+    /// The kinds that may have the annotation. An empty list allows any.
     pub(super) kinds: &'static [&'static str],
     pub(super) form: &'static str,
     /// The error is the cause of a refusal.
@@ -12,7 +12,7 @@ pub(super) struct Annotation {
 }
 
 impl Annotation {
-    pub(super) fn stands_on(&self, kind: &str) -> bool {
+    pub(super) fn applies_to(&self, kind: &str) -> bool {
         self.kinds.is_empty() || self.kinds.contains(&kind)
     }
 
@@ -21,7 +21,7 @@ impl Annotation {
     }
 }
 
-/// One that Berth writes itself, or that only the sandbox reads.
+/// Declares an annotation that Berth writes itself, or that only the sandbox reads.
 const fn mark(key: &'static str) -> Annotation {
     Annotation { key, kinds: &[], form: "any text", read: |_, _| Ok(()) }
 }

@@ -8,7 +8,7 @@ use crate::meta::ObjectMeta;
 const UNTRACKED: SmolStr = SmolStr::new_static("kueue.x-k8s.io/_UNTRACKED_VALUE_");
 
 impl Settings {
-    /// Those read from one kind of object. There are none while their gate is off.
+    /// Returns the custom labels that are read from one kind of object. There are none while their gate is off.
     pub fn custom_labels(&self, kind: SourceKind) -> impl Iterator<Item = &CustomLabel> {
         let enabled = self.gates.enabled(Gate::CustomMetricLabels);
         self.metrics.custom_labels.iter().filter(move |label| enabled && label.source_kind == kind)
@@ -16,7 +16,7 @@ impl Settings {
 }
 
 impl CustomLabel {
-    /// The label that it is read from, unless that is an annotation.
+    /// Returns the label that the value is read from, unless it is read from an annotation.
     pub fn label_key(&self) -> Option<&SmolStr> {
         self.source_annotation_key.is_none().then(|| self.source_label_key.as_ref().unwrap_or(&self.name))
     }

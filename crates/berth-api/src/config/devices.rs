@@ -1,38 +1,43 @@
 //! The rules of `resources.deviceClassMappings`.
 
 use super::{DeviceClassMapping, DeviceClassSource};
+use crate::error_list::ErrorList;
 use crate::field::{FieldError, Path};
-use crate::findings::Findings;
 use crate::gates::{Gate, Gates};
 use crate::{SmolStr, names};
 
 const MAX_MAPPINGS: usize = 16;
 const MAX_CLASSES: usize = 8;
 
-pub(super) fn validate(mappings: &[DeviceClassMapping], gates: Gates, found: &mut Findings) {
+pub(super) fn validate(mappings: &[DeviceClassMapping], gates: Gates, errors: &mut ErrorList) {
     let path = Path::root("resources.deviceClassMappings");
-    found.at_most(&path, mappings.len(), MAX_MAPPINGS);
-    found.distinct(mappings.iter().map(|mapping| &mapping.name), |index| path.index(index).child("name"));
+    errors.at_most(&path, mappings.len(), MAX_MAPPINGS);
+    errors.distinct(mappings.iter().map(|mapping| &mapping.name), |index| path.index(index).child("name"));
     for (index, mapping) in mappings.iter().enumerate().take(MAX_MAPPINGS) {
-        found.name(path.index(index).child("name"), &mapping.name, resource_name);
-        classes(mapping, &mappings[..index], &path.index(index).child("deviceClassNames"), found);
-        sources(mapping, gates, &path.index(index).child("sources"), found);
+        errors.name(path.index(index).child("name"), &mapping.name, resource_name);
+        classes(mapping, &mappings[..index], &path.index(index).child("deviceClassNames"), errors);
+        sources(mapping, gates, &path.index(index).child("sources"), errors);
     }
 }
 
-fn classes(mapping: &DeviceClassMapping, earlier: &[DeviceClassMapping], path: &Path, found: &mut Findings) {
+fn classes(
+    mapping: &DeviceClassMapping,
+    earlier: &[DeviceClassMapping],
+    path: &Path,
+    errors: &mut ErrorList,
+) {
     let classes = &mapping.device_class_names;
-    found.non_empty(path, classes.is_empty());
-    found.at_most(path, classes.len(), MAX_CLASSES);
-    found.distinct(classes, |index| path.index(index));
+    errors.non_empty(path, classes.is_empty());
+    errors.at_most(path, classes.len(), MAX_CLASSES);
+    errors.distinct(classes, |index| path.index(index));
     for (index, class) in classes.iter().enumerate().take(MAX_CLASSES) {
-        found.name(path.index(index), class, resource_name);
+        errors.name(path.index(index), class, resource_name);
         // One class may feed two resources only if they count different things.
         let clash = earlier.iter().filter(|other| other.device_class_names.contains(class)).find(|other| {
             counter_name(other).zip(counter_name(mapping)).is_none_or(|(theirs, ours)| theirs == ours)
         });
         if let Some(other) = clash {
-            found.invalid(path.index(index), class, format!("is already mapped to {:?}", other.name));
+            errors.invalid(path.index(index), class, format!("is already mapped to {:?}", other.name));
         }
     }
 }
@@ -41,7 +46,7 @@ fn counter_name(mapping: &DeviceClassMapping) -> Option<&SmolStr> {
     Some(&mapping.sources.first()?.counter.as_ref()?.name)
 }
 
-fn sources(mapping: &DeviceClassMapping, gates: Gates, path: &Path, found: &mut Findings) {
+fn sources(mapping: &DeviceClassMapping, gates: Gates, path: &Path, errors: &mut ErrorList) {
     for (index, entry) in mapping.sources.iter().enumerate() {
         let (key, given, gate, name_check): (_, _, _, fn(&str) -> _) = match (&entry.counter, &entry.capacity)
         {
@@ -52,7 +57,7 @@ fn sources(mapping: &DeviceClassMapping, gates: Gates, path: &Path, found: &mut 
                 ("capacity", capacity, Gate::KueueDRAIntegrationConsumableCapacity, capacity_name)
             }
             _ => {
-                found.push(FieldError::required(
+                errors.push(FieldError::required(
                     path.index(index),
                     "exactly one of counter and capacity must be set",
                 ));
@@ -62,11 +67,11 @@ fn sources(mapping: &DeviceClassMapping, gates: Gates, path: &Path, found: &mut 
         let DeviceClassSource { name, driver, device_selector } = given;
         let path = path.index(index).child(key);
         if !gates.enabled(gate) {
-            found.push(FieldError::forbidden(&path, format!("needs the feature gate {gate}")));
+            errors.push(FieldError::forbidden(&path, format!("needs the feature gate {gate}")));
         }
-        found.name(path.child("name"), name, name_check);
-        found.name(path.child("driver"), driver, driver_name);
-        found.non_empty(
+        errors.name(path.child("name"), name, name_check);
+        errors.name(path.child("driver"), driver, driver_name);
+        errors.non_empty(
             path.child("deviceSelector.cel.expression"),
             device_selector.cel.expression.is_empty(),
         );
@@ -74,7 +79,7 @@ fn sources(mapping: &DeviceClassMapping, gates: Gates, path: &Path, found: &mut 
     if mapping.sources.iter().any(|it| it.counter.is_some())
         && mapping.sources.iter().any(|it| it.capacity.is_some())
     {
-        found.push(FieldError::forbidden(path, "cannot mix counters and capacities"));
+        errors.push(FieldError::forbidden(path, "cannot mix counters and capacities"));
     }
 }
 

@@ -12,7 +12,7 @@ pub struct Live {
 }
 
 impl Settings {
-    /// These settings with what is safe to take from `text`, and the other keys in which that differs.
+    /// Returns these settings with the changes in `text` that need no restart, and the changed keys that do need one.
     pub fn reloaded(&self, text: &str) -> Result<(Self, Vec<&'static str>), ConfigError> {
         let live = self.live.clone().unwrap_or_default();
         let new = Self::load(Some(text), live.gates_flag.as_deref(), live.own_namespace.as_deref())?;

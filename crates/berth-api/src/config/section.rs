@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::findings::NEGATIVE;
+use crate::error_list::NEGATIVE;
 use crate::{GoDuration, SmolStr};
 
 /// Declares a struct with public fields, whose keys are in camel case.

@@ -4,8 +4,8 @@ use super::{
     AccessProvider, CustomLabel, LeaderElection, MultiKueue, PreemptionStrategy, QuotaCheckStrategy,
     Settings, SourceKind, Tls, TlsVersion, devices,
 };
+use crate::error_list::{ErrorList, NEGATIVE};
 use crate::field::{FieldError, Path};
-use crate::findings::{Findings, NEGATIVE};
 use crate::frameworks::Framework;
 use crate::gates::Gate;
 use crate::record::Choice;
@@ -25,59 +25,59 @@ const ECDHE_CIPHERS: &str = "\
 const CURVES: [u16; 7] = [23, 24, 25, 29, 4587, 4588, 4589];
 
 pub(super) fn validate(settings: &Settings) -> Vec<FieldError> {
-    let mut found = Findings::default();
-    integrations(settings, &mut found);
-    managed_namespaces(settings, &mut found);
-    backoff(settings, &mut found);
-    sharing(settings, &mut found);
-    resources(settings, &mut found);
-    multi_kueue(settings, &mut found);
-    servers(settings, &mut found);
-    tls(&settings.tls, &mut found);
-    custom_labels(&settings.metrics.custom_labels, &mut found);
+    let mut errors = ErrorList::default();
+    integrations(settings, &mut errors);
+    managed_namespaces(settings, &mut errors);
+    backoff(settings, &mut errors);
+    sharing(settings, &mut errors);
+    resources(settings, &mut errors);
+    multi_kueue(settings, &mut errors);
+    servers(settings, &mut errors);
+    tls(&settings.tls, &mut errors);
+    custom_labels(&settings.metrics.custom_labels, &mut errors);
     if settings.leader_election.leader_elect {
-        leader_election(&settings.leader_election, &mut found);
+        leader_election(&settings.leader_election, &mut errors);
     }
-    found.0
+    errors.0
 }
 
-fn integrations(settings: &Settings, found: &mut Findings) {
+fn integrations(settings: &Settings, errors: &mut ErrorList) {
     let integrations = &settings.integrations;
     let path = Path::root("integrations.frameworks");
     for (index, name) in integrations.frameworks.iter().enumerate() {
         match Framework::named(name).map(|framework| framework.kind) {
             None => {
                 let known: Vec<_> = Framework::ALL.iter().map(|framework| framework.name).collect();
-                found.push(FieldError::not_supported(path.index(index), name, &known));
+                errors.push(FieldError::not_supported(path.index(index), name, &known));
             }
             Some("SparkApplication") if !settings.gates.enabled(Gate::SparkApplicationIntegration) => {
-                found.invalid(path.index(index), name, "needs the feature gate SparkApplicationIntegration");
+                errors.invalid(path.index(index), name, "needs the feature gate SparkApplicationIntegration");
             }
             Some(_) => {}
         }
     }
-    found.distinct(&integrations.frameworks, |index| path.index(index));
+    errors.distinct(&integrations.frameworks, |index| path.index(index));
     let path = Path::root("integrations.externalFrameworks");
-    found.distinct(&integrations.external_frameworks, |index| path.index(index));
+    errors.distinct(&integrations.external_frameworks, |index| path.index(index));
     for (index, kind) in integrations.external_frameworks.iter().enumerate() {
         if integrations.enables_kind(kind) {
-            found.push(FieldError::duplicate(path.index(index), kind));
+            errors.push(FieldError::duplicate(path.index(index), kind));
         }
     }
 }
 
-fn managed_namespaces(settings: &Settings, found: &mut Findings) {
+fn managed_namespaces(settings: &Settings, errors: &mut ErrorList) {
     let (selector, path) =
         (&settings.managed_jobs_namespace_selector, Path::root("managedJobsNamespaceSelector"));
-    found.extend(selector.validate(&path));
+    errors.extend(selector.validate(&path));
     for namespace in ["kube-system", &settings.namespace] {
         if selector.matches(&Map::from([(keys::NAMESPACE_NAME_LABEL.into(), namespace.into())])) {
-            found.invalid(&path, selector, format!("should not match the {namespace:?} namespace"));
+            errors.invalid(&path, selector, format!("should not match the {namespace:?} namespace"));
         }
     }
 }
 
-fn backoff(settings: &Settings, found: &mut Findings) {
+fn backoff(settings: &Settings, errors: &mut ErrorList) {
     let Some(strategy) = settings.wait_for_pods_ready.as_ref().map(|wait| &wait.requeuing_strategy) else {
         return;
     };
@@ -87,124 +87,124 @@ fn backoff(settings: &Settings, found: &mut Findings) {
         ("backoffMaxSeconds", strategy.backoff_max_seconds),
     ] {
         if value < 0 {
-            found.invalid(Path::root("waitForPodsReady.requeuingStrategy").child(key), value, NEGATIVE);
+            errors.invalid(Path::root("waitForPodsReady.requeuingStrategy").child(key), value, NEGATIVE);
         }
     }
 }
 
-fn sharing(settings: &Settings, found: &mut Findings) {
+fn sharing(settings: &Settings, errors: &mut ErrorList) {
     if let Some(fair_sharing) = &settings.fair_sharing {
         let (strategies, path) = (&fair_sharing.preemption_strategies, "fairSharing.preemptionStrategies");
-        found.non_empty(path, strategies.is_empty());
+        errors.non_empty(path, strategies.is_empty());
         if strategies.len() > 1 && strategies != PreemptionStrategy::VALUES {
             let cause =
                 format!("must be one of {}, or both in that order", PreemptionStrategy::NAMES.join(" and "));
-            found.invalid(path, strategies, cause);
+            errors.invalid(path, strategies, cause);
         }
     }
     let weights = settings.admission_fair_sharing.iter().flat_map(|sharing| &sharing.resource_weights);
     for (resource, weight) in weights.filter(|(_, weight)| **weight < 0.0) {
-        found.invalid(Path::root("admissionFairSharing.resourceWeights").key(resource), weight, NEGATIVE);
+        errors.invalid(Path::root("admissionFairSharing.resourceWeights").key(resource), weight, NEGATIVE);
     }
 }
 
-fn resources(settings: &Settings, found: &mut Findings) {
+fn resources(settings: &Settings, errors: &mut ErrorList) {
     let resources = &settings.resources;
     if settings.gates.enabled(Gate::QuotaCheckStrategy)
         && resources.quota_check_strategy == QuotaCheckStrategy::IgnoreUndeclared
         && !resources.exclude_resource_prefixes.is_empty()
     {
         let cause = "cannot be combined with excludeResourcePrefixes";
-        found.invalid("resources.quotaCheckStrategy", resources.quota_check_strategy, cause);
+        errors.invalid("resources.quotaCheckStrategy", resources.quota_check_strategy, cause);
     }
-    found.distinct(resources.transformations.iter().map(|transformation| &transformation.input), |index| {
+    errors.distinct(resources.transformations.iter().map(|transformation| &transformation.input), |index| {
         Path::root("resources.transformations").index(index).child("input")
     });
     for (index, transformation) in resources.transformations.iter().enumerate() {
         let outputs = Path::root("resources.transformations").index(index).child("outputs");
-        transformation.outputs.keys().for_each(|name| chargeable(name, outputs.child(name), found));
+        transformation.outputs.keys().for_each(|name| chargeable(name, outputs.child(name), errors));
     }
     for (index, mapping) in resources.device_class_mappings.iter().enumerate() {
         chargeable(
             &mapping.name,
             Path::root("resources.deviceClassMappings").index(index).child("name"),
-            found,
+            errors,
         );
     }
-    devices::validate(&resources.device_class_mappings, settings.gates, found);
+    devices::validate(&resources.device_class_mappings, settings.gates, errors);
 }
 
 /// The count of pods takes the place of whatever else is charged under that name.
-fn chargeable(resource: &str, path: Path, found: &mut Findings) {
+fn chargeable(resource: &str, path: Path, errors: &mut ErrorList) {
     if resource == "pods" {
-        found.invalid(path, resource, "is reserved for the number of pods");
+        errors.invalid(path, resource, "is reserved for the number of pods");
     }
 }
 
-fn multi_kueue(settings: &Settings, found: &mut Findings) {
+fn multi_kueue(settings: &Settings, errors: &mut ErrorList) {
     let MultiKueue { origin, dispatcher_name, external_frameworks, cluster_profile, .. } =
         &settings.multi_kueue;
-    found.name("multiKueue.origin", origin, names::label_value);
+    errors.name("multiKueue.origin", origin, names::label_value);
     let name_path = |index| Path::root("multiKueue.externalFrameworks").index(index).child("name");
-    found.distinct(external_frameworks.iter().map(|framework| &framework.name), name_path);
+    errors.distinct(external_frameworks.iter().map(|framework| &framework.name), name_path);
     for (index, framework) in external_frameworks.iter().enumerate() {
-        found.non_empty(name_path(index), framework.name.kind.is_empty());
+        errors.non_empty(name_path(index), framework.name.kind.is_empty());
         if settings.integrations.enables_kind(&framework.name) {
-            found.invalid(name_path(index), &framework.name, "is a built-in kind that is already enabled");
+            errors.invalid(name_path(index), &framework.name, "is a built-in kind that is already enabled");
         }
     }
     if let Some(incremental) = &settings.multi_kueue.incremental_dispatcher_config {
         let path = Path::root("multiKueue.incrementalDispatcherConfig");
         if dispatcher_name != keys::INCREMENTAL_DISPATCHER {
-            found.push(FieldError::forbidden(
+            errors.push(FieldError::forbidden(
                 &path,
                 format!("needs dispatcherName {}", keys::INCREMENTAL_DISPATCHER),
             ));
         }
         if incremental.step_size == 0 {
-            found.invalid(path.child("stepSize"), 0, "must be at least 1");
+            errors.invalid(path.child("stepSize"), 0, "must be at least 1");
         }
     }
     let path = Path::root("multiKueue.clusterProfile");
     if !cluster_profile.access_providers.is_empty() && !cluster_profile.credentials_providers.is_empty() {
-        found.push(FieldError::forbidden(
+        errors.push(FieldError::forbidden(
             path.child("credentialsProviders"),
             "cannot be combined with accessProviders",
         ));
     }
-    providers(&cluster_profile.access_providers, &path.child("accessProviders"), found);
-    providers(&cluster_profile.credentials_providers, &path.child("credentialsProviders"), found);
+    providers(&cluster_profile.access_providers, &path.child("accessProviders"), errors);
+    providers(&cluster_profile.credentials_providers, &path.child("credentialsProviders"), errors);
 }
 
-fn providers(providers: &[AccessProvider], path: &Path, found: &mut Findings) {
+fn providers(providers: &[AccessProvider], path: &Path, errors: &mut ErrorList) {
     for (index, AccessProvider { name, exec_config }) in providers.iter().enumerate() {
-        found.non_empty(path.index(index).child("name"), name.is_empty());
+        errors.non_empty(path.index(index).child("name"), name.is_empty());
         let path = path.index(index).child("execConfig");
-        found.non_empty(path.child("command"), exec_config.command.is_empty());
-        found.non_empty(path.child("apiVersion"), exec_config.api_version.is_empty());
-        found.non_empty(path.child("interactiveMode"), exec_config.interactive_mode.is_none());
+        errors.non_empty(path.child("command"), exec_config.command.is_empty());
+        errors.non_empty(path.child("apiVersion"), exec_config.api_version.is_empty());
+        errors.non_empty(path.child("interactiveMode"), exec_config.interactive_mode.is_none());
         for (index, variable) in exec_config.env.iter().enumerate() {
-            found.non_empty(path.child("env").index(index).child("name"), variable.name.is_empty());
+            errors.non_empty(path.child("env").index(index).child("name"), variable.name.is_empty());
         }
     }
 }
 
-fn servers(settings: &Settings, found: &mut Findings) {
+fn servers(settings: &Settings, errors: &mut ErrorList) {
     let certificates = &settings.internal_cert_management;
     if certificates.enable {
         let path = Path::root("internalCertManagement");
-        found.name(
+        errors.name(
             path.child("webhookServiceName"),
             &certificates.webhook_service_name,
             names::dns_1035_label,
         );
-        found.name(path.child("webhookSecretName"), &certificates.webhook_secret_name, names::dns_subdomain);
+        errors.name(path.child("webhookSecretName"), &certificates.webhook_secret_name, names::dns_subdomain);
     }
     if settings.visibility_server.bind_port == 0 {
-        found.invalid("visibilityServer.bindPort", 0, "must be a port from 1 to 65535");
+        errors.invalid("visibilityServer.bindPort", 0, "must be a port from 1 to 65535");
     }
     if let Some(selector) = &settings.metrics.local_queue_metrics.local_queue_selector {
-        found.extend(selector.validate(&Path::root("metrics.localQueueMetrics.localQueueSelector")));
+        errors.extend(selector.validate(&Path::root("metrics.localQueueMetrics.localQueueSelector")));
     }
 }
 
@@ -218,63 +218,63 @@ fn is_cipher_suite(name: &str) -> bool {
     .any(|(prefix, rests)| rests.split(' ').any(|rest| name.strip_prefix(prefix) == Some(rest)))
 }
 
-fn tls(tls: &Tls, found: &mut Findings) {
+fn tls(tls: &Tls, errors: &mut ErrorList) {
     let path = Path::root("tls.cipherSuites");
     if tls.min_version == TlsVersion::Tls13 && !tls.cipher_suites.is_empty() {
-        found.push(FieldError::forbidden(&path, "cannot be chosen when minVersion is VersionTLS13"));
+        errors.push(FieldError::forbidden(&path, "cannot be chosen when minVersion is VersionTLS13"));
     }
     for (index, suite) in tls.cipher_suites.iter().enumerate().filter(|(_, suite)| !is_cipher_suite(suite)) {
-        found.invalid(path.index(index), suite, "is not a cipher suite");
+        errors.invalid(path.index(index), suite, "is not a cipher suite");
     }
     let path = Path::root("tls.curvePreferences");
-    found.distinct(&tls.curve_preferences, |index| path.index(index));
+    errors.distinct(&tls.curve_preferences, |index| path.index(index));
     for (index, curve) in
         tls.curve_preferences.iter().enumerate().filter(|(_, curve)| !CURVES.contains(curve))
     {
-        found.invalid(path.index(index), curve, format!("must be one of {CURVES:?}"));
+        errors.invalid(path.index(index), curve, format!("must be one of {CURVES:?}"));
     }
 }
 
-fn custom_labels(labels: &[CustomLabel], found: &mut Findings) {
+fn custom_labels(labels: &[CustomLabel], errors: &mut ErrorList) {
     let path = Path::root("metrics.customLabels");
-    found.distinct(labels.iter().map(|label| &label.name), |index| path.index(index).child("name"));
+    errors.distinct(labels.iter().map(|label| &label.name), |index| path.index(index).child("name"));
     for (index, label) in labels.iter().enumerate() {
-        custom_label(label, &path.index(index), found);
+        custom_label(label, &path.index(index), errors);
     }
     for &kind in SourceKind::VALUES {
         let limit = if kind == SourceKind::Workload { 2 } else { 6 };
         let count = labels.iter().filter(|label| label.source_kind == kind).count();
         if count > limit {
-            found.invalid(&path, count, format!("at most {limit} labels may have sourceKind {kind}"));
+            errors.invalid(&path, count, format!("at most {limit} labels may have sourceKind {kind}"));
         }
     }
 }
 
-fn custom_label(label: &CustomLabel, path: &Path, found: &mut Findings) {
+fn custom_label(label: &CustomLabel, path: &Path, errors: &mut ErrorList) {
     if label.name.starts_with('_') || !devices::is_identifier(&label.name) {
-        found.invalid(path.child("name"), &label.name, "must be a letter, then letters, digits and '_'");
+        errors.invalid(path.child("name"), &label.name, "must be a letter, then letters, digits and '_'");
     }
     match (&label.source_label_key, &label.source_annotation_key) {
         (Some(_), Some(_)) => {
-            found.push(FieldError::forbidden(
+            errors.push(FieldError::forbidden(
                 path.child("sourceAnnotationKey"),
                 "cannot be combined with sourceLabelKey",
             ));
         }
-        (Some(key), None) => found.name(path.child("sourceLabelKey"), key, names::qualified_name),
-        (None, Some(key)) => found.name(path.child("sourceAnnotationKey"), key, names::qualified_name),
-        (None, None) => found.name(path.child("name"), &label.name, names::qualified_name),
+        (Some(key), None) => errors.name(path.child("sourceLabelKey"), key, names::qualified_name),
+        (None, Some(key)) => errors.name(path.child("sourceAnnotationKey"), key, names::qualified_name),
+        (None, None) => errors.name(path.child("name"), &label.name, names::qualified_name),
     }
     let (values, path) = (&label.tracked_values, path.child("trackedValues"));
     let of_workloads = label.source_kind == SourceKind::Workload;
-    found.non_empty(&path, of_workloads && values.is_empty());
-    found.at_most(&path, values.len(), if of_workloads { 12 } else { 16 });
-    found.distinct(values, |index| path.index(index));
+    errors.non_empty(&path, of_workloads && values.is_empty());
+    errors.at_most(&path, values.len(), if of_workloads { 12 } else { 16 });
+    errors.distinct(values, |index| path.index(index));
 }
 
-fn leader_election(election: &LeaderElection, found: &mut Findings) {
+fn leader_election(election: &LeaderElection, errors: &mut ErrorList) {
     if election.resource_lock != "leases" {
-        found.push(FieldError::not_supported(
+        errors.push(FieldError::not_supported(
             "leaderElection.resourceLock",
             &election.resource_lock,
             &["leases"],
@@ -282,10 +282,10 @@ fn leader_election(election: &LeaderElection, found: &mut Findings) {
     }
     if election.lease_duration <= election.renew_deadline {
         let given = GoDuration::from(election.lease_duration);
-        found.invalid("leaderElection.leaseDuration", given, "must be greater than renewDeadline");
+        errors.invalid("leaderElection.leaseDuration", given, "must be greater than renewDeadline");
     }
     if election.renew_deadline <= election.retry_period * 6 / 5 {
         let given = GoDuration::from(election.renew_deadline);
-        found.invalid("leaderElection.renewDeadline", given, "must be greater than 1.2 times retryPeriod");
+        errors.invalid("leaderElection.renewDeadline", given, "must be greater than 1.2 times retryPeriod");
     }
 }

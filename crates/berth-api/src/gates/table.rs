@@ -133,7 +133,7 @@ gates! {
     WorkloadValidationForPodSetMetadata: true, Beta;
 }
 
-/// Gates of the Kubernetes server libraries. Kueue takes them, so they are accepted, to no effect.
+/// The gates of the Kubernetes server libraries. Kueue accepts them, so Berth does too, to no effect.
 pub(super) const LIBRARY_GATES: &str = "\
     APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine \
     AggregatedDiscoveryRemoveBetaType AllowParsingUserUIDFromCertAuth AllowUnsafeMalformedObjectDeletion \

@@ -11,7 +11,7 @@ pub(super) const CERTIFICATE: &str = "kueue-serving-cert";
 const DASHBOARD_SERVICE: &str = "kueue-dashboard";
 const DASHBOARD_PORT: u16 = 8444;
 
-/// What an addon adds. The last three go into the manager's container, where a mount replaces one of its path.
+/// What an addon adds. The last three fields go into the manager's container, where a mount replaces any at its path.
 #[derive(Default, serde::Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Addition {

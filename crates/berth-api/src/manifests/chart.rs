@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::own::{SERVING, config_map, tuned};
+use super::own::{SERVING, config_map, with_match_conditions};
 use super::{Addon, DEFAULT_IMAGE, Subject, configuration_for, default_frameworks, deployment, webhooks};
 use crate::documents::to_yaml;
 use crate::frameworks::Framework;
@@ -10,7 +10,7 @@ use crate::frameworks::Framework;
 /// The template puts the release's namespace in its place.
 const NAMESPACE: &str = "RELEASE-NAMESPACE";
 
-/// Each file's path and content.
+/// Returns each file's path and content.
 pub fn chart() -> [(&'static str, String); 4] {
     let version = env!("CARGO_PKG_VERSION");
     let about = json!({
@@ -33,7 +33,7 @@ pub fn chart() -> [(&'static str, String); 4] {
         Subject::Job(framework) => Some((it.path(), Value::from(framework.name))),
         Subject::Own(_) => None,
     };
-    let mut objects = tuned(NAMESPACE, |_| true);
+    let mut objects = with_match_conditions(NAMESPACE, |_| true);
     objects.retain(|object| object["kind"] != "Namespace");
     let parts = json!({
         "objects": objects, "configMap": config_map(NAMESPACE, ""), "deployment": deployment, "addons": addons,

@@ -35,7 +35,7 @@ pub const VISIBILITY_GROUP: &str = "visibility.kueue.x-k8s.io";
 pub const VISIBILITY_VERSIONS: [&str; 2] = ["v1beta1", "v1beta2"];
 const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
 
-/// What a manager needs around it, in an order that can be applied. As in Kueue's install, every webhook is
+/// Returns the objects that a manager needs, in an order that can be applied. As in Kueue's install, every webhook is
 /// always called. [`Install`] builds on this.
 pub fn install(namespace: &str) -> Vec<Value> {
     let mut objects = vec![object("v1", "Namespace", None, namespace, json!({}))];

@@ -12,9 +12,9 @@ use crate::config::all_namespaces_but;
 use crate::frameworks::Framework;
 use crate::{GROUP, keys};
 
-/// On the mutating webhooks' configuration. It tells the manager that the policy expects [`REVIEWED`].
+/// This label on the mutating webhook configuration tells the manager that the policy expects [`REVIEWED`].
 pub const OUTAGE_POLICY_LABEL: &str = "berth/outage-policy";
-/// It begins the names of the entries that may be skipped.
+/// The name prefix of the webhook entries that may be skipped.
 pub(super) const UNQUEUED: &str = "unqueued.";
 pub const OUTAGE_POLICY: &str = "berth-default-queue";
 const REGISTRATION: &str = "admissionregistration.k8s.io/v1";
@@ -23,7 +23,7 @@ fn has(object: &str, field: &str, key: &str) -> String {
     format!("(has({object}.metadata.{field}) && '{key}' in {object}.metadata.{field})")
 }
 
-/// Whether the object, or the one that it replaces, has any label or annotation of Kueue's.
+/// Returns CEL for whether the object, or the one that it replaces, has any label or annotation of Kueue's.
 pub(super) fn is_marked() -> String {
     let marked = |object, field| {
         format!(
@@ -42,7 +42,7 @@ fn has_controller(object: &str, test: &str) -> String {
     )
 }
 
-/// Whether the request must not pass without the webhook. Nobody gains by writing [`REVIEWED`] themselves.
+/// Returns CEL for whether the request must not skip the webhook. A user gains nothing by writing [`REVIEWED`].
 pub(super) fn must_be_reviewed(verb: Verb, framework: &Framework) -> String {
     let (is_marked, claims_review) = (is_marked(), has("object", "annotations", REVIEWED));
     let is_managed = |object| has(object, "labels", keys::MANAGED_LABEL);
@@ -100,13 +100,13 @@ pub(super) fn policy(namespace: &str, frameworks: &[&Framework]) -> [Value; 2] {
         .map(|(kind, spec)| object(REGISTRATION, kind, None, OUTAGE_POLICY, json!({"spec": spec})))
 }
 
-/// Whether a job's real controller is making it. A pod must also show that it runs on that job's admission.
+/// Returns CEL for whether a job's real controller is creating the object. A pod must also show that job's admission.
 fn is_child_of(parent: &Framework) -> String {
     let is_owned = has_controller(
         "object",
         &format!("owner.kind == '{}' && owner.apiVersion.startsWith('{}/')", parent.kind, parent.group),
     );
-    // An AppWrapper pays only for the pod sets that its author declares.
+    // An AppWrapper's Workload covers only the pod sets that its author declares.
     let is_wrapped = has("object", "labels", "workload.codeflare.dev/appwrapper");
     let is_paid = format!(
         "(request.kind.kind != 'Pod' || ({} && !{is_wrapped}))",
@@ -130,7 +130,7 @@ pub(super) fn configure(objects: &mut Vec<Value>, configuration: &Value) {
         });
         return bindings.for_each(|it| it["spec"]["matchResources"] = json!({"namespaceSelector": selector}));
     }
-    // All is queued in the selected namespaces, and nothing that lacks a label elsewhere.
+    // Everything is queued in the selected namespaces. Elsewhere, only labelled objects are.
     objects.retain(|it| it["metadata"]["name"] != OUTAGE_POLICY);
     let entries = objects.iter_mut().filter_map(|it| it.get_mut("webhooks")?.as_array_mut()).flatten();
     for entry in entries.filter(|it| it["name"].as_str().is_some_and(|name| name.starts_with(UNQUEUED))) {
@@ -148,7 +148,7 @@ pub(super) fn configure(objects: &mut Vec<Value>, configuration: &Value) {
     }
 }
 
-/// For two replicas or more. With one, it would keep that one's node from being drained.
+/// This is only for two replicas or more. With one, it would block the draining of that replica's node.
 pub(super) fn disruption_budget(namespace: &str) -> Value {
     let spec = json!({
         "maxUnavailable": 1,

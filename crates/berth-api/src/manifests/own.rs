@@ -10,10 +10,10 @@ use crate::config::{ConfigError, Integrations, Settings, WEBHOOK_SECRET};
 use crate::frameworks::Framework;
 use crate::{Kind, documents};
 
-/// What the Dockerfile's build is tagged as, in the manual.
+/// The tag that the manual gives the Dockerfile's build.
 pub const DEFAULT_IMAGE: &str = concat!("berth:v", env!("CARGO_PKG_VERSION"));
 const SPARK: &str = "sparkoperator.k8s.io/sparkapplication";
-/// Their pods are queued, whether or not `pod` is listed.
+/// The pods of these kinds are queued, whether or not `pod` is listed.
 pub(super) const SERVING: [&str; 3] =
     ["deployment", "statefulset", "leaderworkerset.x-k8s.io/leaderworkerset"];
 
@@ -49,11 +49,12 @@ pub fn configuration_for(frameworks: &[&str]) -> Value {
 }
 
 impl Install {
-    /// In an order that can be applied.
+    /// Returns the objects in an order that can be applied.
     pub fn objects(&self) -> Result<Vec<Value>, ConfigError> {
         let (namespace, mut configuration) = (self.namespace.as_str(), self.configuration.clone());
         let settings = Settings::from_value(configuration.clone(), None, Some(namespace))?;
-        let mut objects = tuned(namespace, |subject| is_enabled(subject, &settings.integrations));
+        let mut objects =
+            with_match_conditions(namespace, |subject| is_enabled(subject, &settings.integrations));
         outage::configure(&mut objects, &configuration);
         objects.extend((self.replicas > 1).then(|| outage::disruption_budget(namespace)));
         if self.addons.contains(&Addon::CertManager) {
@@ -101,7 +102,7 @@ fn is_enabled(subject: Subject, integrations: &Integrations) -> bool {
 }
 
 /// [`super::install`], with the webhooks of the wanted kinds only, each under its match condition.
-pub(super) fn tuned(namespace: &str, wanted: impl Fn(Subject) -> bool) -> Vec<Value> {
+pub(super) fn with_match_conditions(namespace: &str, wanted: impl Fn(Subject) -> bool) -> Vec<Value> {
     let mut objects = super::install(namespace);
     for object in &mut objects {
         let Some(entries) = object.get_mut("webhooks").and_then(Value::as_array_mut) else { continue };
@@ -135,7 +136,7 @@ fn entries_for(webhook: Webhook, entry: Value, namespace: &str) -> Vec<Value> {
     vec![with(entry, Some(must_be_reviewed.clone())), with(unqueued, Some(format!("!{must_be_reviewed}")))]
 }
 
-/// A job's mutating webhook has none: one with no label may yet get a default queue.
+/// Returns the match condition. A job's mutating webhook has none, since a job with no label may get a default queue.
 fn condition(webhook: Webhook, namespace: &str) -> Option<String> {
     let by_others =
         format!("request.userInfo.username != 'system:serviceaccount:{namespace}:{SERVICE_ACCOUNT}'");

@@ -89,7 +89,7 @@ fn manager_rules() -> Vec<Value> {
     };
     let mut all = rules(MANAGER);
     all.extend(subjects().flat_map(|subject| kind_rules(subject, manager_verbs(subject))));
-    // Updates of these carry the CA bundle, so they are held to the manager's own objects.
+    // Updates of these carry the CA bundle, so the right is limited to the manager's own objects.
     for (kind, name) in [Verb::Mutate, Verb::Validate].map(Verb::configuration) {
         let resource = format!("{}s", kind.to_ascii_lowercase());
         all.push(named("admissionregistration.k8s.io", &resource, "get update", json!([name])));
@@ -152,7 +152,7 @@ const EVERYONE: Audience = &[BATCH_ADMIN, BATCH_USER, ADMIN, EDITOR, VIEWER];
 const ALL_BUT_BATCH_USERS: Audience = &[BATCH_ADMIN, ADMIN, EDITOR, VIEWER];
 const ADMINS: Audience = &[BATCH_ADMIN, ADMIN];
 
-/// Who may view a kind, and the verbs on its status. `None` for a kind with no roles.
+/// Returns who may view a kind, and the verbs on its status, or `None` for a kind with no roles.
 fn viewers(subject: Subject) -> Option<(Audience, &'static str)> {
     match subject {
         Subject::Own(Kind::AdmissionCheck | Kind::ClusterQueue | Kind::MultiKueueCluster) => {

@@ -7,14 +7,14 @@ use berth_api::{Kind, SmolStr};
 use berth_control::mirror::Selection;
 use serde_json::{Value, json};
 
-use super::tree::{Branch, branches};
-use super::{Drawn, ROWS};
-use crate::observatory::Picture;
+use super::tree::{TreeRow, tree_rows};
+use super::{ROWS, ViewResult};
+use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::Rights;
 
-pub(super) fn workloads(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+pub(super) fn workloads(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
     let order = query.choice("sort")?;
     let selection = Selection {
         namespace: query.namespace(),
@@ -25,12 +25,12 @@ pub(super) fn workloads(picture: &mut Picture, query: &Query, _: &Rights) -> Dra
         descending: order.is_none() || query.is_descending(),
         order: order.unwrap_or_default(),
     };
-    Ok(json!(picture.mirror.workloads(&selection, query.window(ROWS)?)))
+    Ok(json!(cluster_state.mirror.workloads(&selection, query.window(ROWS)?)))
 }
 
-pub(super) fn local_queues(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
+pub(super) fn local_queues(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
     let is_shown = |namespace| query.namespace().is_empty() || query.namespace() == namespace;
-    let queues = picture.mirror.local_queues().iter().filter(|(key, _)| is_shown(key.namespace()));
+    let queues = cluster_state.mirror.local_queues().iter().filter(|(key, _)| is_shown(key.namespace()));
     let rows = queues.map(|(key, queue)| {
         let (status, inactive) = (&queue.status, inactivity(&queue.status.conditions).map(|it| &it.reason));
         json!({
@@ -42,16 +42,22 @@ pub(super) fn local_queues(picture: &mut Picture, query: &Query, _: &Rights) -> 
     page(rows, query)
 }
 
-pub(super) fn cluster_queues(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
-    page(branches(&picture.mirror, false).iter().filter(|it| it.kind != Kind::Cohort).map(member), query)
+pub(super) fn cluster_queues(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
+    page(
+        tree_rows(&cluster_state.mirror, false).iter().filter(|it| it.kind != Kind::Cohort).map(member),
+        query,
+    )
 }
 
-pub(super) fn cohorts(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
-    page(branches(&picture.mirror, true).iter().filter(|it| it.kind == Kind::Cohort).map(member), query)
+pub(super) fn cohorts(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
+    page(
+        tree_rows(&cluster_state.mirror, true).iter().filter(|it| it.kind == Kind::Cohort).map(member),
+        query,
+    )
 }
 
-pub(super) fn flavors(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
-    let rows = picture.mirror.flavors().iter().map(|(name, flavor)| {
+pub(super) fn flavors(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
+    let rows = cluster_state.mirror.flavors().iter().map(|(name, flavor)| {
         let spec = &flavor.spec;
         let labels: Vec<_> = spec.node_labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
         let taints: Vec<_> = spec.node_taints.iter().map(|it| format!("{}:{}", it.key, it.effect)).collect();
@@ -71,16 +77,16 @@ fn state(inactive: Option<&SmolStr>) -> &'static str {
     if inactive.is_some() { "inactive" } else { "active" }
 }
 
-fn member(branch: &Branch) -> Value {
+fn member(tree_row: &TreeRow) -> Value {
     json!({
-        "name": branch.name, "parent": branch.parent,
-        "state": state(branch.inactive.as_ref()), "reason": branch.inactive,
-        "running": branch.running, "waiting": branch.waiting, "share": branch.share, "fullness": branch.fullness(),
+        "name": tree_row.name, "parent": tree_row.parent,
+        "state": state(tree_row.inactive.as_ref()), "reason": tree_row.inactive,
+        "running": tree_row.running, "waiting": tree_row.waiting, "share": tree_row.share, "fullness": tree_row.fullness(),
     })
 }
 
 /// Any text of a row but its state is searched, and any field sorts.
-fn page(rows: impl Iterator<Item = Value>, query: &Query) -> Drawn {
+fn page(rows: impl Iterator<Item = Value>, query: &Query) -> ViewResult {
     let (search, state) = (query.search(), query.text("state"));
     let is_found = |row: &Value| {
         let fields = row.as_object().into_iter().flatten().filter(|(field, _)| *field != "state");

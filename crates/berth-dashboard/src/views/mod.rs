@@ -11,7 +11,7 @@ mod workload;
 use serde_json::Value;
 
 pub(crate) use self::workload::explanation;
-use crate::observatory::Picture;
+use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::Right::{self, *};
@@ -19,22 +19,22 @@ use crate::rights::Rights;
 
 /// The rows of one page of a list.
 const ROWS: usize = 50;
-/// Of the names that a form offers.
-const MOST_CHOICES: usize = 500;
+/// The most names that a form offers.
+const MAX_CHOICES: usize = 500;
 
-type Drawn = Result<Value, Refusal>;
+type ViewResult = Result<Value, Refusal>;
 
 pub(crate) struct View {
     pub(crate) name: &'static str,
     pub(crate) needed: &'static [Right],
-    /// Without one of these, a part is left out.
+    /// A caller who lacks one of these gets the view without that part.
     pub(crate) useful: &'static [Right],
     pub(crate) work: Work,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Work {
-    Picture(fn(&mut Picture, &Query, &Rights) -> Drawn),
+    ClusterState(fn(&mut ClusterState, &Query, &Rights) -> ViewResult),
     Explanation,
     Yaml,
     Events,
@@ -44,8 +44,8 @@ const fn view(name: &'static str, needed: &'static [Right], useful: &'static [Ri
     View { name, needed, useful, work }
 }
 
-const fn of(draw: fn(&mut Picture, &Query, &Rights) -> Drawn) -> Work {
-    Work::Picture(draw)
+const fn of(render: fn(&mut ClusterState, &Query, &Rights) -> ViewResult) -> Work {
+    Work::ClusterState(render)
 }
 
 static VIEWS: &[View] = &[
@@ -53,7 +53,7 @@ static VIEWS: &[View] = &[
         "overview",
         &[],
         &[Workloads, LocalQueues, AllWorkloads, ClusterQueues, Cohorts],
-        of(overview::draw),
+        of(overview::render),
     ),
     view("workloads", &[Workloads], &[], of(lists::workloads)),
     view("localqueues", &[LocalQueues], &[], of(lists::local_queues)),
@@ -68,9 +68,9 @@ static VIEWS: &[View] = &[
     ),
     view("localqueue", &[LocalQueues], &[Workloads, AllWorkloads, Positions], of(queue::of_namespace)),
     view("schedule", &[ClusterQueues, Workloads], &[], of(queue::schedule)),
-    view("topology", &[Flavors, Topologies, Nodes], &[Workloads, ClusterQueues], of(topology::draw)),
-    view("what-if", &[AllWorkloads, ClusterQueues, Cohorts], &[], of(what_if::draw)),
-    view("workload", &[Workloads], &[AllWorkloads], of(workload::draw)),
+    view("topology", &[Flavors, Topologies, Nodes], &[Workloads, ClusterQueues], of(topology::render)),
+    view("what-if", &[AllWorkloads, ClusterQueues, Cohorts], &[], of(what_if::render)),
+    view("workload", &[Workloads], &[AllWorkloads], of(workload::render)),
     view("explanation", &[Workloads], &[Positions, AllWorkloads, ClusterQueues], Work::Explanation),
     view("yaml", &[Workloads], &[], Work::Yaml),
     view("events", &[Workloads, Events], &[], Work::Events),
@@ -80,9 +80,9 @@ pub(crate) fn find(name: &str) -> Option<&'static View> {
     VIEWS.iter().find(|view| view.name == name)
 }
 
-/// The first of `names`, with the `chosen` one among them.
+/// Returns the first of `names`, with the `chosen` one among them.
 fn choices<'a>(names: impl Iterator<Item = &'a str>, chosen: &'a str) -> Vec<&'a str> {
-    let mut names: Vec<_> = names.take(MOST_CHOICES).collect();
+    let mut names: Vec<_> = names.take(MAX_CHOICES).collect();
     if !chosen.is_empty() && !names.contains(&chosen) {
         names.push(chosen);
     }

@@ -7,19 +7,19 @@ use berth_control::mirror::{Happening, Milestone, Selection, Window};
 use http::StatusCode;
 use serde_json::json;
 
-use super::tree::{Branch, Cell, branches};
-use super::{Drawn, ROWS, is_common, lists};
-use crate::journal::censored;
-use crate::observatory::Picture;
+use super::tree::{Cell, TreeRow, tree_rows};
+use super::{ROWS, ViewResult, is_common, lists};
+use crate::cluster_cache::ClusterState;
 use crate::query::Query;
+use crate::recent_events::redacted;
 use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
-const MOST_RECENT: usize = 12;
-const MOST_TOTALS: usize = 8;
+const MAX_RECENT: usize = 12;
+const MAX_TOTALS: usize = 8;
 
-pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
-    let (mirror, namespace) = (&picture.mirror, query.namespace());
+pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
+    let (mirror, namespace) = (&cluster_state.mirror, query.namespace());
     let mut page = json!({});
     if rights.contains(&Right::Workloads) {
         let selection = Selection { namespace, ..Selection::default() };
@@ -28,25 +28,25 @@ pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Dra
             matches!(it.what, Milestone::Admitted | Milestone::Preempted)
                 && (namespace.is_empty() || it.workload.namespace == namespace)
         };
-        let recent = picture.journal.newest_first().filter(is_shown).take(MOST_RECENT);
+        let recent = cluster_state.recent_events.newest_first().filter(is_shown).take(MAX_RECENT);
         page["recent"] =
-            recent.map(|it| json!(censored(it, rights.contains(&Right::AllWorkloads)))).collect();
+            recent.map(|it| json!(redacted(it, rights.contains(&Right::AllWorkloads)))).collect();
     }
     if rights.contains(&Right::ClusterQueues) {
-        let tree = subtree(branches(mirror, rights.contains(&Right::Cohorts)), query.text("cohort"))?;
+        let tree = subtree(tree_rows(mirror, rights.contains(&Right::Cohorts)), query.text("cohort"))?;
         page["totals"] = json!(totals(&tree));
         page["tree"] =
             json!({"total": tree.len(), "rows": query.window(ROWS)?.of(&tree).collect::<Vec<_>>()});
     } else if rights.contains(&Right::LocalQueues) {
-        page["localQueues"] = lists::local_queues(picture, query, rights)?;
+        page["localQueues"] = lists::local_queues(cluster_state, query, rights)?;
     } else if !rights.contains(&Right::Workloads) {
         return Err(Refusal::new(StatusCode::FORBIDDEN, Right::Workloads.lack(namespace)));
     }
     Ok(page)
 }
 
-/// All of it for the empty name.
-fn subtree(mut tree: Vec<Branch>, cohort: &str) -> Result<Vec<Branch>, Refusal> {
+/// Returns the cohort's subtree, or the whole tree for the empty name.
+fn subtree(mut tree: Vec<TreeRow>, cohort: &str) -> Result<Vec<TreeRow>, Refusal> {
     if cohort.is_empty() {
         return Ok(tree);
     }
@@ -54,12 +54,12 @@ fn subtree(mut tree: Vec<Branch>, cohort: &str) -> Result<Vec<Branch>, Refusal> 
     tree.drain(..start.ok_or_else(|| Refusal::no_such("cohort", cohort))?);
     let top = tree[0].depth;
     tree.truncate(1 + tree.iter().skip(1).take_while(|it| it.depth > top).count());
-    tree.iter_mut().for_each(|branch| branch.depth -= top);
+    tree.iter_mut().for_each(|tree_row| tree_row.depth -= top);
     Ok(tree)
 }
 
-/// Over all trees, the scarce resources first.
-fn totals(tree: &[Branch]) -> Vec<Cell> {
+/// Returns the totals over all trees, the scarce resources first.
+fn totals(tree: &[TreeRow]) -> Vec<Cell> {
     let mut totals = BTreeMap::<_, Cell>::new();
     for cell in tree.iter().filter(|it| it.depth == 0).flat_map(|root| &root.quotas) {
         let total = totals.entry((is_common(&cell.resource), &cell.resource, &cell.flavor)).or_default();
@@ -67,5 +67,5 @@ fn totals(tree: &[Branch]) -> Vec<Cell> {
         total.nominal += cell.nominal;
         total.used += cell.used;
     }
-    totals.into_values().take(MOST_TOTALS).collect()
+    totals.into_values().take(MAX_TOTALS).collect()
 }

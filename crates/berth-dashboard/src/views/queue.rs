@@ -1,4 +1,4 @@
-//! One queue: its figures and its line, or its schedule.
+//! One queue: its figures and its waiting Workloads, or its schedule.
 
 use berth_api::resource::Key;
 use berth_api::v1beta2::FairSharing;
@@ -7,22 +7,22 @@ use berth_control::mirror::Scope;
 use serde_json::{Value, json};
 
 use super::lists::inactivity;
-use super::tree::branches;
-use super::{Drawn, ROWS, choices};
+use super::tree::tree_rows;
+use super::{ROWS, ViewResult, choices};
+use crate::cluster_cache::ClusterState;
 use crate::history::SPAN_SECONDS;
-use crate::observatory::Picture;
 use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
 const LINE_ROWS: usize = 25;
-const MOST_PEERS: usize = 12;
+const MAX_PEERS: usize = 12;
 
-pub(super) fn of_cluster(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
-    let (mirror, name) = (&picture.mirror, SmolStr::from(query.text("name")));
+pub(super) fn of_cluster(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
+    let (mirror, name) = (&cluster_state.mirror, SmolStr::from(query.text("name")));
     let queue = mirror.cluster_queue(&name).ok_or_else(|| Refusal::no_such("ClusterQueue", &name))?;
     let (spec, status, sees_cohorts) = (&queue.spec, &queue.status, rights.contains(&Right::Cohorts));
-    let tree = branches(mirror, sees_cohorts);
+    let tree = tree_rows(mirror, sees_cohorts);
     let own = tree.iter().find(|it| it.kind == Kind::ClusterQueue && it.name == name);
     let mut peers: Vec<_> = tree
         .iter()
@@ -30,7 +30,7 @@ pub(super) fn of_cluster(picture: &mut Picture, query: &Query, rights: &Rights) 
         .collect();
     peers.sort_by_key(|it| (it.name != name, std::cmp::Reverse(it.share)));
     let peers =
-        peers.iter().take(MOST_PEERS).map(|it| json!({"kind": it.kind, "name": it.name, "share": it.share}));
+        peers.iter().take(MAX_PEERS).map(|it| json!({"kind": it.kind, "name": it.name, "share": it.share}));
     let cohorts = mirror.cohorts_above(&name).into_iter().filter(|_| sees_cohorts).map(Scope::Cohort);
     Ok(json!({
         "name": name,
@@ -43,13 +43,13 @@ pub(super) fn of_cluster(picture: &mut Picture, query: &Query, rights: &Rights) 
         "weight": weight(spec.fair_sharing.as_ref()),
         "peers": peers.collect::<Vec<_>>(),
         "budgets": mirror.budgets(&cohorts.chain([Scope::Queue(name.clone())]).collect::<Vec<_>>()),
-        "history": history(picture, &Key::cluster(&name)),
-        "line": line(picture, &name, "", query, rights)?,
+        "history": history(cluster_state, &Key::cluster(&name)),
+        "line": line(cluster_state, &name, "", query, rights)?,
     }))
 }
 
-pub(super) fn of_namespace(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
-    let (mirror, key) = (&picture.mirror, query.key()?);
+pub(super) fn of_namespace(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
+    let (mirror, key) = (&cluster_state.mirror, query.key()?);
     let queue = mirror.local_queues().get(&key).ok_or_else(|| Refusal::no_such("LocalQueue", &key))?;
     let (spec, status) = (&queue.spec, &queue.status);
     let quotas = status.flavors_reservation.iter().flat_map(|flavor| {
@@ -75,13 +75,13 @@ pub(super) fn of_namespace(picture: &mut Picture, query: &Query, rights: &Rights
         "consumed": consumed,
         "peers": [],
         "budgets": mirror.budgets(&[Scope::LocalQueue(key.text().clone())]),
-        "history": history(picture, &key),
-        "line": line(picture, &spec.cluster_queue, key.name(), query, rights)?,
+        "history": history(cluster_state, &key),
+        "line": line(cluster_state, &spec.cluster_queue, key.name(), query, rights)?,
     }))
 }
 
-pub(super) fn schedule(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
-    let mirror = &picture.mirror;
+pub(super) fn schedule(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
+    let mirror = &cluster_state.mirror;
     let queue = match query.text("queue") {
         "" => mirror
             .cluster_queues()
@@ -100,16 +100,25 @@ fn weight(sharing: Option<&FairSharing>) -> f64 {
     sharing.map_or(1.0, |it| it.weight.to_f64())
 }
 
-fn history(picture: &Picture, queue: &Key) -> Value {
-    json!({"span": SPAN_SECONDS, "series": picture.history.of(queue)})
+fn history(cluster_state: &ClusterState, queue: &Key) -> Value {
+    json!({"span": SPAN_SECONDS, "series": cluster_state.history.of(queue)})
 }
 
-fn line(picture: &Picture, queue: &SmolStr, local_queue: &str, query: &Query, rights: &Rights) -> Drawn {
+fn line(
+    cluster_state: &ClusterState,
+    queue: &SmolStr,
+    local_queue: &str,
+    query: &Query,
+    rights: &Rights,
+) -> ViewResult {
     let needed = [Right::Workloads, Right::Positions];
     match needed.iter().find(|right| !rights.contains(right) && !rights.contains(&Right::AllWorkloads)) {
         Some(right) => Ok(json!({"total": 0, "rows": [], "hidden": right.lack(query.namespace())})),
-        None => {
-            Ok(json!(picture.mirror.line(queue, query.namespace(), local_queue, query.window(LINE_ROWS)?)))
-        }
+        None => Ok(json!(cluster_state.mirror.line(
+            queue,
+            query.namespace(),
+            local_queue,
+            query.window(LINE_ROWS)?
+        ))),
     }
 }

@@ -8,14 +8,14 @@ use berth_control::mirror::{Mirror, Site};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Drawn, MOST_CHOICES, choices, is_common};
-use crate::observatory::Picture;
+use super::{MAX_CHOICES, ViewResult, choices, is_common};
+use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
-const MOST_CELLS: usize = 1000;
-const MOST_LEVELS: usize = 3;
+const MAX_CELLS: usize = 1000;
+const MAX_LEVELS: usize = 3;
 
 #[derive(Debug, Serialize)]
 struct Domain {
@@ -29,8 +29,8 @@ struct Domain {
     children: Vec<Domain>,
 }
 
-pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
-    let (mirror, namespace) = (&mut picture.mirror, query.namespace());
+pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
+    let (mirror, namespace) = (&mut cluster_state.mirror, query.namespace());
     let flavors: Vec<_> =
         mirror.flavors().keys().filter(|it| !mirror.levels(it).is_empty()).cloned().collect();
     let flavor = match query.text("flavor") {
@@ -51,7 +51,7 @@ pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Dra
     let chosen = query.text("workload").split_once('/').filter(|(own, _)| sees(own));
     let chosen = chosen.map(|(namespace, name)| Key::new(namespace, name));
     let (levels, mut sites) = (mirror.levels(flavor), mirror.sites(flavor, &resource, chosen.as_ref()));
-    let placed = mirror.placed_in(flavor, namespace).take(if sees(namespace) { MOST_CHOICES } else { 0 });
+    let placed = mirror.placed_in(flavor, namespace).take(if sees(namespace) { MAX_CHOICES } else { 0 });
 
     // A label's value has no slash.
     let within: Vec<SmolStr> =
@@ -59,18 +59,18 @@ pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Dra
     sites.retain(|site| site.path.starts_with(&within));
     let (top, depth) = (within.len(), depth(&sites, within.len(), levels.len()));
     let all: Vec<_> = split(&sites, top).collect();
-    let shown = query.window(MOST_CELLS)?.of(&all).map(|sites| domain(sites, top, depth - 1));
+    let shown = query.window(MAX_CELLS)?.of(&all).map(|sites| domain(sites, top, depth - 1));
     Ok(json!({
         "flavor": flavor, "flavors": choices(flavors.iter().map(SmolStr::as_str), flavor),
         "resource": resource, "resources": resources,
         "workload": chosen.as_ref().map(Key::text), "workloads": placed.collect::<Vec<_>>(),
         "levels": levels, "within": within, "depth": depth,
         "sum": domain(&sites, top, 0),
-        "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MOST_CELLS},
+        "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MAX_CELLS},
     }))
 }
 
-/// Those that have quota in the flavor, the scarce ones first, and those that every node has.
+/// Returns the resources that have quota in the flavor, the scarce ones first, and those that every node has.
 fn resources(mirror: &Mirror, flavor: &str, rights: &Rights) -> Vec<SmolStr> {
     let queues = mirror.cluster_queues().filter(|_| rights.contains(&Right::ClusterQueues));
     let offered = queues.flat_map(|it| &it.spec.resource_groups).flat_map(|group| &group.flavors);
@@ -85,10 +85,10 @@ fn split(sites: &[Site], level: usize) -> impl Iterator<Item = &[Site]> {
     sites.chunk_by(move |left, right| left.path.get(..=level) == right.path.get(..=level))
 }
 
-/// How many levels are shown, from `top` down.
+/// Returns how many levels are shown, from `top` down.
 fn depth(sites: &[Site], top: usize, levels: usize) -> usize {
-    let below = (top + 1..levels).take(MOST_LEVELS - 1);
-    1 + below.take_while(|level| split(sites, *level).count() <= MOST_CELLS).count()
+    let below = (top + 1..levels).take(MAX_LEVELS - 1);
+    1 + below.take_while(|level| split(sites, *level).count() <= MAX_CELLS).count()
 }
 
 fn domain(sites: &[Site], level: usize, levels_below: usize) -> Domain {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Branch {
+pub(super) struct TreeRow {
     pub(super) kind: Kind,
     pub(super) name: SmolStr,
     pub(super) parent: Option<SmolStr>,
@@ -38,7 +38,7 @@ pub(super) struct Cell {
     offer: f64,
 }
 
-impl Branch {
+impl TreeRow {
     fn new(member: Member) -> Self {
         let Member { kind, name, parent, depth, inactive, weighted_share: share, running, waiting, .. } =
             member;
@@ -67,12 +67,12 @@ impl Branch {
 }
 
 /// Each cohort comes before its members. Without `with_cohorts`, only what the ClusterQueues tell is used.
-pub(super) fn branches(mirror: &Mirror, with_cohorts: bool) -> Vec<Branch> {
+pub(super) fn tree_rows(mirror: &Mirror, with_cohorts: bool) -> Vec<TreeRow> {
     let none = Map::<Cohort>::new();
     let cohorts = if with_cohorts { mirror.cohorts() } else { &none };
     let members = berth_insight::tree(cohorts, mirror.cluster_queues());
-    let mut branches: Vec<_> = members.into_iter().map(Branch::new).collect();
-    attribute_loans(&mut branches, |kind, name, cell| {
+    let mut tree_rows: Vec<_> = members.into_iter().map(TreeRow::new).collect();
+    attribute_loans(&mut tree_rows, |kind, name, cell| {
         let groups = match kind {
             Kind::Cohort => &cohorts.get(name)?.spec.resource_groups,
             _ => &mirror.cluster_queue(name)?.spec.resource_groups,
@@ -80,23 +80,23 @@ pub(super) fn branches(mirror: &Mirror, with_cohorts: bool) -> Vec<Branch> {
         let offered = groups.iter().flat_map(|group| &group.flavors).filter(|it| it.name == cell.flavor);
         offered.flat_map(|it| &it.resources).find(|it| it.name == cell.resource).cloned()
     });
-    branches
+    tree_rows
 }
 
 /// A loan has no one lender, so each is taken to give in proportion to what it offers.
-fn attribute_loans(branches: &mut [Branch], declared: impl Fn(Kind, &str, &Cell) -> Option<ResourceQuota>) {
+fn attribute_loans(tree_rows: &mut [TreeRow], declared: impl Fn(Kind, &str, &Cell) -> Option<ResourceQuota>) {
     let (mut parents, mut path) = (Vec::new(), Vec::new());
-    for (place, branch) in branches.iter().enumerate() {
-        path.truncate(branch.depth);
+    for (place, tree_row) in tree_rows.iter().enumerate() {
+        path.truncate(tree_row.depth);
         parents.push(path.last().copied());
         path.push(place);
     }
     for (place, parent) in parents.iter().enumerate().rev() {
-        let (above, [branch, ..]) = branches.split_at_mut(place) else { continue };
-        for cell in &mut branch.quotas {
-            let own = declared(branch.kind, &branch.name, cell).unwrap_or_default();
+        let (above, [tree_row, ..]) = tree_rows.split_at_mut(place) else { continue };
+        for cell in &mut tree_row.quotas {
+            let own = declared(tree_row.kind, &tree_row.name, cell).unwrap_or_default();
             cell.supply += own.nominal_quota.to_f64();
-            cell.demand += if branch.kind == Kind::Cohort { 0.0 } else { cell.used };
+            cell.demand += if tree_row.kind == Kind::Cohort { 0.0 } else { cell.used };
             let limit = own.lending_limit.map_or(f64::INFINITY, Quantity::to_f64);
             cell.offer = (cell.supply - cell.demand).min(limit).max(0.0);
             if let Some(pool) = parent.and_then(|parent| above[parent].cell(cell)) {
@@ -108,8 +108,10 @@ fn attribute_loans(branches: &mut [Branch], declared: impl Fn(Kind, &str, &Cell)
         }
     }
     for (place, parent) in parents.iter().enumerate() {
-        let ((above, [branch, ..]), Some(parent)) = (branches.split_at_mut(place), *parent) else { continue };
-        for cell in &mut branch.quotas {
+        let ((above, [tree_row, ..]), Some(parent)) = (tree_rows.split_at_mut(place), *parent) else {
+            continue;
+        };
+        for cell in &mut tree_row.quotas {
             if let Some(pool) = above[parent].cell(cell).filter(|pool| pool.supply > 0.0) {
                 cell.lent = cell.offer * ((pool.demand + pool.lent) / pool.supply).min(1.0);
             }
@@ -123,11 +125,11 @@ mod tests {
 
     /// Each member is its depth, and for a queue its nominal quota, its usage and its lending limit.
     fn lent(members: &[(usize, Option<[i32; 3]>)]) -> Vec<f64> {
-        let branch = |(place, &(depth, queue)): (usize, &(usize, Option<[i32; 3]>))| {
+        let tree_row = |(place, &(depth, queue)): (usize, &(usize, Option<[i32; 3]>))| {
             let (parent, inactive, share, running, waiting) = Default::default();
             let kind = if queue.is_some() { Kind::ClusterQueue } else { Kind::Cohort };
             let quotas = vec![Cell { used: queue.map_or(0, |it| it[1]).into(), ..Cell::default() }];
-            Branch {
+            TreeRow {
                 kind,
                 name: place.to_string().into(),
                 parent,
@@ -139,13 +141,13 @@ mod tests {
                 quotas,
             }
         };
-        let mut branches: Vec<_> = members.iter().enumerate().map(branch).collect();
-        attribute_loans(&mut branches, |_, name, _| {
+        let mut tree_rows: Vec<_> = members.iter().enumerate().map(tree_row).collect();
+        attribute_loans(&mut tree_rows, |_, name, _| {
             let [nominal_quota, _, limit] =
                 members[name.parse::<usize>().ok()?].1?.map(|it| Quantity::from_units(it.into()));
             Some(ResourceQuota { nominal_quota, lending_limit: Some(limit), ..ResourceQuota::default() })
         });
-        branches.iter().map(|it| it.quotas[0].lent).collect()
+        tree_rows.iter().map(|it| it.quotas[0].lent).collect()
     }
 
     #[test]

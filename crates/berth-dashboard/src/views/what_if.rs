@@ -5,14 +5,14 @@ use berth_api::{Kind, Quantity};
 use berth_control::mirror::QuotaChange;
 use serde_json::json;
 
-use super::{Drawn, choices};
-use crate::observatory::Picture;
+use super::{ViewResult, choices};
+use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::Rights;
 
-pub(super) fn draw(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
-    let mirror = &picture.mirror;
+pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, _: &Rights) -> ViewResult {
+    let mirror = &cluster_state.mirror;
     let busiest = || mirror.cluster_queues().max_by_key(|it| it.status.pending_workloads);
     let (kind, name) = match query.text("of").split_once('/') {
         Some(("Cohort", name)) => (Kind::Cohort, name),
@@ -47,7 +47,7 @@ pub(super) fn draw(picture: &mut Picture, query: &Query, _: &Rights) -> Drawn {
     Ok(page)
 }
 
-/// From `flavor|resource|nominalQuota|borrowingLimit|lendingLimit`. An empty limit is none.
+/// Parses `flavor|resource|nominalQuota|borrowingLimit|lendingLimit`. An empty limit means none.
 fn change(text: &str) -> Result<QuotaChange, String> {
     let [flavor, resource, nominal, borrowing, lending] =
         text.split('|').map(str::trim).collect::<Vec<_>>()[..]

@@ -5,47 +5,48 @@ use berth_control::explain::Audience;
 use berth_control::mirror::Happening;
 use serde_json::{Value, json};
 
-use super::Drawn;
-use crate::journal::{CAPACITY, censored};
-use crate::observatory::{Observatory, Picture};
+use super::ViewResult;
+use crate::cluster_cache::{ClusterCache, ClusterState};
 use crate::query::Query;
+use crate::recent_events::{CAPACITY, redacted};
 use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
-const MOST_SHOWN: usize = 50;
+const MAX_SHOWN: usize = 50;
 
-pub(super) fn draw(picture: &mut Picture, query: &Query, rights: &Rights) -> Drawn {
+pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
     let (key, sees_all) = (query.key()?, rights.contains(&Right::AllWorkloads));
-    let (uid, workload) = picture.mirror.workload(&key).ok_or_else(|| Refusal::no_such("Workload", &key))?;
-    let own = picture.journal.newest_first().filter(|it| it.uid == uid).take(MOST_SHOWN);
+    let (uid, workload) =
+        cluster_state.mirror.workload(&key).ok_or_else(|| Refusal::no_such("Workload", &key))?;
+    let own = cluster_state.recent_events.newest_first().filter(|it| it.uid == uid).take(MAX_SHOWN);
     let victims: Vec<_> =
-        picture.journal.newest_first().filter(|it| it.by_uid.as_deref() == Some(uid)).collect();
+        cluster_state.recent_events.newest_first().filter(|it| it.by_uid.as_deref() == Some(uid)).collect();
     let is_named = |it: &&&Happening| sees_all || it.workload.namespace == key.namespace();
     Ok(json!({
         "workload": workload,
-        "happenings": own.map(|it| censored(it, sees_all)).collect::<Vec<_>>(),
-        "victims": {"total": victims.len(), "rows": victims.iter().filter(is_named).take(MOST_SHOWN).collect::<Vec<_>>()},
+        "happenings": own.map(|it| redacted(it, sees_all)).collect::<Vec<_>>(),
+        "victims": {"total": victims.len(), "rows": victims.iter().filter(is_named).take(MAX_SHOWN).collect::<Vec<_>>()},
         "remembered": CAPACITY,
     }))
 }
 
 /// The words of `berth explain`, for the same audience as the visibility API would have.
-pub(crate) async fn explanation(observatory: &Observatory, key: Key, rights: &Rights) -> Drawn {
+pub(crate) async fn explanation(cluster_cache: &ClusterCache, key: Key, rights: &Rights) -> ViewResult {
     let audience = match [Right::AllWorkloads, Right::ClusterQueues].iter().all(|it| rights.contains(it)) {
         true => Some(Audience::Everyone),
         false => rights.contains(&Right::Positions).then_some(Audience::OwnNamespace),
     };
     let missing_right = audience.is_none().then(|| Right::Positions.lack(key.namespace()));
-    // An inquiry holds a copy of the engine, so the turn comes first.
-    let turn = observatory.trials.wait().await;
-    let inquiry = observatory.ask(move |picture| {
-        picture.mirror.inquire(&key, audience).ok_or_else(|| Refusal::no_such("Workload", &key))
+    // An explanation holds a copy of the engine, so the permit is taken first.
+    let turn = cluster_cache.trials.wait().await;
+    let inquiry = cluster_cache.ask(move |cluster_state| {
+        cluster_state.mirror.inquire(&key, audience).ok_or_else(|| Refusal::no_such("Workload", &key))
     });
     let inquiry = inquiry.await?;
     let mut answer = turn.run(move || inquiry.answer()).await?;
     answer.missing_right = missing_right;
-    let words = observatory.ask(move |picture| {
-        picture.mirror.name_jobs(&mut answer);
+    let words = cluster_cache.ask(move |cluster_state| {
+        cluster_state.mirror.name_jobs(&mut answer);
         let paragraphs = berth_insight::explain::lines(&answer).into_iter().map(|lines| {
             lines.into_iter().map(|line| json!({"depth": line.depth, "text": line.text})).collect::<Value>()
         });

@@ -83,7 +83,7 @@ fn backlog(load: Load, waiting: usize) -> (World, VecDeque<WorkloadId>) {
     (world, running)
 }
 
-/// From one finish until the engine rests. Untimed arrivals keep the backlog as long as it was.
+/// Measures from one finish until the engine is idle. Untimed arrivals keep the backlog at its length.
 fn finish(criterion: &mut Criterion, name: &str, load: Load) {
     let mut group = criterion.benchmark_group(name);
     let size = if load.backfills { 100_000 } else { 1_000_000 };

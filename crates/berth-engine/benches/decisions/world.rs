@@ -101,7 +101,7 @@ impl World {
         self.free_ids.push(id);
     }
 
-    /// Runs the engine until it rests. Victims stop at once, and do not come back.
+    /// Runs the engine until it is idle. Victims stop at once, and do not come back.
     pub(crate) fn settle(&mut self) -> Settled {
         let mut settled = Settled::default();
         while self.engine.cycle(Seconds(self.clock)) {

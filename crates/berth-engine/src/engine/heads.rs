@@ -1,57 +1,57 @@
-//! The first steps of a cycle: finding each queue's head, and judging it.
+//! The first steps of a cycle: finding each queue's head, and evaluating it.
 
 use std::mem::take;
 use std::sync::Arc;
 
 use super::activity::Position;
-use super::{Engine, Facts, Line, Scan, effort};
+use super::{Engine, Inputs, QueueState, Scan, effort};
 use crate::assign::{Cursor, Mode};
 use crate::backlog::{Backlog, ClassId, Rank};
 use crate::demand::Demand;
-use crate::forest::NodeId;
-use crate::gates::{Clock, Gauge};
-use crate::judge::{Judge, Verdict};
-use crate::reach::Reach;
+use crate::evaluator::{Evaluation, Evaluator};
+use crate::forest::QuotaNodeId;
+use crate::obtainable::Obtainable;
 use crate::timing::Bounds;
+use crate::wake::{ChangeCounters, SignalReader};
 use crate::workload::Obstacle;
 use crate::{Refusal, WorkloadId};
 
-/// Flavor scans of different lengths can take very long to line up again; a tree rests anyway.
+/// Flavor scans of different lengths can take very long to repeat, so a tree goes idle after this many cycles.
 const MAX_IDLE_CYCLES: usize = 256;
 
-/// A verdict, with the nominee's `fallback` and `follows_plan`.
-pub(super) type Ruling = (Verdict, Option<Box<Verdict>>, bool);
+/// An evaluation, with the nominee's `fallback` and `follows_plan`.
+pub(super) type HeadEvaluation = (Evaluation, Option<Box<Evaluation>>, bool);
 
-/// A head with its verdict.
+/// A head with its evaluation.
 pub(super) struct Nominee {
     pub id: WorkloadId,
     pub rank: Rank,
-    pub queue: NodeId,
-    pub root: NodeId,
-    pub verdict: Verdict,
-    /// The plan of its claim, for when the verdict is a fit elsewhere that an earlier head takes.
-    pub fallback: Option<Box<Verdict>>,
-    /// The verdict is the plan of its claim.
+    pub queue: QuotaNodeId,
+    pub root: QuotaNodeId,
+    pub evaluation: Evaluation,
+    /// The plan of the head's claim. It is used if the head fits elsewhere but an earlier head takes that quota.
+    pub fallback: Option<Box<Evaluation>>,
+    /// The evaluation is the plan of the head's claim.
     pub follows_plan: bool,
-    /// Set where it was refused without a look at the quota.
-    pub barred: Option<Refusal>,
-    /// The number of its claim, if that is owed.
+    /// This is set if the head was refused before its quota was checked.
+    pub early_refusal: Option<Refusal>,
+    /// The sequence number of the head's claim, once a victim has left.
     pub precedence: Option<u64>,
     pub scan: Scan,
 }
 
 impl Engine {
-    /// The tree's heads for this cycle. With none, the tree has come to rest.
-    pub(super) fn heads(&mut self, root: NodeId, reach: &mut Reach) -> Vec<WorkloadId> {
+    /// Returns the tree's heads for this cycle. The list is empty once the tree is idle.
+    pub(super) fn heads(&mut self, root: QuotaNodeId, obtainable: &mut Obtainable) -> Vec<WorkloadId> {
         if self.forest.is_halted(root) {
             self.awake.remove(&root);
             return Vec::new();
         }
         if take(&mut self.tree(root).released) {
-            self.stir(root, false);
+            self.recheck(root, false);
         }
         loop {
-            let heads = self.current_heads(root, reach);
+            let heads = self.current_heads(root, obtainable);
             let position = self.position(&heads);
             let tree = self.tree(root);
             if !heads.is_empty()
@@ -62,126 +62,149 @@ impl Engine {
                 return heads;
             }
             let idle_cycles = tree.positions.len();
-            if self.park_endless_scans(&heads, idle_cycles, reach) {
+            if self.park_endless_scans(&heads, idle_cycles, obtainable) {
                 continue;
             }
-            if !take(&mut self.tree(root).recheck) {
-                self.rest(root, &heads);
+            if !take(&mut self.tree(root).recheck_before_idle) {
+                self.go_idle(root, &heads);
                 return Vec::new();
             }
-            self.stir(root, true);
+            self.recheck(root, true);
         }
     }
 
-    /// Makes the tree's watchers read their gates, and forgets those that have none left.
-    fn stir(&mut self, root: NodeId, only_keen: bool) {
+    /// Makes the tree's parked queues check their wake conditions, and drops the queues that have none left.
+    fn recheck(&mut self, root: QuotaNodeId, only_eager: bool) {
         let tree = self.activity.entry(root).or_default();
-        let watchers = if only_keen { &mut tree.keen_watchers } else { &mut tree.watchers };
-        watchers.retain(|queue| {
-            let Some(line) = self.lines.get_mut(queue).filter(|line| line.backlog.has_gates()) else {
+        let parked_queues = if only_eager { &mut tree.eager_queues } else { &mut tree.parked_queues };
+        parked_queues.retain(|queue| {
+            let Some(queue_state) = self
+                .queue_states
+                .get_mut(queue)
+                .filter(|queue_state| queue_state.backlog.has_wake_conditions())
+            else {
                 return false;
             };
-            line.stirred = true;
+            queue_state.needs_recheck = true;
             tree.contenders.insert(*queue);
             true
         });
     }
 
-    fn current_heads(&mut self, root: NodeId, reach: &mut Reach) -> Vec<WorkloadId> {
+    fn current_heads(&mut self, root: QuotaNodeId, obtainable: &mut Obtainable) -> Vec<WorkloadId> {
         let mut contenders = take(&mut self.tree(root).contenders);
-        let (clock, mut heads) = (self.tree(root).clock, Vec::new());
+        let (counters, mut heads) = (self.tree(root).counters, Vec::new());
         contenders.retain(|&queue| {
             self.review_claim(queue);
-            self.head(queue, clock, reach).map(|head| heads.push(head)).is_some()
+            self.head(queue, counters, obtainable).map(|head| heads.push(head)).is_some()
         });
         self.tree(root).contenders = contenders;
         heads
     }
 
-    /// A parked class whose gate is open leaves its place only when its turn has come, so a release
-    /// costs the same however many classes it could have served.
-    fn head(&mut self, queue: NodeId, clock: Clock, reach: &mut Reach) -> Option<WorkloadId> {
-        let line = self.lines.get_mut(&queue)?;
-        let policy = line.policy.as_ref().filter(|policy| policy.active)?;
-        if let Some(claimant) = line.claimant_in_front() {
+    /// Returns the queue's head. A woken class is unparked only when it is next in order, so a release costs the same
+    /// however many classes it could serve.
+    fn head(
+        &mut self,
+        queue: QuotaNodeId,
+        counters: ChangeCounters,
+        obtainable: &mut Obtainable,
+    ) -> Option<WorkloadId> {
+        let queue_state = self.queue_states.get_mut(&queue)?;
+        let policy = queue_state.policy.as_ref().filter(|policy| policy.active)?;
+        if let Some(claimant) = queue_state.claimant_in_front() {
             return Some(claimant);
         }
-        let class = if self.facts.timing.terms.get(&queue).is_some_and(|terms| terms.backfills()) {
-            self.next_to_fill(queue, clock, reach)?
+        let class = if self
+            .inputs
+            .timing
+            .queue_rules
+            .get(&queue)
+            .is_some_and(|queue_rules| queue_rules.backfills())
+        {
+            self.next_to_fill(queue, counters, obtainable)?
         } else {
-            let mut open = Vec::new();
-            if line.stirred {
-                let view = self.facts.view(queue, policy);
-                let mut gauge = Gauge { view, forest: &self.forest, reach, clock, bounds: None };
-                open = line.backlog.first_open(|watch, rank| gauge.level(watch, rank));
-                line.stirred = !open.is_empty();
+            let mut met = Vec::new();
+            if queue_state.needs_recheck {
+                let view = self.inputs.view(queue, policy);
+                let mut reader =
+                    SignalReader { view, forest: &self.forest, obtainable, counters, bounds: None };
+                met = queue_state.backlog.first_woken(|signal, rank| reader.level(signal, rank));
+                queue_state.needs_recheck = !met.is_empty();
             }
-            self.facts.first_of(&line.backlog, line.backlog.first_active().chain(open))?
+            self.inputs.first_of(&queue_state.backlog, queue_state.backlog.first_active().chain(met))?
         };
-        let line = self.lines.get_mut(&queue)?;
-        line.backlog.unpark(class);
-        let head = line.backlog.class(class).first.id;
-        line.claim.take_if(|claim| claim.workload != head);
+        let queue_state = self.queue_states.get_mut(&queue)?;
+        queue_state.backlog.unpark(class);
+        let head = queue_state.backlog.class(class).first.id;
+        queue_state.claim.take_if(|claim| claim.workload != head);
         Some(head)
     }
 
     fn position(&self, heads: &[WorkloadId]) -> Position {
         let state = |&id: &WorkloadId| {
-            let line = &self.lines[&self.tickets[&id].queue];
-            let cursor = line.scans.get(&id).map(|scan| scan.cursor.clone()).unwrap_or_default();
-            (id, cursor, line.claim.as_ref().map(|claim| claim.owed))
+            let queue_state = &self.queue_states[&self.entries[&id].queue];
+            let cursor = queue_state.scans.get(&id).map(|scan| scan.cursor.clone()).unwrap_or_default();
+            (id, cursor, queue_state.claim.as_ref().map(|claim| claim.victim_left))
         };
         heads.iter().map(state).collect()
     }
 
-    pub(super) fn demand(&mut self, queue: NodeId, class: ClassId) -> Arc<Demand> {
-        let Line { backlog, layout, .. } = self.lines.entry(queue).or_default();
-        let (class, Facts { names, settings, .. }) = (backlog.class_mut(class), &self.facts);
-        let read = || Arc::new(Demand::new(&class.likeness.pod_sets, layout, names, settings));
+    pub(super) fn demand(&mut self, queue: QuotaNodeId, class: ClassId) -> Arc<Demand> {
+        let QueueState { backlog, layout, .. } = self.queue_states.entry(queue).or_default();
+        let (class, Inputs { names, settings, .. }) = (backlog.class_mut(class), &self.inputs);
+        let read = || Arc::new(Demand::new(&class.key.pod_sets, layout, names, settings));
         class.demand.get_or_insert_with(read).clone()
     }
 
-    pub(super) fn nominate(&mut self, id: WorkloadId, root: NodeId, reach: &mut Reach) -> Nominee {
-        let ticket = &self.tickets[&id];
-        let (queue, class, rank) = (ticket.queue, ticket.class, ticket.rank(id));
-        let began = self.tree(root).clock.changes;
-        let line = self.line(queue);
-        let scan = line.scans.remove(&id).unwrap_or(Scan { began, ..Scan::default() });
-        let precedence = line.claim.as_ref().filter(|claim| claim.owed).map(|claim| claim.since);
-        let likeness = &line.backlog.class(class).likeness;
-        let is_gated = likeness.obstacle == Some(Obstacle::PreemptionGated);
-        let mut barred = (likeness.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
-            .or(likeness.pod_sets.is_empty().then_some(Refusal::NoPodSets))
+    pub(super) fn nominate(
+        &mut self,
+        id: WorkloadId,
+        root: QuotaNodeId,
+        obtainable: &mut Obtainable,
+    ) -> Nominee {
+        let entry = &self.entries[&id];
+        let (queue, class, rank) = (entry.queue, entry.class, entry.rank(id));
+        let began = self.tree(root).counters.changes;
+        let queue_state = self.queue_state(queue);
+        let scan = queue_state.scans.remove(&id).unwrap_or(Scan { began, ..Scan::default() });
+        let precedence =
+            queue_state.claim.as_ref().filter(|claim| claim.victim_left).map(|claim| claim.since);
+        let key = &queue_state.backlog.class(class).key;
+        let is_gated = key.obstacle == Some(Obstacle::PreemptionGated);
+        let mut early_refusal = (key.obstacle.clone().filter(|_| !is_gated).map(Refusal::Obstacle))
+            .or(key.pod_sets.is_empty().then_some(Refusal::NoPodSets))
             .or_else(|| {
-                let (timed, demand) = (self.timed_class(queue, class)?, self.demand(queue, class));
-                self.withheld(queue, timed, &demand)
+                let (time_key, demand) = (self.time_key_of_class(queue, class)?, self.demand(queue, class));
+                self.allowance_refusal(queue, time_key, &demand)
             });
-        let (mut verdict, fallback, follows_plan) = match barred {
+        let (mut evaluation, fallback, follows_plan) = match early_refusal {
             Some(_) => Default::default(),
-            None => self.timely_verdict(id, queue, class, &scan.cursor, reach),
+            None => self.evaluate_within_bounds(id, queue, class, &scan.cursor, obtainable),
         };
-        if is_gated && !verdict.victims.is_empty() {
-            (verdict, barred) = (Verdict::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
+        if is_gated && !evaluation.victims.is_empty() {
+            (evaluation, early_refusal) =
+                (Evaluation::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
         }
-        Nominee { id, rank, queue, root, verdict, fallback, follows_plan, barred, precedence, scan }
+        Nominee { id, rank, queue, root, evaluation, fallback, follows_plan, early_refusal, precedence, scan }
     }
 
-    pub(super) fn judge<'a>(
+    pub(super) fn evaluator<'a>(
         &'a mut self,
         id: WorkloadId,
-        queue: NodeId,
+        queue: QuotaNodeId,
         demand: &'a Demand,
-        reach: &'a mut Reach,
-    ) -> Option<Judge<'a>> {
+        obtainable: &'a mut Obtainable,
+    ) -> Option<Evaluator<'a>> {
         self.effort += if demand.is_placed() { effort::PLACEMENT } else { effort::VERDICT };
-        let (line, identity) = (&self.lines[&queue], &self.tickets[&id].identity);
-        Some(Judge {
-            view: self.facts.view(queue, line.policy.as_ref()?),
+        let (queue_state, identity) = (&self.queue_states[&queue], &self.entries[&id].identity);
+        Some(Evaluator {
+            view: self.inputs.view(queue, queue_state.policy.as_ref()?),
             forest: &mut self.forest,
-            fleet: &mut self.fleet,
-            reach,
+            nodes: &mut self.nodes,
+            obtainable,
             identity,
-            spared: line.displaced_by.get(&identity.uid),
+            spared: queue_state.preempted_by.get(&identity.uid),
             predecessor: demand.pod_sets.iter().find_map(|pod_set| Some(&pod_set.inheritance.as_ref()?.from)),
             only_fits: false,
             pinned: None,
@@ -189,36 +212,38 @@ impl Engine {
         })
     }
 
-    pub(super) fn verdict(
+    pub(super) fn evaluate(
         &mut self,
         id: WorkloadId,
-        (queue, class): (NodeId, ClassId),
+        (queue, class): (QuotaNodeId, ClassId),
         cursor: &Cursor,
-        reach: &mut Reach,
+        obtainable: &mut Obtainable,
         bounds: Option<&Bounds>,
-    ) -> Ruling {
+    ) -> HeadEvaluation {
         let demand = self.demand(queue, class);
-        let Some(mut judge) = self.judge(id, queue, &demand, reach) else { return Default::default() };
-        judge.bounds = bounds;
-        let mut verdict = judge.verdict(&demand, cursor);
-        if !verdict.is_viable() && !cursor.is_at_start() {
-            // A resumed scan has not seen the earlier flavors, and a refusal should speak of all.
-            let whole = judge.assign(&demand, demand.full_counts.clone(), &Cursor::default());
+        let Some(mut evaluator) = self.evaluator(id, queue, &demand, obtainable) else {
+            return Default::default();
+        };
+        evaluator.bounds = bounds;
+        let mut evaluation = evaluator.evaluate(&demand, cursor);
+        if !evaluation.is_viable() && !cursor.is_at_start() {
+            // A resumed scan skips the earlier flavors, but a refusal should cover all of them.
+            let whole = evaluator.assign(&demand, demand.full_counts.clone(), &Cursor::default());
             if !whole.refusals.is_empty() {
-                verdict.assignment.refusals = whole.refusals;
+                evaluation.assignment.refusals = whole.refusals;
             }
         }
         let fits_whole =
-            verdict.assignment.mode == Mode::Fit && verdict.assignment.counts == demand.full_counts;
-        match self.standing_plan(queue, id, &verdict) {
+            evaluation.assignment.mode == Mode::Fit && evaluation.assignment.counts == demand.full_counts;
+        match self.claimed_plan(queue, id, &evaluation) {
             Some(plan) if !fits_whole => (plan, None, true),
-            plan => (verdict, plan.map(Box::new), false),
+            plan => (evaluation, plan.map(Box::new), false),
         }
     }
 }
 
-impl Line {
-    /// A preemptor stays the head, except where a strict order by priority says otherwise.
+impl QueueState {
+    /// Returns the preemptor that stays the head. Under a strict order by priority there is none.
     pub(super) fn claimant_in_front(&self) -> Option<WorkloadId> {
         let policy = self.policy.as_ref()?;
         self.claim
@@ -228,17 +253,17 @@ impl Line {
     }
 }
 
-impl Facts {
+impl Inputs {
     pub(super) fn first_of(
         &self,
         backlog: &Backlog,
         classes: impl Iterator<Item = ClassId>,
     ) -> Option<ClassId> {
-        classes.min_by_key(|&id| self.place(&backlog.class(id).likeness.lane, &backlog.class(id).first))
+        classes.min_by_key(|&id| self.place(&backlog.class(id).key.sub_queue, &backlog.class(id).first))
     }
 
-    /// The order within a queue. Usage is never negative, so its bits sort as it does.
-    pub(super) fn place<'a>(&self, lane: &str, rank: &'a Rank) -> (u64, &'a Rank) {
-        (self.usage_of(lane).to_bits(), rank)
+    /// Returns the sort key within a queue. Usage is never negative, so its bits sort as its value does.
+    pub(super) fn place<'a>(&self, sub_queue: &str, rank: &'a Rank) -> (u64, &'a Rank) {
+        (self.usage_of(sub_queue).to_bits(), rank)
     }
 }

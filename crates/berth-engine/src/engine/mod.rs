@@ -1,24 +1,17 @@
 //! The engine's state, and its cycle in outline.
 
 mod activity;
-mod backfill;
-mod bookings;
-mod census;
 mod claim;
-mod clockwork;
 mod configure;
 mod effort;
+mod explain;
 mod heads;
-mod inquiry;
-mod nodes;
+mod listing;
 mod queries;
 mod requeue;
-mod reseat;
-mod rules;
 mod serve;
-mod start_estimator;
-mod timely;
-mod walk;
+mod time;
+mod topology;
 mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -28,19 +21,19 @@ use rustc_hash::FxHashMap;
 
 use self::activity::Activity;
 use self::claim::Claim;
-pub use self::inquiry::{Availability, Exemption, QuotaHolder};
-use self::nodes::Neighbours;
-pub use self::start_estimator::{ExpectedRun, StartEstimator};
+pub use self::explain::{Availability, Exemption, QuotaHolder};
+pub use self::time::{ExpectedRun, StartEstimator};
+use self::topology::Neighbours;
 use crate::assign::Cursor;
 use crate::backlog::{Backlog, ClassId};
 use crate::demand::Layout;
-use crate::forest::{Forest, NodeId};
+use crate::evaluator::QueueView;
+use crate::forest::{Forest, QuotaNodeId};
 use crate::holders::Holders;
-use crate::judge::View;
 use crate::names::Names;
-use crate::reach::Reach;
+use crate::obtainable::Obtainable;
 use crate::timing::Timing;
-use crate::topology::Fleet;
+use crate::topology::Nodes;
 use crate::{Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seconds, Settings, WorkloadId};
 
 /// Decides which waiting Workloads get quota, and whom they preempt.
@@ -48,7 +41,7 @@ use crate::{Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seco
 /// Give it the queues, cohorts, flavors and Workloads in any order. After each batch of changes,
 /// call [`cycle`](Self::cycle) until it returns false, and drain
 /// [`poll_decision`](Self::poll_decision) after each call. An input that equals the last one of its
-/// name changes nothing, and an engine at rest does no work.
+/// name changes nothing, and an idle engine does no work.
 ///
 /// ```
 /// use berth_engine::*;
@@ -69,110 +62,120 @@ use crate::{Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seco
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Engine {
-    facts: Facts,
+    inputs: Inputs,
     forest: Forest,
-    fleet: Fleet,
+    nodes: Nodes,
     neighbours: Neighbours,
     cohorts: HashMap<Name, Cohort>,
-    lines: FxHashMap<NodeId, Line>,
-    tickets: FxHashMap<WorkloadId, Ticket>,
-    /// By root.
-    activity: FxHashMap<NodeId, Activity>,
-    /// The roots of the trees that are not at rest.
-    awake: BTreeSet<NodeId>,
-    /// Nodes whose trees must be judged afresh in the next cycle.
-    reconfigured: BTreeSet<NodeId>,
-    /// Queues whose head would fit but for `block_admission`.
-    awaiting_pods_ready: BTreeSet<NodeId>,
-    /// Each LocalQueue that has a lane, with the queue that it is in.
-    lanes: BTreeSet<(Name, NodeId)>,
-    /// Workloads that arrived into a parked class since the last cycle.
-    newcomers: Vec<WorkloadId>,
-    /// Classes that differ in queue or priority often agree in these.
+    queue_states: FxHashMap<QuotaNodeId, QueueState>,
+    entries: FxHashMap<WorkloadId, WaitingEntry>,
+    /// The key is the root of each cohort tree.
+    activity: FxHashMap<QuotaNodeId, Activity>,
+    /// The roots of the trees that are not idle.
+    awake: BTreeSet<QuotaNodeId>,
+    /// The queues and cohorts whose trees must be evaluated again in the next cycle.
+    reconfigured: BTreeSet<QuotaNodeId>,
+    /// The queues whose head fits, but waits because of `block_admission`.
+    awaiting_pods_ready: BTreeSet<QuotaNodeId>,
+    /// Each LocalQueue that has a sub-queue, with its ClusterQueue.
+    sub_queues: BTreeSet<(Name, QuotaNodeId)>,
+    /// The Workloads that joined a parked class since the last cycle.
+    new_members: Vec<WorkloadId>,
+    /// Classes of different queues or priorities often have equal pod sets and refusals, so they share one copy.
     pod_sets: Pool<[PodSet]>,
     refusals: Pool<Refusal>,
-    /// Numbers reservations and claims.
+    /// The last sequence number given to a reservation or a claim.
     sequence: u64,
     effort: u64,
     decisions: VecDeque<Decision>,
 }
 
-/// What a verdict reads and never changes.
+/// The state that an evaluation reads and never changes.
 #[derive(Clone, Debug, Default)]
-struct Facts {
+struct Inputs {
     settings: Settings,
     names: Names,
     holders: Holders,
     local_usage: HashMap<Name, f64>,
-    orders_by_usage: BTreeSet<NodeId>,
+    orders_by_usage: BTreeSet<QuotaNodeId>,
     timing: Timing,
 }
 
-impl Facts {
-    fn view<'a>(&'a self, queue: NodeId, policy: &'a Queue) -> View<'a> {
+impl Inputs {
+    fn view<'a>(&'a self, queue: QuotaNodeId, policy: &'a Queue) -> QueueView<'a> {
         let Self { settings, names, holders, local_usage, orders_by_usage, timing } = self;
-        View { settings, names, holders, local_usage, orders_by_usage, timing, outlook: None, queue, policy }
+        QueueView {
+            settings,
+            names,
+            holders,
+            local_usage,
+            orders_by_usage,
+            timing,
+            future: None,
+            queue,
+            policy,
+        }
     }
 
-    fn usage_of(&self, lane: &str) -> f64 {
-        if lane.is_empty() { 0.0 } else { self.local_usage.get(lane).copied().unwrap_or(0.0) }
+    fn usage_of(&self, sub_queue: &str) -> f64 {
+        if sub_queue.is_empty() { 0.0 } else { self.local_usage.get(sub_queue).copied().unwrap_or(0.0) }
     }
 }
 
-/// A queue's waiting side. It exists while the queue does, or any Workload names it.
+/// The waiting Workloads of one queue. It exists while the queue does, or while any Workload names it.
 #[derive(Clone, Debug, Default)]
-struct Line {
+struct QueueState {
     policy: Option<Queue>,
     layout: Layout,
     backlog: Backlog,
-    /// Whether a gate may have opened.
-    stirred: bool,
+    /// A wake condition may have been met.
+    needs_recheck: bool,
     scans: BTreeMap<WorkloadId, Scan>,
     claim: Option<Claim>,
-    /// Where it backfills, the Workload whose start is booked.
+    /// The Workload whose start is booked, if the queue backfills.
     front: Option<WorkloadId>,
-    /// The last head, if it neither started nor stepped aside.
-    standing: Option<(WorkloadId, Arc<Refusal>)>,
-    /// The last head, if it had victims and gave way to another head.
+    /// The last head, if it neither started nor was parked.
+    blocked_head: Option<(WorkloadId, Arc<Refusal>)>,
+    /// The last head, if it had victims but was skipped for another head.
     skipped_preemptor: Option<WorkloadId>,
-    /// By uid, whom each victim has lost its quota to, directly or not.
-    displaced_by: HashMap<Name, BTreeSet<Name>>,
+    /// For each victim's uid, the uids of its preemptors and of theirs.
+    preempted_by: HashMap<Name, BTreeSet<Name>>,
 }
 
 /// A waiting Workload.
 #[derive(Clone, Debug)]
-struct Ticket {
+struct WaitingEntry {
     identity: Identity,
-    queue: NodeId,
+    queue: QuotaNodeId,
     class: ClassId,
-    told: Option<Arc<Refusal>>,
-    /// What it has gained by waiting. It counts only for the order.
+    reported: Option<Arc<Refusal>>,
+    /// The priority gained by waiting. It affects only the order.
     boost: i32,
 }
 
-/// A head's way through its flavors, while that takes more than one cycle.
+/// The progress of a head's flavor scan, while that takes more than one cycle.
 #[derive(Clone, Debug, Default)]
 struct Scan {
     cursor: Cursor,
-    /// The tree's count of changes when it began.
+    /// The tree's change count when the scan began.
     began: u64,
     attempts: usize,
-    /// It left a flavor behind only because another head went first.
+    /// The scan passed a flavor only because another head went first.
     was_skipped: bool,
 }
 
 impl Engine {
     pub fn new(settings: Settings) -> Self {
         Self {
-            fleet: Fleet::new(&settings),
-            facts: Facts { settings, ..Facts::default() },
+            nodes: Nodes::new(&settings),
+            inputs: Inputs { settings, ..Inputs::default() },
             ..Self::default()
         }
     }
 
-    /// Judges the head of each queue that is not at rest, and serves the heads in order.
+    /// Evaluates the head of each queue that is not idle, and serves the heads in order.
     ///
-    /// Returns false once all is at rest, and has then decided nothing.
+    /// Returns false once every tree is idle. Such a call has decided nothing.
     pub fn cycle(&mut self, now: Seconds) -> bool {
         let decided_before = self.decisions.len();
         self.effort += effort::CYCLE;
@@ -180,25 +183,25 @@ impl Engine {
         self.apply_reconfiguration();
         self.resume_if_pods_ready();
         self.wake_neighbours();
-        while !self.facts.timing.unreviewed.is_empty() {
+        while !self.inputs.timing.unreviewed.is_empty() {
             self.review_bookings();
             self.wake_neighbours();
         }
 
-        let mut reach = Reach::default();
+        let mut obtainable = Obtainable::default();
         let mut heads = Vec::new();
         for root in self.awake.clone() {
-            for head in self.heads(root, &mut reach) {
-                heads.push(self.nominate(head, root, &mut reach));
+            for head in self.heads(root, &mut obtainable) {
+                heads.push(self.nominate(head, root, &mut obtainable));
             }
         }
-        self.tell_newcomers();
+        self.report_to_new_members();
         let outcomes = self.serve(&mut heads, now);
 
         let busy = !heads.is_empty();
-        let mut reach = Reach::default();
+        let mut obtainable = Obtainable::default();
         for (head, outcome) in heads.into_iter().zip(outcomes) {
-            self.requeue(head, outcome, &mut reach);
+            self.requeue(head, outcome, &mut obtainable);
         }
         busy || self.decisions.len() > decided_before
     }
@@ -207,8 +210,8 @@ impl Engine {
         self.decisions.pop_front()
     }
 
-    fn line(&mut self, queue: NodeId) -> &mut Line {
-        self.lines.entry(queue).or_default()
+    fn queue_state(&mut self, queue: QuotaNodeId) -> &mut QueueState {
+        self.queue_states.entry(queue).or_default()
     }
 
     fn next_sequence(&mut self) -> u64 {

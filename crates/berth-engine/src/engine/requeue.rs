@@ -1,4 +1,4 @@
-//! The end of a cycle: heads that did not start stay in front or are parked, and are told why.
+//! The end of a cycle: each head that did not start stays in front or is parked, and its refusal is reported.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -7,163 +7,179 @@ use super::heads::Nominee;
 use super::serve::Outcome;
 use super::{Engine, Scan};
 use crate::backlog::{ClassId, Parked, Rank};
-use crate::forest::NodeId;
-use crate::gates::{Gate, Gauge, Watch};
-use crate::reach::Reach;
+use crate::forest::QuotaNodeId;
+use crate::obtainable::Obtainable;
+use crate::wake::{Signal, SignalReader, WakeCondition};
 use crate::{Amount, Decision, Obstacle, Refusal, WorkloadId};
 
 impl Engine {
-    pub(super) fn requeue(&mut self, head: Nominee, outcome: Outcome, reach: &mut Reach) {
-        let Nominee { id, queue, verdict, barred, scan, .. } = head;
-        let was_skipped = matches!(outcome, Outcome::Skipped(_)) && !verdict.victims.is_empty();
-        self.line(queue).skipped_preemptor = was_skipped.then_some(id);
-        let mut scan = Scan { cursor: verdict.assignment.cursor, attempts: scan.attempts + 1, ..scan };
-        let unassigned =
-            Refusal::Unassigned { pod_sets: verdict.assignment.refusals, victims: verdict.victims.len() };
+    pub(super) fn requeue(&mut self, head: Nominee, outcome: Outcome, obtainable: &mut Obtainable) {
+        let Nominee { id, queue, evaluation, early_refusal, scan, .. } = head;
+        let was_skipped = matches!(outcome, Outcome::Skipped(_)) && !evaluation.victims.is_empty();
+        self.queue_state(queue).skipped_preemptor = was_skipped.then_some(id);
+        let mut scan = Scan { cursor: evaluation.assignment.cursor, attempts: scan.attempts + 1, ..scan };
+        let unassigned = Refusal::Unassigned {
+            pod_sets: evaluation.assignment.refusals,
+            victims: evaluation.victims.len(),
+        };
         match outcome {
             Outcome::Reserved => {
-                self.line(queue).standing = None;
+                self.queue_state(queue).blocked_head = None;
                 return;
             }
             Outcome::Preempting => {
                 let refusal = Arc::new(unassigned);
-                self.tell(id, &refusal, true);
-                self.line(queue).standing = Some((id, refusal));
+                self.report_refusal(id, &refusal, true);
+                self.queue_state(queue).blocked_head = Some((id, refusal));
             }
-            Outcome::AwaitingPodsReady => self.stand(id, queue, Refusal::AwaitingPodsReady, Scan::default()),
-            Outcome::Skipped(refusal) if self.facts.settings.preserve_scan_progress => {
+            Outcome::AwaitingPodsReady => {
+                self.keep_head(id, queue, Refusal::AwaitingPodsReady, Scan::default())
+            }
+            Outcome::Skipped(refusal) if self.inputs.settings.preserve_scan_progress => {
                 scan.was_skipped = true;
-                self.stand(id, queue, refusal, scan);
+                self.keep_head(id, queue, refusal, scan);
             }
-            Outcome::Skipped(refusal) => self.stand(id, queue, refusal, Scan::default()),
-            Outcome::Refused if !scan.cursor.is_at_start() => self.stand(id, queue, unassigned, scan),
+            Outcome::Skipped(refusal) => self.keep_head(id, queue, refusal, Scan::default()),
+            Outcome::Refused if !scan.cursor.is_at_start() => self.keep_head(id, queue, unassigned, scan),
             Outcome::Refused => {
-                let refusal = barred.unwrap_or(unassigned);
-                self.line(queue).claim = None;
+                let refusal = early_refusal.unwrap_or(unassigned);
+                self.queue_state(queue).claim = None;
                 let steps_aside = matches!(
                     refusal,
                     Refusal::Obstacle(Obstacle::NamespaceMismatch) | Refusal::AllowanceExceeded(_)
                 );
                 if self.is_strict(queue) && !steps_aside {
-                    self.stand(id, queue, refusal, scan);
+                    self.keep_head(id, queue, refusal, scan);
                 } else {
-                    self.park(id, Arc::new(refusal), &scan, reach);
+                    self.park(id, Arc::new(refusal), &scan, obtainable);
                 }
             }
         }
         self.await_room(queue);
     }
 
-    pub(super) fn is_strict(&self, queue: NodeId) -> bool {
-        self.lines[&queue].policy.as_ref().is_some_and(|policy| policy.strict_fifo)
-            && !self.facts.timing.terms.get(&queue).is_some_and(|terms| terms.backfills())
+    pub(super) fn is_strict(&self, queue: QuotaNodeId) -> bool {
+        self.queue_states[&queue].policy.as_ref().is_some_and(|policy| policy.strict_fifo)
+            && !self.inputs.timing.queue_rules.get(&queue).is_some_and(|queue_rules| queue_rules.backfills())
     }
 
-    /// The head stays. Its refusal may last only a cycle, so it is told when its tree rests.
-    fn stand(&mut self, id: WorkloadId, queue: NodeId, refusal: Refusal, scan: Scan) {
-        let line = self.line(queue);
-        line.standing = Some((id, Arc::new(refusal)));
+    /// Keeps the head in front. Its refusal may last only one cycle, so it is reported when the tree goes idle.
+    fn keep_head(&mut self, id: WorkloadId, queue: QuotaNodeId, refusal: Refusal, scan: Scan) {
+        let queue_state = self.queue_state(queue);
+        queue_state.blocked_head = Some((id, Arc::new(refusal)));
         if !scan.cursor.is_at_start() {
-            line.scans.insert(id, scan);
+            queue_state.scans.insert(id, scan);
         }
     }
 
-    pub(super) fn park(&mut self, id: WorkloadId, refusal: Arc<Refusal>, scan: &Scan, reach: &mut Reach) {
-        let ticket = &self.tickets[&id];
-        let (queue, class, rank) = (ticket.queue, ticket.class, ticket.rank(id));
+    pub(super) fn park(
+        &mut self,
+        id: WorkloadId,
+        refusal: Arc<Refusal>,
+        scan: &Scan,
+        obtainable: &mut Obtainable,
+    ) {
+        let entry = &self.entries[&id];
+        let (queue, class, rank) = (entry.queue, entry.class, entry.rank(id));
         let root = self.forest.root(queue);
         self.tree(root).positions.clear();
-        self.stir_neighbours(queue);
-        self.line(queue).standing = None;
-        // A failed preemptor had jumped the order, so it does not speak for an older equal.
-        if self.line(queue).backlog.class(class).first != rank {
+        self.recheck_neighbours(queue);
+        self.queue_state(queue).blocked_head = None;
+        // A failed preemptor was served out of order, so its refusal does not apply to an older member of its class.
+        if self.queue_state(queue).backlog.class(class).first != rank {
             return;
         }
-        let gates = match *refusal {
+        let conditions = match *refusal {
             Refusal::Unassigned { .. }
             | Refusal::AllowanceExceeded(_)
             | Refusal::Obstacle(Obstacle::PreemptionGated) => {
-                self.gates(root, queue, class, &rank, scan, reach)
+                self.wake_conditions(root, queue, class, &rank, scan, obtainable)
             }
             _ => Vec::new(),
         };
-        let preempts = self.line(queue).policy.as_ref().is_some_and(|policy| policy.preempts());
+        let preempts = self.queue_state(queue).policy.as_ref().is_some_and(|policy| policy.preempts());
         let tree = self.tree(root);
-        for gate in &gates {
-            tree.watchers.insert(queue);
-            if preempts || matches!(gate.watch, Watch::Changes | Watch::Events) {
-                tree.keen_watchers.insert(queue);
+        for condition in &conditions {
+            tree.parked_queues.insert(queue);
+            if preempts || matches!(condition.signal, Signal::Changes | Signal::Events) {
+                tree.eager_queues.insert(queue);
             }
         }
         let refusal = self.refusals.share(refusal);
-        self.tell(id, &refusal, true);
-        let line = self.line(queue);
-        // The one that is booked comes up again at nearly every release.
-        let demand = line.backlog.class(class).demand.clone().filter(|_| line.front == Some(id));
-        line.backlog.park(class, Parked { refusal, gates });
-        line.backlog.class_mut(class).demand = demand;
-        self.facts.timing.reordered(queue);
-        self.tell_class(queue, class);
+        self.report_refusal(id, &refusal, true);
+        let queue_state = self.queue_state(queue);
+        // The booked Workload is evaluated again at nearly every release, so its demand is kept.
+        let demand =
+            queue_state.backlog.class(class).demand.clone().filter(|_| queue_state.front == Some(id));
+        queue_state.backlog.park(class, Parked { refusal, conditions });
+        queue_state.backlog.class_mut(class).demand = demand;
+        self.inputs.timing.reordered(queue);
+        self.report_to_class(queue, class);
     }
 
-    fn gates(
+    fn wake_conditions(
         &mut self,
-        root: NodeId,
-        queue: NodeId,
+        root: QuotaNodeId,
+        queue: QuotaNodeId,
         class: ClassId,
         rank: &Rank,
         scan: &Scan,
-        reach: &mut Reach,
-    ) -> Vec<Gate> {
-        let (demand, clock) = (self.demand(queue, class), self.tree(root).clock);
-        if let Some((ration, need)) =
-            self.timed_class(queue, class).and_then(|it| self.closed_ration(queue, it, &demand))
+        obtainable: &mut Obtainable,
+    ) -> Vec<WakeCondition> {
+        let (demand, counters) = (self.demand(queue, class), self.tree(root).counters);
+        if let Some((allowance, need)) =
+            self.time_key_of_class(queue, class).and_then(|it| self.exceeded_allowance(queue, it, &demand))
         {
-            return vec![Gate { watch: Watch::Ration(ration), need }];
+            return vec![WakeCondition { signal: Signal::Allowance(allowance), need }];
         }
-        let is_behind =
-            self.lines[&queue].backlog.class(class).backfills() && self.lines[&queue].front != Some(rank.id);
+        let is_behind = self.queue_states[&queue].backlog.class(class).backfills()
+            && self.queue_states[&queue].front != Some(rank.id);
         let bounds = is_behind.then(|| self.bounds(rank.id, queue, class)).flatten();
-        // Gates are read for all LocalQueues at once, which says nothing about the owner of a window.
-        let windows = self.facts.timing.realm(queue).map_or(&[][..], |realm| &realm.windows);
+        // Signals are read for all LocalQueues at once, so they do not apply to the LocalQueue that owns a window.
+        let windows = self.inputs.timing.timeline(queue).map_or(&[][..], |timeline| &timeline.windows);
         let owns_window = bounds.as_ref().is_some_and(|bounds| {
-            windows.iter().any(|window| window.local.is_some() && window.is_for(queue, bounds.timed))
+            windows.iter().any(|window| window.local.is_some() && window.is_for(queue, bounds.time_key))
         });
-        let closed = self.lines[&queue].policy.as_ref().and_then(|policy| {
-            let view = self.facts.view(queue, policy);
-            Gauge { view, forest: &self.forest, reach, clock, bounds: bounds.as_ref() }
-                .closed_gates(&demand, rank)
+        let unmet = self.queue_states[&queue].policy.as_ref().and_then(|policy| {
+            let view = self.inputs.view(queue, policy);
+            SignalReader { view, forest: &self.forest, obtainable, counters, bounds: bounds.as_ref() }
+                .unmet_conditions(&demand, rank)
         });
-        if let Some(gates) = closed.filter(|gates| gates.is_empty() || !owns_window) {
-            return gates;
+        if let Some(conditions) = unmet.filter(|conditions| conditions.is_empty() || !owns_window) {
+            return conditions;
         }
-        self.tree(root).recheck = true;
+        self.tree(root).recheck_before_idle = true;
         if !scan.was_skipped {
-            return vec![Gate { watch: Watch::Changes, need: Amount::from(scan.began) + 1 }];
+            return vec![WakeCondition { signal: Signal::Changes, need: Amount::from(scan.began) + 1 }];
         }
-        // The head that it gave way to may have left the room free after all: one more try per event.
-        let retried_at = self.line(queue).backlog.class_mut(class).retried_at.replace(clock.events);
-        let need = Amount::from(clock.events) + Amount::from(retried_at == Some(clock.events));
-        vec![Gate { watch: Watch::Events, need }]
+        // The head that it was skipped for may not have taken the quota after all, so it gets one more try per event.
+        let retried_at = self.queue_state(queue).backlog.class_mut(class).retried_at.replace(counters.events);
+        let need = Amount::from(counters.events) + Amount::from(retried_at == Some(counters.events));
+        vec![WakeCondition { signal: Signal::Events, need }]
     }
 
-    /// Scans that are out of step may never end together. Such a head has tried all it ever will,
-    /// and must not hold up a queue that is not strict. Returns whether there was one.
+    /// Parks a head whose flavor scans never end in the same cycle, and returns true if there was one. Such a head has
+    /// tried every combination that it ever will, and must not block a `BestEffortFIFO` queue.
     pub(super) fn park_endless_scans(
         &mut self,
         heads: &[WorkloadId],
         idle_cycles: usize,
-        reach: &mut Reach,
+        obtainable: &mut Obtainable,
     ) -> bool {
         for &id in heads {
-            let queue = self.tickets[&id].queue;
-            let line = &self.lines[&queue];
-            let never_viable = line.claim.is_none()
-                && line.scans.get(&id).is_some_and(|scan| !scan.was_skipped && scan.attempts >= idle_cycles);
+            let queue = self.entries[&id].queue;
+            let queue_state = &self.queue_states[&queue];
+            let never_viable = queue_state.claim.is_none()
+                && queue_state
+                    .scans
+                    .get(&id)
+                    .is_some_and(|scan| !scan.was_skipped && scan.attempts >= idle_cycles);
             if never_viable && !self.is_strict(queue) {
-                let line = self.line(queue);
-                if let (Some(scan), Some((_, refusal))) = (line.scans.remove(&id), line.standing.take()) {
-                    self.park(id, refusal, &scan, reach);
+                let queue_state = self.queue_state(queue);
+                if let (Some(scan), Some((_, refusal))) =
+                    (queue_state.scans.remove(&id), queue_state.blocked_head.take())
+                {
+                    self.park(id, refusal, &scan, obtainable);
                     return true;
                 }
             }
@@ -171,40 +187,40 @@ impl Engine {
         false
     }
 
-    pub(super) fn rest(&mut self, root: NodeId, heads: &[WorkloadId]) {
+    pub(super) fn go_idle(&mut self, root: QuotaNodeId, heads: &[WorkloadId]) {
         self.awake.remove(&root);
         self.tree(root).positions = Vec::new();
         for &id in heads {
-            let line = self.line(self.tickets[&id].queue);
-            line.scans.clear();
-            if let Some((head, refusal)) = line.standing.clone() {
-                self.tell(head, &refusal, true);
+            let queue_state = self.queue_state(self.entries[&id].queue);
+            queue_state.scans.clear();
+            if let Some((head, refusal)) = queue_state.blocked_head.clone() {
+                self.report_refusal(head, &refusal, true);
             }
         }
     }
 
-    pub(super) fn tell_newcomers(&mut self) {
-        for id in take(&mut self.newcomers) {
-            if let Some(ticket) = self.tickets.get(&id) {
-                self.tell_class(ticket.queue, ticket.class);
+    pub(super) fn report_to_new_members(&mut self) {
+        for id in take(&mut self.new_members) {
+            if let Some(entry) = self.entries.get(&id) {
+                self.report_to_class(entry.queue, entry.class);
             }
         }
     }
 
-    fn tell_class(&mut self, queue: NodeId, class: ClassId) {
-        let backlog = &self.lines[&queue].backlog;
+    fn report_to_class(&mut self, queue: QuotaNodeId, class: ClassId) {
+        let backlog = &self.queue_states[&queue].backlog;
         let Some(refusal) = backlog.class(class).parked.as_ref().map(|parked| parked.refusal.clone()) else {
             return;
         };
-        let mut untold = backlog.untold(class);
-        untold.sort_by_cached_key(|id| self.tickets[id].rank(*id));
-        untold.into_iter().for_each(|id| self.tell(id, &refusal, false));
+        let mut unreported = backlog.unreported(class);
+        unreported.sort_by_cached_key(|id| self.entries[id].rank(*id));
+        unreported.into_iter().for_each(|id| self.report_refusal(id, &refusal, false));
     }
 
-    fn tell(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
-        let Some(ticket) = self.tickets.get_mut(&id) else { return };
-        if ticket.told.replace(refusal.clone()).as_ref() != Some(refusal) {
-            self.lines.entry(ticket.queue).or_default().backlog.mark_told(ticket.class, id);
+    fn report_refusal(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        if entry.reported.replace(refusal.clone()).as_ref() != Some(refusal) {
+            self.queue_states.entry(entry.queue).or_default().backlog.mark_reported(entry.class, id);
             self.decisions.push_back(Decision::Refuse { workload: id, refusal: refusal.clone(), evaluated });
         }
     }

@@ -1,117 +1,117 @@
-//! The middle of a cycle: serving the heads in order, each against what the earlier ones took.
+//! The middle of a cycle: the heads are served in order, each against what the earlier ones took.
 
 use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Engine;
-use super::bookings::Bookings;
 use super::heads::Nominee;
+use super::topology::AssumedPlacements;
 use crate::assign::Mode;
-use crate::forest::{Forest, NodeId};
+use crate::evaluator::Evaluation;
+use crate::forest::{Forest, QuotaNodeId};
 use crate::holders::Holder;
-use crate::judge::Verdict;
 use crate::names::Amounts;
 use crate::preempt::Victim;
 use crate::timing::RunTimes;
-use crate::tournament::{Entrant, Tournament};
+use crate::tournament::{Participant, Tournament};
 use crate::{Amount, Decision, Refusal, Seconds, Victims, WorkloadId};
 
 #[derive(Clone)]
 pub(super) enum Outcome {
     Reserved,
     Preempting,
-    /// It neither fits nor has victims.
+    /// The head neither fits nor has victims.
     Refused,
-    /// It could have started, but for another head.
+    /// The head could have started, but another head came first.
     Skipped(Refusal),
     AwaitingPodsReady,
 }
 
-/// What the heads of one tree have laid hands on so far in this cycle.
+/// What the heads of one cohort tree have claimed or assumed so far in this cycle.
 #[derive(Default)]
-struct Round {
-    /// By queue, the plans of the preemptors that have not started yet, and the number of each that is owed.
-    claims: FxHashMap<NodeId, (Verdict, Option<u64>)>,
+struct CycleState {
+    /// For each queue, the plan of its waiting preemptor, with that one's precedence once a victim has left.
+    claims: FxHashMap<QuotaNodeId, (Evaluation, Option<u64>)>,
     victims: Vec<Victim>,
     victim_ids: FxHashSet<WorkloadId>,
-    /// Supposed in use until the cycle ends.
-    bookings: Vec<(NodeId, Amounts)>,
+    /// This usage counts as in use until the cycle ends.
+    assumed: Vec<(QuotaNodeId, Amounts)>,
 }
 
 impl Engine {
     /// Sorts the heads, and returns what became of each.
     pub(super) fn serve(&mut self, heads: &mut [Nominee], now: Seconds) -> Vec<Outcome> {
         // A head is large, and this sort moves each only once.
-        heads.sort_by_cached_key(|head| self.turn(head));
+        heads.sort_by_cached_key(|head| self.serving_order(head));
         let mut tournaments = self.tournaments(heads);
-        let mut rounds = FxHashMap::<NodeId, Round>::default();
-        let mut nodes = Bookings::default();
+        let mut cycles = FxHashMap::<QuotaNodeId, CycleState>::default();
+        let mut placements = AssumedPlacements::default();
         let began = self.sequence;
         let mut outcomes = vec![Outcome::Refused; heads.len()];
         for head in heads.iter() {
             let claims = head.follows_plan
-                || (self.lines[&head.queue].claim.is_some() && !head.verdict.victims.is_empty());
-            if let Some(plan) = head.fallback.as_deref().or(claims.then_some(&head.verdict)) {
+                || (self.queue_states[&head.queue].claim.is_some() && !head.evaluation.victims.is_empty());
+            if let Some(plan) = head.fallback.as_deref().or(claims.then_some(&head.evaluation)) {
                 let claim = (plan.clone(), head.precedence);
-                rounds.entry(head.root).or_default().claims.insert(head.queue, claim);
+                cycles.entry(head.root).or_default().claims.insert(head.queue, claim);
             }
         }
         for turn in 0..heads.len() {
-            let (root, None) = (heads[turn].root, &heads[turn].barred) else { continue };
+            let (root, None) = (heads[turn].root, &heads[turn].early_refusal) else { continue };
             let winner = tournaments.get_mut(&root).and_then(|tournament| tournament.next(&mut self.forest));
             let index = winner.unwrap_or(turn);
-            let (head, round) = (&mut heads[index], rounds.entry(root).or_default());
+            let (head, cycle) = (&mut heads[index], cycles.entry(root).or_default());
             if head.fallback.is_some()
-                && (self.conflict(head, round).is_some() || !self.keeps_nodes(&head.verdict, &nodes))
+                && (self.conflict(head, cycle).is_some() || !self.keeps_nodes(&head.evaluation, &placements))
                 && let Some(plan) = head.fallback.take()
             {
-                (head.verdict, head.follows_plan) = (*plan, true);
+                (head.evaluation, head.follows_plan) = (*plan, true);
             }
-            if self.facts.settings.seeks_victims_again
-                && self.facts.timing.realm(head.queue).is_none()
-                && head.verdict.victims.iter().any(|victim| round.victim_ids.contains(&victim.id))
+            if self.inputs.settings.seeks_victims_again
+                && self.inputs.timing.timeline(head.queue).is_none()
+                && head.evaluation.victims.iter().any(|victim| cycle.victim_ids.contains(&victim.id))
             {
-                self.judge_without(head, &round.victims);
-                if head.verdict.assignment.mode == Mode::Fit {
-                    self.book_nodes(&head.verdict, &mut nodes);
-                    self.book(round, head.queue, head.verdict.assignment.usage.clone());
+                self.evaluate_without(head, &cycle.victims);
+                if head.evaluation.assignment.mode == Mode::Fit {
+                    self.assume_placement(&head.evaluation, &mut placements);
+                    self.assume_usage(cycle, head.queue, head.evaluation.assignment.usage.clone());
                     outcomes[index] = Outcome::Skipped(Refusal::FitsAfterPreemptions);
                     continue;
                 }
-            } else if self.facts.settings.places_again
-                && self.facts.timing.realm(head.queue).is_none()
-                && head.verdict.is_viable()
-                && !self.keeps_nodes(&head.verdict, &nodes)
-                && self.has_quota_later(head, round)
+            } else if self.inputs.settings.places_again
+                && self.inputs.timing.timeline(head.queue).is_none()
+                && head.evaluation.is_viable()
+                && !self.keeps_nodes(&head.evaluation, &placements)
+                && self.has_quota_later(head, cycle)
             {
-                self.site_again(head, &nodes);
+                self.place_again(head, &placements);
             }
             let is_late = self.sequence != began
                 && self.has_time_rules()
-                && head.verdict.is_viable()
-                && !self.is_still_timely(head);
+                && head.evaluation.is_viable()
+                && !self.is_still_within_bounds(head);
             outcomes[index] = if is_late {
                 Outcome::Skipped(Refusal::RoomTaken)
             } else {
-                self.serve_one(head, round, &mut nodes, now)
+                self.serve_one(head, cycle, &mut placements, now)
             };
         }
-        self.end_bookings(nodes);
-        for (queue, usage) in rounds.into_values().flat_map(|round| round.bookings) {
-            self.forest.suppose_gone(queue, &usage);
+        self.forget_assumed(placements);
+        for (queue, usage) in cycles.into_values().flat_map(|cycle| cycle.assumed) {
+            self.forest.simulate_remove(queue, &usage);
         }
         outcomes
     }
 
     /// Under fair sharing this order only breaks ties, and interleaves the trees.
-    fn turn(&self, head: &Nominee) -> impl Ord + use<> {
-        let settings = &self.facts.settings;
+    fn serving_order(&self, head: &Nominee) -> impl Ord + use<> {
+        let settings = &self.inputs.settings;
         let borrow_level =
-            if settings.fair_sharing.is_some() { 0 } else { head.verdict.assignment.borrow_level };
+            if settings.fair_sharing.is_some() { 0 } else { head.evaluation.assignment.borrow_level };
         let priority = if settings.priority_sorting_within_cohort { head.rank.priority } else { Reverse(0) };
         (
-            self.right_of_way(head).unwrap_or(u64::MAX),
+            self.serving_precedence(head).unwrap_or(u64::MAX),
             borrow_level,
             priority,
             head.rank.queued_at,
@@ -119,21 +119,22 @@ impl Engine {
         )
     }
 
-    /// Heads that have one are served first, the least first.
-    fn right_of_way(&self, head: &Nominee) -> Option<u64> {
+    /// Heads that have a precedence are served first, the lowest number first.
+    fn serving_precedence(&self, head: &Nominee) -> Option<u64> {
         head.precedence.or(self.is_favoured_preemptor(head).then_some(u64::MAX - 1))
     }
 
     fn is_favoured_preemptor(&self, head: &Nominee) -> bool {
-        self.facts.settings.preemptors_first && self.lines[&head.queue].claim.is_some()
+        self.inputs.settings.preemptors_first && self.queue_states[&head.queue].claim.is_some()
     }
 
-    fn tournaments(&mut self, heads: &[Nominee]) -> FxHashMap<NodeId, Tournament> {
-        let mut entrants = FxHashMap::<NodeId, Vec<Entrant>>::default();
-        if self.facts.settings.fair_sharing.is_some() {
-            for (index, head) in heads.iter().enumerate().filter(|(_, head)| head.barred.is_none()) {
-                let (usage, precedence) = (head.verdict.assignment.usage.clone(), self.right_of_way(head));
-                entrants.entry(head.root).or_default().push(Entrant {
+    fn tournaments(&mut self, heads: &[Nominee]) -> FxHashMap<QuotaNodeId, Tournament> {
+        let mut participants = FxHashMap::<QuotaNodeId, Vec<Participant>>::default();
+        if self.inputs.settings.fair_sharing.is_some() {
+            for (index, head) in heads.iter().enumerate().filter(|(_, head)| head.early_refusal.is_none()) {
+                let (usage, precedence) =
+                    (head.evaluation.assignment.usage.clone(), self.serving_precedence(head));
+                participants.entry(head.root).or_default().push(Participant {
                     index,
                     queue: head.queue,
                     usage,
@@ -141,10 +142,10 @@ impl Engine {
                 });
             }
         }
-        let prefers_non_borrowing = self.facts.settings.prioritize_non_borrowing;
-        (entrants.into_iter().filter(|(_, entrants)| entrants.len() > 1))
-            .map(|(root, entrants)| {
-                (root, Tournament::new(&mut self.forest, root, entrants, prefers_non_borrowing))
+        let prefers_non_borrowing = self.inputs.settings.prioritize_non_borrowing;
+        (participants.into_iter().filter(|(_, participants)| participants.len() > 1))
+            .map(|(root, participants)| {
+                (root, Tournament::new(&mut self.forest, root, participants, prefers_non_borrowing))
             })
             .collect()
     }
@@ -152,138 +153,142 @@ impl Engine {
     fn serve_one(
         &mut self,
         head: &Nominee,
-        round: &mut Round,
-        nodes: &mut Bookings,
+        cycle: &mut CycleState,
+        placements: &mut AssumedPlacements,
         now: Seconds,
     ) -> Outcome {
-        let (assignment, victims) = (&head.verdict.assignment, &head.verdict.victims);
-        if !head.verdict.is_viable() {
+        let (assignment, victims) = (&head.evaluation.assignment, &head.evaluation.victims);
+        if !head.evaluation.is_viable() {
             let always_reclaims =
-                self.lines[&head.queue].policy.as_ref().is_some_and(|it| it.reclaim == Victims::Any);
+                self.queue_states[&head.queue].policy.as_ref().is_some_and(|it| it.reclaim == Victims::Any);
             if assignment.mode == Mode::Preempt && (!always_reclaims || self.is_favoured_preemptor(head)) {
-                nodes.fleeting |= assignment.siting.is_some() && !self.is_strict(head.queue);
-                self.book_nodes(&head.verdict, nodes);
+                placements.has_transient |=
+                    assignment.placement_plan.is_some() && !self.is_strict(head.queue);
+                self.assume_placement(&head.evaluation, placements);
                 let irrecoverable = self.irrecoverable(head);
-                self.book(round, head.queue, irrecoverable);
+                self.assume_usage(cycle, head.queue, irrecoverable);
             }
             return Outcome::Refused;
         }
-        let conflict = self.conflict(head, round);
-        if let Some(refusal) =
-            conflict.or_else(|| (!self.keeps_nodes(&head.verdict, nodes)).then_some(Refusal::RoomTaken))
+        let conflict = self.conflict(head, cycle);
+        if let Some(refusal) = conflict
+            .or_else(|| (!self.keeps_nodes(&head.evaluation, placements)).then_some(Refusal::RoomTaken))
         {
             if head.precedence.is_some() {
-                self.book_nodes(&head.verdict, nodes);
-                self.book(round, head.queue, assignment.usage.clone());
+                self.assume_placement(&head.evaluation, placements);
+                self.assume_usage(cycle, head.queue, assignment.usage.clone());
             }
             return Outcome::Skipped(refusal);
         }
-        if victims.is_empty() && (!self.facts.settings.block_admission || self.facts.holders.all_ready()) {
-            round.claims.remove(&head.queue);
+        if victims.is_empty() && (!self.inputs.settings.block_admission || self.inputs.holders.all_ready()) {
+            cycle.claims.remove(&head.queue);
             self.reserve(head, now);
             return Outcome::Reserved;
         }
-        self.book(round, head.queue, assignment.usage.clone());
-        self.book_nodes(&head.verdict, nodes);
+        self.assume_usage(cycle, head.queue, assignment.usage.clone());
+        self.assume_placement(&head.evaluation, placements);
         if victims.is_empty() {
             self.awaiting_pods_ready.insert(head.queue);
             return Outcome::AwaitingPodsReady;
         }
-        round.claims.insert(head.queue, (head.verdict.clone(), head.precedence));
-        round.victim_ids.extend(victims.iter().map(|victim| victim.id));
-        round.victims.extend_from_slice(victims);
-        Self::vacate_nodes(&head.verdict, nodes);
+        cycle.claims.insert(head.queue, (head.evaluation.clone(), head.precedence));
+        cycle.victim_ids.extend(victims.iter().map(|victim| victim.id));
+        cycle.victims.extend_from_slice(victims);
+        Self::note_victim_placements(&head.evaluation, placements);
         self.preempt(head);
         Outcome::Preempting
     }
 
-    fn conflict(&mut self, head: &Nominee, round: &Round) -> Option<Refusal> {
-        let (queue, usage, victims) = (head.queue, &head.verdict.assignment.usage, &head.verdict.victims);
-        if victims.iter().any(|victim| round.victim_ids.contains(&victim.id)) {
+    fn conflict(&mut self, head: &Nominee, cycle: &CycleState) -> Option<Refusal> {
+        let (queue, usage, victims) =
+            (head.queue, &head.evaluation.assignment.usage, &head.evaluation.victims);
+        if victims.iter().any(|victim| cycle.victim_ids.contains(&victim.id)) {
             return Some(Refusal::VictimsTaken);
         }
-        // Victims keep their quota until they have stopped, so nobody starts on it today.
+        // Victims keep their quota until they have stopped, so nothing may start on it yet.
         let oversells =
-            victims.is_empty() && !round.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
-        let fits_later = self.has_quota_later(head, round);
-        let taken = oversells || !fits_later || (victims.is_empty() && self.spoils_a_claim(head, round));
+            victims.is_empty() && !cycle.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
+        let fits_later = self.has_quota_later(head, cycle);
+        let taken = oversells || !fits_later || (victims.is_empty() && self.breaks_a_claim(head, cycle));
         taken.then_some(Refusal::RoomTaken)
     }
 
-    /// Whether it fits once its own victims and those of earlier heads have gone.
-    fn has_quota_later(&mut self, head: &Nominee, round: &Round) -> bool {
-        let Verdict { assignment, victims } = &head.verdict;
-        let own: Vec<_> = victims.iter().filter(|it| !round.victim_ids.contains(&it.id)).cloned().collect();
+    /// Returns true if the head fits once its own victims and those of earlier heads have left.
+    fn has_quota_later(&mut self, head: &Nominee, cycle: &CycleState) -> bool {
+        let Evaluation { assignment, victims } = &head.evaluation;
+        let own: Vec<_> = victims.iter().filter(|it| !cycle.victim_ids.contains(&it.id)).cloned().collect();
         let fits = |forest: &mut Forest| forest.fits(head.queue, &assignment.usage);
-        self.forest.without(&round.victims, |forest| forest.without(&own, fits))
+        self.forest.without(&cycle.victims, |forest| forest.without(&own, fits))
     }
 
-    /// Whether starting the head leaves a preemptor short once its own victims have gone. Until
-    /// a claim is owed only past victims must respect it, or they could undo each other for ever.
-    /// Of two that are owed the same room, the later gives way, or each could wait for the other.
-    fn spoils_a_claim(&mut self, head: &Nominee, round: &Round) -> bool {
-        if round.claims.is_empty() || head.follows_plan {
+    /// Returns true if starting the head would leave a preemptor short even after its victims have left.
+    ///
+    /// Until a victim has left, only past victims must respect a claim, so that they cannot preempt each other for
+    /// ever. If two claims with precedence need the same quota, the later one yields, so that they cannot deadlock.
+    fn breaks_a_claim(&mut self, head: &Nominee, cycle: &CycleState) -> bool {
+        if cycle.claims.is_empty() || head.follows_plan {
             return false;
         }
         let was_victim =
-            self.lines[&head.queue].displaced_by.contains_key(&self.tickets[&head.id].identity.uid);
+            self.queue_states[&head.queue].preempted_by.contains_key(&self.entries[&head.id].identity.uid);
         let goes_before = |other| head.fallback.is_none() && head.precedence.is_some_and(|own| own < other);
-        let sound_claims = |forest: &mut Forest| {
-            let is_sound = |&(&queue, (plan, owed)): &(&NodeId, &(Verdict, Option<u64>))| {
+        let feasible_claims = |forest: &mut Forest| {
+            let is_feasible = |&(&queue, (plan, precedence)): &(&QuotaNodeId, &(Evaluation, Option<u64>))| {
                 queue != head.queue
-                    && owed.map_or(was_victim, |since| !plan.victims.is_empty() || !goes_before(since))
+                    && precedence.map_or(was_victim, |since| !plan.victims.is_empty() || !goes_before(since))
                     && forest.without(&plan.victims, |forest| forest.fits(queue, &plan.assignment.usage))
             };
-            round.claims.iter().filter(is_sound).count()
+            cycle.claims.iter().filter(is_feasible).count()
         };
-        let (forest, usage) = (&mut self.forest, &head.verdict.assignment.usage);
-        round.bookings.iter().for_each(|(queue, booked)| forest.suppose_gone(*queue, booked));
-        let before = sound_claims(forest);
-        forest.suppose(head.queue, usage);
-        let after = sound_claims(forest);
-        forest.suppose_gone(head.queue, usage);
-        round.bookings.iter().for_each(|(queue, booked)| forest.suppose(*queue, booked));
+        let (forest, usage) = (&mut self.forest, &head.evaluation.assignment.usage);
+        cycle.assumed.iter().for_each(|(queue, assumed)| forest.simulate_remove(*queue, assumed));
+        let before = feasible_claims(forest);
+        forest.simulate_add(head.queue, usage);
+        let after = feasible_claims(forest);
+        forest.simulate_remove(head.queue, usage);
+        cycle.assumed.iter().for_each(|(queue, assumed)| forest.simulate_add(*queue, assumed));
         after < before
     }
 
-    /// The room that a head without victims could not get back if later heads took it now.
+    /// Returns the quota that a head without victims could not get back if later heads took it now.
     fn irrecoverable(&self, head: &Nominee) -> Amounts {
-        let assignment = &head.verdict.assignment;
-        let within_limit = |(pair, amount): (_, Amount)| {
-            let account = self.forest.account(head.queue, pair);
+        let assignment = &head.evaluation.assignment;
+        let within_limit = |(flavor_resource, amount): (_, Amount)| {
+            let account = self.forest.account(head.queue, flavor_resource);
             let limit = if assignment.borrow_level > 0 { account.borrowing_limit() } else { Some(0) };
-            (pair, limit.map_or(amount, |limit| amount.min(account.unused() + limit)))
+            (flavor_resource, limit.map_or(amount, |limit| amount.min(account.unused() + limit)))
         };
         assignment.usage.iter().map(within_limit).collect()
     }
 
-    fn book(&mut self, round: &mut Round, queue: NodeId, usage: Amounts) {
-        self.forest.suppose(queue, &usage);
-        round.bookings.push((queue, usage));
+    fn assume_usage(&mut self, cycle: &mut CycleState, queue: QuotaNodeId, usage: Amounts) {
+        self.forest.simulate_add(queue, &usage);
+        cycle.assumed.push((queue, usage));
     }
 
     fn reserve(&mut self, head: &Nominee, now: Seconds) {
-        let assignment = &head.verdict.assignment;
-        let pod_sets = &self.lines[&head.queue].backlog.class(self.tickets[&head.id].class).likeness.pod_sets;
+        let assignment = &head.evaluation.assignment;
+        let pod_sets =
+            &self.queue_states[&head.queue].backlog.class(self.entries[&head.id].class).key.pod_sets;
         let reservation =
-            assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.facts.names);
-        let Some(ticket) = self.dequeue(head.id) else { return };
+            assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.inputs.names);
+        let Some(entry) = self.dequeue(head.id) else { return };
         let run_times = self.has_time_rules().then(|| {
             let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
             let billed = usage.map(|it| (it.resource.clone(), it.amount)).collect();
             Box::new(RunTimes {
                 started_at: None,
-                ends_at: ticket.identity.run.map(|run| now.plus(run.get().into())),
+                ends_at: entry.identity.run.map(|run| now.plus(run.get().into())),
                 billed,
             })
         });
         let mut holder = Holder {
             run_times,
             boost: 0,
-            identity: ticket.identity,
+            identity: entry.identity,
             queue: head.queue,
             usage: assignment.usage.clone(),
-            footprint: assignment.siting.as_ref().and_then(|siting| siting.footprint.clone()),
+            footprint: assignment.placement_plan.as_ref().and_then(|plan| plan.footprint.clone()),
             reserved_at: now,
             sequence: self.next_sequence(),
             evicted: false,
@@ -291,7 +296,7 @@ impl Engine {
             pods_ready: false,
             unconfirmed_claim: head.precedence,
         };
-        self.facts.timing.age_holder(&mut holder);
+        self.inputs.timing.age_holder(&mut holder);
         self.hold(head.id, holder);
         self.decisions.push_back(Decision::Reserve { workload: head.id, reservation });
     }

@@ -1,11 +1,11 @@
-//! Workloads that arrive, change and leave.
+//! Applies the arrival, change and removal of Workloads.
 
 use std::sync::Arc;
 
 use super::claim::Claim;
-use super::{Engine, Ticket};
-use crate::backlog::{Likeness, Rank};
-use crate::forest::NodeId;
+use super::{Engine, WaitingEntry};
+use crate::backlog::{EquivalenceKey, Rank};
+use crate::forest::QuotaNodeId;
 use crate::holders::Holder;
 use crate::{Holding, Identity, MAX_REQUEST, Name, Obstacle, PodSet, Queue, Waiting, WorkloadId};
 
@@ -15,29 +15,29 @@ impl Engine {
         if self.waits_as(id, &waiting) {
             return;
         }
-        let unconfirmed = self.facts.holders.get(id).and_then(|holder| holder.unconfirmed_claim);
+        let unconfirmed = self.inputs.holders.get(id).and_then(|holder| holder.unconfirmed_claim);
         self.note_priority(id, &waiting.identity);
         self.remove(id);
         let Waiting { identity, queue, pod_sets, obstacle } = waiting;
         let queue = self.forest.ensure_queue(&queue);
         self.enqueue(id, queue, identity, pod_sets, obstacle);
         if let Some(since) = unconfirmed
-            && self.line(queue).claim.is_none()
+            && self.queue_state(queue).claim.is_none()
         {
-            let class = self.tickets[&id].class;
-            self.line(queue).claim = Some(Claim::restored(id, since));
-            self.line(queue).backlog.unpark(class);
+            let class = self.entries[&id].class;
+            self.queue_state(queue).claim = Some(Claim::restored(id, since));
+            self.queue_state(queue).backlog.unpark(class);
             self.head_changed(queue);
         }
     }
 
-    /// Who lost to whom says nothing once the priority of either has changed.
+    /// Forgets who preempted whom if the priority of either has changed.
     fn note_priority(&mut self, id: WorkloadId, identity: &Identity) {
-        let as_holder = || self.facts.holders.get(id).map(|holder| holder.identity.priority - holder.boost);
-        let before = self.tickets.get(&id).map(|ticket| ticket.identity.priority).or_else(as_holder);
+        let as_holder = || self.inputs.holders.get(id).map(|holder| holder.identity.priority - holder.boost);
+        let before = self.entries.get(&id).map(|entry| entry.identity.priority).or_else(as_holder);
         if before.is_some_and(|priority| priority != identity.priority) {
-            for line in self.lines.values_mut() {
-                line.displaced_by.retain(|victim, preemptors| {
+            for queue_state in self.queue_states.values_mut() {
+                queue_state.preempted_by.retain(|victim, preemptors| {
                     preemptors.remove(&identity.uid);
                     *victim != identity.uid && !preemptors.is_empty()
                 });
@@ -46,13 +46,12 @@ impl Engine {
     }
 
     fn waits_as(&self, id: WorkloadId, waiting: &Waiting) -> bool {
-        self.tickets.get(&id).is_some_and(|ticket| {
-            let likeness = &self.lines[&ticket.queue].backlog.class(ticket.class).likeness;
-            ticket.identity == waiting.identity
-                && self.forest[ticket.queue].name == waiting.queue
-                && likeness.obstacle == waiting.obstacle
-                && (Arc::ptr_eq(&likeness.pod_sets, &waiting.pod_sets)
-                    || likeness.pod_sets == waiting.pod_sets)
+        self.entries.get(&id).is_some_and(|entry| {
+            let key = &self.queue_states[&entry.queue].backlog.class(entry.class).key;
+            entry.identity == waiting.identity
+                && self.forest[entry.queue].name == waiting.queue
+                && key.obstacle == waiting.obstacle
+                && (Arc::ptr_eq(&key.pod_sets, &waiting.pod_sets) || key.pod_sets == waiting.pod_sets)
         })
     }
 
@@ -60,10 +59,11 @@ impl Engine {
     pub fn set_holding(&mut self, id: WorkloadId, holding: Holding) {
         self.note_priority(id, &holding.identity);
         let left_queue = self.leave_queue(id);
-        let names = &mut self.facts.names;
+        let names = &mut self.inputs.names;
         let flavored = holding.usage.iter().filter(|usage| !usage.flavor.is_empty());
-        let usage = flavored
-            .map(|each| (names.pair(&each.flavor, &each.resource), each.amount.clamp(0, MAX_REQUEST)));
+        let usage = flavored.map(|each| {
+            (names.flavor_resource(&each.flavor, &each.resource), each.amount.clamp(0, MAX_REQUEST))
+        });
         let mut holder = Holder {
             usage: usage.collect(),
             footprint: (!holding.topology_assignments.is_empty())
@@ -71,7 +71,7 @@ impl Engine {
             queue: self.forest.ensure_queue(&holding.queue),
             identity: holding.identity,
             reserved_at: holding.reserved_at,
-            sequence: self.facts.holders.get(id).map_or(0, |holder| holder.sequence),
+            sequence: self.inputs.holders.get(id).map_or(0, |holder| holder.sequence),
             evicted: holding.evicted,
             unstoppable: holding.unstoppable,
             pods_ready: holding.pods_ready,
@@ -79,9 +79,9 @@ impl Engine {
             run_times: holding.run_times,
             boost: 0,
         };
-        self.facts.timing.age_holder(&mut holder);
-        self.facts.holders.confirm(id, holder.pods_ready);
-        let before = self.facts.holders.get(id);
+        self.inputs.timing.age_holder(&mut holder);
+        self.inputs.holders.confirm(id, holder.pods_ready);
+        let before = self.inputs.holders.get(id);
         if before == Some(&holder) {
             return;
         }
@@ -96,8 +96,8 @@ impl Engine {
 
     /// Forgets the Workload, releasing any quota that it holds.
     pub fn remove(&mut self, id: WorkloadId) {
-        let finished = self.facts.holders.get(id).is_some_and(|holder| !holder.evicted);
-        if self.facts.holders.get(id).is_some_and(|holder| holder.footprint.is_some()) {
+        let finished = self.inputs.holders.get(id).is_some_and(|holder| !holder.evicted);
+        if self.inputs.holders.get(id).is_some_and(|holder| holder.footprint.is_some()) {
             self.neighbours.room_gained();
         }
         if let Some(queue) = self.leave_queue(id).or_else(|| self.release(id, finished)) {
@@ -106,23 +106,23 @@ impl Engine {
     }
 
     pub(super) fn hold(&mut self, id: WorkloadId, holder: Holder) {
-        self.lines.entry(holder.queue).or_default();
+        self.queue_states.entry(holder.queue).or_default();
         self.forest.charge(holder.queue, &holder.usage, 1);
-        self.fleet.charge(&holder.footprint, 1);
+        self.nodes.charge(&holder.footprint, 1);
         self.holders_changed(holder.queue);
-        self.facts.timing.enter(id, &holder);
-        self.facts.holders.insert(id, holder);
+        self.inputs.timing.enter(id, &holder);
+        self.inputs.holders.insert(id, holder);
     }
 
-    /// `work_ended` gives the queue's past victims a new footing, on which they may preempt anyone.
-    fn release(&mut self, id: WorkloadId, work_ended: bool) -> Option<NodeId> {
-        let holder = self.facts.holders.remove(id)?;
-        self.facts.timing.leave(id, &holder);
+    /// `work_ended` clears the queue's record of preemptions, so that its past victims may preempt anyone again.
+    fn release(&mut self, id: WorkloadId, work_ended: bool) -> Option<QuotaNodeId> {
+        let holder = self.inputs.holders.remove(id)?;
+        self.inputs.timing.leave(id, &holder);
         self.forest.charge(holder.queue, &holder.usage, -1);
-        self.fleet.charge(&holder.footprint, -1);
+        self.nodes.charge(&holder.footprint, -1);
         self.quota_released(holder.queue);
         if work_ended {
-            self.line(holder.queue).displaced_by.clear();
+            self.queue_state(holder.queue).preempted_by.clear();
         }
         Some(holder.queue)
     }
@@ -130,81 +130,84 @@ impl Engine {
     fn enqueue(
         &mut self,
         id: WorkloadId,
-        queue: NodeId,
+        queue: QuotaNodeId,
         identity: Identity,
         pod_sets: Arc<[PodSet]>,
         obstacle: Option<Obstacle>,
     ) {
-        let timed = self.timed(queue, &identity).map(Box::new);
-        let line = self.lines.entry(queue).or_default();
-        let lane = match self.facts.orders_by_usage.contains(&queue) {
+        let time_key = self.time_key(queue, &identity).map(Box::new);
+        let queue_state = self.queue_states.entry(queue).or_default();
+        let sub_queue = match self.inputs.orders_by_usage.contains(&queue) {
             true => identity.local_queue.clone(),
             false => Name::default(),
         };
-        if !lane.is_empty() {
-            self.lanes.insert((lane.clone(), queue));
+        if !sub_queue.is_empty() {
+            self.sub_queues.insert((sub_queue.clone(), queue));
         }
-        let alone = (obstacle.is_some() || line.displaced_by.contains_key(&identity.uid)).then_some(id);
+        let alone =
+            (obstacle.is_some() || queue_state.preempted_by.contains_key(&identity.uid)).then_some(id);
         let rank = Rank::new(id, &identity);
-        let likeness = Likeness { lane, priority: identity.priority, pod_sets, obstacle, alone, timed };
-        let class = line.backlog.insert(likeness, rank.clone(), &mut self.pod_sets);
-        if line.policy.as_ref().is_some_and(Queue::preempts_by_age) && line.backlog.class(class).first == rank
+        let key =
+            EquivalenceKey { sub_queue, priority: identity.priority, pod_sets, obstacle, alone, time_key };
+        let class = queue_state.backlog.insert(key, rank.clone(), &mut self.pod_sets);
+        if queue_state.policy.as_ref().is_some_and(Queue::preempts_by_age)
+            && queue_state.backlog.class(class).first == rank
         {
-            line.backlog.unpark(class);
+            queue_state.backlog.unpark(class);
         }
-        if line.backlog.class(class).parked.is_some() {
-            self.newcomers.push(id);
+        if queue_state.backlog.class(class).parked.is_some() {
+            self.new_members.push(id);
         }
-        let may_be_head =
-            line.backlog.leads(class, &rank) || (line.stirred && line.backlog.class(class).first == rank);
+        let may_be_head = queue_state.backlog.leads(class, &rank)
+            || (queue_state.needs_recheck && queue_state.backlog.class(class).first == rank);
         if may_be_head {
             self.head_changed(queue);
         }
-        self.tickets.insert(id, Ticket { identity, queue, class, told: None, boost: 0 });
+        self.entries.insert(id, WaitingEntry { identity, queue, class, reported: None, boost: 0 });
         if self.has_time_rules() {
-            self.facts.timing.idling.end();
-            self.facts.timing.reordered(queue);
+            self.inputs.timing.aging_backoff.end();
+            self.inputs.timing.reordered(queue);
             self.age(id);
         }
     }
 
-    fn leave_queue(&mut self, id: WorkloadId) -> Option<NodeId> {
-        self.dequeue(id).map(|ticket| ticket.queue)
+    fn leave_queue(&mut self, id: WorkloadId) -> Option<QuotaNodeId> {
+        self.dequeue(id).map(|entry| entry.queue)
     }
 
-    pub(super) fn dequeue(&mut self, id: WorkloadId) -> Option<Ticket> {
-        let ticket = self.tickets.remove(&id)?;
-        let (line, rank) = (self.lines.get_mut(&ticket.queue)?, ticket.rank(id));
-        let class = line.backlog.class(ticket.class);
-        let (lane, was_first) = (class.likeness.lane.clone(), class.first == rank);
-        let mut head_changed = line.backlog.leads(ticket.class, &rank);
-        head_changed |= line.claim.take_if(|claim| claim.workload == id).is_some();
-        if line.standing.take_if(|(head, _)| *head == id).is_some() {
+    pub(super) fn dequeue(&mut self, id: WorkloadId) -> Option<WaitingEntry> {
+        let entry = self.entries.remove(&id)?;
+        let (queue_state, rank) = (self.queue_states.get_mut(&entry.queue)?, entry.rank(id));
+        let class = queue_state.backlog.class(entry.class);
+        let (sub_queue, was_first) = (class.key.sub_queue.clone(), class.first == rank);
+        let mut head_changed = queue_state.backlog.leads(entry.class, &rank);
+        head_changed |= queue_state.claim.take_if(|claim| claim.workload == id).is_some();
+        if queue_state.blocked_head.take_if(|(head, _)| *head == id).is_some() {
             head_changed = true;
-            self.neighbours.head_left(ticket.queue);
+            self.neighbours.head_left(entry.queue);
         }
-        line.scans.remove(&id);
-        let has_heirs = line.backlog.remove(ticket.class, &rank);
-        if has_heirs && was_first && line.policy.as_ref().is_some_and(Queue::preempts_by_age) {
-            line.backlog.unpark(ticket.class);
+        queue_state.scans.remove(&id);
+        let has_members_left = queue_state.backlog.remove(entry.class, &rank);
+        if has_members_left && was_first && queue_state.policy.as_ref().is_some_and(Queue::preempts_by_age) {
+            queue_state.backlog.unpark(entry.class);
             head_changed = true;
         }
-        if !line.backlog.has_lane(&lane) {
-            self.lanes.remove(&(lane, ticket.queue));
+        if !queue_state.backlog.has_sub_queue(&sub_queue) {
+            self.sub_queues.remove(&(sub_queue, entry.queue));
         }
         if head_changed {
-            self.head_changed(ticket.queue);
+            self.head_changed(entry.queue);
         }
-        self.leave_time(id, &ticket, has_heirs);
-        Some(ticket)
+        self.leave_time(id, &entry, has_members_left);
+        Some(entry)
     }
 
-    /// Moves a Workload to the lane that its queue's order now gives it.
+    /// Moves a Workload to the sub-queue and class that the queue's configuration now gives it.
     pub(super) fn reclassify(&mut self, id: WorkloadId) {
-        let Some(ticket) = self.tickets.get(&id) else { return };
-        let likeness = self.lines[&ticket.queue].backlog.class(ticket.class).likeness.clone();
-        if let Some(Ticket { identity, queue, .. }) = self.dequeue(id) {
-            self.enqueue(id, queue, identity, likeness.pod_sets.clone(), likeness.obstacle.clone());
+        let Some(entry) = self.entries.get(&id) else { return };
+        let key = self.queue_states[&entry.queue].backlog.class(entry.class).key.clone();
+        if let Some(WaitingEntry { identity, queue, .. }) = self.dequeue(id) {
+            self.enqueue(id, queue, identity, key.pod_sets.clone(), key.obstacle.clone());
         }
     }
 }

@@ -1,29 +1,29 @@
-//! Finding victims: what the classical and the fair search share.
+//! The parts of the search for victims that classical and fair sharing preemption share.
 
 mod classical;
-mod descent;
 mod fair;
+mod queue_order;
 
 use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::iter::Peekable;
 
-use crate::forest::{Forest, NodeId};
-use crate::holders::{Cutoff, Holder, Seniority};
-use crate::judge::{Judge, View};
-use crate::names::{Amounts, Names, Pair};
-use crate::topology::{Fleet, Footprint, Gang};
+use crate::evaluator::{Evaluator, QueueView};
+use crate::forest::{Forest, QuotaNodeId};
+use crate::holders::{Cutoff, Holder, VictimOrder};
+use crate::names::{Amounts, FlavorResource, Names};
+use crate::topology::{Footprint, Gang, Nodes};
 use crate::{Identity, Name, PreemptionReason, Seconds, Victims, WorkloadId};
 
-/// A look at a holder costs about as much as this many trial moves.
+/// Visiting a holder costs about as much as this many simulated changes.
 const MOVES_PER_VISIT: u64 = 3;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Victim {
     pub id: WorkloadId,
-    pub queue: NodeId,
-    /// Tells this reservation from a later one of the same Workload.
+    pub queue: QuotaNodeId,
+    /// This tells the reservation from a later one of the same Workload.
     pub sequence: u64,
     pub usage: Amounts,
     pub footprint: Footprint,
@@ -31,33 +31,40 @@ pub(crate) struct Victim {
 }
 
 impl Forest {
-    /// Asks a question with the victims supposed gone.
-    pub(crate) fn without<T>(&mut self, victims: &[Victim], ask: impl FnOnce(&mut Self) -> T) -> T {
-        victims.iter().for_each(|victim| self.suppose_gone(victim.queue, &victim.usage));
-        let answer = ask(self);
-        victims.iter().for_each(|victim| self.suppose(victim.queue, &victim.usage));
+    /// Runs `query` with the removal of the victims simulated.
+    pub(crate) fn without<T>(&mut self, victims: &[Victim], query: impl FnOnce(&mut Self) -> T) -> T {
+        victims.iter().for_each(|victim| self.simulate_remove(victim.queue, &victim.usage));
+        let answer = query(self);
+        victims.iter().for_each(|victim| self.simulate_add(victim.queue, &victim.usage));
         answer
     }
 }
 
-impl Judge<'_> {
+impl Evaluator<'_> {
     pub(crate) fn may_preempt(&self) -> bool {
         self.bounds.is_none_or(|bounds| bounds.may_preempt)
     }
 
-    /// Holders whose going makes room for the request and the gangs, none of them spare; or else nobody.
-    pub(crate) fn victims(&mut self, request: &Amounts, contested: &[Pair], gangs: &[Gang]) -> Vec<Victim> {
+    /// Returns a minimal set of holders whose eviction lets the request and the gangs fit, or none if there is no such
+    /// set.
+    pub(crate) fn victims(
+        &mut self,
+        request: &Amounts,
+        contested: &[FlavorResource],
+        gangs: &[Gang],
+    ) -> Vec<Victim> {
         if !self.may_preempt() {
             return Vec::new();
         }
         let (view, Identity { priority, queued_at, .. }) = (self.view, self.identity);
-        let mut in_reach =
-            |(pair, amount)| amount <= self.reach.of(view, self.forest, pair, *priority, *queued_at);
-        if !view.policy.preempts() || !request.positive().all(&mut in_reach) {
+        let mut is_obtainable = |(flavor_resource, amount)| {
+            amount <= self.obtainable.of(view, self.forest, flavor_resource, *priority, *queued_at)
+        };
+        if !view.policy.preempts() || !request.positive().all(&mut is_obtainable) {
             return Vec::new();
         }
         let visited = Cell::new(0);
-        let search = Search {
+        let search = VictimSearch {
             visited: &visited,
             view,
             identity: self.identity,
@@ -68,7 +75,7 @@ impl Judge<'_> {
             contested,
         };
         let mut trial =
-            Trial { forest: self.forest, fleet: self.fleet, gangs, names: view.names, victims: Vec::new() };
+            Trial { forest: self.forest, nodes: self.nodes, gangs, names: view.names, victims: Vec::new() };
         let victims = match &view.settings.fair_sharing {
             Some(strategies) => search.fair(&mut trial, strategies),
             None => search.classical(&mut trial),
@@ -79,49 +86,49 @@ impl Judge<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Search<'a> {
-    view: View<'a>,
+struct VictimSearch<'a> {
+    view: QueueView<'a>,
     identity: &'a Identity,
     spared: Option<&'a BTreeSet<Name>>,
     in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
-    contested: &'a [Pair],
-    /// How many queues and holders it has looked at.
+    contested: &'a [FlavorResource],
+    /// The number of queues and holders visited so far.
     visited: &'a Cell<u64>,
 }
 
-type Candidate<'a> = (&'a Seniority, &'a Holder);
+type Candidate<'a> = (&'a VictimOrder, &'a Holder);
 type Candidates<'a> = Peekable<Box<dyn Iterator<Item = Candidate<'a>> + 'a>>;
 
-impl<'a> Search<'a> {
+impl<'a> VictimSearch<'a> {
     fn cutoff(self, policy: Victims) -> Cutoff {
         self.view.cutoff(policy, self.identity.priority, self.identity.queued_at)
     }
 
-    fn borrows(self, forest: &Forest, node: NodeId) -> bool {
+    fn borrows(self, forest: &Forest, node: QuotaNodeId) -> bool {
         forest.borrows_any(node, self.contested.iter().copied())
     }
 
-    /// One queue's candidates in order, found only as they are asked for.
-    fn candidates(self, queue: NodeId, cutoff: Cutoff) -> Candidates<'a> {
-        let (timing, outlook) = (self.view.timing, self.view.outlook);
+    /// Returns one queue's candidates in order. They are found lazily.
+    fn candidates(self, queue: QuotaNodeId, cutoff: Cutoff) -> Candidates<'a> {
+        let (timing, future) = (self.view.timing, self.view.future);
         let (protection, now) =
-            (timing.protection(self.view.queue, queue), outlook.map_or(timing.now, |it| it.at));
+            (timing.protection(self.view.queue, queue), future.map_or(timing.now, |it| it.at));
         let latest = if protection > 0 { now.plus(-i64::from(protection)) } else { Seconds::NEVER };
-        let is_candidate = move |(seniority, holder): &Candidate| {
+        let is_candidate = move |(victim_order, holder): &Candidate| {
             self.visited.update(|count| count + 1);
             !holder.unstoppable
                 && !holder.is_protected(protection, now)
-                && !outlook.is_some_and(|it| it.gone.covers(seniority.id, holder))
-                && self.contested.iter().any(|&pair| holder.usage.get(pair).is_some())
-                && !self.in_windows.is_some_and(|it| it.contains(&seniority.id))
+                && !future.is_some_and(|it| it.gone.covers(victim_order.id, holder))
+                && self.contested.iter().any(|&flavor_resource| holder.usage.get(flavor_resource).is_some())
+                && !self.in_windows.is_some_and(|it| it.contains(&victim_order.id))
                 && self.predecessor != Some(&holder.identity.uid)
                 && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
         };
         let found = move |local_queue| {
             self.visited.update(|count| count + 1);
-            self.view.holders.exposed(queue, local_queue, cutoff, latest).filter(is_candidate)
+            self.view.holders.preemptible(queue, local_queue, cutoff, latest).filter(is_candidate)
         };
         let ordered: Box<dyn Iterator<Item = _>> = if self.view.orders_by_usage.contains(&queue) {
             let usage = move |name| self.view.local_usage.get(name).copied().unwrap_or(0.0);
@@ -140,10 +147,10 @@ fn heaviest_first<'a, I: Iterator<Item = Candidate<'a>>>(
     streams: impl Iterator<Item = (f64, I)>,
 ) -> impl Iterator<Item = Candidate<'a>> {
     let mut streams: Vec<_> = streams.map(|(usage, stream)| (usage, stream.peekable())).collect();
-    // Usage is never negative, so its bits sort as it does.
+    // Usage is never negative, so its bits sort as its value does.
     let front = |(index, (usage, stream)): (usize, &mut (f64, Peekable<I>))| {
-        let &(seniority, holder) = stream.peek()?;
-        Some((holder.evicted, usage.to_bits(), Reverse(seniority), index))
+        let &(victim_order, holder) = stream.peek()?;
+        Some((holder.evicted, usage.to_bits(), Reverse(victim_order), index))
     };
     let mut fronts: BinaryHeap<_> = streams.iter_mut().enumerate().filter_map(front).collect();
     std::iter::from_fn(move || {
@@ -154,10 +161,10 @@ fn heaviest_first<'a, I: Iterator<Item = Candidate<'a>>>(
     })
 }
 
-/// The victims so far, each supposed gone from the forest and, if there are gangs, from its nodes.
+/// The victims so far. Their removal is simulated in the forest and, if there are gangs, on the nodes.
 struct Trial<'a> {
     forest: &'a mut Forest,
-    fleet: &'a mut Fleet,
+    nodes: &'a mut Nodes,
     gangs: &'a [Gang],
     names: &'a Names,
     victims: Vec<Victim>,
@@ -165,20 +172,20 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn fits(&mut self, has_quota: impl Fn(&mut Forest) -> bool) -> bool {
-        has_quota(self.forest) && self.fleet.fits(self.gangs, self.names)
+        has_quota(self.forest) && self.nodes.fits(self.gangs, self.names)
     }
 
     fn charge_nodes(&mut self, footprint: &Footprint, sign: i32) {
         if !self.gangs.is_empty() {
-            self.fleet.charge(footprint, sign);
+            self.nodes.charge(footprint, sign);
         }
     }
 
-    fn take(&mut self, (seniority, holder): Candidate, reason: PreemptionReason) {
-        self.forest.suppose_gone(holder.queue, &holder.usage);
+    fn take(&mut self, (victim_order, holder): Candidate, reason: PreemptionReason) {
+        self.forest.simulate_remove(holder.queue, &holder.usage);
         self.charge_nodes(&holder.footprint, -1);
         self.victims.push(Victim {
-            id: seniority.id,
+            id: victim_order.id,
             queue: holder.queue,
             sequence: holder.sequence,
             usage: holder.usage.clone(),
@@ -187,15 +194,15 @@ impl Trial<'_> {
         });
     }
 
-    /// Spares each victim that is not needed, the latest first. The last one always is.
-    fn minimise(&mut self, fits: impl Fn(&mut Forest) -> bool) {
+    /// Spares each victim that is not needed, the latest first. The last victim is always needed.
+    fn minimize(&mut self, fits: impl Fn(&mut Forest) -> bool) {
         let mut needed: Vec<Victim> = self.victims.pop().into_iter().collect();
         while let Some(victim) = self.victims.pop() {
-            self.forest.suppose(victim.queue, &victim.usage);
+            self.forest.simulate_add(victim.queue, &victim.usage);
             self.charge_nodes(&victim.footprint, 1);
             if !self.fits(&fits) {
                 self.charge_nodes(&victim.footprint, -1);
-                self.forest.suppose_gone(victim.queue, &victim.usage);
+                self.forest.simulate_remove(victim.queue, &victim.usage);
                 needed.push(victim);
             }
         }
@@ -203,11 +210,11 @@ impl Trial<'_> {
         self.victims = needed;
     }
 
-    /// Puts the forest back as it was.
+    /// Restores the forest, and returns the victims.
     fn undo(&mut self) -> Vec<Victim> {
         let victims = std::mem::take(&mut self.victims);
         for victim in &victims {
-            self.forest.suppose(victim.queue, &victim.usage);
+            self.forest.simulate_add(victim.queue, &victim.usage);
             self.charge_nodes(&victim.footprint, 1);
         }
         victims

@@ -1,46 +1,53 @@
-//! What bookings, windows, caps and budgets leave one Workload.
+//! The bounds that bookings, windows, caps and budgets set on one Workload.
 
 use std::collections::BTreeSet;
 
-use super::{AllowanceExceeded, Ration, Timed};
+use super::{Allowance, AllowanceExceeded, TimeKey};
 use crate::demand::Demand;
-use crate::forest::NodeId;
-use crate::judge::View;
-use crate::names::{Names, Pair};
+use crate::evaluator::QueueView;
+use crate::forest::QuotaNodeId;
+use crate::names::{FlavorResource, Names};
 use crate::topology::Footprint;
 use crate::{Amount, Cause, Name, WorkloadId};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bounds {
-    pub timed: Timed,
+    pub time_key: TimeKey,
 
     pub may_preempt: bool,
-    /// No victims, since their quota would go back to their windows.
+    /// These holders are no victims, since their quota would go back to their windows.
     pub in_windows: BTreeSet<WorkloadId>,
-    /// The lowest for each pair that has any, with the name of its keeper.
-    pub ceilings: Vec<(Pair, Ceiling, Name)>,
-    /// Booked for others.
+    /// The lowest ceiling of each flavor resource that has one, with the name of the queue that it is kept for.
+    pub ceilings: Vec<(FlavorResource, Ceiling, Name)>,
+    /// The placements that are booked for other Workloads.
     pub nodes: Vec<Footprint>,
-    /// Each with what is left of it.
-    pub rations: Vec<(Ration, Amount)>,
+    /// Each allowance with the amount that is left of it.
+    pub allowances: Vec<(Allowance, Amount)>,
 }
 
-/// The most of a pair that a Workload may take, because the rest is kept for another.
+/// The most of a flavor resource that a Workload may take, because the rest is kept for another.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ceiling {
     pub amount: Amount,
-    pub keeper: NodeId,
+    pub kept_for: QuotaNodeId,
     pub is_window: bool,
 }
 
 impl Bounds {
-    pub(crate) fn ceiling(&self, pair: Pair) -> Amount {
-        self.ceilings.iter().find(|it| it.0 == pair).map_or(Amount::MAX, |it| it.1.amount)
+    pub(crate) fn ceiling(&self, flavor_resource: FlavorResource) -> Amount {
+        self.ceilings.iter().find(|it| it.0 == flavor_resource).map_or(Amount::MAX, |it| it.1.amount)
     }
 
-    pub(crate) fn excess(&self, pair: Pair, amount: Amount, names: &Names) -> Option<Cause> {
-        let (_, ceiling, queue) = self.ceilings.iter().find(|it| it.0 == pair && amount > it.1.amount)?;
-        let (flavor, resource) = (names.flavor_name(pair.flavor), names.resource_name(pair.resource));
+    pub(crate) fn excess(
+        &self,
+        flavor_resource: FlavorResource,
+        amount: Amount,
+        names: &Names,
+    ) -> Option<Cause> {
+        let (_, ceiling, queue) =
+            self.ceilings.iter().find(|it| it.0 == flavor_resource && amount > it.1.amount)?;
+        let (flavor, resource) =
+            (names.flavor_name(flavor_resource.flavor), names.resource_name(flavor_resource.resource));
         Some(match ceiling.is_window {
             true => Cause::Reserved { flavor, resource, queue: queue.clone() },
             false => Cause::Booked { flavor, resource, queue: queue.clone() },
@@ -49,13 +56,15 @@ impl Bounds {
 
     pub(crate) fn allowance_exceeded(
         &self,
-        view: View,
+        view: QueueView,
         demand: &Demand,
         counts: &[i32],
     ) -> Option<AllowanceExceeded> {
-        let rations = &view.timing.rations;
-        let (short, _) =
-            self.rations.iter().find(|(it, left)| rations.need(*it, self.timed, demand, counts) > *left)?;
-        Some(rations.blame(view.timing.terms.get(&view.queue)?, *short, view.names))
+        let allowances = &view.timing.allowances;
+        let (short, _) = self
+            .allowances
+            .iter()
+            .find(|(it, left)| allowances.need(*it, self.time_key, demand, counts) > *left)?;
+        Some(allowances.exceeded(view.timing.queue_rules.get(&view.queue)?, *short, view.names))
     }
 }

@@ -12,13 +12,13 @@ const DAY: i64 = 86_400;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Period {
     Day,
-    /// From Monday.
+    /// A week starts on Monday.
     Week,
     Month,
 }
 
 impl Period {
-    /// The days of the one that has `day`, all counted from the epoch.
+    /// Returns the days of the period that contains `day`. Days are counted from the epoch.
     pub fn around(self, day: i64) -> Range<i64> {
         let midnight = Timestamp::from_second(Seconds::of_day(day).0).unwrap_or_default();
         let date = Offset::UTC.to_datetime(midnight).date();
@@ -43,7 +43,7 @@ impl Period {
 impl Seconds {
     pub(crate) const NEVER: Self = Self(i64::MAX);
 
-    /// The start of a day that is counted from the epoch.
+    /// Returns the start of a day that is counted from the epoch.
     pub fn of_day(day: i64) -> Self {
         Self(day.saturating_mul(DAY))
     }
@@ -52,7 +52,7 @@ impl Seconds {
         self.0.div_euclid(DAY)
     }
 
-    /// The seconds of each day between the two; none if `end` comes first.
+    /// Returns each day up to `end` with its seconds in that span. It is empty if `end` comes first.
     pub fn days_until(self, end: Self) -> impl Iterator<Item = (i64, i64)> {
         let part = move |day| (day, end.min(Self::of_day(day + 1)).0 - self.max(Self::of_day(day)).0);
         (self.day()..=end.day()).map(part).filter(|(_, seconds)| *seconds > 0)

@@ -1,11 +1,11 @@
-//! What holders have used of a budget and may yet use, as a function of time, so that no second needs a recount.
+//! What holders have used and may still use of a budget, as a function of time, so that a tick needs no recount.
 
 use super::Budget;
 use crate::holders::Holder;
 use crate::{Amount, Seconds};
 
-/// No machine has this much of anything, and times any number of seconds it still fits an [`Amount`].
-const LARGEST_RATE: Amount = 1 << 62;
+/// No real rate is this high, and its product with any number of seconds still fits an [`Amount`].
+const MAX_RATE: Amount = 1 << 62;
 
 /// Sums wrap, so that whatever was added can be taken out again exactly.
 #[derive(Clone, Copy, Debug, Default)]
@@ -15,17 +15,17 @@ pub(super) struct Commitment {
 }
 
 impl Commitment {
-    /// Until then a holder is charged up to its limit. From then on it is charged up to the present.
+    /// Returns when the holder's cost starts to grow. It is charged up to its limit before that, and up to now after.
     pub(super) fn grows_from(holder: &Holder) -> Option<Seconds> {
         let run_times = holder.run_times.as_ref()?;
         run_times.started_at.map(|start| run_times.ends_at.map_or(start, |end| end.max(start)))
     }
 
-    /// From the start of the period on. It holds until the day ends or the holder's cost begins to grow.
+    /// Returns the holder's cost since the period began. It is valid until the day ends or the cost starts to grow.
     pub(super) fn of(holder: &Holder, budget: &Budget, now: Seconds) -> Self {
         let Some(run_times) = &holder.run_times else { return Self::default() };
         let billed = run_times.billed.iter().filter(|(resource, _)| *resource == budget.resource);
-        let rate = billed.map(|(_, amount)| *amount).fold(0, Amount::saturating_add).clamp(0, LARGEST_RATE);
+        let rate = billed.map(|(_, amount)| *amount).fold(0, Amount::saturating_add).clamp(0, MAX_RATE);
         let fixed = |seconds: Amount| Self { at_epoch: rate * seconds.max(0), per_second: 0 };
         let Some((start, grows_from)) = run_times.started_at.zip(Self::grows_from(holder)) else {
             return fixed(holder.identity.run.map_or(0, |run| run.get().into()));

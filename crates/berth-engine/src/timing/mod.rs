@@ -1,30 +1,30 @@
 //! The state of scheduling in time. `docs/time.md` gives the rules. All of it is empty until a rule is set.
 
+mod aging_backoff;
 mod allowance_exceeded;
+mod allowances;
 mod bounds;
 mod calendar;
 mod ceilings;
 mod commitment;
-mod idling;
-mod leavers;
-mod rations;
-mod realm;
+mod released_usage;
 mod rules;
+mod timeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use self::aging_backoff::AgingBackoff;
 pub use self::allowance_exceeded::AllowanceExceeded;
+pub(crate) use self::allowances::{Allowance, Allowances, LocalId};
 pub(crate) use self::bounds::{Bounds, Ceiling};
 pub use self::calendar::Period;
-pub(crate) use self::ceilings::{Entrant, Role};
-pub(crate) use self::idling::Idling;
-pub(crate) use self::leavers::Leavers;
-pub(crate) use self::rations::{LocalId, Ration, Rations};
-pub(crate) use self::realm::{Booking, Gone, Outlook, Realm, Reserved};
+pub(crate) use self::ceilings::{Role, StartCandidate};
+pub(crate) use self::released_usage::ReleasedUsage;
 pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, Window};
-use crate::forest::NodeId;
+pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};
+use crate::forest::QuotaNodeId;
 use crate::holders::Holder;
 use crate::names::Names;
 use crate::{Amount, Seconds, WorkloadId};
@@ -32,55 +32,55 @@ use crate::{Amount, Seconds, WorkloadId};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Timing {
     pub now: Seconds,
-    /// As they were set, without what they inherit.
+    /// The rules as they were set, before inheritance.
     pub rules: BTreeMap<Scope, Rules>,
-    /// The rules have changed, and all below is to be worked out again.
+    /// The rules have changed, so the fields below must be computed again.
     pub outdated: bool,
-    pub terms: FxHashMap<NodeId, Terms>,
-    pub realms: Vec<Realm>,
-    /// The realms whose bookings need a look.
+    pub queue_rules: FxHashMap<QuotaNodeId, QueueRules>,
+    pub timelines: Vec<Timeline>,
+    /// The timelines whose bookings need a review.
     pub unreviewed: BTreeSet<usize>,
-    pub rations: Rations,
-    /// When something that keeps a queue's tree waiting may end: a protection, a window, a budget's period.
-    pub alarms: BTreeSet<(Seconds, NodeId)>,
+    pub allowances: Allowances,
+    /// When a queue's tree must wake, because a minimum runtime, a window or a budget's period ends.
+    pub alarms: BTreeSet<(Seconds, QuotaNodeId)>,
     /// When each aging Workload next gains priority.
-    pub ripening: BTreeSet<(Seconds, WorkloadId)>,
-    pub idling: Idling,
+    pub aging_deadlines: BTreeSet<(Seconds, WorkloadId)>,
+    pub aging_backoff: AgingBackoff,
 }
 
 /// The rules in force for one queue.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Terms {
+pub(crate) struct QueueRules {
     pub rules: Rules,
     /// The queue and the cohorts above it, each with its minimum runtime against reclaim.
-    pub path: Vec<(NodeId, u32)>,
-    /// The budgets of those.
+    pub path: Vec<(QuotaNodeId, u32)>,
+    /// The budgets of the queue and the cohorts above it.
     pub accounts: Vec<usize>,
-    /// `None` where nothing is booked or reserved.
-    pub realm: Option<usize>,
+    /// This is `None` if nothing is booked or reserved.
+    pub timeline: Option<usize>,
 }
 
-impl Terms {
+impl QueueRules {
     pub(crate) fn backfills(&self) -> bool {
         self.rules.backfill == Some(true)
     }
 
-    /// Each minimum runtime that may apply to its holders.
+    /// Returns each minimum runtime that may apply to the queue's holders.
     pub(crate) fn protections(&self) -> impl Iterator<Item = u32> {
         self.path.iter().map(|(_, seconds)| *seconds).chain(self.rules.min_runtime).filter(|it| *it > 0)
     }
 }
 
-/// What else the members of a class have in common, where time matters.
+/// The part of an equivalence key that the rules about time add.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Timed {
+pub(crate) struct TimeKey {
     pub run: Option<u32>,
-    /// Only where its LocalQueue can make a difference.
+    /// This is set only if the LocalQueue can affect the result.
     pub local: Option<LocalId>,
     pub backfills: bool,
 }
 
-impl Timed {
+impl TimeKey {
     pub(crate) fn end(self, start: Seconds) -> Seconds {
         self.run.map_or(Seconds::NEVER, |run| start.plus(run.into()))
     }
@@ -91,26 +91,30 @@ impl Timing {
         !self.rules.is_empty()
     }
 
-    pub(crate) fn realm(&self, queue: NodeId) -> Option<&Realm> {
-        self.realms.get(self.terms.get(&queue)?.realm?)
+    pub(crate) fn timeline(&self, queue: QuotaNodeId) -> Option<&Timeline> {
+        self.timelines.get(self.queue_rules.get(&queue)?.timeline?)
     }
 
-    pub(crate) fn left(&self, queue: NodeId, ration: Ration, names: &Names) -> Amount {
-        self.terms.get(&queue).map_or(Amount::MAX, |terms| self.rations.left(terms, ration, names))
+    pub(crate) fn left(&self, queue: QuotaNodeId, allowance: Allowance, names: &Names) -> Amount {
+        self.queue_rules
+            .get(&queue)
+            .map_or(Amount::MAX, |queue_rules| self.allowances.left(queue_rules, allowance, names))
     }
 
-    /// For a change that bookings may depend on.
-    pub(crate) fn disturb(&mut self, queue: NodeId) -> Option<&mut Realm> {
-        let realm = self.terms.get(&queue)?.realm?;
-        self.unreviewed.insert(realm);
-        self.realms.get_mut(realm)
+    /// Marks the queue's timeline for review, after a change that its bookings may depend on.
+    pub(crate) fn mark_for_review(&mut self, queue: QuotaNodeId) -> Option<&mut Timeline> {
+        let timeline = self.queue_rules.get(&queue)?.timeline?;
+        self.unreviewed.insert(timeline);
+        self.timelines.get_mut(timeline)
     }
 
-    /// For how long the holders of `of` are safe from the Workloads of `by`. Between two queues the branch
-    /// just below their common cohort decides, so that what is set deeper down binds no cousin.
-    pub(crate) fn protection(&self, by: NodeId, of: NodeId) -> u32 {
-        let (Some(ours), Some(theirs)) = (self.terms.get(&by), self.terms.get(&of)) else { return 0 };
-        let is_apart = |(node, _): &&(NodeId, u32)| ours.path.iter().all(|(own, _)| own != node);
+    /// Returns how long the holders of `of` are safe from the Workloads of `by`. Between two queues, the branch just
+    /// below their common cohort decides, so that a rule set deeper down does not bind other branches.
+    pub(crate) fn protection(&self, by: QuotaNodeId, of: QuotaNodeId) -> u32 {
+        let (Some(ours), Some(theirs)) = (self.queue_rules.get(&by), self.queue_rules.get(&of)) else {
+            return 0;
+        };
+        let is_apart = |(node, _): &&(QuotaNodeId, u32)| ours.path.iter().all(|(own, _)| own != node);
         let branch = theirs.path.iter().take_while(is_apart).last();
         branch.map_or(theirs.rules.min_runtime.unwrap_or(0), |(_, seconds)| *seconds)
     }
@@ -129,7 +133,7 @@ impl Holder {
         seconds > 0 && !self.evicted && now < self.protected_until(seconds)
     }
 
-    /// Two leaders' clocks may put its start before its reservation.
+    /// Clock skew between two leaders may put the start before the reservation, so the later time counts.
     pub(crate) fn protected_until(&self, seconds: u32) -> Seconds {
         self.started_at().max(self.reserved_at).plus(seconds.into())
     }

@@ -1,35 +1,35 @@
-//! What an administrator sets about time, and what is known of a holder's.
+//! The rules that an administrator sets about time, and the run times of a holder.
 
 use super::Period;
 use crate::{Amount, Name, Seconds, Usage};
 
-/// What rules stand on.
+/// The object that rules are set on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     Cohort(Name),
     Queue(Name),
-    /// `namespace/name`.
+    /// The name has the form `namespace/name`.
     LocalQueue(Name),
 }
 
-/// Times are in seconds. What is `None` is inherited from above; budgets and windows are not.
+/// Times are in seconds. A field that is `None` is inherited from above. Budgets and windows are not inherited.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub backfill: Option<bool>,
-    /// Like the next two, it is only handed down the tree: the caller enforces it.
+    /// The engine only passes this field and the next two down the tree. The caller enforces them.
     pub default_limit: Option<u32>,
     pub notice: Option<u32>,
     pub accounting: Option<bool>,
     pub min_runtime: Option<u32>,
     pub reclaim_min_runtime: Option<u32>,
     pub aging: Option<Aging>,
-    /// For each LocalQueue, as is the next.
+    /// This cap and the next apply to each LocalQueue separately.
     pub max_jobs: Option<u32>,
     pub max_resources: Option<Vec<(Name, Amount)>>,
     pub budgets: Vec<Budget>,
-    /// It has a budget that cannot be read, so nothing starts.
+    /// The scope has a budget that cannot be read, so nothing starts.
     pub unreadable_budget: bool,
-    /// Only for a queue.
+    /// Only a queue can have windows.
     pub windows: Vec<Window>,
 }
 
@@ -54,7 +54,7 @@ impl Rules {
     }
 }
 
-/// A Workload gains `step` for `every` so many seconds that it waits, up to `max`.
+/// A Workload gains `step` priority for each `every` seconds that it waits, up to `max`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Aging {
     pub step: u32,
@@ -63,7 +63,7 @@ pub struct Aging {
 }
 
 impl Aging {
-    /// The gain at `now`, and when it next grows.
+    /// Returns the priority gained by `now`, and when it next grows.
     pub(crate) fn boost(self, queued_at: Seconds, now: Seconds) -> (i32, Option<Seconds>) {
         let every = i64::from(self.every.max(1));
         let steps = now.0.saturating_sub(queued_at.0).max(0) / every;
@@ -80,7 +80,7 @@ impl Aging {
 pub struct Budget {
     pub period: Period,
     pub resource: Name,
-    /// Times seconds.
+    /// The unit is the resource's unit times seconds.
     pub amount: Amount,
 }
 
@@ -93,14 +93,14 @@ pub struct Window {
     pub usage: Vec<Usage>,
 }
 
-/// A holder's time.
+/// When a holder started and when it must end.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RunTimes {
-    /// `None` until it is admitted.
+    /// This is `None` until the holder is admitted.
     pub started_at: Option<Seconds>,
-    /// When its quota is back at the latest.
+    /// The latest time at which it releases its quota.
     pub ends_at: Option<Seconds>,
-    /// What each of its seconds costs a budget. Empty once its run is among the spending.
+    /// What each second of the run costs a budget. It is empty once the run is recorded as spending.
     pub billed: Vec<(Name, Amount)>,
 }
 
@@ -108,7 +108,7 @@ pub struct RunTimes {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Spending {
     Known(Vec<Spent>),
-    /// The budgets of these scopes then start nothing.
+    /// The spending cannot be read, so nothing starts under the budgets of these scopes.
     Unknown(Vec<Scope>),
 }
 
@@ -116,8 +116,8 @@ pub enum Spending {
 pub struct Spent {
     pub scope: Scope,
     pub resource: Name,
-    /// Counted from the epoch.
+    /// Days are counted from the epoch.
     pub day: i64,
-    /// Times seconds.
+    /// The unit is the resource's unit times seconds.
     pub amount: Amount,
 }

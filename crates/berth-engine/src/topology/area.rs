@@ -1,7 +1,7 @@
-//! The room of a lowest domain that is more than one host.
+//! The capacity of a lowest domain that has more than one host.
 //!
-//! Its pods are held to the domain, and the cluster's scheduler picks their nodes. Those that have no node yet are
-//! supposed to be packed tightly, so that a pod is refused only if it really lacks room.
+//! Its pods are held to the domain, and kube-scheduler picks their nodes. Pods that have no node yet are assumed to be
+//! packed tightly, so that a pod is refused only if it really cannot fit.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -9,16 +9,22 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::Node;
-use super::ledger::{Ledger, whole_pod};
-use super::room::{Capacity, Count, Pod, Shape, fitting, take};
+use super::capacity::{Capacity, Count, Pod, Shape, fitting, take};
+use super::node_usage::{NodeUsage, whole_pod};
 use super::tree::Tree;
 use crate::{Amount, Name};
 
 type Free = Vec<(Name, Amount)>;
 
-pub(super) fn capacity(shape: &Shape, tree: &Tree, ledger: &Ledger, leaf: usize, vacant: bool) -> Capacity {
+pub(super) fn capacity(
+    shape: &Shape,
+    tree: &Tree,
+    node_usage: &NodeUsage,
+    leaf: usize,
+    ignore_holders: bool,
+) -> Capacity {
     let Shape { worker, leader, .. } = shape;
-    let held = ledger.in_area(&tree.name, tree.values(0, tree.lowest(), leaf), vacant);
+    let held = node_usage.in_area(&tree.name, tree.values(0, tree.lowest(), leaf), ignore_holders);
     let pods = held.iter().map(|(pod, _)| *pod).chain([worker]).chain(leader);
     let mut none: Free =
         pods.flat_map(|pod| whole_pod(&pod.requests)).map(|(name, _)| (name.clone(), 0)).collect();
@@ -26,7 +32,7 @@ pub(super) fn capacity(shape: &Shape, tree: &Tree, ledger: &Ledger, leaf: usize,
     none.dedup();
     let usable = tree.nodes[leaf].iter().filter(|node| node.is_usable(false)).map(|node| {
         let mut free = none.clone();
-        ledger.read(node, &tree.name, vacant, &mut free);
+        node_usage.read(node, &tree.name, ignore_holders, &mut free);
         (&**node, free)
     });
     let mut area = Area { tree, nodes: usable.collect(), total: none };
@@ -38,20 +44,20 @@ pub(super) fn capacity(shape: &Shape, tree: &Tree, ledger: &Ledger, leaf: usize,
     let on_nodes = area.room_on_nodes(worker);
     let count = |on_nodes: u32, total: &Free| Count { pods: on_nodes.min(fitting(worker, total)), slices: 0 };
     let alone = count(on_nodes, &area.total);
-    let led = match leader {
+    let with_leader = match leader {
         None => Some(alone),
         Some(leader) => area.least_loss(worker, leader).map(|loss| {
             take(leader, 1, &mut area.total);
             count(on_nodes.saturating_sub(loss), &area.total)
         }),
     };
-    Capacity { alone, led, score: 0 }
+    Capacity { alone, with_leader, score: 0 }
 }
 
 struct Area<'a> {
     tree: &'a Tree,
     nodes: Vec<(&'a Node, Free)>,
-    /// Also less the held pods that fit on no node.
+    /// The total that is free, after subtracting even the held pods that fit on no node.
     total: Free,
 }
 
@@ -64,7 +70,7 @@ impl Area<'_> {
         self.nodes.iter().fold(0, |sum, (node, free)| self.room(pod, node, free).saturating_add(sum))
     }
 
-    /// The pods with the fewest places go first, each to the fullest node. The order of their arrival has no say.
+    /// Packs the pods that fit in the fewest places first, each onto the fullest node. Arrival order has no effect.
     fn pack(&mut self, mut held: Vec<(&Pod, u32)>) {
         held.sort_by_cached_key(|(pod, _)| {
             (self.room_on_nodes(pod), Reverse(pod.requests.clone()), FxBuildHasher.hash_one(&pod.placement))
@@ -82,7 +88,7 @@ impl Area<'_> {
         }
     }
 
-    /// How many workers the leader displaces on the node where those are fewest. `None` if it fits on none.
+    /// Returns the fewest workers that the leader displaces on any node, or `None` if it fits on no node.
     fn least_loss(&self, worker: &Pod, leader: &Pod) -> Option<u32> {
         let has_room = fitting(leader, &self.total) > 0;
         let possible = self.nodes.iter().filter(|(node, free)| has_room && self.room(leader, node, free) > 0);

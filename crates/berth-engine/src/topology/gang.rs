@@ -1,18 +1,18 @@
-//! Topology requests, read against a flavor's levels.
+//! Resolves topology requests against a flavor's levels.
 
 use std::sync::Arc;
 
-use super::room::{Layer, Pod, Shape};
+use super::capacity::{Layer, Pod, Shape};
 use super::{Fault, PlacementFailure, Topology, TopologyConstraint, TopologyRequest};
 use crate::names::{FlavorId, Names};
 use crate::{Cause, Flavor, Name, PodSet, Settings};
 
 /// Which domains of its level a gang may take.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Scope {
+pub(super) enum DomainScope {
     One,
     Given(usize),
-    /// One, else one of a wider level, else several.
+    /// The gang takes one domain, else one of a wider level, else several.
     Nearest,
     Any,
 }
@@ -21,13 +21,13 @@ pub(super) enum Scope {
 #[derive(Clone, Debug)]
 pub(crate) struct Gang {
     pub flavor: FlavorId,
-    /// Each is the index of a pod set.
+    /// `workers` and `leader` are indexes of pod sets.
     pub workers: usize,
     pub leader: Option<usize>,
     pub(super) pods: u32,
     pub(super) shape: Arc<Shape>,
     pub(super) level: usize,
-    pub(super) scope: Scope,
+    pub(super) scope: DomainScope,
     pub(super) smallest_first: bool,
     pub(super) balances: bool,
 }
@@ -37,7 +37,7 @@ impl TopologyRequest {
         self.constraint != TopologyConstraint::Unstated || !self.slices.is_empty()
     }
 
-    /// The level at which the search begins, and the layers of slices.
+    /// Returns the level at which the search begins, and the layers of slices.
     fn read(&self, topology: &Topology) -> Result<(usize, Vec<Layer>), PlacementFailure> {
         let lowest = topology.levels.len().checked_sub(1).ok_or(PlacementFailure::NoTopology)?;
         let find = |name: &Name| {
@@ -76,7 +76,8 @@ impl TopologyRequest {
     }
 }
 
-/// Why the pod set can never have the flavor. `always_places`: every flavor of the queue has a topology.
+/// Returns why the pod set can never use the flavor. `always_places` says that every flavor of the queue has a
+/// topology.
 pub(crate) fn mismatch(
     pod_set: &PodSet,
     flavor: &Flavor,
@@ -87,7 +88,7 @@ pub(crate) fn mismatch(
     {
         (None, None) => None,
         (None, Some(_)) => Some(PlacementFailure::OnlyTopology),
-        // It may still give quota for a resource that no node has.
+        // A flavor without a topology may still give quota for a resource that no node has.
         (Some(request), None) => {
             request.per_pod.iter().any(|(name, _)| covers(name)).then_some(PlacementFailure::NoTopology)
         }
@@ -120,8 +121,8 @@ pub(crate) fn gangs(
             }
             _ => Err(PlacementFailure::Invalid("a group must be two pod sets, one of them of a single pod")),
         };
-        let blame = |failure| (index, Cause::Topology { flavor: names.flavor_name(flavor), failure }.into());
-        gangs.push(gang.map_err(blame)?);
+        let refuse = |failure| (index, Cause::Topology { flavor: names.flavor_name(flavor), failure }.into());
+        gangs.push(gang.map_err(refuse)?);
     }
     gangs.sort_by_key(|gang| names.flavor_name(gang.flavor));
     Ok(gangs)
@@ -147,9 +148,9 @@ impl Gang {
         let topology = names.topology(flavor).ok_or(PlacementFailure::NoTopology)?;
         let (level, layers) = request(workers)?.read(topology)?;
         let scope = match request(workers)?.constraint {
-            TopologyConstraint::Required(_) => Scope::One,
-            TopologyConstraint::Preferred(_) => Scope::Nearest,
-            TopologyConstraint::Unconstrained | TopologyConstraint::Unstated => Scope::Any,
+            TopologyConstraint::Required(_) => DomainScope::One,
+            TopologyConstraint::Preferred(_) => DomainScope::Nearest,
+            TopologyConstraint::Unconstrained | TopologyConstraint::Unstated => DomainScope::Any,
         };
         Ok(Self {
             flavor,
@@ -164,12 +165,12 @@ impl Gang {
             }),
             level,
             scope,
-            smallest_first: matches!(scope, Scope::Any) && settings.unconstrained_fills_gaps,
+            smallest_first: matches!(scope, DomainScope::Any) && settings.unconstrained_fills_gaps,
             balances: settings.balanced_placement,
         })
     }
 
-    /// In the order of its spreads.
+    /// Returns the pod sets in the order of the gang's assignments.
     pub(crate) fn pod_sets(&self) -> impl Iterator<Item = usize> + use<> {
         [self.workers].into_iter().chain(self.leader)
     }

@@ -1,37 +1,37 @@
-//! Placing pods on nodes. `docs/topology.md` gives the rules.
+//! Places pods on nodes. `docs/topology.md` gives the rules.
 //!
-//! The [`Fleet`] has one ledger for all nodes. Each topology flavor sees them as a tree of domains,
-//! which keeps the room of every domain for each recent shape of pod.
+//! [`Nodes`] keeps one record of usage for all nodes. Each topology flavor sees them as a tree of domains, and caches
+//! the capacity of every domain for each recent shape of pod.
 
 mod area;
 mod balance;
+mod capacity;
 mod fill;
-mod fleet;
 mod gang;
-mod ledger;
-mod mend;
-mod room;
-mod siting;
+mod node_usage;
+mod nodes;
+mod placement_plan;
+mod replace_host;
 mod tree;
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-pub(crate) use self::fleet::Fleet;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
-pub(crate) use self::siting::Siting;
+pub(crate) use self::nodes::Nodes;
+pub(crate) use self::placement_plan::PlacementPlan;
 use crate::{Amount, Cause, Name, Placement, Requirement, Seconds, Taint};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
-/// What one pod takes of a node, by resource, apart from its place among the node's `pods`.
+/// The requests of one pod, not counting the one of the node's `pods` that it takes.
 pub type PodRequests = Arc<[(Name, Amount)]>;
 
-/// A pod set that cannot be placed, by its index, and why.
+/// The index of a pod set that cannot be placed, and the cause.
 pub(crate) type Fault = (usize, Box<Cause>);
 
-/// Where a holder's pods are.
+/// The topology assignments of one holder.
 pub(crate) type Footprint = Option<Arc<[TopologyAssignment]>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -47,12 +47,12 @@ pub struct Node {
     pub labels: Vec<(Name, Name)>,
     pub taints: Vec<Taint>,
     pub allocatable: Vec<(Name, Amount)>,
-    /// `None` if it has never said.
+    /// This is `None` if the node has never reported its readiness.
     pub ready: Option<bool>,
-    /// Only for one that is not ready.
+    /// This is meaningful only while the node is not ready.
     pub unready_since: Seconds,
     pub unschedulable: bool,
-    /// Where hosts are told apart, only its taints keep pods off it.
+    /// In a topology with a hostname level, only the node's taints keep pods off it, and not its readiness.
     pub only_taints_apply: bool,
 }
 
@@ -85,7 +85,7 @@ pub struct Occupancy {
 /// How close together a pod set's pods must be.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub enum TopologyConstraint {
-    /// It does not ask, and is placed only by a queue whose flavors all have a topology.
+    /// The pod set has no request. It is placed only by a queue whose flavors all have a topology.
     #[default]
     Unstated,
     Unconstrained,
@@ -103,16 +103,16 @@ pub struct TopologyRequest {
     pub per_pod: PodRequests,
 }
 
-/// One pod set's pods, by domain.
+/// The number of a pod set's pods in each domain.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct TopologyAssignment {
     pub flavor: Name,
     pub per_pod: PodRequests,
-    /// Only the hostname, where that is the topology's lowest level.
+    /// This holds only the hostname level, if that is the topology's lowest.
     pub levels: Vec<Name>,
-    /// In rank order, each with its value at every level.
+    /// The domains in rank order, each with its value at every level.
     pub domains: Vec<(Vec<Name>, i32)>,
-    /// Which nodes its pods may take, where its domains are not hosts.
+    /// The nodes that the pods may use. It is set only if the domains are not hosts.
     pub placement: Option<Arc<Placement>>,
 }
 
@@ -121,7 +121,7 @@ impl TopologyAssignment {
         self.domains.iter().fold(0, |sum, (_, count)| count.saturating_add(sum))
     }
 
-    /// Adds pods. Domains that are new to it go in at `position`.
+    /// Adds pods. New domains are inserted at `position`.
     fn absorb(&mut self, more: Self, position: usize) {
         // An assignment that names the levels above its hosts comes from an older Kueue.
         let surplus = self.levels.len().saturating_sub(more.levels.len());
@@ -134,7 +134,7 @@ impl TopologyAssignment {
         self.domains.splice(position..position, more.into_iter().filter(|(_, count)| *count > 0));
     }
 
-    /// Nothing, unless its domains are hosts.
+    /// Returns the hosts, or nothing if the domains are not hosts.
     pub fn hosts(&self) -> impl Iterator<Item = &Name> {
         let by_host = ends_in_hosts(&self.levels);
         self.domains.iter().take_while(move |_| by_host).filter_map(|(values, _)| values.last())
@@ -149,11 +149,11 @@ fn ends_in_hosts(levels: &[Name]) -> bool {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Healthy,
-    /// It has a taint that they tolerate only for some seconds.
+    /// The host has a taint that the pods tolerate only for some seconds.
     Expiring,
-    /// It has a taint that they do not tolerate.
+    /// The host has a taint that the pods do not tolerate.
     Tainted,
-    /// Since that time.
+    /// The host has not been ready since that time.
     NotReady(Seconds),
     Gone,
 }
@@ -165,21 +165,21 @@ pub enum PlacementFailure {
     NoTopology,
     OnlyTopology,
     MissingLevel(Name),
-    /// The request can be met nowhere.
+    /// No nodes could ever meet the request.
     Invalid(&'static str),
     NoRoom(Box<Shortfall>),
 }
 
-/// What came nearest.
+/// What was requested, and the closest that the nodes came to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shortfall {
     pub topology: Name,
     pub pods: u32,
     pub slice_size: u32,
     pub has_leader: bool,
-    /// The level at which they need one domain, and the domain there with the most room.
+    /// The level at which the pods need one domain, and the domain there with the most capacity.
     pub best: Option<(Name, Name)>,
-    /// For how many pods, in whole slices and beside the leader.
+    /// How many pods would fit, in whole slices and beside the leader.
     pub room: u32,
 }
 

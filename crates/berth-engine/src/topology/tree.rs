@@ -18,7 +18,7 @@ type Member<'a> = (Path<'a>, &'a Arc<Node>);
 pub(super) struct Domain {
     value: Name,
     pub parent: usize,
-    /// In the next level.
+    /// The range of its children in the next level.
     pub children: Range<usize>,
 }
 
@@ -29,11 +29,11 @@ pub(super) struct Tree {
     pub flavor: Flavor,
     pub topology: Topology,
     pub levels: Vec<Vec<Domain>>,
-    /// For each leaf, usable or not. A host has at most one.
+    /// The nodes of each leaf, usable or not. A leaf that is a host has at most one.
     pub nodes: Vec<SmallVec<[Arc<Node>; 1]>>,
     by_node: HashMap<Name, usize>,
     by_host: HashMap<Name, usize>,
-    /// Nodes that have come or moved, and have no leaf yet. They are merged in together.
+    /// The new or moved nodes that have no leaf yet. They are merged in one batch.
     arrivals: BTreeMap<Name, Arc<Node>>,
 }
 
@@ -68,13 +68,14 @@ impl Tree {
         members
     }
 
-    /// `None` if there are none. Otherwise, for each leaf: its index before, unless it has gained a node.
+    /// Merges the new nodes, or returns `None` if there are none. Returns each leaf's old index, unless it gained a
+    /// node.
     pub(super) fn take_in_arrivals(&mut self) -> Option<Vec<Option<usize>>> {
         let arrivals = take(&mut self.arrivals);
         (!arrivals.is_empty()).then(|| self.merge(&self.sorted(arrivals.values())))
     }
 
-    /// One pass over the leaves, which also drops those that have lost their nodes.
+    /// Merges `members` in one pass over the leaves, and drops the leaves that have lost their nodes.
     fn merge(&mut self, members: &[Member]) -> Vec<Option<usize>> {
         let emptied = self.levels.iter().map(|it| Vec::with_capacity(it.len() + 1)).collect();
         let (levels, leaves) = (std::mem::replace(&mut self.levels, emptied), take(&mut self.nodes));
@@ -106,7 +107,7 @@ impl Tree {
         origins
     }
 
-    /// Opens the domains of the path that the previous one does not share.
+    /// Adds the domains of the path that the previous path does not share, and returns the leaf.
     fn last_leaf<'a>(&mut self, path: Path<'a>, previous: &mut Path<'a>) -> usize {
         let shared = path.iter().zip(&*previous).take_while(|(own, other)| own == other).count();
         (shared..path.len()).for_each(|level| self.open(level, path[level]));
@@ -127,7 +128,7 @@ impl Tree {
         }
     }
 
-    /// `None` for a node that is not the flavor's, or lacks a level's label.
+    /// Returns `None` for a node that is not the flavor's, or lacks a level's label.
     fn path_of<'a>(&self, node: &'a Node) -> Option<Path<'a>> {
         let belongs = self.flavor.node_labels.iter().all(|(key, value)| node.label(key) == Some(value));
         belongs.then(|| self.topology.levels.iter().map(|level| node.label(level)).collect())?
@@ -137,7 +138,7 @@ impl Tree {
         self.path_of(node).is_some()
     }
 
-    /// Follows a change to a node that has no namesake. Returns the leaf that it was in.
+    /// Applies a change to a node whose hostname is unique. Returns the leaf that it was in.
     pub(super) fn replace(&mut self, before: Option<&Node>, after: Option<&Arc<Node>>) -> Option<usize> {
         let mut after = after.filter(|node| self.includes(node)).cloned();
         let left = before.and_then(|before| {
@@ -171,7 +172,7 @@ impl Tree {
         self.by_node.get(name).copied()
     }
 
-    /// The leaf whose room is lessened by one of the spread's domains.
+    /// Returns the leaf whose capacity one of the assignment's domains uses.
     pub(super) fn leaf_of(&self, assignment: &TopologyAssignment, values: &[Name]) -> Option<usize> {
         if ends_in_hosts(&assignment.levels) {
             return self.by_host.get(values.last()?).copied();
@@ -191,13 +192,13 @@ impl Tree {
         (level + 1..self.levels.len()).rev().fold(leaf, |index, below| self.levels[below][index].parent)
     }
 
-    /// A domain's values, from the level `top` down.
+    /// Returns a domain's values, from the level `top` down.
     pub(super) fn values(&self, top: usize, level: usize, index: usize) -> Vec<Name> {
         path_in(&self.levels[top..=level], index).into_iter().cloned().collect()
     }
 }
 
-/// The values of a domain of the last of these levels.
+/// Returns the values of a domain of the last of these levels.
 fn path_in(levels: &[Vec<Domain>], mut index: usize) -> Path<'_> {
     let mut path = Path::new();
     for domains in levels.iter().rev() {
@@ -208,8 +209,8 @@ fn path_in(levels: &[Vec<Domain>], mut index: usize) -> Path<'_> {
     path
 }
 
-/// A pod's node selector cannot tell namesakes apart. So the first usable one stands for all, and
-/// none does if usable ones are in different domains.
+/// A node selector cannot tell apart nodes with one hostname. So the first usable one stands for all, and none does if
+/// the usable ones are in different domains.
 fn keep_one_node_per_host(members: &mut Vec<Member>) {
     let mut chosen = HashMap::<_, Option<usize>>::with_capacity(members.len());
     for (index, (path, node)) in members.iter().enumerate() {

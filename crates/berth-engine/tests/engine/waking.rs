@@ -1,11 +1,11 @@
-//! What work an event causes, and who is told what.
+//! The work that an event causes, and the refusals that are reported.
 
 use expect_test::expect;
 
 use crate::script::check;
 
 #[test]
-fn equal_workloads_are_judged_once_and_told_once() {
+fn equal_workloads_are_evaluated_once_and_refused_once() {
     check(
         "queue q cpu=2
          hold x in=q cpu=2

@@ -64,7 +64,7 @@ pub fn subject(text: &str, namespace: &str) -> Result<Subject, String> {
     Ok(Subject { kind, key: Key::new(namespace, name) })
 }
 
-/// `None` for a kind that is not built in.
+/// Returns `None` for a kind that is not built in.
 pub fn resource(subject: &Subject) -> Option<Resource> {
     built_in().find(|resource| resource.kind == subject.kind)
 }
@@ -109,7 +109,7 @@ impl Objects {
         Ok(subjects)
     }
 
-    /// Such a pod has no Workload of its own.
+    /// Returns the job that a pod belongs to, if the pod has no Workload of its own.
     fn job_of_pod(&self, pod: &Subject) -> Option<Subject> {
         let owner = self.find(&pod.kind, "", pod.key.namespace(), pod.key.name())?.metadata.controller()?;
         self.kinds().find(&owner.api_version, &owner.kind)?;

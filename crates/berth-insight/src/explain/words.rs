@@ -6,13 +6,13 @@ use berth_control::explain::{
     Suggestion,
 };
 
-/// The text is as the objects have it, so a terminal or a page must escape it.
+/// The text comes unescaped from the objects, so a terminal or a page must escape it.
 pub struct Line {
     pub depth: usize,
     pub text: String,
 }
 
-/// Paragraphs, of which the first begins with the verdict.
+/// Returns the explanation as paragraphs. The first begins with the verdict.
 pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
     let words = Words(answer);
     let under = |title: &str, lines: Vec<Line>| match lines.is_empty() {

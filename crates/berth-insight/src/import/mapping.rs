@@ -7,7 +7,7 @@ use serde::Deserialize;
 /// The first rule that matches a pod decides.
 pub struct Mapping(Vec<Rule>);
 
-// A misspelt condition would otherwise match every pod.
+// Unknown fields are refused, since a misspelt condition would match every pod.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 struct Rule {
@@ -34,7 +34,7 @@ impl Mapping {
         Self(queues.iter().map(rule).collect())
     }
 
-    /// From YAML or JSON. The error names the rule and its field.
+    /// Reads YAML or JSON. The error names the rule and its field.
     pub fn read(content: &[u8]) -> Result<Self, String> {
         let mut rules = Vec::new();
         for document in documents::read_values(content).map_err(|error| error.to_string())? {
@@ -61,7 +61,7 @@ impl Mapping {
         if rules.is_empty() { Err("it holds no rule".to_owned()) } else { Ok(Self(rules)) }
     }
 
-    /// `None` for a pod that is to be skipped.
+    /// Returns `None` for a pod that is to be skipped.
     pub(super) fn queue_for(
         &self,
         pod: &ObjectMeta,

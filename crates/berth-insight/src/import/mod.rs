@@ -1,4 +1,4 @@
-//! How a pod that already runs is taken into a queue, past the scheduler.
+//! Puts a pod that already runs into a queue, without the scheduler.
 
 mod mapping;
 
@@ -17,7 +17,7 @@ use crate::objects::Objects;
 
 pub struct Importer {
     pub mapping: Mapping,
-    /// For each pod and its Workload.
+    /// These labels are added to each pod and its Workload.
     pub labels: Map<SmolStr>,
     pub excluded_prefixes: Vec<String>,
     /// The queues, flavors and priority classes.
@@ -25,16 +25,16 @@ pub struct Importer {
 }
 
 #[non_exhaustive]
-pub struct Adoption {
-    /// With the status that admits it.
+pub struct PodImport {
+    /// The Workload, with the status that admits it.
     pub workload: Workload,
-    /// What the pod is to have.
+    /// The labels that the pod must get.
     pub labels: Map<SmolStr>,
 }
 
 impl Importer {
-    /// `None` for a pod that is left alone. The error is why it cannot be imported.
-    pub fn adopt(&self, pod: &Value, now: Timestamp) -> Result<Option<Adoption>, String> {
+    /// Returns `None` for a pod that is left alone. The error says why the pod cannot be imported.
+    pub fn import_pod(&self, pod: &Value, now: Timestamp) -> Result<Option<PodImport>, String> {
         let metadata: ObjectMeta = documents::decode(&pod["metadata"]).map_err(|error| error.to_string())?;
         if !is_candidate(pod, &metadata) {
             return Ok(None);
@@ -80,7 +80,7 @@ impl Importer {
         let mut labels = self.labels.clone();
         labels
             .extend([(keys::QUEUE_LABEL.into(), queue.clone()), (keys::MANAGED_LABEL.into(), "true".into())]);
-        Ok(Some(Adoption { workload, labels }))
+        Ok(Some(PodImport { workload, labels }))
     }
 
     fn require(&self, group: &str, kind: &str, namespace: &str, name: &str) -> Result<&Value, String> {
@@ -118,7 +118,7 @@ impl Importer {
     }
 }
 
-/// Not one that has ended, nor one that waits in a queue or is charged through its job.
+/// Returns false for a pod that has ended, waits in a queue, or is charged through its job.
 fn is_candidate(pod: &Value, metadata: &ObjectMeta) -> bool {
     let gates = pod["spec"]["schedulingGates"].as_array();
     let is_queued = gates.is_some_and(|it| it.contains(&json!({"name": keys::ADMISSION_GATE})))

@@ -49,8 +49,8 @@ pub struct Finding {
     pub origin: String,
 }
 
-/// The findings, sorted by object, and warnings about what was left out. What the API server or the webhooks
-/// would refuse is an error.
+/// Returns the findings, sorted by object, and warnings about what was left out. Anything that the API server or the
+/// webhooks would refuse is an error.
 pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<String>), InputError> {
     let mut linter = Linter { objects: &objects, findings: BTreeSet::new(), hints: Default::default() };
     linter.spelling();
@@ -89,7 +89,7 @@ impl<'a> Linter<'a> {
         });
     }
 
-    /// With its spec. One that cannot be read is reported when it is loaded.
+    /// Returns each object of the kind with its spec. An unreadable one is skipped, since loading it reports that.
     fn each<Spec: serde::de::DeserializeOwned>(&self, kind: Kind) -> Vec<(&'a Key, &'a Object, Spec)> {
         let spec = |object: &Object| {
             object.value.get("spec").map_or_else(|| serde_json::from_str("{}"), Spec::deserialize).ok()

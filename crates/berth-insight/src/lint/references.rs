@@ -1,4 +1,4 @@
-//! Names that lead nowhere, and queues that nothing can reach.
+//! Finds references to missing objects, and queues that nothing can reach.
 
 use std::collections::BTreeSet;
 
@@ -33,7 +33,7 @@ impl Linter<'_> {
         if self.objects.find(kind.as_str(), GROUP, namespace, name).is_some() {
             return;
         }
-        // One of a kind without namespaces may have been given one all the same.
+        // A cluster-scoped object may have been given a namespace by mistake.
         if !kind.is_namespaced() && self.objects.of(GROUP, kind.as_str()).any(|(key, _)| key.name() == name) {
             return;
         }
@@ -61,7 +61,7 @@ impl Linter<'_> {
             let Some((name, Cohort { spec, .. })) = cohorts.get_key_value(key.name()) else { continue };
             self.flavors(object, &spec.resource_groups);
             mentions.push((object, "spec.parentName", &spec.parent_name));
-            // Once for each cycle.
+            // Each cycle is reported once.
             if let Some(cycle) =
                 cycle(name, &cohorts).filter(|cycle| cycle.iter().min() == Some(&name.as_str()))
             {
@@ -120,7 +120,7 @@ impl Linter<'_> {
             problem
                 .into_iter()
                 .for_each(|problem| self.report(object, NO_NAMESPACE, "spec.namespaceSelector", problem));
-            // One in a cohort may be there only to lend.
+            // A ClusterQueue in a cohort may exist only to lend.
             if !fed.is_empty() && !fed.contains(key.name()) && spec.cohort_name.is_empty() {
                 self.report(
                     object,
@@ -154,7 +154,7 @@ impl Linter<'_> {
         }
     }
 
-    /// Only manifests: in a cluster, a job that has ended may well have outlived its queue.
+    /// Checks only the jobs from manifests. In a cluster, a finished job may well outlive its queue.
     fn jobs(&mut self) {
         for ((kind, group, _), object) in self.objects.objects.iter().filter(|(_, object)| object.is_new) {
             for (label, kind) in [

@@ -8,20 +8,20 @@ use serde::Serialize;
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Errors {
-    /// Those of the sample for which all was known.
+    /// The number of sampled jobs that had both an estimate and a start.
     pub jobs: usize,
-    pub likely: Spread,
-    /// If every job took its whole limit.
-    pub face_value: Spread,
-    /// Those that started after their "no later than".
+    pub likely: Distribution,
+    /// The errors of estimates that assume every job takes its whole time limit.
+    pub face_value: Distribution,
+    /// The number of jobs that started after their "no later than".
     pub late: usize,
 }
 
-/// Of the distance between an estimate and the start.
+/// The distribution of the distance between an estimate and the start.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Spread {
+pub struct Distribution {
     pub mean_error_seconds: i64,
     pub median_error_seconds: i64,
 }
@@ -44,14 +44,19 @@ impl Sample {
 
     pub(super) fn errors(self) -> Errors {
         let jobs = self.likely.len();
-        let spread = |mut errors: Vec<i64>| {
+        let distribution = |mut errors: Vec<i64>| {
             errors.sort_unstable();
-            Spread {
+            Distribution {
                 mean_error_seconds: errors.iter().sum::<i64>()
                     / i64::try_from(jobs.max(1)).unwrap_or(i64::MAX),
                 median_error_seconds: errors.get(jobs / 2).copied().unwrap_or(0),
             }
         };
-        Errors { jobs, likely: spread(self.likely), face_value: spread(self.face_value), late: self.late }
+        Errors {
+            jobs,
+            likely: distribution(self.likely),
+            face_value: distribution(self.face_value),
+            late: self.late,
+        }
     }
 }

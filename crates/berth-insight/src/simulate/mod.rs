@@ -1,21 +1,21 @@
 //! Replays a trace against queues, in virtual time.
 
+mod accumulator;
 mod errors;
 mod page;
 mod plot;
 mod run;
 mod setup;
 mod summary;
-mod tally;
 
 use serde::Serialize;
 
-pub use self::errors::{Errors, Spread};
+pub use self::accumulator::{Figures, Outcome};
+pub use self::errors::{Distribution, Errors};
 pub use self::page::page;
 pub use self::run::JobRecord;
 use self::run::Run;
 pub use self::setup::Setup;
-pub use self::tally::{Figures, Outcome};
 use crate::objects::InputError;
 use crate::trace::{Job, Trace};
 
@@ -31,11 +31,11 @@ pub struct Simulation {
     pub configurations: Vec<Outcome>,
 }
 
-/// Hears of a simulation as it goes. By then the whole trace is known to be readable.
+/// Receives the progress of a simulation. By the first call, the whole trace is known to be readable.
 pub trait Observer {
     fn warning(&mut self, text: &str);
 
-    /// In order of arrival, except for a job that outlasts very many later ones.
+    /// Jobs are reported in order of arrival, except one that outlasts very many later ones.
     fn job(&mut self, setup: usize, record: JobRecord);
 
     fn progress(&mut self, arrived: u64, of: u64);
@@ -48,7 +48,7 @@ pub fn simulate(
 ) -> Result<Simulation, InputError> {
     let resources: Vec<_> = setups.iter().flat_map(|setup| setup.replay.total_quota().into_keys()).collect();
     let (mut total, mut latest, mut sorted) = (0, i64::MIN, true);
-    let remainder = trace.read(&resources, &mut |job| {
+    let summary = trace.read(&resources, &mut |job| {
         (total, sorted, latest) = (total + 1, sorted && latest <= job.submit, job.submit);
         if !sorted && total > MAX_UNSORTED_JOBS {
             return Err(format!("a trace of over {MAX_UNSORTED_JOBS} jobs must be sorted by submit time"));
@@ -56,13 +56,13 @@ pub fn simulate(
         setups.iter().try_for_each(|setup| setup.route(&job).map(drop))
     })?;
     if total == 0 {
-        let cause = format!("it has no job that ran ({} skipped)", remainder.skipped);
+        let cause = format!("it has no job that ran ({} skipped)", summary.skipped);
         return Err(InputError::new(trace.name, cause));
     }
     setups.iter_mut().flat_map(|setup| setup.warnings.drain(..)).for_each(|text| observer.warning(&text));
-    remainder.warnings.iter().for_each(|text| observer.warning(&format!("{}: {text}", trace.name)));
+    summary.warnings.iter().for_each(|text| observer.warning(&format!("{}: {text}", trace.name)));
 
-    let mut runs: Vec<_> = setups.into_iter().map(|setup| Run::new(setup, remainder.epoch)).collect();
+    let mut runs: Vec<_> = setups.into_iter().map(|setup| Run::new(setup, summary.epoch)).collect();
     let mut arrived = 0;
     let mut arrive = |job: Job| {
         for (index, run) in runs.iter_mut().enumerate() {
@@ -85,5 +85,5 @@ pub fn simulate(
     }
     let outcomes =
         runs.into_iter().enumerate().map(|(index, run)| run.end(&mut |record| observer.job(index, record)));
-    Ok(Simulation { skipped: remainder.skipped, configurations: outcomes.collect() })
+    Ok(Simulation { skipped: summary.skipped, configurations: outcomes.collect() })
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::accumulator::Slice;
 use super::plot::{Unit, escaped, figure};
-use super::tally::Slice;
 use super::{Outcome, Simulation};
 
 const HEAD: &str = r#"<!doctype html>

@@ -5,7 +5,7 @@ const HEIGHT: f64 = 200.0;
 const LEFT: f64 = 64.0;
 const TOP: f64 = 12.0;
 
-/// Text that stays text in a page.
+/// Escapes text for HTML.
 pub(super) fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
 }
@@ -15,7 +15,7 @@ pub(super) enum Unit {
     Count,
     Percent,
     Seconds,
-    /// From a second up, so that minutes and weeks both show.
+    /// A logarithmic scale from one second up, so that minutes and weeks both show.
     SecondsByRatio,
 }
 

@@ -8,12 +8,12 @@ use berth_control::{Step, Submitted};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::accumulator::{Accumulator, Outcome};
 use super::errors::Sample;
 use super::setup::Setup;
-use super::tally::{Outcome, Tally};
 use crate::trace::Job;
 
-/// How many records wait for an earlier job to end, so that they can be told in order.
+/// How many records may wait for an earlier job to end, so that they can be reported in order.
 const MAX_HELD_RECORDS: usize = 1 << 15;
 
 /// Times are on the trace's own clock.
@@ -27,7 +27,7 @@ pub struct JobRecord {
     pub cluster_queue: SmolStr,
     pub pods: i32,
     pub submit: i64,
-    /// Of its last run.
+    /// The start of the job's last run.
     pub start: Option<i64>,
     pub end: Option<i64>,
     pub preemptions: u32,
@@ -41,19 +41,19 @@ struct Unfinished {
     waited: i64,
     waiting_since: i64,
     usage: ResourceList,
-    /// With its start at face value.
+    /// The estimate, with the start that it gives if every job takes its whole time limit.
     estimate: Option<(Estimate, Option<i64>)>,
 }
 
 pub(super) struct Run {
     setup: Setup,
     epoch: i64,
-    /// A second that has had its ends, and not yet its scheduling.
+    /// The current second, whose ends are applied but which is not yet scheduled.
     now: Option<i64>,
     arrivals: u64,
     jobs: BTreeMap<Submitted, Unfinished>,
     ends: BTreeSet<(i64, Submitted)>,
-    tally: Tally,
+    accumulator: Accumulator,
     held: BTreeMap<u64, JobRecord>,
     next_to_tell: u64,
     /// The arrivals of this second that are to be estimated.
@@ -61,11 +61,11 @@ pub(super) struct Run {
     sample: Sample,
 }
 
-type Tell<'a> = dyn FnMut(JobRecord) + 'a;
+type OnRecord<'a> = dyn FnMut(JobRecord) + 'a;
 
 impl Run {
     pub(super) fn new(setup: Setup, epoch: i64) -> Self {
-        let tally = Tally::new(setup.replay.quotas(), setup.replay.total_quota());
+        let accumulator = Accumulator::new(setup.replay.quotas(), setup.replay.total_quota());
         let (jobs, ends, held, sampled, sample) = Default::default();
         Self {
             setup,
@@ -74,7 +74,7 @@ impl Run {
             arrivals: 0,
             jobs,
             ends,
-            tally,
+            accumulator,
             held,
             next_to_tell: 0,
             sampled,
@@ -83,13 +83,13 @@ impl Run {
     }
 
     /// Jobs must come in order of time.
-    pub(super) fn arrive(&mut self, job: &Job, tell: &mut Tell) -> Result<(), String> {
+    pub(super) fn arrive(&mut self, job: &Job, on_record: &mut OnRecord) -> Result<(), String> {
         if self.now.is_some_and(|now| job.submit < now) {
             return Err("the file changed while it was being read".to_owned());
         }
         if self.now != Some(job.submit) {
-            self.run_until(job.submit, tell);
-            self.enter(job.submit, tell);
+            self.run_until(job.submit, on_record);
+            self.enter(job.submit, on_record);
         }
         let (workload, cluster_queue) =
             self.setup.workload(job, self.arrivals, self.timestamp(job.submit))?;
@@ -105,7 +105,7 @@ impl Run {
             hit_limit: false,
         };
         let id = self.setup.replay.submit(workload).ok_or("the job cannot be queued")?;
-        self.tally.arrived(&record);
+        self.accumulator.arrived(&record);
         let (number, usage) = (self.arrivals, ResourceList::new());
         self.jobs.insert(
             id,
@@ -124,20 +124,20 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn end(mut self, tell: &mut Tell) -> Outcome {
-        self.run_until(i64::MAX, tell);
+    pub(super) fn end(mut self, on_record: &mut OnRecord) -> Outcome {
+        self.run_until(i64::MAX, on_record);
         let mut stuck: Vec<_> = std::mem::take(&mut self.jobs).into_iter().collect();
         stuck.sort_by_key(|(_, job)| job.number);
         for (id, job) in stuck {
-            self.tally.stuck(&job.record, || self.setup.replay.why_waiting(id).unwrap_or_default());
-            self.tell(job.number, job.record, tell);
+            self.accumulator.stuck(&job.record, || self.setup.replay.why_waiting(id).unwrap_or_default());
+            self.emit_ready(job.number, job.record, on_record);
         }
         let estimates = self.setup.estimate_every.map(|_| self.sample.errors());
-        Outcome { estimates, ..self.tally.outcome(self.setup.name) }
+        Outcome { estimates, ..self.accumulator.outcome(self.setup.name) }
     }
 
     /// Schedules the present second, and each one before `limit` in which a job ends or a rule about time acts.
-    fn run_until(&mut self, limit: i64, tell: &mut Tell) {
+    fn run_until(&mut self, limit: i64, on_record: &mut OnRecord) {
         while let Some(now) = self.now {
             self.setup.replay.schedule().into_iter().for_each(|step| self.follow(step, now));
             for id in std::mem::take(&mut self.sampled) {
@@ -148,23 +148,23 @@ impl Run {
             let deadline = self.setup.replay.next_deadline().filter(|_| self.jobs.len() > self.ends.len());
             let deadline = deadline.map(|due| due.as_second() - self.epoch).filter(|due| *due > now);
             match self.ends.first().map(|end| end.0).into_iter().chain(deadline).min() {
-                Some(next) if next < limit => self.enter(next, tell),
+                Some(next) if next < limit => self.enter(next, on_record),
                 _ => return,
             }
         }
     }
 
-    fn enter(&mut self, now: i64, tell: &mut Tell) {
+    fn enter(&mut self, now: i64, on_record: &mut OnRecord) {
         self.now = Some(now);
-        self.tally.pass_time(now);
+        self.accumulator.pass_time(now);
         self.setup.replay.pass_time(self.timestamp(now));
         while let Some(&(_, id)) = self.ends.first().filter(|(end, _)| *end <= now) {
             self.ends.pop_first();
             self.setup.replay.finish(id);
             if let Some(mut job) = self.jobs.remove(&id) {
                 job.record.wait_seconds = Some(job.waited);
-                self.tally.stopped(&job.record, &job.usage);
-                self.tell(job.number, job.record, tell);
+                self.accumulator.stopped(&job.record, &job.usage);
+                self.emit_ready(job.number, job.record, on_record);
             }
         }
     }
@@ -181,10 +181,10 @@ impl Run {
                 (job.waited, job.usage) = (job.waited + now - job.waiting_since, usage);
                 self.ends.insert((end, id));
                 job.estimate.take().into_iter().for_each(|it| self.sample.add(it, now + self.epoch));
-                self.tally.started(&job.usage);
+                self.accumulator.started(&job.usage);
             }
             Step::Preempted { .. } => {
-                self.tally.stopped(record, &job.usage);
+                self.accumulator.stopped(record, &job.usage);
                 self.ends.remove(&(record.end.take().unwrap_or_default(), id));
                 (record.start, record.hit_limit, job.waiting_since) = (None, false, now);
                 record.preemptions += 1;
@@ -192,14 +192,14 @@ impl Run {
         }
     }
 
-    fn tell(&mut self, number: u64, record: JobRecord, tell: &mut Tell) {
+    fn emit_ready(&mut self, number: u64, record: JobRecord, on_record: &mut OnRecord) {
         self.held.insert(number, record);
         while self.held.len() > MAX_HELD_RECORDS
             || self.held.first_key_value().is_some_and(|(first, _)| *first <= self.next_to_tell)
         {
             if let Some((number, record)) = self.held.pop_first() {
                 self.next_to_tell = self.next_to_tell.max(number + 1);
-                tell(record);
+                on_record(record);
             }
         }
     }

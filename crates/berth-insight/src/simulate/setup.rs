@@ -15,7 +15,7 @@ use crate::objects::{InputError, Objects};
 use crate::spelling::did_you_mean;
 use crate::trace::{Job, Pods, Priority};
 
-/// All else is work, and a simulation begins with an empty cluster.
+/// The kinds that configure a cluster. Jobs are left out, since a simulation begins with an empty cluster.
 const KINDS: [&str; 18] = [
     "AdmissionCheck",
     "ClusterQueue",
@@ -43,10 +43,10 @@ pub struct Setup {
     pub(super) warnings: Vec<String>,
     /// Estimates are checked for one job in so many.
     pub estimate_every: Option<NonZeroU64>,
-    /// Each with its ClusterQueue.
+    /// Each LocalQueue with its ClusterQueue.
     local_queues: BTreeMap<Key, SmolStr>,
-    /// By the name alone.
-    namesakes: BTreeMap<SmolStr, Vec<Key>>,
+    /// The LocalQueues by name, without the namespace.
+    by_name: BTreeMap<SmolStr, Vec<Key>>,
     classes: BTreeMap<SmolStr, i32>,
     default_queue: Option<Key>,
 }
@@ -62,7 +62,7 @@ impl Setup {
                 "AdmissionCheck" => {
                     object.value["status"] = json!({"conditions": [{"type": "Active", "status": "True"}]})
                 }
-                // Its recent usage belongs to another time.
+                // A LocalQueue's recorded usage does not apply to the simulated time.
                 "LocalQueue" => object.value["status"] = json!({}),
                 _ => {}
             }
@@ -70,8 +70,8 @@ impl Setup {
         let (snapshot, warnings) = crate::plan::load(objects, Timestamp::UNIX_EPOCH, |_, _| None)?;
         let replay = snapshot.replay();
         let (local_queues, classes) = (replay.local_queues(), replay.priority_classes());
-        let mut namesakes = BTreeMap::<SmolStr, Vec<Key>>::new();
-        local_queues.keys().for_each(|key| namesakes.entry(key.name().into()).or_default().push(key.clone()));
+        let mut by_name = BTreeMap::<SmolStr, Vec<Key>>::new();
+        local_queues.keys().for_each(|key| by_name.entry(key.name().into()).or_default().push(key.clone()));
         let default_queue = match local_queues.keys().collect::<Vec<_>>()[..] {
             [] => return Err(InputError::new(name, "there is no LocalQueue to submit jobs to")),
             [only] => Some(only.clone()),
@@ -82,7 +82,7 @@ impl Setup {
             replay,
             warnings,
             local_queues,
-            namesakes,
+            by_name,
             classes,
             default_queue,
             estimate_every: None,
@@ -95,7 +95,7 @@ impl Setup {
 
     fn find(&self, text: &str) -> Result<Key, String> {
         let key = text.split_once('/').map(|(namespace, name)| Key::new(namespace, name));
-        match (key, self.namesakes.get(text).map(Vec::as_slice)) {
+        match (key, self.by_name.get(text).map(Vec::as_slice)) {
             (Some(key), _) if self.local_queues.contains_key(&key) => Ok(key),
             (_, Some([only])) => Ok(only.clone()),
             (_, Some([first, second, ..])) => {
@@ -108,7 +108,7 @@ impl Setup {
         }
     }
 
-    /// Its LocalQueue and its priority.
+    /// Returns the job's LocalQueue and its priority.
     pub(super) fn route(&self, job: &Job) -> Result<(Key, i32), String> {
         let queue = match (job.queue.as_str(), job.queue.split_once('/').filter(|_| job.line.is_none())) {
             ("", _) => self.default_queue.clone().ok_or_else(|| {
@@ -131,7 +131,7 @@ impl Setup {
         Ok((queue, priority))
     }
 
-    /// The job as a Workload, and its ClusterQueue. `number` orders the arrivals of one second.
+    /// Returns the job as a Workload, and its ClusterQueue. `number` orders the arrivals of one second.
     pub(super) fn workload(
         &self,
         job: &Job,

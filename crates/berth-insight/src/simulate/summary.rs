@@ -34,7 +34,7 @@ impl Simulation {
         rows
     }
 
-    /// What the table leaves unsaid.
+    /// Returns the notes that go below the table.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.skipped > 0 {

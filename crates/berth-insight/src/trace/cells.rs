@@ -11,7 +11,7 @@ use jiff::tz::TimeZone;
 /// About 3,000 years.
 const MAX_SECONDS: f64 = 1e11;
 
-/// Rounded up, so that a job that ran at all has a runtime.
+/// Rounds up, so that a job that ran at all has a runtime.
 pub(super) fn whole(text: &str) -> Result<i64, String> {
     let number = plain(text)?.parse::<f64>().ok().filter(|number| number.is_finite());
     let number = number.ok_or_else(|| format!("{text:?} is not a number"))?;
@@ -38,7 +38,7 @@ pub(super) fn limit(seconds: i64) -> Option<i32> {
     (seconds > 0).then(|| small(seconds).unwrap_or(i32::MAX))
 }
 
-/// With a decimal point, and without marks between thousands.
+/// Returns the number with a decimal point, and without thousands separators.
 fn plain(text: &str) -> Result<Cow<'_, str>, String> {
     let is_mark = |character: char| matches!(character, ' ' | '\'' | '\u{a0}' | '\u{202f}');
     if !text.contains(|character| character == ',' || is_mark(character)) {

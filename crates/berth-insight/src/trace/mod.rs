@@ -53,7 +53,7 @@ pub(crate) enum Pods {
 
 /// What was in a file besides its jobs.
 #[derive(Default)]
-pub(crate) struct Remainder {
+pub(crate) struct TraceSummary {
     /// Jobs without a runtime or without pods.
     pub(crate) skipped: u64,
     /// The Unix time from which the file counts its seconds.
@@ -66,11 +66,11 @@ pub(crate) type Sink<'a> = dyn FnMut(Job) -> Result<(), String> + 'a;
 
 impl Trace<'_> {
     /// Hands over the jobs in the file's order. `resources` are the names that a column may have.
-    pub(crate) fn read(&self, resources: &[SmolStr], each: &mut Sink) -> Result<Remainder, InputError> {
+    pub(crate) fn read(&self, resources: &[SmolStr], each: &mut Sink) -> Result<TraceSummary, InputError> {
         self.read_as_found(resources, each).map_err(|cause| InputError::new(self.name, cause))
     }
 
-    fn read_as_found(&self, resources: &[SmolStr], each: &mut Sink) -> Result<Remainder, String> {
+    fn read_as_found(&self, resources: &[SmolStr], each: &mut Sink) -> Result<TraceSummary, String> {
         let (head, text) = self.text().map_err(|error| format!("cannot read it: {error}"))?;
         if head.trim().is_empty() {
             Err("it is empty".to_owned())
@@ -85,7 +85,7 @@ impl Trace<'_> {
         }
     }
 
-    /// The beginning of the text, and all of it.
+    /// Returns the beginning of the text, and a reader for all of it.
     fn text(&self) -> io::Result<(String, impl Read)> {
         let mut file = BufReader::new((self.open)()?);
         let plain: Box<dyn Read> = match file.fill_buf()?.starts_with(&[0x1f, 0x8b]) {

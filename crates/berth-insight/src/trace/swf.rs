@@ -4,7 +4,7 @@ use std::io::Read;
 
 use berth_api::{Quantity, ResourceList};
 
-use super::{Job, Pods, Priority, Remainder, Sink, cells, lines, rows};
+use super::{Job, Pods, Priority, Sink, TraceSummary, cells, lines, rows};
 
 const FIELDS_READ: usize = 9;
 
@@ -18,11 +18,11 @@ pub(super) fn is_swf(head: &str) -> bool {
     first.is_some_and(|line| line.split_whitespace().skip(1).take_while(is_number).count() >= 3)
 }
 
-pub(super) fn read(head: &str, text: impl Read, each: &mut Sink) -> Result<Remainder, String> {
+pub(super) fn read(head: &str, text: impl Read, each: &mut Sink) -> Result<TraceSummary, String> {
     let epoch = lines(head).find_map(|line| {
         line.strip_prefix(';')?.trim().strip_prefix("UnixStartTime:")?.trim().parse::<u32>().ok()
     });
-    let mut remainder = Remainder { epoch: epoch.unwrap_or(0).into(), ..Remainder::default() };
+    let mut summary = TraceSummary { epoch: epoch.unwrap_or(0).into(), ..TraceSummary::default() };
     rows::for_each(head, text, None, |line, row| {
         let text = String::from_utf8_lossy(row.as_slice());
         if text.trim().is_empty() || is_comment(text.trim_start()) {
@@ -30,11 +30,11 @@ pub(super) fn read(head: &str, text: impl Read, each: &mut Sink) -> Result<Remai
         }
         match job(line, &text)? {
             Some(job) => each(job)?,
-            None => remainder.skipped += 1,
+            None => summary.skipped += 1,
         }
         Ok(())
     })?;
-    Ok(remainder)
+    Ok(summary)
 }
 
 fn job(line: u64, text: &str) -> Result<Option<Job>, String> {

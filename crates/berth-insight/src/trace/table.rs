@@ -5,7 +5,7 @@ use std::io::Read;
 use berth_api::{Quantity, ResourceList, SmolStr};
 use csv::ByteRecord;
 
-use super::{Job, Pods, Priority, Remainder, Sink, cells, lines, rows};
+use super::{Job, Pods, Priority, Sink, TraceSummary, cells, lines, rows};
 use crate::spelling::did_you_mean;
 
 const NAMES: [&str; 7] = ["name", "queue", "submit", "runtime", "limit", "pods", "priority"];
@@ -24,15 +24,15 @@ pub(super) fn read(
     text: impl Read,
     resources: &[SmolStr],
     each: &mut Sink,
-) -> Result<Remainder, String> {
+) -> Result<TraceSummary, String> {
     let delimiter = lines(head).find_map(|line| {
         DELIMITERS.into_iter().find(|&delimiter| is_header(line.split(char::from(delimiter))))
     });
     let delimiter = delimiter.ok_or(
         "it is neither a table with the columns submit and runtime, nor in the Standard Workload Format, nor a snapshot",
     )?;
-    let (mut remainder, mut header) = (Remainder::default(), None);
-    let mut serials = Serials::default();
+    let (mut summary, mut header) = (TraceSummary::default(), None);
+    let mut spreadsheet_dates = SpreadsheetDates::default();
     rows::for_each(head, text, Some(delimiter), |line, row| {
         let titles = || row.iter().map(String::from_utf8_lossy);
         if row.iter().all(|cell| cell.trim_ascii().is_empty()) {
@@ -40,19 +40,19 @@ pub(super) fn read(
         }
         match &header {
             None if is_header(titles()) => {
-                header = Some(Header::new(titles(), resources, &mut remainder.warnings)?)
+                header = Some(Header::new(titles(), resources, &mut summary.warnings)?)
             }
             Some(header) if !row.as_slice().trim_ascii_start().starts_with(b"#") => {
                 match header.job(line, row) {
                     Ok(Some(job)) => {
-                        serials.note(
+                        spreadsheet_dates.note(
                             job.submit,
                             header.named[SUBMIT].and_then(|place| row.get(place)).unwrap_or_default(),
                         );
                         each(job)?
                     }
-                    Ok(None) => remainder.skipped += 1,
-                    // Exports that were joined repeat it.
+                    Ok(None) => summary.skipped += 1,
+                    // Concatenated exports repeat the header.
                     Err(_) if is_header(titles()) => {}
                     Err(cause) => return Err(cause),
                 }
@@ -61,23 +61,23 @@ pub(super) fn read(
         }
         Ok(())
     })?;
-    match serials.has_fraction && !serials.has_other {
+    match spreadsheet_dates.has_fraction && !spreadsheet_dates.has_other {
         true => Err(
             "submit: the values may be a spreadsheet's day numbers; save them as dates, or as whole seconds"
                 .to_owned(),
         ),
-        false => Ok(remainder),
+        false => Ok(summary),
     }
 }
 
 /// A spreadsheet that has lost a column's format writes its dates as days since 1900.
 #[derive(Default)]
-struct Serials {
+struct SpreadsheetDates {
     has_fraction: bool,
     has_other: bool,
 }
 
-impl Serials {
+impl SpreadsheetDates {
     fn note(&mut self, submit: i64, cell: &[u8]) {
         let mut fraction = cell.iter().skip_while(|byte| !b".,".contains(byte));
         self.has_fraction |= fraction.any(|digit| (b'1'..=b'9').contains(digit));
@@ -177,7 +177,7 @@ struct Cell<'a> {
 }
 
 impl Cell<'_> {
-    /// `None` for one that is empty or missing.
+    /// Returns `None` for a cell that is empty or missing.
     fn read<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
         let text =
             str::from_utf8(self.bytes.unwrap_or_default()).map_err(|_| "the text is not UTF-8".to_owned());

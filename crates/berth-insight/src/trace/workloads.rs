@@ -8,19 +8,19 @@ use berth_api::v1beta2::API_VERSION;
 use berth_api::v1beta2::Workload;
 use berth_api::{GROUP, documents};
 
-use super::{Job, Pods, Priority, Remainder, Sink, lines};
+use super::{Job, Pods, Priority, Sink, TraceSummary, lines};
 
 pub(super) fn is_manifest(head: &str) -> bool {
     let first = lines(head).find(|line| !line.starts_with('#'));
     first.is_some_and(|line| line.starts_with('{')) || lines(head).any(|line| line.starts_with("apiVersion:"))
 }
 
-pub(super) fn read(text: impl Read, each: &mut Sink) -> Result<Remainder, String> {
+pub(super) fn read(text: impl Read, each: &mut Sink) -> Result<TraceSummary, String> {
     let mut content = Vec::new();
     text.take(documents::MAX_BYTES as u64 + 1)
         .read_to_end(&mut content)
         .map_err(|error| format!("cannot read it: {error}"))?;
-    let (mut remainder, mut jobs) = (Remainder::default(), Vec::new());
+    let (mut summary, mut jobs) = (TraceSummary::default(), Vec::new());
     for (number, value) in documents::read(&content).map_err(|error| error.to_string())? {
         if value["kind"] != "Workload"
             || !value["apiVersion"].as_str().is_some_and(|it| it.starts_with(GROUP))
@@ -31,12 +31,12 @@ pub(super) fn read(text: impl Read, each: &mut Sink) -> Result<Remainder, String
         let value = convert(value, API_VERSION).map_err(|error| format!("{place}: {error}"))?;
         match job(documents::decode(&value).map_err(|error| format!("{place}: {error}"))?) {
             Some(job) => jobs.push(job),
-            None => remainder.skipped += 1,
+            None => summary.skipped += 1,
         }
     }
     jobs.sort_by_key(|job| job.submit);
     jobs.into_iter().try_for_each(each)?;
-    Ok(remainder)
+    Ok(summary)
 }
 
 /// Its runtime is that of its last admission.

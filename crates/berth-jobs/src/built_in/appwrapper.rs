@@ -8,11 +8,11 @@ use berth_api::{Map, SmolStr};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::directives::{self, PodSetInfo};
+use crate::job_pod_set::{JobPodSet, PodSetLocation, Ranks};
 use crate::json;
-use crate::kind::{JobKind, Reading, Shape};
+use crate::kind::{Adapter, JobInput, JobKind};
+use crate::pod_set_info::{self, PodSetInfo};
 use crate::run::Grant;
-use crate::slot::{Place, Ranks, Slot};
 
 /// Where an entry of `podSetInfos` keeps each of [`PodSetInfo::FIELDS`].
 const INFO_FIELDS: [&str; 5] =
@@ -62,7 +62,7 @@ struct Wrapped {
     ranks: Ranks,
 }
 
-/// Those that the operator has recorded, or else those declared, or else those that it would infer.
+/// Returns the pod sets that the operator has recorded, or else those declared, or else those that it would infer.
 fn pod_sets(job: &Value, index: usize) -> Result<Vec<Wrapped>, FieldError> {
     let recorded = json::items(&job["status"]["componentStatus"]).count()
         == json::items(&job["spec"]["components"]).count();
@@ -90,7 +90,7 @@ fn pod_sets(job: &Value, index: usize) -> Result<Vec<Wrapped>, FieldError> {
     declared.into_iter().map(wrapped).collect()
 }
 
-/// It must find just what the operator does, which expects one admission for each.
+/// Infers exactly the pod sets that the operator does, since it expects one admission for each.
 fn inferred(component: &Value, base: &str) -> Result<Vec<Wrapped>, FieldError> {
     let object = &component["template"];
     let number = |pointer: String| json::read_within::<Option<i32>>(component, base, &pointer);
@@ -193,15 +193,15 @@ fn reduced(template: &Value) -> Value {
     json!({"metadata": json::pick(&template["metadata"], &["labels", "annotations"]), "spec": spec})
 }
 
-/// The `podSetInfos` that a place is in, and its index there.
-fn info_list(place: &Place) -> (&str, usize) {
+/// Returns the `podSetInfos` list that a location is in, and its index there.
+fn info_list(place: &PodSetLocation) -> (&str, usize) {
     let (list, index) = place.pointer.rsplit_once('/').unwrap_or_default();
     (list, index.parse().unwrap_or_default())
 }
 
-impl Shape for AppWrapper {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        let (mut slots, name) = (Vec::new(), it.job["metadata"]["name"].as_str().unwrap_or_default());
+impl Adapter for AppWrapper {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        let (mut job_pod_sets, name) = (Vec::new(), it.job["metadata"]["name"].as_str().unwrap_or_default());
         for index in 0..json::items(&it.job["spec"]["components"]).count() {
             let component = format!("/spec/components/{index}");
             for (position, Wrapped { pointer, count, ranks }) in
@@ -210,21 +210,23 @@ impl Shape for AppWrapper {
                 let origin = format!("{component}{pointer}");
                 let count = ray_workers(it.job, &component, &origin).unwrap_or(Ok(count))?;
                 let template = Cow::Owned(reduced(json::template(it.job, &origin)?));
-                let slot =
-                    Slot { ranks, ..Slot::new(&format!("{name}-{}", slots.len()), &origin, template, count) };
-                slots.push(slot.granted_at(&format!("{component}/podSetInfos/{position}")));
+                let job_pod_set = JobPodSet {
+                    ranks,
+                    ..JobPodSet::new(&format!("{name}-{}", job_pod_sets.len()), &origin, template, count)
+                };
+                job_pod_sets.push(job_pod_set.granted_at(&format!("{component}/podSetInfos/{position}")));
             }
         }
-        Ok(slots)
+        Ok(job_pod_sets)
     }
 
-    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+    fn edited_fields(&self, places: &[PodSetLocation]) -> Vec<String> {
         places.iter().map(|place| info_list(place).0.to_owned()).collect()
     }
 
-    fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+    fn grant(&self, job: &mut Value, place: &PodSetLocation, grant: &Grant) -> Result<(), String> {
         let ((list, index), mut info) = (info_list(place), json!({}));
-        directives::scatter(&place.additions(grant)?.0, &mut info, INFO_FIELDS);
+        pod_set_info::scatter(&place.additions(grant)?.0, &mut info, INFO_FIELDS);
         if index == 0 {
             json::remove(job, list);
         }
@@ -232,7 +234,7 @@ impl Shape for AppWrapper {
         Ok(())
     }
 
-    fn restore(&self, _: &JobKind, job: &mut Value, places: &[Place], _: &[PodSetInfo]) {
+    fn restore(&self, _: &JobKind, job: &mut Value, places: &[PodSetLocation], _: &[PodSetInfo]) {
         places.iter().for_each(|place| json::remove(job, info_list(place).0));
     }
 }

@@ -18,12 +18,12 @@ use serde_json::Value;
 use crate::description::Field;
 use crate::description::Rules;
 use crate::job::{Outcome, Progress};
+use crate::job_pod_set::{JobPodSet, PodSetLocation, Ranks};
 use crate::json::{self, parse_bool};
-use crate::kind::{Elastic, Habits, JobKind, Reading, Shape, Switch, template_fields};
-use crate::slot::{Place, Ranks, Slot};
+use crate::kind::{Adapter, Elastic, JobInput, JobKind, Quirks, SuspendField, template_fields};
 
 const TEMPLATE: &str = "/spec/template";
-/// What resizing uses.
+/// The fields that resizing reads or writes.
 const SIZE_FIELDS: [&str; 3] = [
     "/spec/parallelism",
     "/spec/completions",
@@ -31,7 +31,7 @@ const SIZE_FIELDS: [&str; 3] = [
 ];
 
 pub(crate) fn kind() -> JobKind {
-    let habits = Habits {
+    let quirks = Quirks {
         template_lock: Some("/status/startTime"),
         generated_labels: &[
             "job-name",
@@ -44,15 +44,15 @@ pub(crate) fn kind() -> JobKind {
         any_groups: true,
         always_checked: true,
         read_verbatim: true,
-        ..Habits::default()
+        ..Quirks::default()
     };
     let resource = Resource::of("batch/v1", "Job", "jobs");
     JobKind {
         resource,
-        suspend: Switch::flag("/spec/suspend"),
-        habits,
+        suspend: SuspendField::flag("/spec/suspend"),
+        quirks,
         rules: Rules { managed_by: Some(Field("/spec/managedBy".to_owned())), ..Rules::default() },
-        shape: &Batch,
+        adapter: &Batch,
     }
 }
 
@@ -122,20 +122,20 @@ fn completions_follow(job: &Value) -> bool {
     annotation(job, JOB_COMPLETIONS_EQUAL_PARALLELISM).and_then(parse_bool) == Some(true)
 }
 
-impl Shape for Batch {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
+impl Adapter for Batch {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
         let count = json::read::<Spec>(it.job, "/spec")?.pod_count();
         let template = Cow::Borrowed(&it.job["spec"]["template"]);
         let minimum = it.annotation(JOB_MIN_PARALLELISM).filter(|_| it.gates.enabled(Gate::PartialAdmission));
         let index_label = Some(SmolStr::new_static(JOB_COMPLETION_INDEX_LABEL));
-        Ok(vec![Slot {
+        Ok(vec![JobPodSet {
             min_count: minimum.and_then(|text| text.parse().ok()),
             ranks: Ranks { index_label, ..Ranks::default() },
-            ..Slot::new(&DEFAULT_POD_SET_NAME, TEMPLATE, template, count)
+            ..JobPodSet::new(&DEFAULT_POD_SET_NAME, TEMPLATE, template, count)
         }])
     }
 
-    fn progress(&self, Reading { job, .. }: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
+    fn progress(&self, JobInput { job, .. }: JobInput, _: &[JobPodSet]) -> Result<Progress, FieldError> {
         let (spec, status): (Spec, Status) = (json::read(job, "/spec")?, json::read(job, "/status")?);
         let reclaimable = reclaimable_pods(&spec, &status);
         let ends_it = |condition: &&Condition| {
@@ -159,7 +159,7 @@ impl Shape for Batch {
         })
     }
 
-    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+    fn edited_fields(&self, places: &[PodSetLocation]) -> Vec<String> {
         let mut fields = template_fields(places);
         fields.extend(SIZE_FIELDS.map(str::to_owned));
         fields
@@ -172,7 +172,7 @@ impl Shape for Batch {
         }
     }
 
-    fn validate(&self, it: Reading, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+    fn validate(&self, it: JobInput, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
         let (new, spec) = (it.job, json::read::<Spec>(it.job, "/spec")?);
         let mut errors = check_following_completions(new, &spec);
         if it.is_elastic() && it.gates.enabled(Gate::TopologyAwareScheduling) {
@@ -261,12 +261,12 @@ fn pods_are_ready(spec: &Spec, status: &Status) -> bool {
     has_succeeded || ready.saturating_add(succeeded) >= wanted
 }
 
-/// Without `completions`, the first success ends the making of pods, so those that live are all that there will be.
+/// Without `completions`, no pod is created after the first success, so the active pods are the last.
 fn remaining_workers(spec: &Spec, status: &Status) -> Option<i32> {
     (spec.completions.is_none() && status.succeeded > 0 && status.active > 0).then_some(status.active)
 }
 
-/// Counted from the pods that were charged, which are fewer than `parallelism` when `completions` is lower.
+/// Counts from the pods that were charged, which are fewer than `parallelism` when `completions` is lower.
 fn reclaimable_pods(spec: &Spec, status: &Status) -> i32 {
     let completions = spec.completions.unwrap_or(spec.parallelism());
     let done = match spec.is_indexed() {
@@ -282,7 +282,7 @@ fn reclaimable_pods(spec: &Spec, status: &Status) -> i32 {
     }
 }
 
-/// How many indexes below `limit` these lists name, each of the form `1,3-5`.
+/// Returns how many indexes below `limit` these lists name. Each list has the form `1,3-5`.
 fn distinct_indexes(lists: &[&Option<String>], limit: i32) -> i32 {
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));

@@ -4,15 +4,15 @@ use berth_api::field::FieldError;
 use serde_json::Value;
 
 use crate::job::Progress;
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::kind::{Reading, Shape};
-use crate::slot::Slot;
+use crate::kind::{Adapter, JobInput};
 
 #[derive(Debug)]
 pub(super) struct JobSet;
 
-impl Shape for JobSet {
-    fn progress(&self, it: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
+impl Adapter for JobSet {
+    fn progress(&self, it: JobInput, _: &[JobPodSet]) -> Result<Progress, FieldError> {
         let mut progress = it.kind.rules.progress(it.job)?;
         if progress.outcome.is_none() {
             progress.pods_ready = is_ready(it.job);

@@ -5,9 +5,9 @@ use berth_api::gates::{Gate, Gates};
 use berth_api::keys;
 use serde_json::Value;
 
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::kind::{Reading, Shape};
-use crate::slot::Slot;
+use crate::kind::{Adapter, JobInput};
 
 const CLEAN_POD_POLICY: &str = "/spec/runPolicy/cleanPodPolicy";
 
@@ -22,21 +22,25 @@ fn end_pods_with_job(job: &mut Value) {
 #[derive(Debug)]
 pub(super) struct Mpi;
 
-impl Shape for Mpi {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        let mut slots = it.kind.rules.slots(it.job)?;
-        // Only this operator's default is no workers.
+impl Adapter for Mpi {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        let mut job_pod_sets = it.kind.rules.job_pod_sets(it.job)?;
+        // This is the only operator whose default is zero workers.
         if it.job["spec"]["mpiReplicaSpecs"]["Worker"]["replicas"].is_null() {
-            slots.iter_mut().filter(|slot| slot.place.name == "worker").for_each(|slot| slot.count = 0);
+            job_pod_sets
+                .iter_mut()
+                .filter(|job_pod_set| job_pod_set.place.name == "worker")
+                .for_each(|job_pod_set| job_pod_set.count = 0);
         }
-        Ok(slots)
+        Ok(job_pod_sets)
     }
 
     fn add_defaults(&self, job: &mut Value, gates: &Gates) {
         end_pods_with_job(job);
         let (launcher, worker) =
             (&job["spec"]["mpiReplicaSpecs"]["Launcher"], &job["spec"]["mpiReplicaSpecs"]["Worker"]);
-        // A launcher that also works has rank 0, so the workers count from 1. A pod set group sees to that itself.
+        // A launcher that also works has rank 0, so the workers count from 1. A pod set group applies that offset
+        // itself.
         if gates.enabled(Gate::TopologyAwareScheduling)
             && job["spec"]["runLauncherAsWorker"] == true
             && launcher.is_object()
@@ -52,7 +56,7 @@ impl Shape for Mpi {
 #[derive(Debug)]
 pub(super) struct TensorFlow;
 
-impl Shape for TensorFlow {
+impl Adapter for TensorFlow {
     fn add_defaults(&self, job: &mut Value, _: &Gates) {
         let mut roles = job["spec"]["tfReplicaSpecs"].as_object().into_iter().flatten();
         if roles.any(|(role, _)| role.eq_ignore_ascii_case("PS")) {

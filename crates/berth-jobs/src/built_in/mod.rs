@@ -12,12 +12,12 @@ use std::sync::{Arc, OnceLock};
 
 use berth_api::frameworks::Framework;
 
-pub(crate) use self::ray::cluster_essence;
+pub(crate) use self::ray::relevant_cluster_fields;
 use crate::dependency::Dependency;
 use crate::description::Plain;
-use crate::kind::{Children, Habits, JobKind, Shape};
+use crate::kind::{Adapter, Children, JobKind, Quirks};
 
-/// By its name in the Configuration's `integrations.frameworks`. `None` for pods and the serving kinds.
+/// Returns the kind with that name in `integrations.frameworks`, or `None` for pods and the serving kinds.
 pub fn built_kind(framework: &str) -> Option<Arc<JobKind>> {
     const COUNT: usize = Framework::ALL.len();
     static KINDS: [OnceLock<Option<Arc<JobKind>>>; COUNT] = [const { OnceLock::new() }; COUNT];
@@ -34,12 +34,12 @@ macro_rules! description {
 pub(crate) fn build(framework: &Framework) -> Option<JobKind> {
     let kubeflow =
         |field, roles| description!("kubeflow").replace("REPLICA_SPECS", field).replace("ROLES", roles);
-    let (strict, lenient) = (Habits::default(), Habits { any_groups: true, ..Habits::default() });
-    let no_prebuilt = Habits { refuses_prebuilt: true, ..lenient };
-    let (text, habits, shape): (_, _, &dyn Shape) = match framework.kind {
+    let (strict, lenient) = (Quirks::default(), Quirks { any_groups: true, ..Quirks::default() });
+    let no_prebuilt = Quirks { refuses_prebuilt: true, ..lenient };
+    let (text, quirks, adapter): (_, _, &dyn Adapter) = match framework.kind {
         "Job" => return Some(batch::kind()),
         "JobSet" => {
-            (description!("jobset"), Habits { children: Children::KeepAdmission, ..strict }, &jobset::JobSet)
+            (description!("jobset"), Quirks { children: Children::KeepAdmission, ..strict }, &jobset::JobSet)
         }
         "MPIJob" => (kubeflow("mpiReplicaSpecs", "Launcher, Worker"), strict, &kubeflow::Mpi),
         "PaddleJob" => (kubeflow("paddleReplicaSpecs", "Master, Worker"), lenient, &Plain),
@@ -55,16 +55,21 @@ pub(crate) fn build(framework: &Framework) -> Option<JobKind> {
             let dependencies = &[Dependency::TrainingRuntime, Dependency::ClusterTrainingRuntime];
             (
                 description!("trainjob"),
-                Habits { edited_at_rest: true, children: Children::KeepAdmission, dependencies, ..lenient },
+                Quirks {
+                    edited_only_when_stopped: true,
+                    children: Children::KeepAdmission,
+                    dependencies,
+                    ..lenient
+                },
                 &trainjob::TrainJob,
             )
         }
-        "RayCluster" => (description!("raycluster"), ray::Ray::Cluster.habits(), &ray::Ray::Cluster),
-        "RayJob" => (description!("rayjob"), ray::Ray::Job.habits(), &ray::Ray::Job),
-        "RayService" => (description!("rayservice"), ray::Ray::Service.habits(), &ray::Ray::Service),
+        "RayCluster" => (description!("raycluster"), ray::Ray::Cluster.quirks(), &ray::Ray::Cluster),
+        "RayJob" => (description!("rayjob"), ray::Ray::Job.quirks(), &ray::Ray::Job),
+        "RayService" => (description!("rayservice"), ray::Ray::Service.quirks(), &ray::Ray::Service),
         "AppWrapper" => (description!("appwrapper"), lenient, &appwrapper::AppWrapper),
         "SparkApplication" => (description!("sparkapplication"), no_prebuilt, &spark::Spark),
         _ => return None,
     };
-    Some(JobKind::built_in(framework.resource(), &text, habits, shape))
+    Some(JobKind::built_in(framework.resource(), &text, quirks, adapter))
 }

@@ -59,14 +59,14 @@ fn wrong(cause: impl ToString) -> ExecutionError {
     ExecutionError::function_error("quantity or semver", cause)
 }
 
-fn opened<T: Opaque>(value: &Cel) -> Option<&T> {
+fn downcast<T: Opaque>(value: &Cel) -> Option<&T> {
     if let Cel::Opaque(inner) = value { inner.downcast_ref() } else { None }
 }
 
 fn amount(value: &Cel) -> Answer<Quantity> {
     match value {
         Cel::Int(units) => Ok(Quantity::from_units((*units).into())),
-        _ => opened(value).map(|Amount(amount)| *amount).ok_or_else(|| wrong("needs a quantity")),
+        _ => downcast(value).map(|Amount(amount)| *amount).ok_or_else(|| wrong("needs a quantity")),
     }
 }
 
@@ -77,7 +77,7 @@ fn whole(value: &Cel) -> Answer<i64> {
 }
 
 fn order(left: &Cel, right: &Cel) -> Answer<Ordering> {
-    match opened::<Version>(left).zip(opened::<Version>(right)) {
+    match downcast::<Version>(left).zip(downcast::<Version>(right)) {
         Some((left, right)) => Ok(left.cmp(right)),
         None => Ok(amount(left)?.cmp(&amount(right)?)),
     }
@@ -106,7 +106,7 @@ pub(super) fn register(context: &mut Context) {
     context.add_function("asApproximateFloat", |This(own): This<Cel>| amount(&own).map(Quantity::to_f64));
     for (place, name) in ["major", "minor", "patch"].into_iter().enumerate() {
         context.add_function(name, move |This(own): This<Cel>| {
-            opened::<Version>(&own).map(|it| it.numbers[place]).ok_or_else(|| wrong("needs a version"))
+            downcast::<Version>(&own).map(|it| it.numbers[place]).ok_or_else(|| wrong("needs a version"))
         });
     }
 }

@@ -20,7 +20,7 @@ use self::prepare::{CHARGE, DESCRIPTION, Prepared};
 pub use self::selector::{Attribute, DeviceFacts, Selector, check_device_selectors};
 use crate::json;
 
-/// In values handled by one evaluation. Using it all takes some tens of milliseconds.
+/// The most values that one evaluation may handle. Using them all takes some tens of milliseconds.
 const BUDGET: usize = 500_000;
 const BYTES_PER_VALUE: usize = 16;
 
@@ -35,16 +35,16 @@ static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
     context
 });
 
-/// What an expression must give.
+/// The type that an expression must return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Yields {
+pub(crate) enum ResultType {
     Flag,
     Count,
     Text,
     Quantity,
 }
 
-/// What an expression is about.
+/// The objects that an expression can read.
 #[derive(Clone, Copy)]
 pub(crate) struct Scope<'a> {
     pub(crate) job: &'a Value,
@@ -57,11 +57,11 @@ impl<'a> From<&'a Value> for Scope<'a> {
     }
 }
 
-/// It is parsed when first needed, so that a kind with no jobs costs nothing.
+/// An expression is parsed when it is first needed, so that a kind with no jobs costs nothing.
 #[derive(Debug)]
 pub(crate) struct Expression {
     text: String,
-    /// Its field in the description.
+    /// The path of the expression in the description.
     pub(crate) place: Path,
     prepared: OnceLock<Result<Prepared, String>>,
 }
@@ -83,8 +83,8 @@ impl Expression {
         prepared.as_ref().map_err(|cause| FieldError::malformed(&self.place, cause))
     }
 
-    /// Finds what is wrong with it whatever the job.
-    pub(crate) fn check(&self, yields: Yields, has_item: bool) -> Result<(), FieldError> {
+    /// Finds the errors that do not depend on a job.
+    pub(crate) fn check(&self, result_type: ResultType, has_item: bool) -> Result<(), FieldError> {
         let prepared = self.prepared()?;
         if !has_item && prepared.reads.iter().any(|(variable, _)| variable == "item") {
             return Err(FieldError::malformed(
@@ -92,16 +92,16 @@ impl Expression {
                 "`item` exists only in a pod set that has `each`",
             ));
         }
-        match prepared.may_yield(yields) {
+        match prepared.may_yield(result_type) {
             true => Ok(()),
-            false => Err(FieldError::malformed(&self.place, yields.demand())),
+            false => Err(FieldError::malformed(&self.place, result_type.requirement())),
         }
     }
 
     pub(crate) fn flag<'a>(&self, scope: impl Into<Scope<'a>>) -> Result<bool, FieldError> {
         match self.evaluate(scope.into())? {
             Cel::Bool(flag) => Ok(flag),
-            _ => Err(self.fault(Yields::Flag.demand())),
+            _ => Err(self.fault(ResultType::Flag.requirement())),
         }
     }
 
@@ -111,16 +111,16 @@ impl Expression {
             Cel::UInt(count) => i32::try_from(count).ok(),
             _ => None,
         };
-        count.filter(|count| *count >= 0).ok_or_else(|| self.fault(Yields::Count.demand()))
+        count.filter(|count| *count >= 0).ok_or_else(|| self.fault(ResultType::Count.requirement()))
     }
 
-    /// A number is spelt out.
+    /// A number is converted to text.
     pub(crate) fn text<'a>(&self, scope: impl Into<Scope<'a>>) -> Result<String, FieldError> {
         match self.evaluate(scope.into())? {
             Cel::String(text) => Ok(text.to_string()),
             Cel::Int(number) => Ok(number.to_string()),
             Cel::Float(number) => Ok(number.to_string()),
-            _ => Err(self.fault(Yields::Text.demand())),
+            _ => Err(self.fault(ResultType::Text.requirement())),
         }
     }
 
@@ -149,8 +149,8 @@ impl Expression {
     }
 }
 
-impl Yields {
-    fn demand(self) -> &'static str {
+impl ResultType {
+    fn requirement(self) -> &'static str {
         match self {
             Self::Flag => "must give true or false",
             Self::Count => "must give a whole number from 0 to 2147483647",
@@ -160,7 +160,7 @@ impl Yields {
     }
 }
 
-/// Only the parts that are read: the interpreter copies whatever it touches.
+/// Returns only the parts that the expression reads, since the interpreter copies whatever it touches.
 fn variables<'a>(reads: &'a [(String, String)], scope: Scope) -> HashMap<&'a str, Value> {
     let mut variables = HashMap::new();
     for (name, pointer) in reads {

@@ -4,10 +4,10 @@ use kube_cel::cel::common::ast::operators::{INDEX, OPT_INDEX, OPT_SELECT};
 use kube_cel::cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use kube_cel::cel::parser::Parser;
 
-use super::{Yields, catch_panic};
+use super::{ResultType, catch_panic};
 use crate::json;
 
-/// Passes a value through, and takes its size from the budget. No expression can spell this name.
+/// This function returns its argument, and charges its size to the budget. No expression can write its name.
 pub(super) const CHARGE: &str = "@charge";
 pub(super) const DESCRIPTION: Dialect = Dialect {
     variables: "metadata spec status conditions item",
@@ -16,26 +16,26 @@ pub(super) const DESCRIPTION: Dialect = Dialect {
     nested_loops: 2,
     rewrite: |_| {},
 };
-const MOST_SYMBOLS: usize = 1024;
-const DEEPEST: usize = 32;
+const MAX_SYMBOLS: usize = 1024;
+const MAX_DEPTH: usize = 32;
 /// The parser recurses for each operator, with large frames. Only the pages that it touches cost memory.
 const PARSER_STACK: usize = 128 << 20;
 
-/// What the expressions of one use may say. Names are separated by spaces.
+/// What one class of expressions may use. Names are separated by spaces.
 pub(super) struct Dialect {
     pub(super) variables: &'static str,
-    /// None gives much more than it is given, or takes long over it without a charge.
+    /// No function here may return much more than it is given, or run long without a charge.
     pub(super) functions: &'static str,
     pub(super) longest: usize,
     pub(super) nested_loops: usize,
-    /// Puts what the interpreter lacks in terms of what it has.
+    /// Rewrites what the interpreter lacks in terms of what it has.
     pub(super) rewrite: fn(&mut IdedExpr),
 }
 
 #[derive(Debug)]
 pub(super) struct Prepared {
     pub(super) tree: IdedExpr,
-    /// Variables, each with a pointer to a part of it.
+    /// The variables that are read, each with a pointer to the part that is read.
     pub(super) reads: Vec<(String, String)>,
 }
 
@@ -44,8 +44,8 @@ impl Prepared {
         if text.len() > dialect.longest {
             return Err(format!("may not be longer than {} bytes", dialect.longest));
         }
-        if text.bytes().filter(u8::is_ascii_punctuation).count() + text.matches("in").count() > MOST_SYMBOLS {
-            return Err(format!("is too costly: it has more than {MOST_SYMBOLS} symbols"));
+        if text.bytes().filter(u8::is_ascii_punctuation).count() + text.matches("in").count() > MAX_SYMBOLS {
+            return Err(format!("is too costly: it has more than {MAX_SYMBOLS} symbols"));
         }
         let work = || {
             let (mut tree, mut walk) = (parse(text)?, Walk { dialect, reads: Vec::new(), bound: Vec::new() });
@@ -62,8 +62,8 @@ impl Prepared {
         })
     }
 
-    /// False only where the outermost operation rules it out: the types of a job's fields are not known.
-    pub(super) fn may_yield(&self, wanted: Yields) -> bool {
+    /// Returns false only if the outermost operation rules the type out, since the types of a job's fields are unknown.
+    pub(super) fn may_yield(&self, wanted: ResultType) -> bool {
         may_yield(&self.tree, wanted)
     }
 }
@@ -77,25 +77,25 @@ fn parse(text: &str) -> Result<IdedExpr, String> {
     })
 }
 
-fn may_yield(tree: &IdedExpr, wanted: Yields) -> bool {
+fn may_yield(tree: &IdedExpr, wanted: ResultType) -> bool {
     use operators::*;
-    let is_number = matches!(wanted, Yields::Count | Yields::Quantity);
+    let is_number = matches!(wanted, ResultType::Count | ResultType::Quantity);
     match &tree.expr {
-        Expr::Literal(LiteralValue::Boolean(_)) => wanted == Yields::Flag,
+        Expr::Literal(LiteralValue::Boolean(_)) => wanted == ResultType::Flag,
         Expr::Literal(LiteralValue::Int(_) | LiteralValue::UInt(_)) => is_number,
-        Expr::Literal(LiteralValue::Double(_)) => wanted == Yields::Quantity,
-        Expr::Literal(LiteralValue::String(_)) => matches!(wanted, Yields::Text | Yields::Quantity),
+        Expr::Literal(LiteralValue::Double(_)) => wanted == ResultType::Quantity,
+        Expr::Literal(LiteralValue::String(_)) => matches!(wanted, ResultType::Text | ResultType::Quantity),
         Expr::Literal(_) | Expr::List(_) | Expr::Map(_) => false,
         // Any other selection has become an index.
-        Expr::Select(_) => wanted == Yields::Flag,
+        Expr::Select(_) => wanted == ResultType::Flag,
         Expr::Call(call) => match call.func_name.as_str() {
             CONDITIONAL => call.args.iter().skip(1).all(|branch| may_yield(branch, wanted)),
             LOGICAL_AND | LOGICAL_OR | LOGICAL_NOT | EQUALS | NOT_EQUALS | GREATER | GREATER_EQUALS
             | LESS | LESS_EQUALS | IN | "hasValue" | "contains" | "startsWith" | "endsWith" => {
-                wanted == Yields::Flag
+                wanted == ResultType::Flag
             }
             SUBSTRACT | MULTIPLY | DIVIDE | MODULO | NEGATE | "size" | "sum" | "int" => is_number,
-            ADD => wanted != Yields::Flag,
+            ADD => wanted != ResultType::Flag,
             OPT_INDEX => false,
             _ => true,
         },
@@ -112,8 +112,8 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn visit(&mut self, node: &mut IdedExpr, depth: usize) -> Result<(), String> {
-        if depth > DEEPEST {
-            return Err(format!("is too costly: it nests more than {DEEPEST} operations"));
+        if depth > MAX_DEPTH {
+            return Err(format!("is too costly: it nests more than {MAX_DEPTH} operations"));
         }
         if let Some((variable, pointer)) = reference(node) {
             if !self.bound.iter().flatten().any(|name| *name == variable) {
@@ -167,10 +167,10 @@ fn known(what: &str, name: &str, names: &str) -> Result<(), String> {
     }
 }
 
-/// If `node` only selects from a variable: that variable, and a pointer to the part.
+/// Returns the variable and a pointer to its part, if `node` only selects from a variable.
 ///
-/// Selections become indexes on the way. The interpreter's own selection copies its operand, gives
-/// false for a field of what is no map, and fails `.?` on a missing field; its index does none of that.
+/// Selections become indexes on the way. The interpreter's own selection copies its operand, gives false for a field of
+/// what is no map, and fails `.?` on a missing field. Its index does none of that.
 fn reference(node: &mut IdedExpr) -> Option<(String, String)> {
     if let Expr::Select(select) = &mut node.expr
         && !select.test

@@ -19,7 +19,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use serde::Deserialize;
 
 use super::prepare::{CHARGE, Dialect, Prepared};
-use super::{BUDGET, BYTES_PER_VALUE, SPENT, Yields, catch_panic, charge, measures, spend};
+use super::{BUDGET, BYTES_PER_VALUE, ResultType, SPENT, catch_panic, charge, measures, spend};
 
 const DIALECT: Dialect = Dialect {
     variables: "device",
@@ -31,8 +31,8 @@ const DIALECT: Dialect = Dialect {
     nested_loops: 4,
     rewrite,
 };
-const LARGEST_PATTERN_BYTES: usize = 256 << 10;
-const PATTERNS_KEPT: usize = 64;
+const MAX_PATTERN_BYTES: usize = 256 << 10;
+const MAX_PATTERNS: usize = 64;
 const COST_OF_A_PATTERN: usize = 10_000;
 
 static FUNCTIONS: LazyLock<Context<'static>> = LazyLock::new(|| {
@@ -63,7 +63,7 @@ pub enum Attribute {
     Version {
         version: SmolStr,
     },
-    /// Selectors do not see it.
+    /// Selectors cannot see an attribute of any other type.
     Other {},
 }
 
@@ -113,9 +113,9 @@ impl Selector {
     /// The error says what is wrong with the expression, whatever the device.
     pub fn new(expression: &str) -> Result<Self, String> {
         let prepared = Prepared::new(expression, &DIALECT)?;
-        match prepared.may_yield(Yields::Flag) {
+        match prepared.may_yield(ResultType::Flag) {
             true => Ok(Self(prepared)),
-            false => Err(Yields::Flag.demand().to_owned()),
+            false => Err(ResultType::Flag.requirement().to_owned()),
         }
     }
 
@@ -127,7 +127,7 @@ impl Selector {
         match result {
             _ if SPENT.get() > BUDGET => Err("is too costly".to_owned()),
             Some(Ok(Cel::Bool(selected))) => Ok(selected),
-            Some(Ok(_)) => Err(Yields::Flag.demand().to_owned()),
+            Some(Ok(_)) => Err(ResultType::Flag.requirement().to_owned()),
             Some(Err(error)) => Err(format!("fails: {error}")),
             None => Err("cannot be evaluated".to_owned()),
         }
@@ -150,18 +150,18 @@ pub fn check_device_selectors(resources: &Resources) -> Result<(), FieldError> {
     Ok(())
 }
 
-/// The library's own builds its pattern anew for each device, and to any size.
+/// The library's `matches` compiles its pattern again for each device, with no limit on its size.
 fn matches(This(text): This<Arc<String>>, pattern: Arc<String>) -> Result<bool, ExecutionError> {
     PATTERNS.with_borrow_mut(|patterns| {
         spend(
             text.len() / BYTES_PER_VALUE
                 + if patterns.contains_key(&pattern) { 1 } else { COST_OF_A_PATTERN },
         )?;
-        if patterns.len() > PATTERNS_KEPT {
+        if patterns.len() > MAX_PATTERNS {
             patterns.clear();
         }
         let built = patterns.entry(pattern).or_insert_with_key(|pattern| {
-            RegexBuilder::new(pattern).unicode(false).size_limit(LARGEST_PATTERN_BYTES).build()
+            RegexBuilder::new(pattern).unicode(false).size_limit(MAX_PATTERN_BYTES).build()
         });
         let regex = built.as_ref().map_err(|error| ExecutionError::function_error("matches", error))?;
         Ok(regex.is_match(text.as_bytes()))

@@ -1,12 +1,12 @@
-//! What can be found wrong with a description without a job to try it on.
+//! The checks of a description that need no job.
 
 use berth_api::field::{FieldError, Path};
 use berth_api::frameworks::Framework;
 use berth_api::{GROUP, names};
 
 use super::{Collection, PodSetRule, Rules};
-use crate::cel::{Expression, Yields};
-use crate::slot::MOST_POD_SETS;
+use crate::cel::{Expression, ResultType};
+use crate::job_pod_set::MAX_POD_SETS;
 
 impl Collection {
     pub(super) fn check(&self) -> Vec<FieldError> {
@@ -36,34 +36,34 @@ impl Rules {
         let required = [("active", &self.active), ("ready", &self.ready)];
         let missing = required.into_iter().filter(|(_, expression)| expression.is_none());
         let mut errors: Vec<_> = missing.map(|(key, _)| FieldError::required(key, "")).collect();
-        if self.pod_sets.len() > MOST_POD_SETS {
-            errors.push(FieldError::too_many("podSets", self.pod_sets.len(), MOST_POD_SETS));
+        if self.pod_sets.len() > MAX_POD_SETS {
+            errors.push(FieldError::too_many("podSets", self.pod_sets.len(), MAX_POD_SETS));
         }
         for (index, rule) in self.pod_sets.iter().enumerate() {
             errors.extend(rule.check(&Path::root("podSets").index(index)));
         }
-        self.each_expression(|expression, _, yields, has_item| {
-            errors.extend(expression.check(yields, has_item).err())
+        self.each_expression(|expression, _, result_type, has_item| {
+            errors.extend(expression.check(result_type, has_item).err())
         });
         errors
     }
 
-    /// With its place, what it must give, and whether it may use `item`.
-    pub(super) fn each_expression(&mut self, mut visit: impl FnMut(&mut Expression, Path, Yields, bool)) {
-        let mut visit = |expression: Option<&mut Expression>, place, yields, has_item| {
+    /// Visits each expression with its path, its result type, and whether it may use `item`.
+    pub(super) fn each_expression(&mut self, mut visit: impl FnMut(&mut Expression, Path, ResultType, bool)) {
+        let mut visit = |expression: Option<&mut Expression>, place, result_type, has_item| {
             expression
                 .into_iter()
                 .zip([place])
-                .for_each(|(expression, place)| visit(expression, place, yields, has_item));
+                .for_each(|(expression, place)| visit(expression, place, result_type, has_item));
         };
         for (index, rule) in self.pod_sets.iter_mut().enumerate() {
             let (path, has_item) = (Path::root("podSets").index(index), rule.each.is_some());
-            visit(rule.when.as_mut(), path.child("when"), Yields::Flag, has_item);
-            visit(rule.count.as_mut(), path.child("count"), Yields::Count, has_item);
-            visit(rule.reclaimable.as_mut(), path.child("reclaimable"), Yields::Count, has_item);
-            visit(rule.sub_group_count.as_mut(), path.child("subGroupCount"), Yields::Count, has_item);
+            visit(rule.when.as_mut(), path.child("when"), ResultType::Flag, has_item);
+            visit(rule.count.as_mut(), path.child("count"), ResultType::Count, has_item);
+            visit(rule.reclaimable.as_mut(), path.child("reclaimable"), ResultType::Count, has_item);
+            visit(rule.sub_group_count.as_mut(), path.child("subGroupCount"), ResultType::Count, has_item);
             for (resource, amount) in &mut rule.requests {
-                visit(Some(amount), path.child("requests").key(resource), Yields::Quantity, has_item);
+                visit(Some(amount), path.child("requests").key(resource), ResultType::Quantity, has_item);
             }
         }
         let flags = [
@@ -73,19 +73,19 @@ impl Rules {
             ("ignore", &mut self.ignore),
         ];
         for (key, flag) in flags {
-            visit(flag.as_mut(), key.into(), Yields::Flag, false);
+            visit(flag.as_mut(), key.into(), ResultType::Flag, false);
         }
         for (index, ending) in self.finished.iter_mut().enumerate() {
             let path = Path::root("finished").index(index);
-            visit(Some(&mut ending.when), path.child("when"), Yields::Flag, false);
-            visit(Some(&mut ending.succeeded), path.child("succeeded"), Yields::Flag, false);
-            visit(ending.message.as_mut(), path.child("message"), Yields::Text, false);
+            visit(Some(&mut ending.when), path.child("when"), ResultType::Flag, false);
+            visit(Some(&mut ending.succeeded), path.child("succeeded"), ResultType::Flag, false);
+            visit(ending.message.as_mut(), path.child("message"), ResultType::Text, false);
         }
         for (index, refusal) in self.refuse.iter_mut().enumerate() {
             visit(
                 Some(&mut refusal.when),
                 Path::root("refuse").index(index).child("when"),
-                Yields::Flag,
+                ResultType::Flag,
                 false,
             );
         }

@@ -12,15 +12,15 @@ use serde_json::Value;
 
 use crate::cel::Expression;
 use crate::json;
-use crate::kind::{Habits, JobKind, Shape, Switch};
+use crate::kind::{Adapter, JobKind, Quirks, SuspendField};
 
 /// The `apiVersion` of a description.
 pub const DESCRIPTION_VERSION: &str = "berth/v1";
 const KIND: &str = "JobKind";
 /// The largest description that is read, in bytes.
-const LONGEST_DESCRIPTION: usize = 16 << 10;
+const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
 
-/// Names the line or the field.
+/// The message names the line or the field.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct DescriptionError(String);
@@ -33,7 +33,7 @@ struct Collection {
     plural: SmolStr,
 }
 
-/// All but the header.
+/// A description without its header.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Rules {
@@ -94,7 +94,7 @@ pub(crate) struct Refusal {
     pub(crate) message: String,
 }
 
-/// Written as `spec.jobs[0].name`, and held as a JSON pointer.
+/// A field path. It is written as `spec.jobs[0].name`, and held as a JSON pointer.
 #[derive(Debug)]
 pub(crate) struct Field(pub(crate) String);
 
@@ -111,7 +111,7 @@ impl<'de> Deserialize<'de> for Field {
 #[derive(Debug)]
 pub(crate) struct Plain;
 
-impl Shape for Plain {}
+impl Adapter for Plain {}
 
 impl JobKind {
     /// Reads an administrator's description, in YAML or JSON.
@@ -120,35 +120,35 @@ impl JobKind {
         read(document).map_err(|errors| DescriptionError(summarize(&errors)))
     }
 
-    /// From a description without its header. Its expressions are left to be parsed when they are needed.
+    /// Builds a kind from a description without its header. Its expressions are parsed when they are needed.
     pub(crate) fn built_in(
         resource: Resource,
         text: &str,
-        habits: Habits,
-        shape: &'static dyn Shape,
+        quirks: Quirks,
+        adapter: &'static dyn Adapter,
     ) -> Self {
         let rules =
             only_document(text.as_bytes()).ok().and_then(|document| documents::decode(&document).ok());
-        let kind = rules.and_then(|rules| Self::new(resource, rules, habits, shape).ok());
+        let kind = rules.and_then(|rules| Self::new(resource, rules, quirks, adapter).ok());
         kind.expect("a test reads every built-in description")
     }
 
     fn new(
         resource: Resource,
         mut rules: Rules,
-        habits: Habits,
-        shape: &'static dyn Shape,
+        quirks: Quirks,
+        adapter: &'static dyn Adapter,
     ) -> Result<Self, FieldError> {
         let suspend = rules.suspend.take().ok_or_else(|| FieldError::required("suspend", ""))?.switch()?;
         rules.each_expression(|expression, place, _, _| expression.place = place);
-        Ok(Self { resource, suspend, habits, rules, shape })
+        Ok(Self { resource, suspend, quirks, rules, adapter })
     }
 }
 
 fn only_document(text: &[u8]) -> Result<Value, DescriptionError> {
-    if text.len() > LONGEST_DESCRIPTION {
+    if text.len() > MAX_DESCRIPTION_BYTES {
         return Err(DescriptionError(format!(
-            "a description may not be longer than {LONGEST_DESCRIPTION} bytes"
+            "a description may not be longer than {MAX_DESCRIPTION_BYTES} bytes"
         )));
     }
     let documents = documents::read(text).map_err(|error| DescriptionError(error.to_string()))?;
@@ -174,7 +174,7 @@ fn read(mut document: Value) -> Result<JobKind, Vec<FieldError>> {
     let mut errors = job.check();
     let resource = Resource { api_version: job.api_version, kind: job.kind, plural: Some(job.plural) };
     let kind = documents::decode(&document)
-        .and_then(|rules| JobKind::new(resource, rules, Habits::default(), &Plain));
+        .and_then(|rules| JobKind::new(resource, rules, Quirks::default(), &Plain));
     let mut kind = kind.map_err(|error| vec![error])?;
     if kind.rules.pod_sets.is_empty() {
         errors.push(FieldError::required("podSets", ""));
@@ -184,18 +184,18 @@ fn read(mut document: Value) -> Result<JobKind, Vec<FieldError>> {
 }
 
 impl Suspend {
-    fn switch(self) -> Result<Switch, FieldError> {
+    fn switch(self) -> Result<SuspendField, FieldError> {
         let is_scalar = |value: &Value| !value.is_object() && !value.is_array();
         let with_templates = self.with_templates;
         match (self.suspended, self.running) {
             _ if self.field.0.starts_with("/status/") => {
                 Err(FieldError::forbidden("suspend.field", "a status cannot be set when a job is created"))
             }
-            (None, None) => Ok(Switch { with_templates, ..Switch::flag(&self.field.0) }),
+            (None, None) => Ok(SuspendField { with_templates, ..SuspendField::flag(&self.field.0) }),
             (Some(suspended), Some(running))
                 if suspended != running && is_scalar(&suspended) && is_scalar(&running) =>
             {
-                Ok(Switch { pointer: self.field.0.into(), suspended, running, with_templates })
+                Ok(SuspendField { pointer: self.field.0.into(), suspended, running, with_templates })
             }
             _ => Err(FieldError::malformed(
                 "suspend",

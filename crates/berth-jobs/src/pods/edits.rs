@@ -5,8 +5,8 @@ use berth_api::keys;
 use serde_json::Value;
 
 use super::{GATES, Membership, Pod, ServingKind, ServingWorkload};
-use crate::directives;
 use crate::job::RunState;
+use crate::pod_set_info;
 use crate::run::{Edit, Grant, StartError, edit};
 
 impl Pod {
@@ -14,10 +14,10 @@ impl Pod {
     ///
     /// The topology gate opens too, unless the grant asks for it: then the pod has yet to get its domain.
     pub fn start(&self, grant: &Grant) -> Result<Edit, StartError> {
-        let before = self.skeleton();
+        let before = self.excerpt();
         let mut after = before.clone();
         let additions = Grant { scheduling_gates: Vec::new(), ..grant.clone() };
-        directives::merge(&mut after, &additions)
+        pod_set_info::merge(&mut after, &additions)
             .map_err(|conflict| StartError::Conflict { pod_set: self.role.clone(), conflict })?;
         let awaits_domain = matches!(self.membership, Membership::ElasticJob(_))
             || grant.scheduling_gates.iter().any(|gate| gate == keys::TOPOLOGY_GATE);
@@ -30,26 +30,26 @@ impl Pod {
         Ok(edit(&before, &after, RunState::Running))
     }
 
-    /// Makes it a member of the server's group with that Workload. `None` if nothing is missing.
-    pub fn join_group(&self, server: &ServingWorkload, workload: &str, gates: &Gates) -> Option<Edit> {
-        let before = self.skeleton();
+    /// Returns the edit that makes the pod a member of the group with that Workload, or `None` if it already is one.
+    pub fn join_group(&self, owner: &ServingWorkload, workload: &str, gates: &Gates) -> Option<Edit> {
+        let before = self.excerpt();
         let mut after = before.clone();
-        server.mark(&mut after, self.recruit.as_deref()?, workload, gates);
+        owner.mark_as_member(&mut after, self.serving_pod.as_deref()?, workload, gates);
         (after != before).then(|| edit(&before, &after, RunState::Suspended))
     }
 
-    /// The kind and name of the StatefulSet or LeaderWorkerSet that it runs for.
+    /// Returns the kind and name of the StatefulSet or LeaderWorkerSet that the pod runs for.
     pub fn serving_owner(&self) -> Option<(ServingKind, &str)> {
-        self.recruit.as_deref().map(|recruit| (recruit.kind, recruit.server.as_str()))
+        self.serving_pod.as_deref().map(|serving_pod| (serving_pod.kind, serving_pod.owner.as_str()))
     }
 
-    /// Which of the server's groups it belongs to. `None` if it is not that server's pod.
-    pub fn group_index(&self, server_uid: &str) -> Option<i32> {
-        let recruit = self.recruit.as_deref()?;
-        recruit.server_uid.as_ref().is_none_or(|uid| uid == server_uid).then_some(recruit.group_index)
+    /// Returns the index of the pod's group, or `None` if the pod belongs to another owner.
+    pub fn group_index(&self, owner_uid: &str) -> Option<i32> {
+        let serving_pod = self.serving_pod.as_deref()?;
+        serving_pod.owner_uid.as_ref().is_none_or(|uid| uid == owner_uid).then_some(serving_pod.group_index)
     }
 
-    fn skeleton(&self) -> Value {
-        serde_json::from_str(&self.skeleton).unwrap_or_default()
+    fn excerpt(&self) -> Value {
+        serde_json::from_str(&self.excerpt).unwrap_or_default()
     }
 }

@@ -29,19 +29,19 @@ pub const POD: Resource = Resource::of("v1", "Pod", "pods");
 const FRAMEWORK: &str = "pod";
 const GATES: &str = "/spec/schedulingGates";
 
-/// Whether any pod can be queued. The serving kinds switch this on for their own.
+/// Returns true if any pod can be queued. Enabling a serving kind enables this for that kind's pods.
 pub fn are_queued(settings: &Settings) -> bool {
     settings.integrations.enables(FRAMEWORK) || ServingKind::enabled(settings).next().is_some()
 }
 
-/// The second from which a pod that is being deleted no longer counts, even if its node never reports back.
+/// Returns the second from which a pod that is being deleted no longer counts, even if its node never reports back.
 ///
-/// Its kubelet gets another grace period after the deadline, within limits. A pod that is forced out gets none.
+/// Its kubelet gets another grace period after the deadline, within limits. A pod that is force-deleted gets none.
 pub fn presumed_gone_at(deadline: berth_api::Time, grace_seconds: i64) -> i64 {
     deadline.0.as_second().saturating_add(if grace_seconds > 0 { grace_seconds.clamp(10, 300) } else { 0 })
 }
 
-fn is_in_remit(metadata: &ObjectMeta, settings: &Settings) -> bool {
+fn is_integration_enabled(metadata: &ObjectMeta, settings: &Settings) -> bool {
     settings.integrations.enables(FRAMEWORK) || (has_parent(metadata) && are_queued(settings))
 }
 

@@ -12,22 +12,22 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::role::role_hash;
-use super::serving::{Recruit, ServingKind};
+use super::serving::{ServingKind, ServingPod};
 use super::size::Size;
-use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_in_remit};
-use crate::directives::PodSetInfo;
-use crate::draft::{copied_labels, outline, pod_set};
+use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_integration_enabled};
+use crate::draft::{base_workload, copied_labels, pod_set};
 use crate::fingerprint::Fingerprint;
 use crate::job::{gated_by, label, max_seconds, prebuilt_name};
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::slot::Slot;
+use crate::pod_set_info::PodSetInfo;
 
 #[derive(Clone, Debug)]
 pub struct Pod {
     pub membership: Membership,
     /// The name of its pod set.
     pub role: SmolStr,
-    /// Each of these four is empty where the pod names none.
+    /// This field and the next three are empty if the pod does not set them.
     pub queue: SmolStr,
     pub priority_class: SmolStr,
     pub prebuilt_workload: SmolStr,
@@ -36,25 +36,25 @@ pub struct Pod {
     /// The labels that its Workload copies.
     pub copied_labels: Map<SmolStr>,
     pub fingerprint: Fingerprint,
-    /// Only for a gated member of a group, since its role says nothing of what it asks for.
+    /// This is set only for a gated member of a group, whose role does not say what it requests.
     pub size: Option<Size>,
     pub created: Time,
-    /// The place of ours in its finalizers.
+    /// The index of Berth's finalizer in the pod's list.
     pub finalizer: Option<usize>,
-    /// A serving kind has it gated.
+    /// The pod is gated on behalf of a serving kind.
     pub has_parent: bool,
     pub gated: bool,
     pub bound: bool,
     pub ready: bool,
     pub phase: Phase,
     pub message: SmolStr,
-    /// It has been told that it will be deleted.
+    /// The pod has the `TerminationTarget` condition.
     pub is_termination_target: bool,
-    /// If it is being deleted: the second from which it no longer counts, even if its node never reports back.
+    /// For a pod that is being deleted, the second from which it no longer counts, even if its node never reports back.
     pub presumed_gone_at: Option<i64>,
-    pub(super) recruit: Option<Box<Recruit>>,
-    /// JSON of only the fields that its edits touch.
-    pub(super) skeleton: Box<str>,
+    pub(super) serving_pod: Option<Box<ServingPod>>,
+    /// The JSON of only the fields that its edits touch.
+    pub(super) excerpt: Box<str>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ pub enum Membership {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
     pub name: SmolStr,
-    /// `None` if it is not a number above 0.
+    /// This is `None` if the annotation is not a number above 0.
     pub total: Option<i32>,
     pub fast_admission: bool,
     pub serving: bool,
@@ -90,13 +90,13 @@ impl Pod {
     /// The condition that says why a pod is deleted.
     pub const TERMINATION_TARGET: &str = "TerminationTarget";
 
-    /// `None` for a pod that Berth does not gate. Most are such, so this looks at nothing else.
+    /// Returns `None` for a pod that Berth does not gate. That is most pods, so this reads only the metadata.
     pub fn membership(metadata: &ObjectMeta, settings: &Settings) -> Option<Membership> {
-        if label(metadata, keys::MANAGED_LABEL) == "true" && is_in_remit(metadata, settings) {
+        if label(metadata, keys::MANAGED_LABEL) == "true" && is_integration_enabled(metadata, settings) {
             return Some(Group::read(metadata, settings).map_or(Membership::Alone, Membership::Group));
         }
-        if let Some(recruit) = Recruit::read(metadata, settings).filter(|_| are_queued(settings)) {
-            return Some(Membership::AwaitingGroup(recruit.kind, recruit.server));
+        if let Some(serving_pod) = ServingPod::read(metadata, settings).filter(|_| are_queued(settings)) {
+            return Some(Membership::AwaitingGroup(serving_pod.kind, serving_pod.owner));
         }
         let chain = metadata.annotations.get(keys::WORKLOAD_SLICE_NAME);
         chain
@@ -119,9 +119,9 @@ impl Pod {
         };
         let gated = has_gate(object, membership.gate());
         let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0).max(0);
-        let mut skeleton = Value::Null;
+        let mut excerpt = Value::Null;
         if gated || matches!(membership, Membership::AwaitingGroup(..)) {
-            PodSetInfo::FIELDS.iter().for_each(|field| json::project(object, field, &mut skeleton));
+            PodSetInfo::FIELDS.iter().for_each(|field| json::project(object, field, &mut excerpt));
         }
         Ok(Self {
             role,
@@ -132,7 +132,7 @@ impl Pod {
             max_seconds: max_seconds(&metadata),
             copied_labels: copied_labels(&metadata, settings),
             fingerprint: match gated && membership == Membership::Alone {
-                true => Fingerprint { count: 1, ..slot(object).fingerprint(&settings.gates) },
+                true => Fingerprint { count: 1, ..job_pod_set(object).fingerprint(&settings.gates) },
                 false => Fingerprint::new(1, None, object),
             },
             size: (gated && matches!(membership, Membership::Group(_))).then(|| Size::read(object)),
@@ -146,8 +146,8 @@ impl Pod {
             message: json::read(object, "/status/message")?,
             is_termination_target: holds(Self::TERMINATION_TARGET),
             presumed_gone_at: metadata.deletion_timestamp.map(|time| super::presumed_gone_at(time, grace)),
-            recruit: Recruit::read(&metadata, settings).map(Box::new),
-            skeleton: skeleton.to_string().into(),
+            serving_pod: ServingPod::read(&metadata, settings).map(Box::new),
+            excerpt: excerpt.to_string().into(),
             membership,
         })
     }
@@ -177,7 +177,7 @@ impl Pod {
 }
 
 impl Membership {
-    /// The scheduling gate that holds such a pod.
+    /// Returns the scheduling gate that holds such a pod.
     pub fn gate(&self) -> &'static str {
         match self {
             Self::ElasticJob(_) => keys::ELASTIC_JOB_GATE,
@@ -198,17 +198,17 @@ impl Group {
     }
 }
 
-/// One pod does not tell how large its pod set is, so the count rules nothing out.
-pub(super) fn slot(pod: &Value) -> Slot<'_> {
-    let mut slot = Slot::new(&DEFAULT_POD_SET_NAME, "", Cow::Borrowed(pod), i32::MAX);
-    slot.ranks.index_label = Some(keys::POD_GROUP_POD_INDEX_LABEL.into());
-    slot
+/// One pod does not show the size of its pod set, so the count is the largest possible, which passes every check.
+pub(super) fn job_pod_set(pod: &Value) -> JobPodSet<'_> {
+    let mut job_pod_set = JobPodSet::new(&DEFAULT_POD_SET_NAME, "", Cow::Borrowed(pod), i32::MAX);
+    job_pod_set.ranks.index_label = Some(keys::POD_GROUP_POD_INDEX_LABEL.into());
+    job_pod_set
 }
 
-/// The Workload of this pod alone. That of a group is put together from these.
+/// Builds the Workload of this pod alone. A group's Workload is assembled from these.
 pub fn draft_for_pod(pod: &Value, settings: &Settings) -> Result<Workload, FieldError> {
-    let mut workload = outline(&POD, &json::metadata(pod)?, settings);
-    let mut pod_set = pod_set(&slot(pod), &[], &settings.gates)?;
+    let mut workload = base_workload(&POD, &json::metadata(pod)?, settings);
+    let mut pod_set = pod_set(&job_pod_set(pod), &[], &settings.gates)?;
     pod_set.template = serde_json::json!({"spec": pod_set.template["spec"].take()});
     workload.spec.pod_sets.push(PodSet { count: 1, ..pod_set });
     Ok(workload)

@@ -7,25 +7,25 @@ use berth_api::meta::ObjectMeta;
 use berth_api::{SmolStr, keys, names};
 use serde_json::Value;
 
-use super::pod::{Group, Phase, slot};
+use super::pod::{Group, Phase, job_pod_set};
 use super::role::role_hash;
-use super::{POD, annotation, has_gate, has_parent, is_in_remit, set_annotation, set_label};
+use super::{POD, annotation, has_gate, has_parent, is_integration_enabled, set_annotation, set_label};
 use crate::defaults::{WebhookContext, default_labels};
 use crate::job::{label, prebuilt_name};
 use crate::run::Grant;
 use crate::topology::topology_request;
 use crate::validation::{Version, check_change, check_keys, label_path, prebuilt_path, refuse_elastic};
-use crate::{directives, json};
+use crate::{json, pod_set_info};
 
-pub fn default_pod(pod: &mut Value, around: WebhookContext, settings: &Settings) -> Result<(), FieldError> {
+pub fn default_pod(pod: &mut Value, context: WebhookContext, settings: &Settings) -> Result<(), FieldError> {
     let metadata = json::metadata(pod)?;
-    if !is_in_remit(&metadata, settings) {
+    if !is_integration_enabled(&metadata, settings) {
         return Ok(());
     }
-    // A serving kind's controller replaces its pods, so nothing needs to be learnt from their ends.
+    // A serving kind's controller replaces its pods, so they need no finalizer.
     if !has_parent(&metadata) {
-        let is_ours = around.namespace_in_scope && !around.has_managed_ancestor;
-        if !is_ours || !default_labels(pod, &metadata, true, around, settings) {
+        let is_ours = context.namespace_in_scope && !context.has_managed_ancestor;
+        if !is_ours || !default_labels(pod, &metadata, true, context, settings) {
             return Ok(());
         }
         set_label(pod, "", keys::MANAGED_LABEL, "true");
@@ -41,7 +41,7 @@ pub fn default_pod(pod: &mut Value, around: WebhookContext, settings: &Settings)
             set_label(pod, "", keys::POD_GROUP_POD_INDEX_LABEL, &label(&metadata, source));
         }
     }
-    directives::merge(pod, &gates).map_err(|cause| FieldError::malformed("spec", cause))?;
+    pod_set_info::merge(pod, &gates).map_err(|cause| FieldError::malformed("spec", cause))?;
     if !metadata.annotations.contains_key(keys::ROLE_HASH) {
         set_annotation(pod, "", keys::ROLE_HASH, &role_hash(&pod["spec"]));
     }
@@ -57,7 +57,7 @@ pub fn validate_pod(
 ) -> Vec<FieldError> {
     let check = || {
         let after = version(new)?;
-        if !is_in_remit(&after.metadata, settings) {
+        if !is_integration_enabled(&after.metadata, settings) {
             return Ok(Vec::new());
         }
         let mut errors = check_marks(new, &after.metadata, settings);
@@ -103,7 +103,8 @@ fn check_marks(pod: &Value, metadata: &ObjectMeta, settings: &Settings) -> Vec<F
     let mut errors = check_keys(metadata, settings);
     // The pods of an elastic job may carry its annotations.
     errors.extend(refuse_elastic(&POD, metadata, &settings.gates).filter(|_| is_managed(metadata)));
-    errors.extend(topology_request(&slot(pod).topology(), &settings.gates).err().into_iter().flatten());
+    errors
+        .extend(topology_request(&job_pod_set(pod).topology(), &settings.gates).err().into_iter().flatten());
     if is_managed(metadata) && label(metadata, keys::MANAGED_LABEL) != "true" {
         errors.push(FieldError::forbidden(label_path(keys::MANAGED_LABEL), "can only be \"true\""));
     }
@@ -135,7 +136,7 @@ fn check_marks(pod: &Value, metadata: &ObjectMeta, settings: &Settings) -> Vec<F
     errors
 }
 
-/// Changes that would take a pod out of the Workload that pays for it.
+/// Refuses the changes that would take a pod out of its Workload.
 fn check_escapes(before: &Version, after: &Version, settings: &Settings) -> Vec<FieldError> {
     let mut errors = Vec::new();
     let [old, new] = [before, after].map(|version| Group::read(&version.metadata, settings));

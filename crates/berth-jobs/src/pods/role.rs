@@ -29,7 +29,7 @@ pub(super) fn role_hash(spec: &Value) -> SmolStr {
     hash.as_ref().iter().take(4).map(|byte| format!("{byte:02x}")).collect::<String>().into()
 }
 
-/// Every way in which the shape of `new` differs. `path` leads to the pod spec.
+/// Returns an error for each way in which the shape of `new` differs. `path` leads to the pod spec.
 pub(crate) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldError> {
     let mut errors = Vec::new();
     for field in FIELDS {
@@ -42,7 +42,7 @@ pub(crate) fn shape_changes(new: &Value, old: &Value, path: &Path) -> Vec<FieldE
                         errors.push(FieldError::immutable(path.child("resources.requests"), requests));
                     }
                     errors.extend(limit_change(after, before, &path));
-                    // It tells a sidecar, which counts beside the containers, from an init container.
+                    // The restart policy tells a sidecar, which counts beside the containers, from an init container.
                     if field == "initContainers" && is_sidecar(after) != is_sidecar(before) {
                         errors.push(FieldError::immutable(
                             path.child("restartPolicy"),
@@ -71,13 +71,13 @@ fn is_sidecar(container: &Value) -> bool {
 /// A template is stored as it was written, but in its pods each limit without a request becomes that request.
 fn limit_change(new: &Value, old: &Value, path: &Path) -> Option<FieldError> {
     let requested = |name: &str| [new, old].iter().any(|it| !it["resources"]["requests"][name].is_null());
-    let standing = |holder: &Value| {
-        let mut limits = holder["resources"]["limits"].as_object().cloned().unwrap_or_default();
+    let implied_requests = |object: &Value| {
+        let mut limits = object["resources"]["limits"].as_object().cloned().unwrap_or_default();
         limits.retain(|name, _| !requested(name));
         go_json("requests", &limits.into())
     };
     let cause = "a limit without a request stands for that request, and cannot change";
-    (standing(new) != standing(old))
+    (implied_requests(new) != implied_requests(old))
         .then(|| FieldError::invalid(path.child("resources.limits"), &new["resources"]["limits"], cause))
 }
 
@@ -94,11 +94,11 @@ fn shape_of(spec: &Value, field: &str) -> String {
     }
 }
 
-fn requests(holder: &Value) -> String {
-    go_json("requests", &holder["resources"]["requests"])
+fn requests(object: &Value) -> String {
+    go_json("requests", &object["resources"]["requests"])
 }
 
-/// The fields, in Go's order, of the struct that Kubernetes keeps under this key; `None` for a map.
+/// Returns the fields, in Go's order, of the struct that Kubernetes keeps under this key, or `None` for a map.
 fn struct_fields(key: &str) -> Option<&'static [&'static str]> {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     const PREFERRED: &str = "preferredDuringSchedulingIgnoredDuringExecution";
@@ -151,7 +151,7 @@ fn go_json(key: &str, value: &Value) -> String {
     }
 }
 
-/// Go's `omitempty`. A zero that a pointer holds is kept, and so is an empty struct.
+/// Follows Go's `omitempty`. A zero that a pointer holds is kept, and so is an empty struct.
 fn is_omitted(field: &str, value: &Value) -> bool {
     match value {
         Value::Null => true,
@@ -222,7 +222,7 @@ mod tests {
 
     #[test]
     fn a_limit_is_part_of_the_shape_only_where_it_stands_for_a_request() {
-        let holder = |cpu: &str, gpus: &str| json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": cpu, "example.com/gpu": gpus}}});
+        let object = |cpu: &str, gpus: &str| json!({"resources": {"requests": {"cpu": "1"}, "limits": {"cpu": cpu, "example.com/gpu": gpus}}});
         type IntoSpec = fn(Value) -> Value;
         let places: [(&str, IntoSpec); 3] = [
             ("spec.containers[0]", |it| json!({"containers": [it]})),
@@ -230,9 +230,9 @@ mod tests {
             ("spec", |it| it),
         ];
         for (path, spec) in places {
-            let changes = |new| changed_fields(&spec(new), &spec(holder("2", "1")));
-            assert_eq!(changes(holder("4", "1000m")), [""; 0]);
-            assert_eq!(changes(holder("2", "8")), [format!("{path}.resources.limits")]);
+            let changes = |new| changed_fields(&spec(new), &spec(object("2", "1")));
+            assert_eq!(changes(object("4", "1000m")), [""; 0]);
+            assert_eq!(changes(object("2", "8")), [format!("{path}.resources.limits")]);
             let added = json!({"resources": {"limits": {"memory": "1Gi"}}});
             assert_eq!(changed_fields(&spec(added), &spec(json!({}))), [format!("{path}.resources.limits")]);
         }

@@ -13,11 +13,11 @@ use serde_json::{Value, json};
 
 use super::size::Size;
 use super::{annotation, set_annotation, set_label};
-use crate::draft::{outline, pod_set, workload_name};
+use crate::draft::{base_workload, pod_set, workload_name};
 use crate::fingerprint::Fingerprint;
 use crate::job::{gated_by, label};
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::slot::Slot;
 
 const LWS_PREFIX: &str = "leaderworkerset.sigs.k8s.io";
 const LWS_NAME: &str = "leaderworkerset.sigs.k8s.io/name";
@@ -31,7 +31,7 @@ pub(super) const LEADER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/leaderTempl
 pub(super) const WORKER_TEMPLATE: &str = "/spec/leaderWorkerTemplate/workerTemplate";
 pub(super) const GROUP_SIZE: &str = "/spec/leaderWorkerTemplate/size";
 pub(super) const REPLICAS: &str = "/spec/replicas";
-pub(super) const MOST_GROUPS: i32 = 1_000_000;
+pub(super) const MAX_GROUPS: i32 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ServingKind {
@@ -52,7 +52,7 @@ impl ServingKind {
         Self::ALL.into_iter().filter(|kind| settings.integrations.enables(kind.framework()))
     }
 
-    /// Its name in the Configuration.
+    /// Returns the kind's name in the Configuration.
     pub fn framework(self) -> &'static str {
         match self {
             Self::Deployment => "deployment",
@@ -71,16 +71,16 @@ impl ServingKind {
         }
     }
 
-    /// The pod sets of one of its groups.
-    pub(super) fn slots(self, object: &Value) -> Result<Vec<Slot<'_>>, FieldError> {
-        let slot = |name: &str, pointer: &str, count, index_label: Option<&str>| {
+    /// Returns the pod sets of one of the object's groups.
+    pub(super) fn job_pod_sets(self, object: &Value) -> Result<Vec<JobPodSet<'_>>, FieldError> {
+        let job_pod_set = |name: &str, pointer: &str, count, index_label: Option<&str>| {
             let template = object.pointer(pointer).unwrap_or(&Value::Null);
-            let mut slot = Slot::new(name, pointer, Cow::Borrowed(template), count);
-            slot.ranks.index_label = index_label.map(SmolStr::from);
-            slot
+            let mut job_pod_set = JobPodSet::new(name, pointer, Cow::Borrowed(template), count);
+            job_pod_set.ranks.index_label = index_label.map(SmolStr::from);
+            job_pod_set
         };
         if self != Self::LeaderWorkerSet {
-            return Ok(vec![slot(
+            return Ok(vec![job_pod_set(
                 &DEFAULT_POD_SET_NAME,
                 TEMPLATE,
                 count(object, REPLICAS)?,
@@ -90,14 +90,14 @@ impl ServingKind {
         let size = count(object, GROUP_SIZE)?.max(1);
         Ok(match object.pointer(LEADER_TEMPLATE).is_some_and(|template| !template.is_null()) {
             true => vec![
-                slot("leader", LEADER_TEMPLATE, 1, None),
-                slot("worker", WORKER_TEMPLATE, size - 1, Some(LWS_WORKER_INDEX)),
+                job_pod_set("leader", LEADER_TEMPLATE, 1, None),
+                job_pod_set("worker", WORKER_TEMPLATE, size - 1, Some(LWS_WORKER_INDEX)),
             ],
-            false => vec![slot(&DEFAULT_POD_SET_NAME, WORKER_TEMPLATE, size, Some(LWS_WORKER_INDEX))],
+            false => vec![job_pod_set(&DEFAULT_POD_SET_NAME, WORKER_TEMPLATE, size, Some(LWS_WORKER_INDEX))],
         })
     }
 
-    /// The name of the kind for which the pods of this object are gated.
+    /// Returns the name of the kind for which the pods of this object are gated.
     pub(super) fn gated_for(self, object: &Value) -> Option<&str> {
         let template = if self == Self::LeaderWorkerSet { WORKER_TEMPLATE } else { TEMPLATE };
         object.pointer(template)?["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT].as_str()
@@ -112,7 +112,7 @@ pub(super) fn count(object: &Value, pointer: &str) -> Result<i32, FieldError> {
 #[derive(Clone, Debug)]
 pub struct ServingWorkload {
     pub kind: ServingKind,
-    /// Each of these three is empty where it names none.
+    /// This field and the next two are empty if the object does not set them.
     pub queue: SmolStr,
     pub priority_class: SmolStr,
     pub gated_by: SmolStr,
@@ -120,13 +120,13 @@ pub struct ServingWorkload {
     /// A MultiKueue copy, whose Workloads are copied too.
     pub is_copy: bool,
     pub groups: i32,
-    /// With all the groups that a surge may add.
+    /// The number of groups including all that a surge may add.
     pub max_groups: i32,
-    /// Of each pod set of one group.
+    /// The count of each pod set of one group.
     pub counts: Box<[i32]>,
-    /// Likewise.
+    /// The fingerprint of each pod set of one group.
     pub pod_sets: Box<[Fingerprint]>,
-    /// By the name of the pod set.
+    /// The size of one pod, by the name of its pod set.
     sizes: Box<[(SmolStr, Size)]>,
     /// The number of a StatefulSet's first pod.
     first_ordinal: i32,
@@ -136,12 +136,12 @@ pub struct ServingWorkload {
 }
 
 impl ServingWorkload {
-    /// `None` unless its own webhook has had its pods gated.
+    /// Returns `None` unless the object's own webhook has marked its pods to be gated.
     pub fn read(kind: ServingKind, object: &Value, settings: &Settings) -> Result<Option<Self>, FieldError> {
         if kind.gated_for(object) != Some(kind.framework()) {
             return Ok(None);
         }
-        let (metadata, slots) = (json::metadata(object)?, kind.slots(object)?);
+        let (metadata, job_pod_sets) = (json::metadata(object)?, kind.job_pod_sets(object)?);
         let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
         let origin = metadata.annotations.get(keys::MULTIKUEUE_ORIGIN_UID).filter(|_| is_copy);
         let (groups, max_groups) =
@@ -155,21 +155,27 @@ impl ServingWorkload {
             is_copy,
             groups,
             max_groups,
-            counts: slots.iter().map(|slot| slot.count).collect(),
-            pod_sets: slots.iter().map(|slot| slot.fingerprint(&settings.gates)).collect(),
-            sizes: slots.iter().map(|slot| (slot.place.name.clone(), Size::read(&slot.template))).collect(),
+            counts: job_pod_sets.iter().map(|job_pod_set| job_pod_set.count).collect(),
+            pod_sets: job_pod_sets
+                .iter()
+                .map(|job_pod_set| job_pod_set.fingerprint(&settings.gates))
+                .collect(),
+            sizes: job_pod_sets
+                .iter()
+                .map(|job_pod_set| (job_pod_set.place.name.clone(), Size::read(&job_pod_set.template)))
+                .collect(),
             first_ordinal: json::read(object, "/spec/ordinals/start")?,
             name: metadata.name.clone(),
             origin: origin.unwrap_or(&metadata.uid).clone(),
         }))
     }
 
-    /// A StatefulSet that is scaled to zero.
+    /// Returns true for a StatefulSet that is scaled to zero.
     pub fn is_empty(&self) -> bool {
         self.counts.iter().all(|count| *count == 0)
     }
 
-    /// What its template asks for one pod of that role.
+    /// Returns what the template requests for one pod of that role.
     pub fn size(&self, role: &str) -> Option<&Size> {
         self.sizes.iter().find(|(name, _)| name == role).map(|(_, size)| size)
     }
@@ -193,8 +199,14 @@ impl ServingWorkload {
         }
     }
 
-    /// Gives `pod` the marks of a member of the group with that Workload.
-    pub(super) fn mark(&self, pod: &mut Value, recruit: &Recruit, workload: &str, gates: &Gates) {
+    /// Gives `pod` the labels and annotations of a member of the group with that Workload.
+    pub(super) fn mark_as_member(
+        &self,
+        pod: &mut Value,
+        serving_pod: &ServingPod,
+        workload: &str,
+        gates: &Gates,
+    ) {
         set_label(pod, "", keys::MANAGED_LABEL, "true");
         let labels = [(keys::QUEUE_LABEL, &self.queue), (keys::PRIORITY_CLASS_LABEL, &self.priority_class)];
         labels
@@ -207,7 +219,7 @@ impl ServingWorkload {
             .into_iter()
             .for_each(|key| identify(pod, "", key, workload));
 
-        let role = match (self.counts.len(), recruit.is_worker) {
+        let role = match (self.counts.len(), serving_pod.is_worker) {
             (1, _) => &DEFAULT_POD_SET_NAME,
             (_, true) => "worker",
             (_, false) => "leader",
@@ -230,17 +242,17 @@ impl ServingWorkload {
     }
 }
 
-/// The groups that a LeaderWorkerSet is known to have, and the most that it can have while it surges.
+/// Returns how many groups a LeaderWorkerSet is known to have, and the most that it can have while it surges.
 ///
-/// Its status counts leader pods, so it falls for a moment whenever one is replaced. It counts a surge group as
-/// updated from the start. So it can tell that a surge has begun, but only the group's pods tell that it is over.
+/// Its status counts leader pods, so it falls for a moment whenever one is replaced. It counts a surge group as updated
+/// from the start. So the status shows that a surge has begun, but only the group's pods show that it is over.
 fn groups(object: &Value) -> Result<(i32, i32), FieldError> {
-    let wanted = count(object, REPLICAS)?.min(MOST_GROUPS);
+    let wanted = count(object, REPLICAS)?.min(MAX_GROUPS);
     let given = &object["spec"]["rolloutStrategy"]["rollingUpdateConfiguration"]["maxSurge"];
     let percent = || given.as_str()?.strip_suffix('%')?.parse::<u64>().ok();
     let share = |percent: u64| percent.saturating_mul(wanted.unsigned_abs().into()).div_ceil(100);
     let surge = given.as_u64().or_else(|| percent().map(share)).unwrap_or(0);
-    let most = (wanted + i32::try_from(surge).unwrap_or(i32::MAX).min(wanted)).min(MOST_GROUPS);
+    let most = (wanted + i32::try_from(surge).unwrap_or(i32::MAX).min(wanted)).min(MAX_GROUPS);
 
     let present: i32 = json::read(object, "/status/replicas")?;
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
@@ -249,14 +261,14 @@ fn groups(object: &Value) -> Result<(i32, i32), FieldError> {
     Ok((if rolls { present.clamp(wanted, most) } else { wanted }, most))
 }
 
-/// What the Workloads of all its groups have in common.
+/// Builds what the Workloads of all the object's groups have in common.
 pub fn draft_for_serving(
     kind: ServingKind,
     object: &Value,
     settings: &Settings,
 ) -> Result<Workload, FieldError> {
     let (resource, metadata) = (kind.resource(), json::metadata(object)?);
-    let mut workload = outline(&resource, &metadata, settings);
+    let mut workload = base_workload(&resource, &metadata, settings);
     workload.spec.maximum_execution_time_seconds = None;
     for owner in &mut workload.metadata.owner_references {
         (owner.controller, owner.block_owner_deletion) = (None, None);
@@ -269,8 +281,8 @@ pub fn draft_for_serving(
     if kind == ServingKind::StatefulSet {
         workload.metadata.labels.retain(|key, _| key == keys::JOB_UID_LABEL);
     }
-    for slot in &kind.slots(object)? {
-        let mut pod_set = pod_set(slot, &[], &settings.gates)?;
+    for job_pod_set in &kind.job_pod_sets(object)? {
+        let mut pod_set = pod_set(job_pod_set, &[], &settings.gates)?;
         if kind == ServingKind::StatefulSet {
             pod_set.template = json!({"spec": pod_set.template["spec"].take()});
         }
@@ -285,22 +297,22 @@ pub fn draft_for_serving(
     Ok(workload)
 }
 
-/// Where a server's pod belongs.
+/// The owner and group of a pod of a StatefulSet or LeaderWorkerSet.
 #[derive(Clone, Debug)]
-pub(super) struct Recruit {
+pub(super) struct ServingPod {
     pub(super) kind: ServingKind,
-    pub(super) server: SmolStr,
+    pub(super) owner: SmolStr,
     /// A LeaderWorkerSet's pods have only its name.
-    pub(super) server_uid: Option<SmolStr>,
+    pub(super) owner_uid: Option<SmolStr>,
     pub(super) group_index: i32,
     is_worker: bool,
 }
 
-impl Recruit {
+impl ServingPod {
     pub(super) fn read(pod: &ObjectMeta, settings: &Settings) -> Option<Self> {
         let kind = ServingKind::named(annotation(pod, keys::POD_SUSPENDING_PARENT))
             .filter(|kind| settings.integrations.enables(kind.framework()))?;
-        let (server, server_uid, group_index) = match kind {
+        let (owner, owner_uid, group_index) = match kind {
             ServingKind::Deployment => return None,
             ServingKind::StatefulSet => {
                 let owner =
@@ -313,8 +325,8 @@ impl Recruit {
         };
         Some(Self {
             kind,
-            server,
-            server_uid,
+            owner,
+            owner_uid,
             group_index,
             is_worker: pod.annotations.contains_key(LWS_LEADER_NAME),
         })

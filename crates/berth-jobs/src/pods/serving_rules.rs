@@ -8,32 +8,32 @@ use serde_json::Value;
 
 use super::role::shape_changes;
 use super::serving::{
-    GROUP_SIZE, LEADER_TEMPLATE, MOST_GROUPS, REPLICAS, ServingKind, TEMPLATE, WORKER_TEMPLATE, count,
+    GROUP_SIZE, LEADER_TEMPLATE, MAX_GROUPS, REPLICAS, ServingKind, TEMPLATE, WORKER_TEMPLATE, count,
 };
 use super::{set_annotation, set_label};
 use crate::ancestors::is_managed_kind;
 use crate::defaults::{WebhookContext, default_labels};
 use crate::job::label;
+use crate::job_pod_set::JobPodSet;
 use crate::json;
 use crate::kinds::Kinds;
-use crate::slot::Slot;
 use crate::topology::{check_topology, topology_request};
 use crate::validation::{Version, check_change, check_keys, label_path, refuse_elastic};
 
-/// A LeaderWorkerSet's StatefulSets are its own business.
+/// Returns true for a StatefulSet that a LeaderWorkerSet manages.
 fn serves_another_kind(kind: ServingKind, object: &Value) -> bool {
     kind == ServingKind::StatefulSet && kind.gated_for(object).is_some_and(|other| other != kind.framework())
 }
 
-/// A server with ready replicas cannot gain a queue or a class, so a default that has come since is not for it.
-pub fn context_for_update(old: &Value, around: WebhookContext) -> WebhookContext {
+/// Drops the defaults that cannot apply in an update. An object with ready replicas cannot gain a queue or a class.
+pub fn context_for_update(old: &Value, context: WebhookContext) -> WebhookContext {
     let may_have = |key: &str| {
         old["metadata"]["labels"][key].is_string() || old["status"]["readyReplicas"].as_i64() <= Some(0)
     };
     WebhookContext {
-        has_default_queue: around.has_default_queue && may_have(keys::QUEUE_LABEL),
-        has_default_class: around.has_default_class && may_have(keys::PRIORITY_CLASS_LABEL),
-        ..around
+        has_default_queue: context.has_default_queue && may_have(keys::QUEUE_LABEL),
+        has_default_class: context.has_default_class && may_have(keys::PRIORITY_CLASS_LABEL),
+        ..context
     }
 }
 
@@ -41,18 +41,19 @@ pub fn context_for_update(old: &Value, around: WebhookContext) -> WebhookContext
 pub fn default_serving(
     kind: ServingKind,
     object: &mut Value,
-    around: WebhookContext,
+    context: WebhookContext,
     kinds: &Kinds,
 ) -> Result<(), FieldError> {
     let (metadata, settings) = (json::metadata(object)?, kinds.settings());
-    let stands_alone = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
+    let is_top_level = !metadata.controller().is_some_and(|owner| is_managed_kind(owner, kinds));
     let is_ours =
-        around.namespace_in_scope && !around.has_managed_ancestor && !serves_another_kind(kind, object);
-    if !is_ours || !default_labels(object, &metadata, stands_alone, around, settings) {
+        context.namespace_in_scope && !context.has_managed_ancestor && !serves_another_kind(kind, object);
+    if !is_ours || !default_labels(object, &metadata, is_top_level, context, settings) {
         return Ok(());
     }
     let metadata = json::metadata(object)?;
-    let templates: Vec<_> = kind.slots(object)?.into_iter().map(|slot| slot.place.pointer).collect();
+    let templates: Vec<_> =
+        kind.job_pod_sets(object)?.into_iter().map(|job_pod_set| job_pod_set.place.pointer).collect();
     for template in &templates {
         set_annotation(object, template, keys::POD_SUSPENDING_PARENT, kind.framework());
         match kind {
@@ -92,17 +93,17 @@ pub fn validate_serving(
         if serves_another_kind(kind, new) {
             // Its pods run on its owner's Workloads, which know only the owner's templates.
             let Some(old) = old.filter(|old| serves_another_kind(kind, old)) else { return Ok(Vec::new()) };
-            return Ok(check_shape(&kind.slots(new)?, &kind.slots(old)?));
+            return Ok(check_shape(&kind.job_pod_sets(new)?, &kind.job_pod_sets(old)?));
         }
         let mut errors = check_alone(kind, new, settings)?;
         let Some(old) = old else { return Ok(errors) };
-        // One that slipped past the webhook must still be able to go away.
+        // An object that slipped past the webhook must still be deletable.
         let inherited = check_alone(kind, old, settings).unwrap_or_default();
         errors.retain(|error| !inherited.contains(error));
         errors.extend(check_labels(new, old, settings)?);
         if kind != ServingKind::Deployment && kind.gated_for(old).is_some() {
             errors.extend(check_size(kind, new, old, settings)?);
-            errors.extend(check_shape(&kind.slots(new)?, &kind.slots(old)?));
+            errors.extend(check_shape(&kind.job_pod_sets(new)?, &kind.job_pod_sets(old)?));
         }
         Ok(errors)
     };
@@ -120,9 +121,9 @@ fn check_parent(kind: ServingKind, new: &Value, old: &Value, settings: &Settings
     escapes.then(|| FieldError::immutable(path, after))
 }
 
-/// The kind whose controller alone makes such a pod or StatefulSet, and what anybody else is told.
+/// Returns the kind whose controller alone may create such a pod or StatefulSet, and the error for anybody else.
 ///
-/// What such a pod has beyond its template is taken to be injected, and is not charged.
+/// What such a pod has beyond its template is assumed to be injected, and is not charged.
 pub fn required_creator(new: &Value, old: Option<&Value>) -> Option<(ServingKind, FieldError)> {
     let pointer = if new["kind"] == "Pod" { "" } else { TEMPLATE };
     let parent = |object: &Value| {
@@ -152,29 +153,29 @@ fn check_alone(
     errors.extend(refuse_elastic(&kind.resource(), &metadata, &settings.gates));
     if kind == ServingKind::LeaderWorkerSet {
         let replicas = count(object, REPLICAS)?;
-        if replicas > MOST_GROUPS {
+        if replicas > MAX_GROUPS {
             errors.push(FieldError::invalid(
                 json::path(REPLICAS),
                 replicas,
-                format!("must not exceed {MOST_GROUPS}"),
+                format!("must not exceed {MAX_GROUPS}"),
             ));
         }
     }
     let is_checked = kind == ServingKind::LeaderWorkerSet || kind.gated_for(object).is_some();
     if is_checked && settings.gates.enabled(Gate::TopologyAwareScheduling) {
-        errors.extend(check_topologies(kind, kind.slots(object)?, &settings.gates));
+        errors.extend(check_topologies(kind, kind.job_pod_sets(object)?, &settings.gates));
     }
     Ok(errors)
 }
 
-fn check_topologies(kind: ServingKind, mut slots: Vec<Slot>, gates: &Gates) -> Vec<FieldError> {
-    // A StatefulSet with slices must be able to scale to zero, and a Deployment's pods are judged one by one.
-    for slot in &mut slots {
-        if kind == ServingKind::Deployment || (kind == ServingKind::StatefulSet && slot.count == 0) {
-            slot.count = i32::MAX;
+fn check_topologies(kind: ServingKind, mut job_pod_sets: Vec<JobPodSet>, gates: &Gates) -> Vec<FieldError> {
+    // A StatefulSet with slices must be able to scale to zero, and a Deployment's pods are checked one by one.
+    for job_pod_set in &mut job_pod_sets {
+        if kind == ServingKind::Deployment || (kind == ServingKind::StatefulSet && job_pod_set.count == 0) {
+            job_pod_set.count = i32::MAX;
         }
     }
-    let pod_sets: Vec<_> = slots.iter().map(Slot::topology).collect();
+    let pod_sets: Vec<_> = job_pod_sets.iter().map(JobPodSet::topology).collect();
     match kind {
         ServingKind::Deployment => {
             pod_sets.iter().filter_map(|it| topology_request(it, gates).err()).flatten().collect()
@@ -183,7 +184,7 @@ fn check_topologies(kind: ServingKind, mut slots: Vec<Slot>, gates: &Gates) -> V
     }
 }
 
-/// It counts as suspended for as long as no replica is ready.
+/// The object counts as suspended while no replica is ready.
 fn check_labels(new: &Value, old: &Value, settings: &Settings) -> Result<Vec<FieldError>, FieldError> {
     let suspended = json::read::<i32>(old, "/status/readyReplicas")? == 0;
     let version = |object| {
@@ -223,11 +224,11 @@ fn check_size(
     })
 }
 
-fn check_shape(new: &[Slot], old: &[Slot]) -> Vec<FieldError> {
+fn check_shape(new: &[JobPodSet], old: &[JobPodSet]) -> Vec<FieldError> {
     if new.len() != old.len() {
         return vec![FieldError::forbidden(json::path(LEADER_TEMPLATE), "cannot be added or removed")];
     }
-    let changes = |(new, old): (&Slot, &Slot)| {
+    let changes = |(new, old): (&JobPodSet, &JobPodSet)| {
         shape_changes(
             &new.template["spec"],
             &old.template["spec"],

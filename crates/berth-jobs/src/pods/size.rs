@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 const CONTAINER_LISTS: [&str; 2] = ["initContainers", "containers"];
 
-/// They are kept as text, which takes little memory and is quick to compare.
+/// The fields are kept as JSON text, which takes little memory and is quick to compare.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(Box<str>);
 

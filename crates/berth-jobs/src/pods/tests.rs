@@ -54,7 +54,7 @@ fn started(pod: &Value, grant: &Grant) -> Value {
     after
 }
 
-fn server(kind: ServingKind, spec: Value) -> Value {
+fn serving(kind: ServingKind, spec: Value) -> Value {
     let mut object = queued(json!({"spec": spec}));
     default_serving(kind, &mut object, IN_SCOPE, &Kinds::new(settings().into())).unwrap();
     object
@@ -62,14 +62,14 @@ fn server(kind: ServingKind, spec: Value) -> Value {
 
 fn leader_and_workers() -> Value {
     let group = json!({"size": 3, "leaderTemplate": template("2"), "workerTemplate": template("1")});
-    server(LWS, json!({"replicas": 2, "leaderWorkerTemplate": group}))
+    serving(LWS, json!({"replicas": 2, "leaderWorkerTemplate": group}))
 }
 
 #[test]
 fn only_a_queued_pod_of_ours_is_gated() {
-    let unchanged = |pod: Value, around, settings: &Settings| {
+    let unchanged = |pod: Value, context, settings: &Settings| {
         let mut after = pod.clone();
-        default_pod(&mut after, around, settings).unwrap();
+        default_pod(&mut after, context, settings).unwrap();
         after == pod
     };
     let pod = || queued(template("1"));
@@ -146,9 +146,9 @@ fn a_surge_gets_groups_only_while_it_rolls() {
     let groups = |surge: Value, status: Value| {
         let strategy = json!({"rollingUpdateConfiguration": {"maxSurge": surge}});
         let rollout = json!({"spec": {"rolloutStrategy": strategy}, "status": status});
-        let server =
+        let serving =
             ServingWorkload::read(LWS, &with(leader_and_workers(), rollout), &settings()).unwrap().unwrap();
-        (server.groups, server.max_groups)
+        (serving.groups, serving.max_groups)
     };
     let updated = |count: i32| json!({"replicas": 3, "updatedReplicas": count});
     assert_eq!([1, 2, 3].map(|count| groups(json!(1), updated(count))), [(3, 3), (3, 3), (2, 3)]);
@@ -174,7 +174,7 @@ fn the_topology_annotations_of_a_queued_template_are_checked() {
     let clashing = annotated(json!({keys::REQUIRED_TOPOLOGY: "rack", keys::PREFERRED_TOPOLOGY: "rack"}));
     for kind in [ServingKind::StatefulSet, ServingKind::Deployment] {
         let spec = json!({"template": clashing});
-        let message = refusal(kind, &server(kind, spec.clone()), None);
+        let message = refusal(kind, &serving(kind, spec.clone()), None);
         let path = format!("spec.template.metadata.annotations[{}]", keys::PREFERRED_TOPOLOGY);
         assert!(message.starts_with(&path), "{message}");
         assert_eq!(refusal(kind, &json!({"metadata": {"name": "unqueued"}, "spec": spec}), None), "");
@@ -186,7 +186,7 @@ fn a_statefulset_has_at_least_one_slice_or_no_pods() {
     let (kind, sliced) =
         (ServingKind::StatefulSet, json!({keys::SLICE_REQUIRED_TOPOLOGY: "rack", keys::SLICE_SIZE: "2"}));
     let of_size =
-        |replicas| server(kind, json!({"replicas": replicas, "template": annotated(sliced.clone())}));
+        |replicas| serving(kind, json!({"replicas": replicas, "template": annotated(sliced.clone())}));
     assert!(refusal(kind, &of_size(1), None).contains(keys::SLICE_SIZE));
     assert_eq!(refusal(kind, &of_size(0), Some(&of_size(4))), "");
 }
@@ -195,7 +195,7 @@ fn a_statefulset_has_at_least_one_slice_or_no_pods() {
 fn an_index_offset_is_a_whole_number_and_not_for_a_pod_set_group() {
     let alone = |offset| {
         let group = json!({"size": 3, "workerTemplate": annotated(json!({keys::POD_INDEX_OFFSET: offset}))});
-        refusal(LWS, &server(LWS, json!({"leaderWorkerTemplate": group})), None)
+        refusal(LWS, &serving(LWS, json!({"leaderWorkerTemplate": group})), None)
     };
     assert_eq!([alone("0"), alone("1")], ["", ""]);
     for offset in ["-1", "one", "", "2147483648"] {
@@ -205,7 +205,7 @@ fn an_index_offset_is_a_whole_number_and_not_for_a_pod_set_group() {
     let together = annotated(json!({keys::POD_SET_GROUP_NAME: "pair", keys::REQUIRED_TOPOLOGY: "rack"}));
     let offset = with(together.clone(), annotated(json!({keys::POD_INDEX_OFFSET: "1"})));
     let group = json!({"size": 3, "leaderTemplate": together, "workerTemplate": offset});
-    let both = server(LWS, json!({"leaderWorkerTemplate": group}));
+    let both = serving(LWS, json!({"leaderWorkerTemplate": group}));
     assert!(refusal(LWS, &both, None).contains("pod-index-offset]: Forbidden"));
     assert_eq!(refusal(LWS, &both, Some(&both)), "");
 }
@@ -227,19 +227,19 @@ fn a_statefulset_cannot_slip_its_rules_by_naming_another_parent() {
 
 #[test]
 fn a_statefulsets_ranks_begin_at_its_first_ordinal() {
-    let set = server(ServingKind::StatefulSet, json!({"ordinals": {"start": 5}, "template": template("1")}));
+    let set = serving(ServingKind::StatefulSet, json!({"ordinals": {"start": 5}, "template": template("1")}));
     let owner = json!({"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "web", "uid": "u", "controller": true});
     let mut pod =
         gated(with(set["spec"]["template"].clone(), json!({"metadata": {"ownerReferences": [owner]}})));
-    let server = ServingWorkload::read(ServingKind::StatefulSet, &set, &settings()).unwrap().unwrap();
-    let edit = read(&pod).join_group(&server, "group", &settings().gates).unwrap();
+    let serving = ServingWorkload::read(ServingKind::StatefulSet, &set, &settings()).unwrap().unwrap();
+    let edit = read(&pod).join_group(&serving, "group", &settings().gates).unwrap();
     json_patch::patch(&mut pod, &edit.patch).unwrap();
     assert_eq!(pod["metadata"]["annotations"][keys::POD_INDEX_OFFSET], "5");
 }
 
 #[test]
-fn a_server_may_change_its_image_but_not_its_size_or_shape() {
-    let old = server(ServingKind::StatefulSet, json!({"replicas": 2, "template": template("1")}));
+fn a_serving_workload_may_change_its_image_but_not_its_size_or_shape() {
+    let old = serving(ServingKind::StatefulSet, json!({"replicas": 2, "template": template("1")}));
     let refusal = |spec: Value| {
         let new = with(old.clone(), json!({"spec": spec}));
         summarize(&validate_serving(ServingKind::StatefulSet, &new, Some(&old), &settings()))
@@ -254,7 +254,7 @@ fn a_server_may_change_its_image_but_not_its_size_or_shape() {
 }
 
 #[test]
-fn only_controllers_make_the_pods_and_statefulsets_of_a_server() {
+fn only_controllers_make_the_pods_and_statefulsets_of_a_serving_workload() {
     let naming = |parent: &str| annotated(json!({keys::POD_SUSPENDING_PARENT: parent}));
     let pod = |parent| with(naming(parent), json!({"kind": "Pod"}));
     let set = |parent| json!({"kind": "StatefulSet", "spec": {"template": naming(parent)}});

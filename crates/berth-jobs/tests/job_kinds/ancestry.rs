@@ -14,7 +14,7 @@ fn reference((api_version, kind, _): Link, level: usize) -> OwnerReference {
     serde_json::from_value(reference).unwrap()
 }
 
-/// From the direct controller upwards. Each has its level as its UID.
+/// The owners go from the direct controller upwards. Each has its level as its UID.
 fn search(links: &[Link]) -> Ancestry {
     let owner = |(level, link): (usize, &Link)| {
         let labels = if link.2 { json!({"kueue.x-k8s.io/queue-name": "team"}) } else { json!({}) };

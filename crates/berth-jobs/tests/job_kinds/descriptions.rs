@@ -14,7 +14,7 @@ fn describe(fields: Value) -> Result<JobKind, String> {
     JobKind::describe(with(original, fields).to_string().as_bytes()).map_err(|error| error.to_string())
 }
 
-/// What `active` gives for a status, or the job's fault.
+/// Returns what `active` gives for a status, or the job's error.
 fn evaluate(expression: &str, status: Value) -> Result<bool, String> {
     let kind = Arc::new(describe(json!({"active": expression})).unwrap());
     let job =

@@ -42,7 +42,7 @@ fn sample(kind: &str) -> Value {
     SAMPLES.iter().find(|object| object["kind"] == kind).unwrap().clone()
 }
 
-/// With `fields` merged in as by a merge patch.
+/// Merges `fields` in, as a merge patch would.
 fn with(mut object: Value, fields: Value) -> Value {
     json_patch::merge(&mut object, &fields);
     object
@@ -81,9 +81,9 @@ fn counts(pod_sets: &[PodSet]) -> String {
     pod_sets.iter().map(|it| format!("{}:{}", it.name, it.count)).collect::<Vec<_>>().join(" ")
 }
 
-/// As the mutating webhook leaves it.
-fn created_in(mut job: Value, around: WebhookContext) -> Value {
-    apply_defaults(kind_of(&job), &mut job, around, &KINDS).unwrap();
+/// Returns the job as the mutating webhook leaves it.
+fn created_in(mut job: Value, context: WebhookContext) -> Value {
+    apply_defaults(kind_of(&job), &mut job, context, &KINDS).unwrap();
     job
 }
 
@@ -91,7 +91,7 @@ fn created(job: Value) -> Value {
     created_in(job, WebhookContext::default())
 }
 
-/// Empty if the validating webhook takes it.
+/// Returns an empty string if the validating webhook accepts the job.
 fn refusal(new: &Value, old: Option<&Value>) -> String {
     let errors = validate(kind_of(new), new, old, runtime_of(new).as_ref(), false, KINDS.settings());
     if errors.is_empty() { String::new() } else { summarize(&errors) }

@@ -81,7 +81,7 @@ fn add_unknown_fields(value: &mut Value, field: &str, random: &mut ChaCha8Rng) {
     }
 }
 
-/// As the Workload's schema does.
+/// Drops unknown fields, as the Workload's schema does.
 fn prune(value: &mut Value) {
     value.as_object_mut().map(|fields| fields.remove(UNKNOWN));
     children(value).for_each(|(_, child)| prune(child));
@@ -141,15 +141,15 @@ fn start_then_stop_restores_a_job_of_any_kind() {
         let wanted = stored.iter().map(|it| shape(&Fingerprint::new(it.count, None, &it.template)));
         assert!(read(&job).pod_sets.iter().map(shape).eq(wanted), "{case} no longer matches its Workload");
 
-        let directives: Vec<_> = stored.iter().map(|it| PodSetInfo::new(it.count, &it.template)).collect();
+        let pod_set_info: Vec<_> = stored.iter().map(|it| PodSetInfo::new(it.count, &it.template)).collect();
         // A Job and a TrainJob do not allow it in one, and the described kinds do not say that they do.
         let is_stepwise =
             ["Job", "TrainJob", "Sandbox", "VirtualMachine"].iter().any(|it| job["kind"] == *it);
         for _ in 0..=u8::from(is_stepwise) {
-            let edit = read(&job).stop(Some(&directives)).unwrap();
+            let edit = read(&job).stop(Some(&pod_set_info)).unwrap();
             step(&mut job, &edit);
         }
-        assert_eq!(read(&job).stop(Some(&directives)), None, "{case}");
+        assert_eq!(read(&job).stop(Some(&pod_set_info)), None, "{case}");
         assert_eq!(json_patch::diff(&submitted, &job).to_string(), "[]", "{case}");
     }
 }

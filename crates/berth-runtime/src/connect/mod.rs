@@ -1,4 +1,4 @@
-//! The way to a real API server: its address, the credentials, and the connections.
+//! Connects to a real API server: its address, the credentials, and the connections.
 
 mod identity;
 mod plugin;
@@ -21,8 +21,8 @@ use rustls::sign::CertifiedKey;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
 
-pub(crate) use self::plugin::Complaints;
 use self::plugin::Plugin;
+pub(crate) use self::plugin::PluginStderr;
 use self::pool::{Endpoint, Pool};
 use crate::client::{BoxError, Client, ResponseBody, Transport};
 
@@ -46,7 +46,7 @@ pub fn own_namespace() -> Option<String> {
 /// Takes credentials from `kubeconfig`, else `KUBECONFIG`, else the pod, else `~/.kube/config`.
 pub async fn connect(kubeconfig: Option<&Path>) -> Result<ApiServer, ConnectError> {
     let config = load_credentials(kubeconfig).await?;
-    ApiServer::new(config, Complaints::Shown).map_err(ConnectError::Connection)
+    ApiServer::new(config, PluginStderr::Shown).map_err(ConnectError::Connection)
 }
 
 async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectError> {
@@ -66,7 +66,7 @@ async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectEr
     config.map_err(|error| ConnectError::Credentials { origin, cause: without_secrets(error) })
 }
 
-/// Its `proxy_url` is the file's own. The environment's proxy has exceptions, which [`proxy`] knows.
+/// The result's `proxy_url` comes only from the file. The environment's proxy has exceptions, which [`proxy`] handles.
 pub(crate) async fn current_context(file: Kubeconfig) -> Result<Config, KubeconfigError> {
     let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
     let name = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
@@ -88,15 +88,15 @@ pub(crate) fn without_secrets(error: KubeconfigError) -> BoxError {
     }
 }
 
-/// For a worker cluster. kube's errors may quote a credential, so none is passed on.
+/// Connects to a worker cluster. kube's errors may quote a credential, so none is passed on.
 pub(crate) fn dial(kubeconfig: serde_json::Value) -> BoxFuture<'static, Result<Client, String>> {
     Box::pin(async {
         let file =
             serde_json::from_value(kubeconfig).map_err(|_| "a field of the kubeconfig has the wrong type")?;
         let config = current_context(file).await;
         let config = config.map_err(|_| "the kubeconfig's certificate data or proxy-url cannot be read")?;
-        // A credential plugin runs to its end in here.
-        let opened = tokio::task::spawn_blocking(move || ApiServer::new(config, Complaints::Hidden)).await;
+        // This blocks until a credential plugin has exited.
+        let opened = tokio::task::spawn_blocking(move || ApiServer::new(config, PluginStderr::Hidden)).await;
         let server = opened.map_err(|_| BAD_CREDENTIALS)?.map_err(|error| error.to_string())?;
         Ok(Client::new(server.connection()))
     })
@@ -119,7 +119,7 @@ struct Credentials {
 
 impl ApiServer {
     /// No error quotes a credential. It blocks while a credential plugin runs.
-    pub(crate) fn new(mut config: Config, complaints: Complaints) -> Result<Self, BoxError> {
+    pub(crate) fn new(mut config: Config, stderr: PluginStderr) -> Result<Self, BoxError> {
         // No secret crosses a network in the clear.
         let user = &mut config.auth_info;
         if config.cluster_url.scheme_str() != Some("https") {
@@ -135,7 +135,7 @@ impl ApiServer {
         // kube panics on a token that is no header value, and its errors quote a provider's output.
         let token = catch_panic(|| config.auth_layer()).and_then(Result::ok).ok_or(BAD_CREDENTIALS)?;
         let exec = exec.filter(|_| token.is_none() && certificate.is_none());
-        let plugin = exec.map(|exec| Plugin::start(exec, complaints)).transpose()?;
+        let plugin = exec.map(|exec| Plugin::start(exec, stderr)).transpose()?;
         Ok(Self {
             endpoint: Arc::new(Endpoint::new(&config)?),
             base: config.base_uri_layer(),
@@ -144,12 +144,13 @@ impl ApiServer {
         })
     }
 
-    /// It shares no socket with any other. Its sockets belong to the runtime that its requests are made on.
+    /// Opens a connection that shares no socket with any other. Its sockets belong to the runtime that makes its
+    /// requests.
     pub fn connection(&self) -> impl Transport + use<> {
         let (pool, credentials) = (Arc::new(Pool::new(self.endpoint.clone())), self.credentials.clone());
         let send = move |request| send(pool.clone(), credentials.clone(), request);
         let service = ServiceBuilder::new()
-            .map_err(discreet)
+            .map_err(redact)
             .layer(self.base.clone())
             .option_layer(self.credentials.token.as_ref())
             .layer(self.headers.clone())
@@ -177,7 +178,7 @@ async fn send(
     Ok(response)
 }
 
-fn discreet(error: BoxError) -> BoxError {
+fn redact(error: BoxError) -> BoxError {
     match error.downcast_ref() {
         Some(kube::client::AuthError::Oidc(_)) => {
             "the OIDC id-token has expired or is malformed, and its issuer has not renewed it; log in again"
@@ -207,7 +208,7 @@ mod tests {
         let mut config = Config::new(server.parse()?);
         config.auth_info = serde_json::from_value(user)?;
         config.root_cert = Some(Vec::new());
-        ApiServer::new(config, Complaints::Hidden)
+        ApiServer::new(config, PluginStderr::Hidden)
     }
 
     #[tokio::test]

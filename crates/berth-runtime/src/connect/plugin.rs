@@ -18,14 +18,14 @@ use crate::client::BoxError;
 
 /// What becomes of a plugin's standard error.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Complaints {
+pub(crate) enum PluginStderr {
     Shown,
     Hidden,
 }
 
 pub(super) struct Plugin {
     exec: Arc<ExecConfig>,
-    complaints: Complaints,
+    stderr: PluginStderr,
     current: Arc<Mutex<Arc<Credential>>>,
 }
 
@@ -52,20 +52,20 @@ struct Status {
 
 impl Plugin {
     /// Runs the program for the first time.
-    pub(super) fn start(exec: ExecConfig, complaints: Complaints) -> Result<Self, String> {
-        let current = Arc::new(Mutex::new(run(&exec, complaints)?));
-        Ok(Self { exec: Arc::new(exec), complaints, current })
+    pub(super) fn start(exec: ExecConfig, stderr: PluginStderr) -> Result<Self, String> {
+        let current = Arc::new(Mutex::new(run(&exec, stderr)?));
+        Ok(Self { exec: Arc::new(exec), stderr, current })
     }
 
-    /// Runs the program again if that is due, once for all who ask meanwhile.
+    /// Runs the program again if the credential is due for renewal. Concurrent callers share one run.
     pub(super) async fn credential(&self) -> Result<Arc<Credential>, BoxError> {
         let mut current = Arc::clone(&self.current).lock_owned().await;
         if !current.is_due() {
             return Ok(current.clone());
         }
         // The result is kept even if this caller has stopped waiting.
-        let (exec, complaints) = (Arc::clone(&self.exec), self.complaints);
-        let renewal = move || run(&exec, complaints).inspect(|renewed| *current = renewed.clone());
+        let (exec, stderr) = (Arc::clone(&self.exec), self.stderr);
+        let renewal = move || run(&exec, stderr).inspect(|renewed| *current = renewed.clone());
         Ok(tokio::task::spawn_blocking(renewal).await??)
     }
 }
@@ -79,7 +79,7 @@ impl Credential {
         self.certificate.as_ref()
     }
 
-    /// The server has refused it, so the next request gets another.
+    /// Drops a credential that the server has refused, so that the next request gets a new one.
     pub(super) fn discard(&self) {
         self.is_discarded.store(true, Ordering::Relaxed);
     }
@@ -102,21 +102,20 @@ impl Credential {
         if token.is_none() && certificate.is_none() {
             return Err("has given neither a token nor a certificate with its key".to_owned());
         }
-        // A little early, so that no request is under way when it expires.
+        // It is renewed a little early, so that no request is in flight when it expires.
         let margin = |end: Timestamp| (end.duration_since(now) / 10).min(SignedDuration::from_secs(10));
         let renew_at = status.expiration_timestamp.map(|end| end.checked_sub(margin(end)).unwrap_or(end));
         Ok(Self { token, certificate, renew_at, is_discarded: AtomicBool::new(false) })
     }
 }
 
-fn run(exec: &ExecConfig, complaints: Complaints) -> Result<Arc<Credential>, String> {
+fn run(exec: &ExecConfig, stderr: PluginStderr) -> Result<Arc<Credential>, String> {
     let program = exec.command.as_deref().ok_or("the credential plugin has no command")?;
-    let credential =
-        output_of(program, exec, complaints).and_then(|it| Credential::read(&it, Timestamp::now()));
+    let credential = output_of(program, exec, stderr).and_then(|it| Credential::read(&it, Timestamp::now()));
     credential.map(Arc::new).map_err(|cause| format!("the credential plugin {program:?} {cause}"))
 }
 
-fn output_of(program: &str, exec: &ExecConfig, complaints: Complaints) -> Result<Vec<u8>, String> {
+fn output_of(program: &str, exec: &ExecConfig, stderr: PluginStderr) -> Result<Vec<u8>, String> {
     let interactive =
         exec.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
     if exec.interactive_mode == Some(ExecInteractiveMode::Always) && !interactive {
@@ -132,7 +131,7 @@ fn output_of(program: &str, exec: &ExecConfig, complaints: Complaints) -> Result
         .envs(exec.env.iter().flatten().filter_map(|it| it.get("name").zip(it.get("value"))))
         .env("KUBERNETES_EXEC_INFO", info.to_string())
         .stdin(stream(interactive))
-        .stderr(stream(complaints == Complaints::Shown))
+        .stderr(stream(stderr == PluginStderr::Shown))
         .output();
     match (output, exec.install_hint.as_deref().map(str::trim)) {
         (Ok(output), _) if output.status.success() => Ok(output.stdout),

@@ -19,7 +19,7 @@ use super::Outgoing;
 use super::proxy::{self, Connector};
 use crate::client::{BoxError, ResponseBody};
 
-/// kube-apiserver allows 100, the least that RFC 9113 recommends. It still counts those that we have just given up.
+/// kube-apiserver allows 100, the least that RFC 9113 recommends. It still counts streams that were just cancelled.
 const STREAMS_PER_CONNECTION: usize = 50;
 
 /// It keeps one HTTP/2 connection, and opens it again when it breaks.
@@ -44,7 +44,7 @@ impl Endpoint {
         let mut tls = self.tls.clone();
         if let Some(certificate) = certificate {
             tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(Arc::clone(certificate)));
-            // A session that was resumed would stand for the certificate that began it.
+            // A resumed TLS session would keep the identity of the certificate that began it.
             tls.resumption = Resumption::default();
         }
         let mut tls = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
@@ -55,7 +55,7 @@ impl Endpoint {
             .timer(TokioTimer::new())
             .http2_keep_alive_interval(Duration::from_secs(15))
             .http2_keep_alive_timeout(Duration::from_secs(15))
-            // Watches that wait for the index must not use up the window that replies to writes need.
+            // Watches that wait for the store must not use up the window that replies to writes need.
             .http2_initial_stream_window_size(1 << 20)
             .http2_initial_connection_window_size(1 << 30)
             .build(tls.enable_all_versions().wrap_connector(self.connector.clone()))

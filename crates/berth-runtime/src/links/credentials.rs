@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_secs(2);
 
 pub(super) type Credentials = Result<Value, LinkFault>;
 
-/// Publishes each change. It never ends unless there can be none.
+/// Publishes each change of the kubeconfig. It returns only if no change is possible.
 pub(super) async fn follow(
     source: ClusterSource,
     client: Client,
@@ -69,7 +69,7 @@ pub(super) async fn follow(
                 .await
                 .unwrap_or_else(|error| Err(error.into()));
             let text = read.map_err(|error| fault(BAD, format!("Cannot read {}: {error}", place.location)));
-            publish(text.and_then(|text| kubeconfig::vet(&text)));
+            publish(text.and_then(|text| kubeconfig::validate(&text)));
             tokio::time::sleep(POLL).await;
         },
         (None, None) => publish(Err(fault(BAD, "spec.clusterSource names no kubeconfig"))),
@@ -80,7 +80,7 @@ fn from_secret(name: &str, secret: Option<Value>) -> Credentials {
     let secret =
         secret.ok_or_else(|| fault(BAD, format!("Secret {name} doesn't exist, or cannot be read")))?;
     let text = secret["data"]["kubeconfig"].as_str().and_then(|text| STANDARD.decode(text).ok());
-    kubeconfig::vet(&text.ok_or_else(|| fault(BAD, format!("Secret {name} has no key \"kubeconfig\"")))?)
+    kubeconfig::validate(&text.ok_or_else(|| fault(BAD, format!("Secret {name} has no key \"kubeconfig\"")))?)
 }
 
 fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {
@@ -97,7 +97,7 @@ fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {
         .filter(|real| real.is_file())
         .ok_or_else(|| std::io::Error::other("it is not a regular file"))?;
     let mut text = Vec::new();
-    std::fs::File::open(real)?.take(kubeconfig::LARGEST as u64 + 1).read_to_end(&mut text)?;
+    std::fs::File::open(real)?.take(kubeconfig::MAX_BYTES as u64 + 1).read_to_end(&mut text)?;
     Ok(text)
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub(super) const BAD: &str = "BadKubeConfig";
 const INSECURE: &str = "InsecureKubeConfig";
 pub(super) const BAD_PROFILE: &str = "BadClusterProfile";
-pub(super) const LARGEST: usize = 1 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 20;
 
 const FORBIDDEN_FOR_CLUSTERS: [(&str, &str); 2] = [
     ("insecure-skip-tls-verify", "skips TLS checks"),
@@ -39,11 +39,11 @@ fn forbid(part: &Value, path: &str, rules: &[(&str, &str)]) -> Result<(), String
     broken.map_or(Ok(()), |(field, cause)| Err(format!("{path}.{field} is not allowed: it {cause}")))
 }
 
-/// A kubeconfig of only the current context's cluster and user.
-pub(super) fn vet(text: &[u8]) -> Result<Value, LinkFault> {
+/// Validates a kubeconfig, and returns one with only the current context's cluster and user.
+pub(super) fn validate(text: &[u8]) -> Result<Value, LinkFault> {
     let check = || {
         let documents =
-            (text.len() <= LARGEST).then(|| documents::read(text)).ok_or("it is larger than 1 MiB")?;
+            (text.len() <= MAX_BYTES).then(|| documents::read(text)).ok_or("it is larger than 1 MiB")?;
         let config =
             documents.ok().and_then(|all| all.into_iter().next()).ok_or("it is neither YAML nor JSON")?.1;
         for (list, part, rules) in
@@ -121,7 +121,7 @@ mod tests {
             "current-context: a\ncontexts: [{{name: a, context: {{cluster: b, user: c}}}}]\n\
              clusters: [{{name: b, cluster: {{{cluster}}}}}]\nusers: [{{name: c, user: {{{user}}}}}]"
         );
-        vet(text.as_bytes()).err().map(|fault| fault.message)
+        validate(text.as_bytes()).err().map(|fault| fault.message)
     }
 
     #[test]

@@ -24,12 +24,12 @@ use crate::watch::{Watch, Watcher};
 
 const FAILED: &str = "ClientConnectionFailed";
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+const MAX_PAUSE: Duration = Duration::from_secs(15);
 const PROBE_EVERY: Duration = Duration::from_secs(15);
-/// For a kind that the worker lacks, or does not let us list.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// How often to retry a kind that the worker lacks, or does not let Berth list.
+const RELIST_INTERVAL: Duration = Duration::from_secs(60);
 
-pub(super) enum News {
+pub(super) enum LinkUpdate {
     Up(Client),
     Down(LinkFault),
     Change(Source, Change<Bytes>),
@@ -39,7 +39,7 @@ pub(crate) struct Report {
     pub(super) worker: SmolStr,
     /// Tells this link from an earlier one to the same worker.
     pub(super) number: u64,
-    pub(super) news: News,
+    pub(super) update: LinkUpdate,
 }
 
 pub(super) struct Link {
@@ -60,33 +60,30 @@ impl Link {
                 tokio::select! {
                     biased;
                     _ = changes.changed() => {}
-                    never = self.keep_up(current) => match never {}
+                    never = self.stay_connected(current) => match never {}
                 }
             }
         };
         tokio::join!(biased; credentials::follow(source, home, self.settings.clone(), &latest), connecting);
     }
 
-    async fn tell(&self, news: News) {
-        let _ = self.reports.send(Report { worker: self.worker.clone(), number: self.number, news }).await;
+    async fn report(&self, update: LinkUpdate) {
+        let _ = self.reports.send(Report { worker: self.worker.clone(), number: self.number, update }).await;
     }
 
-    async fn keep_up(&self, credentials: Option<credentials::Credentials>) -> Infallible {
+    async fn stay_connected(&self, credentials: Option<credentials::Credentials>) -> Infallible {
         match credentials {
             None => {}
-            Some(Err(fault)) => self.tell(News::Down(fault)).await,
+            Some(Err(fault)) => self.report(LinkUpdate::Down(fault)).await,
             Some(Ok(kubeconfig)) => {
                 let mut pause = FIRST_PAUSE;
                 loop {
                     let began = Instant::now();
-                    let Err(cause) = self.converse(kubeconfig.clone()).await;
+                    let Err(cause) = self.run_connection(kubeconfig.clone()).await;
                     tracing::warn!(worker = %self.worker, cause, "cannot reach a worker cluster");
-                    self.tell(News::Down(fault(FAILED, cause))).await;
-                    pause = if began.elapsed() > LONGEST_PAUSE {
-                        FIRST_PAUSE
-                    } else {
-                        (pause * 2).min(LONGEST_PAUSE)
-                    };
+                    self.report(LinkUpdate::Down(fault(FAILED, cause))).await;
+                    pause =
+                        if began.elapsed() > MAX_PAUSE { FIRST_PAUSE } else { (pause * 2).min(MAX_PAUSE) };
                     sleep(pause).await;
                 }
             }
@@ -94,7 +91,7 @@ impl Link {
         std::future::pending().await
     }
 
-    async fn converse(&self, kubeconfig: Value) -> Result<Infallible, String> {
+    async fn run_connection(&self, kubeconfig: Value) -> Result<Infallible, String> {
         let limit = &self.settings.client_connection;
         let dialled = timeout(DEADLINE, (self.dialer)(kubeconfig))
             .await
@@ -105,7 +102,7 @@ impl Link {
         let following =
             self.sources.iter().map(|(source, labels)| self.follow(&client, *source, labels, &unlisted));
         let mut following: FuturesUnordered<_> = following.collect();
-        // A watch that hangs looks like one with no news.
+        // A watch that hangs looks like one with no changes, so the connection is probed too.
         let probing = async {
             loop {
                 sleep(PROBE_EVERY).await;
@@ -153,15 +150,15 @@ impl Link {
             };
             let (is_absent, has_ended) =
                 (matches!(change, Change::Unavailable), matches!(change, Change::ListEnded { .. }));
-            self.tell(News::Change(source, change)).await;
+            self.report(LinkUpdate::Change(source, change)).await;
             if (is_absent || has_ended)
                 && !std::mem::replace(&mut is_listed, true)
                 && unlisted.fetch_sub(1, Ordering::Relaxed) == 1
             {
-                self.tell(News::Up(client.clone())).await;
+                self.report(LinkUpdate::Up(client.clone())).await;
             }
             if is_absent {
-                sleep(LOOK_AGAIN).await;
+                sleep(RELIST_INTERVAL).await;
                 watcher.relist();
             }
         }

@@ -22,19 +22,19 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use self::link::{Link, News, Report};
+use self::link::{Link, LinkUpdate, Report};
 use crate::client::Client;
 use crate::clock::Clock;
-use crate::lease::{Term, time_to_write};
+use crate::lease::{LeaseTerm, time_to_write};
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 16;
 const REPORTS_AT_ONCE: usize = 128;
 
-/// Opens a connection, given a kubeconfig that has been vetted. Its error must quote none of that.
+/// Opens a connection, given a validated kubeconfig. Its error must not quote the kubeconfig.
 pub type Dialer = Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Client, String>> + Send + Sync>;
 
-pub(crate) enum Happening {
+pub(crate) enum LinkEvent {
     Reply(SmolStr, Box<RemoteTicket>, Result<Bytes, Failure>),
     Report(Report),
 }
@@ -53,11 +53,11 @@ pub(crate) struct Links {
     running: BTreeMap<SmolStr, Running>,
     tasks: JoinSet<()>,
     started: u64,
-    edition: Option<(bool, u64, u64)>,
+    generation: Option<(bool, u64, u64)>,
     reports: (mpsc::Sender<Report>, mpsc::Receiver<Report>),
-    in_flight: FuturesUnordered<BoxFuture<'static, Happening>>,
+    in_flight: FuturesUnordered<BoxFuture<'static, LinkEvent>>,
     loads: BTreeMap<SmolStr, usize>,
-    /// Some request had no answer, and may land until then.
+    /// A request got no answer, and may still be applied until this time.
     in_doubt_until: Option<Instant>,
 }
 
@@ -72,7 +72,7 @@ impl Links {
             running,
             tasks,
             started: 0,
-            edition: None,
+            generation: None,
             reports,
             in_flight,
             loads,
@@ -81,7 +81,7 @@ impl Links {
     }
 
     fn update(&mut self, control: &mut Control) {
-        if self.edition.replace(control.workers_edition()) == Some(control.workers_edition()) {
+        if self.generation.replace(control.workers_edition()) == Some(control.workers_edition()) {
             return;
         }
         let sources = control.worker_sources();
@@ -117,7 +117,7 @@ impl Links {
         &mut self,
         control: &mut Control,
         clock: Clock,
-        term: Option<Term>,
+        term: Option<LeaseTerm>,
     ) -> Option<Instant> {
         self.update(control);
         let (now, wall, mut again) = (Instant::now(), clock.now(), None::<Instant>);
@@ -138,7 +138,7 @@ impl Links {
                 *load += 1;
                 let (name, client) = (name.clone(), client.clone());
                 self.in_flight.push(Box::pin(async move {
-                    Happening::Reply(name, Box::new(ticket), client.call_within(&request, timeout).await)
+                    LinkEvent::Reply(name, Box::new(ticket), client.call_within(&request, timeout).await)
                 }));
             };
             again = again.into_iter().chain(due).min();
@@ -146,18 +146,18 @@ impl Links {
         again
     }
 
-    pub(crate) async fn next(&mut self) -> Happening {
+    pub(crate) async fn next(&mut self) -> LinkEvent {
         tokio::select! {
             biased;
             Some(reply) = self.in_flight.next() => reply,
-            Some(report) = self.reports.1.recv() => Happening::Report(report),
+            Some(report) = self.reports.1.recv() => LinkEvent::Report(report),
         }
     }
 
-    pub(crate) fn settle(&mut self, control: &mut Control, now: Timestamp, happening: Happening) {
-        let first = match happening {
-            Happening::Report(report) => Some(report),
-            Happening::Reply(name, ticket, result) => {
+    pub(crate) fn settle(&mut self, control: &mut Control, now: Timestamp, event: LinkEvent) {
+        let first = match event {
+            LinkEvent::Report(report) => Some(report),
+            LinkEvent::Reply(name, ticket, result) => {
                 self.loads.entry(name).and_modify(|load| *load -= 1);
                 if let Err(Failure::Unanswered(_)) = result {
                     self.in_doubt_until = Some(Instant::now() + DEADLINE);
@@ -167,17 +167,17 @@ impl Links {
             }
         };
         let more = std::iter::from_fn(|| self.reports.1.try_recv().ok()).take(REPORTS_AT_ONCE);
-        for Report { worker, number, news } in first.into_iter().chain(more) {
+        for Report { worker, number, update } in first.into_iter().chain(more) {
             let Some(link) = self.running.get_mut(&worker).filter(|link| link.number == number) else {
                 continue;
             };
-            match news {
-                News::Change(source, change) => control.observe_worker(now, &worker, source, change),
-                News::Up(client) => {
+            match update {
+                LinkUpdate::Change(source, change) => control.observe_worker(now, &worker, source, change),
+                LinkUpdate::Up(client) => {
                     link.client = Some(client);
                     control.set_link(now, &worker, Ok(()));
                 }
-                News::Down(fault) => {
+                LinkUpdate::Down(fault) => {
                     link.client = None;
                     control.set_link(now, &worker, Err(fault));
                 }
@@ -189,7 +189,7 @@ impl Links {
         self.in_flight.is_empty()
     }
 
-    /// Whether every request that was ever sent has landed or never will.
+    /// Returns true if every request that was sent has been applied or never will be.
     pub(crate) fn is_settled(&self) -> bool {
         self.is_idle() && self.in_doubt_until.is_none_or(|until| until <= Instant::now())
     }

@@ -21,7 +21,7 @@ use crate::tls::crypto;
 const CONFIG_MAP: Resource = Resource::of("v1", "ConfigMap", "configmaps");
 const EVERY_USER: &str = "system:authenticated";
 
-/// Whom to believe, as the API server publishes it. Until it has, no certificate counts.
+/// The authorities that the API server publishes. Until it has, no certificate is trusted.
 #[derive(Clone, Default)]
 pub(crate) struct ClientCertificates(watch::Sender<Option<Arc<Trust>>>);
 
@@ -29,7 +29,7 @@ pub(crate) struct ClientCertificates(watch::Sender<Option<Arc<Trust>>>);
 struct Trust {
     users: Option<Authority>,
     proxies: Option<Authority>,
-    /// Empty allows every name.
+    /// An empty list allows every name.
     proxy_names: Vec<String>,
     username_headers: Vec<String>,
     uid_headers: Vec<String>,
@@ -48,7 +48,7 @@ impl ClientCertificates {
         follow_object(client, CONFIG_MAP, &key, |object| self.set(&object.unwrap_or_default()["data"])).await;
     }
 
-    /// `data` is the ConfigMap's.
+    /// `data` is the ConfigMap's `data` field.
     pub(crate) fn set(&self, data: &Value) {
         let list = |key: &str| match data[key].as_str().unwrap_or_default() {
             "" => Some(Vec::new()),
@@ -71,14 +71,14 @@ impl ClientCertificates {
         let _ = self.0.subscribe().wait_for(Option::is_some).await;
     }
 
-    /// `chain` is the caller's, who has proved to hold the key of its first certificate.
+    /// `chain` comes from the caller, who has proved that it holds the key of the first certificate.
     pub(crate) fn identify(&self, chain: &[CertificateDer], headers: &HeaderMap) -> Option<User> {
         let trust = self.0.borrow().clone()?;
         let (_, certificate) = x509_parser::parse_x509_certificate(chain.first()?).ok()?;
         let subject = certificate.subject();
         let name = subject.iter_common_name().last().and_then(|name| name.as_str().ok()).unwrap_or_default();
         let vouched_by = |authority: &Option<Authority>| {
-            certificate.validity().is_valid() && authority.as_ref().is_some_and(|it| it.vouches_for(chain))
+            certificate.validity().is_valid() && authority.as_ref().is_some_and(|it| it.verifies(chain))
         };
         let may_proxy = trust.proxy_names.is_empty() || trust.proxy_names.iter().any(|it| it == name);
         let forwarded = trust.forwarded_user(headers).filter(|_| may_proxy && vouched_by(&trust.proxies));
@@ -134,7 +134,7 @@ impl Authority {
         Some(Self { roots, verifier })
     }
 
-    fn vouches_for(&self, chain: &[CertificateDer]) -> bool {
+    fn verifies(&self, chain: &[CertificateDer]) -> bool {
         // Kubernetes also accepts a trusted certificate as its own client, which webpki does not.
         chain.split_first().is_some_and(|(own, issuers)| {
             self.roots.iter().any(|root| root == own)
@@ -169,7 +169,7 @@ mod tests {
         params.signed_by(&KeyPair::generate().unwrap(), issuer).unwrap().into()
     }
 
-    /// Who a caller is taken for, if its headers claim that it speaks for `ada`.
+    /// Returns the identity of a caller whose headers claim that it acts for `ada`.
     fn caller(
         allowed_names: &str,
         shown: impl FnOnce(&Issuer, &Issuer) -> CertificateDer<'static>,

@@ -1,9 +1,9 @@
 //! Who a caller is and what they may do. The API server decides both.
 
 mod client_certificates;
-mod memo;
 #[cfg(test)]
 pub(crate) mod tests;
+mod ttl_cache;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 pub(crate) use self::client_certificates::ClientCertificates;
-pub(crate) use self::memo::Memo;
+pub(crate) use self::ttl_cache::TtlCache;
 
 const TOKEN_REVIEW: Resource = Resource::of("authentication.k8s.io/v1", "TokenReview", "tokenreviews");
 const ACCESS_REVIEW: Resource =
@@ -27,7 +27,7 @@ const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 const REVIEWS_AT_ONCE: usize = 32;
 /// Anyone who reaches the port can cause a review, so they must not be able to flood the API server.
 const REVIEWS_PER_SECOND: f64 = 100.0;
-const LONGEST_TOKEN: usize = 64 << 10;
+const MAX_TOKEN_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
@@ -70,7 +70,7 @@ impl Denial {
 }
 
 /// For how long each answer of the API server is reused.
-pub struct Lifetimes {
+pub struct CacheTtls {
     pub identity: Duration,
     pub allowed: Duration,
     pub denied: Duration,
@@ -78,24 +78,24 @@ pub struct Lifetimes {
 
 pub struct Access {
     client: Client,
-    lifetimes: Lifetimes,
+    ttls: CacheTtls,
     under_way: Semaphore,
-    identities: Memo<Option<User>>,
-    rights: Memo<bool>,
+    identities: TtlCache<Option<User>>,
+    rights: TtlCache<bool>,
 }
 
 impl Access {
-    pub fn new(client: &Client, lifetimes: Lifetimes) -> Self {
+    pub fn new(client: &Client, ttls: CacheTtls) -> Self {
         Self {
             client: client.limited(REVIEWS_PER_SECOND, 200),
-            lifetimes,
+            ttls,
             under_way: Semaphore::new(REVIEWS_AT_ONCE),
-            identities: Memo::default(),
-            rights: Memo::default(),
+            identities: TtlCache::default(),
+            rights: TtlCache::default(),
         }
     }
 
-    /// The owner of the bearer token.
+    /// Returns the owner of the bearer token.
     pub async fn identify(&self, headers: &HeaderMap) -> Result<User, Denial> {
         let token = bearer_token(headers).ok_or(Denial::Unknown)?;
         if let Some(known) = self.identities.get(token) {
@@ -104,7 +104,7 @@ impl Access {
         let status = self.review(&TOKEN_REVIEW, json!({"token": token}), Denial::Unidentified).await?;
         let user = User::deserialize(&status["user"]).ok();
         let user = user.filter(|user| status["authenticated"] == true && !user.username.is_empty());
-        self.identities.put(token, user.clone(), self.lifetimes.identity);
+        self.identities.put(token, user.clone(), self.ttls.identity);
         user.ok_or(Denial::Unknown)
     }
 
@@ -124,7 +124,7 @@ impl Access {
             None => {
                 let status = self.review(&ACCESS_REVIEW, spec, Denial::Unchecked(username.clone())).await?;
                 let allowed = status["allowed"] == true && status["denied"] != true;
-                let lifetime = if allowed { self.lifetimes.allowed } else { self.lifetimes.denied };
+                let lifetime = if allowed { self.ttls.allowed } else { self.ttls.denied };
                 self.rights.put(&question, allowed, lifetime);
                 allowed
             }
@@ -132,7 +132,7 @@ impl Access {
         if allowed { Ok(()) } else { Err(Denial::Forbidden(username.clone())) }
     }
 
-    /// The review's status. Without one, the answer is `otherwise`.
+    /// Returns the review's status, or `otherwise` if it has none.
     async fn review(&self, kind: &Resource, spec: Value, otherwise: Denial) -> Result<Value, Denial> {
         let _turn = self.under_way.try_acquire().map_err(|_| Denial::Busy)?;
         let body = json!({"apiVersion": kind.api_version, "kind": kind.kind, "spec": spec});
@@ -150,5 +150,5 @@ impl Access {
 
 pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(AUTHORIZATION)?.to_str().ok()?.trim().split_once(' ')?;
-    (scheme.eq_ignore_ascii_case("bearer") && token.len() <= LONGEST_TOKEN).then(|| token.trim_start())
+    (scheme.eq_ignore_ascii_case("bearer") && token.len() <= MAX_TOKEN_BYTES).then(|| token.trim_start())
 }

@@ -71,8 +71,8 @@ pub(crate) fn get(path: &str, token: &str) -> http::Request<Bytes> {
 
 fn access() -> (Reviews, Arc<Access>) {
     let (reviews, seconds) = (Reviews::default(), Duration::from_secs);
-    let lifetimes = Lifetimes { identity: seconds(60), allowed: seconds(300), denied: seconds(30) };
-    let access = Access::new(&Client::new(reviews.clone()), lifetimes);
+    let ttls = CacheTtls { identity: seconds(60), allowed: seconds(300), denied: seconds(30) };
+    let access = Access::new(&Client::new(reviews.clone()), ttls);
     (reviews, Arc::new(access))
 }
 
@@ -108,7 +108,10 @@ async fn without_the_review_api_the_answer_is_no_and_is_not_remembered() {
 async fn a_missing_or_oversized_token_costs_no_review() {
     let (reviews, access) = access();
     assert_eq!(scrape(&access, "").await, Err(Denial::Unknown));
-    assert_eq!(scrape(&access, &format!("{}-token", "a".repeat(LONGEST_TOKEN))).await, Err(Denial::Unknown));
+    assert_eq!(
+        scrape(&access, &format!("{}-token", "a".repeat(MAX_TOKEN_BYTES))).await,
+        Err(Denial::Unknown)
+    );
     assert_eq!(reviews.asked.load(Relaxed), 0);
 }
 

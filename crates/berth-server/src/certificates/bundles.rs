@@ -66,7 +66,7 @@ struct Hook {
 }
 
 impl Holder {
-    /// `None` if every bundle is right.
+    /// Returns `None` if every bundle is right.
     fn patch(&self, bundle: &str) -> Option<Value> {
         let listed =
             self.webhooks.iter().enumerate().map(|(index, hook)| (format!("/webhooks/{index}"), hook));

@@ -23,7 +23,7 @@ const DAY: Duration = Duration::from_hours(24);
 /// A certificate is replaced once it would not last this long.
 const LOOKAHEAD: Duration = DAY.saturating_mul(90);
 
-/// PEM. The keys are RSA in PKCS#1, the only form in which Kueue reads `ca.key`.
+/// The files are PEM. The keys are RSA in PKCS#1, the only form in which Kueue reads `ca.key`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Files {
     pub(super) authority: Vec<u8>,

@@ -50,7 +50,8 @@ pub(crate) async fn manage(settings: Arc<Settings>, client: Client, identity: Id
         let wait = match renew(&client, &key, &host).await {
             Ok(files) => {
                 authority.send_replace(STANDARD.encode(&files.authority));
-                // Ready must mean that the API server can call us, but one stubborn object must not keep us from serving.
+                // Readiness must mean that the API server can call the webhooks, but one object that cannot be patched
+                // must not block it.
                 for receiver in &mut trusted {
                     let _ = tokio::time::timeout(RETRY * 3, receiver.wait_for(|written| *written)).await;
                 }
@@ -71,7 +72,7 @@ pub(crate) async fn manage(settings: Arc<Settings>, client: Client, identity: Id
     }
 }
 
-/// The Secret's files, once they are valid.
+/// Returns the Secret's files, once they are valid.
 async fn renew(client: &Client, key: &Key, host: &str) -> Result<Files, BoxError> {
     loop {
         let mut secret =

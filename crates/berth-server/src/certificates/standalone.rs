@@ -12,7 +12,7 @@ use super::follow_files;
 use super::issue::{new_key, signer};
 use crate::tls::{Identity, key_pair};
 
-/// From `folder` if something else manages certificates and has put one there; otherwise self-signed.
+/// Uses the certificate in `folder` if something else has put one there, and otherwise a self-signed one.
 pub(crate) fn standalone(
     settings: &Settings,
     folder: &str,

@@ -11,14 +11,14 @@ use tokio::time::{Instant, timeout};
 use super::Visibility;
 
 /// A caller who would wait longer for its turn is told that the starts are unknown.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// Estimates are reused for this many times as long as they took, so cheap ones are always fresh.
 const REUSE_FACTOR: u32 = 9;
 
 #[derive(Default)]
 pub(super) struct SharedEstimates {
     turn: Arc<tokio::sync::Mutex<()>>,
-    /// Each with when it expires.
+    /// Each entry has the time at which it expires.
     recent: Mutex<BTreeMap<Page, (Instant, Arc<Estimates>)>>,
 }
 
@@ -30,19 +30,19 @@ impl SharedEstimates {
 
     fn put(&self, page: Page, estimates: Arc<Estimates>, took: Duration) {
         let (mut recent, now) = (self.recent.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        recent.retain(|_, (expiry, _)| now < *expiry + PATIENCE);
+        recent.retain(|_, (expiry, _)| now < *expiry + TIMEOUT);
         recent.insert(page, (now + took * REUSE_FACTOR, estimates));
     }
 }
 
 impl Visibility {
-    /// `None` where no queue has a rule about time.
+    /// Returns `None` if no queue has a rule about time.
     pub(super) async fn estimates(&self, page: &Page) -> Result<Option<Arc<Estimates>>, NoAnswer> {
         let (shared, asked_at) = (Arc::clone(&self.estimates), Instant::now());
         if let Some(recent) = shared.get(page, asked_at) {
             return Ok(Some(recent));
         }
-        let turn = timeout(PATIENCE, Arc::clone(&shared.turn).lock_owned()).await;
+        let turn = timeout(TIMEOUT, Arc::clone(&shared.turn).lock_owned()).await;
         let (Ok(turn), None) = (turn, shared.get(page, asked_at)) else {
             return Ok(Some(shared.get(page, asked_at).unwrap_or_default()));
         };
@@ -53,7 +53,7 @@ impl Visibility {
             return Ok(None);
         };
         let estimating = tokio::task::spawn_blocking(move || {
-            // It stays taken although the caller may hang up.
+            // The lock stays held even if the caller hangs up.
             let (_turn, began) = (turn, Instant::now());
             let estimates = Arc::new(estimator.estimates());
             shared.put(page, Arc::clone(&estimates), began.elapsed());

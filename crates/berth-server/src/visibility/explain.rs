@@ -34,7 +34,7 @@ impl Visibility {
             .await
             .map_err(|cause| if cause == NoAnswer::Loading { Refusal::unavailable() } else { absent })?;
         let trials = tokio::task::spawn_blocking(move || {
-            // It stays taken although the caller may hang up.
+            // The lock stays held even if the caller hangs up.
             let _turn = turn;
             inquiry.answer()
         });

@@ -25,13 +25,13 @@ use tokio::time::{Instant, sleep_until};
 
 use self::estimates::SharedEstimates;
 use self::route::{Route, SUBRESOURCE};
-use crate::access::{Access, ClientCertificates, Denial, Lifetimes, User, Wanted};
+use crate::access::{Access, CacheTtls, ClientCertificates, Denial, User, Wanted};
 use crate::listen::{Responder, ShownCertificates, reply, text};
 
 const KIND: &str = "PendingWorkloadsSummary";
 const JSON: &str = "application/json";
 const REUSE: Duration = Duration::from_secs(10);
-const MOST_WAITING: usize = 64;
+const MAX_WAITING: usize = 64;
 /// Sorting a queue holds up scheduling, so the manager is then left alone for this many times as long.
 const REST_FACTOR: u32 = 9;
 
@@ -49,7 +49,7 @@ pub(crate) struct Visibility {
     listing: Mutex<()>,
 }
 
-/// Sent as a Kubernetes Status.
+/// An error that is sent as a Kubernetes Status.
 struct Refusal {
     code: StatusCode,
     message: String,
@@ -58,13 +58,13 @@ struct Refusal {
 
 impl Visibility {
     pub(crate) fn new(client: &Client, certificates: ClientCertificates, manager: Handle) -> Self {
-        let access = Access::new(client, Lifetimes { identity: REUSE, allowed: REUSE, denied: REUSE });
+        let access = Access::new(client, CacheTtls { identity: REUSE, allowed: REUSE, denied: REUSE });
         let next_turn = Arc::new(Mutex::new(Instant::now()));
         Self {
             access,
             certificates,
             manager,
-            waiting: Semaphore::new(MOST_WAITING),
+            waiting: Semaphore::new(MAX_WAITING),
             next_turn,
             inquiry: Arc::default(),
             estimates: Arc::default(),
@@ -159,7 +159,7 @@ impl Visibility {
     ) -> Result<T, NoAnswer> {
         let mut next_turn = Arc::clone(&self.next_turn).lock_owned().await;
         sleep_until(*next_turn).await;
-        // The turn goes with the question, so that a caller who hangs up still pays for it.
+        // The lock moves into the closure, so that the rest period applies even if the caller hangs up.
         let answer = self.manager.ask(move |control| {
             let began = Instant::now();
             let answer = question(control);
@@ -187,7 +187,7 @@ impl Summary {
         Self { kind: KIND, api_version, metadata: json!({}), items: Vec::new(), explanation: None }
     }
 
-    /// On another thread, because the webhooks share this one.
+    /// This runs on another thread, because the webhooks share this one.
     async fn into_json(self) -> Result<String, Refusal> {
         let written = tokio::task::spawn_blocking(move || serde_json::to_string(&self)).await;
         written.ok().and_then(Result::ok).ok_or_else(Refusal::unavailable)

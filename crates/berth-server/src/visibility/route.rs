@@ -8,7 +8,7 @@ use super::documents::Document;
 
 pub(super) const SUBRESOURCE: &str = "pendingworkloads";
 const DEFAULT_LIMIT: i64 = 1000;
-const LARGEST_LIMIT: i64 = 100_000;
+const MAX_LIMIT: i64 = 100_000;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Route {
@@ -54,7 +54,7 @@ impl Route {
     }
 }
 
-/// Its resource, namespace and name.
+/// Returns the queue's resource, namespace and name.
 pub(super) fn parts(queue: &QueueName) -> (&'static str, &str, &str) {
     match queue {
         QueueName::Cluster(name) => ("clusterqueues", "", name),
@@ -69,10 +69,10 @@ pub(super) fn page(queue: QueueName, query: &str) -> Result<Page, String> {
     };
     let limit = Some(number("limit")?).filter(|limit| *limit != 0).unwrap_or(DEFAULT_LIMIT);
     let count = |number: i64| usize::try_from(number.max(0)).unwrap_or(usize::MAX);
-    Ok(Page { queue, offset: count(number("offset")?), limit: count(limit.min(LARGEST_LIMIT)) })
+    Ok(Page { queue, offset: count(number("offset")?), limit: count(limit.min(MAX_LIMIT)) })
 }
 
-/// An empty one counts as absent.
+/// An empty parameter counts as absent.
 pub(super) fn parameter(query: &str, name: &str) -> Option<String> {
     let (_, text) = form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name)?;
     (!text.is_empty()).then(|| text.into_owned())

@@ -1,4 +1,4 @@
-//! Compares a new pod with the admission that it names, where a tenant could have had a hand in it.
+//! Compares a new pod with the admission that it names, if a tenant could have influenced the pod.
 
 use berth_api::resource::Key;
 use berth_api::v1beta2::{PodSetAssignment, Workload};
@@ -7,15 +7,15 @@ use berth_control::{Verb, pod_requests, workload_named};
 use serde_json::Value;
 
 use super::Webhooks;
-use super::owners::Lineage;
+use super::owners::OwnerChain;
 use super::review::{Denial, Review, metadata};
 
 impl Webhooks {
-    /// Whether the pod will be counted against an admission of the job above it, and keeps to that.
+    /// Returns true if the pod will count against an admission of the job above it, and stays within that admission.
     pub(super) async fn is_within_admission(
         &self,
         review: &Review,
-        lineage: &Lineage,
+        owner_chain: &OwnerChain,
     ) -> Result<bool, Denial> {
         let pod = metadata(&review.object)?;
         let Some(key) = workload_named(&Key::new(&review.namespace, ""), &pod) else { return Ok(false) };
@@ -23,7 +23,7 @@ impl Webhooks {
             return Ok(false);
         };
         let Workload { metadata, spec, status } = documents::decode(&stored)?;
-        let is_own = metadata.controller().is_some_and(|owner| owner.uid == lineage.top_uid);
+        let is_own = metadata.controller().is_some_and(|owner| owner.uid == owner_chain.top_uid);
         let is_finished = status.conditions.iter().any(|it| it.kind == "Finished" && it.is_true());
         let name = pod.labels.get(keys::POD_SET_LABEL).filter(|_| is_own && !is_finished);
         let assignment =
@@ -33,9 +33,9 @@ impl Webhooks {
         else {
             return Ok(false);
         };
-        // The pod itself may have an injected sidecar by now, so its controller's template is what tells.
+        // The pod may have an injected sidecar by now, so its controller's template is compared instead.
         if let (Some(kind), Some(owner)) =
-            (lineage.between.first().filter(|it| it.group() == "apps"), pod.controller())
+            (owner_chain.between.first().filter(|it| it.group() == "apps"), pod.controller())
         {
             let owner = self.read(Verb::Get, kind, &key.sibling(&owner.name)).await?.unwrap_or_default();
             let (asked, paid) = (pod_requests(&owner["spec"]["template"])?, pod_requests(&pod_set.template)?);

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::review::{Envelope, enclose};
-use super::weight::{self, HEAVIEST_OBJECT};
+use super::review::{Envelope, wrap_response};
+use super::weight::{self, MAX_OBJECT_WEIGHT};
 use crate::memory::BYTES_PER_PORT;
 
 const API_VERSION: &str = "apiextensions.k8s.io/v1";
@@ -36,7 +36,7 @@ pub(super) fn answer(body: &[u8]) -> serde_json::Result<Vec<u8>> {
             answer.extend(b"]}}");
             Ok(answer)
         }
-        Err(message) => enclose(
+        Err(message) => wrap_response(
             API_VERSION,
             KIND,
             &json!({"uid": uid, "result": {"status": "Failure", "message": message}}),
@@ -53,7 +53,7 @@ struct Converter<'a> {
 impl Converter<'_> {
     fn append(&mut self, index: usize, json: &str) -> Result<(), String> {
         // A stored object has gained a status since its review, and the older version is the longer one.
-        weight::check(json.as_bytes(), 2 * HEAVIEST_OBJECT)
+        weight::check(json.as_bytes(), 2 * MAX_OBJECT_WEIGHT)
             .map_err(|cause| format!("objects[{index}]: {cause}"))?;
         // The API server puts the managed fields back itself.
         let WithoutManagedFields(object) =

@@ -15,8 +15,8 @@ impl Webhooks {
         let errors = match (verb, kinds.find(api_version, name)) {
             (Verb::Mutate, None) => return Ok(None),
             (Verb::Mutate, Some(kind)) => {
-                let (around, mut object) = (self.surroundings(review).await?, object.clone());
-                berth_jobs::apply_defaults(kind, &mut object, around, &kinds)?;
+                let (context, mut object) = (self.webhook_context(review).await?, object.clone());
+                berth_jobs::apply_defaults(kind, &mut object, context, &kinds)?;
                 return Ok(Some(object));
             }
             (Verb::Validate, Some(kind)) => self.validate_as(kind, review).await?,

@@ -16,13 +16,13 @@ use serde_json::Value;
 use super::Webhooks;
 use super::review::{Denial, Review, metadata};
 
-/// Less than the API server's timeout, so that the user gets our message.
-const LOADING_PATIENCE: Duration = Duration::from_secs(8);
+/// This is less than the API server's timeout, so that the user gets Berth's message.
+const LOADING_TIMEOUT: Duration = Duration::from_secs(8);
 
 enum Handling {
     Job(Arc<JobKind>),
     Pod,
-    Server(ServingKind),
+    Serving(ServingKind),
 }
 
 impl Webhooks {
@@ -34,15 +34,15 @@ impl Webhooks {
         let is_let_go = self.settings.gates.enabled(Gate::SkipAncestorCheckForDeletedWorkloads)
             && !review.object["metadata"]["deletionTimestamp"].is_null();
         let Some(handling) = self.handling(framework).filter(|_| !is_let_go) else { return Ok(None) };
-        let (around, mut object) = (self.surroundings(review).await?, review.object.clone());
+        let (context, mut object) = (self.webhook_context(review).await?, review.object.clone());
         let kinds = self.manager.view().kinds();
         match handling {
-            Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, around, &kinds)?,
-            Handling::Pod => pods::default_pod(&mut object, around, &self.settings)?,
-            Handling::Server(kind) => {
-                let around =
-                    review.old_object.as_ref().map_or(around, |old| pods::context_for_update(old, around));
-                pods::default_serving(kind, &mut object, around, &kinds)?
+            Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, context, &kinds)?,
+            Handling::Pod => pods::default_pod(&mut object, context, &self.settings)?,
+            Handling::Serving(kind) => {
+                let context =
+                    review.old_object.as_ref().map_or(context, |old| pods::context_for_update(old, context));
+                pods::default_serving(kind, &mut object, context, &kinds)?
             }
         }
         Ok(Some(object))
@@ -62,7 +62,7 @@ impl Webhooks {
                 [pods::validate_pod(new, old, has_default_queue, settings), self.guard_pod(review).await?]
                     .concat()
             }
-            Some(Handling::Server(kind)) => [
+            Some(Handling::Serving(kind)) => [
                 pods::validate_serving(kind, new, old, settings),
                 self.guard_owner(review).await?,
                 self.guard_parent(review).await?,
@@ -71,13 +71,13 @@ impl Webhooks {
         })
     }
 
-    /// `None` for a kind that is not enabled.
+    /// Returns `None` for a kind that is not enabled.
     fn handling(&self, framework: &Framework) -> Option<Handling> {
         if pods::POD.kind == framework.kind {
             return pods::are_queued(&self.settings).then_some(Handling::Pod);
         }
         let name = Some(framework.name).filter(|name| self.settings.integrations.enables(name))?;
-        let server = ServingKind::named(name).map(Handling::Server);
+        let server = ServingKind::named(name).map(Handling::Serving);
         server.or_else(|| built_kind(name).map(Handling::Job))
     }
 
@@ -102,25 +102,26 @@ impl Webhooks {
     }
 
     pub(super) async fn await_view(&self) -> Result<(), Denial> {
-        let loading = tokio::time::timeout(LOADING_PATIENCE, self.manager.view_loaded());
+        let loading = tokio::time::timeout(LOADING_TIMEOUT, self.manager.view_loaded());
         loading
             .await
             .map_err(|_| Denial::undecided("the manager has not loaded the LocalQueues yet".to_owned()))
     }
 
-    pub(super) async fn surroundings(&self, review: &Review) -> Result<WebhookContext, Denial> {
+    pub(super) async fn webhook_context(&self, review: &Review) -> Result<WebhookContext, Denial> {
         self.await_view().await?;
         let (view, metadata) = (self.manager.view(), metadata(&review.object)?);
         let has_default_queue = view.has_default_queue(&review.namespace);
         let takes_unlabelled = has_default_queue || self.settings.manage_jobs_without_queue_name;
         let may_be_queued = takes_unlabelled || metadata.labels.contains_key(keys::QUEUE_LABEL);
         let queue = metadata.labels.get(keys::QUEUE_LABEL).map_or("default", |name| name.as_str());
-        let lineage = if may_be_queued { self.lineage(&metadata, &review.namespace).await? } else { None };
-        let has_managed_ancestor = match &lineage {
-            Some(lineage) if review.object["kind"] == pods::POD.kind.as_str() => {
-                self.is_pod_of(review, lineage).await?
+        let owner_chain =
+            if may_be_queued { self.owner_chain(&metadata, &review.namespace).await? } else { None };
+        let has_managed_ancestor = match &owner_chain {
+            Some(owner_chain) if review.object["kind"] == pods::POD.kind.as_str() => {
+                self.is_pod_of(review, owner_chain).await?
             }
-            _ => lineage.is_some(),
+            _ => owner_chain.is_some(),
         };
         Ok(WebhookContext {
             is_dispatched: view.dispatches(&Key::new(&review.namespace, queue)),

@@ -26,20 +26,20 @@ use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
 use self::review::{Denial, Review};
-use self::weight::HEAVIEST_OBJECT;
-use crate::access::{Access, Memo};
+use self::weight::MAX_OBJECT_WEIGHT;
+use crate::access::{Access, TtlCache};
 use crate::listen::{Responder, reply, text};
 
 /// Two objects of the API server's largest size, and their envelope.
-const LARGEST_REVIEW: usize = 7 << 20;
+const MAX_REVIEW_BYTES: usize = 7 << 20;
 /// A conversion carries a whole list.
-const LARGEST_CONVERSION: usize = crate::memory::BYTES_PER_PORT;
+const MAX_CONVERSION_BYTES: usize = crate::memory::BYTES_PER_PORT;
 /// A larger conversion would hold up the reviews, so it gets another thread.
 const QUICK_CONVERSION: usize = 256 << 10;
 /// What the reviews under way may weigh together, in KiB. Each may make a copy of its objects.
 const REVIEWS_AT_ONCE: u32 = 64 << 10;
 
-/// With no subject for the kinds that an administrator has described.
+/// The subject is `None` for the kinds that an administrator has described.
 type Route = (Verb, Option<Subject>);
 
 pub struct Webhooks {
@@ -50,14 +50,14 @@ pub struct Webhooks {
     routes: BTreeMap<String, Route>,
     reviews: Semaphore,
     large_conversion: Arc<Mutex<()>>,
-    has_outage_policy: Memo<bool>,
+    has_outage_policy: TtlCache<bool>,
 }
 
 impl Webhooks {
     pub fn new(settings: Arc<Settings>, client: Client, manager: Handle) -> Self {
         let own = webhooks().map(|webhook| (webhook.path(), (webhook.verb, Some(webhook.subject))));
         let described = [Verb::Mutate, Verb::Validate].map(|verb| (verb.described_path(), (verb, None)));
-        let access = Access::new(&client, tenants::LIFETIMES);
+        let access = Access::new(&client, tenants::CACHE_TTLS);
         Self {
             settings,
             client,
@@ -66,7 +66,7 @@ impl Webhooks {
             routes: own.chain(described).collect(),
             reviews: Semaphore::new(REVIEWS_AT_ONCE as usize),
             large_conversion: Arc::default(),
-            has_outage_policy: Memo::default(),
+            has_outage_policy: TtlCache::default(),
         }
     }
 
@@ -79,10 +79,10 @@ impl Webhooks {
         }
     }
 
-    async fn convert_aside(&self, body: Bytes) -> Response<Bytes> {
+    async fn convert_on_blocking_thread(&self, body: Bytes) -> Response<Bytes> {
         let turn = Arc::clone(&self.large_conversion).lock_owned().await;
         let converting = tokio::task::spawn_blocking(move || {
-            // It stays taken although the caller may hang up.
+            // The lock stays held even if the caller hangs up.
             let _turn = turn;
             respond_with(conversion::answer(&body))
         });
@@ -91,7 +91,7 @@ impl Webhooks {
 
     async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Vec<u8>> {
         let weight = weight::weigh(body);
-        if weight > HEAVIEST_OBJECT
+        if weight > MAX_OBJECT_WEIGHT
             && let Some(refusal) = review::refuse_if_too_heavy(body)?
         {
             return Ok(refusal);
@@ -113,7 +113,7 @@ impl Webhooks {
         review.answer(verdict)
     }
 
-    /// The uid of a review of a Workload that passes as it is. Most reviews are of this sort.
+    /// Returns the review's uid if it is for a Workload that passes unchanged. Most reviews are of this sort.
     fn plainly_allowed(&self, verb: Verb, body: &[u8]) -> Option<SmolStr> {
         let (request, gates) = (review::Request::<Workload>::read(body).ok()?, &self.settings.gates);
         let new = request.object.as_ref()?;
@@ -124,7 +124,7 @@ impl Webhooks {
         passes.then_some(request.uid)
     }
 
-    /// The object as it should be stored, unless it is to stay as it is.
+    /// Returns the object as it should be stored, or `None` to leave it unchanged.
     async fn mutate(&self, subject: Subject, review: &Review) -> Result<Option<Value>, Denial> {
         match subject {
             Subject::Own(kind) => {
@@ -164,7 +164,7 @@ fn respond_with(answer: serde_json::Result<Vec<u8>>) -> Response<Bytes> {
 
 impl Responder for Webhooks {
     fn largest_body(&self, path: &str) -> usize {
-        if path == CONVERT_PATH { LARGEST_CONVERSION } else { LARGEST_REVIEW }
+        if path == CONVERT_PATH { MAX_CONVERSION_BYTES } else { MAX_REVIEW_BYTES }
     }
 
     async fn respond(&self, request: Request<Bytes>) -> Response<Bytes> {
@@ -172,7 +172,7 @@ impl Responder for Webhooks {
             Method::POST
                 if request.uri().path() == CONVERT_PATH && request.body().len() > QUICK_CONVERSION =>
             {
-                self.convert_aside(request.into_body()).await
+                self.convert_on_blocking_thread(request.into_body()).await
             }
             Method::POST => self.review(request.uri().path(), request.body()).await,
             _ => text(StatusCode::METHOD_NOT_ALLOWED, "reviews are posted"),

@@ -16,7 +16,7 @@ use crate::certificates::MUTATING;
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 impl Webhooks {
-    /// `changed` is the object as it should be stored, unless it is to stay as it is. So is the result.
+    /// `changed` and the result are the object as it should be stored, or `None` to leave it unchanged.
     pub(super) async fn mark_reviewed(&self, review: &Review, changed: Option<Value>) -> Option<Value> {
         let object = changed.as_ref().unwrap_or(&review.object);
         let would_be_denied = review.old_object.is_none()
@@ -30,7 +30,7 @@ impl Webhooks {
         Some(object)
     }
 
-    /// In doubt it has, since a needless mark does no harm.
+    /// Returns true if in doubt, since a needless mark does no harm.
     async fn has_outage_policy(&self) -> bool {
         let (_, name) = WebhookVerb::Mutate.configuration();
         if let Some(known) = self.has_outage_policy.get(name) {

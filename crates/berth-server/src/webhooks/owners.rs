@@ -1,4 +1,4 @@
-//! The owners above an object, and whether the Workload of one of them pays for it.
+//! Finds the owners above an object, and whether the Workload of one of them covers it.
 
 use berth_api::field::FieldError;
 use berth_api::meta::ObjectMeta;
@@ -10,8 +10,8 @@ use serde_json::Value;
 use super::Webhooks;
 use super::review::Denial;
 
-/// The way from an object up to the job whose Workload covers it.
-pub(super) struct Lineage {
+/// The owners from an object up to the job whose Workload covers it.
+pub(super) struct OwnerChain {
     /// The kinds of the owners below that job, from the object's controller upwards.
     pub(super) between: Vec<Resource>,
     pub(super) top: Resource,
@@ -19,12 +19,12 @@ pub(super) struct Lineage {
 }
 
 impl Webhooks {
-    /// `None` if no queued job is above it.
-    pub(super) async fn lineage(
+    /// Returns `None` if no queued job is above the object.
+    pub(super) async fn owner_chain(
         &self,
         metadata: &ObjectMeta,
         namespace: &str,
-    ) -> Result<Option<Lineage>, Denial> {
+    ) -> Result<Option<OwnerChain>, Denial> {
         let (mut chain, mut resources) = (Vec::<Owner>::new(), Vec::new());
         let kinds = self.manager.view().kinds();
         loop {
@@ -32,7 +32,7 @@ impl Webhooks {
                 Ancestry::TopLevel => return Ok(None),
                 Ancestry::ManagedBy(top_uid) => {
                     resources.truncate(chain.iter().take_while(|owner| *owner.uid() != top_uid).count() + 1);
-                    return Ok(resources.pop().map(|top| Lineage { between: resources, top, top_uid }));
+                    return Ok(resources.pop().map(|top| OwnerChain { between: resources, top, top_uid }));
                 }
                 Ancestry::TooDeep => {
                     let cause = "there are more than 10 levels of owners, or they form a cycle";

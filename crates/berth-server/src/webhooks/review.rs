@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::weight::{self, HEAVIEST_OBJECT};
+use super::weight::{self, MAX_OBJECT_WEIGHT};
 use crate::access::User;
 
 pub(super) struct Review {
@@ -117,24 +117,24 @@ impl<'a> Response<'a> {
     }
 
     pub(super) fn to_json(&self) -> serde_json::Result<Vec<u8>> {
-        enclose("admission.k8s.io/v1", "AdmissionReview", self)
+        wrap_response("admission.k8s.io/v1", "AdmissionReview", self)
     }
 }
 
-/// The answer to a review that is not to be read.
+/// Returns a refusal if the review would take too much memory to parse.
 pub(super) fn refuse_if_too_heavy(body: &[u8]) -> serde_json::Result<Option<Vec<u8>>> {
     let Envelope { request } = serde_json::from_slice::<Envelope<Request<&RawValue>>>(body)?;
     let object = request.object.map_or("", RawValue::get);
-    // The old object may be heavier, so that one which is stored already can be cut down.
-    let verdict = weight::check(object.as_bytes(), HEAVIEST_OBJECT)
-        .and_then(|()| weight::check(body, 3 * HEAVIEST_OBJECT));
+    // The old object may be larger, so that an oversized one that is already stored can be reduced.
+    let verdict = weight::check(object.as_bytes(), MAX_OBJECT_WEIGHT)
+        .and_then(|()| weight::check(body, 3 * MAX_OBJECT_WEIGHT));
     let Err(cause) = verdict else { return Ok(None) };
     let status = Some(FieldError::forbidden("object", cause).into());
     Response { uid: &request.uid, status, ..Response::default() }.to_json().map(Some)
 }
 
 /// The body of an answer to a review of that kind.
-pub(super) fn enclose(
+pub(super) fn wrap_response(
     api_version: &str,
     kind: &str,
     response: &impl Serialize,

@@ -15,12 +15,12 @@ use berth_jobs::{Update, guarded_pod_changes, known_kind};
 use serde_json::{Value, json};
 
 use super::Webhooks;
-use super::owners::Lineage;
+use super::owners::OwnerChain;
 use super::review::{Denial, Review, metadata};
-use crate::access::{self, Lifetimes, Wanted};
+use crate::access::{self, CacheTtls, Wanted};
 
-pub(super) const LIFETIMES: Lifetimes =
-    Lifetimes { identity: Duration::ZERO, allowed: Duration::from_mins(5), denied: Duration::from_secs(5) };
+pub(super) const CACHE_TTLS: CacheTtls =
+    CacheTtls { identity: Duration::ZERO, allowed: Duration::from_mins(5), denied: Duration::from_secs(5) };
 
 impl Webhooks {
     pub(super) async fn queues_everything(&self, namespace: &str) -> Result<bool, Denial> {
@@ -30,7 +30,7 @@ impl Webhooks {
         Ok(takes_unlabelled && self.is_in_scope(namespace).await?)
     }
 
-    /// Whether the user is the manager or an administrator, or has a controller's rights over one of the kinds.
+    /// Returns true if the user is the manager or an administrator, or has a controller's rights over one of the kinds.
     async fn is_controller(&self, review: &Review, kinds: &[&Resource]) -> Result<bool, Denial> {
         if review.user.groups.iter().any(|group| group == "system:masters") {
             return Ok(true);
@@ -115,7 +115,7 @@ impl Webhooks {
             let kinds: Vec<_> = owner_kind.iter().chain([&update.kind.resource]).collect();
             if !errors.is_empty()
                 && !self.is_controller(review, &kinds).await?
-                && (update.is_queued() || self.lineage(&metadata, &review.namespace).await?.is_some())
+                && (update.is_queued() || self.owner_chain(&metadata, &review.namespace).await?.is_some())
             {
                 return Ok(errors);
             }
@@ -123,7 +123,7 @@ impl Webhooks {
         let kinds = self.manager.view().kinds();
         let owner = metadata.controller().and_then(|it| Some((it, kinds.find(&it.api_version, &it.kind)?)));
         let Some((reference, kind)) = owner.filter(|_| update.adds_pods()) else { return Ok(Vec::new()) };
-        if self.lineage(&metadata, &review.namespace).await?.is_none() {
+        if self.owner_chain(&metadata, &review.namespace).await?.is_none() {
             return Ok(Vec::new());
         }
         let owner =
@@ -131,13 +131,13 @@ impl Webhooks {
         Ok(owner.map(|owner| update.exceeds(kind, &owner)).unwrap_or_default())
     }
 
-    /// Whether a new pod really is one of the job above it. If not, it is queued as a pod of its own.
-    pub(super) async fn is_pod_of(&self, review: &Review, lineage: &Lineage) -> Result<bool, Denial> {
-        let Lineage { between, top, .. } = lineage;
+    /// Returns true if a new pod really belongs to the job above it. If not, it is queued as a pod of its own.
+    pub(super) async fn is_pod_of(&self, review: &Review, owner_chain: &OwnerChain) -> Result<bool, Denial> {
+        let OwnerChain { between, top, .. } = owner_chain;
         if !self.queues_everything(&review.namespace).await? {
             return Ok(true);
         }
-        // A serving kind pays only for the pods that it has marked, and those are gated in any case.
+        // A serving kind's Workloads cover only the pods that it has marked, and those are gated in any case.
         if ServingKind::enabled(&self.settings).any(|kind| kind.resource() == *top) {
             return Ok(false);
         }
@@ -145,15 +145,15 @@ impl Webhooks {
         if !self.is_controller(review, &[controller]).await? {
             // Spark's executors are made by the driver, which has only its tenant's rights.
             let is_executor = *controller == POD && top.group() == "sparkoperator.k8s.io";
-            return Ok(is_executor && self.is_within_admission(review, lineage).await?);
+            return Ok(is_executor && self.is_within_admission(review, owner_chain).await?);
         }
         // Anybody can give an owner to an object that no webhook of ours sees, such as a ReplicaSet.
         let kinds = self.manager.view().kinds();
         let is_guarded = |kind: &Resource| kinds.find(&kind.api_version, &kind.kind).is_some();
-        // An AppWrapper pays only for the pod sets that its author declares.
+        // An AppWrapper's Workload covers only the pod sets that its author declares.
         let pays_for_all = top.kind != "AppWrapper";
         Ok(top.plural.is_none()
             || (pays_for_all && between.iter().all(is_guarded))
-            || self.is_within_admission(review, lineage).await?)
+            || self.is_within_admission(review, owner_chain).await?)
     }
 }

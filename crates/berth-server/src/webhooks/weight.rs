@@ -1,9 +1,9 @@
 //! How much memory JSON takes once it is parsed. That can be a hundred times its length.
 
-/// An object with some 40,000 parts reaches it.
-pub(super) const HEAVIEST_OBJECT: usize = 40 << 20;
+/// An object with some 40,000 values reaches this limit.
+pub(super) const MAX_OBJECT_WEIGHT: usize = 40 << 20;
 
-/// An upper bound in bytes, found without parsing.
+/// Returns an upper bound in bytes, without parsing.
 pub(super) fn weigh(json: &[u8]) -> usize {
     const MAP: usize = 640;
     const FIELD: usize = 100;

@@ -34,7 +34,7 @@ pub(super) fn unless_absent<T>(result: anyhow::Result<T>) -> anyhow::Result<Opti
     unless(StatusCode::NOT_FOUND, result)
 }
 
-/// `None` for a refusal with this code.
+/// Returns `None` for a refusal with this code.
 pub(super) fn unless<T>(code: StatusCode, result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
     match result {
         Err(error) if is_refusal(&error, code) => Ok(None),
@@ -105,7 +105,7 @@ impl Call<'_> {
         self.send(Method::GET, JSON, &Value::Null).await
     }
 
-    /// Every page, as one list or Table.
+    /// Returns every page as one list or Table.
     pub(super) async fn list(&self) -> anyhow::Result<Value> {
         let paged =
             if self.query.iter().any(|it| it.0 == "limit") { self.clone() } else { self.with("limit", 500) };
@@ -140,7 +140,7 @@ impl Call<'_> {
         Ok(brief.items().await?.iter().map(|item| text(&item["metadata"]["name"]).to_owned()).collect())
     }
 
-    /// One of the collection. If there is none of that name, the error suggests the nearest.
+    /// Gets one object of the collection. If there is none of that name, the error suggests the nearest.
     pub(super) async fn require(&self, name: &str) -> anyhow::Result<Value> {
         ensure!(!name.is_empty(), "the name is empty");
         match self.child(name).get().await {

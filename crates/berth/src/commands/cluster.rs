@@ -12,13 +12,13 @@ use super::warn;
 pub(super) const NOT_INSTALLED: &str =
     "the cluster does not serve kueue.x-k8s.io/v1beta2; is Berth or Kueue installed?";
 
-/// The manager's Configuration, and the descriptions of job kinds.
+/// Reads the manager's Configuration, and the descriptions of job kinds.
 pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
     read_configuration(client, objects).await;
     read_source(client, Source::KindDescription, objects).await.map(drop)
 }
 
-/// Unless `objects` has one.
+/// Reads the Configuration, unless `objects` has one.
 pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
     let place = Key::new(DEFAULT_NAMESPACE, berth_api::manifests::CONFIG_MAP);
     if objects.settings().is_none()
@@ -33,12 +33,12 @@ pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
     }
 }
 
-/// All that the manager follows.
+/// Reads everything that the manager watches.
 pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
     read_only(client, objects, |_| true).await
 }
 
-/// Those of them that are `wanted`.
+/// Like [`read_all`], for the sources that are `wanted`.
 pub(super) async fn read_only(
     client: &Client,
     objects: &mut Objects,
@@ -56,7 +56,7 @@ pub(super) async fn read_only(
     Ok(())
 }
 
-/// For comparing quota with nodes, which is not worth failing for.
+/// Reads the nodes to compare them with quota. A failure is not an error.
 pub(super) async fn read_nodes(client: &Client, objects: &mut Objects) {
     if !objects.has_kind("Node")
         && let Err(error) = read_source(client, Source::Node, objects).await
@@ -65,7 +65,7 @@ pub(super) async fn read_nodes(client: &Client, objects: &mut Objects) {
     }
 }
 
-/// Returns how many objects it has.
+/// Returns how many objects the source has.
 pub(super) async fn read_source(
     client: &Client,
     source: Source,
@@ -95,7 +95,7 @@ pub(super) async fn check_right(client: &Client, source: Source) -> anyhow::Resu
     read_into(client, &nothing, &mut Objects::default()).await.map(drop)
 }
 
-/// For those that cannot be done without, and for what a Topology adds to them.
+/// Checks the right to list the required sources, and those that a Topology adds.
 pub(super) async fn check_rights(client: &Client, mut sources: Vec<Source>) -> anyhow::Result<()> {
     sources.retain(|source| !source.is_optional());
     if read_source(client, Source::Topology, &mut Objects::default()).await? > 0 {

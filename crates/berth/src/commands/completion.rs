@@ -15,7 +15,7 @@ use super::connection::{Cluster, Connection, runtime};
 use super::{print, printable};
 
 const VARIABLE: &str = "BERTH_COMPLETE";
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -77,7 +77,7 @@ pub(super) fn kubeconfig_entries(list: &'static str) -> ArgValueCandidates {
 fn names(collection: impl Fn(&Cluster) -> Call<'_>) -> Vec<CompletionCandidate> {
     let ask = async {
         let cluster = Connection::among(std::env::args_os())?.open().await.ok()?;
-        tokio::time::timeout(PATIENCE, collection(&cluster).names()).await.ok()?.ok()
+        tokio::time::timeout(TIMEOUT, collection(&cluster).names()).await.ok()?.ok()
     };
     choices(runtime().ok().and_then(|runtime| runtime.block_on(ask)))
 }

@@ -127,7 +127,7 @@ impl Connection {
         })
     }
 
-    /// From a line that is still being typed.
+    /// Parses the flags from a command line that is still being typed.
     pub(super) fn among(line: impl Iterator<Item = OsString>) -> Option<Self> {
         let line: Vec<_> = line.collect();
         let flags = (0..line.len()).filter_map(|at| Some(&line[at..at + Self::flag_length(&line[at..])?]));
@@ -136,12 +136,12 @@ impl Connection {
         Self::from_arg_matches(&command.ignore_errors(true).try_get_matches_from(flags.flatten()).ok()?).ok()
     }
 
-    /// As given by the flag.
+    /// Returns the namespace that the flag gives.
     pub(crate) fn namespace(&self) -> Option<&str> {
         self.namespace.last().map(String::as_str).filter(|name| !name.is_empty())
     }
 
-    /// For a command that takes several, by repeating the flag or with commas.
+    /// Returns the namespaces for a command that takes several, by repeating the flag or with commas.
     pub(super) fn namespaces(&self) -> Vec<&str> {
         let all: BTreeSet<_> = self.namespace.iter().flat_map(|list| list.split(',')).collect();
         all.into_iter().filter(|name| !name.is_empty()).collect()
@@ -153,7 +153,7 @@ impl Connection {
     }
 }
 
-/// What a command runs its requests on.
+/// Builds the runtime for a command's requests.
 pub(crate) fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }

@@ -30,7 +30,7 @@ impl Served {
         Resource { api_version: api_version.into(), kind: kind.into(), plural: Some(plural.into()) }
     }
 
-    /// Such as `jobs.batch`.
+    /// Returns a name such as `jobs.batch`.
     pub(super) fn full_name(&self) -> String {
         format!("{}.{}", self.plural, self.resource().group()).trim_end_matches('.').to_owned()
     }
@@ -58,7 +58,7 @@ impl<'a> Discovery<'a> {
         Ok(self.served(api_version).await?.iter().find(|it| it.kind == kind).cloned())
     }
 
-    /// With an empty namespace, the first of that name in any.
+    /// With an empty namespace, this returns the first object of that name in any namespace.
     pub(super) async fn object(&mut self, reference: &str, namespace: &str) -> anyhow::Result<Value> {
         let parts = reference
             .split_once('/')

@@ -54,7 +54,7 @@ pub(super) fn require_some(objects: &Objects) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// For a flag that takes one file, or `-`. An error names the file.
+/// Reads the file of a flag that takes one file, or `-`. An error names the file.
 pub(super) fn read_one<T>(path: &Path, parse: impl Fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
     ensure!(!path.is_dir(), "{} is a folder, not a file", path.display());
     let mut parsed = None;
@@ -74,7 +74,7 @@ fn read_file(name: &str, reader: impl Read, each: &mut Each) -> anyhow::Result<(
     each(name, &content)
 }
 
-/// The name and content of all that the paths name, for those who need them more than once.
+/// Returns the name and content of every file that the paths name, for commands that need them more than once.
 pub(super) fn read_all<'a>(
     paths: impl IntoIterator<Item = &'a PathBuf>,
 ) -> anyhow::Result<Vec<(String, Vec<u8>)>> {

@@ -8,7 +8,7 @@ use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::API_VERSION;
 use berth_api::{Kind, keys};
 use berth_control::Source;
-use berth_insight::{Adoption, Importer, Mapping, Objects};
+use berth_insight::{Importer, Mapping, Objects, PodImport};
 use berth_jobs::pods::POD;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args};
@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::api::{text, unless};
 use super::connection::{Cluster, Connection, runtime};
-use super::output::remark;
+use super::output::print_to_stderr;
 use super::values::{label, pair};
 use super::{files, print, printable};
 
@@ -128,28 +128,33 @@ async fn import(
 ) -> anyhow::Result<()> {
     let (now, workers) = (Timestamp::now(), usize::from(arguments.concurrent_workers));
     let check = async |pod| {
-        let Some(adoption) = importer.adopt(pod, now).map_err(anyhow::Error::msg)? else { return Ok(None) };
-        put_labels(cluster, pod, &adoption, "All").await?;
-        Ok(Some((pod, adoption)))
+        let Some(pod_import) = importer.import_pod(pod, now).map_err(anyhow::Error::msg)? else {
+            return Ok(None);
+        };
+        put_labels(cluster, pod, &pod_import, "All").await?;
+        Ok(Some((pod, pod_import)))
     };
     let checked = stream::iter(pods).map(check).buffered(workers).collect().await;
-    let adoptions: Vec<_> =
+    let pod_imports: Vec<_> =
         passed(pods.iter(), checked).context("nothing was imported")?.into_iter().flatten().collect();
-    for (pod, Adoption { workload, .. }) in adoptions.iter().filter(|_| arguments.verbose > 0) {
+    for (pod, PodImport { workload, .. }) in pod_imports.iter().filter(|_| arguments.verbose > 0) {
         print(&(printable(&format!("{} goes to LocalQueue {}", key(pod), workload.spec.queue_name)) + "\n"))?;
     }
-    let counts = format!("{} of {} pods", adoptions.len(), pods.len());
+    let counts = format!("{} of {} pods", pod_imports.len(), pods.len());
     if arguments.dry_run {
         return Ok(print(&format!("{counts} would be imported. Pass --dry-run=false to do it.\n"))?);
     }
-    let adopted =
-        stream::iter(&adoptions).map(|(pod, it)| adopt(cluster, pod, it)).buffered(workers).collect().await;
-    passed(adoptions.iter().map(|(pod, _)| *pod), adopted)
+    let imported = stream::iter(&pod_imports)
+        .map(|(pod, it)| import_pod(cluster, pod, it))
+        .buffered(workers)
+        .collect()
+        .await;
+    passed(pod_imports.iter().map(|(pod, _)| *pod), imported)
         .context("the others were imported, and it is safe to try again")?;
     Ok(print(&format!("{counts} imported.\n"))?)
 }
 
-/// Tells each cause of failure once.
+/// Reports each cause of failure once.
 fn passed<'a, T>(
     pods: impl Iterator<Item = &'a Value>,
     results: Vec<anyhow::Result<T>>,
@@ -163,15 +168,15 @@ fn passed<'a, T>(
     }
     for (cause, pods) in &failed {
         let others = if pods.len() > 1 { format!(" and {} more", pods.len() - 1) } else { String::new() };
-        remark(&format!("pod {}{others}: {cause}", pods[0]));
+        print_to_stderr(&format!("pod {}{others}: {cause}", pods[0]));
     }
     ensure!(failed.is_empty(), "{} of {total} pods failed", total - passed.len());
     Ok(passed)
 }
 
 /// The Workload comes first: a manager would stop a labelled pod that holds no quota.
-async fn adopt(cluster: &Cluster, pod: &Value, adoption: &Adoption) -> anyhow::Result<()> {
-    let workload = &adoption.workload;
+async fn import_pod(cluster: &Cluster, pod: &Value, pod_import: &PodImport) -> anyhow::Result<()> {
+    let workload = &pod_import.workload;
     let (collection, name) =
         (cluster.all(Kind::Workload, &workload.metadata.namespace), &workload.metadata.name);
     let new = json!({"apiVersion": API_VERSION, "kind": Kind::Workload, "metadata": workload.metadata, "spec": workload.spec});
@@ -191,7 +196,7 @@ async fn adopt(cluster: &Cluster, pod: &Value, adoption: &Adoption) -> anyhow::R
             )?
             .is_some()
         {
-            return put_labels(cluster, pod, adoption, "").await;
+            return put_labels(cluster, pod, pod_import, "").await;
         }
     }
     bail!("its Workload keeps changing")
@@ -200,12 +205,13 @@ async fn adopt(cluster: &Cluster, pod: &Value, adoption: &Adoption) -> anyhow::R
 async fn put_labels(
     cluster: &Cluster,
     pod: &Value,
-    adoption: &Adoption,
+    pod_import: &PodImport,
     dry_run: &str,
 ) -> anyhow::Result<()> {
     let key = key(pod);
     let call = cluster.collection(&POD, key.namespace()).child(key.name()).with("dryRun", dry_run);
-    match call.merge(&json!({"metadata": {"uid": pod["metadata"]["uid"], "labels": adoption.labels}})).await {
+    match call.merge(&json!({"metadata": {"uid": pod["metadata"]["uid"], "labels": pod_import.labels}})).await
+    {
         Err(error) if error.to_string().contains(keys::QUEUE_LABEL) => {
             bail!(
                 "a webhook keeps running pods out of queues; turn the manager's pod integration off while importing"

@@ -112,7 +112,7 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
             "" | "0" => None,
             address => Some(super::ui::beside_manager(&settings, address, connect()).await?),
         };
-        // As a task it is woken without another call to the kernel.
+        // As a task, the manager is woken without another system call.
         Ok(tokio::spawn(manager.run(shutdown)).await??)
     });
     serving.shutdown_background();
@@ -122,7 +122,7 @@ fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> 
 
 fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
     let mut interrupted = Box::pin(interruption()?);
-    // Kueue dumps its caches on this one, so it must not end the process.
+    // Kueue dumps its caches on SIGUSR2, so that signal must not end the process.
     let mut dump = signal(SignalKind::user_defined2())?;
     Ok(async move {
         loop {

@@ -27,20 +27,20 @@ pub(crate) fn print_if_read(text: &str) -> std::io::Result<bool> {
     }
 }
 
-/// A line on standard error, which may be a closed pipe too.
-pub(crate) fn remark(text: &str) {
+/// Prints a line on standard error, which may be a closed pipe too.
+pub(crate) fn print_to_stderr(text: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(text));
 }
 
-/// Each is given once, however often a command that follows the cluster comes upon it.
+/// Prints each warning once, however often a command that follows the cluster meets it.
 pub(crate) fn warn(warning: &str) {
     static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     if GIVEN.lock().is_ok_and(|mut given| given.insert(warning.to_owned())) {
-        remark(&format!("warning: {warning}"));
+        print_to_stderr(&format!("warning: {warning}"));
     }
 }
 
-/// Text from objects or files, with nothing left in it that a terminal would act on.
+/// Removes from untrusted text everything that a terminal would act on.
 pub(crate) fn printable(text: &str) -> String {
     let reorders = |character| matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
@@ -63,7 +63,7 @@ pub(crate) fn document(text: String) -> String {
     }
 }
 
-/// Whether standard output takes colour and cursor moves.
+/// Returns true if standard output takes colour and cursor moves.
 pub(crate) fn is_terminal() -> bool {
     std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
@@ -84,7 +84,7 @@ impl std::fmt::Display for Cell {
     }
 }
 
-/// Coloured on a terminal, unless `NO_COLOR` is set.
+/// Colours the text on a terminal, unless `NO_COLOR` is set.
 pub(crate) fn paint(style: Style, text: impl AsRef<str>) -> Cell {
     match is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty()) {
         true => Cell(format!("{style}{}{style:#}", Cell::from(text))),

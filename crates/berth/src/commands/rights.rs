@@ -9,9 +9,9 @@ use super::connection::Cluster;
 pub(super) struct Right {
     verb: &'static str,
     group: String,
-    /// With its subresource, if any.
+    /// The resource, with its subresource if it has one.
     resource: String,
-    /// Empty for all.
+    /// An empty namespace means all of them.
     namespace: String,
 }
 
@@ -24,7 +24,7 @@ impl Right {
         Self { namespace: namespace.to_owned(), ..self }
     }
 
-    /// By the ServiceAccount of that namespace and name, or else by the caller.
+    /// Returns true if the ServiceAccount of that namespace and name has the right. Without one, the caller is checked.
     pub(super) async fn is_held(&self, cluster: &Cluster, by: Option<(&str, &str)>) -> anyhow::Result<bool> {
         const AUTHORIZATION: &str = "authorization.k8s.io/v1";
         let (resource, subresource) = self.resource.split_once('/').unwrap_or((&self.resource, ""));

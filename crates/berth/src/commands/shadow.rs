@@ -11,7 +11,7 @@ use clap::Args;
 
 use super::connection::{Connection, runtime};
 use super::interruption::interruption;
-use super::output::{Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, remark};
+use super::output::{Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, print_to_stderr};
 use super::plan::placement;
 use super::values::duration;
 use super::{cluster, files};
@@ -61,7 +61,7 @@ async fn follow(mut shadowing: Shadowing, arguments: &Arguments) -> anyhow::Resu
             () = &mut end => return Ok(summary),
         };
         if !had_begun && shadowing.has_begun() {
-            remark("Following the cluster. Nothing is written to it.");
+            print_to_stderr("Following the cluster. Nothing is written to it.");
         }
         findings.iter().for_each(|finding| summary.add(finding));
         for finding in findings.iter().filter(|finding| finding.is_difference() || !arguments.differences) {
@@ -72,7 +72,7 @@ async fn follow(mut shadowing: Shadowing, arguments: &Arguments) -> anyhow::Resu
     }
 }
 
-/// One of a stream.
+/// Renders one item of a stream.
 fn item(
     format: Format,
     value: &impl serde::Serialize,

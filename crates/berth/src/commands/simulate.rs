@@ -11,7 +11,7 @@ use berth_insight::simulate::{JobRecord, Observer, Setup, Simulation, page, simu
 use clap::{Args, ValueEnum};
 
 use super::files;
-use super::output::{Table, print, printable, remark, warn};
+use super::output::{Table, print, print_to_stderr, printable, warn};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -147,7 +147,7 @@ impl Observer for Console {
         self.line_is_open = io::stderr().is_terminal();
         match self.line_is_open {
             true => drop(write!(io::stderr(), "\r{text}")),
-            false => remark(&text),
+            false => print_to_stderr(&text),
         }
         self.next_report =
             Instant::now() + Duration::from_millis(if self.line_is_open { 200 } else { 10_000 });

@@ -19,7 +19,7 @@ const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 const USAGE_WIDTH: u8 = 16;
 const COUNT_WIDTH: u8 = 5;
 /// Deeper members are indented no further.
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -113,12 +113,13 @@ fn table(members: &[Member]) -> anyhow::Result<String> {
     table.render()
 }
 
-/// What is drawn before each member's name, and before its further lines.
+/// Returns what is drawn before each member's name, and before its further lines.
 fn branches(members: &[Member]) -> Vec<(String, String)> {
     let (mut drawn, mut goes_on) = (Vec::new(), Vec::new());
-    // From the bottom up, so that it is known at which depths a sibling follows.
+    // This goes from the bottom up, to know at which depths a sibling follows.
     for member in members.iter().rev() {
-        let (depth, has_members) = (member.depth.min(DEEPEST), goes_on.len() > member.depth.min(DEEPEST) + 1);
+        let (depth, has_members) =
+            (member.depth.min(MAX_DEPTH), goes_on.len() > member.depth.min(MAX_DEPTH) + 1);
         goes_on.resize(depth + 1, false);
         let lines = |depths: &[bool]| {
             depths.iter().skip(1).map(|it| if *it { "│ " } else { "  " }).collect::<String>()
@@ -163,7 +164,7 @@ fn usage(Quota { flavor, resource, nominal, used, borrowed, .. }: &Quota) -> [Ce
     ]
 }
 
-/// Rounded up, so that a little is told from nothing.
+/// Rounds up, so that a small amount looks different from none.
 fn cells(part: f64, whole: f64, width: u8) -> usize {
     (0..width).filter(|cell| f64::from(*cell) * whole < part * f64::from(width)).count()
 }

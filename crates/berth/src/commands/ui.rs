@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             served.with_context(|| format!("--port: cannot listen on port {port}"))?;
         loop {
             tokio::select! {
-                line = invitation(&mut links) => print(&line)?,
+                line = login_link(&mut links) => print(&line)?,
                 () = &mut interrupted => return Ok(()),
             }
         }
@@ -60,23 +60,23 @@ fn runtime() -> std::io::Result<Runtime> {
         .build()
 }
 
-/// The first at once, and then one whenever the last link has been used.
-pub(super) async fn invitation(links: &mut Links) -> String {
+/// Returns the first link at once, and then one whenever the last link has been used.
+pub(super) async fn login_link(links: &mut Links) -> String {
     format!("Dashboard (the link works once): {}\n", links.next().await)
 }
 
-/// It serves until this is dropped.
-pub(super) struct Sideline {
+/// The dashboard serves until this is dropped.
+pub(super) struct DashboardThread {
     _dashboard: Dashboard,
     runtime: Option<Runtime>,
 }
 
-/// With a thread and a connection of its own, so that neither the scheduler nor a webhook ever waits for it.
+/// Starts the dashboard on its own thread and connection, so that neither the scheduler nor a webhook waits for it.
 pub(super) async fn beside_manager(
     settings: &Arc<Settings>,
     address: &str,
     client: Client,
-) -> anyhow::Result<Sideline> {
+) -> anyhow::Result<DashboardThread> {
     let runtime = runtime()?;
     let (settings, address) = (Arc::clone(settings), address.to_owned());
     let started = runtime.spawn(async move {
@@ -84,7 +84,7 @@ pub(super) async fn beside_manager(
         anyhow::Ok(Dashboard::for_cluster(&settings, client, place).await?)
     });
     match started.await.map_err(anyhow::Error::from).flatten() {
-        Ok(dashboard) => Ok(Sideline { _dashboard: dashboard, runtime: Some(runtime) }),
+        Ok(dashboard) => Ok(DashboardThread { _dashboard: dashboard, runtime: Some(runtime) }),
         Err(error) => {
             runtime.shutdown_background();
             Err(error)
@@ -92,7 +92,7 @@ pub(super) async fn beside_manager(
     }
 }
 
-impl Drop for Sideline {
+impl Drop for DashboardThread {
     /// Dropping a runtime would block, which the manager's own does not allow.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {

@@ -18,7 +18,7 @@ macro_rules! fleet_scenarios {
             use super::*;
             $(#[tokio::test(start_paused = true)]
             async fn $scenario() {
-                super::$scenario(&Fleet::in_sandbox(json!($configuration)).await).await;
+                super::$scenario(&Clusters::in_sandbox(json!($configuration)).await).await;
             })+
         }
 
@@ -26,13 +26,13 @@ macro_rules! fleet_scenarios {
         #[ignore = "needs etcd and kube-apiserver"]
         async fn on_three_real_servers() {
             let scene = async || Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), json!({})).await;
-            let mut fleet = Fleet { home: scene().await, east: scene().await, west: scene().await };
+            let mut clusters = Clusters { home: scene().await, east: scene().await, west: scene().await };
             $(
                 println!("{}", stringify!($scenario));
-                for scene in [&mut fleet.home, &mut fleet.east, &mut fleet.west] {
+                for scene in [&mut clusters.home, &mut clusters.east, &mut clusters.west] {
                     scene.clear(configuration(json!($configuration))).await;
                 }
-                $scenario(&fleet).await;
+                $scenario(&clusters).await;
             )+
         }
     };
@@ -57,13 +57,13 @@ fn configuration(own: Value) -> Value {
     json!({"integrations": integrations, "multiKueue": {"workerLostTimeout": "3s"}}).with(own)
 }
 
-struct Fleet {
+struct Clusters {
     home: Scene,
     east: Scene,
     west: Scene,
 }
 
-impl Fleet {
+impl Clusters {
     async fn in_sandbox(own: Value) -> Self {
         let scene = async || Scene::in_sandbox(configuration(own.clone())).await;
         Self { home: scene().await, east: scene().await, west: scene().await }
@@ -97,185 +97,185 @@ impl Fleet {
     }
 }
 
-async fn a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
-    let workload = fleet.runs_on_east(job("train", "team", 2)).await;
-    fleet.west.object("Workload", &workload).is_gone().await;
-    fleet.east.job("train").has("/spec/managedBy", Value::Null).await;
-    fleet.home.job("train").has("/spec/managedBy", "kueue.x-k8s.io/multikueue").await;
-    fleet.home.job("train").has("/status/ready", 2).await;
+async fn a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    let workload = clusters.runs_on_east(job("train", "team", 2)).await;
+    clusters.west.object("Workload", &workload).is_gone().await;
+    clusters.east.job("train").has("/spec/managedBy", Value::Null).await;
+    clusters.home.job("train").has("/spec/managedBy", "kueue.x-k8s.io/multikueue").await;
+    clusters.home.job("train").has("/status/ready", 2).await;
 
-    fleet.east.job("train").completes().await;
-    fleet.home.job("train").is("Complete=True").await;
-    fleet.home.workload("train").is("Finished=True/Succeeded").await;
-    fleet.east.job("train").is_gone().await;
-    fleet.east.object("Workload", &workload).is_gone().await;
+    clusters.east.job("train").completes().await;
+    clusters.home.job("train").is("Complete=True").await;
+    clusters.home.workload("train").is("Finished=True/Succeeded").await;
+    clusters.east.job("train").is_gone().await;
+    clusters.east.object("Workload", &workload).is_gone().await;
 }
 
-async fn an_evicted_job_stops_on_its_worker_before_its_quota_is_free(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
-    fleet.runs_on_east(job("train", "team", 2)).await;
-    fleet.home.workload("train").patch(json!({"spec": {"active": false}})).await;
-    fleet.east.job("train").has("/spec/suspend", true).await;
-    fleet.home.job("train").has("/spec/suspend", true).await;
-    fleet.home.workload("train").is("QuotaReserved=True").await;
+async fn an_evicted_job_stops_on_its_worker_before_its_quota_is_free(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    clusters.runs_on_east(job("train", "team", 2)).await;
+    clusters.home.workload("train").patch(json!({"spec": {"active": false}})).await;
+    clusters.east.job("train").has("/spec/suspend", true).await;
+    clusters.home.job("train").has("/spec/suspend", true).await;
+    clusters.home.workload("train").is("QuotaReserved=True").await;
 
-    fleet.east.job("train").stops().await;
-    fleet.home.workload("train").is("QuotaReserved=False").await;
-    fleet.east.job("train").is_gone().await;
-    fleet.home.job("train").has("/status/active", Value::Null).await;
+    clusters.east.job("train").stops().await;
+    clusters.home.workload("train").is("QuotaReserved=False").await;
+    clusters.east.job("train").is_gone().await;
+    clusters.home.job("train").has("/status/active", Value::Null).await;
 }
 
-async fn a_workers_own_job_of_the_same_name_sends_ours_elsewhere(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
-    fleet.east.create([job("train", "", 1).with(json!({"metadata": {"labels": null}}))]).await;
-    let own = fleet.east.job("train").exists().await;
-    fleet.home.create([job("train", "team", 2)]).await;
-    fleet.home.workload("train").has("/status/schedulingStats/evictions/0/reason", "AdmissionCheck").await;
-    fleet.west.object("ClusterQueue", "team").patch(team(2)).await;
-    fleet.sees_placed("train", "west").await;
-    assert_eq!(fleet.east.job("train").now().await, own);
+async fn a_workers_own_job_of_the_same_name_sends_ours_elsewhere(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    clusters.east.create([job("train", "", 1).with(json!({"metadata": {"labels": null}}))]).await;
+    let own = clusters.east.job("train").exists().await;
+    clusters.home.create([job("train", "team", 2)]).await;
+    clusters.home.workload("train").has("/status/schedulingStats/evictions/0/reason", "AdmissionCheck").await;
+    clusters.west.object("ClusterQueue", "team").patch(team(2)).await;
+    clusters.sees_placed("train", "west").await;
+    assert_eq!(clusters.east.job("train").now().await, own);
 }
 
-async fn a_job_moves_when_its_worker_is_lost_and_the_stale_copy_goes(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
-    let workload = fleet.runs_on_east(job("train", "team", 2)).await;
-    fleet.west.object("ClusterQueue", "team").patch(team(2)).await;
-    fleet.home.subject(reference("v1", "Secret", "kueue-system", "east")).delete().await;
-    fleet.home.object("MultiKueueCluster", "east").is("Active=False/BadKubeConfig").await;
-    fleet.sees_placed("train", "west").await;
-    let moved = fleet.west.job("train").runs().await;
+async fn a_job_moves_when_its_worker_is_lost_and_the_stale_copy_goes(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    let workload = clusters.runs_on_east(job("train", "team", 2)).await;
+    clusters.west.object("ClusterQueue", "team").patch(team(2)).await;
+    clusters.home.subject(reference("v1", "Secret", "kueue-system", "east")).delete().await;
+    clusters.home.object("MultiKueueCluster", "east").is("Active=False/BadKubeConfig").await;
+    clusters.sees_placed("train", "west").await;
+    let moved = clusters.west.job("train").runs().await;
 
-    fleet.home.add_worker("east", &fleet.east).await;
-    fleet.east.job("train").stops().await;
-    fleet.east.job("train").is_gone().await;
-    fleet.east.object("Workload", &workload).is_gone().await;
-    fleet.west.job("train").has("/metadata/uid", moved["metadata"]["uid"].clone()).await;
+    clusters.home.add_worker("east", &clusters.east).await;
+    clusters.east.job("train").stops().await;
+    clusters.east.job("train").is_gone().await;
+    clusters.east.object("Workload", &workload).is_gone().await;
+    clusters.west.job("train").has("/metadata/uid", moved["metadata"]["uid"].clone()).await;
 }
 
-async fn a_pod_runs_on_a_worker_and_stays_gated_here(fleet: &Fleet) {
-    fleet.open([4, 0, 1]).await;
+async fn a_pod_runs_on_a_worker_and_stays_gated_here(clusters: &Clusters) {
+    clusters.open([4, 0, 1]).await;
     let pod = reference("v1", "Pod", "default", "solo")
         .labelled("kueue.x-k8s.io/queue-name", "team")
         .with(pod_template());
-    fleet.home.create([pod.clone()]).await;
-    let (own, copy) = (fleet.home.subject(pod.clone()), fleet.west.subject(pod));
+    clusters.home.create([pod.clone()]).await;
+    let (own, copy) = (clusters.home.subject(pod.clone()), clusters.west.subject(pod));
     copy.has("/spec/schedulingGates", Value::Null).await;
     copy.has("/metadata/labels/kueue.x-k8s.io~1multikueue-worker-workload-pod", "true").await;
     copy.patch_status(json!({"phase": "Succeeded"})).await;
     let ended = own.has("/status/phase", "Succeeded").await;
     assert!(ended["spec"]["schedulingGates"].is_array());
-    fleet.home.workload("solo").is("Finished=True").await;
+    clusters.home.workload("solo").is("Finished=True").await;
     copy.is_gone().await;
 }
 
-async fn a_stateful_set_is_copied_under_its_workloads_name(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
+async fn a_stateful_set_is_copied_under_its_workloads_name(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
     let labels = json!({"app": "db"});
     let template =
         pod_template().with(json!({"metadata": {"labels": labels}, "spec": {"restartPolicy": "Always"}}));
     let set = reference("apps/v1", "StatefulSet", "default", "db")
         .labelled("kueue.x-k8s.io/queue-name", "team")
         .with_spec(json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": template}));
-    fleet.home.create([set.clone()]).await;
-    let workload = fleet.sees_placed("db", "east").await;
-    let uid = fleet.home.subject(set.clone()).exists().await["metadata"]["uid"].clone();
-    fleet
+    clusters.home.create([set.clone()]).await;
+    let workload = clusters.sees_placed("db", "east").await;
+    let uid = clusters.home.subject(set.clone()).exists().await["metadata"]["uid"].clone();
+    clusters
         .east
         .subject(set.clone())
         .has("/metadata/annotations/kueue.x-k8s.io~1multikueue-origin-uid", uid)
         .await;
-    fleet.east.object("Workload", &workload).is("Admitted=True").await;
-    fleet.home.subject(set.clone()).delete().await;
-    fleet.east.subject(set).is_gone().await;
+    clusters.east.object("Workload", &workload).is("Admitted=True").await;
+    clusters.home.subject(set.clone()).delete().await;
+    clusters.east.subject(set).is_gone().await;
 }
 
-async fn an_elastic_job_grows_on_its_worker_without_a_restart(fleet: &Fleet) {
-    fleet.open([4, 3, 0]).await;
+async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Clusters) {
+    clusters.open([4, 3, 0]).await;
     let elastic = job("train", "team", 2)
         .annotated("kueue.x-k8s.io/elastic-job", "true")
         .with_spec(json!({"completions": 9}));
-    let first = fleet.runs_on_east(elastic).await;
-    let before = fleet.east.job("train").exists().await;
-    fleet.home.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
-    let after = fleet.east.job("train").has("/spec/parallelism", 3).await;
+    let first = clusters.runs_on_east(elastic).await;
+    let before = clusters.east.job("train").exists().await;
+    clusters.home.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
+    let after = clusters.east.job("train").has("/spec/parallelism", 3).await;
     assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
     assert_eq!(after["metadata"]["generation"], before["metadata"]["generation"].as_i64().unwrap() + 1);
-    fleet.east.object("Workload", &first).is_gone().await;
+    clusters.east.object("Workload", &first).is_gone().await;
 
-    fleet.home.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
-    fleet.east.job("train").has("/spec/parallelism", 1).await;
-    fleet
+    clusters.home.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    clusters.east.job("train").has("/spec/parallelism", 1).await;
+    clusters
         .east
         .object("ClusterQueue", "team")
         .has("/status/flavorsReservation/0/resources/0/total", "1")
         .await;
 }
 
-async fn best_fit_asks_only_the_worker_that_has_room(fleet: &Fleet) {
-    fleet.open([9, 1, 2]).await;
-    let mut copies_on_east = fleet.east.api.watch(&named("Workload", "")).await.unwrap();
-    fleet.home.create([job("large", "team", 2)]).await;
-    fleet.sees_placed("large", "west").await;
-    fleet.home.create([job("next", "team", 2), job("small", "team", 1)]).await;
-    let small = fleet.sees_placed("small", "east").await;
-    fleet.west.job("large").runs().await;
-    fleet.west.job("large").completes().await;
-    fleet.sees_placed("next", "west").await;
+async fn best_fit_asks_only_the_worker_that_has_room(clusters: &Clusters) {
+    clusters.open([9, 1, 2]).await;
+    let mut copies_on_east = clusters.east.api.watch(&named("Workload", "")).await.unwrap();
+    clusters.home.create([job("large", "team", 2)]).await;
+    clusters.sees_placed("large", "west").await;
+    clusters.home.create([job("next", "team", 2), job("small", "team", 1)]).await;
+    let small = clusters.sees_placed("small", "east").await;
+    clusters.west.job("large").runs().await;
+    clusters.west.job("large").completes().await;
+    clusters.sees_placed("next", "west").await;
     assert_eq!(copies_on_east.next().await.unwrap().unwrap()["object"]["metadata"]["name"], small);
 }
 
-async fn only_one_worker_preempts(fleet: &Fleet) {
-    for scene in [&fleet.home, &fleet.east, &fleet.west] {
+async fn only_one_worker_preempts(clusters: &Clusters) {
+    for scene in [&clusters.home, &clusters.east, &clusters.west] {
         scene.create([priority_class("urgent", 9)]).await;
     }
-    fleet.open([4, 2, 2]).await;
-    for worker in [&fleet.east, &fleet.west] {
+    clusters.open([4, 2, 2]).await;
+    for worker in [&clusters.east, &clusters.west] {
         crate::run(worker, job("filler", "team", 2)).await;
     }
-    fleet.home.create([job("train", "team", 2).labelled(PRIORITY, "urgent")]).await;
-    let [on_east, on_west] = [&fleet.east, &fleet.west].map(|worker| worker.workload("filler"));
+    clusters.home.create([job("train", "team", 2).labelled(PRIORITY, "urgent")]).await;
+    let [on_east, on_west] = [&clusters.east, &clusters.west].map(|worker| worker.workload("filler"));
     let ((name, victim), spared) = tokio::select! {
-        _ = on_east.is("Evicted=True") => (("east", &fleet.east), &fleet.west),
-        _ = on_west.is("Evicted=True") => (("west", &fleet.west), &fleet.east),
+        _ = on_east.is("Evicted=True") => (("east", &clusters.east), &clusters.west),
+        _ = on_west.is("Evicted=True") => (("west", &clusters.west), &clusters.east),
     };
     victim.job("filler").stops().await;
-    fleet.sees_placed("train", name).await;
+    clusters.sees_placed("train", name).await;
     spared.workload("filler").has("/status/schedulingStats", Value::Null).await;
 }
 
-async fn quota_follows_the_workers(fleet: &Fleet) {
+async fn quota_follows_the_workers(clusters: &Clusters) {
     const QUOTA: &str = "/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota";
-    fleet.open([1, 2, 3]).await;
-    let queue = fleet.home.object("ClusterQueue", "team");
+    clusters.open([1, 2, 3]).await;
+    let queue = clusters.home.object("ClusterQueue", "team");
     queue.is("MultiKueueManagerQuotaAutomation=False/NotRequested").await;
-    fleet
+    clusters
         .home
         .object("MultiKueueConfig", "workers")
         .patch(json!({"spec": {"quotaManagement": "Automated"}}))
         .await;
     queue.has(QUOTA, "5").await;
-    fleet.west.object("ClusterQueue", "team").patch(team(7)).await;
+    clusters.west.object("ClusterQueue", "team").patch(team(7)).await;
     queue.has(QUOTA, "9").await;
     queue.is("MultiKueueManagerQuotaAutomation=True").await;
 }
 
-async fn a_second_name_for_a_worker_leaves_its_copies_alone(fleet: &Fleet) {
-    fleet.open([4, 2, 0]).await;
-    fleet.home.add_worker("alias", &fleet.east).await;
-    let alias = fleet.home.object("MultiKueueCluster", "alias");
+async fn a_second_name_for_a_worker_leaves_its_copies_alone(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    clusters.home.add_worker("alias", &clusters.east).await;
+    let alias = clusters.home.object("MultiKueueCluster", "alias");
     alias.is("Active=True").await;
-    fleet.runs_on_east(job("train", "team", 2)).await;
-    fleet.home.job("train").has("/status/ready", 2).await;
-    fleet.home.workload("train").has("/status/schedulingStats", Value::Null).await;
+    clusters.runs_on_east(job("train", "team", 2)).await;
+    clusters.home.job("train").has("/status/ready", 2).await;
+    clusters.home.workload("train").has("/status/schedulingStats", Value::Null).await;
     alias.delete().await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn built_in_and_described_kinds_run_on_a_worker() {
-    let fleet = Fleet::in_sandbox(all_kinds()).await;
-    fleet.open([0, 0, 0]).await;
-    for scene in [&fleet.home, &fleet.east] {
+    let clusters = Clusters::in_sandbox(all_kinds()).await;
+    clusters.open([0, 0, 0]).await;
+    for scene in [&clusters.home, &clusters.east] {
         scene
             .object("ClusterQueue", "team")
             .patch(json!({"spec": {"resourceGroups": with_memory(200)}}))
@@ -286,12 +286,12 @@ async fn built_in_and_described_kinds_run_on_a_worker() {
     let delegated =
         ["JobSet", "TrainJob", "MPIJob", "JAXJob", "RayCluster", "RayJob", "RayService", "AppWrapper"];
     for kind in delegated.into_iter().chain(["SparkApplication", "Sandbox"]) {
-        install(&fleet.east, kind).await;
-        let sample = install(&fleet.home, kind).await;
+        install(&clusters.east, kind).await;
+        let sample = install(&clusters.home, kind).await;
         tokio::time::sleep(UNTIL_A_NEW_KIND_IS_SEEN).await;
-        let (original, submitted) = submit(&fleet.home, &sample).await;
-        fleet.sees_placed(sample["metadata"]["name"].as_str().unwrap(), "east").await;
-        let copy = fleet.east.subject(sample);
+        let (original, submitted) = submit(&clusters.home, &sample).await;
+        clusters.sees_placed(sample["metadata"]["name"].as_str().unwrap(), "east").await;
+        let copy = clusters.east.subject(sample);
         let started =
             copy.until("its start", |it| it["spec"].to_string().contains(r#""flavor":"plain""#)).await;
         assert!(!started["spec"].to_string().contains("managedBy"), "{started}");
@@ -307,24 +307,24 @@ async fn built_in_and_described_kinds_run_on_a_worker() {
 #[tokio::test(start_paused = true)]
 async fn an_external_job_is_copied_with_the_workload_that_its_own_controller_made() {
     let kinds = json!([{"name": "VirtualMachine.v1.kubevirt.io"}]);
-    let fleet = Fleet::in_sandbox(json!({"multiKueue": {"externalFrameworks": kinds}})).await;
-    install(&fleet.east, "VirtualMachine").await;
-    let machine = install(&fleet.home, "VirtualMachine").await;
-    fleet.open([4, 2, 0]).await;
+    let clusters = Clusters::in_sandbox(json!({"multiKueue": {"externalFrameworks": kinds}})).await;
+    install(&clusters.east, "VirtualMachine").await;
+    let machine = install(&clusters.home, "VirtualMachine").await;
+    clusters.open([4, 2, 0]).await;
     tokio::time::sleep(UNTIL_A_NEW_KIND_IS_SEEN).await;
     let machine = machine.with_spec(json!({"managedBy": "kueue.x-k8s.io/multikueue"}));
-    let metadata = &fleet.home.api.create(&machine).await.unwrap()["metadata"];
+    let metadata = &clusters.home.api.create(&machine).await.unwrap()["metadata"];
     let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "controller": true,
         "name": metadata["name"], "uid": metadata["uid"]});
-    fleet
+    clusters
         .home
         .create([workload("machine", "team", 1).with(json!({"metadata": {"ownerReferences": [owner]}}))])
         .await;
 
-    fleet.home.object("Workload", "machine").has("/status/clusterName", "east").await;
-    let copy = fleet.east.subject(machine.clone());
+    clusters.home.object("Workload", "machine").has("/status/clusterName", "east").await;
+    let copy = clusters.east.subject(machine.clone());
     copy.has("/metadata/annotations/kueue.x-k8s.io~1prebuilt-workload-name", "machine").await;
     copy.has("/spec/managedBy", Value::Null).await;
     copy.patch_status(json!({"created": true})).await;
-    fleet.home.subject(machine).has("/status/created", true).await;
+    clusters.home.subject(machine).has("/status/created", true).await;
 }

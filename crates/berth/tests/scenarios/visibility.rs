@@ -50,7 +50,7 @@ pub(crate) async fn items(scene: &Scene, queue: &str, offset: usize, limit: usiz
     panic!("the API server does not reach {path}\n{}", scene.log())
 }
 
-/// Each as its owner, and its positions in the ClusterQueue and the LocalQueue.
+/// Returns each waiting Workload as its owner, with its positions in the ClusterQueue and the LocalQueue.
 async fn line(scene: &Scene, queue: &str, offset: usize, limit: usize) -> Vec<String> {
     let describe = |item: &Value| {
         let owner = item["metadata"]["ownerReferences"][0]["name"].as_str().unwrap();

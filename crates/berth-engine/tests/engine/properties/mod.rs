@@ -130,7 +130,7 @@ fn nothing_admissible_waits_and_all_that_waits_has_a_reason() {
 #[test]
 fn at_rest_a_fresh_engine_admits_nothing() {
     at_each_rest(20, |world| {
-        // Only the old engine knows what is owed to a preemptor.
+        // Only the old engine knows the preemptors' claims.
         complete_evictions(world, false);
         let decisions = run(world.fresh_engine());
         assert!(

@@ -230,7 +230,7 @@ impl World {
         }
     }
 
-    /// One cycle, with every decision checked and entered in the model. `None` at rest.
+    /// Runs one cycle, checks every decision and applies it to the model. Returns `None` once the engine is idle.
     pub(crate) fn cycle(&mut self) -> Option<Vec<Decision>> {
         let now = self.tick();
         let busy = self.engine.cycle(now);

@@ -1,10 +1,10 @@
 //! Scheduling in time.
 
+mod allowances;
 mod backfill;
 mod cost;
 mod histories;
 mod protection;
-mod rations;
 mod windows;
 mod world;
 
@@ -55,7 +55,7 @@ pub(crate) fn spending(words: Words) -> Spending {
     }
 }
 
-/// For one that was admitted with its reservation.
+/// Returns the run times of a Workload that was admitted together with its reservation.
 pub(crate) fn run_times(holding: &Holding) -> Option<Box<RunTimes>> {
     Some(Box::new(RunTimes {
         started_at: Some(holding.reserved_at),

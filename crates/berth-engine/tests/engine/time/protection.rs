@@ -39,7 +39,7 @@ fn a_victim_that_has_run_long_enough_is_taken_instead() {
 }
 
 #[test]
-fn a_sub_tree_cannot_shield_itself_from_its_cousins() {
+fn a_subtree_cannot_protect_itself_from_its_cousins() {
     check(
         "cohort left parent=site
          cohort right parent=site

@@ -130,10 +130,10 @@ impl World {
             *self.spent.entry((holding.queue.clone(), day)).or_default() += cores * Amount::from(seconds);
         }
         self.engine.remove(id);
-        self.tell_spending();
+        self.report_spending();
     }
 
-    fn tell_spending(&mut self) {
+    fn report_spending(&mut self) {
         let all = self.spent.iter().flat_map(|((queue, day), amount)| {
             [Scope::Queue(queue.clone()), Scope::Cohort("site".into())].map(|scope| Spent {
                 scope,
@@ -151,7 +151,7 @@ impl World {
             self.engine.set_waiting(id, job.clone());
         }
         self.running.iter().for_each(|(id, run)| self.engine.set_holding(*id, run.holding.clone()));
-        self.tell_spending();
+        self.report_spending();
     }
 
     /// `watch` sees each decision before it is carried out. Victims stop at once, and do not come back.

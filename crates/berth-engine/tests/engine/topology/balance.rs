@@ -1,10 +1,14 @@
 //! Balanced placement.
 
-use super::rules::{site_with, submit};
+use super::rules::{cluster_with, submit};
 use super::*;
 
 fn balanced(nodes: &str, pod_sets: &[PodSet]) -> String {
-    submit(&mut site_with(Settings { balanced_placement: true, ..Settings::default() }, nodes), 0, pod_sets)
+    submit(
+        &mut cluster_with(Settings { balanced_placement: true, ..Settings::default() }, nodes),
+        0,
+        pod_sets,
+    )
 }
 
 fn preferring(level: &str, count: i32, slices: &[(&str, i32)]) -> [PodSet; 1] {

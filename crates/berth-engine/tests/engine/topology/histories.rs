@@ -251,7 +251,7 @@ fn a_tree_that_follows_its_nodes_places_as_one_that_is_made_anew() {
     assert!(placed > 200, "{placed} placements");
 }
 
-/// Whether these pods can all have a node, by trying every way.
+/// Returns true if these pods can all have a node, by trying every way.
 fn can_be_packed(pods: &[Amount], free: &mut [Amount]) -> bool {
     let Some((size, rest)) = pods.split_first() else { return true };
     (0..free.len()).any(|index| {

@@ -2,7 +2,7 @@
 
 mod balance;
 mod histories;
-mod reseat;
+mod replacement;
 mod rules;
 
 use std::sync::Arc;

@@ -2,11 +2,11 @@
 
 use super::*;
 
-pub(super) fn site(nodes: &str) -> Engine {
-    site_with(Settings::default(), nodes)
+pub(super) fn cluster(nodes: &str) -> Engine {
+    cluster_with(Settings::default(), nodes)
 }
 
-pub(super) fn site_with(settings: Settings, nodes: &str) -> Engine {
+pub(super) fn cluster_with(settings: Settings, nodes: &str) -> Engine {
     let mut engine = Engine::new(settings);
     engine.set_flavor("racks", Some(flavor(&LEVELS)));
     engine.set_queue("main", Some(queue(&["racks"])));
@@ -45,7 +45,7 @@ pub(super) fn submit(engine: &mut Engine, id: u32, pod_sets: &[PodSet]) -> Strin
 }
 
 fn alone(nodes: &str, pod_set: PodSet) -> String {
-    submit(&mut site(nodes), 0, &[pod_set])
+    submit(&mut cluster(nodes), 0, &[pod_set])
 }
 
 #[test]
@@ -106,19 +106,19 @@ fn a_request_that_makes_no_sense_is_refused_with_its_cause() {
 #[test]
 fn a_leader_goes_where_it_leaves_room_for_all_workers() {
     let group = with_leader(pods(4, required("rack"), &[(HOST, 2)]), 1);
-    assert_eq!(submit(&mut site("b/r1/a:4 b/r2/c:2 b/r2/d:3"), 0, &group), "d:1 + c:2 d:2");
+    assert_eq!(submit(&mut cluster("b/r1/a:4 b/r2/c:2 b/r2/d:3"), 0, &group), "d:1 + c:2 d:2");
 }
 
 #[test]
 fn a_topology_without_hosts_names_every_level() {
-    let mut engine = site("b1/r/a:1 b2/r/c:1 b2/r/d:1");
+    let mut engine = cluster("b1/r/a:1 b2/r/c:1 b2/r/d:1");
     engine.set_flavor("racks", Some(flavor(&LEVELS[..2])));
     assert_eq!(submit(&mut engine, 0, &[pods(2, required("rack"), &[])]), "b2/r:2");
     assert!(submit(&mut engine, 1, &[pods(2, required("rack"), &[])]).ends_with("b1/r, has room for 1"));
 }
 
 pub(super) fn without_hosts(nodes: &str) -> Engine {
-    let mut engine = site(nodes);
+    let mut engine = cluster(nodes);
     engine.set_flavor("racks", Some(flavor(&LEVELS[..2])));
     engine
 }
@@ -187,7 +187,7 @@ fn without_hosts_a_preemptor_takes_victims_until_one_node_has_room() {
 
 #[test]
 fn nodes_without_a_label_or_with_one_hostname_in_two_racks_are_left_out() {
-    let mut engine = site("b/r1/a:1 b/r3:5");
+    let mut engine = cluster("b/r1/a:1 b/r3:5");
     set(&mut engine, Node { name: "twin".into(), ..node("b/r2/a:1") });
     assert_eq!(
         submit(&mut engine, 0, &[pods(1, TopologyConstraint::Unconstrained, &[])]),
@@ -199,7 +199,7 @@ fn nodes_without_a_label_or_with_one_hostname_in_two_racks_are_left_out() {
 
 #[test]
 fn heads_of_one_cycle_share_a_node_across_flavors_and_trees_and_count_its_pods() {
-    let mut engine = site("b/r/a:99 b/r/c:2");
+    let mut engine = cluster("b/r/a:99 b/r/c:2");
     engine.set_flavor("other", Some(flavor(&[HOST])));
     engine.set_queue("other", Some(queue(&["other"])));
     engine.set_waiting(WorkloadId(0), waiting(0, "other", 0, &[pods(4, required(HOST), &[])]));
@@ -208,7 +208,7 @@ fn heads_of_one_cycle_share_a_node_across_flavors_and_trees_and_count_its_pods()
 
 #[test]
 fn flavors_that_do_not_share_nodes_each_count_only_their_own_pods() {
-    let mut engine = site_with(Settings { flavors_share_nodes: false, ..Settings::default() }, "b/r/a:2");
+    let mut engine = cluster_with(Settings { flavors_share_nodes: false, ..Settings::default() }, "b/r/a:2");
     engine.set_flavor("other", Some(flavor(&[HOST])));
     engine.set_queue("other", Some(queue(&["other"])));
     engine.set_waiting(WorkloadId(0), waiting(0, "other", 0, &[pods(2, required(HOST), &[])]));
@@ -219,7 +219,7 @@ fn flavors_that_do_not_share_nodes_each_count_only_their_own_pods() {
 
 #[test]
 fn room_wakes_a_waiter_and_a_heartbeat_wakes_nothing() {
-    let mut engine = site("b/r/a:2");
+    let mut engine = cluster("b/r/a:2");
     engine.set_foreign_pod("default/other", Some(("a".into(), cores(1))));
     assert!(submit(&mut engine, 0, &[pods(2, required(HOST), &[])]).ends_with("room for 1"));
     assert!(!set(&mut engine, node("b/r/a:2")) && !engine.cycle(Seconds(0)));
@@ -229,7 +229,7 @@ fn room_wakes_a_waiter_and_a_heartbeat_wakes_nothing() {
 
 #[test]
 fn only_holders_in_the_way_are_preempted_and_their_nodes_are_kept_for_the_preemptor() {
-    let mut engine = site("b/r1/a:3 b/r2/c:1");
+    let mut engine = cluster("b/r1/a:3 b/r2/c:1");
     engine.set_queue("other", Some(queue(&["racks"])));
     assert_eq!(submit(&mut engine, 0, &[pods(2, required("rack"), &[])]), "a:2");
     engine.set_foreign_pod("default/other", Some(("a".into(), cores(1))));

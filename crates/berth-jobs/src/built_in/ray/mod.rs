@@ -11,15 +11,15 @@ use serde_json::{Value, json};
 use self::pods::default_submitter;
 pub(super) use self::pods::worker_count;
 use crate::dependency::Dependency;
-use crate::directives::PodSetInfo;
 use crate::job::Progress;
+use crate::job_pod_set::{JobPodSet, MAX_POD_SETS, PodSetLocation};
 use crate::json;
 use crate::kind::{
-    Children, Elastic, Habits, JobKind, Overlooked, Reading, Shape, grant_template, restore_templates,
+    Adapter, Children, Elastic, JobInput, JobKind, Quirks, StuckStatus, grant_template, restore_templates,
     template_fields,
 };
+use crate::pod_set_info::PodSetInfo;
 use crate::run::Grant;
-use crate::slot::{MOST_POD_SETS, Place, Slot};
 
 const SUBMITTER: &str = "/spec/submitterPodTemplate";
 const HEAD_IMAGE: &str = "/spec/rayClusterSpec/headGroupSpec/template/spec/containers/0/image";
@@ -32,24 +32,24 @@ pub(super) enum Ray {
 }
 
 impl Ray {
-    pub(super) fn habits(self) -> Habits {
-        let owner = Habits { dependencies: &[Dependency::RayCluster], ..Habits::default() };
+    pub(super) fn quirks(self) -> Quirks {
+        let owner = Quirks { dependencies: &[Dependency::RayCluster], ..Quirks::default() };
         match self {
-            Self::Cluster => Habits { elastic: Elastic::Gated, ..Habits::default() },
+            Self::Cluster => Quirks { elastic: Elastic::Gated, ..Quirks::default() },
             Self::Service => {
-                Habits { elastic: Elastic::Gated, children: Children::IgnoreSuspension, ..owner }
+                Quirks { elastic: Elastic::Gated, children: Children::IgnoreSuspension, ..owner }
             }
             Self::Job => {
                 // An interactive job waits for its ID with its cluster up.
-                let waiting = Overlooked {
+                let waiting = StuckStatus {
                     pointer: "/status/jobDeploymentStatus",
                     stuck: "Waiting",
                     stopping: "Suspending",
                 };
-                Habits {
+                Quirks {
                     elastic: Elastic::ThroughChild,
                     children: Children::OutliveOwner,
-                    overlooks: Some(waiting),
+                    stuck_status: Some(waiting),
                     ..owner
                 }
             }
@@ -72,7 +72,7 @@ impl Ray {
         self.cluster(job)["enableInTreeAutoscaling"] == true
     }
 
-    fn tolerates_faults(self, it: Reading) -> bool {
+    fn tolerates_faults(self, it: JobInput) -> bool {
         it.annotation("ray.io/ft-enabled").is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
             || !self.cluster(it.job)["gcsFaultToleranceOptions"].is_null()
     }
@@ -82,8 +82,8 @@ impl Ray {
     }
 }
 
-/// The part of a RayCluster that its RayJob or RayService depends on.
-pub(crate) fn cluster_essence(cluster: &Value) -> Value {
+/// Returns the fields of a RayCluster that its RayJob or RayService depends on.
+pub(crate) fn relevant_cluster_fields(cluster: &Value) -> Value {
     let groups = json::items(&cluster["spec"]["workerGroupSpecs"]).map(pods::size_of_group);
     json!({
         "metadata": {"generation": cluster["metadata"]["generation"]},
@@ -92,12 +92,12 @@ pub(crate) fn cluster_essence(cluster: &Value) -> Value {
     })
 }
 
-impl Shape for Ray {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
-        pods::slots(*self, it)
+impl Adapter for Ray {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
+        pods::job_pod_sets(*self, it)
     }
 
-    fn progress(&self, it: Reading, _: &[Slot]) -> Result<Progress, FieldError> {
+    fn progress(&self, it: JobInput, _: &[JobPodSet]) -> Result<Progress, FieldError> {
         match self {
             Self::Cluster => progress::of_cluster(it, &it.job["status"]),
             Self::Job => progress::of_job(it),
@@ -105,7 +105,7 @@ impl Shape for Ray {
         }
     }
 
-    fn validate(&self, it: Reading, _: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+    fn validate(&self, it: JobInput, _: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
         let (mut errors, path) = (it.kind.rules.refusals(it.job), json::path(self.cluster_pointer()));
         let (groups, groups_path) =
             (&self.cluster(it.job)["workerGroupSpecs"], path.child("workerGroupSpecs"));
@@ -124,11 +124,11 @@ impl Shape for Ray {
             refuse_autoscaling("a RayCluster cannot autoscale under MultiKueue");
         }
         let others = 1 + usize::from(self.submission_mode(it.job) == Some("K8sJobMode"));
-        if json::items(groups).count() + others > MOST_POD_SETS {
+        if json::items(groups).count() + others > MAX_POD_SETS {
             errors.push(FieldError::too_many(
                 &groups_path,
                 json::items(groups).count(),
-                MOST_POD_SETS - others,
+                MAX_POD_SETS - others,
             ));
         }
         for (index, _) in json::items(groups).enumerate().filter(|(_, group)| group["groupName"] == "head") {
@@ -137,24 +137,30 @@ impl Shape for Ray {
                 "is the name of the head's pod set",
             ));
         }
-        if it.is_elastic() && it.kind.habits.elastic == Elastic::Gated {
-            let is_gated = |slot: &Slot| {
-                json::items(&slot.template["spec"]["schedulingGates"])
+        if it.is_elastic() && it.kind.quirks.elastic == Elastic::Gated {
+            let is_gated = |job_pod_set: &JobPodSet| {
+                json::items(&job_pod_set.template["spec"]["schedulingGates"])
                     .any(|gate| gate["name"] == keys::ELASTIC_JOB_GATE)
             };
-            errors.extend(it.slots().unwrap_or_default().iter().filter(|slot| !is_gated(slot)).map(|slot| {
-                let path = json::path(&slot.place.pointer).child("spec.schedulingGates");
-                FieldError::required(
-                    path,
-                    format!("an elastic job needs the gate {}", keys::ELASTIC_JOB_GATE),
-                )
-            }));
+            errors.extend(
+                it.job_pod_sets()
+                    .unwrap_or_default()
+                    .iter()
+                    .filter(|job_pod_set| !is_gated(job_pod_set))
+                    .map(|job_pod_set| {
+                        let path = json::path(&job_pod_set.place.pointer).child("spec.schedulingGates");
+                        FieldError::required(
+                            path,
+                            format!("an elastic job needs the gate {}", keys::ELASTIC_JOB_GATE),
+                        )
+                    }),
+            );
         }
         Ok(errors)
     }
 
     /// A RayService that is being deleted keeps its Workload for the Job that cleans up Redis.
-    fn is_ignored(&self, it: Reading) -> bool {
+    fn is_ignored(&self, it: JobInput) -> bool {
         let cleans_up = *self == Self::Service
             && it.gates.enabled(Gate::DeferRayServiceFinalizationForRedisCleanup)
             && !it.job["metadata"]["deletionTimestamp"].is_null()
@@ -162,7 +168,7 @@ impl Shape for Ray {
         cleans_up || it.kind.rules.ignores(it.job)
     }
 
-    fn dependency(&self, it: Reading) -> Option<(Dependency, SmolStr)> {
+    fn dependency(&self, it: JobInput) -> Option<(Dependency, SmolStr)> {
         let name = match self {
             Self::Cluster => None,
             Self::Job => progress::cluster_of_job(it),
@@ -171,24 +177,26 @@ impl Shape for Ray {
         Some((Dependency::RayCluster, name.into()))
     }
 
-    fn elastic_annotations(&self, it: Reading, slots: &[Slot]) -> Vec<(&'static str, String)> {
+    fn elastic_annotations(&self, it: JobInput, job_pod_sets: &[JobPodSet]) -> Vec<(&'static str, String)> {
         if *self == Self::Cluster {
             return Vec::new();
         }
-        // Spelt as Kueue spells it, or each would rewrite the other's.
-        let size = |slot: &Slot| format!(r#"{{"name":{},"count":{}}}"#, json!(slot.place.name), slot.count);
-        let sizes = format!("[{}]", slots.iter().map(size).collect::<Vec<_>>().join(","));
+        // The text must equal Kueue's, or each manager would rewrite the other's annotation.
+        let size = |job_pod_set: &JobPodSet| {
+            format!(r#"{{"name":{},"count":{}}}"#, json!(job_pod_set.place.name), job_pod_set.count)
+        };
+        let sizes = format!("[{}]", job_pod_sets.iter().map(size).collect::<Vec<_>>().join(","));
         let generation = it.dependency.and_then(|cluster| cluster["metadata"]["generation"].as_i64());
         let generation = generation.map(|number| number.to_string()).unwrap_or_default();
         vec![(keys::RAYCLUSTER_POD_SET_REPLICA_SIZES, sizes), (keys::RAYCLUSTER_GENERATION, generation)]
     }
 
-    fn edited_fields(&self, places: &[Place]) -> Vec<String> {
+    fn edited_fields(&self, places: &[PodSetLocation]) -> Vec<String> {
         let own = [HEAD_IMAGE, SUBMITTER].into_iter().filter(|_| *self == Self::Job).map(str::to_owned);
         template_fields(places).into_iter().chain(own).collect()
     }
 
-    fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+    fn grant(&self, job: &mut Value, place: &PodSetLocation, grant: &Grant) -> Result<(), String> {
         if place.pointer == SUBMITTER && json::template(job, SUBMITTER).is_err() {
             let template = default_submitter(job);
             json::set(job, SUBMITTER, template);
@@ -196,7 +204,7 @@ impl Shape for Ray {
         grant_template(job, place, grant)
     }
 
-    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[Place], original: &[PodSetInfo]) {
+    fn restore(&self, kind: &JobKind, job: &mut Value, places: &[PodSetLocation], original: &[PodSetInfo]) {
         let before = job.pointer(SUBMITTER).cloned();
         restore_templates(kind, job, places, original);
         if job

@@ -1,4 +1,4 @@
-//! The pods that KubeRay makes, which are not quite those that a spec spells out.
+//! The pods that KubeRay creates, which differ a little from the templates in the spec.
 
 use std::borrow::Cow;
 
@@ -8,44 +8,46 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{HEAD_IMAGE, Ray, SUBMITTER};
+use crate::job_pod_set::JobPodSet;
 use crate::json;
-use crate::kind::Reading;
-use crate::slot::Slot;
+use crate::kind::JobInput;
 
-/// Those of the Job that cleans up Redis on the head's quota, and of the init container in which a worker waits
+/// The requests of the Job that cleans up Redis on the head's quota, and of the init container in which a worker waits
 /// for the head.
 const SMALL_REQUESTS: [(&str, Quantity); 2] =
     [("cpu", Quantity::from_milli(200)), ("memory", Quantity::from_units_binary(256 << 20))];
 
-pub(super) fn slots(ray: Ray, it: Reading<'_>) -> Result<Vec<Slot<'_>>, FieldError> {
-    let mut slots = it.kind.rules.slots(it.job)?;
-    for (index, slot) in slots.iter_mut().enumerate().filter(|(_, slot)| slot.has_containers()) {
+pub(super) fn job_pod_sets(ray: Ray, it: JobInput<'_>) -> Result<Vec<JobPodSet<'_>>, FieldError> {
+    let mut job_pod_sets = it.kind.rules.job_pod_sets(it.job)?;
+    for (index, job_pod_set) in
+        job_pod_sets.iter_mut().enumerate().filter(|(_, job_pod_set)| job_pod_set.has_containers())
+    {
         if index == 0 {
-            complete_head(ray, it, &mut slot.template);
+            complete_head(ray, it, &mut job_pod_set.template);
         } else {
-            let group = slot.place.pointer.trim_end_matches("/template");
-            slot.count = worker_count(json::at(it.job, group).unwrap_or(&Value::Null), group)?;
-            complete_worker(&mut slot.template);
+            let group = job_pod_set.place.pointer.trim_end_matches("/template");
+            job_pod_set.count = worker_count(json::at(it.job, group).unwrap_or(&Value::Null), group)?;
+            complete_worker(&mut job_pod_set.template);
         }
-        add_collector(ray.cluster(it.job), &mut slot.template);
+        add_collector(ray.cluster(it.job), &mut job_pod_set.template);
     }
     if let Some(cluster) = it.dependency.filter(|_| it.is_elastic() && ray.autoscales(it.job)) {
-        follow_live_cluster(&mut slots, cluster)?;
+        follow_live_cluster(&mut job_pod_sets, cluster)?;
     }
     if ray.submission_mode(it.job) == Some("K8sJobMode") {
         let given = json::template(it.job, SUBMITTER).map(Cow::Borrowed);
         let template = given.unwrap_or_else(|_| Cow::Owned(default_submitter(it.job)));
-        slots.push(Slot::new("submitter", SUBMITTER, template, 1));
+        job_pod_sets.push(JobPodSet::new("submitter", SUBMITTER, template, 1));
     }
-    Ok(slots)
+    Ok(job_pod_sets)
 }
 
-/// The fields that [`worker_count`] reads, and the group's name.
+/// Returns the fields that [`worker_count`] reads, and the group's name.
 pub(super) fn size_of_group(group: &Value) -> Value {
     json::pick(group, &["groupName", "replicas", "minReplicas", "maxReplicas", "numOfHosts", "suspend"])
 }
 
-/// The pods of the worker group that its object has at `pointer`.
+/// Returns the number of pods in the worker group at `pointer`.
 pub(crate) fn worker_count(group: &Value, pointer: &str) -> Result<i32, FieldError> {
     if json::read_within(group, pointer, "/suspend")? {
         return Ok(0);
@@ -58,14 +60,14 @@ pub(crate) fn worker_count(group: &Value, pointer: &str) -> Result<i32, FieldErr
 }
 
 /// The autoscaler resizes the RayCluster, and not the object that it was made from.
-fn follow_live_cluster(slots: &mut [Slot], cluster: &Value) -> Result<(), FieldError> {
+fn follow_live_cluster(job_pod_sets: &mut [JobPodSet], cluster: &Value) -> Result<(), FieldError> {
     for group in json::items(&cluster["spec"]["workerGroupSpecs"]) {
         let name = group["groupName"].as_str().unwrap_or_default().to_lowercase();
         let fault = |cause| {
             FieldError::malformed("status", format!("the RayCluster's worker group {name:?} {cause}"))
         };
-        let slot = slots.iter_mut().find(|slot| slot.place.name == name);
-        slot.ok_or_else(|| fault("is not in this spec"))?.count =
+        let job_pod_set = job_pod_sets.iter_mut().find(|job_pod_set| job_pod_set.place.name == name);
+        job_pod_set.ok_or_else(|| fault("is not in this spec"))?.count =
             worker_count(group, "").map_err(|_| fault("has no valid size"))?;
     }
     Ok(())
@@ -77,7 +79,7 @@ fn request(container: &Value, resource: &str) -> Option<Quantity> {
     Quantity::deserialize(amount).ok()
 }
 
-fn complete_head(ray: Ray, it: Reading, head: &mut Cow<Value>) {
+fn complete_head(ray: Ray, it: JobInput, head: &mut Cow<Value>) {
     for (resource, least) in SMALL_REQUESTS.into_iter().filter(|_| ray.tolerates_faults(it)) {
         if request(&head["spec"]["containers"][0], resource).is_none_or(|asked| asked.nanos() < least.nanos())
         {
@@ -98,8 +100,8 @@ fn complete_head(ray: Ray, it: Reading, head: &mut Cow<Value>) {
     }
 }
 
-/// The init container counts only where it is the larger. A resource that the worker does not name is left out,
-/// or a queue that covers all that its users ask for could admit no cluster.
+/// Adds KubeRay's init container where it is larger than the worker. A resource that the worker does not request is
+/// left out, or a queue that covers only what its users request could admit no cluster.
 fn complete_worker(worker: &mut Cow<Value>) {
     let is_larger = |(resource, amount): &(&str, Quantity)| {
         let asked = json::items(&worker["spec"]["containers"]).filter_map(|it| request(it, resource));

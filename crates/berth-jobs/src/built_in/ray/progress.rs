@@ -1,6 +1,7 @@
-//! Whether a Ray cluster has pods, and whether they are ready.
+//! Reads whether a Ray cluster has pods, and whether they are ready.
 //!
-//! KubeRay stops copying a cluster's status to its owner once the head is gone, so the cluster itself is believed first.
+//! KubeRay stops copying a cluster's status to its owner once the head is gone, so the cluster's own status comes
+//! first.
 
 use std::time::Duration;
 
@@ -11,12 +12,12 @@ use serde_json::{Value, json};
 use crate::built_in::built_kind;
 use crate::job::Progress;
 use crate::json;
-use crate::kind::Reading;
+use crate::kind::JobInput;
 
-/// Where a RayService's status has the cluster that serves, and the one that is to.
+/// The status fields of a RayService's active cluster and of its pending one.
 const SERVICE_CLUSTERS: [&str; 2] = ["activeServiceStatus", "pendingServiceStatus"];
 
-/// What [`of_cluster`] reads of a status.
+/// Returns the fields of a status that [`of_cluster`] reads.
 pub(super) fn relevant_fields(status: &Value) -> Value {
     let workers =
         ["availableWorkerReplicas", "desiredWorkerReplicas", "minWorkerReplicas", "readyWorkerReplicas"];
@@ -28,7 +29,7 @@ pub(super) fn relevant_fields(status: &Value) -> Value {
 }
 
 /// `status` is that of the cluster that `it` is or owns.
-pub(super) fn of_cluster(it: Reading, status: &Value) -> Result<Progress, FieldError> {
+pub(super) fn of_cluster(it: JobInput, status: &Value) -> Result<Progress, FieldError> {
     let kind = built_kind("ray.io/raycluster").expect("RayCluster is built in");
     let mut progress = kind.rules.progress(&json!({"status": status}))?;
     // The workers that an elastic cluster desires may still wait for their quota.
@@ -38,7 +39,7 @@ pub(super) fn of_cluster(it: Reading, status: &Value) -> Result<Progress, FieldE
     Ok(progress)
 }
 
-fn live_status(it: Reading<'_>) -> Option<&Value> {
+fn live_status(it: JobInput<'_>) -> Option<&Value> {
     it.dependency.map(|cluster| &cluster["status"]).filter(|status| status.is_object())
 }
 
@@ -50,17 +51,17 @@ fn time_to_live(job: &Value) -> Option<Duration> {
     job["spec"]["ttlSecondsAfterFinished"].as_u64().filter(|seconds| *seconds > 0).map(Duration::from_secs)
 }
 
-/// `None` once nothing depends on it.
-pub(super) fn cluster_of_job(it: Reading<'_>) -> Option<&str> {
+/// Returns the name of the RayJob's cluster, or `None` once nothing depends on it.
+pub(super) fn cluster_of_job(it: JobInput<'_>) -> Option<&str> {
     let is_over = time_to_live(it.job).is_none() && it.job["status"]["endTime"].is_string();
     cluster_name(&it.job["status"]).filter(|_| !is_over && !it.kind.rules.ignores(it.job))
 }
 
-pub(super) fn cluster_of_service(it: Reading<'_>) -> Option<&str> {
+pub(super) fn cluster_of_service(it: JobInput<'_>) -> Option<&str> {
     SERVICE_CLUSTERS.iter().find_map(|field| cluster_name(&it.job["status"][field]))
 }
 
-pub(super) fn of_job(it: Reading) -> Result<Progress, FieldError> {
+pub(super) fn of_job(it: JobInput) -> Result<Progress, FieldError> {
     let mut progress = it.kind.rules.progress(it.job)?;
     let live = live_status(it);
     let cluster = of_cluster(it, live.unwrap_or(&it.job["status"]["rayClusterStatus"]))?;
@@ -75,14 +76,14 @@ pub(super) fn of_job(it: Reading) -> Result<Progress, FieldError> {
     Ok(progress)
 }
 
-/// A status without its end is taken to have ended as early as it can have, so that the wait is bounded.
+/// If the status has no end time, the earliest possible one is assumed, so that the wait is bounded.
 fn shutdown_time(job: &Value) -> Option<Time> {
     let times = ["/status/endTime", "/status/startTime", "/metadata/creationTimestamp"];
     let ended = times.iter().find_map(|field| json::read::<Option<Time>>(job, field).ok()?)?;
     ended.0.checked_add(time_to_live(job)?).ok().map(Time)
 }
 
-pub(super) fn of_service(it: Reading) -> Result<Progress, FieldError> {
+pub(super) fn of_service(it: JobInput) -> Result<Progress, FieldError> {
     let (own, status) = (it.kind.rules.progress(it.job)?, &it.job["status"]);
     let observed = status["observedGeneration"].as_i64();
     let is_current = observed.is_none() || observed >= it.job["metadata"]["generation"].as_i64();

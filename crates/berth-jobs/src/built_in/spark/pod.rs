@@ -4,9 +4,9 @@ use berth_api::field::FieldError;
 use serde_json::{Map, Value, json};
 
 use super::{ROLE_FIELDS, SHARED_SELECTOR, size};
-use crate::{directives, json};
+use crate::{json, pod_set_info};
 
-/// What a role's template passes on to its pods, as far as it bears on their charge or their place.
+/// The fields of a role's template that affect the charge or the placement of its pods.
 const TEMPLATE_FIELDS: [&str; 10] = [
     "affinity",
     "containers",
@@ -24,7 +24,7 @@ pub(super) fn container(role: &str) -> Value {
     json!({"name": format!("spark-kubernetes-{role}")})
 }
 
-/// The node selector of a role's pods, without the role's own. `shared` is the application's.
+/// Returns the node selector of a role's pods, without the role's own. `shared` is the application's.
 pub(super) fn inherited_selector(job: &Value, role: &str, shared: &Value) -> Map<String, Value> {
     let entries = |map: &Value| map.as_object().cloned().unwrap_or_default();
     let configured = |prefix: String| {
@@ -40,7 +40,7 @@ pub(super) fn inherited_selector(job: &Value, role: &str, shared: &Value) -> Map
 
 pub(super) fn template(job: &Value, name: &str) -> Result<Value, FieldError> {
     let role = json::template(job, &format!("/spec/{name}"))?;
-    let own = directives::gather(role, ROLE_FIELDS);
+    let own = pod_set_info::gather(role, ROLE_FIELDS);
     let mut pod = own.clone();
     for (field, value) in
         json::pick(&role["template"]["spec"], &TEMPLATE_FIELDS).as_object().into_iter().flatten()

@@ -9,18 +9,18 @@ use crate::json;
 
 const MIB: u64 = 1 << 20;
 const DEFAULT_HEAP_MIB: u64 = 1024;
-const LEAST_OVERHEAD_MIB: u64 = 384;
+const MIN_OVERHEAD_MIB: u64 = 384;
 const JVM_OVERHEAD_FACTOR: f64 = 0.1;
 const NON_JVM_OVERHEAD_FACTOR: f64 = 0.4;
 
-/// A value, and the place to blame for it.
+/// A value, and the field that an error should name.
 struct Setting {
     pointer: String,
     text: String,
 }
 
 impl Setting {
-    /// The first that is set.
+    /// Returns the first of the fields that is set.
     fn find(job: &Value, pointers: impl IntoIterator<Item = String>) -> Option<Self> {
         pointers.into_iter().find_map(|pointer| {
             let text = match json::at(job, &pointer)? {
@@ -46,7 +46,7 @@ impl Setting {
         factor.ok_or_else(|| self.wrong("must be a number of zero or more"))
     }
 
-    /// In whole MiB, rounded down. Java's units are binary, and a bare number counts in `unit` bytes.
+    /// Parses a size into whole MiB, rounded down. Java's units are binary, and a bare number counts in `unit` bytes.
     fn mebibytes(self, unit: u64) -> Result<u64, FieldError> {
         let lower = self.text.to_ascii_lowercase();
         let (digits, suffix) =
@@ -60,7 +60,7 @@ impl Setting {
         bytes.map(|bytes| bytes / MIB).ok_or_else(|| self.wrong("must be a whole size, such as 512m or 2g"))
     }
 
-    /// The operator reads this one, which may also be a quantity.
+    /// The operator, not Spark, reads the memory limit, so it may also be a quantity.
     fn memory_limit(mut self) -> Result<Quantity, FieldError> {
         let lower = self.text.to_ascii_lowercase();
         let bare = lower.strip_suffix('b').unwrap_or(&lower);
@@ -99,7 +99,7 @@ struct Role<'a> {
 }
 
 impl Role<'_> {
-    /// `ROLE` in `key` stands for its name.
+    /// `ROLE` in `key` stands for the role's name.
     fn conf(&self, key: &str) -> Option<Setting> {
         Setting::find(self.job, [conf(&key.replace("ROLE", self.name))])
     }
@@ -112,7 +112,7 @@ impl Role<'_> {
         self.field(field).or_else(|| self.conf(key))
     }
 
-    /// A key that older releases of Spark ignore.
+    /// Reads a key that Spark ignores before `release`.
     fn conf_since(&self, release: (u32, u32), key: &str) -> Option<Setting> {
         let version = self.job["spec"]["sparkVersion"].as_str().unwrap_or_default();
         let mut numbers = version.trim_start_matches('v').split('.').map(|part| part.parse::<u32>().ok());
@@ -147,7 +147,7 @@ impl Role<'_> {
             None => JVM_OVERHEAD_FACTOR,
         };
         let least = self.conf_since((4, 0), "spark.ROLE.minMemoryOverhead");
-        let least = least.map_or(Ok(LEAST_OVERHEAD_MIB), |it| it.mebibytes(MIB))?;
+        let least = least.map_or(Ok(MIN_OVERHEAD_MIB), |it| it.mebibytes(MIB))?;
         #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "Spark rounds down too")]
         let share = (factor * heap as f64) as u64;
         Ok(least.max(share))
@@ -173,7 +173,7 @@ impl Role<'_> {
         bytes.map(|bytes| Quantity::from_units_binary(bytes.into())).ok_or_else(too_much)
     }
 
-    /// By their names in Kubernetes.
+    /// Returns the role's devices by their Kubernetes resource names.
     fn devices(&self) -> Result<Vec<(String, Quantity)>, FieldError> {
         let (prefix, mut devices) = (format!("spark.{}.resource.", self.name), Vec::new());
         let keys = self.job["spec"]["sparkConf"].as_object().into_iter().flat_map(|settings| settings.keys());
@@ -197,7 +197,7 @@ impl Role<'_> {
     }
 }
 
-/// Over those that the container has from the role's template.
+/// Sets the role's resources, replacing those that the container has from the role's template.
 pub(super) fn set_resources(job: &Value, name: &str, container: &mut Value) -> Result<(), FieldError> {
     let role = Role { job, name };
     let mut set = |list: &str, resource: &str, amount: &Quantity| {

@@ -14,15 +14,15 @@ use serde_json::{Value, json};
 
 use super::built_kind;
 use crate::dependency::Dependency;
-use crate::directives::PodSetInfo;
 use crate::job::Progress;
+use crate::job_pod_set::{JobPodSet, PodSetLocation};
 use crate::json;
-use crate::kind::{JobKind, Reading, Shape};
+use crate::kind::{Adapter, JobInput, JobKind};
+use crate::pod_set_info::PodSetInfo;
 use crate::run::Grant;
-use crate::slot::{Place, Slot};
 
 const PATCHES: &str = "/spec/runtimePatches";
-/// In an entry of [`PATCHES`].
+/// This pointer starts at an entry of [`PATCHES`].
 const PATCHED_JOBS: &str = "/trainingRuntimeSpec/template/spec/replicatedJobs";
 
 #[derive(Debug)]
@@ -46,8 +46,8 @@ fn add_our_patch(job: &mut Value) {
     }
 }
 
-/// The JobSet that it stands for, and the kind by which to read that.
-fn job_set(it: Reading) -> Result<(Value, Arc<JobKind>), FieldError> {
+/// Returns the JobSet that the TrainJob renders to, and the kind that reads it.
+fn job_set(it: JobInput) -> Result<(Value, Arc<JobKind>), FieldError> {
     let missing = || {
         let cause = TrainJob.dependency(it).map_or(
             "must name a TrainingRuntime or a ClusterTrainingRuntime".to_owned(),
@@ -62,28 +62,32 @@ fn job_set(it: Reading) -> Result<(Value, Arc<JobKind>), FieldError> {
     Ok((job_set, built_kind("jobset.x-k8s.io/jobset").expect("JobSet is built in")))
 }
 
-impl Shape for TrainJob {
-    fn slots<'a>(&self, it: Reading<'a>) -> Result<Vec<Slot<'a>>, FieldError> {
+impl Adapter for TrainJob {
+    fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
         let (job_set, kind) = job_set(it)?;
-        let own = |slot: Slot| {
-            let origin = format!("/runtime{}", slot.origin);
-            let copy =
-                Slot::new(&slot.place.name, &origin, Cow::Owned(slot.template.into_owned()), slot.count);
-            Slot { ranks: slot.ranks, ..copy }.granted_at(PATCHES)
+        let own = |job_pod_set: JobPodSet| {
+            let origin = format!("/runtime{}", job_pod_set.origin);
+            let copy = JobPodSet::new(
+                &job_pod_set.place.name,
+                &origin,
+                Cow::Owned(job_pod_set.template.into_owned()),
+                job_pod_set.count,
+            );
+            JobPodSet { ranks: job_pod_set.ranks, ..copy }.granted_at(PATCHES)
         };
-        Ok(kind.rules.slots(&job_set)?.into_iter().map(own).collect())
+        Ok(kind.rules.job_pod_sets(&job_set)?.into_iter().map(own).collect())
     }
 
-    fn progress(&self, it: Reading, slots: &[Slot]) -> Result<Progress, FieldError> {
+    fn progress(&self, it: JobInput, job_pod_sets: &[JobPodSet]) -> Result<Progress, FieldError> {
         let own = it.kind.rules.progress(it.job)?;
-        if slots.is_empty() || own.outcome.is_some() {
+        if job_pod_sets.is_empty() || own.outcome.is_some() {
             return Ok(own);
         }
         let (job_set, kind) = job_set(it)?;
-        kind.shape.progress(Reading { kind: &kind, job: &job_set, dependency: None, ..it }, slots)
+        kind.adapter.progress(JobInput { kind: &kind, job: &job_set, dependency: None, ..it }, job_pod_sets)
     }
 
-    fn dependency(&self, it: Reading) -> Option<(Dependency, SmolStr)> {
+    fn dependency(&self, it: JobInput) -> Option<(Dependency, SmolStr)> {
         let reference = &it.job["spec"]["runtimeRef"];
         let dependency = match reference["kind"].as_str() {
             None | Some("ClusterTrainingRuntime") => Dependency::ClusterTrainingRuntime,
@@ -99,11 +103,11 @@ impl Shape for TrainJob {
         add_our_patch(job);
     }
 
-    fn edited_fields(&self, _: &[Place]) -> Vec<String> {
+    fn edited_fields(&self, _: &[PodSetLocation]) -> Vec<String> {
         vec![PATCHES.to_owned()]
     }
 
-    fn grant(&self, job: &mut Value, place: &Place, grant: &Grant) -> Result<(), String> {
+    fn grant(&self, job: &mut Value, place: &PodSetLocation, grant: &Grant) -> Result<(), String> {
         let (mut added, whole) = place.additions(grant)?;
         // A patch replaces the list of tolerations.
         if let Some(tolerations) = added.pointer_mut("/spec/tolerations") {
@@ -122,7 +126,7 @@ impl Shape for TrainJob {
         Ok(())
     }
 
-    fn restore(&self, _: &JobKind, job: &mut Value, _: &[Place], _: &[PodSetInfo]) {
+    fn restore(&self, _: &JobKind, job: &mut Value, _: &[PodSetLocation], _: &[PodSetInfo]) {
         our_patch(job).into_iter().for_each(|patch| json::remove(patch, PATCHED_JOBS));
     }
 }

@@ -9,11 +9,11 @@ const STEP_LABEL: &str = "trainer.kubeflow.org/trainjob-ancestor-step";
 const TRAINER: &str = "trainer";
 /// The name of the training container, and under MPI that of the workers' job.
 const NODE: &str = "node";
-/// The one on which the nodes of a training meet.
+/// The rendezvous port of the training nodes.
 pub(super) const PORT: u16 = 29500;
 const POD: &str = "/template/spec/template";
 
-/// `runtime` is its spec. What an admission has added is left out.
+/// `runtime` is the runtime's spec. What an admission has added is left out.
 pub(super) fn replicated_jobs(train_job: &Value, runtime: &Value) -> Vec<Value> {
     let jobs = json::items(&runtime["template"]["spec"]["replicatedJobs"]).filter(|job| job.is_object());
     jobs.map(|job| render(job.clone(), train_job, runtime)).collect()
@@ -45,7 +45,7 @@ fn render(mut job: Value, train_job: &Value, runtime: &Value) -> Value {
             let tuning = (step == TRAINER && policy["torch"].is_object())
                 .then(|| torchtune::arguments(train_job, container, count));
             train(container, &spec["trainer"], step == TRAINER);
-            // What the job does not name stays as the runtime has it. Without a policy, all of it does.
+            // Resources that the job does not name keep the runtime's values. Without a policy, they all do.
             let resources = json::pick(&spec["trainer"]["resourcesPerNode"], &["requests", "limits"]);
             if policy.is_object() && resources != json!({}) {
                 merge(&mut container["resources"], &resources, "");
@@ -139,7 +139,7 @@ fn merge(target: &mut Value, patch: &Value, field: &str) {
     }
 }
 
-/// The patch's items keep their order. Any other stands before the first of them that it stood before.
+/// The patch's items keep their order. Each other item stays before the first patched item that it preceded.
 fn merge_list(original: &[Value], patch: &[Value], key: &str) -> Vec<Value> {
     let is_patched = |item: &Value| patch.iter().any(|it| it[key] == item[key]);
     let mut others = original.iter().enumerate().filter(|(_, item)| !is_patched(item)).peekable();

@@ -4,17 +4,17 @@ use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT};
 
 use super::Finding;
 use super::Level::{Blocker, Note, Ok as Fine};
-use super::survey::Survey;
+use super::facts::ClusterFacts;
 use crate::commands::api::text;
 
 const OLDEST_KUBERNETES: u32 = 30;
 
-pub(super) fn findings(survey: &Survey, missing_rights: anyhow::Result<Vec<String>>) -> Vec<Finding> {
-    let mut all = vec![kubernetes(survey), manager(survey)];
-    match survey.settings() {
+pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<String>>) -> Vec<Finding> {
+    let mut all = vec![kubernetes(facts), manager(facts)];
+    match facts.settings() {
         Err(error) => all.push(Blocker.about("settings", format!("Berth would not start: {error:#}"))),
         Ok(settings) => {
-            all.push(match survey.configuration {
+            all.push(match facts.configuration {
                 Some(_) => Fine.about("settings", "the flags and the Configuration are valid"),
                 None => Note.about(
                     "settings",
@@ -34,31 +34,31 @@ pub(super) fn findings(survey: &Survey, missing_rights: anyhow::Result<Vec<Strin
         }
         Ok(missing) => Blocker
             .about("rights", format!("the manager's ServiceAccount may not {}", missing.join(", ")))
-            .mended_by("apply the roles that `berth manifests` prints"),
+            .with_remedy("apply the roles that `berth manifests` prints"),
         Err(error) => Note.about("rights", format!("cannot be checked: {error}")),
     });
-    all.extend(survey.annotations.iter().map(|(kind, key, annotation)| {
+    all.extend(facts.annotations.iter().map(|(kind, key, annotation)| {
         Note.about(format!("{kind} {key}"), format!("Berth obeys its {annotation}, which Kueue ignores"))
     }));
-    if survey.has_workers {
+    if facts.has_workers {
         all.push(Note.about("MultiKueue", "Berth refuses a worker's kubeconfig that has a proxy-url"));
     }
     all
 }
 
-fn kubernetes(survey: &Survey) -> Finding {
-    let version = text(&survey.version["gitVersion"]);
-    match text(&survey.version["minor"]).trim_end_matches('+').parse::<u32>() {
+fn kubernetes(facts: &ClusterFacts) -> Finding {
+    let version = text(&facts.version["gitVersion"]);
+    match text(&facts.version["minor"]).trim_end_matches('+').parse::<u32>() {
         Ok(OLDEST_KUBERNETES..) => Fine.about("Kubernetes", version),
         _ => Blocker.about("Kubernetes", format!("{version}; Berth needs 1.{OLDEST_KUBERNETES} or later")),
     }
 }
 
-fn manager(survey: &Survey) -> Finding {
-    let Some(image) = survey.container()["image"].as_str() else {
+fn manager(facts: &ClusterFacts) -> Finding {
+    let Some(image) = facts.container()["image"].as_str() else {
         return Note
-            .about("manager", format!("there is no Deployment {}/{DEPLOYMENT}", survey.namespace))
-            .mended_by("name its namespace with -n");
+            .about("manager", format!("there is no Deployment {}/{DEPLOYMENT}", facts.namespace))
+            .with_remedy("name its namespace with -n");
     };
     let file = image.split('@').next().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
     match file.split_once(':').unwrap_or((file, "")) {
@@ -66,6 +66,6 @@ fn manager(survey: &Survey) -> Finding {
         (_, "v0.19.2") => Fine.about("manager", image),
         _ => Note
             .about("manager", format!("{image} is not known to be Kueue v0.19.2, whose place Berth takes"))
-            .mended_by("bring Kueue to v0.19.2 first"),
+            .with_remedy("bring Kueue to v0.19.2 first"),
     }
 }

@@ -7,11 +7,11 @@ use berth_api::resource::Key;
 
 use super::Finding;
 use super::Level::{Blocker, Note, Ok as Fine};
-use super::survey::Survey;
+use super::facts::ClusterFacts;
 
-pub(super) fn findings(survey: &Survey) -> Vec<Finding> {
-    let namespace = &survey.namespace;
-    let names = survey
+pub(super) fn findings(facts: &ClusterFacts) -> Vec<Finding> {
+    let namespace = &facts.namespace;
+    let names = facts
         .flags()
         .filter(|it| it.starts_with('-'))
         .filter_map(|it| it.trim_start_matches('-').split('=').next());
@@ -24,43 +24,43 @@ pub(super) fn findings(survey: &Survey) -> Vec<Finding> {
         .map(|name| {
             Blocker
                 .about(format!("flag --{name}"), "Kueue does not know it, and exits")
-                .mended_by(format!("remove it from Deployment {namespace}/{DEPLOYMENT}"))
+                .with_remedy(format!("remove it from Deployment {namespace}/{DEPLOYMENT}"))
         })
         .collect();
-    match survey.settings() {
+    match facts.settings() {
         Ok(settings) if settings.multi_kueue.dispatcher_name == BEST_FIT_DISPATCHER => all.push(
             Blocker
                 .about(
                     BEST_FIT_DISPATCHER,
                     "Kueue waits for an outside dispatcher of that name, and sends no job",
                 )
-                .mended_by(format!(
+                .with_remedy(format!(
                     "remove multiKueue.dispatcherName from ConfigMap {namespace}/{CONFIG_MAP}"
                 )),
         ),
         Ok(_) => {}
         Err(error) => all.push(Note.about("settings", format!("cannot be checked: {error:#}"))),
     }
-    all.extend(survey.has_outage_policy.then(|| {
+    all.extend(facts.has_outage_policy.then(|| {
         Blocker
             .about(
                 format!("policy {OUTAGE_POLICY}"),
                 "beside a LocalQueue named default, it refuses what Kueue leaves unqueued",
             )
-            .mended_by(format!("kubectl delete validatingadmissionpolicybinding {OUTAGE_POLICY}"))
+            .with_remedy(format!("kubectl delete validatingadmissionpolicybinding {OUTAGE_POLICY}"))
     }));
-    all.extend(survey.descriptions.iter().map(|name| {
+    all.extend(facts.descriptions.iter().map(|name| {
         Blocker
             .about(format!("described kind {name}"), "Kueue neither starts nor stops its jobs, and its webhooks would refuse them all")
-            .mended_by(format!(
+            .with_remedy(format!(
                 "let its jobs end, remove its two webhook entries, then: kubectl -n {namespace} delete configmap {name}"
             ))
     }));
-    all.extend(survey.annotations.iter().map(|(kind, key, annotation)| annotated(*kind, key, annotation)));
-    if !survey.ledgers.is_empty() {
+    all.extend(facts.annotations.iter().map(|(kind, key, annotation)| annotated(*kind, key, annotation)));
+    if !facts.ledgers.is_empty() {
         all.push(
             Note.about("usage ledger", "Kueue leaves it as it is, and records nothing")
-                .mended_by("save it with `berth usage -o csv`, or keep it for a return"),
+                .with_remedy("save it with `berth usage -o csv`, or keep it for a return"),
         );
     }
     if all.is_empty() {
@@ -83,5 +83,5 @@ fn annotated(kind: Kind, key: &Key, annotation: &str) -> Finding {
     let scope = if key.namespace().is_empty() { String::new() } else { format!("-n {} ", key.namespace()) };
     let resource = kind.as_str().to_lowercase();
     Note.about(format!("{kind} {key}"), format!("Kueue ignores {annotation}: {effect}"))
-        .mended_by(format!("kubectl {scope}annotate {resource} {} {annotation}-", key.name()))
+        .with_remedy(format!("kubectl {scope}annotate {resource} {} {annotation}-", key.name()))
 }

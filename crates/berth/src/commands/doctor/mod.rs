@@ -1,15 +1,15 @@
 //! `berth doctor`.
 
 mod arriving;
+mod facts;
 mod leaving;
-mod survey;
 
 use anyhow::bail;
 use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use self::survey::Survey;
+use self::facts::ClusterFacts;
 use super::connection::{Connection, runtime};
 use super::output::{BAD, Format, GOOD, NOTABLE, Table, paint};
 use super::print;
@@ -55,7 +55,7 @@ impl Level {
 }
 
 impl Finding {
-    fn mended_by(self, remedy: impl ToString) -> Self {
+    fn with_remedy(self, remedy: impl ToString) -> Self {
         Self { remedy: remedy.to_string(), ..self }
     }
 }
@@ -64,10 +64,10 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let namespace = arguments.connection.namespace().unwrap_or(berth_api::config::DEFAULT_NAMESPACE);
     let findings = runtime()?.block_on(async {
         let cluster = arguments.connection.open().await?;
-        let survey = Survey::take(&cluster, namespace).await?;
+        let facts = ClusterFacts::take(&cluster, namespace).await?;
         anyhow::Ok(match arguments.leaving {
-            true => leaving::findings(&survey),
-            false => arriving::findings(&survey, survey.missing_rights(&cluster).await),
+            true => leaving::findings(&facts),
+            false => arriving::findings(&facts, facts.missing_rights(&cluster).await),
         })
     })?;
     let blockers = findings.iter().filter(|it| it.level == Level::Blocker).count();

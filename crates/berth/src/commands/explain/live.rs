@@ -21,30 +21,32 @@ use crate::commands::api::text;
 use crate::commands::cluster;
 use crate::commands::connection::Cluster;
 
-/// Against a cycle of owners.
+/// This bounds the walk, in case the owners form a cycle.
 const MAX_OWNERS: usize = 8;
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Result<Explanation> {
     let client = &cluster.client;
-    let family = family(client, question).await?;
-    let narrow = family.last().filter(|_| question.submissions.is_empty());
-    let mut partial = match near(client, question, &family, narrow).await? {
+    let owner_chain = owner_chain(client, question).await?;
+    let narrow = owner_chain.last().filter(|_| question.submissions.is_empty());
+    let mut partial = match from_namespace(client, question, &owner_chain, narrow).await? {
         Ok(answer) if answer.stored => answer,
-        _ => near(client, question, &family, None).await?.map_err(|absence| anyhow!(absence))?,
+        _ => {
+            from_namespace(client, question, &owner_chain, None).await?.map_err(|absence| anyhow!(absence))?
+        }
     };
     let is_stored = partial.stored && question.submissions.is_empty() && question.background.is_empty();
     let mut reply = if is_stored { pending_workloads(cluster, &partial).await } else { Value::Null };
     if let Ok(answer) = serde_json::from_value(reply["explanation"].take()) {
         return Ok(answer);
     }
-    let denial = match everything(client, question).await {
+    let denial = match from_cluster(client, question).await {
         Ok(objects) => return question.answer(objects, Extent::Cluster)?.map_err(|absence| anyhow!(absence)),
         Err(error) if error.downcast_ref().is_some_and(SnapshotError::is_forbidden) => error,
         Err(error) => return Err(error),
     };
     if partial.eviction.is_some() {
-        partial = near(client, question, &family, None).await?.unwrap_or(partial);
+        partial = from_namespace(client, question, &owner_chain, None).await?.unwrap_or(partial);
     }
     if matches!(partial.state, State::Waiting | State::Held) {
         partial.position = position(&reply, &partial);
@@ -54,10 +56,10 @@ pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Resul
 }
 
 /// The subject and its controllers, as far as they can be read.
-async fn family(client: &Client, question: &Question) -> anyhow::Result<Vec<Value>> {
+async fn owner_chain(client: &Client, question: &Question) -> anyhow::Result<Vec<Value>> {
     let mut next = resource(&question.subject).map(|resource| (resource, question.subject.key.clone()));
-    let mut family = Vec::new();
-    while let Some((resource, key)) = next.take().filter(|_| family.len() < MAX_OWNERS) {
+    let mut owner_chain = Vec::new();
+    while let Some((resource, key)) = next.take().filter(|_| owner_chain.len() < MAX_OWNERS) {
         let object = match client.find(&resource, &key).await {
             Ok(Some(object)) => object,
             Ok(None) | Err(Failure::Refused { code: 403 | 404, .. }) => break,
@@ -72,16 +74,16 @@ async fn family(client: &Client, question: &Question) -> anyhow::Result<Vec<Valu
             };
             (owning, key.sibling(text(&owner["name"])))
         });
-        family.push(object);
+        owner_chain.push(object);
     }
-    Ok(family)
+    Ok(owner_chain)
 }
 
-/// From its namespace alone. With `only`, just the Workloads of that object are read.
-async fn near(
+/// Explains from the job's namespace alone. With `only`, just the Workloads of that object are read.
+async fn from_namespace(
     client: &Client,
     question: &Question,
-    family: &[Value],
+    owner_chain: &[Value],
     only: Option<&Value>,
 ) -> anyhow::Result<Result<Explanation, String>> {
     let (mut objects, namespace) = (question.objects()?, SmolStr::from(question.subject.key.namespace()));
@@ -97,18 +99,18 @@ async fn near(
     for watch in [workloads, within(Source::LocalQueue.resource())] {
         cluster::read_into(client, &watch, &mut objects).await?;
     }
-    family.iter().for_each(|object| objects.add_stored(object.clone()));
+    owner_chain.iter().for_each(|object| objects.add_stored(object.clone()));
     question.answer(objects, Extent::Namespace)
 }
 
-async fn everything(client: &Client, question: &Question) -> anyhow::Result<Objects> {
+async fn from_cluster(client: &Client, question: &Question) -> anyhow::Result<Objects> {
     cluster::check_right(client, Source::ClusterQueue).await?;
     let mut objects = question.objects()?;
     cluster::read_all(client, &mut objects).await?;
     Ok(objects)
 }
 
-/// Null where it is not served. Kueue ignores the parameter, and lists the queue.
+/// Returns null if the API is not served. Kueue ignores the parameter, and lists the queue.
 async fn pending_workloads(cluster: &Cluster, about: &Explanation) -> Value {
     let resource = Resource {
         api_version: format!("{VISIBILITY_GROUP}/v1beta2").into(),

@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use berth_api::resource::Resource;
 use berth_api::v1beta2::PodSet;
 use berth_api::{config, documents, manifests, names};
-use berth_insight::Rehearsal;
+use berth_insight::TrialRun;
 use berth_jobs::{DESCRIPTION_LABEL, JobKind};
 use clap::Args;
 use serde_json::{Value, json};
@@ -41,9 +41,9 @@ pub(super) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         format!("The description of {} ({}) is valid.\n", kind.resource.kind, kind.resource.api_version);
     if let Some(path) = &arguments.sample {
         for (origin, sample) in samples(path, &kind.resource)? {
-            let rehearsal = berth_insight::rehearse(kind, &sample)
+            let trial = berth_insight::trial_run(kind, &sample)
                 .map_err(|cause| anyhow!("{origin} cannot be queued: {cause}"))?;
-            tell(&mut report, &sample, &rehearsal)?;
+            describe_trial(&mut report, &sample, &trial)?;
         }
     }
     installation(&mut report, &kind.resource, namespace)?;
@@ -66,21 +66,21 @@ fn samples(path: &Path, resource: &Resource) -> anyhow::Result<Vec<(String, Valu
     Ok(samples)
 }
 
-fn tell(report: &mut String, sample: &Value, rehearsal: &Rehearsal) -> std::fmt::Result {
+fn describe_trial(report: &mut String, sample: &Value, trial: &TrialRun) -> std::fmt::Result {
     let name = sample["metadata"]["name"].as_str().or(sample["metadata"]["generateName"].as_str());
     writeln!(report, "\nPod sets of {}:", name.unwrap_or("the sample").escape_debug())?;
-    for pod_set in &rehearsal.pod_sets {
+    for pod_set in &trial.pod_sets {
         writeln!(report, "  {} x{}: {}", pod_set.name.escape_debug(), pod_set.count, resources(pod_set))?;
     }
-    let progress = &rehearsal.progress;
+    let progress = &trial.progress;
     let finished =
         progress.outcome.as_ref().map_or("no", |it| if it.succeeded { "succeeded" } else { "failed" });
     let [active, ready] = [progress.active, progress.pods_ready].map(|flag| if flag { "yes" } else { "no" });
     writeln!(report, "By its status:\n  active: {active}, ready: {ready}, finished: {finished}")?;
     let stages = [
-        ("When it is created", std::slice::from_ref(&rehearsal.on_creation)),
-        ("To start it on a flavor with the node label example.com/flavor=spot", &rehearsal.start),
-        ("To stop it", &rehearsal.stop),
+        ("When it is created", std::slice::from_ref(&trial.on_creation)),
+        ("To start it on a flavor with the node label example.com/flavor=spot", &trial.start),
+        ("To stop it", &trial.stop),
     ];
     for (title, patches) in stages {
         writeln!(report, "{title}:")?;

@@ -48,7 +48,7 @@ pub(crate) struct Workloads {
     yes: bool,
 }
 
-struct Doomed<'a> {
+struct Deletion<'a> {
     call: Call<'a>,
     shown: String,
     uid: SmolStr,
@@ -60,43 +60,43 @@ pub(super) async fn run(wanted: &Workloads, flags: &Flags, cluster: &Cluster) ->
     for name in &wanted.names {
         workloads.push(collection.require(name).await?);
     }
-    let (mut discovery, mut doomed, mut jobs) = (Discovery::new(cluster), Vec::new(), String::new());
+    let (mut discovery, mut deletion, mut jobs) = (Discovery::new(cluster), Vec::new(), String::new());
     for workload in &workloads {
         let metadata: ObjectMeta = documents::decode(&workload["metadata"])?;
-        let own = doomed_by(&metadata, cluster, &mut discovery).await?;
+        let own = deletions_for(&metadata, cluster, &mut discovery).await?;
         if !metadata.owner_references.is_empty() {
             let owners: Vec<_> = own.iter().map(|it| it.shown.as_str()).collect();
             let key = printable(&format!("{}/{}", metadata.namespace, metadata.name));
             jobs += &format!("  - {} associated with the {key} workload\n", owners.join(", "));
         }
-        doomed.extend(own);
+        deletion.extend(own);
     }
     if !jobs.is_empty() && !wanted.yes && flags.dry_run == DryRun::None && !is_confirmed(&jobs)? {
         return Ok(print("Deletion is canceled\n")?);
     }
     let mut seen = BTreeSet::new();
-    for it in doomed.iter().filter(|it| seen.insert(&it.uid)) {
+    for it in deletion.iter().filter(|it| seen.insert(&it.uid)) {
         delete(it, flags.dry_run).await?;
         print(&format!("{} deleted{}\n", it.shown, flags.dry_run.note()))?;
     }
     Ok(())
 }
 
-async fn doomed_by<'a>(
+async fn deletions_for<'a>(
     workload: &ObjectMeta,
     cluster: &'a Cluster,
     discovery: &mut Discovery<'_>,
-) -> anyhow::Result<Vec<Doomed<'a>>> {
+) -> anyhow::Result<Vec<Deletion<'a>>> {
     let ObjectMeta { name, namespace, uid, owner_references, .. } = workload;
     if owner_references.is_empty() {
         let call = cluster.all(Kind::Workload, namespace).child(name);
-        return Ok(vec![Doomed {
+        return Ok(vec![Deletion {
             call,
             shown: printable(&format!("workload.{GROUP}/{name}")),
             uid: uid.clone(),
         }]);
     }
-    let mut doomed = Vec::new();
+    let mut deletion = Vec::new();
     for owner in owner_references {
         let served = discovery.kind(&owner.api_version, &owner.kind).await?.with_context(|| {
             format!(
@@ -104,13 +104,13 @@ async fn doomed_by<'a>(
                 owner.kind, owner.api_version
             )
         })?;
-        doomed.push(Doomed {
+        deletion.push(Deletion {
             call: served.collection(cluster, namespace).child(&owner.name),
             shown: printable(&format!("{}/{}", served.full_name(), owner.name)),
             uid: owner.uid.clone(),
         });
     }
-    Ok(doomed)
+    Ok(deletion)
 }
 
 fn is_confirmed(jobs: &str) -> std::io::Result<bool> {
@@ -121,12 +121,12 @@ fn is_confirmed(jobs: &str) -> std::io::Result<bool> {
 }
 
 /// A Job's default is to leave its pods running. The UID spares a newer job of the same name.
-async fn delete(doomed: &Doomed<'_>, dry_run: DryRun) -> anyhow::Result<()> {
-    let mut options = json!({"propagationPolicy": "Background", "preconditions": {"uid": doomed.uid}});
+async fn delete(deletion: &Deletion<'_>, dry_run: DryRun) -> anyhow::Result<()> {
+    let mut options = json!({"propagationPolicy": "Background", "preconditions": {"uid": deletion.uid}});
     match dry_run {
         DryRun::Client => return Ok(()),
         DryRun::Server => options["dryRun"] = json!(["All"]),
         DryRun::None => {}
     }
-    unless(StatusCode::CONFLICT, unless_absent(doomed.call.delete(&options).await)).map(drop)
+    unless(StatusCode::CONFLICT, unless_absent(deletion.call.delete(&options).await)).map(drop)
 }

@@ -8,7 +8,7 @@ use jsonpath_rust::query::js_path_process;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-const MOST_NESTED: usize = 16;
+const MAX_NESTED: usize = 16;
 const QUOTED: &str = r#""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"#;
 
 pub(super) struct Template(Vec<Part>);
@@ -43,7 +43,7 @@ impl Template {
                     None => parts.push(Part::Path(Path::parse(action)?)),
                 },
             }
-            ensure!(open.len() <= MOST_NESTED, "ranges nest more than {MOST_NESTED} deep");
+            ensure!(open.len() <= MAX_NESTED, "ranges nest more than {MAX_NESTED} deep");
         }
         ensure!(open.is_empty(), "a {{range}} has no {{end}}");
         Ok(Self(parts))
@@ -78,7 +78,7 @@ impl Template {
 impl Path {
     fn parse(source: &str) -> anyhow::Result<Self> {
         // The parser backtracks at each level.
-        ensure!(source.matches(['(', '?']).count() <= MOST_NESTED, "{{{source}}} has too many filters");
+        ensure!(source.matches(['(', '?']).count() <= MAX_NESTED, "{{{source}}} has too many filters");
         let query = jsonpath_rust::parser::parse_json_path(&standard(source));
         Ok(Self {
             source: source.to_owned(),

@@ -101,7 +101,7 @@ impl DryRun {
         }
     }
 
-    /// `None` if nothing is to be sent.
+    /// Returns `None` if nothing is to be sent.
     fn of(self, call: Call<'_>) -> Option<Call<'_>> {
         match self {
             Self::None => Some(call),
@@ -147,7 +147,7 @@ async fn version(connection: &Connection) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Empty for all namespaces.
+/// Returns the namespace, which is empty for all namespaces.
 fn scope(cluster: &Cluster, all_namespaces: bool) -> &str {
     if all_namespaces { "" } else { &cluster.namespace }
 }

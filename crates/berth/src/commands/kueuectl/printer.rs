@@ -66,7 +66,7 @@ impl PrintFlags {
         self.output.as_deref() == Some("wide")
     }
 
-    /// `None` for the command's own form. Call it before any write, so that a bad template changes nothing.
+    /// Returns `None` for the command's own format. Call it before any write, so that a bad template changes nothing.
     pub(super) fn printer(&self) -> anyhow::Result<Option<Printer>> {
         let output = self.output.as_deref().unwrap_or_default();
         let (name, template) =
@@ -98,7 +98,7 @@ impl PrintFlags {
 }
 
 impl Printer {
-    /// An object, or a list of them.
+    /// Renders an object, or a list of them.
     pub(super) fn render(&self, mut object: Value) -> anyhow::Result<String> {
         if !self.shows_managed_fields && matches!(self.form, Form::Json | Form::Yaml | Form::Kyaml) {
             drop_managed_fields(&mut object);
@@ -130,7 +130,7 @@ impl Printer {
     }
 }
 
-/// Such as `clusterqueue.kueue.x-k8s.io/team`.
+/// Returns a name such as `clusterqueue.kueue.x-k8s.io/team`.
 pub(super) fn full_name(object: &Value) -> String {
     let group = text(&object["apiVersion"]).split_once('/').map(|(group, _)| format!(".{group}"));
     let kind = text(&object["kind"]).to_lowercase();

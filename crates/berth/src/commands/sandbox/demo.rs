@@ -15,7 +15,7 @@ const GPU: &str = "nvidia.com/gpu";
 const FLAVOR_LABEL: &str = "example.com/gpu";
 
 /// One submission. Each pod has two GPUs.
-pub(super) struct Scene {
+pub(super) struct Submission {
     pub(super) second: u64,
     pub(super) caption: &'static str,
     team: &'static str,
@@ -26,7 +26,7 @@ pub(super) struct Scene {
     priority: Option<&'static str>,
 }
 
-const USUAL: Scene = Scene {
+const USUAL: Submission = Submission {
     second: 0,
     caption: "",
     team: "",
@@ -37,15 +37,15 @@ const USUAL: Scene = Scene {
     priority: None,
 };
 
-pub(super) const SCRIPT: &[Scene] = &[
-    Scene {
+pub(super) const SCRIPT: &[Submission] = &[
+    Submission {
         caption: "A job that fits its team's quota starts at once.",
         team: "vision",
         name: "segment",
         runtime: "28s",
         ..USUAL
     },
-    Scene {
+    Submission {
         second: 3,
         caption: "The other teams are idle, so vision's next job borrows their a100s.",
         team: "vision",
@@ -54,7 +54,7 @@ pub(super) const SCRIPT: &[Scene] = &[
         runtime: "8s",
         ..USUAL
     },
-    Scene {
+    Submission {
         second: 8,
         caption: "Now speech needs its own quota. The borrower is preempted, and goes back to its queue.",
         team: "speech",
@@ -62,7 +62,7 @@ pub(super) const SCRIPT: &[Scene] = &[
         runtime: "22s",
         ..USUAL
     },
-    Scene {
+    Submission {
         second: 13,
         caption: "A job that can use any GPU gets the flavor in which its team has room.",
         team: "vision",
@@ -72,7 +72,7 @@ pub(super) const SCRIPT: &[Scene] = &[
         flavor: None,
         ..USUAL
     },
-    Scene {
+    Submission {
         second: 17,
         caption: "search takes the last a100s, which are its own.",
         team: "search",
@@ -80,7 +80,7 @@ pub(super) const SCRIPT: &[Scene] = &[
         runtime: "16s",
         ..USUAL
     },
-    Scene {
+    Submission {
         second: 21,
         caption: "An urgent job preempts its own team's less important one. Both victims run again once there is room.",
         team: "search",
@@ -91,7 +91,7 @@ pub(super) const SCRIPT: &[Scene] = &[
     },
 ];
 
-impl Scene {
+impl Submission {
     pub(super) fn job(&self) -> Value {
         let container = json!({"name": "main", "image": "trainer:1", "resources": {"limits": {GPU: "2"}}});
         let mut pod = json!({"restartPolicy": "Never", "containers": [container]});

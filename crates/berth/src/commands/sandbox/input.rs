@@ -13,7 +13,7 @@ use crate::commands::files;
 
 pub(super) struct Input {
     pub(super) settings: Settings,
-    /// Each with its place in the files, in the order in which to load them.
+    /// The objects in the order in which to load them, each with its place in the files.
     pub(super) objects: Vec<(String, Value)>,
 }
 

@@ -14,7 +14,7 @@ const HEADING: &str = "# Written by `berth sandbox`, and valid only while that r
 pub(super) struct Kubeconfig(PathBuf);
 
 impl Kubeconfig {
-    /// Never takes the place of credentials for a real cluster.
+    /// Refuses a path that holds credentials for a real cluster.
     pub(super) fn claim(path: &Path) -> anyhow::Result<Self> {
         let shown = path.display();
         match fs::symlink_metadata(path) {
@@ -31,7 +31,7 @@ impl Kubeconfig {
         Ok(Self(path.to_owned()))
     }
 
-    /// It appears whole, and only its owner can read it.
+    /// Writes the file atomically, readable only by its owner.
     pub(super) fn write(&self, content: &str) -> anyhow::Result<()> {
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(self.0.parent().unwrap_or(&self.0))?;

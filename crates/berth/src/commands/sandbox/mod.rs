@@ -1,9 +1,9 @@
 //! `berth sandbox`.
 
 mod demo;
+mod event_log;
 mod input;
 mod kubeconfig;
-mod story;
 mod workers;
 
 use std::path::PathBuf;
@@ -18,9 +18,9 @@ use clap::Args;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use self::event_log::EventLog;
 use self::input::Input;
 use self::kubeconfig::Kubeconfig;
-use self::story::Story;
 use super::connection::runtime;
 use super::interruption::interruption;
 use super::values::duration;
@@ -60,11 +60,11 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let input = Input::read(&arguments.files)?;
     runtime()?.block_on(async {
         let interrupted = interruption()?;
-        perform(arguments, input, interrupted, super::print).await
+        run_sandbox(arguments, input, interrupted, super::print).await
     })
 }
 
-async fn perform(
+async fn run_sandbox(
     arguments: &Arguments,
     input: Input,
     interrupted: impl Future<Output = ()>,
@@ -81,7 +81,7 @@ async fn perform(
     let settings = Arc::new(input.settings);
     let workers = workers::Workers::start(&cluster, arguments.workers, &settings);
     let mut manager = cluster.start(settings.clone());
-    workers.introduce(&cluster, &settings.namespace).await?;
+    workers.register(&cluster, &settings.namespace).await?;
 
     for (origin, object) in input.objects {
         workers.load(&cluster, object).await.context(origin)?;
@@ -96,7 +96,7 @@ async fn perform(
         let served = Dashboard::on_loopback(&settings, cluster.client(), port).await;
         let served = served.with_context(|| format!("--dashboard-port: cannot listen on port {port}"))?;
         let (_, links) = dashboard.insert(served);
-        print(&super::ui::invitation(links).await)?;
+        print(&super::ui::login_link(links).await)?;
     }
     let _server = match &kubeconfig {
         Some(kubeconfig) => {
@@ -111,25 +111,25 @@ async fn perform(
     };
     print(if shows_demo { demo::INTRODUCTION } else { "\n" })?;
 
-    let (start, mut story) = (Instant::now(), Story::new(sandbox.now()));
+    let (start, mut event_log) = (Instant::now(), EventLog::new(sandbox.now()));
     let mut script = if shows_demo { demo::SCRIPT } else { &[] }.iter().peekable();
     let mut interrupted = std::pin::pin!(interrupted);
     let (end, mut concluded) = (arguments.duration.map(|duration| start + duration), !shows_demo);
     loop {
-        let next_scene = script.peek().map(|scene| start + Duration::from_secs(scene.second));
+        let next_scene = script.peek().map(|submission| start + Duration::from_secs(submission.second));
         tokio::select! {
             biased;
             () = &mut interrupted => break,
             exit = manager.ended() => return exit.context("the manager has ended"),
-            Some(change) = changes.recv() => story.follow(&change).iter().try_for_each(|line| print(line))?,
-            () = alarm(end) => break,
-            Some(line) = async { Some(super::ui::invitation(&mut dashboard.as_mut()?.1).await) } => print(&line)?,
-            () = alarm(next_scene) => if let Some(scene) = script.next() {
-                print(&format!("\n{}\n", scene.caption))?;
-                cluster.load(scene.job()).await.context("cannot submit the demo's job")?;
+            Some(change) = changes.recv() => event_log.follow(&change).iter().try_for_each(|line| print(line))?,
+            () = sleep_until_due(end) => break,
+            Some(line) = async { Some(super::ui::login_link(&mut dashboard.as_mut()?.1).await) } => print(&line)?,
+            () = sleep_until_due(next_scene) => if let Some(submission) = script.next() {
+                print(&format!("\n{}\n", submission.caption))?;
+                cluster.load(submission.job()).await.context("cannot submit the demo's job")?;
             },
         }
-        if !concluded && story.finished() >= demo::SCRIPT.len() {
+        if !concluded && event_log.finished() >= demo::SCRIPT.len() {
             concluded = true;
             print(if end.is_some() {
                 "\nThat was the demo.\n"
@@ -138,10 +138,10 @@ async fn perform(
             })?;
         }
     }
-    Ok(print(&story.summary(sandbox.now()))?)
+    Ok(print(&event_log.summary(sandbox.now()))?)
 }
 
-async fn alarm(at: Option<Instant>) {
+async fn sleep_until_due(at: Option<Instant>) {
     match at {
         Some(at) => sleep_until(at).await,
         None => std::future::pending().await,
@@ -161,7 +161,7 @@ mod tests {
             output.push_str(text);
             Ok(())
         };
-        perform(&arguments, Input::read(&[]).unwrap(), std::future::pending(), print).await.unwrap();
+        run_sandbox(&arguments, Input::read(&[]).unwrap(), std::future::pending(), print).await.unwrap();
         expect_test::expect_file!["demo.txt"].assert_eq(&output);
     }
 }

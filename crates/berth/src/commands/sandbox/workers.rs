@@ -22,7 +22,7 @@ const SHARED_KINDS: [&str; 10] = [
     "LocalQueue",
 ];
 
-/// They run until this is dropped.
+/// The workers run until this is dropped.
 pub(super) struct Workers(Vec<(Embedded, Replica, RunningStandIns)>);
 
 impl Workers {
@@ -38,8 +38,8 @@ impl Workers {
         Self((1..=count).map(start).collect())
     }
 
-    /// Tells `home` of them, as the admission check `workers`.
-    pub(super) async fn introduce(&self, home: &Embedded, namespace: &str) -> anyhow::Result<()> {
+    /// Registers the workers in `home`, as the admission check `workers`.
+    pub(super) async fn register(&self, home: &Embedded, namespace: &str) -> anyhow::Result<()> {
         let names: Vec<_> = (1..=self.0.len()).map(|number| format!("worker-{number}")).collect();
         let entries = names.iter().zip(&self.0).map(|(name, (worker, ..))| {
             worker_objects(name, namespace, &home.route_to(name, worker.client()))

@@ -19,7 +19,7 @@ use super::{WORKLOAD_ALIASES, scope};
 use crate::commands::api::{Call, items};
 use crate::commands::completion::names_of;
 use crate::commands::connection::{Cluster, Connection};
-use crate::commands::output::{Table, remark};
+use crate::commands::output::{Table, print_to_stderr};
 use crate::commands::print;
 
 const PAGE_SIZE: &str = "KUEUECTL_LIST_REQUEST_LIMIT";
@@ -139,7 +139,7 @@ impl Namespaced {
 struct Listing<'a> {
     cluster: &'a Cluster,
     flags: &'a Flags,
-    /// `None` for a kind that has none, and empty for all.
+    /// This is `None` for a cluster-scoped kind, and empty for all namespaces.
     namespace: Option<&'a str>,
     printer: Option<Printer>,
     page_size: u32,
@@ -168,7 +168,7 @@ impl<'a> Listing<'a> {
         selected.with("limit", self.page_size)
     }
 
-    /// The objects for a table; `None` if `-o` has printed them in another form.
+    /// Returns the objects for a table, or `None` if `-o` has printed them in another form.
     async fn read<T: DeserializeOwned>(
         &self,
         kind: Kind,
@@ -196,8 +196,8 @@ impl<'a> Listing<'a> {
 
     fn say_that_there_are_none(&self) {
         match self.namespace.filter(|it| !it.is_empty()) {
-            Some(namespace) => remark(&format!("No resources found in {namespace} namespace.")),
-            None => remark("No resources found"),
+            Some(namespace) => print_to_stderr(&format!("No resources found in {namespace} namespace.")),
+            None => print_to_stderr("No resources found"),
         }
     }
 
@@ -236,7 +236,7 @@ fn passes(filter: &Option<String>, name: &str) -> bool {
     filter.as_ref().is_none_or(|wanted| wanted.is_empty() || wanted == name)
 }
 
-/// Since when the condition has held, if it does.
+/// Returns since when the condition has been true, if it is.
 fn since(conditions: &[Condition], kind: &str) -> Option<Time> {
     conditions.iter().find(|it| it.kind == kind && it.is_true()).map(|it| it.last_transition_time)
 }

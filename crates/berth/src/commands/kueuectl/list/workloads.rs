@@ -16,8 +16,8 @@ use crate::commands::warn;
 
 const VISIBLE_QUEUES: Resource =
     Resource::of("visibility.kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues");
-const MOST_POSITIONS: usize = 100_000;
-const LONGEST_TYPE: usize = 20;
+const MAX_POSITIONS: usize = 100_000;
+const MAX_TYPE_LENGTH: usize = 20;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -124,7 +124,7 @@ fn widened<T: Default>(cells: [T; 7], more: [T; 2]) -> [T; 9] {
 struct Queues {
     /// The ClusterQueue of each LocalQueue.
     targets: BTreeMap<Key, String>,
-    /// By Workload.
+    /// The position of each Workload.
     positions: BTreeMap<Key, String>,
     estimates: BTreeMap<Key, serde_json::Value>,
 }
@@ -152,9 +152,9 @@ impl Queues {
             .collection(&VISIBLE_QUEUES, queue.namespace())
             .child(queue.name())
             .child("pendingworkloads");
-        for item in items(
-            &route.with("limit", MOST_POSITIONS).with("estimates", with_estimates).get().await?["items"],
-        ) {
+        for item in
+            items(&route.with("limit", MAX_POSITIONS).with("estimates", with_estimates).get().await?["items"])
+        {
             let position = item["positionInLocalQueue"].as_i64().unwrap_or_default();
             let workload = queue.sibling(text(&item["metadata"]["name"]));
             self.estimates.insert(workload.clone(), item["estimatedStart"].clone());
@@ -174,7 +174,7 @@ fn belongs_to(Workload { metadata, .. }: &Workload, uid: &str) -> bool {
 }
 
 fn shortened(name: &str) -> String {
-    match name.char_indices().nth(LONGEST_TYPE) {
+    match name.char_indices().nth(MAX_TYPE_LENGTH) {
         Some((end, _)) => format!("{}...", &name[..end]),
         None => name.to_owned(),
     }

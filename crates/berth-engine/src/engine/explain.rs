@@ -1,0 +1,175 @@
+//! Explains why one Workload lacks quota. These methods run on a copy of the engine, and need not be fast.
+
+use super::Engine;
+use crate::assign::Cursor;
+use crate::evaluator::Evaluator;
+use crate::forest::QuotaNodeId;
+use crate::holders::{Cutoff, Holder};
+use crate::names::FlavorResource;
+use crate::obtainable::{Obtainable, entitlement};
+use crate::{Amount, Name, PodSetRefusal, Queue, Victims, Waiting, WorkloadId};
+
+/// How much of one flavor resource a waiting Workload could use, and who holds the rest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Availability {
+    pub available: Amount,
+    /// The unused quota below the binding limit that lending limits keep from the Workload.
+    pub withheld: Amount,
+    /// The holders below the binding limit, the largest first.
+    pub quota_holders: Vec<QuotaHolder>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QuotaHolder {
+    pub id: WorkloadId,
+    pub queue: Name,
+    pub amount: Amount,
+    pub exemption: Exemption,
+}
+
+/// The first rule that keeps a holder from being preempted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exemption {
+    /// The holder may be preempted.
+    None,
+    NoPreemptionInQueue,
+    NoReclaim,
+    InactiveQueue,
+    /// Its queue, or a cohort between the two queues, does not borrow.
+    WithinQuota,
+    Priority,
+    MinimumRuntime,
+    /// Only the first Workload of a queue that backfills has victims.
+    Backfill,
+    /// The request exceeds the nominal quota, and the queue's policy then allows no preemption.
+    AboveQuota,
+    /// The preemptor would be borrowing too.
+    WouldBorrow,
+    /// The holder may be preempted only as far as fair sharing allows.
+    Share,
+    /// The holder has preempted this Workload, which may not take the quota straight back.
+    PreviousPreemptor,
+    /// Attempts to stop the holder keep failing.
+    Unstoppable,
+}
+
+impl Engine {
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queue_state_named(name)?.policy.as_ref()
+    }
+
+    /// Returns the holders in order of id, each with whether it is evicted.
+    pub fn holders(&self) -> Vec<(WorkloadId, bool)> {
+        let mut all: Vec<_> = self.inputs.holders.all().map(|(id, holder)| (id, holder.evicted)).collect();
+        all.sort();
+        all
+    }
+
+    pub fn waiting_as(&self, id: WorkloadId) -> Option<Waiting> {
+        let entry = self.entries.get(&id)?;
+        let key = &self.queue_states[&entry.queue].backlog.class(entry.class).key;
+        Some(Waiting {
+            identity: entry.identity.clone(),
+            queue: self.forest[entry.queue].name.clone(),
+            pod_sets: key.pod_sets.clone(),
+            obstacle: key.obstacle.clone(),
+        })
+    }
+
+    /// Returns the holders that the Workload waits for, including those that were evicted for another reason.
+    pub fn victims_of(&self, id: WorkloadId) -> Vec<WorkloadId> {
+        let claim = self.entries.get(&id).and_then(|entry| self.queue_states[&entry.queue].claim.as_ref());
+        claim.filter(|claim| claim.workload == id).map(|claim| claim.victims().collect()).unwrap_or_default()
+    }
+
+    /// Forgets every other Workload.
+    pub fn keep_only(&mut self, id: WorkloadId) {
+        let all: Vec<_> =
+            self.entries.keys().copied().chain(self.inputs.holders.all().map(|it| it.0)).collect();
+        for other in all.into_iter().filter(|other| *other != id) {
+            self.stop_making_room(other);
+            self.remove(other);
+        }
+    }
+
+    /// Evaluates the Workload as if it were the head. Returns what it lacks, or `None` if it could start.
+    pub fn examine(&mut self, id: WorkloadId) -> Option<Vec<PodSetRefusal>> {
+        let (queue, class) = self.entries.get(&id).map(|entry| (entry.queue, entry.class))?;
+        let (evaluation, ..) =
+            self.evaluate_within_bounds(id, queue, class, &Cursor::default(), &mut Obtainable::default());
+        (!evaluation.is_viable()).then_some(evaluation.assignment.refusals)
+    }
+
+    /// `missing` is the amount that the Workload needs beyond what is available.
+    pub fn availability(
+        &mut self,
+        id: WorkloadId,
+        flavor: &Name,
+        resource: &Name,
+        missing: Amount,
+    ) -> Option<Availability> {
+        let (queue, class) = self.entries.get(&id).map(|entry| (entry.queue, entry.class))?;
+        let (flavor_resource, demand) =
+            (self.inputs.names.flavor_resource(flavor, resource), self.demand(queue, class));
+        let (mut obtainable, bounds) = (Obtainable::default(), self.bounds(id, queue, class));
+        let mut evaluator = self.evaluator(id, queue, &demand, &mut obtainable)?;
+        evaluator.bounds = bounds.as_ref();
+        let (forest, available) = (&*evaluator.forest, evaluator.forest.available(queue, flavor_resource));
+        let is_below = |node: QuotaNodeId| forest.path(node).any(|above| above == available.bound_by);
+        let holders = evaluator.view.holders.all().filter(|(_, holder)| is_below(holder.queue));
+        let quota_holders = holders.filter_map(|(id, holder)| {
+            let amount = holder.usage.get(flavor_resource).filter(|amount| *amount > 0)?;
+            let exemption = evaluator.exemption(holder, flavor_resource, available.amount + missing);
+            Some(QuotaHolder { id, queue: forest[holder.queue].name.clone(), amount, exemption })
+        });
+        let mut quota_holders: Vec<_> = quota_holders.collect();
+        quota_holders.sort_by_key(|quota_holder| (-quota_holder.amount, quota_holder.id));
+        let (mut withheld, mut pending) = (0, vec![available.bound_by]);
+        while let Some(node) = pending.pop() {
+            if forest.path(queue).all(|own| own != node) {
+                withheld += forest.account(node, flavor_resource).kept_unused();
+            }
+            pending.extend(forest.children(node));
+        }
+        Some(Availability { available: available.amount, withheld, quota_holders })
+    }
+}
+
+impl Evaluator<'_> {
+    fn exemption(&self, holder: &Holder, flavor_resource: FlavorResource, need: Amount) -> Exemption {
+        let (forest, own, policy) = (&*self.forest, self.view.queue, self.view.policy);
+        let is_outside = holder.queue != own;
+        let victims = if is_outside { policy.reclaim } else { policy.within_queue };
+        let mut theirs =
+            forest.path(holder.queue).take_while(|node| forest.path(own).all(|ours| ours != *node));
+        let would_borrow = is_outside && need > entitlement(forest, own, flavor_resource);
+        let priority = self.identity.priority;
+        if victims == Victims::Never {
+            if is_outside { Exemption::NoReclaim } else { Exemption::NoPreemptionInQueue }
+        } else if !forest[holder.queue].active {
+            Exemption::InactiveQueue
+        } else if !theirs.all(|node| forest.borrows_any(node, [flavor_resource])) {
+            Exemption::WithinQuota
+        } else if !self.view.cutoff(victims, priority, self.identity.queued_at).allows(&holder.identity) {
+            Exemption::Priority
+        } else if holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now) {
+            Exemption::MinimumRuntime
+        } else if !self.may_preempt() {
+            Exemption::Backfill
+        } else if !self.may_seek_victims(flavor_resource, need) {
+            Exemption::AboveQuota
+        } else if self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid)) {
+            Exemption::PreviousPreemptor
+        } else if would_borrow && self.view.settings.fair_sharing.is_some() {
+            Exemption::Share
+        } else if would_borrow
+            && !Cutoff::while_borrowing(policy.borrow_within_cohort, priority).allows(&holder.identity)
+        {
+            Exemption::WouldBorrow
+        } else if holder.unstoppable {
+            Exemption::Unstoppable
+        } else {
+            Exemption::None
+        }
+    }
+}

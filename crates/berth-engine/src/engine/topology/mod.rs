@@ -1,0 +1,8 @@
+//! The steps of the engine that place pods on nodes. The placement itself is in [`crate::topology`].
+
+mod assumed;
+mod nodes;
+mod replacement;
+
+pub(super) use self::assumed::AssumedPlacements;
+pub(super) use self::nodes::Neighbours;

@@ -1,0 +1,89 @@
+//! Finds new hosts for the pods of a failed host, without moving the other pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::capacity::Layer;
+use super::gang::DomainScope;
+use super::tree::Tree;
+use super::{Gang, Nodes, PlacementFailure, TopologyAssignment};
+use crate::names::Names;
+
+const DOMAIN_UNKNOWN: PlacementFailure =
+    PlacementFailure::Invalid("the domain of its other pods is no longer known");
+
+impl Nodes {
+    /// Narrows the gang to the pods of `host`, and to the domains where they may go. `mate` is the assignment of the
+    /// other pod set of its group.
+    pub(crate) fn displaced(
+        &mut self,
+        mut gang: Gang,
+        assignment: &TopologyAssignment,
+        mate: Option<&TopologyAssignment>,
+        host: &str,
+        names: &Names,
+    ) -> Result<Gang, PlacementFailure> {
+        let lost = assignment.hosts().zip(&assignment.domains).find(|(own, _)| *own == host);
+        gang.pods = lost.map_or(0, |(_, (_, count))| count.max(&0).unsigned_abs());
+        let tree = self.tree(gang.flavor, names).ok_or(PlacementFailure::NoTopology)?;
+        let layers = &mut Arc::make_mut(&mut gang.shape).layers;
+        // A last slice may be short, and is not broken if all of it was on that host.
+        let stay = assignment.pods().unsigned_abs().saturating_sub(gang.pods);
+        let is_broken =
+            |layer: &Layer| !gang.pods.is_multiple_of(layer.size) && !stay.is_multiple_of(layer.size);
+        if let Some(broken) = layers.iter().rposition(is_broken) {
+            let layer = layers[broken];
+            layers.drain(..=broken);
+            if layers.is_empty() {
+                layers.push(Layer { level: tree.lowest(), size: 1 });
+            }
+            let (size, mut homes) =
+                (u64::from(layer.size), pods_by_domain(tree, assignment, layer.level, host));
+            homes.retain(|_, pods| *pods % size != 0);
+            let completed = homes.iter().find(|(_, pods)| (*pods + u64::from(gang.pods)) % size == 0);
+            let (home, _) = completed.or(homes.first_key_value()).ok_or(DOMAIN_UNKNOWN)?;
+            (gang.level, gang.scope) = (layer.level, DomainScope::Given(*home));
+        } else if let DomainScope::One = gang.scope {
+            let others = || [assignment].into_iter().chain(mate);
+            if others().flat_map(TopologyAssignment::hosts).any(|other| other != host) {
+                let home =
+                    others().find_map(|it| pods_by_domain(tree, it, gang.level, host).into_keys().next());
+                gang.scope = DomainScope::Given(home.ok_or(DOMAIN_UNKNOWN)?);
+            }
+        }
+        Ok(gang)
+    }
+
+    /// Returns `assignment` with the new hosts in the position of `host`, so that ranks keep their order. The
+    /// assignment must already be charged.
+    pub(crate) fn replace_host(
+        &mut self,
+        displaced: &Gang,
+        assignment: &TopologyAssignment,
+        host: &str,
+        names: &Names,
+    ) -> Result<TopologyAssignment, PlacementFailure> {
+        let mut rest = assignment.clone();
+        let Some(position) = assignment.hosts().position(|own| own == host) else { return Ok(rest) };
+        rest.domains.remove(position);
+        self.place_one(displaced, false, names)?.into_iter().for_each(|found| rest.absorb(found, position));
+        Ok(rest)
+    }
+}
+
+fn pods_by_domain(
+    tree: &Tree,
+    assignment: &TopologyAssignment,
+    level: usize,
+    except: &str,
+) -> BTreeMap<usize, u64> {
+    let mut pods = BTreeMap::new();
+    for (values, count) in
+        assignment.domains.iter().filter(|(values, _)| values.last().is_some_and(|it| it != except))
+    {
+        if let Some(leaf) = tree.leaf_of(assignment, values) {
+            *pods.entry(tree.ancestor(leaf, level)).or_default() += u64::from(count.unsigned_abs());
+        }
+    }
+    pods
+}

@@ -1,0 +1,132 @@
+//! Reads the facts that `berth doctor` checks.
+
+use anyhow::{Context, anyhow};
+use berth_api::config::Settings;
+use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP, DEPLOYMENT, OUTAGE_POLICY, SERVICE_ACCOUNT};
+use berth_api::meta::ObjectMeta;
+use berth_api::resource::{Key, Resource};
+use berth_api::{GROUP, Kind, annotations, documents};
+use berth_control::{LEDGER_LABEL, Source};
+use berth_jobs::{DESCRIPTION_LABEL, Kinds};
+use serde_json::Value;
+
+use crate::commands::api::{items, text, unless_absent};
+use crate::commands::connection::Cluster;
+use crate::commands::rights::Right;
+use crate::invocation::Invocation;
+
+const POLICY_BINDING: Resource = Resource::of(
+    "admissionregistration.k8s.io/v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+);
+
+pub(super) struct ClusterFacts {
+    pub(super) namespace: String,
+    /// The API server's version.
+    pub(super) version: Value,
+    /// The manager's pod spec; null if there is no Deployment.
+    pub(super) pod: Value,
+    /// The text of the Configuration.
+    pub(super) configuration: Option<String>,
+    /// The kind and name of an object, with the key of one of Berth's settings on it.
+    pub(super) annotations: Vec<(Kind, Key, String)>,
+    /// The names of the ConfigMaps that describe job kinds.
+    pub(super) descriptions: Vec<String>,
+    pub(super) ledgers: Vec<String>,
+    pub(super) has_workers: bool,
+    pub(super) has_outage_policy: bool,
+}
+
+impl ClusterFacts {
+    pub(super) async fn take(cluster: &Cluster, namespace: &str) -> anyhow::Result<Self> {
+        let mut found = Vec::new();
+        for kind in [Kind::Cohort, Kind::ClusterQueue, Kind::LocalQueue] {
+            for object in cluster.all(kind, "").items().await? {
+                let metadata: ObjectMeta = documents::decode(&object["metadata"]).unwrap_or_default();
+                let key = Key::new(&metadata.namespace, &metadata.name);
+                let keys = annotations::in_use(kind.as_str(), &metadata.annotations);
+                found.extend(keys.map(|it| (kind, key.clone(), it.to_string())));
+            }
+        }
+        let deployments =
+            cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), namespace);
+        let config_maps = cluster.collection(&Source::KindDescription.resource(), namespace);
+        let bindings = cluster.collection(&POLICY_BINDING, "");
+        let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
+        let config_map = unless_absent(config_maps.child(CONFIG_MAP).get().await)?.unwrap_or_default();
+        Ok(Self {
+            namespace: namespace.to_owned(),
+            version: cluster.at("/version").get().await?,
+            pod: deployment["spec"]["template"]["spec"].clone(),
+            configuration: config_map["data"][CONFIG_FILE].as_str().map(str::to_owned),
+            annotations: found,
+            descriptions: config_maps.with("labelSelector", DESCRIPTION_LABEL).names().await?,
+            ledgers: config_maps.with("labelSelector", LEDGER_LABEL).names().await?,
+            has_outage_policy: unless_absent(bindings.child(OUTAGE_POLICY).get().await)?.is_some(),
+            has_workers: !cluster.all(Kind::MultiKueueCluster, "").names().await?.is_empty(),
+        })
+    }
+
+    pub(super) fn container(&self) -> &Value {
+        let all = items(&self.pod["containers"]);
+        all.iter().find(|it| it["name"] == "manager").or(all.first()).unwrap_or(&Value::Null)
+    }
+
+    pub(super) fn flags(&self) -> impl Iterator<Item = &str> {
+        let container = self.container();
+        items(&container["command"]).iter().skip(1).chain(items(&container["args"])).map(text)
+    }
+
+    /// Returns the settings that the manager would resolve in that Deployment.
+    pub(super) fn settings(&self) -> anyhow::Result<Settings> {
+        let line = Invocation::new(["/manager"].into_iter().chain(self.flags()).map(Into::into));
+        let parsed = crate::cli::parse(&line).map_err(|error| {
+            anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        });
+        parsed
+            .context("its flags")?
+            .manager
+            .settings(self.configuration.as_deref(), Some(self.namespace.clone()))
+    }
+
+    /// Returns the required rights that the manager lacks.
+    pub(super) async fn missing_rights(&self, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+        let settings = self.settings().unwrap_or_default();
+        let mut rights = vec![
+            Right::new("create", GROUP, "workloads"),
+            Right::new("patch", GROUP, "workloads"),
+            Right::new("patch", GROUP, "workloads/status"),
+            Right::new("delete", GROUP, "workloads"),
+            Right::new("patch", GROUP, "clusterqueues/status"),
+            Right::new("patch", GROUP, "localqueues/status"),
+            Right::new("create", "events.k8s.io", "events"),
+            Right::new("update", "coordination.k8s.io", "leases")
+                .within(&settings.leader_election.resource_namespace),
+        ];
+        let issues_certificate = settings.internal_cert_management.enable;
+        rights.extend(
+            issues_certificate.then(|| Right::new("update", "", "secrets").within(&settings.namespace)),
+        );
+        rights.extend(settings.extras.populator.as_ref().map(|_| Right::new("create", GROUP, "localqueues")));
+        for source in Source::all(&Kinds::new(settings.clone().into())) {
+            let (resource, (namespace, _)) = (source.resource(), source.scope(&settings));
+            let patch = matches!(source, Source::Job(_) | Source::Pod).then_some("patch");
+            let right =
+                |verb| Right::new(verb, resource.group(), resource.plural.as_deref().unwrap_or_default());
+            rights.extend(
+                ["list", "watch"].into_iter().chain(patch).map(|verb| right(verb).within(&namespace)),
+            );
+        }
+        let account =
+            (self.namespace.as_str(), self.pod["serviceAccountName"].as_str().unwrap_or(SERVICE_ACCOUNT));
+        let mut missing = Vec::new();
+        for right in rights {
+            if !right.is_held(cluster, Some(account)).await? {
+                missing.push(right.to_string());
+            }
+        }
+        missing.dedup();
+        Ok(missing)
+    }
+}
