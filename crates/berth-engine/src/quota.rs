@@ -4,6 +4,9 @@ use crate::forest::{Forest, QuotaNodeId};
 use crate::names::{Amounts, FlavorResource, Names};
 use crate::{Amount, Limit, MAX_QUOTA, ResourceGroup};
 
+/// Debug builds add up a cohort's children at each charge. Larger cohorts are skipped to keep that cheap.
+const MAX_CHILDREN_CHECKED: usize = 64;
+
 /// The account of one flavor resource at one node.
 #[derive(Clone, Debug)]
 pub(crate) struct Cell {
@@ -60,6 +63,10 @@ impl Account {
 
     pub(crate) fn usage(&self) -> Amount {
         self.sums.usage
+    }
+
+    pub(crate) fn held(&self) -> Amount {
+        self.sums.held
     }
 
     /// The result is negative while the node borrows.
@@ -201,6 +208,22 @@ impl Forest {
         for (flavor_resource, amount) in usage.positive() {
             let change = Sums { usage: amount, held: amount, ..Sums::ZERO };
             self.edit(queue, flavor_resource, |account| account.sums = account.sums.plus(change, sign));
+            if cfg!(debug_assertions) {
+                self.path(queue).for_each(|node| self.assert_consistent(node, flavor_resource));
+            }
+        }
+    }
+
+    /// Checks one account. It must not run while the removal of a holder is simulated.
+    fn assert_consistent(&self, node: QuotaNodeId, flavor_resource: FlavorResource) {
+        let (Sums { usage, held, .. }, name) = (self.account(node, flavor_resource).sums, &self[node].name);
+        debug_assert!(held >= 0, "{name} has released more quota than it was charged");
+        debug_assert!(usage >= held, "{name} counts less usage than its holders have");
+        if !self[node].is_queue && self[node].cohorts.len() + self[node].queues.len() <= MAX_CHILDREN_CHECKED
+        {
+            let passed_up = self.children(node).map(|child| self.account(child, flavor_resource).passed_up());
+            let total = passed_up.fold(Sums::ZERO, |total, sums| total.plus(sums, 1));
+            debug_assert_eq!((usage, held), (total.usage, total.held), "{name} disagrees with its children");
         }
     }
 
@@ -329,5 +352,40 @@ impl Forest {
             (false, None) => Limit::CohortQuota(name),
             (false, Some(_)) => Limit::CohortBorrowing(name),
         }
+    }
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::*;
+    use crate::forest::Definition;
+
+    /// Returns the queue `team` in the cohort `lab`, charged with the returned usage.
+    fn charged_queue() -> (Forest, QuotaNodeId, Amounts) {
+        let mut forest = Forest::default();
+        let queue = forest.ensure_queue("team");
+        let cohort = crate::Name::new("lab");
+        let parent = Some(&cohort);
+        forest.define(queue, Some(Definition { parent, quotas: Vec::new(), weight: 1.0, active: true }));
+        let usage =
+            Amounts::from_iter([(Names::default().flavor_resource(&"spot".into(), &"cpu".into()), 2)]);
+        forest.charge(queue, &usage, 1);
+        (forest, queue, usage)
+    }
+
+    #[test]
+    #[should_panic(expected = "team has released more quota than it was charged")]
+    fn a_second_release_is_caught() {
+        let (mut forest, queue, usage) = charged_queue();
+        forest.charge(queue, &usage, -1);
+        forest.charge(queue, &usage, -1);
+    }
+
+    #[test]
+    #[should_panic(expected = "lab disagrees with its children")]
+    fn a_cohort_that_counts_a_child_twice_is_caught() {
+        let (mut forest, queue, usage) = charged_queue();
+        forest.pass_up(queue, 1);
+        forest.charge(queue, &usage, -1);
     }
 }

@@ -268,6 +268,12 @@ impl Engine {
 
     fn reserve(&mut self, head: &Nominee, now: Seconds) {
         let assignment = &head.evaluation.assignment;
+        // Only the engine's own decisions must fit. A stored admission may exceed a quota that was lowered since.
+        debug_assert!(
+            self.forest.fits_beside_holders(head.queue, &assignment.usage),
+            "the reservation of {:?} exceeds the available quota",
+            head.id
+        );
         let pod_sets =
             &self.queue_states[&head.queue].backlog.class(self.entries[&head.id].class).key.pod_sets;
         let reservation =

@@ -112,6 +112,18 @@ impl Engine {
         self.holders_changed(holder.queue);
         self.inputs.timing.enter(id, &holder);
         self.inputs.holders.insert(id, holder);
+        debug_assert!(
+            self.inputs.holders.get(id).is_some_and(|holder| self.is_charge_exact(holder)),
+            "after charging {id:?}, its queue's usage is not the sum of its holders'"
+        );
+    }
+
+    /// Returns true if the holder's queue is charged exactly what its holders have, in the holder's resources.
+    fn is_charge_exact(&self, holder: &Holder) -> bool {
+        holder.usage.positive().all(|(flavor_resource, _)| {
+            let charged = self.forest.account(holder.queue, flavor_resource).held();
+            charged == self.inputs.holders.total(holder.queue, flavor_resource)
+        })
     }
 
     /// `work_ended` clears the queue's record of preemptions, so that its past victims may preempt anyone again.
@@ -119,6 +131,10 @@ impl Engine {
         let holder = self.inputs.holders.remove(id)?;
         self.inputs.timing.leave(id, &holder);
         self.forest.charge(holder.queue, &holder.usage, -1);
+        debug_assert!(
+            self.is_charge_exact(&holder),
+            "after releasing {id:?}, its queue's usage is not the sum of its holders'"
+        );
         self.nodes.charge(&holder.footprint, -1);
         self.quota_released(holder.queue);
         if work_ended {
