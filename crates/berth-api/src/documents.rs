@@ -1,8 +1,9 @@
 //! Reads users' manifest files, as YAML or JSON, and writes YAML.
 
-use std::borrow::Cow;
 use std::fmt;
+use std::io::Read;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
@@ -90,27 +91,24 @@ pub fn to_yaml(values: &[Value]) -> Result<String, serde_saphyr::SerializeError>
     serde_saphyr::to_string_multiple_with_options(values, options)
 }
 
-/// UTF-8, or UTF-16 with a byte order mark.
-pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, DocumentError> {
+/// Decodes UTF-8, or UTF-16 with a byte order mark, to UTF-8 without the mark. Every file reader goes through this.
+///
+/// Bytes that are not valid UTF-8 pass unchanged, so that the caller can name their line.
+pub fn text_reader(bytes: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
+}
+
+/// Returns the text of a whole file, as [`text_reader`] decodes it.
+pub fn to_text(bytes: &[u8]) -> Result<String, DocumentError> {
     if bytes.len() > MAX_BYTES {
         return Err(DocumentError::TooLarge);
     }
-    let fault_after =
-        |valid: &[u8]| DocumentError::Encoding { line: valid.split(|byte| *byte == b'\n').count() };
-    let (rest, unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xff, 0xfe, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => (rest, u16::from_be_bytes),
-        _ => {
-            let text = str::from_utf8(bytes).map_err(|error| fault_after(&bytes[..error.valid_up_to()]))?;
-            return Ok(text.strip_prefix('\u{feff}').unwrap_or(text).into());
-        }
-    };
-    let (pairs, odd) = rest.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| fault_after(text.as_bytes()))?);
-    }
-    if odd.is_empty() { Ok(text.into()) } else { Err(fault_after(text.as_bytes())) }
+    let mut text = Vec::with_capacity(bytes.len());
+    text_reader(bytes).read_to_end(&mut text).expect("reading from memory cannot fail");
+    String::from_utf8(text).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        DocumentError::Encoding { line: valid.split(|byte| *byte == b'\n').count() }
+    })
 }
 
 fn parse(text: &str) -> Result<Vec<Value>, Fault> {

@@ -80,7 +80,8 @@ fn errors_name_the_document_the_line_and_the_cause() {
     }
     assert!(refusal("a:\n  b: 1\n  b: 2\n").contains("a.b"));
     assert!(refusal(b"a: 1\nb: \xff").starts_with("line 2: the text is not UTF-8"));
-    assert!(refusal(b"\xff\xfea\0\n").starts_with("line 1: the text is not UTF-8"));
+    assert!(refusal(b"\xef\xbb\xbfa: 1\nb: \xff").starts_with("line 2: the text is not UTF-8"));
+    assert!(refusal(b"\xff\xfea\0:\0 \x001\0\n\0b").starts_with("document 1"));
 }
 
 #[test]

@@ -10,7 +10,6 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use berth_api::v1beta2::PodSet;
 use berth_api::{ResourceList, SmolStr};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::objects::InputError;
@@ -92,7 +91,7 @@ impl Trace<'_> {
             true => Box::new(MultiGzDecoder::new(file)),
             false => Box::new(file),
         };
-        let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(plain);
+        let mut text = berth_api::documents::text_reader(plain);
         let mut head = Vec::new();
         text.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         Ok((String::from_utf8_lossy(&head).into_owned(), Cursor::new(head).chain(text)))

@@ -63,9 +63,8 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
 
 fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
     let path = arguments.config.as_deref().filter(|path| !path.is_empty());
-    let text = path
-        .map(|path| std::fs::read_to_string(path).with_context(|| format!("cannot read {path}")))
-        .transpose()?;
+    let read = |path| anyhow::Ok(berth_api::documents::to_text(&std::fs::read(path)?)?);
+    let text = path.map(|path| read(path).with_context(|| format!("cannot read {path}"))).transpose()?;
     arguments.settings(text.as_deref(), berth_runtime::own_namespace()).with_context(|| {
         path.map_or("invalid settings".to_owned(), |path| format!("invalid settings ({path})"))
     })

@@ -138,7 +138,7 @@ pub(super) fn full_name(object: &Value) -> String {
 }
 
 fn read(path: &str) -> anyhow::Result<String> {
-    files::read_one(path.as_ref(), |content| Ok(documents::to_text(content)?.into_owned()))
+    files::read_one(path.as_ref(), |content| Ok(documents::to_text(content)?))
 }
 
 fn drop_managed_fields(object: &mut Value) {
