@@ -62,9 +62,9 @@ fn a_delayed_placement_preempts_and_keeps_the_nodes_until_its_last_victim_has_go
     assert_eq!([place(&mut engine, 4), outcome(&mut engine)], ["none", "evict 2 | evict 1"]);
 
     engine.set_waiting(WorkloadId(1), waiting(1, "other", 0, &one));
-    let edition = engine.capacity_generation();
+    let generation = engine.capacity_generation();
     assert_eq!([place(&mut engine, 4), place(&mut engine, 3)], ["none", "none"]);
-    assert!(outcome(&mut engine).ends_with("room for 0") && engine.capacity_generation() == edition);
+    assert!(outcome(&mut engine).ends_with("room for 0") && engine.capacity_generation() == generation);
     let mut abandoned = engine.clone();
     abandoned.stop_making_room(WorkloadId(4));
     assert_eq!(outcome(&mut abandoned), "a:1");
