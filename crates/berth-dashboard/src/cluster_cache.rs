@@ -83,7 +83,7 @@ impl ClusterState {
     }
 
     fn sample(&mut self) {
-        let generation = Some(self.mirror.edition());
+        let generation = Some(self.mirror.generation());
         if self.sampled != generation && self.refresh().is_ok() {
             self.sampled = generation;
             self.history.sample(&self.mirror, Timestamp::now().as_second());

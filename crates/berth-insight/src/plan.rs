@@ -171,7 +171,7 @@ impl Objects {
                     pods::default_pod(&mut value, context, settings).map_err(|error| vec![error])?;
                     pods::validate_pod(&value, None, context.has_default_queue, settings)
                 }
-                (Source::Server(kind), ..) => {
+                (Source::Serving(kind), ..) => {
                     pods::default_serving(kind, &mut value, context, kinds).map_err(|error| vec![error])?;
                     pods::validate_serving(kind, &value, None, settings)
                 }

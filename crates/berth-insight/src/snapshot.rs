@@ -46,7 +46,7 @@ pub(crate) fn is_header(document: &Value) -> bool {
 pub fn is_in_snapshots(source: Source) -> bool {
     !matches!(
         source,
-        Source::Job(_) | Source::Server(_) | Source::Companion(_) | Source::Provisioning(_) | Source::Pod
+        Source::Job(_) | Source::Serving(_) | Source::Dependency(_) | Source::Provisioning(_) | Source::Pod
     )
 }
 

@@ -47,14 +47,16 @@ impl State {
     }
 
     async fn read_doubtful_jobs(&mut self) -> bool {
-        let (client, doubts) = (self.client.clone(), self.control.doubts(self.clock.now()));
+        let (client, doubts) = (self.client.clone(), self.control.unconfirmed_starts());
         if doubts.len() > client.page_size {
             return false;
         }
         let reading = timeout(TIMEOUT, join_all(doubts.iter().map(|(_, request)| client.call(request))));
         let Some(Ok(replies)) = self.follow_until(reading, |_| false, None).await else { return false };
         doubts.iter().zip(replies).all(|((source, request), reply)| {
-            reply.is_ok_and(|reply| self.control.dispel(self.clock.now(), *source, &request.key, &reply))
+            reply.is_ok_and(|reply| {
+                self.control.confirm_start(self.clock.now(), *source, &request.key, &reply)
+            })
         })
     }
 }

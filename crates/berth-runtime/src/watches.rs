@@ -57,7 +57,7 @@ impl Watches {
 
     /// Returns the next gathered change, skipping those of a watch that `control` no longer wants.
     pub(crate) fn take(&mut self, control: &Control) -> Option<(Source, Change<Bytes>)> {
-        let is_wanted = |(source, generation, _): &Report| control.edition_of(*source) == Some(*generation);
+        let is_wanted = |(source, generation, _): &Report| control.generation_of(*source) == Some(*generation);
         std::iter::from_fn(|| self.batch.pop_front())
             .find(is_wanted)
             .map(|(source, _, change)| (source, change))
@@ -65,11 +65,11 @@ impl Watches {
 
     /// Starts and stops watches to match the sources. It costs nothing unless they have changed.
     pub(crate) fn update(&mut self, control: &Control) {
-        if self.generation.replace(control.sources_edition()) == Some(control.sources_edition()) {
+        if self.generation.replace(control.sources_generation()) == Some(control.sources_generation()) {
             return;
         }
         let outdated = |source: &Source, (generation, _): &mut (u64, _)| {
-            control.edition_of(*source) != Some(*generation)
+            control.generation_of(*source) != Some(*generation)
         };
         self.running.extract_if(.., outdated).for_each(|(_, (_, task))| task.abort());
         while self.tasks.try_join_next().is_some() {}
@@ -77,7 +77,7 @@ impl Watches {
             self.running.entry(source).or_insert_with(|| {
                 let Selection { namespace, name, labels, metadata_only } = control.selection(source);
                 let watch = Watch { resource: source.resource(), namespace, name, labels, metadata_only };
-                let generation = control.edition_of(source).unwrap_or_default();
+                let generation = control.generation_of(source).unwrap_or_default();
                 let task = follow((source, generation), self.client.clone(), watch, self.reports.0.clone());
                 (generation, self.tasks.spawn(task))
             });

@@ -4,7 +4,7 @@ use berth_api::v1beta2::CheckState;
 use berth_api::{Quantity, ResourceList, SmolStr, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::timing::Estimate;
+use crate::features::time::Estimate;
 
 macro_rules! records {
     ($($item:item)*) => {$(
@@ -19,26 +19,26 @@ records! {
     #[serde(default)]
     pub struct Explanation {
         pub job: JobName,
-        /// Empty for a job that has none.
+        /// It is empty for a job that has none.
         pub workload: SmolStr,
-        /// False for a Workload that has only been worked out from its job.
+        /// It is false for a Workload that has only been worked out from its job.
         pub stored: bool,
         pub state: State,
         pub since: Option<Time>,
         pub local_queue: SmolStr,
         pub cluster_queue: SmolStr,
-        /// The root first.
+        /// The root comes first.
         pub cohorts: Vec<SmolStr>,
         pub priority: i32,
         pub asks: Vec<Ask>,
         pub position: Option<Position>,
         pub estimated_start: Option<Estimate>,
         pub reasons: Vec<Reason>,
-        /// The quota that it has, or is about to get.
+        /// Holds the quota that it has, or is about to get.
         pub start: Option<Start>,
         pub eviction: Option<Eviction>,
         pub suggestions: Vec<Suggestion>,
-        /// Why the answer is not complete.
+        /// Says why the answer is not complete.
         pub missing_right: Option<String>,
     }
 
@@ -80,14 +80,14 @@ records! {
     }
 
     pub struct Position {
-        /// Unknown where only the visibility API's list could be read.
+        /// It is unknown where only the visibility API's list could be read.
         pub waiting: Option<usize>,
         pub ahead: Jobs,
     }
 
     #[serde(tag = "type", rename_all_fields = "camelCase")]
     pub enum Reason {
-        /// In the words of its status.
+        /// The message is in the words of its status.
         Told { message: String },
         Behind { head: Jobs, strict: bool },
         Check { name: SmolStr, state: CheckState, message: SmolStr },
@@ -100,16 +100,16 @@ records! {
         pub pod_set: SmolStr,
         pub flavor: SmolStr,
         pub resource: SmolStr,
-        /// With what its earlier pod sets take.
+        /// It includes what the earlier pod sets take.
         pub needs: Quantity,
         pub available: Quantity,
         pub missing: Quantity,
-        /// Set where even that, the most that it could ever have, is too little.
+        /// It is set where even the most that the Workload could ever have is too little.
         pub capacity: Option<Quantity>,
         pub limit: Limit,
-        /// Idle, but kept from it by lending limits.
+        /// This much is idle, but lending limits keep it from the Workload.
         pub withheld: Quantity,
-        /// The largest groups first.
+        /// The largest groups come first.
         pub holders: Vec<Holders>,
         pub holders_left_out: usize,
     }
@@ -152,16 +152,16 @@ records! {
         pub flavors: Vec<SmolStr>,
         pub pods: i64,
         pub preempts: Jobs,
-        /// The admission checks that follow.
+        /// Holds the admission checks that follow.
         pub checks: Vec<SmolStr>,
     }
 
     pub struct Eviction {
         pub at: Time,
         pub reason: SmolStr,
-        /// The reason of its Preempted condition.
+        /// Holds the reason of its Preempted condition.
         pub preemption: Option<SmolStr>,
-        /// None of them if the preemptor is gone, or if there was none.
+        /// It is empty if the preemptor is gone, or if there was none.
         pub by: Jobs,
         pub message: SmolStr,
         pub times: i64,
@@ -174,7 +174,7 @@ records! {
 
     #[serde(tag = "type", rename_all_fields = "camelCase")]
     pub enum Change {
-        /// Whatever holds it back is lifted.
+        /// Whatever holds the Workload back is lifted.
         Release,
         Pods { pod_set: SmolStr, count: i32 },
         Request { resource: SmolStr, per_pod: Quantity },
@@ -182,7 +182,7 @@ records! {
         PriorityClass { name: SmolStr },
         Toleration { key: SmolStr },
         LocalQueue { name: SmolStr },
-        /// Added to the nominal quota of its ClusterQueue.
+        /// This much is added to the nominal quota of its ClusterQueue.
         Quota { flavor: SmolStr, more: ResourceList },
     }
 }

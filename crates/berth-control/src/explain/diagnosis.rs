@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
-use berth_engine::{
-    self as engine, AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal,
-};
+use berth_engine as engine;
+use berth_engine::{AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal};
 
-use super::{Case, Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
-use crate::demand::to_quantity;
-use crate::scheduling::describe;
+use super::Case;
+use super::answer::{Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
+use crate::scheduler::describe;
+use crate::store::to_quantity;
 
 const MAX_HOLDER_GROUPS: usize = 6;
 
@@ -17,7 +17,7 @@ impl Case {
     pub(super) fn diagnose(&self, answer: &mut Explanation) {
         let Some(waiting) = self.waiting.as_ref().filter(|_| !self.is_held) else { return };
         let mut engine = self.engine.clone();
-        answer.start = self.settle(&mut engine, waiting.clone());
+        answer.start = self.trial(&mut engine, waiting.clone());
         if answer.start.is_some() {
             answer.state = State::Starting;
             return;
@@ -28,7 +28,7 @@ impl Case {
 
         let mut alone = engine.clone();
         alone.keep_only(self.id);
-        if self.settle(&mut alone, waiting.clone()).is_none()
+        if self.trial(&mut alone, waiting.clone()).is_none()
             && !alone.why_waiting(self.id).is_some_and(|it| passes(&it))
         {
             answer.state = State::NeverFits;
@@ -38,7 +38,7 @@ impl Case {
         }
     }
 
-    /// By the verdict of `judging`, with the amounts of `present`.
+    /// Returns the reasons by the verdict of `judging`, with the amounts of `present`.
     fn reasons(&self, judging: &mut Engine, queue: &str, present: &mut Engine) -> Vec<Reason> {
         let (refusal, lacks) = (judging.why_waiting(self.id), judging.examine(self.id).unwrap_or_default());
         let mut reasons = Vec::new();
@@ -52,8 +52,8 @@ impl Case {
             None => {}
         }
         // A cap or a budget shows both as the refusal and as a cause.
-        let is_withheld = matches!(refusal.as_deref(), Some(Refusal::AllowanceExceeded(_)));
-        for pod_set in lacks.iter().filter(|_| !is_withheld) {
+        let is_over_allowance = matches!(refusal.as_deref(), Some(Refusal::AllowanceExceeded(_)));
+        for pod_set in lacks.iter().filter(|_| !is_over_allowance) {
             reasons.extend(pod_set.causes.iter().map(|cause| {
                 self.shortage(&pod_set.name, cause, present).unwrap_or_else(|| Reason::Unsuited {
                     pod_set: pod_set.name.clone(),
@@ -70,24 +70,24 @@ impl Case {
     }
 
     fn shortage(&self, pod_set: &SmolStr, cause: &Cause, engine: &mut Engine) -> Option<Reason> {
-        let (flavor, resource, limit, stock, needs, capacity) = match cause {
+        let (flavor, resource, limit, availability, needs, capacity) = match cause {
             Cause::Short { flavor, resource, missing, limit } => {
-                let stock = engine.availability(self.id, flavor, resource, *missing)?;
-                let needs = stock.available + missing;
-                (flavor, resource, limit, stock, needs, None)
+                let availability = engine.availability(self.id, flavor, resource, *missing)?;
+                let needs = availability.available + missing;
+                (flavor, resource, limit, availability, needs, None)
             }
             Cause::OverCapacity { flavor, resource, earlier, request, capacity, limit } => {
                 // Who holds it makes no difference.
-                let stock = engine::Availability {
+                let availability = engine::Availability {
                     quota_holders: Vec::new(),
                     ..engine.availability(self.id, flavor, resource, 0)?
                 };
-                (flavor, resource, limit, stock, earlier + request, Some(*capacity))
+                (flavor, resource, limit, availability, earlier + request, Some(*capacity))
             }
             _ => return None,
         };
         let quantity = |amount| to_quantity(resource, amount);
-        let mut holders = self.groups(resource, &stock.quota_holders);
+        let mut holders = self.groups(resource, &availability.quota_holders);
         let holders_left_out = holders.iter().skip(MAX_HOLDER_GROUPS).map(|group| group.jobs.count).sum();
         holders.truncate(MAX_HOLDER_GROUPS);
         Some(Reason::Short(Box::new(Shortage {
@@ -95,11 +95,11 @@ impl Case {
             flavor: flavor.clone(),
             resource: resource.clone(),
             needs: quantity(needs),
-            available: quantity(stock.available),
-            missing: quantity(needs - stock.available),
+            available: quantity(availability.available),
+            missing: quantity(needs - availability.available),
             capacity: capacity.map(quantity),
             limit: limit.clone().into(),
-            withheld: quantity(stock.withheld),
+            withheld: quantity(availability.withheld),
             holders,
             holders_left_out,
         })))
@@ -109,12 +109,12 @@ impl Case {
         let mut groups = BTreeMap::<_, Vec<&QuotaHolder>>::new();
         quota_holders
             .iter()
-            .for_each(|rival| groups.entry((&rival.queue, rival.exemption)).or_default().push(rival));
-        let group = |((queue, shield), members): ((&SmolStr, Exemption), Vec<&QuotaHolder>)| Holders {
+            .for_each(|holder| groups.entry((&holder.queue, holder.exemption)).or_default().push(holder));
+        let group = |((queue, exemption), members): ((&SmolStr, Exemption), Vec<&QuotaHolder>)| Holders {
             cluster_queue: queue.clone(),
-            amount: to_quantity(resource, members.iter().map(|rival| rival.amount).sum::<Amount>()),
-            jobs: self.jobs(members.iter().map(|rival| rival.id)),
-            protection: shield.into(),
+            amount: to_quantity(resource, members.iter().map(|holder| holder.amount).sum::<Amount>()),
+            jobs: self.jobs(members.iter().map(|holder| holder.id)),
+            protection: exemption.into(),
         };
         let mut groups: Vec<_> = groups.into_iter().map(group).collect();
         groups.sort_by_key(|group| std::cmp::Reverse(group.amount));
@@ -122,11 +122,11 @@ impl Case {
     }
 }
 
-/// Whether time alone may lift it, as it renews a budget and ends a reservation.
+/// Returns whether time alone may lift it, as it renews a budget and ends a reservation.
 fn passes(refusal: &Refusal) -> bool {
     match refusal {
-        Refusal::AllowanceExceeded(hindrance) => {
-            matches!(hindrance, AllowanceExceeded::Budget { .. } | AllowanceExceeded::UnknownBudget { .. })
+        Refusal::AllowanceExceeded(exceeded) => {
+            matches!(exceeded, AllowanceExceeded::Budget { .. } | AllowanceExceeded::UnknownBudget { .. })
         }
         Refusal::Unassigned { pod_sets, .. } => pod_sets
             .iter()
@@ -136,7 +136,7 @@ fn passes(refusal: &Refusal) -> bool {
     }
 }
 
-/// Plainer than the message of a status, where that has to be Kueue's.
+/// Describes the cause more plainly than a status can, where that has to use Kueue's message.
 fn in_words(cause: &Cause) -> String {
     match cause {
         Cause::Uncovered { resource } => format!("its ClusterQueue has no quota for {resource}"),
@@ -160,8 +160,8 @@ impl From<engine::Limit> for Limit {
 }
 
 impl From<Exemption> for Protection {
-    fn from(shield: Exemption) -> Self {
-        match shield {
+    fn from(exemption: Exemption) -> Self {
+        match exemption {
             Exemption::None => Self::None,
             Exemption::NoPreemptionInQueue => Self::NoPreemptionInQueue,
             Exemption::NoReclaim => Self::NoReclaim,

@@ -4,104 +4,102 @@ use std::collections::BTreeSet;
 
 use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState};
 
-use super::{Ask, Audience, Eviction, Explanation, JobName, Jobs, Reason, Start, State};
-use crate::index::WorkloadEntry;
-use crate::lifecycle::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
-use crate::lifecycle::{Hold, Phase, hold, personal_hold};
-use crate::reconcile::Cluster;
-use crate::scheduling::total_requests;
+use super::Audience;
+use super::answer::{Ask, Eviction, Explanation, JobName, Jobs, Reason, Start, State};
+use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
+use crate::reconcile::Context;
+use crate::scheduler::total_requests;
+use crate::store::{Hold, Phase, WorkloadEntry, hold, workload_hold};
 
-impl Cluster<'_> {
-    pub(super) fn facts(self, workload: &WorkloadEntry, audience: Audience) -> Explanation {
-        let status = &*workload.status;
-        let (state, condition) = match Phase::of(status) {
-            Phase::Waiting => (State::Waiting, None),
-            Phase::Reserved => (State::Reserved, status.condition(QUOTA_RESERVED)),
-            Phase::Admitted => (State::Admitted, status.condition(ADMITTED)),
-            Phase::Evicted => (State::Stopping, status.condition(EVICTED)),
-            Phase::Finished => (State::Finished, status.condition(FINISHED)),
-        };
-        let queue = self.index.route(&workload.local_queue, workload.held()).cluster_name;
-        let pod_sets = self.demand(workload).0;
-        let asks = pod_sets.iter().zip(total_requests(&pod_sets));
-        let mut reasons = unready_checks(workload, state);
-        let mut assignments = workload.held().into_iter().flat_map(|it| &it.pod_set_assignments);
-        if assignments.any(|it| it.delayed_topology_request == Some(DelayedTopologyRequestState::Pending)) {
-            reasons.push(Reason::Told { message: "Its pods are still to be placed on nodes".to_owned() });
+pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Audience) -> Explanation {
+    let Context { store, scheduler, .. } = context;
+    let status = &*workload.status;
+    let (state, condition) = match Phase::of(status) {
+        Phase::Waiting => (State::Waiting, None),
+        Phase::Reserved => (State::Reserved, status.condition(QUOTA_RESERVED)),
+        Phase::Admitted => (State::Admitted, status.condition(ADMITTED)),
+        Phase::Evicted => (State::Stopping, status.condition(EVICTED)),
+        Phase::Finished => (State::Finished, status.condition(FINISHED)),
+    };
+    let queue = store.route(&workload.local_queue, workload.held()).cluster_name;
+    let pod_sets = store.demand(workload).0;
+    let asks = pod_sets.iter().zip(total_requests(&pod_sets));
+    let mut reasons = unready_checks(workload, state);
+    let mut assignments = workload.held().into_iter().flat_map(|it| &it.pod_set_assignments);
+    if assignments.any(|it| it.delayed_topology_request == Some(DelayedTopologyRequestState::Pending)) {
+        reasons.push(Reason::Told { message: "Its pods are still to be placed on nodes".to_owned() });
+    }
+    let ending = condition.filter(|it| state == State::Finished && !it.message.is_empty());
+    reasons.extend(ending.map(|it| Reason::Told { message: it.message.to_string() }));
+    Explanation {
+        job: JobName::new(&workload.key, store.workloads().parent_or_self(workload).job.as_ref()),
+        workload: workload.key.name().into(),
+        stored: true,
+        state,
+        since: condition.map(|it| it.last_transition_time),
+        local_queue: workload.local_queue.name().into(),
+        cluster_queue: queue.into(),
+        cohorts: scheduler.engine().cohort_path(queue).into_iter().rev().collect(),
+        priority: workload.priority,
+        asks: asks
+            .map(|(it, total)| Ask { pod_set: total.name, pods: it.count, total: total.resources })
+            .collect(),
+        reasons,
+        start: workload.held().map(|admission| Start::new(admission, Jobs::default(), BTreeSet::new())),
+        eviction: eviction_of(context, workload, audience),
+        ..Explanation::default()
+    }
+}
+
+/// Answers a caller who can read only the Workload's namespace.
+pub(crate) fn namespace_answer(context: Context, workload: &WorkloadEntry) -> Explanation {
+    let mut facts = facts_of(context, workload, Audience::OwnNamespace);
+    if facts.state != State::Waiting {
+        return facts;
+    }
+    let route = context.store.route(&workload.local_queue, None);
+    let of_queue = hold(workload, route, context.now).filter(|hold| !matches!(hold, Hold::NoClusterQueue(_)));
+    let message = match (
+        of_queue.or_else(|| workload_hold(workload, context.now)),
+        workload.status.denied(QUOTA_RESERVED),
+    ) {
+        (Some(hold), _) => {
+            facts.state = State::Held;
+            Some(hold.message())
         }
-        let ending = condition.filter(|it| state == State::Finished && !it.message.is_empty());
-        reasons.extend(ending.map(|it| Reason::Told { message: it.message.to_string() }));
-        Explanation {
-            job: JobName::new(&workload.key, self.index.workloads.principal(workload).job.as_ref()),
-            workload: workload.key.name().into(),
-            stored: true,
-            state,
-            since: condition.map(|it| it.last_transition_time),
-            local_queue: workload.local_queue.name().into(),
-            cluster_queue: queue.into(),
-            cohorts: self.scheduler.engine.cohort_path(queue).into_iter().rev().collect(),
-            priority: workload.priority,
-            asks: asks
-                .map(|(it, total)| Ask { pod_set: total.name, pods: it.count, total: total.resources })
+        (None, Some(told)) => Some(told.message.to_string()),
+        (None, None) => route.local.map(|queue| {
+            let (waiting, admitted) = (queue.status.pending_workloads, queue.status.admitted_workloads);
+            format!("Its LocalQueue has {waiting} waiting and {admitted} admitted")
+        }),
+    };
+    facts.reasons.extend(message.map(|message| Reason::Told { message }));
+    facts
+}
+
+fn eviction_of(context: Context, workload: &WorkloadEntry, audience: Audience) -> Option<Eviction> {
+    let (status, workloads) = (&*workload.status, context.store.workloads());
+    let evicted = status.affirmed(EVICTED)?;
+    let preemption = status.affirmed(PREEMPTED).filter(|_| evicted.reason == PREEMPTED);
+    let uid = preemptor_uid(&evicted.message);
+    let preemptor = uid.and_then(|uid| workloads.all().find(|(_, it)| it.uid == uid)).map(|(_, it)| it);
+    let known = preemptor
+        .filter(|it| audience == Audience::Everyone || it.key.namespace() == workload.key.namespace());
+    let counts = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
+    Some(Eviction {
+        at: evicted.last_transition_time,
+        reason: evicted.reason.clone(),
+        preemption: preemption.map(|it| it.reason.clone()),
+        by: Jobs {
+            count: preemptor.is_some().into(),
+            named: known
+                .map(|it| JobName::new(&it.key, workloads.parent_or_self(it).job.as_ref()))
+                .into_iter()
                 .collect(),
-            reasons,
-            start: workload.held().map(|admission| Start::new(admission, Jobs::default(), BTreeSet::new())),
-            eviction: self.eviction(workload, audience),
-            ..Explanation::default()
-        }
-    }
-
-    /// For one who can read only the Workload's namespace.
-    pub(crate) fn hearsay(self, workload: &WorkloadEntry) -> Explanation {
-        let mut facts = self.facts(workload, Audience::OwnNamespace);
-        if facts.state != State::Waiting {
-            return facts;
-        }
-        let route = self.index.route(&workload.local_queue, None);
-        let of_queue =
-            hold(workload, route, self.now).filter(|hold| !matches!(hold, Hold::NoClusterQueue(_)));
-        let message = match (
-            of_queue.or_else(|| personal_hold(workload, self.now)),
-            workload.status.denied(QUOTA_RESERVED),
-        ) {
-            (Some(hold), _) => {
-                facts.state = State::Held;
-                Some(hold.message())
-            }
-            (None, Some(told)) => Some(told.message.to_string()),
-            (None, None) => route.local.map(|queue| {
-                let (waiting, admitted) = (queue.status.pending_workloads, queue.status.admitted_workloads);
-                format!("Its LocalQueue has {waiting} waiting and {admitted} admitted")
-            }),
-        };
-        facts.reasons.extend(message.map(|message| Reason::Told { message }));
-        facts
-    }
-
-    fn eviction(self, workload: &WorkloadEntry, audience: Audience) -> Option<Eviction> {
-        let (status, workloads) = (&*workload.status, &self.index.workloads);
-        let evicted = status.affirmed(EVICTED)?;
-        let preemption = status.affirmed(PREEMPTED).filter(|_| evicted.reason == PREEMPTED);
-        let uid = preemptor_uid(&evicted.message);
-        let preemptor = uid.and_then(|uid| workloads.all().find(|(_, it)| it.uid == uid)).map(|(_, it)| it);
-        let known = preemptor
-            .filter(|it| audience == Audience::Everyone || it.key.namespace() == workload.key.namespace());
-        let counts = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
-        Some(Eviction {
-            at: evicted.last_transition_time,
-            reason: evicted.reason.clone(),
-            preemption: preemption.map(|it| it.reason.clone()),
-            by: Jobs {
-                count: preemptor.is_some().into(),
-                named: known
-                    .map(|it| JobName::new(&it.key, workloads.principal(it).job.as_ref()))
-                    .into_iter()
-                    .collect(),
-            },
-            message: evicted.message.clone(),
-            times: counts.map(|it| i64::from(it.count)).sum::<i64>().max(1),
-        })
-    }
+        },
+        message: evicted.message.clone(),
+        times: counts.map(|it| i64::from(it.count)).sum::<i64>().max(1),
+    })
 }
 
 /// The message of an eviction is the only record of the preemptor.

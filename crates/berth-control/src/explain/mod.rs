@@ -1,10 +1,11 @@
 //! Why one Workload waits, and what would start it.
 //!
-//! An [`Inquiry`] copies what it needs from the index, so that the trials can run on another thread.
+//! An [`Inquiry`] copies what it needs from the store, so that the trials can run on another thread.
 
 mod answer;
 mod diagnosis;
 mod facts;
+mod pending;
 mod remedies;
 mod subject;
 mod trial;
@@ -15,19 +16,23 @@ use berth_api::SmolStr;
 use berth_api::gates::Gates;
 use berth_api::resource::Key;
 use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
-use jiff::Timestamp;
 
 pub use self::answer::*;
-pub(crate) use self::facts::preemptor_uid;
+use self::facts::facts_of;
+pub(crate) use self::facts::{namespace_answer, preemptor_uid};
+pub use self::pending::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkload, QueueName};
+pub(crate) use self::pending::{
+    active_in, page_estimator, pending_in_order, pending_requests, pending_workloads,
+};
 pub use self::subject::Subject;
-use crate::control::Control;
-use crate::index::{QueueEntry, WorkloadEntry};
-use crate::lifecycle::{Hold, Phase, hold};
-use crate::pending::NoAnswer;
-use crate::reconcile::Cluster;
-use crate::scheduling::Standing;
-use crate::source::Target;
-use crate::timing::{Estimator, Runtimes};
+pub(crate) use self::subject::{explain_absence, workload_meant};
+use crate::base::{Target, in_namespace};
+use crate::features::time;
+use crate::features::time::{Estimator, Runtimes};
+use crate::owners;
+use crate::reconcile::{Context, identity, reason_for_waiting, waiting};
+use crate::scheduler::EngineInput;
+use crate::store::{Hold, Phase, QueueEntry, WorkloadEntry, hold};
 
 const MAX_NAMED_JOBS: usize = 5;
 const MAX_OTHER_QUEUES: usize = 8;
@@ -40,7 +45,7 @@ pub enum Audience {
 }
 
 pub struct Inquiry {
-    /// What the index alone can tell.
+    /// Says what the store alone can tell.
     facts: Explanation,
     case: Option<Case>,
 }
@@ -51,43 +56,40 @@ struct Case {
     engine: Engine,
     now: Seconds,
     gates: Gates,
-    /// How it waits, or would if nothing held it back.
+    /// Says how it waits, or would if nothing held it back.
     waiting: Option<Waiting>,
     is_held: bool,
-    /// What its time limit must be lengthened by to give its longest run: its grace period, less its earlier runs.
+    /// The time limit plus this gives the longest run. It is the grace period, less the earlier runs.
     beyond_limit: i64,
-    /// Whether lifting its hold leaves it in an active queue.
+    /// Says whether lifting its hold leaves it in an active queue.
     can_be_released: bool,
-    /// Unless it is held.
+    /// It is `None` for a Workload that is held.
     estimator: Option<(Estimator, Runtimes)>,
-    /// How it would wait in the other LocalQueues of its namespace.
+    /// Says how it would wait in the other LocalQueues of its namespace.
     elsewhere: Vec<(SmolStr, Waiting)>,
-    /// Those above its own priority, lowest first.
+    /// Holds the classes above its own priority, lowest first.
     classes: Vec<(i32, SmolStr)>,
-    /// How each holder would wait after an eviction.
-    comebacks: BTreeMap<WorkloadId, Waiting>,
+    /// Says how each holder would wait after an eviction.
+    requeued: BTreeMap<WorkloadId, Waiting>,
     queues: BTreeMap<SmolStr, QueueEntry>,
-    /// Sorted, and only those that the audience may know of.
+    /// They are sorted, and only those that the audience may know of are here.
     names: Vec<(WorkloadId, Key, Option<Target>)>,
 }
 
-impl Control {
-    /// About the Workload of this name in that LocalQueue, which need not exist.
-    pub fn inquire(
-        &self,
-        now: Timestamp,
-        queue: &Key,
-        workload: &str,
-        audience: Audience,
-    ) -> Result<Inquiry, NoAnswer> {
-        if !self.is_current() {
-            return Err(NoAnswer::Loading);
-        }
-        let found =
-            self.index.workloads.find(&queue.sibling(workload)).filter(|(_, it)| it.local_queue == *queue);
-        let (id, workload) = found.ok_or(NoAnswer::NoSuchWorkload)?;
-        Ok(self.cluster(now).inquire(id, workload, audience))
+/// Asks about the Workload of this name in that LocalQueue, which need not exist.
+pub(crate) fn inquire_by_name(
+    context: Context,
+    queue: &Key,
+    workload: &str,
+    audience: Audience,
+) -> Result<Inquiry, NoAnswer> {
+    if !context.store.is_current() {
+        return Err(NoAnswer::Loading);
     }
+    let found =
+        context.store.workloads().find(&queue.sibling(workload)).filter(|(_, it)| it.local_queue == *queue);
+    let (id, workload) = found.ok_or(NoAnswer::NoSuchWorkload)?;
+    Ok(inquiry(context, id, workload, audience))
 }
 
 impl From<Explanation> for Inquiry {
@@ -116,101 +118,120 @@ impl Inquiry {
     }
 }
 
-impl<'a> Cluster<'a> {
-    pub(crate) fn inquire(self, id: WorkloadId, workload: &'a WorkloadEntry, audience: Audience) -> Inquiry {
-        let mut facts = self.facts(workload, audience);
-        // A parent never waits itself: its best variant does.
-        let waits = |(id, _): &(WorkloadId, _)| self.scheduler.engine.is_waiting(*id);
-        let variant = self
-            .index
-            .workloads
-            .variants_of(workload)
-            .filter(waits)
-            .min_by_key(|(_, it)| self.family_uid(it));
-        let (id, workload) = variant.unwrap_or((id, workload));
-        if facts.state != State::Waiting || Phase::of(&workload.status) != Phase::Waiting {
-            return Inquiry { facts, case: None };
+pub(crate) fn inquiry(
+    context: Context,
+    id: WorkloadId,
+    workload: &WorkloadEntry,
+    audience: Audience,
+) -> Inquiry {
+    let Context { store, scheduler, now, .. } = context;
+    let mut facts = facts_of(context, workload, audience);
+    // A parent never waits itself: its best variant does.
+    let waits = |(id, _): &(WorkloadId, _)| scheduler.engine().is_waiting(*id);
+    let variant = store
+        .workloads()
+        .variants_of(workload)
+        .filter(waits)
+        .min_by_key(|(_, it)| owners::variant_uid(store, scheduler, it, now));
+    let (id, workload) = variant.unwrap_or((id, workload));
+    if facts.state != State::Waiting || Phase::of(&workload.status) != Phase::Waiting {
+        return Inquiry { facts, case: None };
+    }
+    if scheduler.intents().reservation(id).is_some() {
+        facts.state = State::Starting;
+        return Inquiry { facts, case: None };
+    }
+    let route = store.route(&workload.local_queue, None);
+    let hold = hold(workload, route, now);
+    let is_held = hold.is_some() || !matches!(context.engine_input(id, workload), EngineInput::Waiting(_));
+    if is_held {
+        facts.state = State::Held;
+        facts.reasons.push(Reason::Told { message: reason_for_waiting(store, scheduler, id, workload, now) });
+    }
+    let estimator = (!is_held).then(|| {
+        (
+            time::estimator_for(store, scheduler, route.cluster_name, |other| other == id, now),
+            time::past_runtimes(store, scheduler),
+        )
+    });
+    let elsewhere = other_queues(context, workload);
+    let queues = elsewhere.iter().map(|(_, it)| it.queue.as_str()).chain([route.cluster_name]);
+    let classes = store.workload_classes().iter().map(|(name, class)| (class.value, name.clone()));
+    let mut classes: Vec<_> = classes
+        .filter(|(value, _)| *value > workload.priority)
+        .map(|(value, name)| (workload.boosted(value), name))
+        .collect();
+    classes.sort();
+    let case = Case {
+        id,
+        engine: scheduler.engine().clone(),
+        now: Seconds(now.as_second()),
+        gates: store.settings().gates,
+        waiting: waiting(store, workload, identity(store, scheduler, workload, now), route),
+        is_held,
+        beyond_limit: workload.grace_seconds()
+            - i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0)),
+        can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
+        queues: queues
+            .filter_map(|name| Some((name.into(), store.cluster_queues().get(name)?.clone())))
+            .collect(),
+        estimator,
+        elsewhere,
+        classes,
+        requeued: requeued(context),
+        names: job_names(context, workload, audience),
+    };
+    Inquiry { facts, case: Some(case) }
+}
+
+/// Returns one LocalQueue for each other ClusterQueue that would take the Workload.
+fn other_queues(context: Context, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
+    let Context { store, scheduler, now, .. } = context;
+    let own = store.route(&workload.local_queue, None);
+    let mut seen = Vec::from_iter(hold(workload, own, now).is_none().then_some(own.cluster_name));
+    let others = in_namespace(store.local_queues(), workload.key.namespace());
+    let found = others.filter_map(|(key, _)| {
+        let route = store.route(key, None);
+        if seen.contains(&route.cluster_name) || hold(workload, route, now).is_some() {
+            return None;
         }
-        if self.scheduler.intents.reservation(id).is_some() {
-            facts.state = State::Starting;
-            return Inquiry { facts, case: None };
-        }
-        let route = self.index.route(&workload.local_queue, None);
-        let hold = hold(workload, route, self.now);
-        let is_held = hold.is_some() || !matches!(self.standing(id, workload), Standing::Waiting(_));
-        if is_held {
-            facts.state = State::Held;
-            facts.reasons.push(Reason::Told { message: self.reason_for_waiting(id, workload) });
-        }
-        let estimator =
-            (!is_held).then(|| (self.estimator(route.cluster_name, |other| other == id), self.runtimes()));
-        let elsewhere = self.elsewhere(workload);
-        let queues = elsewhere.iter().map(|(_, it)| it.queue.as_str()).chain([route.cluster_name]);
-        let classes = self.index.workload_classes.iter().map(|(name, class)| (class.value, name.clone()));
-        let mut classes: Vec<_> = classes
-            .filter(|(value, _)| *value > workload.priority)
-            .map(|(value, name)| (workload.boosted(value), name))
-            .collect();
-        classes.sort();
-        let case = Case {
+        seen.push(route.cluster_name);
+        let identity = berth_engine::Identity {
+            local_queue: key.text().clone(),
+            ..identity(store, scheduler, workload, now)
+        };
+        Some((key.name().into(), waiting(store, workload, identity, route)?))
+    });
+    found.take(MAX_OTHER_QUEUES).collect()
+}
+
+fn requeued(context: Context) -> BTreeMap<WorkloadId, Waiting> {
+    let Context { store, scheduler, now, .. } = context;
+    let returning = store.workloads().holders().filter_map(|(id, holder)| {
+        let route = store.route(&holder.local_queue, None);
+        let comes_back = hold(holder, route, now).is_none();
+        Some((
             id,
-            engine: self.scheduler.engine.clone(),
-            now: Seconds(self.now.as_second()),
-            gates: self.settings.gates,
-            waiting: self.waiting(workload, self.identity(workload), route),
-            is_held,
-            beyond_limit: workload.grace_seconds()
-                - i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0)),
-            can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
-            queues: queues
-                .filter_map(|name| Some((name.into(), self.index.cluster_queues.get(name)?.clone())))
-                .collect(),
-            estimator,
-            elsewhere,
-            classes,
-            comebacks: self.comebacks(),
-            names: self.names(workload, audience),
-        };
-        Inquiry { facts, case: Some(case) }
-    }
+            comes_back.then(|| waiting(store, holder, identity(store, scheduler, holder, now), route))??,
+        ))
+    });
+    returning.collect()
+}
 
-    /// One LocalQueue for each other ClusterQueue that would take it.
-    fn elsewhere(self, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
-        let own = self.index.route(&workload.local_queue, None);
-        let mut seen = Vec::from_iter(hold(workload, own, self.now).is_none().then_some(own.cluster_name));
-        let others = crate::index::in_namespace(&self.index.local_queues, workload.key.namespace());
-        let found = others.filter_map(|(key, _)| {
-            let route = self.index.route(key, None);
-            if seen.contains(&route.cluster_name) || hold(workload, route, self.now).is_some() {
-                return None;
-            }
-            seen.push(route.cluster_name);
-            let identity =
-                berth_engine::Identity { local_queue: key.text().clone(), ..self.identity(workload) };
-            Some((key.name().into(), self.waiting(workload, identity, route)?))
-        });
-        found.take(MAX_OTHER_QUEUES).collect()
-    }
-
-    fn comebacks(self) -> BTreeMap<WorkloadId, Waiting> {
-        let returning = self.index.workloads.holders().filter_map(|(id, holder)| {
-            let route = self.index.route(&holder.local_queue, None);
-            let comes_back = hold(holder, route, self.now).is_none();
-            Some((id, comes_back.then(|| self.waiting(holder, self.identity(holder), route))??))
-        });
-        returning.collect()
-    }
-
-    fn names(self, subject: &WorkloadEntry, audience: Audience) -> Vec<(WorkloadId, Key, Option<Target>)> {
-        let workloads = &self.index.workloads;
-        let entry = |(id, it): (_, &WorkloadEntry)| (id, it.key.clone(), workloads.principal(it).job.clone());
-        let mut names: Vec<_> = match audience {
-            Audience::Everyone => workloads.all().map(entry).collect(),
-            Audience::OwnNamespace => workloads.in_namespace(subject.key.namespace()).map(entry).collect(),
-        };
-        names.sort_unstable_by_key(|name| name.0);
-        names
-    }
+fn job_names(
+    context: Context,
+    subject: &WorkloadEntry,
+    audience: Audience,
+) -> Vec<(WorkloadId, Key, Option<Target>)> {
+    let workloads = context.store.workloads();
+    let entry =
+        |(id, it): (_, &WorkloadEntry)| (id, it.key.clone(), workloads.parent_or_self(it).job.clone());
+    let mut names: Vec<_> = match audience {
+        Audience::Everyone => workloads.all().map(entry).collect(),
+        Audience::OwnNamespace => workloads.in_namespace(subject.key.namespace()).map(entry).collect(),
+    };
+    names.sort_unstable_by_key(|name| name.0);
+    names
 }
 
 impl Case {

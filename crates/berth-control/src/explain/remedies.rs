@@ -6,10 +6,11 @@ use std::num::NonZeroU32;
 use berth_api::{ResourceList, SmolStr};
 use berth_engine::{Amount, Identity, PodSet, Toleration, Waiting};
 
-use super::{Case, Change, Reason, Shortage, Suggestion};
-use crate::demand::{to_amount, to_quantity};
+use super::Case;
+use super::answer::{Change, Reason, Shortage, Suggestion};
+use crate::store::{to_amount, to_quantity};
 
-/// Of taints, and of flavors.
+/// So many taints are tried, and so many flavors.
 const MAX_TRIED: usize = 4;
 /// The longest limit that is offered to a job without one.
 const MAX_MINUTES: i64 = 7 * 24 * 60;
@@ -48,7 +49,7 @@ impl Case {
         Some(Suggestion { change, start: self.starts_as(waiting)? })
     }
 
-    /// From its largest pod set.
+    /// Takes the pods from the largest pod set.
     fn fewer_pods(&self, waiting: &Waiting) -> Option<Suggestion> {
         let largest = waiting.pod_sets.iter().max_by_key(|pod_set| pod_set.count)?;
         first_that_works(usize::try_from(largest.count - 1).ok()?, |given_up| {
@@ -85,7 +86,7 @@ impl Case {
         })
     }
 
-    /// In whole minutes.
+    /// The limit is in whole minutes.
     fn shorter_limit(&self, waiting: &Waiting) -> Option<Suggestion> {
         let own = waiting.identity.run.map(|run| (i64::from(run.get()) - self.beyond_limit - 1) / 60);
         let longest =
@@ -139,7 +140,7 @@ impl Case {
             }
             let mut engine = self.engine.clone();
             engine.set_queue(&waiting.queue, Some(queue));
-            let start = self.settle(&mut engine, waiting.clone())?;
+            let start = self.trial(&mut engine, waiting.clone())?;
             Some(Suggestion { change: Change::Quota { flavor: flavor.clone(), more }, start })
         })
     }

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use berth_engine::{Decision, Engine, Waiting};
 
-use super::{Case, Start};
-use crate::scheduling::admission;
+use super::Case;
+use super::answer::Start;
+use crate::scheduler::model::admission;
+use crate::scheduler::settle;
 
 /// A victim may preempt in its turn. Longer chains than this count as no start.
 const MAX_ROUNDS: usize = 32;
@@ -14,29 +16,27 @@ const MAX_EFFORT: u64 = 20_000_000;
 
 impl Case {
     pub(super) fn starts_as(&self, waiting: Waiting) -> Option<Start> {
-        self.settle(&mut self.engine.clone(), waiting)
+        self.trial(&mut self.engine.clone(), waiting)
     }
 
     /// Victims stop and queue again, until nothing more happens. It must then still hold its quota.
-    pub(super) fn settle(&self, engine: &mut Engine, waiting: Waiting) -> Option<Start> {
+    pub(super) fn trial(&self, engine: &mut Engine, waiting: Waiting) -> Option<Start> {
         engine.set_waiting(self.id, waiting.clone());
         let (mut granted, mut victims) = (None, BTreeSet::new());
         let last_effort = engine.effort() + MAX_EFFORT;
         for _ in 0..MAX_ROUNDS {
-            while engine.cycle(self.now) {
-                if engine.effort() > last_effort {
-                    return None;
-                }
-                while let Some(decision) = engine.poll_decision() {
-                    match decision {
-                        Decision::Reserve { workload, reservation } if workload == self.id => {
-                            granted = Some(reservation)
-                        }
-                        Decision::Preempt { victim, .. } if victim == self.id => granted = None,
-                        Decision::Preempt { victim, by, .. } if by == self.id => victims.extend([victim]),
-                        _ => {}
+            for decision in settle(engine, self.now, last_effort) {
+                match decision {
+                    Decision::Reserve { workload, reservation } if workload == self.id => {
+                        granted = Some(reservation)
                     }
+                    Decision::Preempt { victim, .. } if victim == self.id => granted = None,
+                    Decision::Preempt { victim, by, .. } if by == self.id => victims.extend([victim]),
+                    _ => {}
                 }
+            }
+            if engine.effort() > last_effort {
+                return None;
             }
             victims.extend(engine.victims_of(self.id));
             let evicted: Vec<_> =
@@ -49,7 +49,7 @@ impl Case {
             }
             for id in evicted {
                 let own = (id == self.id).then_some(&waiting);
-                match own.or(self.comebacks.get(&id)).cloned().or_else(|| self.engine.waiting_as(id)) {
+                match own.or(self.requeued.get(&id)).cloned().or_else(|| self.engine.waiting_as(id)) {
                     Some(waiting) => engine.set_waiting(id, waiting),
                     None => engine.remove(id),
                 }

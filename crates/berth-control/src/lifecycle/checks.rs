@@ -4,8 +4,7 @@ use berth_api::v1beta2::{AdmissionCheckState, CheckState};
 
 use super::eviction::{BY_CHECK, Eviction};
 use super::{Step, after_seconds};
-use crate::agenda::Lane;
-use crate::events::Event;
+use crate::base::{Event, Lane};
 
 pub(super) const RESET: &str = "Reset to Pending after eviction. Previously: ";
 
@@ -27,7 +26,7 @@ impl Step<'_> {
         }
         if checks.len() > before {
             checks.sort_by(|a, b| a.name.cmp(&b.name));
-            self.hurry(Lane::Tidy);
+            self.raise_lane(Lane::Tidy);
         }
     }
 

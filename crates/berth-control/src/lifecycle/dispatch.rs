@@ -3,10 +3,9 @@
 use berth_api::SmolStr;
 use berth_api::v1beta2::{CheckState, DelayedTopologyRequestState};
 
-use super::conditions::LONGEST_MESSAGE;
-use super::{Order, Step};
-use crate::agenda::Lane;
-use crate::events::{Event, shortened};
+use super::{Step, Transition};
+use crate::base::conditions::LONGEST_MESSAGE;
+use crate::base::{Event, Lane, shortened};
 
 pub(crate) enum Dispatch {
     Nominate(Vec<SmolStr>),
@@ -19,8 +18,8 @@ pub(crate) enum Dispatch {
 impl Step<'_> {
     /// Returns whether the reservation ends.
     pub(super) fn follow_dispatch(&mut self) -> bool {
-        let Some(Order::Dispatch(name, dispatch)) = &self.situation.order else { return false };
-        self.hurry(Lane::Decide);
+        let Some(Transition::Dispatch(name, dispatch)) = &self.situation.transition else { return false };
+        self.raise_lane(Lane::Decide);
         let status = &mut self.next.status;
         let (state, message) = match dispatch {
             Dispatch::Nominate(workers) => {

@@ -5,13 +5,12 @@ use berth_api::config::{RequeuingTimestamp, Settings, WaitForPodsReady};
 use berth_api::v1beta2::{PreemptionGatePosition, WorkloadSchedulingStatsEviction as Count};
 use jiff::Timestamp;
 
-use super::conditions::{
+use super::Step;
+use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, REQUEUED,
 };
-use super::{Reason, Step};
-use crate::agenda::Lane;
-use crate::events::Event;
-use crate::index::WorkloadEntry;
+use crate::base::{Event, Lane, Reason};
+use crate::store::WorkloadEntry;
 
 pub(super) const BY_PREEMPTION: &str = "Preempted";
 pub(super) const BY_CHECK: &str = "AdmissionCheck";
@@ -23,7 +22,7 @@ pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
 pub(super) const BY_GROWTH: &str = "PodsExceedAdmission";
 pub(crate) const BY_MIGRATION: &str = "FlavorMigration";
 pub(crate) const BY_VARIANT: &str = "VariantEvicted";
-pub(crate) const BY_FAMILY: &str = "ConcurrentAdmission";
+pub(crate) const BY_CONCURRENT_ADMISSION: &str = "ConcurrentAdmission";
 pub(crate) const BY_RESTART: &str = "JobRestarted";
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
@@ -33,13 +32,13 @@ pub(super) struct Eviction<'a> {
     pub(super) message: &'a str,
 }
 
-/// Since when it is deactivated, if that was not a user's doing.
+/// Returns since when it is deactivated, if that was not a user's doing.
 pub(crate) fn deactivated_by_manager_at(workload: &WorkloadEntry) -> Option<Time> {
     let evicted = workload.status.affirmed(EVICTED).filter(|_| !workload.active)?;
     evicted.reason.starts_with("DeactivatedDueTo").then_some(evicted.last_transition_time)
 }
 
-/// The time that orders it in its queue.
+/// Returns the time that orders it in its queue.
 pub(crate) fn queued_at(workload: &WorkloadEntry, settings: &Settings) -> Time {
     let keeps_place =
         |policy: &WaitForPodsReady| policy.requeuing_strategy.timestamp == RequeuingTimestamp::Creation;
@@ -61,7 +60,7 @@ impl Step<'_> {
             BY_DEACTIVATION if !cause.is_empty() => format!("{reason}DueTo{cause}"),
             _ => reason.to_owned(),
         };
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         // A second eviction has a time of its own.
         self.unset(EVICTED);
         self.set(EVICTED, true, &full_reason, message);
@@ -96,7 +95,7 @@ impl Step<'_> {
 
     /// Only the spec can deactivate it, so this condition asks for that write.
     pub(super) fn call_for_deactivation(&mut self, cause: &str, message: &str) {
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         self.set(DEACTIVATION_TARGET, true, cause, message);
     }
 
@@ -136,10 +135,11 @@ impl Step<'_> {
                     | BY_RESTART
                     | BY_MIGRATION
                     | BY_VARIANT
-                    | BY_FAMILY
+                    | BY_CONCURRENT_ADMISSION
             );
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
-            let reason = if self.situation.workload.active { Reason::UNJUDGED } else { Reason::DEACTIVATED };
+            let reason =
+                if self.situation.workload.active { Reason::PENDING_EVALUATION } else { Reason::DEACTIVATED };
             self.release(reason, &evicted.message);
             // Whoever reactivates it means it to run again, so it starts with a full allowance.
             if evicted.reason.ends_with(OUT_OF_TIME) {
@@ -149,7 +149,7 @@ impl Step<'_> {
     }
 
     pub(super) fn release(&mut self, reason: Reason, message: &str) {
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         self.next.status.admission = None;
         self.deny_quota(reason, message);
         if let Some(admitted) = self.status().affirmed(ADMITTED) {

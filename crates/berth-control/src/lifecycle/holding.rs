@@ -3,19 +3,17 @@
 use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
 use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
 
-use super::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
-    QUOTA_RESERVED, REQUEUED,
-};
 use super::eviction::{
     BY_CLUSTER_QUEUE, BY_GROWTH, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction,
     OUT_OF_TIME,
 };
-use super::{Order, Reason, Step, after_seconds, has_fine_reasons};
-use crate::agenda::{Lane, later};
-use crate::events::Event;
-use crate::index::ADMITTED_AS;
-use crate::topology::Amendment;
+use super::{AssignmentUpdate, Step, Transition, after_seconds};
+use crate::base::conditions::{
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
+    QUOTA_RESERVED, REQUEUED,
+};
+use crate::base::{Event, Lane, Reason, has_fine_reasons, later};
+use crate::store::ADMITTED_AS;
 
 const WAIT_FOR_START: &str = "WaitForStart";
 const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
@@ -30,7 +28,7 @@ impl<'a> Step<'a> {
         let note = format!("{message}, wait time since queued was {}s", self.seconds_since(queued));
         self.next.events.push(Event::normal(QUOTA_RESERVED, note));
 
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         self.next.status.admission = Some(Box::new(admission.clone()));
         self.next.status.resource_requests.clear();
         self.set(QUOTA_RESERVED, true, QUOTA_RESERVED, &message);
@@ -59,10 +57,10 @@ impl<'a> Step<'a> {
             || self.follow_preemption()
             || self.stop_growth()
             || self.follow_stop_policies()
-            || self.follow_family()
+            || self.follow_variants()
             || self.enforce_execution_time()
             || self.enforce_readiness()
-            || self.follow_amendment()
+            || self.follow_assignment_update()
             || self.follow_dispatch();
         if !ended {
             self.admit_if_ready();
@@ -83,7 +81,7 @@ impl<'a> Step<'a> {
         let (queue, waited) = (&admission.cluster_queue, self.seconds_since(reserved.last_transition_time));
         let note = format!("Admitted by ClusterQueue {queue}, wait time since reservation was {waited}s");
         self.next.events.push(Event::normal(ADMITTED, note));
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         self.set(ADMITTED, true, ADMITTED, "The workload is admitted");
     }
 
@@ -104,7 +102,7 @@ impl<'a> Step<'a> {
     }
 
     fn follow_preemption(&mut self) -> bool {
-        let Some(Order::Preempt { reason, message }) = self.situation.order else { return false };
+        let Some(Transition::Preempt { reason, message }) = self.situation.transition else { return false };
         self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
         self.set(PREEMPTED, true, reason, message);
         self.next.events.push(Event::normal(PREEMPTED, message));
@@ -114,7 +112,7 @@ impl<'a> Step<'a> {
     /// A job that grows at every start would otherwise be admitted and stopped without a pause.
     fn stop_growth(&mut self) -> bool {
         const BACKOFF_SECONDS: (i32, i32) = (2, 3600);
-        let Some(Order::StopGrowth(message)) = self.situation.order else { return false };
+        let Some(Transition::StopGrowth(message)) = self.situation.transition else { return false };
         let mut counts = self.status().scheduling_stats.iter().flat_map(|stats| &stats.evictions);
         if let Some(earlier) = counts.find(|it| it.reason == BY_GROWTH).map(|it| it.count) {
             let wait = backoff_seconds(BACKOFF_SECONDS.0, BACKOFF_SECONDS.1, earlier);
@@ -124,21 +122,23 @@ impl<'a> Step<'a> {
         true
     }
 
-    fn follow_family(&mut self) -> bool {
-        let Some(Order::Evict { reason, message }) = &self.situation.order else { return false };
+    fn follow_variants(&mut self) -> bool {
+        let Some(Transition::Evict { reason, message }) = &self.situation.transition else { return false };
         self.evict(Eviction { reason, cause: "", message });
         true
     }
 
     /// Returns whether it evicts.
-    fn follow_amendment(&mut self) -> bool {
-        match self.situation.order {
-            Some(Order::Amend(Amendment::Evicted(message))) => {
+    fn follow_assignment_update(&mut self) -> bool {
+        match self.situation.transition {
+            Some(Transition::UpdateAssignment(AssignmentUpdate::Evicted(message))) => {
                 self.evict(Eviction { reason: BY_NODE_FAILURES, cause: "", message });
                 return true;
             }
-            Some(Order::Amend(Amendment::Placed(admission) | Amendment::Trimmed(admission))) => {
-                self.hurry(Lane::Decide);
+            Some(Transition::UpdateAssignment(
+                AssignmentUpdate::Placed(admission) | AssignmentUpdate::Trimmed(admission),
+            )) => {
+                self.raise_lane(Lane::Decide);
                 self.next.status.admission = Some(Box::new(admission.clone()));
                 self.next.status.unhealthy_nodes.clear();
             }
@@ -254,7 +254,7 @@ impl<'a> Step<'a> {
         };
         if before.is_none_or(|before| before.reason != reason || before.is_true() != ready) {
             self.set(PODS_READY, ready, reason, message);
-            self.hurry(if admitted { Lane::Tidy } else { Lane::Inform });
+            self.raise_lane(if admitted { Lane::Tidy } else { Lane::Inform });
         }
     }
 }

@@ -7,10 +7,10 @@ use berth_api::v1beta2::CheckState;
 
 use super::Situation;
 use super::checks::RESET;
-use super::conditions::{Conditions, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, REQUEUED};
 use super::eviction::BY_DEACTIVATION;
+use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, REQUEUED};
 
-/// JSON pointers, in an order in which they can be removed one by one.
+/// Returns JSON pointers, in an order in which they can be removed one by one.
 pub(crate) fn leftovers(situation: &Situation) -> Vec<String> {
     let (workload, mut pointers) = (situation.workload, Vec::new());
     let status = &workload.status;

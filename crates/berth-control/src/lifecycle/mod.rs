@@ -9,13 +9,10 @@
 //! Every timer is worked out from times stored in the status, so a restart loses none.
 
 mod checks;
-pub(crate) mod conditions;
 mod dispatch;
 mod eviction;
 mod holding;
-mod holds;
 mod leftovers;
-mod reasons;
 mod waiting;
 
 use std::collections::BTreeSet;
@@ -25,47 +22,15 @@ use berth_api::v1beta2::{Admission, PodSetRequest, WorkloadStatus};
 use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
-use self::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED};
 pub(crate) use self::dispatch::Dispatch;
 pub(crate) use self::eviction::{
-    BY_FAMILY, BY_MIGRATION, BY_RESTART, BY_VARIANT, deactivated_by_manager_at, queued_at,
+    BY_CONCURRENT_ADMISSION, BY_MIGRATION, BY_RESTART, BY_VARIANT, deactivated_by_manager_at, queued_at,
 };
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start, personal_hold};
 pub(crate) use self::leftovers::leftovers;
-pub(crate) use self::reasons::{Reason, has_fine_reasons};
-use crate::agenda::Lane;
-use crate::events::Event;
-use crate::index::{Route, WorkloadEntry};
-use crate::topology::Amendment;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
-    Waiting,
-    /// It holds quota, and waits for its admission checks.
-    Reserved,
-    Admitted,
-    /// It holds quota until its job has stopped.
-    Evicted,
-    Finished,
-}
-
-impl Phase {
-    pub(crate) fn of(status: &WorkloadStatus) -> Self {
-        match (
-            status.holds(FINISHED),
-            status.holds(QUOTA_RESERVED),
-            status.holds(EVICTED),
-            status.holds(ADMITTED),
-        ) {
-            (true, ..) => Self::Finished,
-            (_, false, ..) => Self::Waiting,
-            (_, _, true, _) => Self::Evicted,
-            (_, _, _, true) => Self::Admitted,
-            _ => Self::Reserved,
-        }
-    }
-}
+use crate::base::conditions::{Conditions, FINISHED, Moment, QUOTA_RESERVED};
+use crate::base::{Event, Lane, Reason, later};
+use crate::store::{Phase, Route, WorkloadEntry};
 
 /// Everything that the next status depends on.
 pub(crate) struct Situation<'a> {
@@ -73,10 +38,10 @@ pub(crate) struct Situation<'a> {
     pub(crate) settings: &'a Settings,
     pub(crate) workload: &'a WorkloadEntry,
     pub(crate) route: Route<'a>,
-    /// Its own, or its queue's default.
+    /// This is the Workload's own limit, or else its queue's default.
     pub(crate) time_limit: Option<i32>,
     pub(crate) job: Option<JobFacts>,
-    pub(crate) order: Option<Order<'a>>,
+    pub(crate) transition: Option<Transition<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -86,12 +51,12 @@ pub(crate) struct JobFacts {
     /// Its pods run on this reservation, admitted or not.
     pub(crate) runs: bool,
     pub(crate) pods_ready: bool,
-    /// It will have no pods as it is, so its Workload is put aside.
+    /// It will have no pods as it is, so its Workload is put on hold.
     pub(crate) on_hold: bool,
 }
 
 /// What the scheduler or the job calls for.
-pub(crate) enum Order<'a> {
+pub(crate) enum Transition<'a> {
     Finish {
         reason: SmolStr,
         message: SmolStr,
@@ -118,9 +83,9 @@ pub(crate) enum Order<'a> {
     },
     /// Its pods take more than it was admitted for. The text says how.
     StopGrowth(&'a str),
-    /// A change to its topology assignment.
-    Amend(&'a Amendment),
-    /// For the MultiKueue check of that name.
+    /// Its topology assignment changes.
+    UpdateAssignment(&'a AssignmentUpdate),
+    /// The MultiKueue check of that name moves on.
     Dispatch(&'a SmolStr, Dispatch),
     Wait(Verdict),
 }
@@ -130,14 +95,14 @@ pub(crate) struct Verdict {
     pub(crate) reason: Reason,
     pub(crate) message: String,
     pub(crate) requests: Vec<PodSetRequest>,
-    /// It was judged itself, as opposed to parked with its look-alikes.
-    pub(crate) judged: bool,
+    /// The scheduler evaluated this very Workload, and not only an equivalent one.
+    pub(crate) evaluated: bool,
     /// It would preempt, but for a preemption gate.
     pub(crate) is_gated: bool,
 }
 
 pub(crate) struct Next {
-    /// Equal to the stored one if there is nothing to write.
+    /// It equals the stored status if there is nothing to write.
     pub(crate) status: WorkloadStatus,
     pub(crate) lane: Lane,
     pub(crate) events: Vec<Event>,
@@ -145,10 +110,10 @@ pub(crate) struct Next {
 }
 
 impl Situation<'_> {
-    /// The checks that it should have; `None` while its ClusterQueue is missing.
+    /// Returns the checks that it should have, or `None` while its ClusterQueue is missing.
     pub(crate) fn wanted_checks(&self) -> Option<BTreeSet<SmolStr>> {
-        let admission = match self.order {
-            Some(Order::Reserve(admission)) => Some(admission),
+        let admission = match self.transition {
+            Some(Transition::Reserve(admission)) => Some(admission),
             _ => self.workload.status.admission.as_deref(),
         };
         // A parent's checks are passed by its variants.
@@ -167,15 +132,15 @@ impl Situation<'_> {
             },
             situation: self,
         };
-        match (Phase::of(&self.workload.status), &self.order) {
+        match (Phase::of(&self.workload.status), &self.transition) {
             (Phase::Finished, _) => {}
-            (_, Some(Order::Finish { reason, message })) => step.finish(reason, message),
-            (Phase::Waiting, Some(Order::Reserve(admission))) => step.reserve(admission),
-            (Phase::Waiting, Some(Order::TakeOver { admission, variant })) => {
+            (_, Some(Transition::Finish { reason, message })) => step.finish(reason, message),
+            (Phase::Waiting, Some(Transition::Reserve(admission))) => step.reserve(admission),
+            (Phase::Waiting, Some(Transition::TakeOver { admission, variant })) => {
                 step.take_over(admission, variant)
             }
-            (Phase::Waiting, Some(Order::Withdraw { sequence })) => step.withdraw(*sequence),
-            _ if self.job.is_some_and(|job| job.on_hold) => step.put_aside(),
+            (Phase::Waiting, Some(Transition::Withdraw { sequence })) => step.withdraw(*sequence),
+            _ if self.job.is_some_and(|job| job.on_hold) => step.put_on_hold(),
             (Phase::Waiting, _) => step.while_waiting(),
             (Phase::Reserved | Phase::Admitted, _) => step.while_holding(),
             (Phase::Evicted, _) => step.while_evicted(),
@@ -209,11 +174,11 @@ impl Step<'_> {
         self.next.status.conditions.retain(|condition| condition.kind != kind);
     }
 
-    fn hurry(&mut self, lane: Lane) {
+    fn raise_lane(&mut self, lane: Lane) {
         self.next.lane = self.next.lane.min(lane);
     }
 
-    /// Whether `time` has come. If not, the Workload is looked at again then.
+    /// Returns whether `time` has come. If not, the Workload is reconciled again then.
     fn is_due(&mut self, time: Timestamp) -> bool {
         if time > self.situation.now {
             self.next.wake_at = Some(self.next.wake_at.map_or(time, |other| other.min(time)));
@@ -226,11 +191,19 @@ impl Step<'_> {
     }
 
     fn finish(&mut self, reason: &str, message: &str) {
-        self.hurry(if self.status().holds(QUOTA_RESERVED) { Lane::Decide } else { Lane::Tidy });
+        self.raise_lane(if self.status().holds(QUOTA_RESERVED) { Lane::Decide } else { Lane::Tidy });
         self.set(FINISHED, true, reason, message);
     }
 }
 
 fn after_seconds(time: Time, seconds: i64) -> Timestamp {
-    crate::agenda::later(time.0, std::time::Duration::from_secs(seconds.try_into().unwrap_or(0)))
+    later(time.0, std::time::Duration::from_secs(seconds.try_into().unwrap_or(0)))
+}
+
+pub(crate) enum AssignmentUpdate {
+    Placed(Admission),
+    /// It has fewer places, which are released once that is stored.
+    Trimmed(Admission),
+    /// Holds the message of the eviction.
+    Evicted(String),
 }

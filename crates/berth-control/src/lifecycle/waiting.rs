@@ -3,24 +3,21 @@
 use berth_api::gates::Gate;
 use berth_api::v1beta2::StopPolicy;
 
-use super::conditions::BLOCKED_ON_PREEMPTION_GATES;
-use super::conditions::{ADMITTED, Conditions, QUOTA_RESERVED, REQUEUED};
 use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
-use super::holds::{Hold, hold, is_put_aside};
-use super::reasons::{GATED, INADMISSIBLE};
-use super::{Order, Reason, Step, Verdict, has_fine_reasons};
-use crate::agenda::Lane;
-use crate::events::Event;
+use super::{Step, Transition, Verdict};
+use crate::base::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED, REQUEUED};
+use crate::base::{Event, GATED, INADMISSIBLE, Lane, Reason, has_fine_reasons};
+use crate::store::{Hold, hold, is_on_hold};
 
 impl Step<'_> {
     pub(super) fn while_waiting(&mut self) {
-        let was_aside = is_put_aside(self.status());
-        if self.status().holds(ADMITTED) || (was_aside && self.situation.job.is_some()) {
-            self.release(Reason::UNJUDGED, "The workload has no reservation");
+        let was_on_hold = is_on_hold(self.status());
+        if self.status().holds(ADMITTED) || (was_on_hold && self.situation.job.is_some()) {
+            self.release(Reason::PENDING_EVALUATION, "The workload has no reservation");
         }
         self.add_missing_checks();
         self.report_pods_ready();
-        if self.situation.workload.active && matches!(self.situation.order, Some(Order::GiveUp)) {
+        if self.situation.workload.active && matches!(self.situation.transition, Some(Transition::GiveUp)) {
             self.call_for_deactivation(BY_CHECK, "the rejection of all its variants");
         }
         if !self.follow_deactivation() && !self.follow_failed_checks() {
@@ -28,21 +25,27 @@ impl Step<'_> {
             self.explain();
         }
         let (settings, told) = (self.situation.settings, self.status().condition(QUOTA_RESERVED));
-        let is_aside = told.is_some_and(|it| Reason::ON_HOLD.is(&it.reason));
-        if has_fine_reasons(settings) && !self.situation.workload.active && !is_aside {
+        let is_held = told.is_some_and(|it| Reason::ON_HOLD.is(&it.reason));
+        if has_fine_reasons(settings) && !self.situation.workload.active && !is_held {
             self.deny_quota(Reason::DEACTIVATED, &Hold::Deactivated.message());
         } else if told.is_none() && settings.gates.enabled(Gate::UnadmittedWorkloadsExplicitStatus) {
-            self.deny_quota(Reason::UNJUDGED, "Workload is pending evaluation in the scheduling queue");
+            self.deny_quota(
+                Reason::PENDING_EVALUATION,
+                "Workload is pending evaluation in the scheduling queue",
+            );
         }
     }
 
     pub(super) fn withdraw(&mut self, sequence: u64) {
         // The number makes the message new, so that the write cannot be one that changes nothing.
-        self.release(Reason::UNJUDGED, &format!("Reservation {sequence} was withdrawn at {}", self.at.time));
+        self.release(
+            Reason::PENDING_EVALUATION,
+            &format!("Reservation {sequence} was withdrawn at {}", self.at.time),
+        );
     }
 
-    pub(super) fn put_aside(&mut self) {
-        if !is_put_aside(self.status()) {
+    pub(super) fn put_on_hold(&mut self) {
+        if !is_on_hold(self.status()) {
             self.reset_checks();
             self.release(Reason::ON_HOLD, "Job is on hold");
         }
@@ -71,7 +74,7 @@ impl Step<'_> {
             }
             _ => return,
         };
-        self.hurry(Lane::Decide);
+        self.raise_lane(Lane::Decide);
         self.set(REQUEUED, true, reason, message);
         if let Some(state) = &mut self.next.status.requeue_state {
             state.requeue_at = None;
@@ -105,31 +108,32 @@ impl Step<'_> {
                 ));
             }
         }
-        match (hold.as_ref().and_then(|hold| Some((hold.reason()?, hold.message()))), &situation.order) {
+        match (hold.as_ref().and_then(|hold| Some((hold.reason()?, hold.message()))), &situation.transition) {
             (Some((reason, message)), _) => self.deny_quota(reason, &message),
-            (None, Some(Order::Wait(verdict))) if hold.is_none() => self.tell(verdict),
+            (None, Some(Transition::Wait(verdict))) if hold.is_none() => self.tell(verdict),
             _ if was_held => {
-                self.deny_quota(Reason::UNJUDGED, "The workload is waiting for quota reservation");
+                self.deny_quota(Reason::PENDING_EVALUATION, "The workload is waiting for quota reservation");
             }
             _ => {}
         }
     }
 
-    /// A look-alike is told once. Rewriting them all whenever their numbers move would cost a write each.
+    /// An equivalent Workload is told once. Rewriting them all whenever their numbers move would cost a write each.
     fn tell(&mut self, verdict: &Verdict) {
         if verdict.is_gated {
             self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", &verdict.message);
-            self.hurry(Lane::Decide);
+            self.raise_lane(Lane::Decide);
         }
         let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
         let reason = verdict.reason.word(self.situation.settings);
         let has_verdict = before.reason == reason && self.status().resource_requests == verdict.requests;
-        if has_verdict && !verdict.judged && before.observed_generation.unwrap_or(0) == self.at.generation {
+        if has_verdict && !verdict.evaluated && before.observed_generation.unwrap_or(0) == self.at.generation
+        {
             return;
         }
         self.deny_quota(verdict.reason, &verdict.message);
         self.next.status.resource_requests.clone_from(&verdict.requests);
-        if verdict.judged {
+        if verdict.evaluated {
             self.next.events.push(Event::warning(reason, &verdict.message));
         }
     }

@@ -2,13 +2,15 @@
 
 use berth_engine::{Period, Scope, Seconds};
 
-use super::book::Book;
 use super::catalog::Metric;
-use crate::reconcile::Cluster;
-use crate::usage::hours;
+use super::series::SeriesSet;
+use crate::features::budgets;
+use crate::features::budgets::hours;
+use crate::reconcile::Context;
 
-pub(super) fn gauges(cluster: Cluster) -> Book {
-    let (mut book, engine) = (Book::default(), &cluster.scheduler.engine);
+pub(super) fn gauges(context: Context) -> SeriesSet {
+    let Context { store, scheduler, features, now } = context;
+    let (mut series_set, engine) = (SeriesSet::default(), scheduler.engine());
     for (scope, budget, left) in engine.budgets() {
         let (kind, name) = match scope {
             Scope::Cohort(name) => ("Cohort", name),
@@ -16,16 +18,22 @@ pub(super) fn gauges(cluster: Cluster) -> Book {
             Scope::LocalQueue(name) => ("LocalQueue", name),
         };
         let labels = [kind, name, budget.period.as_str(), &budget.resource];
-        book.add(Metric::Budget, &labels, hours(&budget.resource, budget.amount));
-        book.add(Metric::BudgetLeft, &labels, hours(&budget.resource, left));
+        series_set.add(Metric::Budget, &labels, hours(&budget.resource, budget.amount));
+        series_set.add(Metric::BudgetLeft, &labels, hours(&budget.resource, left));
     }
-    let today = Seconds(cluster.now.as_second()).day();
+    let today = Seconds(now.as_second()).day();
     for period in [Period::Day, Period::Month, Period::Week].into_iter().filter(|_| engine.has_time_rules()) {
-        for row in cluster.usage(period, period.around(today), cluster.accounted_holders()) {
+        for row in features.budgets.usage(
+            scheduler,
+            period,
+            period.around(today),
+            budgets::accounted_holders(store, scheduler),
+            now,
+        ) {
             let labels =
                 [period.as_str(), &row.cluster_queue, &row.namespace, &row.local_queue, &row.resource];
-            book.add(Metric::UsedHours, &labels, row.hours);
+            series_set.add(Metric::UsedHours, &labels, row.hours);
         }
     }
-    book
+    series_set
 }

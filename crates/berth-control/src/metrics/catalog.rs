@@ -6,15 +6,15 @@ use Kind::{Counter, Gauge, Histogram};
 pub(super) enum Kind {
     Counter,
     Gauge,
-    /// With the upper bounds of its buckets.
+    /// It has the upper bounds of its buckets.
     Histogram(&'static [f64]),
 }
 
-pub(super) struct Family {
+pub(super) struct VariantSet {
     /// A LocalQueue's series of `kueue_x` are named `kueue_local_queue_x`.
     pub(super) name: &'static str,
     pub(super) kind: Kind,
-    /// Besides those that name its object, the replica's role, and the custom ones.
+    /// It also has the labels that name its object, the replica's role, and the custom ones.
     pub(super) labels: &'static [&'static str],
     pub(super) help: &'static str,
 }
@@ -25,7 +25,6 @@ const WAIT: &[f64] = LONG_WAIT.split_at(14).0;
 const LATENCY: &[f64] = &[0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1., 2.5, 5., 10.];
 const CREATION: &[f64] = &[0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64, 1.28, 2.56, 5.12, 10.24];
 const DECISION: &[f64] = &[0.00001, 0.00003, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.];
-
 const CLASS: &[&str] = &["priority_class"];
 const EVICTION: &[&str] = &["reason", "underlying_cause", "priority_class"];
 const PAIR: &[&str] = &["flavor", "resource"];
@@ -40,12 +39,12 @@ macro_rules! catalog {
             $($metric),*
         }
 
-        static FAMILIES: &[Family] = &[$(Family { name: $name, kind: $kind, labels: $labels, help: $help }),*];
+        static FAMILIES: &[VariantSet] = &[$(VariantSet { name: $name, kind: $kind, labels: $labels, help: $help }),*];
     };
 }
 
 impl Metric {
-    pub(super) fn family(self) -> &'static Family {
+    pub(super) fn variant_set(self) -> &'static VariantSet {
         &FAMILIES[self as usize]
     }
 }
@@ -189,9 +188,9 @@ mod tests {
                 words.filter(|it| it.starts_with("kueue_") || it.starts_with("berth_")).collect();
             assert!(names.len() > 5);
             for name in names {
-                let is_series_of = |family: &Family| match family.kind {
-                    Histogram(_) => name.strip_suffix("_bucket") == Some(family.name),
-                    Counter | Gauge => name == family.name,
+                let is_series_of = |variant_set: &VariantSet| match variant_set.kind {
+                    Histogram(_) => name.strip_suffix("_bucket") == Some(variant_set.name),
+                    Counter | Gauge => name == variant_set.name,
                 };
                 assert!(FAMILIES.iter().any(is_series_of), "{name}");
             }
@@ -201,8 +200,9 @@ mod tests {
     #[test]
     fn the_manual_lists_every_metric() {
         let manual = include_str!("../../../../docs/metrics.md");
-        let listed = |family: &&Family| manual.contains(&format!("`{}`", family.name));
-        let missing: Vec<_> = FAMILIES.iter().filter(|family| !listed(family)).map(|it| it.name).collect();
+        let listed = |variant_set: &&VariantSet| manual.contains(&format!("`{}`", variant_set.name));
+        let missing: Vec<_> =
+            FAMILIES.iter().filter(|variant_set| !listed(variant_set)).map(|it| it.name).collect();
         assert_eq!(missing, [""; 0]);
     }
 }

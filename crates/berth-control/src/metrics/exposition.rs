@@ -1,10 +1,11 @@
 //! One scrape, and its form in Prometheus' text format.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt;
+use std::fmt::{Display, Formatter, Write};
 use std::sync::Arc;
 
-use super::book::{Book, Series};
-use super::catalog::{Family, Kind};
+use super::catalog::{Kind, VariantSet};
+use super::series::{Series, SeriesSet};
 
 const LOCAL_PREFIX: &str = "kueue_local_queue_";
 
@@ -18,7 +19,7 @@ pub struct Metrics {
 pub(super) struct Section {
     pub(super) of_local_queue: bool,
     pub(super) labels: Labels,
-    pub(super) book: Arc<Book>,
+    pub(super) series_set: Arc<SeriesSet>,
 }
 
 /// Labels as they are written between the braces.
@@ -42,25 +43,25 @@ impl Labels {
 impl Display for Metrics {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         let each =
-            self.sections.iter().flat_map(|section| section.book.0.iter().map(move |it| (section, it)));
+            self.sections.iter().flat_map(|section| section.series_set.0.iter().map(move |it| (section, it)));
         let mut all: Vec<_> = each.collect();
         let group = |(section, series): &(&Section, &Series)| (series.metric, section.of_local_queue);
         all.sort_by_key(group);
         for members in all.chunk_by(|left, right| group(left) == group(right)) {
             let (metric, of_local_queue) = group(&members[0]);
-            let family = metric.family();
-            let name = match of_local_queue && !family.name.starts_with(LOCAL_PREFIX) {
-                true => family.name.replacen("kueue_", LOCAL_PREFIX, 1),
-                false => family.name.to_owned(),
+            let variant_set = metric.variant_set();
+            let name = match of_local_queue && !variant_set.name.starts_with(LOCAL_PREFIX) {
+                true => variant_set.name.replacen("kueue_", LOCAL_PREFIX, 1),
+                false => variant_set.name.to_owned(),
             };
-            let kind = match family.kind {
+            let kind = match variant_set.kind {
                 Kind::Counter => "counter",
                 Kind::Gauge => "gauge",
                 Kind::Histogram(_) => "histogram",
             };
-            writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
+            writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", variant_set.help)?;
             for (section, series) in members {
-                write_series(out, &name, family, section.labels.clone(), series)?;
+                write_series(out, &name, variant_set, section.labels.clone(), series)?;
             }
         }
         Ok(())
@@ -70,13 +71,15 @@ impl Display for Metrics {
 fn write_series(
     out: &mut Formatter<'_>,
     name: &str,
-    family: &Family,
+    variant_set: &VariantSet,
     mut labels: Labels,
     series: &Series,
 ) -> fmt::Result {
-    family.labels.iter().zip(&series.labels).for_each(|(label, value)| labels.add(label, value));
+    variant_set.labels.iter().zip(&series.labels).for_each(|(label, value)| labels.add(label, value));
     let (Labels(labels), value) = (labels, Number(series.value));
-    let Kind::Histogram(bounds) = family.kind else { return writeln!(out, "{name}{{{labels}}} {value}") };
+    let Kind::Histogram(bounds) = variant_set.kind else {
+        return writeln!(out, "{name}{{{labels}}} {value}");
+    };
     let mut count = 0;
     for (bound, within) in bounds.iter().chain(&[f64::INFINITY]).zip(&series.buckets) {
         count += within;
@@ -98,17 +101,18 @@ mod tests {
     use super::*;
     use crate::metrics::catalog::Metric;
 
-    fn text(of_local_queue: bool, owner: &str, fill: impl FnOnce(&mut Book)) -> String {
-        let (mut labels, mut book) = (Labels::default(), Book::default());
+    fn text(of_local_queue: bool, owner: &str, fill: impl FnOnce(&mut SeriesSet)) -> String {
+        let (mut labels, mut series_set) = (Labels::default(), SeriesSet::default());
         labels.add("name", owner);
-        fill(&mut book);
-        Metrics { sections: vec![Section { of_local_queue, labels, book: Arc::new(book) }] }.to_string()
+        fill(&mut series_set);
+        Metrics { sections: vec![Section { of_local_queue, labels, series_set: Arc::new(series_set) }] }
+            .to_string()
     }
 
     #[test]
     fn a_value_on_a_bound_is_within_it_and_buckets_add_up() {
-        let text = text(true, "a", |book| {
-            [1.0, 2.0, 1e6].into_iter().for_each(|wait| book.add(Metric::ReadyWait, &["gold"], wait));
+        let text = text(true, "a", |series_set| {
+            [1.0, 2.0, 1e6].into_iter().for_each(|wait| series_set.add(Metric::ReadyWait, &["gold"], wait));
         });
         let name = "kueue_local_queue_ready_wait_time_seconds";
         for (suffix, bound, value) in [
@@ -127,7 +131,8 @@ mod tests {
 
     #[test]
     fn a_users_text_cannot_end_its_label_or_its_line() {
-        let text = text(false, "a\"} 1\nfake{b=\"\\", |book| book.add(Metric::Finished, &[], 2.0));
+        let text =
+            text(false, "a\"} 1\nfake{b=\"\\", |series_set| series_set.add(Metric::Finished, &[], 2.0));
         assert_eq!(text.lines().last(), Some(r#"kueue_finished_workloads{name="a\"} 1\nfake{b=\"\\"} 2"#));
     }
 }

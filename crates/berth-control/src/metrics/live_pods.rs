@@ -1,16 +1,16 @@
 //! The gauge of pods that are larger than their charge.
 
-use super::book::Book;
 use super::catalog::Metric;
-use crate::index::Index;
+use super::series::SeriesSet;
+use crate::store::Store;
 
-pub(super) fn gauges(index: &Index) -> Book {
-    let mut book = Book::default();
-    for (id, summary) in index.live_pods.summaries() {
-        let admission = index.workloads.get(id).and_then(|workload| workload.held());
+pub(super) fn gauges(store: &Store) -> SeriesSet {
+    let mut series_set = SeriesSet::default();
+    for (id, summary) in store.live_pods().summaries() {
+        let admission = store.workloads().get(id).and_then(|workload| workload.held());
         if let Some(((pods, _), admission)) = summary.oversized().zip(admission) {
-            book.add(Metric::OversizedPods, &[&admission.cluster_queue], pods as f64);
+            series_set.add(Metric::OversizedPods, &[&admission.cluster_queue], pods as f64);
         }
     }
-    book
+    series_set
 }

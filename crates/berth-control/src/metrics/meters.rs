@@ -9,12 +9,13 @@ use berth_api::gates::Gate;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
 
-use super::book::Book;
 use super::catalog::Metric;
 use super::exposition::{Labels, Section};
-use super::pace::Pace;
-use crate::control::{Control, Mode};
-use crate::source::{Source, Target};
+use super::series::SeriesSet;
+use super::timings::Timings;
+use crate::base::{Source, Target};
+use crate::scheduler::Scheduler;
+use crate::store::{Mode, Store};
 
 /// What series are about.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,47 +23,61 @@ pub(crate) enum Subject {
     Manager,
     /// The empty name stands for none.
     ClusterQueue(SmolStr),
-    /// A ClusterQueue, as the one that others make room for.
+    /// The series are about a ClusterQueue that others make room for.
     Preemptor(SmolStr),
-    /// A ClusterQueue, as the sender of Workloads to worker clusters.
+    /// The series are about a ClusterQueue that sends Workloads to worker clusters.
     Dispatcher(SmolStr),
     LocalQueue(Key),
     Cohort(SmolStr),
-    /// All LocalQueues that have these values of the custom labels.
+    /// The series are about all LocalQueues that have these values of the custom labels.
     LocalQueues(Vec<SmolStr>),
 }
 
 #[derive(Default)]
 pub(crate) struct Meters {
     records: BTreeMap<Subject, Record>,
-    pub(crate) pace: Pace,
+    pub(super) timings: Timings,
 }
 
 struct Record {
-    /// The values of the custom labels under which it was counted.
+    /// Holds the values of the custom labels under which it was counted.
     custom: Vec<SmolStr>,
-    /// Shared with the scrapes that are being written out.
-    book: Arc<Book>,
+    /// It is shared with the scrapes that are being written out.
+    series_set: Arc<SeriesSet>,
 }
 
-impl Control {
+impl Meters {
     /// Adds to a counter or makes an observation, unless the subject has no metrics.
-    pub(crate) fn count(&mut self, subject: &Subject, metric: Metric, labels: &[&str], value: f64) {
-        if let Some(record) = self.meters.records.get_mut(subject) {
-            Arc::make_mut(&mut record.book).add(metric, labels, value);
-        } else if let Some(custom) = self.custom_values(subject) {
-            let mut book = Book::default();
-            book.add(metric, labels, value);
-            self.meters.records.insert(subject.clone(), Record { custom, book: Arc::new(book) });
+    pub(crate) fn count(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        subject: &Subject,
+        metric: Metric,
+        labels: &[&str],
+        value: f64,
+    ) {
+        if let Some(record) = self.records.get_mut(subject) {
+            Arc::make_mut(&mut record.series_set).add(metric, labels, value);
+        } else if let Some(custom) = custom_values(store, scheduler, subject) {
+            let mut series_set = SeriesSet::default();
+            series_set.add(metric, labels, value);
+            self.records.insert(subject.clone(), Record { custom, series_set: Arc::new(series_set) });
         }
     }
 
-    pub(crate) fn count_dispatch(&mut self, queue: SmolStr, worker: &str) {
-        self.count(&Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
+    pub(crate) fn count_dispatch(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        queue: SmolStr,
+        worker: &str,
+    ) {
+        self.count(store, scheduler, &Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
     }
 
     /// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
-    pub(crate) fn review_series(&mut self, target: &Target) {
+    pub(crate) fn on_change(&mut self, store: &Store, scheduler: &Scheduler, target: &Target) {
         let name = || target.key.text().clone();
         let mut subjects = match target.source {
             Source::ClusterQueue => {
@@ -72,89 +87,104 @@ impl Control {
             Source::Cohort => vec![Subject::Cohort(name())],
             _ => return,
         };
-        if target.source != Source::LocalQueue && self.stamp(target).is_none() {
+        if target.source != Source::LocalQueue && store.object_version(target).is_none() {
             // A cohort that is only named goes with the last object that names it.
-            subjects
-                .extend(self.meters.records.keys().filter(|it| matches!(it, Subject::Cohort(_))).cloned());
+            subjects.extend(self.records.keys().filter(|it| matches!(it, Subject::Cohort(_))).cloned());
         }
         for subject in subjects {
-            let record = self.meters.records.get(&subject);
-            if record.is_some_and(|record| self.custom_values(&subject).as_ref() != Some(&record.custom)) {
-                self.meters.records.remove(&subject);
+            let record = self.records.get(&subject);
+            if record.is_some_and(|record| {
+                custom_values(store, scheduler, &subject).as_ref() != Some(&record.custom)
+            }) {
+                self.records.remove(&subject);
             }
         }
     }
 
-    /// `None` for a subject that has no metrics.
-    pub(super) fn custom_values(&self, subject: &Subject) -> Option<Vec<SmolStr>> {
-        let index = &self.index;
-        let metadata = match subject {
-            Subject::Manager => return Some(Vec::new()),
-            Subject::Dispatcher(name) => return index.cluster_queues.get(name).map(|_| Vec::new()),
-            Subject::LocalQueues(values) => return Some(values.clone()),
-            Subject::ClusterQueue(name) if name.is_empty() => None,
-            Subject::ClusterQueue(name) | Subject::Preemptor(name) => {
-                Some(&index.cluster_queues.get(name)?.object.metadata)
-            }
-            Subject::LocalQueue(key) => {
-                Some(index.local_queues.get(key).map(|queue| &queue.metadata).filter(|it| self.selects(it))?)
-            }
-            Subject::Cohort(name) if self.scheduler.engine.has_cohort(name) => {
-                index.cohorts.get(name).map(|cohort| &cohort.metadata)
-            }
-            Subject::Cohort(_) => return None,
-        };
-        Some(self.read_custom_values(subject.source_kind()?, metadata))
+    pub(super) fn counted(&self, store: &Store, scheduler: &Scheduler) -> impl Iterator<Item = Section> {
+        self.records
+            .iter()
+            .filter_map(|(subject, record)| section_of(store, scheduler, subject, record.series_set.clone()))
     }
+}
 
-    pub(super) fn read_custom_values(&self, kind: SourceKind, metadata: Option<&ObjectMeta>) -> Vec<SmolStr> {
-        let labels = self.settings.custom_labels(kind);
-        labels.map(|label| metadata.map(|metadata| label.value(metadata)).unwrap_or_default()).collect()
-    }
-
-    fn selects(&self, local_queue: &ObjectMeta) -> bool {
-        let chosen = &self.settings.metrics.local_queue_metrics;
-        chosen.enable
-            && self.settings.gates.enabled(Gate::LocalQueueMetrics)
-            && chosen.local_queue_selector.as_ref().is_none_or(|it| it.matches(&local_queue.labels))
-    }
-
-    pub(super) fn counted(&self) -> impl Iterator<Item = Section> {
-        self.meters.records.iter().filter_map(|(subject, record)| self.section(subject, record.book.clone()))
-    }
-
-    /// `None` for a subject that has no metrics.
-    pub(super) fn section(&self, subject: &Subject, book: impl Into<Arc<Book>>) -> Option<Section> {
-        let (custom, mut labels) = (self.custom_values(subject)?, self.plain_labels(subject));
-        subject.source_kind().into_iter().for_each(|kind| self.add_custom(&mut labels, kind, &custom));
-        Some(Section { of_local_queue: matches!(subject, Subject::LocalQueue(_)), labels, book: book.into() })
-    }
-
-    pub(super) fn plain_labels(&self, subject: &Subject) -> Labels {
-        let mut labels = Labels::default();
-        match subject {
-            Subject::Manager | Subject::LocalQueues(_) => {}
-            Subject::ClusterQueue(name) | Subject::Dispatcher(name) => labels.add("cluster_queue", name),
-            Subject::Preemptor(name) => labels.add("preempting_cluster_queue", name),
-            Subject::Cohort(name) => labels.add("cohort", name),
-            Subject::LocalQueue(key) => {
-                labels.add("name", key.name());
-                labels.add("namespace", key.namespace());
-            }
+/// Returns `None` for a subject that has no metrics.
+pub(super) fn custom_values(store: &Store, scheduler: &Scheduler, subject: &Subject) -> Option<Vec<SmolStr>> {
+    let metadata = match subject {
+        Subject::Manager => return Some(Vec::new()),
+        Subject::Dispatcher(name) => return store.cluster_queues().get(name).map(|_| Vec::new()),
+        Subject::LocalQueues(values) => return Some(values.clone()),
+        Subject::ClusterQueue(name) if name.is_empty() => None,
+        Subject::ClusterQueue(name) | Subject::Preemptor(name) => {
+            Some(&store.cluster_queues().get(name)?.object.metadata)
         }
-        let role = match (self.settings.leader_election.leader_elect, self.mode) {
-            (false, _) => "standalone",
-            (true, Mode::Following) => "follower",
-            (true, _) => "leader",
-        };
-        labels.add("replica_role", role);
-        labels
-    }
-
-    pub(super) fn add_custom(&self, labels: &mut Labels, kind: SourceKind, values: &[SmolStr]) {
-        for (label, value) in self.settings.custom_labels(kind).zip(values) {
-            labels.add(format_args!("custom_{}", label.name), value);
+        Subject::LocalQueue(key) => {
+            Some(store.local_queues().get(key).map(|queue| &queue.metadata).filter(|it| selects(store, it))?)
         }
+        Subject::Cohort(name) if scheduler.engine().has_cohort(name) => {
+            store.cohorts().get(name).map(|cohort| &cohort.metadata)
+        }
+        Subject::Cohort(_) => return None,
+    };
+    Some(read_custom_values(store, subject.source_kind()?, metadata))
+}
+
+pub(super) fn read_custom_values(
+    store: &Store,
+    kind: SourceKind,
+    metadata: Option<&ObjectMeta>,
+) -> Vec<SmolStr> {
+    let labels = store.settings().custom_labels(kind);
+    labels.map(|label| metadata.map(|metadata| label.value(metadata)).unwrap_or_default()).collect()
+}
+
+fn selects(store: &Store, local_queue: &ObjectMeta) -> bool {
+    let chosen = &store.settings().metrics.local_queue_metrics;
+    chosen.enable
+        && store.settings().gates.enabled(Gate::LocalQueueMetrics)
+        && chosen.local_queue_selector.as_ref().is_none_or(|it| it.matches(&local_queue.labels))
+}
+
+/// Returns `None` for a subject that has no metrics.
+pub(super) fn section_of(
+    store: &Store,
+    scheduler: &Scheduler,
+    subject: &Subject,
+    series_set: impl Into<Arc<SeriesSet>>,
+) -> Option<Section> {
+    let (custom, mut labels) = (custom_values(store, scheduler, subject)?, plain_labels(store, subject));
+    subject.source_kind().into_iter().for_each(|kind| add_custom(store, &mut labels, kind, &custom));
+    Some(Section {
+        of_local_queue: matches!(subject, Subject::LocalQueue(_)),
+        labels,
+        series_set: series_set.into(),
+    })
+}
+
+pub(super) fn plain_labels(store: &Store, subject: &Subject) -> Labels {
+    let mut labels = Labels::default();
+    match subject {
+        Subject::Manager | Subject::LocalQueues(_) => {}
+        Subject::ClusterQueue(name) | Subject::Dispatcher(name) => labels.add("cluster_queue", name),
+        Subject::Preemptor(name) => labels.add("preempting_cluster_queue", name),
+        Subject::Cohort(name) => labels.add("cohort", name),
+        Subject::LocalQueue(key) => {
+            labels.add("name", key.name());
+            labels.add("namespace", key.namespace());
+        }
+    }
+    let role = match (store.settings().leader_election.leader_elect, store.mode()) {
+        (false, _) => "standalone",
+        (true, Mode::Following) => "follower",
+        (true, _) => "leader",
+    };
+    labels.add("replica_role", role);
+    labels
+}
+
+pub(super) fn add_custom(store: &Store, labels: &mut Labels, kind: SourceKind, values: &[SmolStr]) {
+    for (label, value) in store.settings().custom_labels(kind).zip(values) {
+        labels.add(format_args!("custom_{}", label.name), value);
     }
 }
 

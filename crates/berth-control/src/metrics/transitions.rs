@@ -11,29 +11,29 @@ use berth_api::v1beta2::{WorkloadSchedulingStatsEviction, WorkloadStatus};
 use jiff::Timestamp;
 
 use super::catalog::Metric;
-use super::meters::Subject;
-use super::pace::seconds_between;
-use crate::control::{Control, Mode};
-use crate::index::WorkloadEntry;
-use crate::lifecycle::conditions::{
+use super::meters::{Meters, Subject, read_custom_values};
+use super::timings::seconds_between;
+use crate::base::Source;
+use crate::base::conditions::{
     ADMITTED, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
 };
-use crate::reconcile::REPLACED;
-use crate::source::Source;
+use crate::owners::REPLACED;
+use crate::scheduler::Scheduler;
+use crate::store::{GateRemoval, Mode, Store, WorkloadEntry};
 
 /// Two versions of one Workload.
-struct Transition<'a> {
+struct StatusChange<'a> {
     before: &'a WorkloadStatus,
     after: &'a WorkloadStatus,
     now: Timestamp,
     queued_at: Timestamp,
     class: &'a str,
     cluster_queue: SmolStr,
-    /// Its ClusterQueue and its LocalQueue.
+    /// These are its ClusterQueue and its LocalQueue.
     queues: [Subject; 2],
 }
 
-impl<'a> Transition<'a> {
+impl<'a> StatusChange<'a> {
     fn gained(&self, kind: &str) -> Option<&'a Condition> {
         self.after.affirmed(kind).filter(|_| !self.before.holds(kind))
     }
@@ -47,11 +47,18 @@ impl<'a> Transition<'a> {
     }
 }
 
-impl Control {
+impl Meters {
     /// The Workload at `key` has just been stored. `before` is the version that it replaced.
-    pub(crate) fn count_transition(&mut self, key: &Key, before: Option<&WorkloadEntry>, now: Timestamp) {
-        let Some((_, workload)) = self.index.workloads.find(key) else { return };
-        let Some(before) = before else { return self.count_creation(key) };
+    pub(crate) fn count_transition(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        key: &Key,
+        before: Option<&WorkloadEntry>,
+        now: Timestamp,
+    ) {
+        let Some((_, workload)) = store.workloads().find(key) else { return };
+        let Some(before) = before else { return self.count_creation(store, scheduler, key) };
         if std::sync::Arc::ptr_eq(&before.status, &workload.status) {
             return;
         }
@@ -60,7 +67,7 @@ impl Control {
         let (is_parent, is_variant) = (workload.is_parent(), workload.is_variant());
         let admission = after.admission.as_ref().or(before.status.admission.as_ref());
         let cluster_queue = admission.map(|admission| admission.cluster_queue.clone()).unwrap_or_default();
-        let change = Transition {
+        let change = StatusChange {
             before: &before.status,
             after: &after,
             now,
@@ -74,6 +81,8 @@ impl Control {
         };
         if let (Some(worker), None) = (&after.cluster_name, &before.status.cluster_name) {
             self.count(
+                store,
+                scheduler,
                 &Subject::Dispatcher(change.cluster_queue.clone()),
                 Metric::RemoteAdmissions,
                 &[worker],
@@ -83,123 +92,159 @@ impl Control {
         // A variant is counted up to its admission, and its parent from then on.
 
         if change.gained(FINISHED).is_some() && !is_variant {
-            self.count_in_both(&change, Metric::Finishes, 1.0);
+            self.count_in_both(store, scheduler, &change, Metric::Finishes, 1.0);
         }
         // Dashboards sum over replicas, so the rest is counted by the one that did it.
-        if self.mode == Mode::Leading && admission.is_some() && !(is_variant && before.superseded) {
+        if store.mode() == Mode::Leading && admission.is_some() && !(is_variant && before.superseded) {
             if !is_parent {
-                self.count_start(&change);
+                self.count_start(store, scheduler, &change);
             }
-            self.count_readiness(&change);
-            self.count_eviction(&change);
+            self.count_readiness(store, scheduler, &change);
+            self.count_eviction(store, scheduler, &change);
             if change.gained(FINISHED).is_some_and(|finished| finished.reason == REPLACED) {
-                self.count(&change.queues[0], Metric::ReplacedSlices, &[], 1.0);
+                self.count(store, scheduler, &change.queues[0], Metric::ReplacedSlices, &[], 1.0);
             }
         }
     }
 
-    fn count_in_both(&mut self, change: &Transition, metric: Metric, value: f64) {
-        change.queues.iter().for_each(|queue| self.count(queue, metric, &[change.class], value));
+    fn count_in_both(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        change: &StatusChange,
+        metric: Metric,
+        value: f64,
+    ) {
+        change
+            .queues
+            .iter()
+            .for_each(|queue| self.count(store, scheduler, queue, metric, &[change.class], value));
     }
 
-    fn count_creation(&mut self, key: &Key) {
-        let Some((_, workload)) = self.index.workloads.find(key) else { return };
-        let (index, details) = (&self.index, workload.details());
+    fn count_creation(&mut self, store: &Store, scheduler: &Scheduler, key: &Key) {
+        let Some((_, workload)) = store.workloads().find(key) else { return };
+        let details = workload.details();
         let of_job =
-            workload.job.as_ref().and_then(|job| Some((job.source, index.jobs.get(job)?.draft.as_ref()?)));
-        let of_server =
-            || details.server.as_ref().and_then(|(it, _)| Some((it.source, &index.servers.get(it)?.draft)));
-        let of_pod = || Some((Source::Pod, index.pods.get(details.pod_owner.as_ref()?)?.1.draft.as_ref()?));
-        let Some((source, draft)) = of_job.or_else(of_server).or_else(of_pod) else { return };
+            workload.job.as_ref().and_then(|job| Some((job.source, store.jobs().get(job)?.draft.as_ref()?)));
+        let of_serving_workload = || {
+            details
+                .serving
+                .as_ref()
+                .and_then(|(it, _)| Some((it.source, &store.serving_workloads().get(it)?.draft)))
+        };
+        let of_pod = || Some((Source::Pod, store.pods().get(details.pod_owner.as_ref()?)?.1.draft.as_ref()?));
+        let Some((source, draft)) = of_job.or_else(of_serving_workload).or_else(of_pod) else { return };
         let draft = draft.as_ref().ok();
         if let Some(submitted) = draft.and_then(|draft| draft.job_created)
-            && self.settings.gates.enabled(Gate::MetricForWorkloadCreationLatency)
+            && store.settings().gates.enabled(Gate::MetricForWorkloadCreationLatency)
         {
-            let queue = self.index.local_queues.get(&workload.local_queue).map(|queue| &queue.metadata);
-            let subject = Subject::LocalQueues(self.read_custom_values(SourceKind::LocalQueue, queue));
+            let queue = store.local_queues().get(&workload.local_queue).map(|queue| &queue.metadata);
+            let subject = Subject::LocalQueues(read_custom_values(store, SourceKind::LocalQueue, queue));
             let (kind, latency) = (source.resource().kind, seconds_between(submitted.0, workload.created.0));
-            self.count(&subject, Metric::CreationLatency, &[&kind], latency);
-        }
-    }
-
-    /// The gate of the pod at `key`, still as it was before, has just been opened.
-    pub(crate) fn count_ungating(&mut self, key: &Key, now: Timestamp) {
-        if let Some((crew, entry)) = self.index.pods.get(key)
-            && let Some(id) = crew.report.workload
-        {
-            self.count_gate_removal(id, entry.pod.membership.gate(), entry.pod.group().is_some(), now);
+            self.count(store, scheduler, &subject, Metric::CreationLatency, &[&kind], latency);
         }
     }
 
     pub(crate) fn count_gate_removal(
         &mut self,
-        id: berth_engine::WorkloadId,
-        gate: &'static str,
-        in_group: bool,
+        store: &Store,
+        scheduler: &Scheduler,
+        GateRemoval { workload: id, gate, in_group }: GateRemoval,
         now: Timestamp,
     ) {
-        let workload = self.index.workloads.get(id).filter(|_| self.mode == Mode::Leading);
+        let workload = store.workloads().get(id).filter(|_| store.mode() == Mode::Leading);
         if let Some((admission, admitted)) =
             workload.and_then(|it| it.held().zip(it.status.affirmed(ADMITTED)))
         {
             let labels = [gate, if in_group { "true" } else { "false" }];
             let (queue, waited) =
                 (admission.cluster_queue.clone(), seconds_between(admitted.last_transition_time.0, now));
-            self.count(&Subject::ClusterQueue(queue), Metric::GateRemoval, &labels, waited);
+            self.count(store, scheduler, &Subject::ClusterQueue(queue), Metric::GateRemoval, &labels, waited);
         }
     }
 
-    fn count_start(&mut self, change: &Transition) {
+    fn count_start(&mut self, store: &Store, scheduler: &Scheduler, change: &StatusChange) {
         let (class, [cluster_queue, local_queue]) = ([change.class], &change.queues);
         if change.gained(QUOTA_RESERVED).is_some() {
-            self.count_in_both(change, Metric::Reservations, 1.0);
-            self.count_in_both(change, Metric::ReservationWait, change.since_queued());
+            self.count_in_both(store, scheduler, change, Metric::Reservations, 1.0);
+            self.count_in_both(store, scheduler, change, Metric::ReservationWait, change.since_queued());
         }
         if change.gained(ADMITTED).is_some() {
-            self.count_in_both(change, Metric::Admissions, 1.0);
-            self.count(cluster_queue, Metric::AdmissionWait, &class, change.since_queued());
-            self.count(local_queue, Metric::LocalAdmissionWait, &class, change.since_queued());
+            self.count_in_both(store, scheduler, change, Metric::Admissions, 1.0);
+            self.count(store, scheduler, cluster_queue, Metric::AdmissionWait, &class, change.since_queued());
+            self.count(
+                store,
+                scheduler,
+                local_queue,
+                Metric::LocalAdmissionWait,
+                &class,
+                change.since_queued(),
+            );
             if !change.after.admission_checks.is_empty() {
                 let waited = change.before.affirmed(QUOTA_RESERVED).map_or(0.0, |it| change.since(it));
-                self.count_in_both(change, Metric::ChecksWait, waited);
+                self.count_in_both(store, scheduler, change, Metric::ChecksWait, waited);
             }
-            for cohort in self.scheduler.engine.cohort_path(&change.cluster_queue) {
-                self.count(&Subject::Cohort(cohort), Metric::CohortAdmissions, &class, 1.0);
+            for cohort in scheduler.engine().cohort_path(&change.cluster_queue) {
+                self.count(store, scheduler, &Subject::Cohort(cohort), Metric::CohortAdmissions, &class, 1.0);
             }
         }
     }
 
-    fn count_readiness(&mut self, change: &Transition) {
+    fn count_readiness(&mut self, store: &Store, scheduler: &Scheduler, change: &StatusChange) {
         if change.gained(PODS_READY).is_some_and(|ready| ready.reason == "Started")
             && let Some(admitted) = change.after.affirmed(ADMITTED)
         {
-            self.count_in_both(change, Metric::ReadyWait, change.since_queued());
-            self.count_in_both(change, Metric::AdmittedUntilReady, change.since(admitted));
+            self.count_in_both(store, scheduler, change, Metric::ReadyWait, change.since_queued());
+            self.count_in_both(store, scheduler, change, Metric::AdmittedUntilReady, change.since(admitted));
         }
     }
 
-    fn count_eviction(&mut self, change: &Transition) {
+    fn count_eviction(&mut self, store: &Store, scheduler: &Scheduler, change: &StatusChange) {
         let cluster_queue = &change.queues[0];
         for eviction in evictions(change.after).filter(|it| evictions(change.before).all(|old| old != *it)) {
             let labels = [&eviction.reason, &eviction.underlying_cause, change.class];
-            change.queues.iter().for_each(|queue| self.count(queue, Metric::Evictions, &labels, 1.0));
+            change
+                .queues
+                .iter()
+                .for_each(|queue| self.count(store, scheduler, queue, Metric::Evictions, &labels, 1.0));
             if eviction.count == 1 {
-                self.count(cluster_queue, Metric::FirstEvictions, &labels, 1.0);
+                self.count(store, scheduler, cluster_queue, Metric::FirstEvictions, &labels, 1.0);
             }
             if let Some(ready) = change.before.affirmed(PODS_READY) {
-                self.count(cluster_queue, Metric::ReadyUntilEvicted, &labels[..2], change.since(ready));
+                self.count(
+                    store,
+                    scheduler,
+                    cluster_queue,
+                    Metric::ReadyUntilEvicted,
+                    &labels[..2],
+                    change.since(ready),
+                );
             }
         }
         if let Some(preempted) = change.gained(PREEMPTED)
             && let Some(queue) = preempting_queue(&preempted.message)
         {
-            self.count(&Subject::Preemptor(queue.into()), Metric::Preemptions, &[&preempted.reason], 1.0);
+            self.count(
+                store,
+                scheduler,
+                &Subject::Preemptor(queue.into()),
+                Metric::Preemptions,
+                &[&preempted.reason],
+                1.0,
+            );
         }
         if let Some(evicted) = change.after.affirmed(EVICTED)
             && change.before.holds(QUOTA_RESERVED)
             && !change.after.holds(QUOTA_RESERVED)
         {
-            self.count(cluster_queue, Metric::EvictionLatency, &[&evicted.reason], change.since(evicted));
+            self.count(
+                store,
+                scheduler,
+                cluster_queue,
+                Metric::EvictionLatency,
+                &[&evicted.reason],
+                change.since(evicted),
+            );
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The status of ClusterQueues, LocalQueues and Cohorts, derived from the ledger.
+//! The status of ClusterQueues, LocalQueues and Cohorts, derived from the store's totals.
 
 use berth_api::Time;
 use berth_api::meta::{Condition, ObjectMeta};
@@ -7,122 +7,121 @@ use berth_api::v1beta2::{
     LocalQueueFairSharingStatus, LocalQueueFlavorUsage, LocalQueueResourceUsage, LocalQueueStatus,
     ResourceUsage, StopPolicy,
 };
+use jiff::Timestamp;
 use serde::Serialize;
 
-use super::write::add;
-use super::{Action, Cluster, Plan, Write};
-use crate::agenda::Lane;
-use crate::demand::{to_amount, to_quantity};
-use crate::index::{QueueEntry, Totals};
-use crate::lifecycle::conditions::{ACTIVE, Moment};
-use crate::source::Target;
+use super::Context;
+use crate::base::conditions::{ACTIVE, Moment};
+use crate::base::{Action, Lane, Plan, Target, Write, add};
+use crate::scheduler::Scheduler;
+use crate::store::{QueueEntry, Store, Totals, to_amount, to_quantity};
 
 /// The schema's limit, which a spec of several resource groups can pass.
 const MOST_FLAVORS: usize = 64;
 
-impl Cluster<'_> {
+impl<'a> Context<'a> {
     pub(super) fn cluster_queue_status(&self, target: &Target, queue: &QueueEntry) -> Option<Write> {
+        let Self { store, scheduler, features, now } = *self;
         let (object, name) = (&queue.object, &queue.object.metadata.name);
-        let tally = self.index.workloads.ledger.cluster_queue(name);
+        let tally = store.workloads().totals().cluster_queue(name);
         let inactive = queue.inactive.as_ref().map(|it| (it.reason, it.message.as_str()));
         let mut status = ClusterQueueStatus {
-            conditions: self.with_activity(
+            conditions: with_activity(
                 &object.metadata,
                 &object.status.conditions,
                 inactive,
                 "Can admit new workloads",
+                now,
             ),
             flavors_reservation: flavor_usage(queue, &tally.reserved_usage),
             flavors_usage: flavor_usage(queue, &tally.admitted_usage),
-            pending_workloads: self.index.feeders.get(name).map(|key| self.pending_in(key)).sum(),
+            pending_workloads: store.local_queues_of().get(name).map(|key| store.pending_in(key)).sum(),
             reserving_workloads: tally.reserving,
             admitted_workloads: tally.admitted,
-            fair_sharing: self.fair_sharing(self.scheduler.engine.queue_share(name)),
+            fair_sharing: fair_sharing(store, scheduler.engine().queue_share(name)),
         };
-        self.report_automation(queue, &mut status.conditions);
+        features.workers.report_automation(store, queue, &mut status.conditions, now);
         status_write(target, &status, &object.status, status.conditions != object.status.conditions)
     }
+}
 
-    pub(super) fn cohort_status(&self, target: &Target, cohort: &Cohort) -> Option<Write> {
-        let status = CohortStatus {
-            fair_sharing: self.fair_sharing(self.scheduler.engine.cohort_share(&cohort.metadata.name)),
-        };
-        status_write(target, &status, &cohort.status, false)
-    }
+pub(super) fn cohort_status(
+    store: &Store,
+    scheduler: &Scheduler,
+    target: &Target,
+    cohort: &Cohort,
+) -> Option<Write> {
+    let status = CohortStatus {
+        fair_sharing: fair_sharing(store, scheduler.engine().cohort_share(&cohort.metadata.name)),
+    };
+    status_write(target, &status, &cohort.status, false)
+}
 
-    pub(super) fn plan_local_queue(&self, target: &Target, queue: &LocalQueue) -> Plan {
-        const CLOSED: &str = "Can't submit new workloads to clusterQueue";
-        let (key, cluster) = (&target.key, self.index.cluster_queues.get(&queue.spec.cluster_queue));
-        let inactive = match cluster {
-            _ if queue.spec.stop_policy != StopPolicy::None => Some(("Stopped", "LocalQueue is stopped")),
-            None => Some(("ClusterQueueDoesNotExist", CLOSED)),
-            Some(cluster) => cluster.inactive.as_ref().map(|_| ("ClusterQueueIsInactive", CLOSED)),
-        };
-        let (tally, history) =
-            (self.index.workloads.ledger.local_queue(key), self.scheduler.history.as_ref());
-        let usage = |totals| {
-            cluster
-                .into_iter()
-                .flat_map(|cluster| flavor_usage(cluster, totals))
-                .map(without_borrowing)
-                .collect()
-        };
-        let sharing =
-            history.and_then(|history| history.account(key)).map(|account| LocalQueueFairSharingStatus {
-                weighted_share: 0,
-                admission_fair_sharing_status: Some(account.clone()),
-            });
-        let status = LocalQueueStatus {
-            conditions: self.with_activity(
-                &queue.metadata,
-                &queue.status.conditions,
-                inactive,
-                "Can submit new workloads to localQueue",
-            ),
-            pending_workloads: self.pending_in(key),
-            reserving_workloads: tally.reserving,
-            admitted_workloads: tally.admitted,
-            flavors_reservation: usage(&tally.reserved_usage),
-            flavors_usage: usage(&tally.admitted_usage),
-            fair_sharing: sharing.or_else(|| queue.status.fair_sharing.clone()),
-        };
-        let write =
-            status_write(target, &status, &queue.status, status.conditions != queue.status.conditions);
-        Plan { write, wake_at: history.and_then(|history| history.next_sample(key)), remark: None }
-    }
+pub(super) fn plan_local_queue(
+    store: &Store,
+    scheduler: &Scheduler,
+    target: &Target,
+    queue: &LocalQueue,
+    now: Timestamp,
+) -> Plan {
+    const CLOSED: &str = "Can't submit new workloads to clusterQueue";
+    let (key, cluster) = (&target.key, store.cluster_queues().get(&queue.spec.cluster_queue));
+    let inactive = match cluster {
+        _ if queue.spec.stop_policy != StopPolicy::None => Some(("Stopped", "LocalQueue is stopped")),
+        None => Some(("ClusterQueueDoesNotExist", CLOSED)),
+        Some(cluster) => cluster.inactive.as_ref().map(|_| ("ClusterQueueIsInactive", CLOSED)),
+    };
+    let (tally, history) = (store.workloads().totals().local_queue(key), scheduler.history());
+    let usage = |totals| {
+        cluster.into_iter().flat_map(|cluster| flavor_usage(cluster, totals)).map(without_borrowing).collect()
+    };
+    let sharing =
+        history.and_then(|history| history.account(key)).map(|account| LocalQueueFairSharingStatus {
+            weighted_share: 0,
+            admission_fair_sharing_status: Some(account.clone()),
+        });
+    let status = LocalQueueStatus {
+        conditions: with_activity(
+            &queue.metadata,
+            &queue.status.conditions,
+            inactive,
+            "Can submit new workloads to localQueue",
+            now,
+        ),
+        pending_workloads: store.pending_in(key),
+        reserving_workloads: tally.reserving,
+        admitted_workloads: tally.admitted,
+        flavors_reservation: usage(&tally.reserved_usage),
+        flavors_usage: usage(&tally.admitted_usage),
+        fair_sharing: sharing.or_else(|| queue.status.fair_sharing.clone()),
+    };
+    let write = status_write(target, &status, &queue.status, status.conditions != queue.status.conditions);
+    Plan { write, wake_at: history.and_then(|history| history.next_sample(key)), blocking_event: None }
+}
 
-    pub(crate) fn pending_in(&self, local_queue: &berth_api::resource::Key) -> i32 {
-        let open = self
-            .index
-            .local_queues
-            .get(local_queue)
-            .is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None);
-        if open { self.index.workloads.ledger.local_queue(local_queue).pending } else { 0 }
-    }
+fn with_activity(
+    metadata: &ObjectMeta,
+    stored: &[Condition],
+    inactive: Option<(&str, &str)>,
+    ready: &str,
+    now: Timestamp,
+) -> Vec<Condition> {
+    let (mut conditions, (reason, message)) = (stored.to_vec(), inactive.unwrap_or(("Ready", ready)));
+    let at = Moment { time: Time::truncated(now), generation: metadata.generation };
+    at.set(&mut conditions, ACTIVE, inactive.is_none(), reason, message);
+    conditions
+}
 
-    fn with_activity(
-        &self,
-        metadata: &ObjectMeta,
-        stored: &[Condition],
-        inactive: Option<(&str, &str)>,
-        ready: &str,
-    ) -> Vec<Condition> {
-        let (mut conditions, (reason, message)) = (stored.to_vec(), inactive.unwrap_or(("Ready", ready)));
-        let at = Moment { time: Time::truncated(self.now), generation: metadata.generation };
-        at.set(&mut conditions, ACTIVE, inactive.is_none(), reason, message);
-        conditions
-    }
-
-    #[expect(
-        clippy::cast_possible_truncation,
-        reason = "the cast saturates, and an infinite share is reported as the largest"
-    )]
-    fn fair_sharing(&self, share: Option<f64>) -> Option<FairSharingStatus> {
-        self.settings
-            .fair_sharing
-            .as_ref()
-            .map(|_| FairSharingStatus { weighted_share: share.unwrap_or_default().ceil() as i64 })
-    }
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "the cast saturates, and an infinite share is reported as the largest"
+)]
+fn fair_sharing(store: &Store, share: Option<f64>) -> Option<FairSharingStatus> {
+    store
+        .settings()
+        .fair_sharing
+        .as_ref()
+        .map(|_| FairSharingStatus { weighted_share: share.unwrap_or_default().ceil() as i64 })
 }
 
 /// People and programs wait for a queue to turn active, so that does not wait with the counts.

@@ -81,7 +81,7 @@ impl Links {
     }
 
     fn update(&mut self, control: &mut Control) {
-        if self.generation.replace(control.workers_edition()) == Some(control.workers_edition()) {
+        if self.generation.replace(control.workers_generation()) == Some(control.workers_generation()) {
             return;
         }
         let sources = control.worker_sources();

@@ -1,0 +1,102 @@
+//! The condition types of Kueue's API, and how conditions are read and set.
+
+use berth_api::meta::{Condition, ConditionStatus};
+use berth_api::v1beta2::WorkloadStatus;
+use berth_api::{SmolStr, Time};
+
+use super::events::shortened;
+
+pub(crate) const ACTIVE: &str = "Active";
+pub(crate) const QUOTA_RESERVED: &str = "QuotaReserved";
+pub(crate) const ADMITTED: &str = "Admitted";
+pub(crate) const EVICTED: &str = "Evicted";
+pub(crate) const PREEMPTED: &str = "Preempted";
+pub(crate) const REQUEUED: &str = "Requeued";
+pub(crate) const DEACTIVATION_TARGET: &str = "DeactivationTarget";
+pub(crate) const FINISHED: &str = "Finished";
+pub(crate) const PODS_READY: &str = "PodsReady";
+pub(crate) const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
+pub(crate) const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
+/// The conditions that the field manager `kueue-admission` owns.
+pub(crate) const OWNED: [&str; 9] = [
+    QUOTA_RESERVED,
+    ADMITTED,
+    EVICTED,
+    PREEMPTED,
+    REQUEUED,
+    DEACTIVATION_TARGET,
+    FINISHED,
+    PODS_READY,
+    BLOCKED_ON_PREEMPTION_GATES,
+];
+
+pub(crate) const LONGEST_MESSAGE: usize = 32 * 1024;
+
+pub(crate) trait Conditions {
+    fn list(&self) -> &[Condition];
+
+    fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.list().iter().find(|condition| condition.kind == kind)
+    }
+
+    /// Returns the condition, if it is true.
+    fn affirmed(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.is_true())
+    }
+
+    /// Returns the condition, if it is false.
+    fn denied(&self, kind: &str) -> Option<&Condition> {
+        self.condition(kind).filter(|condition| condition.status == ConditionStatus::False)
+    }
+
+    fn holds(&self, kind: &str) -> bool {
+        self.affirmed(kind).is_some()
+    }
+}
+
+impl Conditions for Vec<Condition> {
+    fn list(&self) -> &[Condition] {
+        self
+    }
+}
+
+impl Conditions for WorkloadStatus {
+    fn list(&self) -> &[Condition] {
+        &self.conditions
+    }
+}
+
+/// When, and for which generation, conditions are being set.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub(crate) time: Time,
+    pub(crate) generation: i64,
+}
+
+impl Moment {
+    /// The transition time moves only when the status does.
+    pub(crate) fn set(
+        self,
+        conditions: &mut Vec<Condition>,
+        kind: &'static str,
+        holds: bool,
+        reason: &str,
+        message: &str,
+    ) {
+        let new = Condition {
+            kind: SmolStr::new_static(kind),
+            status: holds.into(),
+            reason: reason.into(),
+            message: shortened(message, LONGEST_MESSAGE),
+            last_transition_time: self.time,
+            observed_generation: Some(self.generation).filter(|generation| *generation > 0),
+        };
+        match conditions.iter_mut().find(|old| old.kind == kind) {
+            Some(old) if old.status == new.status => {
+                *old = Condition { last_transition_time: old.last_transition_time, ..new }
+            }
+            Some(old) => *old = new,
+            None => conditions.push(new),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! What follows when an object's writes keep failing, so that they harm no other.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_engine::WorkloadId;
+use jiff::Timestamp;
+
+use crate::base::{Action, Failure, LONGEST_REQUEST, Lane, Source, Target, Write, later};
+use crate::scheduler::{FailedStep, Scheduler};
+use crate::store::{Phase, Store};
+
+/// The API server has given up on a request by then, and etcd has stored what it was going to.
+const LONGEST_WAIT: Duration = LONGEST_REQUEST.saturating_add(Duration::from_secs(5));
+
+/// The objects of which a write that takes quota or starts pods had no answer.
+///
+/// A new version settles that. An object that takes no write at all gets none, so time and a read do it.
+#[derive(Default)]
+pub(crate) struct UnansweredWrites(BTreeMap<Target, UnansweredWrite>);
+
+struct UnansweredWrite {
+    version: u64,
+    until: Timestamp,
+    sent_to: SentTo,
+}
+
+/// Where it is noted that such a write is under way.
+#[derive(Clone, Copy)]
+pub(crate) enum SentTo {
+    Workload,
+    AssignDomain,
+    Pod,
+    Job,
+}
+
+impl UnansweredWrites {
+    pub(crate) fn begin(&mut self, subject: &Target, version: u64, sent_to: SentTo, now: Timestamp) {
+        self.0.insert(subject.clone(), UnansweredWrite { version, until: later(now, LONGEST_WAIT), sent_to });
+    }
+
+    /// Another such write is on its way.
+    pub(crate) fn prolong(&mut self, subject: &Target, now: Timestamp) {
+        self.0
+            .get_mut(subject)
+            .into_iter()
+            .for_each(|unanswered| unanswered.until = later(now, LONGEST_WAIT));
+    }
+
+    /// `version` is `None` for an object that is gone.
+    pub(crate) fn review(&mut self, subject: &Target, version: impl FnOnce() -> Option<u64>) {
+        if self.0.get(subject).is_some_and(|unanswered| Some(unanswered.version) != version()) {
+            self.0.remove(subject);
+        }
+    }
+
+    /// Returns whether a read that starts now would settle it.
+    pub(crate) fn is_due(&self, subject: &Target, now: Timestamp) -> bool {
+        self.0.get(subject).is_some_and(|unanswered| unanswered.until <= now)
+    }
+
+    /// A read that started at `asked_at` has found that version. Returns the mark of a write that can land no more.
+    pub(crate) fn settle(&mut self, subject: &Target, version: u64, asked_at: Timestamp) -> Option<SentTo> {
+        let unanswered = self.is_due(subject, asked_at).then(|| self.0.remove(subject))??;
+        (unanswered.version == version).then_some(unanswered.sent_to)
+    }
+}
+
+/// Returns the decisions that others wait for, and that this write keeps from being carried out.
+pub(super) fn failed_steps(
+    store: &Store,
+    scheduler: &Scheduler,
+    actor: &Target,
+    write: &Write,
+) -> Vec<(WorkloadId, FailedStep)> {
+    let (workloads, intents) = (store.workloads(), scheduler.intents());
+    let concerned: Vec<_> = match (actor.source, store.jobs().get(actor)) {
+        _ if write.lane != Lane::Decide => Vec::new(),
+        (Source::Workload, _) => workloads.find(&actor.key).into_iter().collect(),
+        (_, Some(job)) => workloads.controlled_by(&job.uid).collect(),
+        (_, None) => Vec::new(),
+    };
+    let is_own_status = actor.source == Source::Workload
+        && matches!(write.action, Action::ApplyStatus { .. } | Action::PatchStatus(_));
+    let steps = concerned.into_iter().filter_map(|(id, workload)| {
+        let step = match (Phase::of(&workload.status), intents.reservation(id), intents.preemption(id)) {
+            (Phase::Evicted, ..) => FailedStep::Stop,
+            _ if !is_own_status => return None,
+            (Phase::Waiting, Some(it), _) if !it.withdrawn => FailedStep::Reservation(it.admission.clone()),
+            (Phase::Reserved | Phase::Admitted, _, Some(it)) => {
+                FailedStep::Preemption { reason: it.reason, message: it.message.clone() }
+            }
+            _ => return None,
+        };
+        Some((id, step))
+    });
+    steps.collect()
+}
+
+pub(super) fn log_failure(Target { source, key: object }: &Target, failure: &Failure, failures: u32) {
+    let kind = source.resource().kind;
+    match failure {
+        Failure::Throttled(_) => tracing::debug!(%kind, %object, %failure, "a request was put off"),
+        // The first failure is most often a race that the retry settles.
+        _ if failures == 1 => tracing::debug!(%kind, %object, %failure, "a request failed"),
+        _ if failures.is_power_of_two() => {
+            tracing::warn!(%kind, %object, %failure, failures, "a request keeps failing")
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,71 @@
+//! What others may ask of the manager, and what they tell its metrics.
+
+use std::time::Duration;
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use jiff::Timestamp;
+
+use super::Control;
+use crate::base::{Failure, Lane};
+use crate::explain;
+use crate::explain::{Audience, Estimates, Inquiry, NoAnswer, Page, PageEstimator, PendingWorkload};
+use crate::metrics::Metrics;
+use crate::scheduler::Forecast;
+
+impl Control {
+    /// The items have estimates only if some are given.
+    pub fn pending_workloads(
+        &self,
+        now: Timestamp,
+        page: &Page,
+        estimates: Option<&Estimates>,
+    ) -> Result<Vec<PendingWorkload>, NoAnswer> {
+        explain::pending_workloads(self.context(now), page, estimates)
+    }
+
+    /// Returns `None` where no queue has a rule about time.
+    pub fn page_estimator(&self, now: Timestamp, page: &Page) -> Result<Option<PageEstimator>, NoAnswer> {
+        explain::page_estimator(self.context(now), page)
+    }
+
+    /// Asks about the Workload of this name in that LocalQueue, which need not exist.
+    pub fn inquire(
+        &self,
+        now: Timestamp,
+        queue: &Key,
+        workload: &str,
+        audience: Audience,
+    ) -> Result<Inquiry, NoAnswer> {
+        explain::inquire_by_name(self.context(now), queue, workload, audience)
+    }
+
+    /// Decides all that it can about a fixed set of objects.
+    pub(crate) fn run_to_rest(&mut self, now: Timestamp) -> Forecast {
+        self.scheduler.run_to_rest(&self.store, now)
+    }
+
+    pub(crate) fn occupancy(&mut self, flavor: &str, resource: &SmolStr) -> Vec<berth_engine::Occupancy> {
+        self.scheduler.occupancy(flavor, resource)
+    }
+
+    /// The gauges of queues and cohorts are left out until the store has loaded, since they would be too low.
+    pub fn metrics(&self, now: Timestamp) -> Metrics {
+        self.meters.scrape(self.context(now), &self.work_queue, &self.outbox)
+    }
+
+    /// Tells the metrics how long the last [`Self::advance`] took.
+    pub fn time_advance(&mut self, took: Duration) {
+        self.meters.time_advance(&self.store, &self.scheduler, took);
+    }
+
+    /// Tells the metrics for how long the loop was busy before it could wait again.
+    pub fn time_turn(&mut self, now: Timestamp, took: Duration) {
+        self.meters.time_turn(now, took);
+    }
+
+    /// Tells the metrics how long a request took, and how it ended.
+    pub fn time_request(&mut self, lane: Lane, took: Duration, failure: Option<&Failure>) {
+        self.meters.time_request(&self.store, &self.scheduler, lane, took, failure);
+    }
+}

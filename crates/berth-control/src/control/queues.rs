@@ -1,0 +1,241 @@
+//! Queues, cohorts, flavors, checks and topologies, which the store and the scheduler take in together.
+
+use berth_api::SmolStr;
+use berth_api::field::FieldError;
+use berth_api::meta::LabelSelector;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{
+    AdmissionCheck, AdmissionChecksStrategy, ClusterQueue, Cohort, LocalQueue, ResourceFlavor,
+    ResourceFlavorSpec, StopPolicy, Topology,
+};
+
+use crate::base::{Effects, Source, Target};
+use crate::features::budgets::Budgets;
+use crate::scheduler::Scheduler;
+use crate::store::{Mode, QueueEntry, Store};
+
+/// What a ClusterQueue's Workloads depend on outside the engine. A mere quota edit changes none of it.
+#[derive(PartialEq)]
+struct QueueTerms<'a> {
+    stop_policy: StopPolicy,
+    deleting: bool,
+    selector: &'a Option<LabelSelector>,
+    checks: &'a Option<AdmissionChecksStrategy>,
+    flavors: Vec<&'a SmolStr>,
+}
+
+fn terms(queue: &QueueEntry) -> QueueTerms<'_> {
+    let ClusterQueue { metadata, spec, .. } = &queue.object;
+    QueueTerms {
+        stop_policy: spec.stop_policy,
+        deleting: metadata.deletion_timestamp.is_some(),
+        selector: &spec.namespace_selector,
+        checks: &spec.admission_checks_strategy,
+        flavors: queue.flavors().collect(),
+    }
+}
+
+pub(super) fn set_topology(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    topology: Option<Topology>,
+    effects: &mut Effects,
+) {
+    let (name, spec) = (key.text(), topology.as_ref().map(|topology| topology.spec.clone()));
+    if store.put_topology(name, topology).map(|topology| topology.spec) == spec {
+        return;
+    }
+    store.begin_node_sync();
+    for (flavor, _) in store.flavors().iter().filter(|(_, it)| it.spec.topology_name.as_ref() == Some(name)) {
+        scheduler.sync_flavor(flavor, store);
+    }
+    reconsider(store, scheduler, effects);
+    reassess_queues(store, scheduler, |_| true, effects);
+}
+
+pub(super) fn set_flavor(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    flavor: Option<ResourceFlavor>,
+    effects: &mut Effects,
+) {
+    let (name, spec) = (key.text(), flavor.as_ref().map(|flavor| flavor.spec.clone()));
+    let before = store.put_flavor(name, flavor).map(|flavor| flavor.spec);
+    if before == spec {
+        return;
+    }
+    scheduler.sync_flavor(name, store);
+    // Its Workloads may have been admitted, or may have to wait, as those of another kind of flavor.
+    let topology = |spec: &Option<ResourceFlavorSpec>| spec.as_ref().and_then(|it| it.topology_name.clone());
+    if topology(&before) != topology(&spec) {
+        let users = store.cluster_queues().iter().filter(|(_, it)| it.flavors().any(|own| own == name));
+        let users: Vec<_> = users.map(|(queue, _)| queue.clone()).collect();
+        users.iter().for_each(|queue| store.enqueue_dependents(queue, true, effects));
+    }
+    if let Some(before) = before {
+        reconsider(store, scheduler, effects);
+        before
+            .topology_name
+            .into_iter()
+            .for_each(|topology| effects.enqueue(Source::Topology.named(&topology)));
+    }
+    reassess_queues(store, scheduler, |queue| queue.flavors().any(|own| own == name), effects);
+    effects.enqueue_blocked();
+}
+
+pub(super) fn set_check(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    check: Option<AdmissionCheck>,
+    effects: &mut Effects,
+) {
+    store.put_check(key.text(), check);
+    reassess_queues(
+        store,
+        scheduler,
+        |queue| queue.check_rules().any(|rule| rule.name == key.name()),
+        effects,
+    );
+}
+
+pub(super) fn set_cohort(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    cohort: Option<Cohort>,
+    effects: &mut Effects,
+) {
+    let spec = cohort.as_ref().map(|cohort| cohort.spec.clone());
+    if store.put_cohort(key.text(), cohort).map(|cohort| cohort.spec) != spec {
+        scheduler.sync_cohort(key.name(), store);
+        reconsider(store, scheduler, effects);
+        reassess_queues(store, scheduler, |queue| !queue.object.spec.cohort_name.is_empty(), effects);
+        store.enqueue_shares(effects);
+    }
+}
+
+pub(super) fn set_cluster_queue(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    queue: Option<(ClusterQueue, Option<&FieldError>)>,
+    effects: &mut Effects,
+) {
+    let name = key.text();
+    let before = store.put_cluster_queue(name, queue);
+    let after = store.cluster_queues().get(name);
+    let terms_changed = before.as_ref().map(terms) != after.map(terms);
+    let basis = |queue: &'_ QueueEntry| (queue.object.spec.clone(), queue.fault.clone());
+    if !terms_changed && before.as_ref().map(basis) == after.map(basis) {
+        return;
+    }
+    if let Some(before) = &before {
+        reconsider(store, scheduler, effects);
+        before.flavors().for_each(|flavor| effects.enqueue(Source::Flavor.named(flavor)));
+        before.check_rules().for_each(|rule| effects.enqueue(Source::AdmissionCheck.named(&rule.name)));
+    }
+    if terms_changed && store.settings().extras.populator.is_some() && store.is_current() {
+        store.namespaces().keys().for_each(|name| effects.enqueue(Source::Namespace.named(name)));
+    }
+    let activity_changed = reassess_queue(store, scheduler, name);
+    store.enqueue_dependents(name, terms_changed || activity_changed, effects);
+    store.enqueue_shares(effects);
+}
+
+pub(super) fn set_local_queue(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    key: &Key,
+    queue: Option<LocalQueue>,
+    effects: &mut Effects,
+) {
+    let terms = |queue: &LocalQueue| {
+        (queue.spec.cluster_queue.clone(), queue.spec.stop_policy, queue.metadata.deletion_timestamp)
+    };
+    let after = queue.as_ref().map(terms);
+    let before = store.put_local_queue(key, queue).as_ref().map(terms);
+    scheduler.sync_usage(key, store.mode() == Mode::Leading, store);
+    if before == after {
+        return;
+    }
+    [before, after]
+        .into_iter()
+        .flatten()
+        .for_each(|(cluster_queue, ..)| effects.enqueue_queue_status(&cluster_queue));
+    if store.is_current() {
+        store.workloads().in_local_queue(key).for_each(|(_, workload)| effects.enqueue(workload.target()));
+    }
+}
+
+/// Decisions that are not stored yet were made under rules that no longer hold.
+pub(crate) fn reconsider(store: &Store, scheduler: &mut Scheduler, effects: &mut Effects) {
+    let affected = scheduler.reconsider();
+    store.enqueue_reconsidered(affected, effects);
+}
+
+pub(super) fn reassess_queues(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    concerned: impl Fn(&QueueEntry) -> bool,
+    effects: &mut Effects,
+) {
+    if !store.is_current() {
+        return;
+    }
+    let names: Vec<_> = store
+        .cluster_queues()
+        .iter()
+        .filter(|(_, queue)| concerned(queue))
+        .map(|(name, _)| name.clone())
+        .collect();
+    for name in names {
+        if reassess_queue(store, scheduler, &name) {
+            store.enqueue_dependents(&name, true, effects);
+        }
+    }
+}
+
+/// Tells the engine of the queue, and returns whether its activity has changed.
+fn reassess_queue(store: &mut Store, scheduler: &mut Scheduler, name: &SmolStr) -> bool {
+    let gates = &store.settings().gates;
+    let queue = store.cluster_queues().get(name);
+    // The engine halts a cycle by itself, and can only tell of one once it knows the queue.
+    let active = queue.is_some_and(|queue| store.inactivity(queue, None, gates).is_none());
+    scheduler.sync_queue(name, active, store);
+    let inactive = queue
+        .and_then(|queue| store.inactivity(queue, scheduler.engine().cohort_cycle(name).as_deref(), gates));
+    store.set_inactive(name, inactive)
+}
+
+/// Follows the `berth/` annotations of an object that has been stored or has gone.
+pub(super) fn follow_rules(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    budgets: &mut Budgets,
+    target: &Target,
+    effects: &mut Effects,
+) {
+    let Some(change) = scheduler.sync_rules(store, target) else { return };
+    for queue in &change.queues {
+        if scheduler.sync_policy(queue) || change.is_switched {
+            if scheduler.policies().in_force(queue).notice > 0 {
+                // That is how the pods of a Workload are found.
+                store.begin_node_sync();
+            }
+            store.enqueue_dependents(queue, true, effects);
+        }
+        for local_queue in store.local_queues_of().get(queue) {
+            budgets.count_ended_runs(store, scheduler, local_queue, effects);
+        }
+    }
+    if change.has_new_rules {
+        reconsider(store, scheduler, effects);
+    }
+    if target.source == Source::LocalQueue && store.is_current() {
+        budgets.count_ended_runs(store, scheduler, &target.key, effects);
+        store.enqueue_workloads(store.workloads().in_local_queue(&target.key).map(|(id, _)| id), effects);
+    }
+}

@@ -1,0 +1,83 @@
+//! Topology-aware placement: nodes and the pods on them, assignments that change, and the topology gate.
+//!
+//! The engine keeps the nodes and chooses among them. Nothing here costs anything until a Topology or
+//! an assignment exists.
+
+mod assignments;
+mod coverage;
+mod failures;
+mod nodes;
+mod pod;
+mod ungate;
+mod updates;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_api::SmolStr;
+use berth_api::resource::Key;
+use berth_engine::WorkloadId;
+use jiff::Timestamp;
+
+pub(crate) use self::assignments::{assignments_by_pod_set, limit_elastic, topology_assignments};
+use self::pod::WorkloadPod;
+use crate::base::{Multimap, Sent};
+use crate::store::{RunningPod, WorkloadEntry};
+
+#[derive(Default)]
+pub(crate) struct TopologyState {
+    /// Holds the unfinished pods that name a Workload.
+    workload_pods: BTreeMap<Key, WorkloadPod>,
+    by_workload: Multimap<Key, Key>,
+    /// Holds the hosts in each Workload's assignment, and the reverse.
+    hosts: BTreeMap<WorkloadId, Vec<SmolStr>>,
+    by_host: Multimap<SmolStr, WorkloadId>,
+
+    /// These holders wait for room. They were last tried at the engine's `capacity_generation` below.
+    unplaced: BTreeSet<WorkloadId>,
+    capacity_generation: u64,
+    /// Says when an assignment needs another reconcile, even if nothing changes.
+    reviews: BTreeMap<WorkloadId, Timestamp>,
+}
+
+impl TopologyState {
+    pub(crate) fn sent(&mut self, pod: &Key) -> Option<&mut Sent> {
+        Some(&mut self.workload_pods.get_mut(pod)?.sent)
+    }
+
+    pub(crate) fn next_review(&self, id: WorkloadId) -> Option<Timestamp> {
+        self.reviews.get(&id).copied()
+    }
+
+    /// Returns the names that pods give their Workloads, whether those exist or not.
+    pub(crate) fn workloads_with_pods(&self) -> impl Iterator<Item = &Key> {
+        self.workload_pods.values().map(|workload_pod| &workload_pod.workload)
+    }
+
+    pub(crate) fn running_pod(&self, key: &Key) -> Option<RunningPod<'_>> {
+        self.workload_pods.get_key_value(key).map(|(key, pod)| pod.as_running(key))
+    }
+
+    pub(crate) fn running_pods(&self, workload: &WorkloadEntry) -> impl Iterator<Item = RunningPod<'_>> {
+        self.pods_of(workload).map(|(key, pod)| pod.as_running(key))
+    }
+
+    fn pods_of(&self, workload: &WorkloadEntry) -> impl Iterator<Item = (&Key, &WorkloadPod)> {
+        self.by_workload.get(&workload.known_as()).filter_map(|key| self.workload_pods.get_key_value(key))
+    }
+
+    fn set_hosts(&mut self, id: WorkloadId, hosts: Vec<SmolStr>) {
+        if self.hosts.get(&id).map_or(&[][..], Vec::as_slice) == hosts {
+            return;
+        }
+        self.hosts.remove(&id).iter().flatten().for_each(|host| self.by_host.set(host, id, false));
+        hosts.iter().for_each(|host| self.by_host.set(host, id, true));
+        self.hosts.extend((!hosts.is_empty()).then_some((id, hosts)));
+    }
+
+    pub(crate) fn forget(&mut self, id: WorkloadId) {
+        self.set_hosts(id, Vec::new());
+
+        self.unplaced.remove(&id);
+        self.reviews.remove(&id);
+    }
+}

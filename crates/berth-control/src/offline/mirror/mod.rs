@@ -1,0 +1,154 @@
+//! A store of its own that follows a cluster, whoever schedules it, and answers a dashboard's questions.
+//!
+//! Amounts are in cores, bytes or pieces.
+
+mod budgets;
+mod happenings;
+mod line;
+mod map;
+mod rows;
+mod trial;
+
+use std::cell::OnceCell;
+
+use berth_api::config::Settings;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ClusterQueue, Cohort, LocalQueue, ResourceFlavor};
+use berth_api::{Map, SmolStr};
+use berth_engine::{Amount, Seconds};
+use jiff::Timestamp;
+
+pub use self::happenings::{Happening, Milestone};
+pub use self::map::Site;
+pub use self::rows::{Name, Order, Selection, Stage};
+pub use self::trial::QuotaChange;
+use crate::base::{Change, Source};
+use crate::control::Control;
+use crate::reconcile::Context;
+use crate::scheduler::{Forecast, Scheduler};
+use crate::store::to_quantity;
+pub use berth_engine::Scope;
+
+/// Bookings and aging move with the clock alone.
+const SETTLED_SECONDS: i64 = 5;
+
+/// It makes no request: [`observe`](Self::observe) each change, and [`refresh`](Self::refresh) before asking.
+pub struct Mirror {
+    control: Control,
+    now: Timestamp,
+    generation: u64,
+    settled: OnceCell<Settled>,
+    news: Vec<Happening>,
+}
+
+/// A copy of the scheduler that has run to rest. Only such a one knows reasons, bookings and budgets.
+struct Settled {
+    at: Timestamp,
+    scheduler: Scheduler,
+    forecast: Forecast,
+}
+
+/// A part of a list.
+#[derive(Clone, Copy, Debug)]
+pub struct Window {
+    pub offset: usize,
+    pub limit: usize,
+}
+
+impl Window {
+    pub fn of<T>(self, items: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+        items.into_iter().skip(self.offset).take(self.limit)
+    }
+}
+
+impl Mirror {
+    pub fn new(settings: &Settings) -> Self {
+        let (now, generation, settled, news) = Default::default();
+        Self { control: Control::without_jobs(settings), now, generation, settled, news }
+    }
+
+    /// It tells what to watch.
+    pub fn control(&self) -> &Control {
+        &self.control
+    }
+
+    /// It grows with every change.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
+        let before = match (source, &change) {
+            (Source::Workload, Change::Stored(json)) => self.before_change(json.as_ref()),
+            _ => None,
+        };
+        self.control.observe(now, source, change);
+        before.into_iter().for_each(|before| self.note_milestones(&before));
+        self.generation += 1;
+        self.settled.take();
+    }
+
+    /// Returns false until everything has been listed. No answer is right before that.
+    pub fn refresh(&mut self, now: Timestamp) -> bool {
+        self.now = now;
+        if self.settled.get().is_some_and(|it| now.duration_since(it.at).as_secs() >= SETTLED_SECONDS) {
+            self.settled.take();
+        }
+        if self.control.store().is_current() {
+            self.control.reconcile_all(now);
+        }
+        self.control.store().is_current()
+    }
+
+    pub fn cohorts(&self) -> &Map<Cohort> {
+        &self.control.store().cohorts()
+    }
+
+    pub fn flavors(&self) -> &Map<ResourceFlavor> {
+        &self.control.store().flavors()
+    }
+
+    pub fn cluster_queues(&self) -> impl Iterator<Item = &ClusterQueue> + Clone {
+        self.control.store().cluster_queues().values().map(|queue| &queue.object)
+    }
+
+    pub fn cluster_queue(&self, name: &str) -> Option<&ClusterQueue> {
+        self.control.store().cluster_queues().get(name).map(|queue| &queue.object)
+    }
+
+    pub fn local_queues(&self) -> &std::collections::BTreeMap<Key, LocalQueue> {
+        &self.control.store().local_queues()
+    }
+
+    /// The nearest cohort comes first.
+    pub fn cohorts_above(&self, queue: &str) -> Vec<SmolStr> {
+        self.control.scheduler().engine().cohort_path(queue)
+    }
+
+    fn context(&self) -> Context<'_> {
+        self.control.context(self.now)
+    }
+
+    fn settled(&self) -> &Settled {
+        self.settled.get_or_init(|| self.settle(|_| {}))
+    }
+
+    fn settled_context(&self) -> Context<'_> {
+        Context { scheduler: &self.settled().scheduler, ..self.context() }
+    }
+
+    fn settle(&self, change: impl FnOnce(&mut Scheduler)) -> Settled {
+        let mut scheduler = self.control.scheduler().copy(self.control.settings());
+        change(&mut scheduler);
+        let forecast = scheduler.run_to_rest(self.control.store(), self.now);
+        Settled { at: self.now, scheduler, forecast }
+    }
+}
+
+fn in_units(resource: &str, amount: Amount) -> f64 {
+    to_quantity(resource, amount).to_f64()
+}
+
+fn to_time(Seconds(second): Seconds) -> Option<berth_api::Time> {
+    Timestamp::from_second(second).ok().map(berth_api::Time)
+}

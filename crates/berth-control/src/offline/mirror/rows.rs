@@ -1,0 +1,273 @@
+//! Workloads: as rows of a list, and one in full.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use berth_api::meta::Condition;
+use berth_api::resource::Key;
+use berth_api::v1beta2::AdmissionCheckState;
+use berth_api::{Map, SmolStr, Time};
+use serde::{Deserialize, Serialize};
+
+use super::{Mirror, Window, in_units};
+use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
+use crate::explain;
+use crate::explain::{Audience, Explanation, Inquiry, JobName, Jobs, Reason};
+use crate::scheduler::time_limit;
+use crate::store::{Phase, WorkloadEntry};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Name {
+    pub namespace: SmolStr,
+    pub name: SmolStr,
+    /// Holds the kind and name of the job that it stands for, or else its own.
+    pub kind: SmolStr,
+    pub title: SmolStr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    Running,
+    Reserved,
+    Stopping,
+    Waiting,
+    Deactivated,
+    Failed,
+    Finished,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Order {
+    Name,
+    Namespace,
+    Queue,
+    State,
+    Priority,
+    #[default]
+    Created,
+}
+
+/// An empty text selects all.
+#[derive(Debug, Default)]
+pub struct Selection<'a> {
+    pub namespace: &'a str,
+    /// It matches a part of the Workload's name, its job's, its namespace's or one of its queues', in lower case.
+    pub search: &'a str,
+    pub cluster_queue: &'a str,
+    pub local_queue: &'a str,
+    pub stage: Option<Stage>,
+    pub order: Order,
+    pub descending: bool,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Row {
+    #[serde(flatten)]
+    name: Name,
+    state: Stage,
+    since: Time,
+    created: Time,
+    local_queue: SmolStr,
+    cluster_queue: SmolStr,
+    priority: i32,
+    pods: i64,
+    asks: Map<f64>,
+    flavors: Vec<SmolStr>,
+    limit_seconds: Option<i32>,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    total: usize,
+    /// Counts those that the selection would give without its stage.
+    counts: BTreeMap<Stage, usize>,
+    rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkloadDetails<'a> {
+    #[serde(flatten)]
+    row: Row,
+    uid: &'a str,
+    conditions: &'a [Condition],
+    checks: &'a [AdmissionCheckState],
+    /// Holds the flavor in whose topology its pods have their places.
+    placed_in: Option<SmolStr>,
+}
+
+fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
+    match (&workload.job, workload.details().owners.as_slice()) {
+        (Some(job), _) => (job.source.resource().kind, job.key.name()),
+        (None, [owner]) if !workload.is_variant() && !workload.details().is_group => {
+            (owner.kind.clone(), &owner.name)
+        }
+        _ => (SmolStr::new_static("Workload"), workload.key.name()),
+    }
+}
+
+impl Name {
+    pub(super) fn of(workload: &WorkloadEntry) -> Self {
+        let (key, (kind, title)) = (&workload.key, job_of(workload));
+        Self { namespace: key.namespace().into(), name: key.name().into(), kind, title: title.into() }
+    }
+}
+
+impl Stage {
+    /// Returns the stage, and the time since which it holds.
+    fn of(workload: &WorkloadEntry) -> (Self, Time) {
+        let status = &*workload.status;
+        let has_failed = || status.condition(FINISHED).is_some_and(|it| it.reason.starts_with("Failed"));
+        let (stage, condition) = match Phase::of(status) {
+            Phase::Waiting if !workload.active => (Self::Deactivated, EVICTED),
+            Phase::Waiting => (Self::Waiting, EVICTED),
+            Phase::Reserved => (Self::Reserved, QUOTA_RESERVED),
+            Phase::Admitted => (Self::Running, ADMITTED),
+            Phase::Evicted => (Self::Stopping, EVICTED),
+            Phase::Finished if has_failed() => (Self::Failed, FINISHED),
+            Phase::Finished => (Self::Finished, FINISHED),
+        };
+        (stage, status.affirmed(condition).map_or(workload.created, |it| it.last_transition_time))
+    }
+}
+
+impl Mirror {
+    /// The variants of concurrent admission are left out: their parents stand for them.
+    pub fn workloads(&self, selection: &Selection, window: Window) -> impl Serialize {
+        let mut counts = BTreeMap::new();
+        let all = self.control.store().workloads().all().map(|(_, workload)| workload);
+        let staged = all.filter(|it| self.is_selected(it, selection)).map(|it| (it, Stage::of(it).0));
+        let mut chosen: Vec<_> = staged
+            .inspect(|(_, stage)| *counts.entry(*stage).or_default() += 1)
+            .filter(|(_, stage)| selection.stage.is_none_or(|wanted| wanted == *stage))
+            .collect();
+        let (total, needed) = (chosen.len(), window.offset.saturating_add(window.limit));
+        let compare = |left: &_, right: &_| match self.compare(selection.order, left, right) {
+            order if selection.descending => order.reverse(),
+            order => order,
+        };
+        if needed < total {
+            chosen.select_nth_unstable_by(needed, compare);
+            chosen.truncate(needed);
+        }
+        chosen.sort_unstable_by(compare);
+        Listing { total, counts, rows: window.of(chosen).map(|(it, _)| self.row(it)).collect() }
+    }
+
+    fn is_selected(&self, workload: &WorkloadEntry, selection: &Selection) -> bool {
+        let (key, local_queue) = (&workload.key, workload.local_queue.name());
+        let found = |text: &str| text.contains(selection.search);
+        (selection.namespace.is_empty() || key.namespace() == selection.namespace)
+            && (selection.local_queue.is_empty() || local_queue == selection.local_queue)
+            && (selection.cluster_queue.is_empty() || self.queue_of(workload) == selection.cluster_queue)
+            && !workload.is_variant()
+            && (found(key.text())
+                || found(local_queue)
+                || found(job_of(workload).1)
+                || found(self.queue_of(workload)))
+    }
+
+    fn compare(
+        &self,
+        order: Order,
+        (left, left_stage): &(&WorkloadEntry, Stage),
+        (right, right_stage): &(&WorkloadEntry, Stage),
+    ) -> Ordering {
+        let first = match order {
+            Order::Name => job_of(left).1.cmp(job_of(right).1),
+            Order::Namespace => left.key.namespace().cmp(right.key.namespace()),
+            Order::Queue => left.local_queue.name().cmp(right.local_queue.name()),
+            Order::State => left_stage.cmp(right_stage),
+            Order::Priority => left.priority.cmp(&right.priority),
+            Order::Created => left.created.cmp(&right.created),
+        };
+        first.then_with(|| left.key.cmp(&right.key))
+    }
+
+    pub(super) fn queue_of<'a>(&'a self, workload: &'a WorkloadEntry) -> &'a str {
+        self.control.store().route(&workload.local_queue, workload.status.admission.as_deref()).cluster_name
+    }
+
+    pub(super) fn row(&self, workload: &WorkloadEntry) -> Row {
+        let (context, (state, since)) = (self.context(), Stage::of(workload));
+        let (mut totals, mut flavors, mut pods) = (BTreeMap::new(), Vec::new(), 0);
+        match workload.status.admission.as_deref() {
+            Some(admission) => {
+                for usage in workload.usage(admission, false) {
+                    *totals.entry(usage.resource).or_default() += usage.amount;
+                    flavors.push(usage.flavor);
+                }
+                pods = admission.pod_set_assignments.iter().filter_map(|it| it.count).map(i64::from).sum();
+            }
+            None => context.store.demand(workload).0.iter().for_each(|pod_set| {
+                pod_set.add_requests(1, &mut totals);
+                pods += i64::from(pod_set.count);
+            }),
+        }
+        flavors.sort();
+        flavors.dedup();
+        Row {
+            name: Name::of(workload),
+            state,
+            since,
+            created: workload.created,
+            local_queue: workload.local_queue.name().into(),
+            cluster_queue: self.queue_of(workload).into(),
+            priority: workload.priority,
+            pods,
+            asks: totals.iter().map(|(name, amount)| (name.clone(), in_units(name, *amount))).collect(),
+            flavors,
+            limit_seconds: time_limit(context.store, context.scheduler, workload),
+        }
+    }
+
+    /// Returns the Workload's UID, and all that its status tells.
+    pub fn workload(&self, key: &Key) -> Option<(&str, impl Serialize)> {
+        let (_, workload) = self.control.store().workloads().find(key)?;
+        let details = WorkloadDetails {
+            row: self.row(workload),
+            uid: &workload.uid,
+            conditions: &workload.status.conditions,
+            checks: &workload.status.admission_checks,
+            placed_in: self
+                .topology_assignments(workload)
+                .first()
+                .map(|topology_assignment| topology_assignment.flavor.clone()),
+        };
+        Some((workload.uid.as_str(), details))
+    }
+
+    /// Without an `audience`, the answer has only what the Workload's own namespace tells.
+    pub fn inquire(&self, key: &Key, audience: Option<Audience>) -> Option<Inquiry> {
+        let ((id, workload), context) = (self.control.store().workloads().find(key)?, self.context());
+        Some(audience.map_or_else(
+            || explain::namespace_answer(context, workload).into(),
+            |it| explain::inquiry(context, id, workload, it),
+        ))
+    }
+
+    /// Jobs are not followed, so an answer names Workloads until this puts their owners in their place.
+    pub fn name_jobs(&self, answer: &mut Explanation) {
+        let mut sets: Vec<&mut Jobs> = Vec::new();
+        sets.extend(answer.position.iter_mut().map(|it| &mut it.ahead));
+        sets.extend(answer.eviction.iter_mut().map(|it| &mut it.by));
+        let starts = answer.start.iter_mut().chain(answer.suggestions.iter_mut().map(|it| &mut it.start));
+        sets.extend(starts.map(|it| &mut it.preempts));
+        for reason in &mut answer.reasons {
+            match reason {
+                Reason::Behind { head, .. } => sets.push(head),
+                Reason::Short(shortage) => sets.extend(shortage.holders.iter_mut().map(|it| &mut it.jobs)),
+                _ => {}
+            }
+        }
+        let names = sets.into_iter().flat_map(|jobs| &mut jobs.named).chain([&mut answer.job]);
+        for JobName { kind, namespace, name } in names.filter(|it| it.kind == "Workload") {
+            if let Some((_, workload)) = self.control.store().workloads().find(&Key::new(namespace, name)) {
+                Name { kind: *kind, title: *name, .. } = Name::of(workload);
+            }
+        }
+    }
+}

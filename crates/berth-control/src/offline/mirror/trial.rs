@@ -1,0 +1,118 @@
+//! What `plan` would decide after a change of quota, tried on a copy of the engine.
+
+use std::collections::BTreeSet;
+
+use berth_api::field::summarize;
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ResourceGroup, ResourceQuota};
+use berth_api::{Kind, SmolStr, admission};
+use serde::Serialize;
+use serde_json::json;
+
+use super::rows::{Name, Row};
+use super::{Mirror, Settled};
+use crate::scheduler::model;
+
+/// So many admissions are shown, and so many preemptions.
+const MOST_SHOWN: usize = 100;
+
+/// It takes the place of the flavor's quota for the resource that it names.
+#[derive(Clone, Debug)]
+pub struct QuotaChange {
+    pub flavor: SmolStr,
+    pub quota: ResourceQuota,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outcome {
+    admitted: usize,
+    preempted: usize,
+    waiting: usize,
+    waiting_before: usize,
+    admit: Vec<Verdict>,
+    preempt: Vec<Verdict>,
+}
+
+#[derive(Serialize)]
+struct Verdict {
+    #[serde(flatten)]
+    row: Row,
+    /// It would also happen without the change.
+    anyway: bool,
+    on: BTreeSet<SmolStr>,
+    by: Option<Name>,
+    reason: &'static str,
+}
+
+fn apply(groups: &mut [ResourceGroup], changes: &[QuotaChange]) -> Result<(), String> {
+    changes.iter().try_for_each(|QuotaChange { flavor, quota }| {
+        let offered = groups.iter_mut().flat_map(|group| &mut group.flavors).filter(|it| it.name == *flavor);
+        let stored = offered.flat_map(|it| &mut it.resources).find(|it| it.name == quota.name);
+        *stored.ok_or_else(|| format!("it has no quota for {} in flavor {flavor}", quota.name))? =
+            quota.clone();
+        Ok(())
+    })
+}
+
+impl Mirror {
+    /// Tries a change to a Cohort or a ClusterQueue. The error is what the webhook would answer to it.
+    pub fn what_if(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<impl Serialize, String> {
+        let settled =
+            self.settle_with(kind, name, changes).map_err(|cause| format!("{kind} {name}: {cause}"))?;
+        let (before, after) = (&self.settled().forecast, &settled.forecast);
+        let find = |text: &str| {
+            let (namespace, name) = text.split_once('/')?;
+            Some(self.control.store().workloads().find(&Key::new(namespace, name))?.1)
+        };
+        let admit = after.admit.iter().take(MOST_SHOWN).filter_map(|it| {
+            let anyway = before.admit.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
+            let on = it.admission.pod_set_assignments.iter().flat_map(|it| it.flavors.values().cloned());
+            Some(Verdict {
+                row: self.row(find(&it.workload)?),
+                anyway,
+                on: on.collect(),
+                by: None,
+                reason: "",
+            })
+        });
+        let preempt = after.preempt.iter().take(MOST_SHOWN).filter_map(|it| {
+            let anyway = before.preempt.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
+            let (row, by) = (self.row(find(&it.workload)?), find(&it.by).map(Name::of));
+            Some(Verdict { row, anyway, on: BTreeSet::new(), by, reason: it.reason })
+        });
+        let pending: i32 = self.local_queues().keys().map(|key| self.context().store.pending_in(key)).sum();
+        let waiting_before = usize::try_from(pending).unwrap_or(0);
+        Ok(Outcome {
+            admitted: after.admit.len(),
+            preempted: after.preempt.len(),
+            waiting: waiting_before.saturating_sub(after.admit.len()),
+            waiting_before,
+            admit: admit.collect(),
+            preempt: preempt.collect(),
+        })
+    }
+
+    fn settle_with(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<Settled, String> {
+        const ABSENT: &str = "there is no such object";
+        let (store, settings) = (self.control.store(), self.control.settings());
+        let check = |new, old| match admission::validate(kind, &new, Some(&old), &settings.gates) {
+            faults if faults.is_empty() => Ok(()),
+            faults => Err(summarize(&faults)),
+        };
+        if kind == Kind::Cohort {
+            let stored = store.cohorts().get(name).ok_or(ABSENT)?;
+            let mut cohort = stored.clone();
+            apply(&mut cohort.spec.resource_groups, changes)?;
+            check(json!(cohort), json!(stored))?;
+            return Ok(self.settle(|copy| copy.suppose_cohort(name, model::cohort(&cohort.spec))));
+        }
+        let stored = store.cluster_queues().get(name).ok_or(ABSENT)?;
+        let mut queue = stored.object.clone();
+        apply(&mut queue.spec.resource_groups, changes)?;
+        check(json!(queue), json!(stored.object))?;
+        let policy =
+            model::queue(&queue.spec, stored.inactive.is_none(), store.placed_later(stored), settings);
+        Ok(self.settle(|copy| copy.suppose_queue(name, policy)))
+    }
+}

@@ -1,0 +1,9 @@
+//! The same store and scheduler without a writer: for files, a dashboard, a shadow run and a replay.
+
+pub mod mirror;
+mod replay;
+pub mod shadow;
+mod snapshot;
+
+pub use self::replay::{Replay, Step, Submitted};
+pub use self::snapshot::Snapshot;

@@ -1,0 +1,237 @@
+//! The manager's store and engine in virtual time, where every write is stored at once.
+
+use std::collections::BTreeMap;
+
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ResourceGroup, Workload, WorkloadStatus};
+use berth_api::{Quantity, ResourceList, SmolStr, Time};
+use berth_engine::{Decision, Seconds, WorkloadId};
+use jiff::Timestamp;
+
+use crate::base::Effects;
+use crate::base::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED};
+use crate::control::Control;
+use crate::features::time::{Estimate, Runtimes};
+use crate::features::{Features, time};
+use crate::reconcile::{Context, reason_for_waiting};
+use crate::scheduler::{Scheduler, policy_for, seconds_left, time_limit};
+use crate::store::Store;
+
+/// Admission checks pass, pods start and victims stop without delay, apart from their notice.
+///
+/// For each second in which anything happens, call [`pass_time`](Self::pass_time), then every [`finish`](Self::finish)
+/// and [`submit`](Self::submit), then [`schedule`](Self::schedule).
+pub struct Replay {
+    store: Store,
+    scheduler: Scheduler,
+    features: Features,
+    now: Timestamp,
+    next_sample: Option<Timestamp>,
+    /// Holds each victim that has notice, with its end.
+    leaving: BTreeMap<WorkloadId, Seconds>,
+    runtimes: Runtimes,
+}
+
+/// Stands for a Workload until it finishes, and may then be given to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Submitted(WorkloadId);
+
+pub enum Step {
+    /// `seconds_left` is what remains of its time limit.
+    Started { workload: Submitted, usage: ResourceList, seconds_left: Option<i64> },
+    /// It waits again.
+    Preempted { workload: Submitted },
+}
+
+impl Replay {
+    pub(crate) fn new(control: Control) -> Self {
+        let (leaving, runtimes) = Default::default();
+        let (store, scheduler, features) = control.into_parts();
+        Self {
+            store,
+            scheduler,
+            features,
+            now: Timestamp::UNIX_EPOCH,
+            next_sample: Some(Timestamp::MIN),
+            leaving,
+            runtimes,
+        }
+    }
+
+    /// Returns each LocalQueue with its ClusterQueue.
+    pub fn local_queues(&self) -> BTreeMap<Key, SmolStr> {
+        let queues = self.store.local_queues().iter();
+        queues.map(|(key, queue)| (key.clone(), queue.spec.cluster_queue.clone())).collect()
+    }
+
+    /// Returns the nominal quota of each ClusterQueue, summed over its flavors.
+    pub fn quotas(&self) -> BTreeMap<SmolStr, ResourceList> {
+        let queues = self.store.cluster_queues().iter();
+        queues.map(|(name, queue)| (name.clone(), nominal(&queue.object.spec.resource_groups))).collect()
+    }
+
+    /// Returns the quota of all ClusterQueues and Cohorts together.
+    pub fn total_quota(&self) -> ResourceList {
+        let store = &self.store;
+        let of_queues = store.cluster_queues().values().flat_map(|queue| &queue.object.spec.resource_groups);
+        nominal(of_queues.chain(store.cohorts().values().flat_map(|cohort| &cohort.spec.resource_groups)))
+    }
+
+    pub fn priority_classes(&self) -> BTreeMap<SmolStr, i32> {
+        self.store.workload_classes().iter().map(|(name, class)| (name.clone(), class.value)).collect()
+    }
+
+    /// Usage is level between two calls, so one late sample stands for all that were due.
+    pub fn pass_time(&mut self, now: Timestamp) {
+        self.now = now;
+        let Self { store, scheduler, .. } = self;
+        if self.next_sample.is_some_and(|due| due <= now) {
+            store.local_queues().keys().for_each(|key| scheduler.sample_usage(key, store, now));
+            let due = |key| scheduler.history()?.next_sample(key);
+            self.next_sample = store.local_queues().keys().filter_map(due).min();
+        }
+    }
+
+    /// It needs a UID, and a name that no unfinished Workload has.
+    pub fn submit(&mut self, workload: Workload) -> Option<Submitted> {
+        let id = self.store.insert_workload(workload)?;
+        self.place(id);
+        Some(Submitted(id))
+    }
+
+    pub fn finish(&mut self, Submitted(id): Submitted) {
+        let Self { store, scheduler, .. } = self;
+        let key = store.workloads().get(id).map(|workload| workload.key.clone());
+        if let Some((id, workload)) = key.and_then(|key| store.take_workload(&key)) {
+            scheduler.forget(id, &workload, store);
+            self.features.budgets.close_run(store, scheduler, &workload, self.now, &mut Effects::default());
+            self.leaving.remove(&id);
+            let ran = workload.since(ADMITTED).map_or(0, |start| self.now.as_second() - start.0);
+            self.runtimes.record(
+                &workload.local_queue,
+                time_limit(&self.store, &self.scheduler, &workload),
+                ran,
+            );
+        }
+    }
+
+    /// Returns when to schedule again although no job arrives or ends.
+    pub fn next_deadline(&self) -> Option<Timestamp> {
+        let due = self.leaving.values().copied().chain(self.scheduler.engine().next_deadline()).min()?;
+        Timestamp::from_second(due.0).ok()
+    }
+
+    /// Returns a waiting Workload's estimate, and its start if every job took its whole limit.
+    pub fn estimate(&self, Submitted(id): Submitted) -> Option<(Estimate, Option<i64>)> {
+        let workload = self.store.workloads().get(id)?;
+        let queue = self.store.route(&workload.local_queue, None).cluster_name;
+        let estimator =
+            time::estimator_for(&self.store, &self.scheduler, queue, |other| other == id, self.now);
+        let estimate = estimator.estimates(&self.runtimes).remove(&id)?;
+        Some((estimate, estimator.starts_by_limits().get(&id).map(|start| start.0)))
+    }
+
+    /// Runs the scheduler until it rests, lets the victims stop, and so on until there are none.
+    pub fn schedule(&mut self) -> Vec<Step> {
+        let now = Seconds(self.now.as_second());
+        let due: Vec<_> = self.leaving.extract_if(.., |_, end| *end <= now).map(|(id, _)| id).collect();
+        let (mut steps, mut victims): (Vec<_>, _) =
+            (due.into_iter().filter_map(|id| self.stop(id)).collect(), Vec::new());
+        loop {
+            while let Some(decision) = self.scheduler.next_decision(self.now) {
+                match decision {
+                    Decision::Reserve { .. } => steps.extend(self.start(&decision)),
+                    Decision::Preempt { victim, .. } => victims.push(victim),
+                    Decision::Refuse { .. } => {}
+                }
+            }
+            if victims.is_empty() {
+                return steps;
+            }
+            victims.sort();
+            steps.extend(victims.drain(..).filter_map(|victim| self.preempt(victim)));
+        }
+    }
+
+    pub fn why_waiting(&self, Submitted(id): Submitted) -> Option<String> {
+        Some(reason_for_waiting(&self.store, &self.scheduler, id, self.store.workloads().get(id)?, self.now))
+    }
+
+    fn start(&mut self, reservation: &Decision) -> Option<Step> {
+        let id = self.scheduler.adopt(reservation, self.context().basis_of(reservation), &self.store);
+        let admission = self.scheduler.intents().reservation(id)?.admission.clone();
+        let workload = self.store.workloads().get(id)?;
+        let spent = workload.status.accumulated_past_execution_time_seconds;
+        let seconds_left = seconds_left(&self.store, &self.scheduler, workload);
+        let usage = sum(admission
+            .pod_set_assignments
+            .iter()
+            .flat_map(|it| &it.resource_usage)
+            .map(|(name, it)| (name, *it)));
+        let mut status = WorkloadStatus {
+            admission: Some(admission.into()),
+            accumulated_past_execution_time_seconds: spent,
+            ..WorkloadStatus::default()
+        };
+        for kind in [QUOTA_RESERVED, ADMITTED, PODS_READY] {
+            Moment { time: Time(self.now), generation: 0 }.set(&mut status.conditions, kind, true, kind, "");
+        }
+        self.store(id, status);
+        Some(Step::Started { workload: Submitted(id), usage, seconds_left })
+    }
+
+    fn preempt(&mut self, id: WorkloadId) -> Option<Step> {
+        match policy_for(&self.store, &self.scheduler, self.store.workloads().get(id)?).notice {
+            0 => self.stop(id),
+            notice => self.leaving.insert(id, Seconds(self.now.as_second()).plus(notice)).and(None),
+        }
+    }
+
+    fn stop(&mut self, id: WorkloadId) -> Option<Step> {
+        self.features.budgets.close_run_of(
+            &self.store,
+            &mut self.scheduler,
+            id,
+            self.now,
+            &mut Effects::default(),
+        );
+        let status = &self.store.workloads().get(id)?.status;
+        let ran = self.now.as_second() - status.affirmed(ADMITTED)?.last_transition_time.0.as_second();
+        let spent = status.accumulated_past_execution_time_seconds.unwrap_or(0);
+        let spent = Some(spent.saturating_add(i32::try_from(ran).unwrap_or(i32::MAX)));
+        self.store(
+            id,
+            WorkloadStatus { accumulated_past_execution_time_seconds: spent, ..WorkloadStatus::default() },
+        );
+        Some(Step::Preempted { workload: Submitted(id) })
+    }
+
+    fn store(&mut self, id: WorkloadId, status: WorkloadStatus) {
+        self.store.set_status(id, status);
+        self.place(id);
+    }
+
+    fn place(&mut self, id: WorkloadId) {
+        if let Some(workload) = self.store.workloads().get(id) {
+            let input = self.context().engine_input(id, workload);
+            self.scheduler.place(id, workload, input, &self.store);
+        }
+    }
+
+    fn context(&self) -> Context<'_> {
+        Context { store: &self.store, scheduler: &self.scheduler, features: &self.features, now: self.now }
+    }
+}
+
+fn nominal<'a>(groups: impl IntoIterator<Item = &'a ResourceGroup>) -> ResourceList {
+    let quotas = groups.into_iter().flat_map(|group| &group.flavors).flat_map(|flavor| &flavor.resources);
+    sum(quotas.map(|quota| (&quota.name, quota.nominal_quota)))
+}
+
+fn sum<'a>(amounts: impl Iterator<Item = (&'a SmolStr, Quantity)>) -> ResourceList {
+    let mut list = ResourceList::new();
+    for (resource, amount) in amounts {
+        list.entry(resource.clone()).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
+    }
+    list
+}

@@ -1,0 +1,158 @@
+//! How the engine should see a stored Workload.
+
+use berth_api::v1beta2::Admission;
+use berth_engine::{
+    Decision, Holding, Identity, Inheritance, Obstacle, PodSet, RunTimes, Seconds, Waiting, WorkloadId,
+};
+use jiff::Timestamp;
+
+use super::Context;
+use crate::base::conditions::{ADMITTED, Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
+use crate::features::topology;
+use crate::lifecycle::{AssignmentUpdate, queued_at};
+use crate::owners;
+use crate::scheduler::{EngineInput, Scheduler, latest_end, longest_run};
+use crate::store::{Fault, Hold, Phase, Route, Store, WorkloadEntry, hold};
+
+pub(crate) fn identity(
+    store: &Store,
+    scheduler: &Scheduler,
+    workload: &WorkloadEntry,
+    now: Timestamp,
+) -> Identity {
+    let parent_or_self = store.workloads().parent_or_self(workload);
+    Identity {
+        uid: owners::variant_uid(store, scheduler, workload, now).unwrap_or_else(|| workload.uid.clone()),
+        priority: parent_or_self.boosted(owners::priority_of(
+            store,
+            parent_or_self,
+            workload.held().is_some(),
+        )),
+        queued_at: Seconds(queued_at(parent_or_self, store.settings()).0.as_second()),
+        local_queue: workload.local_queue.text().clone(),
+        run: scheduler.engine().has_time_rules().then(|| longest_run(store, scheduler, workload)).flatten(),
+    }
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn engine_input(&self, id: WorkloadId, workload: &WorkloadEntry) -> EngineInput {
+        let Self { store, scheduler, features, now } = *self;
+        let (identity, status) = (identity(store, scheduler, workload, now), &workload.status);
+        let has_failed_write = scheduler.failed_writes().cause(id, workload).is_some();
+        if let Some(admission) = workload.held() {
+            let mut usage = workload.usage(admission, store.reclaims_pods());
+            usage.extend_from_slice(store.live_pods().of(workload).excess());
+            return EngineInput::Holding(Holding {
+                identity,
+                queue: admission.cluster_queue.clone(),
+                usage,
+                topology_assignments: match scheduler.assignment_update(id) {
+                    Some(AssignmentUpdate::Placed(updated)) => {
+                        features.topology.footprint(store, scheduler, workload, updated)
+                    }
+                    _ => features.topology.footprint(store, scheduler, workload, admission),
+                },
+                reserved_at: Seconds(
+                    status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),
+                ),
+                // One that is being deleted is on its way out too, and so is the first choice for a victim.
+                evicted: status.holds(EVICTED) || workload.deleting,
+                unstoppable: has_failed_write,
+                pods_ready: status.holds(PODS_READY),
+                run_times: self.run_times(workload, admission),
+            });
+        }
+        let route = store.route(&workload.local_queue, None);
+        // The engine keeps an inactive queue's Workloads in order, and admits none of them.
+        let queued = || matches!(hold(workload, route, now), None | Some(Hold::ClusterQueueInactive(_)));
+        let asks = Phase::of(status) == Phase::Waiting
+            && !has_failed_write
+            && queued()
+            && owners::may_ask(store, scheduler, id, workload, now)
+            && !owners::awaits_assignment_update(store, scheduler, workload);
+        asks.then(|| waiting(store, workload, identity, route))
+            .flatten()
+            .map_or(EngineInput::Outside, EngineInput::Waiting)
+    }
+
+    /// Returns how the engine saw the Workload for which it has decided to reserve quota.
+    pub(crate) fn basis_of(&self, decision: &Decision) -> Waiting {
+        let Decision::Reserve { workload: id, .. } = *decision else { return Waiting::default() };
+        match self.store.workloads().get(id).map(|workload| self.engine_input(id, workload)) {
+            Some(EngineInput::Waiting(waiting)) => waiting,
+            _ => Waiting::default(),
+        }
+    }
+
+    pub(crate) fn run_times(&self, workload: &WorkloadEntry, admission: &Admission) -> Option<Box<RunTimes>> {
+        let Self { store, scheduler, features, .. } = *self;
+        scheduler.engine().has_time_rules().then(|| {
+            let is_open = features.budgets.is_open(workload);
+            let usage = if is_open { workload.usage(admission, false) } else { Vec::new() };
+            let billed = usage.into_iter().map(|it| (it.resource, it.amount)).collect();
+            Box::new(RunTimes {
+                started_at: workload.since(ADMITTED),
+                ends_at: latest_end(store, scheduler, workload),
+                billed,
+            })
+        })
+    }
+}
+
+/// Returns how it would wait on that route, whatever holds it back now.
+pub(crate) fn waiting(
+    store: &Store,
+    workload: &WorkloadEntry,
+    identity: Identity,
+    route: Route,
+) -> Option<Waiting> {
+    let queue = route.cluster.filter(|queue| !store.awaits_node_sync(queue))?;
+    let labels = store.namespaces().get(workload.key.namespace())?;
+    let (mut pod_sets, fault) = store.demand(workload);
+    let fault = match fault {
+        Some(Fault::Uncountable(_)) => return None,
+        Some(Fault::Invalid(cause)) => Some(cause),
+        None => None,
+    };
+    let fault = fault.or(inherit(store, workload, route.cluster_name, &mut pod_sets));
+    let selected =
+        queue.object.spec.namespace_selector.as_ref().is_some_and(|selector| selector.matches(labels));
+
+    Some(Waiting {
+        identity,
+        queue: queue.object.metadata.name.clone(),
+        pod_sets: pod_sets.into(),
+        obstacle: if selected {
+            let gated = workload.may_not_preempt().then_some(Obstacle::PreemptionGated);
+            fault.map(|it| Obstacle::Invalid(it.into())).or(gated)
+        } else {
+            Some(Obstacle::NamespaceMismatch)
+        },
+    })
+}
+
+/// A slice asks only for what the one that it replaces lacks. The result says why it cannot.
+fn inherit(store: &Store, slice: &WorkloadEntry, queue: &str, pod_sets: &mut [PodSet]) -> Option<String> {
+    if let Some(fault) =
+        slice.details().chain.as_ref().and_then(|_| topology::limit_elastic(store, queue, pod_sets))
+    {
+        return Some(fault);
+    }
+    let earlier = owners::predecessor_of(store, slice)?;
+    let admission = earlier.held()?;
+    if admission.cluster_queue != queue {
+        return Some(format!("The slice that it replaces runs in ClusterQueue {}", admission.cluster_queue));
+    }
+    let mut topology_assignments = topology::assignments_by_pod_set(store, earlier, admission);
+    for pod_set in pod_sets {
+        let place = admission.pod_set_assignments.iter().position(|it| it.name == pod_set.name);
+        let reclaims = store.reclaims_pods();
+        let usage = place.map(|it| earlier.usage_of(&admission.pod_set_assignments[it], reclaims));
+        pod_set.inheritance = Some(Box::new(Inheritance {
+            from: earlier.uid.clone(),
+            usage: usage.unwrap_or_default(),
+            topology_assignment: place.and_then(|it| topology_assignments.get_mut(it)?.take()),
+        }));
+    }
+    None
+}

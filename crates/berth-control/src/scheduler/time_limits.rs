@@ -1,0 +1,88 @@
+//! When a Workload's time is up, and the notice that it gets before it is stopped.
+
+use std::num::NonZeroU32;
+
+use berth_engine::Seconds;
+use jiff::Timestamp;
+
+use super::Scheduler;
+use super::policies::QueuePolicy;
+use crate::base::conditions::{
+    ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED,
+};
+use crate::store::{Store, WorkloadEntry};
+
+/// A running Workload's coming stop.
+pub(crate) struct Notice {
+    pub(crate) from: Timestamp,
+    pub(crate) stop_at: Timestamp,
+    pub(crate) is_preempted: bool,
+}
+
+pub(crate) fn policy_for(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> QueuePolicy {
+    if scheduler.policies().is_empty() {
+        return QueuePolicy::default();
+    }
+    let route = store.route(&workload.local_queue, workload.status.admission.as_deref());
+    scheduler.policies().in_force(route.cluster_name)
+}
+
+/// Returns the Workload's own limit, or else its queue's default.
+pub(crate) fn time_limit(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<i32> {
+    workload.max_seconds.or_else(|| policy_for(store, scheduler, workload).default_limit)
+}
+
+/// Returns what the Workload's earlier runs have left of its limit.
+pub(crate) fn seconds_left(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<i64> {
+    let parent_or_self = store.workloads().parent_or_self(workload);
+    let spent = parent_or_self.status.accumulated_past_execution_time_seconds.unwrap_or(0);
+    Some((i64::from(time_limit(store, scheduler, parent_or_self)?) - i64::from(spent)).max(0))
+}
+
+/// Returns for how long it may hold quota once it starts.
+pub(crate) fn longest_run(
+    store: &Store,
+    scheduler: &Scheduler,
+    workload: &WorkloadEntry,
+) -> Option<NonZeroU32> {
+    let seconds = seconds_left(store, scheduler, workload)? + workload.grace_seconds();
+    NonZeroU32::new(u32::try_from(seconds).unwrap_or(u32::MAX).max(1))
+}
+
+/// Returns when a holder's quota is back at the latest.
+pub(crate) fn latest_end(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<Seconds> {
+    let start = workload.since(ADMITTED).or(workload.since(QUOTA_RESERVED));
+    let by_limit = start.zip(seconds_left(store, scheduler, workload)).map(|(start, left)| start.plus(left));
+    let stopped = match notice_for(store, scheduler, workload).filter(|notice| notice.is_preempted) {
+        Some(notice) => Some(Seconds(notice.stop_at.as_second())),
+        None => workload.since(EVICTED).or(workload.since(DEACTIVATION_TARGET)),
+    };
+    Some(by_limit.into_iter().chain(stopped).min()?.plus(workload.grace_seconds()))
+}
+
+/// It is worked out from the stored status, so a restart neither shortens nor renews it.
+pub(crate) fn notice_for(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<Notice> {
+    let length = Some(policy_for(store, scheduler, workload).notice).filter(|length| *length > 0)?;
+    let runs = workload.held().is_some() && workload.active && !workload.deleting && !workload.is_variant();
+    let start = workload.since(ADMITTED).filter(|_| runs)?;
+    let deadline = seconds_left(store, scheduler, workload).map(|left| start.plus(left));
+    let (from, stop_at, is_preempted) = match workload.since(EVICTED) {
+        Some(_) if !workload.status.holds(PREEMPTED) => return None,
+        Some(evicted) => (evicted, deadline.into_iter().fold(evicted.plus(length), Ord::min), true),
+        None => (deadline?.plus(-length), deadline?, false),
+    };
+    let [from, stop_at] = [from, stop_at].map(|it| Timestamp::from_second(it.0).ok());
+    Some(Notice { from: from?, stop_at: stop_at?, is_preempted })
+}
+
+/// Returns when the pods of a victim are to be stopped, while that is still to come.
+pub(crate) fn notice_period_end(
+    store: &Store,
+    scheduler: &Scheduler,
+    workload: &WorkloadEntry,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    notice_for(store, scheduler, workload)
+        .filter(|it| it.is_preempted && it.stop_at > now)
+        .map(|it| it.stop_at)
+}

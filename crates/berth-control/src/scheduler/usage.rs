@@ -1,0 +1,65 @@
+//! Feeds the usage history from the store, and the engine from the history.
+
+use berth_api::resource::Key;
+use berth_engine::WorkloadId;
+use jiff::Timestamp;
+
+use super::{Scheduler, model};
+use crate::store::Store;
+
+impl Scheduler {
+    /// A leader's own figures are newer than the stored ones; a follower has only those.
+    pub(crate) fn sync_usage(&mut self, key: &Key, leading: bool, store: &Store) {
+        let queue = store.local_queues().get(key);
+        if let Some(history) = &mut self.history
+            && (!leading || queue.is_none() || history.account(key).is_none())
+        {
+            history.load(key, queue);
+        }
+        self.publish_usage(key, store);
+    }
+
+    pub(crate) fn sample_usage(&mut self, key: &Key, store: &Store, now: Timestamp) {
+        if let Some(history) = self.history.as_mut().filter(|_| store.local_queues().contains_key(key)) {
+            history.sample_if_due(key, &store.workloads().totals().local_queue(key).admitted_usage, now);
+            self.publish_usage(key, store);
+        }
+    }
+
+    pub(super) fn penalize(
+        &mut self,
+        id: WorkloadId,
+        reservation: &berth_engine::Reservation,
+        store: &Store,
+    ) {
+        let by_usage = store
+            .cluster_queues()
+            .get(&reservation.queue)
+            .is_some_and(|queue| model::orders_by_usage(&queue.object.spec));
+        if let (Some(history), Some(workload), true) =
+            (&mut self.history, store.workloads().get(id), by_usage)
+        {
+            let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
+            history.penalize(&workload.local_queue, id, usage.map(|it| (&it.resource, it.amount)));
+            self.publish_usage(&workload.local_queue, store);
+        }
+    }
+
+    pub(super) fn settle_penalty(&mut self, id: WorkloadId, key: &Key, admitted: bool, store: &Store) {
+        if self.history.as_mut().is_some_and(|history| history.settle(key, id, admitted)) {
+            self.publish_usage(key, store);
+        }
+    }
+
+    /// Returns `None` without admission fair sharing, or without such a LocalQueue.
+    pub(crate) fn usage(&self, key: &Key, store: &Store) -> Option<f64> {
+        let weight = model::weight(store.local_queues().get(key)?.spec.fair_sharing.as_ref());
+        Some(self.history.as_ref()?.usage(key, weight))
+    }
+
+    fn publish_usage(&mut self, key: &Key, store: &Store) {
+        if self.history.is_some() {
+            self.engine.set_local_queue_usage(key.text(), self.usage(key, store).unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! What only some Workloads have, kept apart so that the others do not pay for it.
+
+use berth_api::config::{Settings, SourceKind};
+use berth_api::gates::Gate;
+use berth_api::meta::{ObjectMeta, OwnerReference};
+use berth_api::resource::Key;
+use berth_api::v1beta2::{CheckState, PreemptionGatePosition, WorkloadSpec, WorkloadStatus};
+use berth_api::{Map, SmolStr, Time, keys};
+use berth_jobs::pods;
+use berth_jobs::pods::POD;
+
+use super::variants::VariantLink;
+use super::workload::WorkloadEntry;
+use crate::base::{Source, Target};
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Details {
+    /// Holds all its owners, unless the only one is its job.
+    pub(crate) owners: Vec<OwnerReference>,
+    /// Holds the values of the custom metric labels.
+    pub(crate) metric_labels: Vec<SmolStr>,
+    /// Holds the JSON of each pod set's template, only while it holds quota and has a Pending check.
+    pub(crate) templates: Vec<Box<str>>,
+    /// They come from its annotations, and are kept for as long as the templates.
+    pub(crate) provisioning_parameters: Map<SmolStr>,
+    pub(crate) is_group: bool,
+    /// Holds the first pod among its owners, if pods are queued.
+    pub(crate) pod_owner: Option<Key>,
+    /// Holds the StatefulSet or LeaderWorkerSet that owns it, with its UID.
+    pub(crate) serving: Option<(Target, SmolStr)>,
+    /// Says which of that serving workload's groups it stands for.
+    pub(crate) group_index: i32,
+    /// For a slice of an elastic job, this is the name of the first.
+    pub(crate) chain: Option<SmolStr>,
+    pub(crate) replaces: Option<Key>,
+    pub(crate) variant_link: Option<VariantLink>,
+    /// It is empty if any flavor will do.
+    pub(crate) allowed_flavors: Vec<SmolStr>,
+    /// A management cluster has sent it here.
+    pub(crate) is_copy: bool,
+    /// It is empty while they have no effect.
+    pub(crate) preemption_gates: Vec<SmolStr>,
+    /// It is added to the priority, and is 0 while the annotation has no effect.
+    pub(crate) boost: i32,
+    /// Its labels keep it out of time-sharing.
+    pub(crate) is_exempt_from_time_sharing: bool,
+}
+
+static NONE: Details = Details {
+    owners: Vec::new(),
+    metric_labels: Vec::new(),
+    templates: Vec::new(),
+    provisioning_parameters: Map::new(),
+    is_group: false,
+    pod_owner: None,
+    serving: None,
+    group_index: 0,
+    chain: None,
+    replaces: None,
+    variant_link: None,
+    allowed_flavors: Vec::new(),
+    is_copy: false,
+    preemption_gates: Vec::new(),
+    boost: 0,
+    is_exempt_from_time_sharing: false,
+};
+
+impl Details {
+    pub(super) fn read(
+        key: &Key,
+        metadata: &ObjectMeta,
+        spec: &WorkloadSpec,
+        status: &WorkloadStatus,
+        has_job: bool,
+        sources: &[Source],
+        settings: &Settings,
+    ) -> Option<Box<Self>> {
+        let (owners, annotation) = (&metadata.owner_references, |key| metadata.annotations.get(key));
+        let flagged = |key| annotation(key).is_some_and(|value| value == "true");
+        let others = || owners.iter().filter(|_| !has_job);
+        let serving = |owner: &OwnerReference| {
+            let mut serving_workloads = sources.iter().filter(|source| matches!(source, Source::Serving(_)));
+            let source =
+                serving_workloads.find(|source| source.resource().is(&owner.api_version, &owner.kind))?;
+            Some((source.at(&key.sibling(&owner.name)), owner.uid.clone()))
+        };
+        let pod =
+            others().find(|owner| POD.is(&owner.api_version, &owner.kind) && pods::are_queued(settings));
+        let is_slice =
+            flagged(keys::ELASTIC_JOB) && settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let replaced = annotation(keys::WORKLOAD_SLICE_REPLACEMENT_FOR).and_then(|text| text.split_once('/'));
+        let awaits_check = status.admission.is_some()
+            && status.admission_checks.iter().any(|check| check.state == CheckState::Pending);
+        let templates =
+            spec.pod_sets.iter().take_while(|_| awaits_check).map(|it| it.template.to_string().into());
+        let parameters =
+            metadata.annotations.iter().take_while(|_| awaits_check).filter_map(|(key, value)| {
+                Some((key.strip_prefix(keys::PROVISIONING_PREFIX)?.into(), value.clone()))
+            });
+        let allowed = annotation(keys::WORKLOAD_ALLOWED_FLAVORS)
+            .filter(|_| settings.gates.enabled(Gate::ConcurrentAdmission));
+        let allowed =
+            allowed.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
+        let obeys_gates = [Gate::MultiKueueOrchestratedPreemption, Gate::ConcurrentAdmission]
+            .into_iter()
+            .any(|gate| settings.gates.enabled(gate));
+        let boost = annotation(keys::PRIORITY_BOOST).filter(|_| settings.gates.enabled(Gate::PriorityBoost));
+        let time_sharing = settings.extras.time_sharing.as_ref();
+        let details = Self {
+            boost: boost.and_then(|text| text.parse().ok()).unwrap_or(0),
+            is_exempt_from_time_sharing: time_sharing
+                .is_some_and(|it| !it.selector.matches(&metadata.labels)),
+            is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
+            preemption_gates: spec
+                .preemption_gates
+                .iter()
+                .filter(|_| obeys_gates)
+                .map(|gate| gate.name.clone())
+                .collect(),
+            variant_link: VariantLink::read(key, metadata, spec, status),
+            allowed_flavors: allowed.map(SmolStr::from).collect(),
+            owners: if has_job && owners.len() == 1 { Vec::new() } else { owners.clone() },
+            metric_labels: settings
+                .custom_labels(SourceKind::Workload)
+                .map(|it| it.value(metadata))
+                .collect(),
+            templates: templates.collect(),
+            provisioning_parameters: parameters.collect(),
+            is_group: flagged(keys::IS_GROUP_WORKLOAD),
+            pod_owner: pod.map(|owner| key.sibling(&owner.name)),
+            serving: others().find_map(serving),
+            group_index: annotation(keys::COMPONENT_WORKLOAD_INDEX)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0),
+            chain: is_slice.then(|| annotation(keys::WORKLOAD_SLICE_NAME).unwrap_or(&metadata.name).clone()),
+            replaces: replaced
+                .map(|(namespace, name)| Key::new(namespace, name))
+                .filter(|it| is_slice && it != key),
+        };
+        (details != NONE).then(|| Box::new(details))
+    }
+
+    pub(crate) fn stands_for_pods(&self) -> bool {
+        self.pod_owner.is_some() || self.serving.is_some()
+    }
+}
+
+impl WorkloadEntry {
+    pub(crate) fn details(&self) -> &Details {
+        self.details.as_deref().unwrap_or(&NONE)
+    }
+
+    pub(crate) fn boosted(&self, priority: i32) -> i32 {
+        priority.saturating_add(self.details().boost)
+    }
+
+    /// Returns since when that preemption gate has been open.
+    pub(crate) fn opened_at(&self, gate: &str) -> Option<Time> {
+        let state = self.status.preemption_gates.iter().find(|state| state.name == gate)?;
+        (state.position == PreemptionGatePosition::Open).then_some(state.last_transition_time)
+    }
+
+    /// Returns a variant's gate is that of a Kueue manager's own controller. Berth orders a variant set's preemptions
+    /// itself.
+    pub(crate) fn may_not_preempt(&self) -> bool {
+        let mut gates = self.details().preemption_gates.iter();
+        gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())
+    }
+}
