@@ -2,7 +2,8 @@
 
 use berth_api::v1beta2::{AdmissionCheckState, CheckState};
 
-use super::eviction::{BY_CHECK, Eviction};
+use super::EvictionReason;
+use super::eviction::Eviction;
 use super::{Step, after_seconds};
 use crate::base::{Event, Lane};
 
@@ -40,7 +41,7 @@ impl Step<'_> {
             self.next
                 .events
                 .push(Event::warning("AdmissionCheckRejected", format!("Deactivated due to {rejected}")));
-            self.call_for_deactivation(BY_CHECK, &rejected);
+            self.call_for_deactivation(EvictionReason::AdmissionCheck.as_str(), &rejected);
             return true;
         }
         let Some(retrying) = self.describe_checks(CheckState::Retry) else { return false };
@@ -51,7 +52,11 @@ impl Step<'_> {
         if let Some(latest) = times.max().filter(|latest| *latest > self.situation.now) {
             self.back_off_until(latest);
         }
-        self.evict(Eviction { reason: BY_CHECK, cause: "", message: &format!("Evicted due to {retrying}") });
+        self.evict(Eviction {
+            reason: EvictionReason::AdmissionCheck,
+            cause: "",
+            message: &format!("Evicted due to {retrying}"),
+        });
         true
     }
 

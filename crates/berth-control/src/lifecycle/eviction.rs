@@ -6,28 +6,17 @@ use berth_api::v1beta2::{PreemptionGatePosition, WorkloadSchedulingStatsEviction
 use jiff::Timestamp;
 
 use super::Step;
+use super::eviction_reason::{EvictionReason, Requeue};
 use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, REQUEUED,
 };
 use crate::base::{Event, Lane, Reason};
 use crate::store::WorkloadEntry;
 
-pub(super) const BY_PREEMPTION: &str = "Preempted";
-pub(super) const BY_CHECK: &str = "AdmissionCheck";
-pub(super) const BY_TIMEOUT: &str = "PodsReadyTimeout";
-pub(super) const BY_LOCAL_QUEUE: &str = "LocalQueueStopped";
-pub(super) const BY_CLUSTER_QUEUE: &str = "ClusterQueueStopped";
-pub(super) const BY_DEACTIVATION: &str = "Deactivated";
-pub(super) const BY_NODE_FAILURES: &str = "NodeFailures";
-pub(super) const BY_GROWTH: &str = "PodsExceedAdmission";
-pub(crate) const BY_MIGRATION: &str = "FlavorMigration";
-pub(crate) const BY_VARIANT: &str = "VariantEvicted";
-pub(crate) const BY_CONCURRENT_ADMISSION: &str = "ConcurrentAdmission";
-pub(crate) const BY_RESTART: &str = "JobRestarted";
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
 pub(super) struct Eviction<'a> {
-    pub(super) reason: &'static str,
+    pub(super) reason: EvictionReason,
     pub(super) cause: &'a str,
     pub(super) message: &'a str,
 }
@@ -42,11 +31,11 @@ pub(crate) fn deactivated_by_manager_at(workload: &WorkloadEntry) -> Option<Time
 pub(crate) fn queued_at(workload: &WorkloadEntry, settings: &Settings) -> Time {
     let keeps_place =
         |policy: &WaitForPodsReady| policy.requeuing_strategy.timestamp == RequeuingTimestamp::Creation;
-    match workload.status.affirmed(EVICTED) {
-        Some(evicted) if evicted.reason == BY_CHECK => evicted.last_transition_time,
-        Some(evicted)
-            if evicted.reason == BY_TIMEOUT
-                && !settings.wait_for_pods_ready.as_ref().is_some_and(keeps_place) =>
+    let Some(evicted) = workload.status.affirmed(EVICTED) else { return workload.created };
+    match EvictionReason::of(&evicted.reason) {
+        EvictionReason::AdmissionCheck => evicted.last_transition_time,
+        EvictionReason::PodsReadyTimeout
+            if !settings.wait_for_pods_ready.as_ref().is_some_and(keeps_place) =>
         {
             evicted.last_transition_time
         }
@@ -56,10 +45,9 @@ pub(crate) fn queued_at(workload: &WorkloadEntry, settings: &Settings) -> Time {
 
 impl Step<'_> {
     pub(super) fn evict(&mut self, Eviction { reason, cause, message }: Eviction) {
-        let full_reason = match reason {
-            BY_DEACTIVATION if !cause.is_empty() => format!("{reason}DueTo{cause}"),
-            _ => reason.to_owned(),
-        };
+        let (has_cause, reason) =
+            (reason == EvictionReason::Deactivated && !cause.is_empty(), reason.as_str());
+        let full_reason = if has_cause { format!("{reason}DueTo{cause}") } else { reason.to_owned() };
         self.raise_lane(Lane::Decide);
         // A second eviction has a time of its own.
         self.unset(EVICTED);
@@ -115,7 +103,9 @@ impl Step<'_> {
             // A target that another manager keeps alive must not count as a new eviction each time.
             match self.status().affirmed(EVICTED).is_some_and(|evicted| evicted.message == message) {
                 true => self.reset_checks(),
-                false => self.evict(Eviction { reason: BY_DEACTIVATION, cause, message: &message }),
+                false => {
+                    self.evict(Eviction { reason: EvictionReason::Deactivated, cause, message: &message })
+                }
             }
             self.unset(DEACTIVATION_TARGET);
             self.next.status.requeue_state = None;
@@ -127,16 +117,7 @@ impl Step<'_> {
         self.follow_deactivation();
         let Some(evicted) = self.status().affirmed(EVICTED).cloned() else { return };
         if self.situation.job.is_some_and(|job| job.stopped) {
-            let at_once = matches!(
-                evicted.reason.as_str(),
-                BY_PREEMPTION
-                    | BY_NODE_FAILURES
-                    | BY_GROWTH
-                    | BY_RESTART
-                    | BY_MIGRATION
-                    | BY_VARIANT
-                    | BY_CONCURRENT_ADMISSION
-            );
+            let at_once = EvictionReason::of(&evicted.reason).requeue() == Requeue::AtOnce;
             self.set(REQUEUED, at_once, &evicted.reason, &evicted.message);
             let reason =
                 if self.situation.workload.active { Reason::PENDING_EVALUATION } else { Reason::DEACTIVATED };

@@ -3,10 +3,8 @@
 use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
 use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
 
-use super::eviction::{
-    BY_CLUSTER_QUEUE, BY_GROWTH, BY_LOCAL_QUEUE, BY_NODE_FAILURES, BY_PREEMPTION, BY_TIMEOUT, Eviction,
-    OUT_OF_TIME,
-};
+use super::EvictionReason;
+use super::eviction::{Eviction, OUT_OF_TIME};
 use super::{AssignmentUpdate, Step, Transition, after_seconds};
 use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
@@ -57,7 +55,7 @@ impl<'a> Step<'a> {
             || self.follow_preemption()
             || self.stop_growth()
             || self.follow_stop_policies()
-            || self.follow_variants()
+            || self.follow_eviction()
             || self.enforce_execution_time()
             || self.enforce_readiness()
             || self.follow_assignment_update()
@@ -103,7 +101,7 @@ impl<'a> Step<'a> {
 
     fn follow_preemption(&mut self) -> bool {
         let Some(Transition::Preempt { reason, message }) = self.situation.transition else { return false };
-        self.evict(Eviction { reason: BY_PREEMPTION, cause: "", message });
+        self.evict(Eviction { reason: EvictionReason::Preempted, cause: "", message });
         self.set(PREEMPTED, true, reason, message);
         self.next.events.push(Event::normal(PREEMPTED, message));
         true
@@ -114,17 +112,20 @@ impl<'a> Step<'a> {
         const BACKOFF_SECONDS: (i32, i32) = (2, 3600);
         let Some(Transition::StopGrowth(message)) = self.situation.transition else { return false };
         let mut counts = self.status().scheduling_stats.iter().flat_map(|stats| &stats.evictions);
-        if let Some(earlier) = counts.find(|it| it.reason == BY_GROWTH).map(|it| it.count) {
+        if let Some(earlier) = counts
+            .find(|it| EvictionReason::of(&it.reason) == EvictionReason::PodsExceedAdmission)
+            .map(|it| it.count)
+        {
             let wait = backoff_seconds(BACKOFF_SECONDS.0, BACKOFF_SECONDS.1, earlier);
             self.back_off_until(after_seconds(self.at.time, wait.into()));
         }
-        self.evict(Eviction { reason: BY_GROWTH, cause: "", message });
+        self.evict(Eviction { reason: EvictionReason::PodsExceedAdmission, cause: "", message });
         true
     }
 
-    fn follow_variants(&mut self) -> bool {
+    fn follow_eviction(&mut self) -> bool {
         let Some(Transition::Evict { reason, message }) = &self.situation.transition else { return false };
-        self.evict(Eviction { reason, cause: "", message });
+        self.evict(Eviction { reason: *reason, cause: "", message });
         true
     }
 
@@ -132,7 +133,7 @@ impl<'a> Step<'a> {
     fn follow_assignment_update(&mut self) -> bool {
         match self.situation.transition {
             Some(Transition::UpdateAssignment(AssignmentUpdate::Evicted(message))) => {
-                self.evict(Eviction { reason: BY_NODE_FAILURES, cause: "", message });
+                self.evict(Eviction { reason: EvictionReason::NodeFailures, cause: "", message });
                 return true;
             }
             Some(Transition::UpdateAssignment(
@@ -154,8 +155,13 @@ impl<'a> Step<'a> {
         let local = route.local.map(|queue| (queue.spec.stop_policy, &queue.metadata));
         let cluster = route.cluster.map(|queue| (queue.object.spec.stop_policy, &queue.object.metadata));
         let queues = [
-            ("LocalQueue", self.situation.workload.local_queue.name(), local, BY_LOCAL_QUEUE),
-            ("ClusterQueue", route.cluster_name, cluster, BY_CLUSTER_QUEUE),
+            (
+                "LocalQueue",
+                self.situation.workload.local_queue.name(),
+                local,
+                EvictionReason::LocalQueueStopped,
+            ),
+            ("ClusterQueue", route.cluster_name, cluster, EvictionReason::ClusterQueueStopped),
         ];
         for (kind, name, queue, reason) in queues {
             let (cause, state) = match queue {
@@ -229,7 +235,7 @@ impl<'a> Step<'a> {
         self.back_off_until(after_seconds(self.at.time, wait.into()));
         self.next.status.requeue_state.get_or_insert_default().count = Some(attempt);
         let message = format!("Exceeded the PodsReady timeout {}", self.situation.workload.key);
-        self.evict(Eviction { reason: BY_TIMEOUT, cause, message: &message });
+        self.evict(Eviction { reason: EvictionReason::PodsReadyTimeout, cause, message: &message });
         true
     }
 

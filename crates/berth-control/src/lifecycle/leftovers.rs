@@ -5,9 +5,9 @@
 
 use berth_api::v1beta2::CheckState;
 
+use super::EvictionReason;
 use super::Situation;
 use super::checks::RESET;
-use super::eviction::BY_DEACTIVATION;
 use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, EVICTED, QUOTA_RESERVED, REQUEUED};
 
 /// Returns JSON pointers, in an order in which they can be removed one by one.
@@ -33,7 +33,7 @@ pub(crate) fn leftovers(situation: &Situation) -> Vec<String> {
     if let (Some(evicted), Some(index)) = (evicted, target)
         && evicted
             .reason
-            .strip_prefix(BY_DEACTIVATION)
+            .strip_prefix(EvictionReason::Deactivated.as_str())
             .is_some_and(|cause| cause.ends_with(status.conditions[index].reason.as_str()))
         && status.admission_checks.iter().all(|check| check.state != CheckState::Rejected)
     {

@@ -11,6 +11,7 @@
 mod checks;
 mod dispatch;
 mod eviction;
+mod eviction_reason;
 mod holding;
 mod leftovers;
 mod waiting;
@@ -23,9 +24,8 @@ use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
 pub(crate) use self::dispatch::Dispatch;
-pub(crate) use self::eviction::{
-    BY_CONCURRENT_ADMISSION, BY_MIGRATION, BY_RESTART, BY_VARIANT, deactivated_by_manager_at, queued_at,
-};
+pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
+pub(crate) use self::eviction_reason::EvictionReason;
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::leftovers::leftovers;
 use crate::base::conditions::{Conditions, FINISHED, Moment, QUOTA_RESERVED};
@@ -70,7 +70,7 @@ pub(crate) enum Transition<'a> {
     /// All variants of a parent have been rejected.
     GiveUp,
     Evict {
-        reason: &'static str,
+        reason: EvictionReason,
         message: String,
     },
     /// A reservation that had no answer is no longer wanted. Any write to this version shuts it out.

@@ -3,7 +3,7 @@
 use berth_api::gates::Gate;
 use berth_api::v1beta2::StopPolicy;
 
-use super::eviction::{BY_CHECK, BY_CLUSTER_QUEUE, BY_DEACTIVATION, BY_LOCAL_QUEUE, BY_TIMEOUT};
+use super::eviction_reason::{EvictionReason, Requeue};
 use super::{Step, Transition, Verdict};
 use crate::base::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED, REQUEUED};
 use crate::base::{Event, GATED, INADMISSIBLE, Lane, Reason, has_fine_reasons};
@@ -18,7 +18,10 @@ impl Step<'_> {
         self.add_missing_checks();
         self.report_pods_ready();
         if self.situation.workload.active && matches!(self.situation.transition, Some(Transition::GiveUp)) {
-            self.call_for_deactivation(BY_CHECK, "the rejection of all its variants");
+            self.call_for_deactivation(
+                EvictionReason::AdmissionCheck.as_str(),
+                "the rejection of all its variants",
+            );
         }
         if !self.follow_deactivation() && !self.follow_failed_checks() {
             self.requeue_if_due();
@@ -59,20 +62,24 @@ impl Step<'_> {
         }
         let Some(barred) = self.status().denied(REQUEUED) else { return };
         let route = self.situation.route;
-        let (reason, message) = match barred.reason.as_str() {
-            reason if reason.starts_with(BY_DEACTIVATION) => ("Reactivated", "The workload was reactivated"),
-            BY_TIMEOUT | BY_CHECK => ("BackoffFinished", "The workload backoff was finished"),
-            // Kueue leaves this on a Workload whose devices it could not count.
-            INADMISSIBLE => ("Reevaluated", "The workload's devices are counted anew"),
-            BY_LOCAL_QUEUE if route.local.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None) => {
+        let (reason, message) = match EvictionReason::of(&barred.reason).requeue() {
+            Requeue::WhenReactivated => ("Reactivated", "The workload was reactivated"),
+            Requeue::AfterBackoff => ("BackoffFinished", "The workload backoff was finished"),
+            Requeue::WhenReevaluated => ("Reevaluated", "The workload's devices are counted anew"),
+            Requeue::WhenLocalQueueRestarts
+                if route.local.is_some_and(|queue| queue.spec.stop_policy == StopPolicy::None) =>
+            {
                 ("LocalQueueRestarted", "The LocalQueue was restarted after being stopped")
             }
-            BY_CLUSTER_QUEUE
+            Requeue::WhenClusterQueueRestarts
                 if route.cluster.is_some_and(|queue| queue.object.spec.stop_policy == StopPolicy::None) =>
             {
                 ("ClusterQueueRestarted", "The ClusterQueue was restarted after being stopped")
             }
-            _ => return,
+            Requeue::WhenLocalQueueRestarts
+            | Requeue::WhenClusterQueueRestarts
+            | Requeue::AtOnce
+            | Requeue::ByItsEvictor => return,
         };
         self.raise_lane(Lane::Decide);
         self.set(REQUEUED, true, reason, message);

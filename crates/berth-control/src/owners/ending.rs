@@ -10,7 +10,7 @@ use super::WorkloadOwner;
 use super::grants::{Start, next_start};
 use super::job::is_stopped;
 use super::slices::{OUT_OF_SYNC, REPLACED};
-use crate::lifecycle::{BY_RESTART, Transition};
+use crate::lifecycle::{EvictionReason, Transition};
 use crate::scheduler::Scheduler;
 use crate::store::{JobEntry, Store, WorkloadEntry};
 
@@ -96,5 +96,5 @@ pub(crate) fn restart(workload: &WorkloadEntry, owner: &WorkloadOwner) -> Option
         }
         _ => return None,
     };
-    Some(Transition::Evict { reason: BY_RESTART, message: message.to_owned() })
+    Some(Transition::Evict { reason: EvictionReason::JobRestarted, message: message.to_owned() })
 }

@@ -133,7 +133,7 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
     let counts: Vec<_> =
         counts.map(|(index, (own, needed))| own.count.max(needed.saturating_add(reclaimed(index)))).collect();
     let pod_group = store.pods().pod_group(&PodGroupId::Chain(slice.key.sibling(name)));
-    resize(slice, &counts, pod_group.map_or(&GroupStatus::default(), |pod_group| &pod_group.report))
+    resize(slice, &counts, pod_group.map_or(&GroupStatus::default(), |pod_group| &pod_group.status))
 }
 
 /// Returns the slice that this one is to replace, while that holds quota.

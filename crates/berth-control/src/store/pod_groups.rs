@@ -70,7 +70,7 @@ impl PodGroupId {
 pub(crate) struct PodGroup {
     pub(crate) pods: BTreeMap<Key, Box<PodEntry>>,
     /// Says what its last evaluation found.
-    pub(crate) report: GroupStatus,
+    pub(crate) status: GroupStatus,
 }
 
 #[derive(Default)]

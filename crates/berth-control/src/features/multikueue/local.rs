@@ -28,7 +28,7 @@ impl Workers {
                 let workload = store
                     .pods()
                     .get(&target.key)
-                    .and_then(|(pod_group, _)| workloads.get(pod_group.report.workload?));
+                    .and_then(|(pod_group, _)| workloads.get(pod_group.status.workload?));
                 workload.filter(|it| it.job.is_none() && it.details().serving.is_none()).map(|it| vec![it])
             }
             _ => None,

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::objects::{Object, ProvisioningState};
 use super::requirements::{Group, Requirements};
-use super::{ORDER_ANNOTATION, names};
+use super::{REQUIREMENTS_ANNOTATION, names};
 use crate::base::{Action, Event, Lane, REQUEST, Source, TEMPLATE, Target, Write};
 use crate::owners;
 use crate::store::{RuntimeClass, Store, WorkloadEntry};
@@ -27,21 +27,21 @@ impl ProvisioningState {
         workload: &WorkloadEntry,
         admission: &Admission,
         check: &AdmissionCheckState,
-        order: &Requirements,
+        requirements: &Requirements,
     ) -> NextRequest {
         let name = names::request(&workload.key, &check.name, names::next_attempt(check));
         let template =
             |group: &Group| TEMPLATE.at(&workload.key.sibling(&names::template(&name, &group.first.name)));
-        let templates: Vec<_> = order.groups.iter().map(template).collect();
+        let templates: Vec<_> = requirements.groups.iter().map(template).collect();
         let step = self.next_write(
             store,
             workload,
             admission,
-            order,
+            requirements,
             REQUEST.at(&workload.key.sibling(&name)),
             &templates,
         );
-        NextRequest { digest: order.digest.clone(), templates, step }
+        NextRequest { digest: requirements.digest.clone(), templates, step }
     }
 
     fn next_write(
@@ -49,7 +49,7 @@ impl ProvisioningState {
         store: &Store,
         workload: &WorkloadEntry,
         admission: &Admission,
-        order: &Requirements,
+        requirements: &Requirements,
         request: Target,
         templates: &[Target],
     ) -> Result<Write, String> {
@@ -62,7 +62,7 @@ impl ProvisioningState {
             Some(other) => return Err(in_the_way(&request, other)),
             None => {}
         }
-        for (group, target) in order.groups.iter().zip(templates) {
+        for (group, target) in requirements.groups.iter().zip(templates) {
             let outlived_request = |template: &Object| {
                 template.managed
                     && template.controller(REQUEST).is_some_and(|it| it.name == request.key.name())
@@ -70,20 +70,20 @@ impl ProvisioningState {
             match objects.get(target) {
                 None => {
                     let template = pod_template(store, workload, admission, group)?;
-                    return Ok(create(target.clone(), workload, order, json!({"template": template})));
+                    return Ok(create(target.clone(), workload, requirements, json!({"template": template})));
                 }
                 Some(it) if it.deleting || !(is_own(it) || outlived_request(it)) => {
                     return Err(in_the_way(target, it));
                 }
-                Some(it) if is_own(it) && it.order.as_ref() == Some(&order.digest) => {}
+                Some(it) if is_own(it) && it.requirements.as_ref() == Some(&requirements.digest) => {}
                 Some(_) => return delete(target),
             }
         }
         let pod_set = |(group, template): (&Group, &Target)| json!({"podTemplateRef": {"name": template.key.name()}, "count": group.count});
-        let pod_sets: Vec<_> = order.groups.iter().zip(templates).map(pod_set).collect();
-        let spec = json!({"provisioningClassName": order.class, "parameters": order.parameters, "podSets": pod_sets});
+        let pod_sets: Vec<_> = requirements.groups.iter().zip(templates).map(pod_set).collect();
+        let spec = json!({"provisioningClassName": requirements.class, "parameters": requirements.parameters, "podSets": pod_sets});
         let note = format!("Created ProvisioningRequest: {:?}", request.key.name());
-        let write = create(request, workload, order, json!({"spec": spec}));
+        let write = create(request, workload, requirements, json!({"spec": spec}));
         Ok(write.with(&workload.target(), Event::normal("ProvisioningRequestCreated", note)))
     }
 }
@@ -115,14 +115,14 @@ fn in_the_way(target: &Target, object: &Object) -> String {
     }
 }
 
-fn create(target: Target, workload: &WorkloadEntry, order: &Requirements, mut body: Value) -> Write {
+fn create(target: Target, workload: &WorkloadEntry, requirements: &Requirements, mut body: Value) -> Write {
     let owner =
         OwnerReference { block_owner_deletion: Some(true), ..controller(&workload.target(), &workload.uid) };
     body["metadata"] = json!({
         "namespace": target.key.namespace(),
         "name": target.key.name(),
         "labels": {keys::MANAGED_LABEL: "true"},
-        "annotations": {ORDER_ANNOTATION: order.digest},
+        "annotations": {REQUIREMENTS_ANNOTATION: requirements.digest},
         "ownerReferences": [owner],
     });
     Write::new(Lane::Create, target, Action::CreateObject(body))

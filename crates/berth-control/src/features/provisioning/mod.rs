@@ -17,4 +17,4 @@ mod verdict;
 pub(crate) use self::objects::ProvisioningState;
 
 /// A request and its templates have here the digest of the requirements that they were made for.
-const ORDER_ANNOTATION: &str = "berth/order";
+const REQUIREMENTS_ANNOTATION: &str = "berth/order";

@@ -9,7 +9,7 @@ use berth_api::v1beta2::{ProvisioningRequestConfig, ProvisioningRequestConfigSpe
 use berth_api::{Map, SmolStr, Time, keys};
 use serde::Deserialize;
 
-use super::ORDER_ANNOTATION;
+use super::REQUIREMENTS_ANNOTATION;
 use super::activity::provisioner;
 use crate::base::{Action, CONFIG, Effects, Multimap, RawObject, SOURCES, Source, TURN, Target, Write};
 use crate::store::{Store, WorkloadEntry};
@@ -35,7 +35,7 @@ pub(super) struct Object {
     /// Holds the controller, and its place among the owners.
     pub(super) controller: Option<(usize, OwnerReference)>,
     /// It is `None` for one that Kueue made.
-    pub(super) order: Option<SmolStr>,
+    pub(super) requirements: Option<SmolStr>,
     pub(super) spec: RequestSpec,
     pub(super) status: RequestStatus,
 }
@@ -81,7 +81,7 @@ impl From<Stored> for Object {
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
             managed: metadata.labels.get(keys::MANAGED_LABEL).is_some_and(|value| value == "true"),
-            order: metadata.annotations.get(ORDER_ANNOTATION).cloned(),
+            requirements: metadata.annotations.get(REQUIREMENTS_ANNOTATION).cloned(),
             controller: metadata
                 .owner_references
                 .into_iter()

@@ -79,10 +79,11 @@ impl ProvisioningState {
                 progress.next = with_state(stored, CheckState::Pending, "the check is not active")
             }
             (CheckState::Pending, Some(config)) => {
-                let order = Requirements::new(workload, admission, config, reuses_requests(store));
+                let requirements = Requirements::new(workload, admission, config, reuses_requests(store));
                 let pod_sets: Vec<_> =
-                    order.groups.iter().flat_map(|group| group.members.iter().copied()).collect();
-                let usable = attempts.filter(|it| order.is_served_by(it.request) && !it.is_spent(stored));
+                    requirements.groups.iter().flat_map(|group| group.members.iter().copied()).collect();
+                let usable =
+                    attempts.filter(|it| requirements.is_served_by(it.request) && !it.is_spent(stored));
                 if pod_sets.is_empty() {
                     progress.next =
                         with_state(stored, CheckState::Ready, "the provisioning request is not needed");
@@ -90,7 +91,7 @@ impl ProvisioningState {
                     progress.next = current.verdict(stored, config, &pod_sets, admitted);
                     progress.current = Some(current);
                 } else {
-                    let next_request = self.next_request(store, workload, admission, stored, &order);
+                    let next_request = self.next_request(store, workload, admission, stored, &requirements);
                     let refusal = self.refusals.get(&workload.key).map(SmolStr::as_str);
                     if let Some(cause) = next_request.step.as_ref().err().map(String::as_str).or(refusal) {
                         progress.next = with_state(stored, CheckState::Pending, cause);
@@ -118,7 +119,7 @@ impl ProvisioningState {
                 current.target == target
                     || (target.source == TEMPLATE && current.request.names_template(target.key.name()))
             }) || next_request
-                .any(|it| it.templates.contains(target) && object.order.as_ref() == Some(&it.digest))
+                .any(|it| it.templates.contains(target) && object.requirements.as_ref() == Some(&it.digest))
         };
         let (target, _) = self.of(workload).find(|(target, it)| !it.deleting && !is_needed(target, it))?;
         Some(Write::new(Lane::Create, target.clone(), Action::Delete))

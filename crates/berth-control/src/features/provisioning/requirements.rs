@@ -57,7 +57,7 @@ impl<'a> Requirements<'a> {
     }
 
     pub(super) fn is_served_by(&self, request: &Object) -> bool {
-        match &request.order {
+        match &request.requirements {
             Some(digest) => *digest == self.digest,
             None => {
                 request.created >= self.not_before

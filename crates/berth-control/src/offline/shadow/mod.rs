@@ -14,7 +14,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::Workload;
 use jiff::Timestamp;
 
-use self::opinion::{Opinion, Wish, is_same_place, opinions_of, reason_against};
+use self::opinion::{Opinion, WouldDo, is_same_place, opinions_of, reason_against};
 pub use self::report::{Finding, Summary, Verdict};
 use crate::base::conditions::{Conditions, EVICTED, PREEMPTED};
 use crate::base::{Change, Source};
@@ -77,9 +77,9 @@ impl Shadow {
         self.opinions.retain(|_, opinion| !opinion.lapsed.is_some_and(is_over));
         for opinion in self.opinions.values_mut().filter(|it| it.lapsed.is_none() && is_over(it.since)) {
             if !std::mem::replace(&mut opinion.is_reported, true) {
-                let verdict = match &opinion.wish {
-                    Wish::Start(admission) => Verdict::WouldStart { admission: admission.clone() },
-                    Wish::Preempt { by } => Verdict::WouldPreempt { by: by.clone() },
+                let verdict = match &opinion.would_do {
+                    WouldDo::Start(admission) => Verdict::WouldStart { admission: admission.clone() },
+                    WouldDo::Preempt { by } => Verdict::WouldPreempt { by: by.clone() },
                 };
                 self.findings.push(Finding::new(now, &opinion.workload, verdict, None));
             }
@@ -129,12 +129,12 @@ impl Shadow {
                 _ => return,
             };
         let agrees = |shadow: &Self| {
-            let ours = shadow.opinions.get(uid).map(|opinion| &opinion.wish);
+            let ours = shadow.opinions.get(uid).map(|opinion| &opinion.would_do);
             match (ours, admission) {
-                (Some(Wish::Start(ours)), Some(theirs)) => {
+                (Some(WouldDo::Start(ours)), Some(theirs)) => {
                     is_same_place(shadow.control.context(now), &key, ours, theirs)
                 }
-                (Some(Wish::Preempt { .. }), None) => true,
+                (Some(WouldDo::Preempt { .. }), None) => true,
                 _ => false,
             }
         };
@@ -142,9 +142,9 @@ impl Shadow {
             self.refresh(now);
         }
         let (agrees, opinion) = (agrees(self), self.opinions.remove(uid));
-        let (verdict, since) = match (opinion.map(|it| (it.wish, it.since)), admission) {
-            (Some((Wish::Start(_), since)), Some(_)) if agrees => (Verdict::SameStart, Some(since)),
-            (Some((Wish::Start(ours), since)), Some(theirs)) => {
+        let (verdict, since) = match (opinion.map(|it| (it.would_do, it.since)), admission) {
+            (Some((WouldDo::Start(_), since)), Some(_)) if agrees => (Verdict::SameStart, Some(since)),
+            (Some((WouldDo::Start(ours), since)), Some(theirs)) => {
                 (Verdict::OtherPlace { admission: ours, theirs: theirs.clone() }, Some(since))
             }
             (Some((_, since)), None) if agrees => (Verdict::SamePreemption, Some(since)),

@@ -15,13 +15,13 @@ use crate::scheduler::{describe, settle};
 
 pub(super) struct Opinion {
     pub(super) workload: Key,
-    pub(super) wish: Wish,
+    pub(super) would_do: WouldDo,
     pub(super) since: Timestamp,
     pub(super) lapsed: Option<Timestamp>,
     pub(super) is_reported: bool,
 }
 
-pub(super) enum Wish {
+pub(super) enum WouldDo {
     Start(Admission),
     Preempt { by: SmolStr },
 }
@@ -30,7 +30,7 @@ impl Opinion {
     /// A start on another flavor is a start all the same.
     pub(super) fn continues(&self, earlier: &Self) -> bool {
         earlier.lapsed.is_none()
-            && std::mem::discriminant(&self.wish) == std::mem::discriminant(&earlier.wish)
+            && std::mem::discriminant(&self.would_do) == std::mem::discriminant(&earlier.would_do)
     }
 }
 
@@ -44,13 +44,15 @@ fn at_rest(context: Context, each: impl FnMut(Decision)) -> Engine {
 pub(super) fn opinions_of(context: Context) -> BTreeMap<SmolStr, Opinion> {
     let (workloads, mut opinions) = (context.store.workloads(), BTreeMap::new());
     at_rest(context, |decision| {
-        let (id, wish) = match decision {
+        let (id, would_do) = match decision {
             Decision::Reserve { workload, reservation } => {
-                (workload, Wish::Start(admission(&reservation, &context.store.settings().gates)))
+                (workload, WouldDo::Start(admission(&reservation, &context.store.settings().gates)))
             }
             Decision::Preempt { victim, by, .. } => (
                 victim,
-                Wish::Preempt { by: workloads.get(by).map(|it| it.key.text().clone()).unwrap_or_default() },
+                WouldDo::Preempt {
+                    by: workloads.get(by).map(|it| it.key.text().clone()).unwrap_or_default(),
+                },
             ),
             Decision::Refuse { .. } => return,
         };
@@ -58,7 +60,7 @@ pub(super) fn opinions_of(context: Context) -> BTreeMap<SmolStr, Opinion> {
         if let Some(workload) = workloads.get(id).filter(|it| opinions.remove(&it.uid).is_none()) {
             let opinion = Opinion {
                 workload: workload.key.clone(),
-                wish,
+                would_do,
                 since: context.now,
                 lapsed: None,
                 is_reported: false,

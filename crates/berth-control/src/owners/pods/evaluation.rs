@@ -45,7 +45,7 @@ pub(crate) fn evaluate_group(
     let Some((key, lead)) = unspent.or(pod_group.pods.first_key_value()) else { return Default::default() };
     let releases_early = store.settings().gates.enabled(Gate::FastQuotaReleaseInPodIntegration);
     let mut members = Members::new(pod_group, lead.pod.is_serving(), releases_early, now);
-    let mut report = GroupStatus { wake_at: members.next_presumed_gone(), ..GroupStatus::default() };
+    let mut group_status = GroupStatus { wake_at: members.next_presumed_gone(), ..GroupStatus::default() };
     match id {
         PodGroupId::Unassigned(serving) => {
             let known =
@@ -53,15 +53,15 @@ pub(crate) fn evaluate_group(
             members.assign(PodAction::JoinGroup, |it| known.is_some() && !it.spent);
             members.release(|member| member.spent);
         }
-        PodGroupId::Chain(first) => report.workload = evaluate_elastic(store, first, &mut members),
+        PodGroupId::Chain(first) => group_status.workload = evaluate_elastic(store, first, &mut members),
         PodGroupId::Alone(_) | PodGroupId::Group(_) => {
-            evaluate_queued(store, scheduler, key, lead, &mut members, &mut report, now)
+            evaluate_queued(store, scheduler, key, lead, &mut members, &mut group_status, now)
         }
     }
-    report.live = members.by_role(|member| member.live || member.action == PodAction::Ungate);
-    report.oversized = members.count(|member| member.action == PodAction::Oversized) > 0;
-    report.stopping = members.count(|member| member.action == PodAction::Stop) > 0;
-    (report, members.0.iter().map(|member| member.action).collect())
+    group_status.live = members.by_role(|member| member.live || member.action == PodAction::Ungate);
+    group_status.oversized = members.count(|member| member.action == PodAction::Oversized) > 0;
+    group_status.stopping = members.count(|member| member.action == PodAction::Stop) > 0;
+    (group_status, members.0.iter().map(|member| member.action).collect())
 }
 
 /// Returns the slice that pays for the pods.
@@ -100,50 +100,53 @@ fn evaluate_queued(
     key: &Key,
     lead: &PodEntry,
     members: &mut Members,
-    report: &mut GroupStatus,
+    group_status: &mut GroupStatus,
     now: Timestamp,
 ) {
     let own = workload_of(store, key, lead);
     let serving = own.and_then(|(_, workload)| serving_workload_of(store, workload));
     // Until its namespace is reported, it is not known whether the pod is ours.
     let ours = serving.is_some() || is_ours(store, key, &lead.pod.queue);
-    (report.lead, report.outcome) = (Some(key.clone()), outcome(&lead.pod, members));
-    report.workload = own.map(|(id, _)| id);
+    (group_status.lead, group_status.outcome) = (Some(key.clone()), outcome(&lead.pod, members));
+    group_status.workload = own.map(|(id, _)| id);
     let own_workload = own.map(|(id, workload)| GroupWorkload { id, workload, serving, lead: &lead.pod });
     if let Some(own_workload) = &own_workload {
         mark_oversized(store, own_workload.workload, members);
-        report.fit = fit_of(store, own_workload, members);
+        group_status.fit = fit_of(store, own_workload, members);
     }
-    report.stop = ours.then(|| stop_cause(own.map(|(_, workload)| workload), &report.fit)).flatten();
+    group_status.stop =
+        ours.then(|| stop_cause(own.map(|(_, workload)| workload), &group_status.fit)).flatten();
     if let Some(stop_at) = own
         .and_then(|(_, it)| notice_period_end(store, scheduler, it, now))
-        .filter(|_| report.fit == Fit::Matches)
+        .filter(|_| group_status.fit == Fit::Matches)
     {
-        (report.stop, report.wake_at) = (None, report.wake_at.into_iter().chain([stop_at]).min());
+        (group_status.stop, group_status.wake_at) =
+            (None, group_status.wake_at.into_iter().chain([stop_at]).min());
     }
     let spares_none =
-        serving.is_none() && report.stop.as_ref().is_some_and(|(reason, _)| reason == WORKLOAD_DELETED);
+        serving.is_none() && group_status.stop.as_ref().is_some_and(|(reason, _)| reason == WORKLOAD_DELETED);
     // An evicted serving group's Workload is collected with its last pod, and the replacements may be there by then.
     let owners = own.filter(|_| spares_none).map(|(_, workload)| owner_uids(workload)).unwrap_or_default();
     let came_later = |it: &Member| it.pod.is_serving() && !owners.contains(&it.entry.uid);
-    let stops = |it: &Member| report.stop.is_some() && (it.live || (spares_none && !came_later(it)));
+    let stops = |it: &Member| group_status.stop.is_some() && (it.live || (spares_none && !came_later(it)));
     members.assign(PodAction::Stop, |it| {
         !it.pod.is_deleting() && ((it.pod.is_termination_target && !it.pod.has_ended()) || stops(it))
     });
 
     match own_workload
-        .filter(|it| report.fit != Fit::Differs && !it.workload.deleting && !it.workload.is_finished())
+        .filter(|it| group_status.fit != Fit::Differs && !it.workload.deleting && !it.workload.is_finished())
     {
         Some(own_workload) => {
-            evaluate_with_workload(store, scheduler, &own_workload, ours, members, report, now)
+            evaluate_with_workload(store, scheduler, &own_workload, ours, members, group_status, now)
         }
         None => {
-            let is_over = own
-                .map_or(report.outcome.is_some(), |(_, it)| it.is_finished() && report.fit != Fit::Differs);
+            let is_over = own.map_or(group_status.outcome.is_some(), |(_, it)| {
+                it.is_finished() && group_status.fit != Fit::Differs
+            });
             // It may be the first of a new group, which starts once the last one's pods are deleted.
             members.assign(PodAction::Stray, |it| is_over && it.pod.gated && !it.spent && !it.pod.is_alone());
             members.release(|member| is_over || member.spent || member.pod.is_deleting());
-            let creates = ours && own.is_none() && report.outcome.is_none();
+            let creates = ours && own.is_none() && group_status.outcome.is_none();
             members.assign(PodAction::CreateWorkload, |member| creates && member.key == key && !member.spent);
         }
     }
@@ -214,7 +217,7 @@ fn evaluate_with_workload(
     own_workload: &GroupWorkload,
     ours: bool,
     members: &mut Members,
-    report: &mut GroupStatus,
+    group_status: &mut GroupStatus,
     now: Timestamp,
 ) {
     let &GroupWorkload { id, workload, serving, lead } = own_workload;
@@ -224,12 +227,13 @@ fn evaluate_with_workload(
             members.assign(PodAction::Expire, |member| !member.pod.is_deleting());
             members.release(|_| true);
         }
-        time => report.wake_at = report.wake_at.into_iter().chain(time).min(),
+        time => group_status.wake_at = group_status.wake_at.into_iter().chain(time).min(),
     }
     // Its replacement has the same name, or there will be none.
     members.release(|it| it.pod.is_deleting() && (it.pod.is_alone() || it.pod.has_parent));
     // A serving pod's replacement may need its name too, and an evicted group has no quota to keep for it.
-    let was_stopped = |pod: &Pod| pod.is_deleting() && (pod.is_termination_target || report.stop.is_some());
+    let was_stopped =
+        |pod: &Pod| pod.is_deleting() && (pod.is_termination_target || group_status.stop.is_some());
     members.release(|it| it.pod.is_serving() && was_stopped(it.pod) && !it.live);
     if !lead.is_alone() {
         members.release(|member| member.spent && !has_place(workload, member));
@@ -242,9 +246,9 @@ fn evaluate_with_workload(
     let done = members.by_role(|member| !member.spent && member.pod.phase == PodPhase::Succeeded);
     let left = workload.shapes.iter().map(|it| it.count - done.get(&it.name).copied().unwrap_or(0));
     let wanted = serving.map_or_else(|| left.collect(), |entry| entry.serving.counts.to_vec());
-    if ours && report.outcome.is_none() && scheduler.intents().preemption(id).is_none() {
+    if ours && group_status.outcome.is_none() && scheduler.intents().preemption(id).is_none() {
         ungate_within(store, workload, &wanted, members);
-        hold_back_if_unstartable(store, workload, members, report);
+        hold_back_if_unstartable(store, workload, members, group_status);
     }
     members.assign(PodAction::JoinGroup, |it| {
         it.pod.gated && serving.is_some_and(|entry| entry.serving.queue != it.pod.queue)
@@ -256,20 +260,21 @@ fn evaluate_with_workload(
     };
     let size = workload.shapes.iter().fold(0i32, |sum, shape| sum.saturating_add(shape.count));
     // A pod that has done its part is no longer ready, and need not be.
-    report.pods_ready =
+    group_status.pods_ready =
         members.count(|it| belongs(it) && (it.pod.ready || it.pod.phase == PodPhase::Succeeded)) >= size;
     let Some(group) = lead.group() else { return };
     let present = members.by_role(belongs);
     let lacks = |name: &SmolStr, count: i32| {
         present.get(name).copied().unwrap_or(0) < if group.fast_admission { count.min(1) } else { count }
     };
-    report.lacks_pods =
+    group_status.lacks_pods =
         lead.prebuilt_workload.is_empty() && workload.shapes.iter().any(|it| lacks(&it.name, it.count));
     let succeeded = members.by_role(|member| belongs(member) && member.pod.phase == PodPhase::Succeeded);
-    report.succeeded = succeeded.into_iter().map(|(name, count)| ReclaimablePod { name, count }).collect();
+    group_status.succeeded =
+        succeeded.into_iter().map(|(name, count)| ReclaimablePod { name, count }).collect();
     let new_owners =
         members.0.iter().filter(|it| belongs(it) && !it.pod.is_deleting() && !owners.contains(&it.entry.uid));
-    report.new_owners = new_owners.map(|member| member.key.clone()).collect();
+    group_status.new_owners = new_owners.map(|member| member.key.clone()).collect();
 }
 
 /// A group starts whole or not at all. Once some pods run, one that cannot start only gets an event.
@@ -277,7 +282,7 @@ fn hold_back_if_unstartable(
     store: &Store,
     workload: &WorkloadEntry,
     members: &mut Members,
-    report: &mut GroupStatus,
+    group_status: &mut GroupStatus,
 ) {
     if members.count(|member| member.live) > 0 {
         return;
@@ -290,7 +295,7 @@ fn hold_back_if_unstartable(
         _ => None,
     };
     if let Some(cause) = firsts.find_map(lasting) {
-        report.fit = Fit::Unstartable(cause);
+        group_status.fit = Fit::Unstartable(cause);
         members
             .0
             .iter_mut()

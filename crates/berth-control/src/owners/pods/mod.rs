@@ -39,7 +39,7 @@ pub(crate) fn next_evaluation(store: &Store, target: &Target) -> Option<Timestam
     };
     ids.into_iter()
         .flatten()
-        .filter_map(|id| store.pods().pod_group(&id(target.key.clone()))?.report.wake_at)
+        .filter_map(|id| store.pods().pod_group(&id(target.key.clone()))?.status.wake_at)
         .min()
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn plan_pod(
     let write = |lane, action| Write::new(lane, target.clone(), action);
     let delete =
         |lane, reason, note: &str| write(lane, Action::Delete).with(target, Event::normal(reason, note));
-    let workload = pod_group.report.workload.and_then(|id| store.workloads().get(id));
+    let workload = pod_group.status.workload.and_then(|id| store.workloads().get(id));
     match entry.action {
         PodAction::None => Plan::default(),
         PodAction::JoinGroup => join_group(store, &target.key, &entry.pod, workload)
@@ -72,7 +72,7 @@ pub(crate) fn plan_pod(
             Some((_, Err(obstacle))) => Event::warning("CannotStart", obstacle.to_string()).into(),
             None => Plan::default(),
         },
-        PodAction::Stop => match (&pod_group.report.stop, entry.pod.is_termination_target) {
+        PodAction::Stop => match (&pod_group.status.stop, entry.pod.is_termination_target) {
             (Some((reason, message)), false) => {
                 let condition = json!({
                     "type": Pod::TERMINATION_TARGET, "status": "True", "reason": reason, "message": message,

@@ -31,12 +31,12 @@ pub(crate) struct PodOwner<'a> {
 }
 
 impl<'a> PodOwner<'a> {
-    fn report(self) -> &'a GroupStatus {
-        self.pod_group.map_or(&NO_PODS, |pod_group| &pod_group.report)
+    fn group_status(self) -> &'a GroupStatus {
+        self.pod_group.map_or(&NO_PODS, |pod_group| &pod_group.status)
     }
 
     fn lead(self) -> Option<(&'a Key, &'a PodEntry)> {
-        let (key, entry) = self.pod_group?.pods.get_key_value(self.report().lead.as_ref()?)?;
+        let (key, entry) = self.pod_group?.pods.get_key_value(self.group_status().lead.as_ref()?)?;
         Some((key, entry))
     }
 
@@ -46,18 +46,23 @@ impl<'a> PodOwner<'a> {
     }
 
     pub(crate) fn is_stopped(self) -> bool {
-        self.report().live.is_empty() && !self.report().stopping
+        self.group_status().live.is_empty() && !self.group_status().stopping
     }
 
     pub(crate) fn facts(self, workload: &WorkloadEntry) -> JobFacts {
         let on_hold = self.serving.is_some_and(|entry| {
             let mut sizes = entry.serving.counts.iter().zip(workload.shapes.iter());
             let outgrown = sizes.any(|(wanted, shape)| *wanted > shape.count)
-                || (self.report().oversized && is_outdated(workload, entry));
+                || (self.group_status().oversized && is_outdated(workload, entry));
             entry.serving.is_empty() || (outgrown && workload.held().is_some())
         });
         let stopped = self.is_stopped();
-        JobFacts { stopped, runs: false, pods_ready: self.report().pods_ready, on_hold: on_hold && stopped }
+        JobFacts {
+            stopped,
+            runs: false,
+            pods_ready: self.group_status().pods_ready,
+            on_hold: on_hold && stopped,
+        }
     }
 
     fn is_prebuilt(self) -> bool {
@@ -68,12 +73,12 @@ impl<'a> PodOwner<'a> {
     pub(crate) fn is_surplus(self, workload: &WorkloadEntry) -> bool {
         match (self.serving, self.pod_group) {
             (Some(entry), None) => workload.details().group_index >= entry.serving.groups,
-            _ => self.report().fit == Fit::Differs && !self.is_prebuilt(),
+            _ => self.group_status().fit == Fit::Differs && !self.is_prebuilt(),
         }
     }
 
     pub(crate) fn ending(self, workload: &WorkloadEntry) -> Option<Ending<'a>> {
-        match (&self.report().outcome, &self.report().fit) {
+        match (&self.group_status().outcome, &self.group_status().fit) {
             (Some(outcome), _) => Some(Ending::Outcome(outcome)),
             _ if workload.deleting || !self.is_stopped() => None,
             (_, Fit::PodDeleted) => Some(Ending::OwnerNotFound),
@@ -94,7 +99,7 @@ pub(crate) fn owner_among_pods<'a>(
     let mut candidate_groups =
         pods.candidate_groups(workload).into_iter().filter(|id| !matches!(id, PodGroupId::Chain(_)));
     let pod_group = candidate_groups.find_map(|pod_group| {
-        pods.pod_group(&pod_group).filter(|pod_group| pod_group.report.workload == Some(id))
+        pods.pod_group(&pod_group).filter(|pod_group| pod_group.status.workload == Some(id))
     });
     let serving = serving_workload_of(store, workload);
     if pod_group.is_some() || serving.is_some() {
@@ -113,8 +118,9 @@ pub(crate) fn suits_pods(
     pod_owner: PodOwner,
     now: Timestamp,
 ) -> bool {
-    let report = pod_owner.report();
-    let is_wanted = report.fit == Fit::Matches && report.outcome.is_none() && !report.lacks_pods;
+    let group_status = pod_owner.group_status();
+    let is_wanted =
+        group_status.fit == Fit::Matches && group_status.outcome.is_none() && !group_status.lacks_pods;
     let pending = follow_pods(store, workload, pod_owner, now).write.filter(|write| write.lane < Lane::Tidy);
     is_wanted && !pod_owner.is_surplus(workload) && !pod_owner.facts(workload).on_hold && pending.is_none()
 }
@@ -156,32 +162,40 @@ pub(crate) fn follow_pods(
         }
         (None, None) => Plan::default(),
     };
-    let report = pod_owner.report();
+    let group_status = pod_owner.group_status();
     plan.write = (plan.write)
         .or_else(|| rewrite(workload, pod_owner.serving?))
         .or_else(|| {
-            resize(workload, &pod_owner.serving.filter(|it| !it.serving.is_empty())?.serving.counts, report)
+            resize(
+                workload,
+                &pod_owner.serving.filter(|it| !it.serving.is_empty())?.serving.counts,
+                group_status,
+            )
         })
-        .or_else(|| report_reclaimable(store, workload, &report.succeeded))
-        .or_else(|| report_missing_pods(workload, report, now))
+        .or_else(|| report_reclaimable(store, workload, &group_status.succeeded))
+        .or_else(|| report_missing_pods(workload, group_status, now))
         .or_else(|| add_pod_owners(workload, pod_owner.pod_group?));
     plan
 }
 
-fn report_missing_pods(workload: &WorkloadEntry, report: &GroupStatus, now: Timestamp) -> Option<Write> {
+fn report_missing_pods(
+    workload: &WorkloadEntry,
+    group_status: &GroupStatus,
+    now: Timestamp,
+) -> Option<Write> {
     let stored = workload.status.condition(WAITING_FOR_REPLACEMENT_PODS);
-    let (reason, message) = match (report.lacks_pods, workload.status.affirmed(EVICTED)) {
+    let (reason, message) = match (group_status.lacks_pods, workload.status.affirmed(EVICTED)) {
         (true, Some(evicted)) => (evicted.reason.as_str(), evicted.message.as_str()),
         (true, None) if stored.is_some_and(|it| it.is_true()) => return None,
         (true, None) => ("PodsFailed", "Some Failed pods need replacement"),
         (false, _) => stored.map(|_| ("PodsReady", "No pods need replacement"))?,
     };
-    if stored.is_some_and(|it| it.is_true() == report.lacks_pods && it.reason == reason) {
+    if stored.is_some_and(|it| it.is_true() == group_status.lacks_pods && it.reason == reason) {
         return None;
     }
     let mut conditions: Vec<_> = stored.cloned().into_iter().collect();
     let moment = Moment { time: Time::truncated(now), generation: workload.generation };
-    moment.set(&mut conditions, WAITING_FOR_REPLACEMENT_PODS, report.lacks_pods, reason, message);
+    moment.set(&mut conditions, WAITING_FOR_REPLACEMENT_PODS, group_status.lacks_pods, reason, message);
     // Without quota, the condition is what keeps it from the queue.
     let lane = if workload.status.holds(QUOTA_RESERVED) { Lane::Tidy } else { Lane::Create };
     let action =
@@ -192,7 +206,7 @@ fn report_missing_pods(workload: &WorkloadEntry, report: &GroupStatus, now: Time
 /// As an owner, a pod keeps the Workload from the garbage collector.
 fn add_pod_owners(workload: &WorkloadEntry, pod_group: &PodGroup) -> Option<Write> {
     let new_owners = pod_group
-        .report
+        .status
         .new_owners
         .iter()
         .filter_map(|key| Some(member_reference(key, pod_group.pods.get(key)?)));

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::{VariantSet, is_rejected, variant_set_for, variant_set_of};
 use crate::base::conditions::{Conditions, EVICTED};
 use crate::base::{Action, Event, Lane, Plan, Source, Write, add, remove};
-use crate::lifecycle::{BY_CONCURRENT_ADMISSION, BY_MIGRATION, BY_VARIANT, JobFacts, Transition};
+use crate::lifecycle::{EvictionReason, JobFacts, Transition};
 use crate::owners::owner_of;
 use crate::owners::spec::add_label;
 use crate::scheduler::Scheduler;
@@ -105,14 +105,14 @@ impl<'a> VariantSet<'a> {
             (Some(_), Some(better)) => {
                 let cause = "migration to more favorable resource flavor";
                 (
-                    BY_MIGRATION,
+                    EvictionReason::FlavorMigration,
                     format!("Evicted to accommodate a workload (UID: {}) due to {cause}", better.uid),
                 )
             }
             (None, _) if in_use.is_some_and(|it| it.status.holds(EVICTED)) => {
-                (BY_VARIANT, "Admitted variant was evicted".to_owned())
+                (EvictionReason::VariantEvicted, "Admitted variant was evicted".to_owned())
             }
-            (None, _) => (BY_CONCURRENT_ADMISSION, "No variant is running".to_owned()),
+            (None, _) => (EvictionReason::ConcurrentAdmission, "No variant is running".to_owned()),
         };
         Some(Transition::Evict { reason, message })
     }
@@ -121,7 +121,10 @@ impl<'a> VariantSet<'a> {
     fn variant_eviction(self, variant: &WorkloadEntry) -> Option<Transition<'a>> {
         let parent = self.parent;
         if let Some(evicted) = parent.status.affirmed(EVICTED).filter(|_| parent.runs_on(variant)) {
-            let reason = if evicted.reason == BY_MIGRATION { BY_MIGRATION } else { BY_CONCURRENT_ADMISSION };
+            let reason = match EvictionReason::of(&evicted.reason) {
+                EvictionReason::FlavorMigration => EvictionReason::FlavorMigration,
+                _ => EvictionReason::ConcurrentAdmission,
+            };
             return Some(Transition::Evict { reason, message: evicted.message.to_string() });
         }
         let cause = match workload_hold(parent, self.now) {
@@ -135,7 +138,7 @@ impl<'a> VariantSet<'a> {
                 )
             }
         };
-        Some(Transition::Evict { reason: BY_CONCURRENT_ADMISSION, message: cause })
+        Some(Transition::Evict { reason: EvictionReason::ConcurrentAdmission, message: cause })
     }
 
     /// Returns why a variant of that rank is to be inactive.

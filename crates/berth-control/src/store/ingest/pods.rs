@@ -42,7 +42,7 @@ impl Store {
         let object = raw.value()?;
         let pod = Pod::read(&object, membership, &self.settings)?;
         let has_workload =
-            self.pods.pod_group(&PodGroupId::of(key, &pod)).is_some_and(|it| it.report.workload.is_some());
+            self.pods.pod_group(&PodGroupId::of(key, &pod)).is_some_and(|it| it.status.workload.is_some());
         let may_create = matches!(pod.membership, Membership::Alone | Membership::Group(_))
             && pod.prebuilt_workload.is_empty()
             && matches!(self.mode, Mode::Leading | Mode::Offline);
@@ -51,7 +51,7 @@ impl Store {
         let ungated = self.pods.get(key).filter(|(_, before)| before.pod.gated && !pod.gated);
         let removal = ungated.and_then(|(pod_group, before)| {
             Some(GateRemoval {
-                workload: pod_group.report.workload?,
+                workload: pod_group.status.workload?,
                 gate: before.pod.membership.gate(),
                 in_group: before.pod.group().is_some(),
             })
@@ -85,7 +85,7 @@ impl Store {
         };
         let workloads = &self.workloads;
         let own = workloads.controlled_by(&entry.uid).map(|(_, workload)| workload);
-        let served = pod_group.report.workload.and_then(|id| workloads.get(id));
+        let served = pod_group.status.workload.and_then(|id| workloads.get(id));
         own.chain(served)
             .map(|workload| workload.target())
             .chain([id.target()])
@@ -135,7 +135,7 @@ impl Store {
     pub(crate) fn set_group_status(
         &mut self,
         id: &PodGroupId,
-        (report, actions): (GroupStatus, Vec<PodAction>),
+        (group_status, actions): (GroupStatus, Vec<PodAction>),
         current: &Target,
         effects: &mut Effects,
     ) {
@@ -146,14 +146,14 @@ impl Store {
             if std::mem::replace(&mut entry.action, action) != action || action == PodAction::CreateWorkload {
                 affected.push(Source::Pod.at(key));
             }
-            entry.draft.take_if(|_| report.workload.is_some());
+            entry.draft.take_if(|_| group_status.workload.is_some());
         }
-        if pod_group.report != report {
-            let workloads = [pod_group.report.workload, report.workload].into_iter().flatten();
+        if pod_group.status != group_status {
+            let workloads = [pod_group.status.workload, group_status.workload].into_iter().flatten();
             affected.extend(workloads.filter_map(|id| Some(self.workloads.get(id)?.target())));
             // Its own reconcile sets its timer.
             affected.push(id.target());
-            pod_group.report = report;
+            pod_group.status = group_status;
         }
         affected.into_iter().filter(|target| target != current).for_each(|target| effects.enqueue(target));
     }
