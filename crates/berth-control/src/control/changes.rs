@@ -12,7 +12,7 @@ use crate::base::{
 };
 use crate::features::multikueue::LinkFault;
 use crate::owners;
-use crate::scheduler::EngineInput;
+use crate::scheduler::{EngineInput, log_status_change};
 use crate::store::{NodeSync, PodGroupId};
 
 impl Control {
@@ -235,7 +235,10 @@ impl Control {
         let before = store.set_workload(raw, workload, fault.as_ref());
         meters.count_transition(store, scheduler, key, before.as_deref(), raw.now);
         features.budgets.on_workload_change(store, scheduler, key, before.as_deref(), raw.now, effects);
-        before.iter().for_each(|before| store.enqueue_around(before, effects));
+        if let Some(before) = &before {
+            log_status_change(store, before);
+            store.enqueue_around(before, effects);
+        }
         store.enqueue_related(raw.target, effects);
         Ok(fault)
     }

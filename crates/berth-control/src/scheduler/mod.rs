@@ -7,6 +7,7 @@ mod failed_writes;
 mod forecast;
 mod history;
 mod intents;
+mod log;
 pub(crate) mod model;
 mod placement;
 mod policies;
@@ -30,6 +31,7 @@ use self::failed_writes::FailedWrites;
 pub use self::forecast::{Admit, Forecast, Preempt, Wait};
 use self::history::UsageHistory;
 use self::intents::{Intents, Preemption, Reservation};
+pub(crate) use self::log::log_status_change;
 use self::policies::Policies;
 pub(crate) use self::settle::settle;
 pub(crate) use self::time_limits::{
@@ -274,7 +276,7 @@ impl Scheduler {
     /// Records a decision, and returns whom it concerns. `basis` is how the engine saw a reserved Workload.
     pub(crate) fn adopt(&mut self, decision: &Decision, basis: Waiting, store: &Store) -> WorkloadId {
         let sequence = self.intents.next_sequence();
-        match *decision {
+        let id = match *decision {
             Decision::Reserve { workload, ref reservation } => {
                 self.penalize(workload, reservation, store);
                 let admission = model::admission(reservation, &store.settings().gates);
@@ -302,7 +304,9 @@ impl Scheduler {
                 }
                 workload
             }
-        }
+        };
+        self.log_decision(store, id, decision);
+        id
     }
 
     fn preemption_message(
