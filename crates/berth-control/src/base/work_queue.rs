@@ -180,6 +180,19 @@ impl WorkQueue {
         self.slots.get(target).and_then(|slot| slot.place).is_some_and(|(own, _)| own == sub_queue)
     }
 
+    /// Returns whether the object will be reconciled or written without any further change.
+    pub(crate) fn is_pending(&self, target: &Target, now: Timestamp) -> bool {
+        let is_pending = |it: &Slot| {
+            it.dirty
+                || it.in_flight
+                || it.is_deferred
+                || it.place.is_some()
+                || it.pause.is_some()
+                || it.wake_at.is_some_and(|time| time <= now)
+        };
+        self.slots.get(target).is_some_and(is_pending) || self.low_priority.contains(target)
+    }
+
     pub(crate) fn is_in_flight(&self, target: &Target) -> bool {
         self.slots.get(target).is_some_and(|slot| slot.in_flight)
     }

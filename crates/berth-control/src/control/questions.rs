@@ -7,7 +7,7 @@ use berth_api::resource::Key;
 use jiff::Timestamp;
 
 use super::Control;
-use crate::base::{Failure, Lane};
+use crate::base::{Failure, Lane, ObjectVersion, Request, Source, TURN, Target};
 use crate::explain;
 use crate::explain::{Audience, Estimates, Inquiry, NoAnswer, Page, PageEstimator, PendingWorkload};
 use crate::metrics::Metrics;
@@ -38,6 +38,32 @@ impl Control {
         audience: Audience,
     ) -> Result<Inquiry, NoAnswer> {
         explain::inquire_by_name(self.context(now), queue, workload, audience)
+    }
+
+    /// Plans every object again, and describes each write that the work queue does not know of. There is none unless
+    /// some code has changed what a plan depends on, and has not enqueued its object. The simulation checks that.
+    pub fn unqueued_writes(&self, now: Timestamp) -> Vec<String> {
+        if !self.is_leading() || self.work_queue.has_dirty() {
+            return Vec::new();
+        }
+        let checks = self.store.workloads().all().map(|(_, workload)| TURN.at(&workload.key));
+        let is_held = |target: &Target| {
+            target.source == Source::Workload && self.features.budgets.holds_write_of(&target.key)
+        };
+        let idle = self
+            .store
+            .targets()
+            .chain(checks)
+            .filter(|it| !self.work_queue.is_pending(it, now) && !is_held(it));
+        let describe = |target: Target| {
+            let Request { verb, resource, key, body, .. } =
+                self.context(now).plan(&target).write?.request(&ObjectVersion::default());
+            Some(format!(
+                "{:?} {} plans {verb:?} of {} {key}: {body}",
+                target.source, target.key, resource.kind
+            ))
+        };
+        idle.filter_map(describe).collect()
     }
 
     /// Decides all that it can about a fixed set of objects.

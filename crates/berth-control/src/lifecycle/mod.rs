@@ -14,6 +14,8 @@ mod eviction;
 mod eviction_reason;
 mod holding;
 mod leftovers;
+#[cfg(test)]
+mod tests;
 mod waiting;
 
 use std::collections::BTreeSet;

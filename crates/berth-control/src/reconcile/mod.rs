@@ -7,6 +7,8 @@ mod finalizers;
 mod populator;
 mod queue_status;
 mod status;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use jiff::Timestamp;

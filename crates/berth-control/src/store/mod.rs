@@ -5,6 +5,8 @@ mod dependents;
 mod details;
 mod devices;
 mod dispatch;
+#[cfg(test)]
+pub(crate) mod fixtures;
 mod group_status;
 mod holds;
 mod in_flight;

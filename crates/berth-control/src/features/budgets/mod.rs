@@ -7,6 +7,8 @@ mod config_maps;
 mod ledger;
 mod report;
 mod runs;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -51,6 +53,11 @@ impl Account {
 }
 
 impl Budgets {
+    /// Returns whether [`Self::hold_write`] keeps a write of the Workload back.
+    pub(crate) fn holds_write_of(&self, workload: &Key) -> bool {
+        self.0.values().any(|account| account.waiting.contains(workload))
+    }
+
     fn of(&self, local_queue: &Key) -> Option<&Account> {
         (!self.0.is_empty()).then(|| self.0.get(&ledger_name(local_queue)))?
     }

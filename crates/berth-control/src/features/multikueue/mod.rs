@@ -15,6 +15,8 @@ mod link;
 mod local;
 mod quota;
 mod requests;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::collections::BTreeMap;

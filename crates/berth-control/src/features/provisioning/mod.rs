@@ -12,6 +12,8 @@ mod names;
 mod objects;
 mod plan;
 mod requirements;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub(crate) use self::objects::ProvisioningState;

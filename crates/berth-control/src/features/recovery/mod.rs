@@ -1,5 +1,8 @@
 //! Failure recovery: a pod that may be forced out, and whose node cannot confirm its end, is ended for it.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

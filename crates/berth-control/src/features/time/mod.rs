@@ -4,6 +4,8 @@ mod estimates;
 mod notice;
 mod runtimes;
 mod sharing;
+#[cfg(test)]
+mod tests;
 
 pub use self::estimates::Estimate;
 pub(crate) use self::estimates::{Estimator, estimator_for, past_runtimes};

@@ -8,6 +8,8 @@ mod coverage;
 mod failures;
 mod nodes;
 mod pod;
+#[cfg(test)]
+mod tests;
 mod ungate;
 mod updates;
 
