@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::checkers::{self, History, Horizon, Violation};
+use crate::events;
 use crate::placement::{HOST, Placed};
 use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
 
@@ -159,6 +160,9 @@ impl Journal {
             }
             _ => {}
         }
+        for event in events::of_features(&change.resource, old, new, &self.view) {
+            self.count(event);
+        }
         let horizon = self.writing.iter().copied().reduce(Horizon::earlier).unwrap_or_default();
         let step = checkers::Step {
             resource: &change.resource,
@@ -252,6 +256,9 @@ fn outline(object: &Value) -> String {
             format!("{phase} gates={gates:?} group={group:?} aim={aim} node={node} {conditions}")
         }
         "Node" => format!("{} {} {spec} {conditions}", object.domain(HOST).join("/"), status["allocatable"]),
+        "Deployment" | "StatefulSet" | "LeaderWorkerSet" => {
+            format!("replicas={} {status}", object.replicas())
+        }
         "Lease" => spec["holderIdentity"].to_string(),
         "Job" => format!(
             "suspend={} width={} active={} succeeded={} {} {} {conditions}",

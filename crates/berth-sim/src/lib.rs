@@ -3,6 +3,7 @@
 
 mod checkers;
 mod dice;
+mod events;
 mod fleet;
 mod journal;
 mod load;
@@ -19,5 +20,5 @@ pub use journal::{COVERAGE, Tally};
 pub use load::{Load, Measures};
 pub use multikueue::FLEET_COVERAGE;
 pub use network::Plant;
-pub use run::{Options, Report, simulate};
+pub use run::{Features, Options, Report, simulate};
 pub use turns::Turns;

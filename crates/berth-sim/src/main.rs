@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use berth_sim::{COVERAGE, FLEET_COVERAGE, Load, Measures, Options, Plant, Tally, Turns, simulate};
+use berth_sim::{COVERAGE, FLEET_COVERAGE, Features, Load, Measures, Options, Plant, Tally, Turns, simulate};
 use clap::Parser;
 
 /// Seeded fault simulation of Berth's manager
@@ -21,14 +21,10 @@ struct Arguments {
     /// Make the manager misbehave, to see a checker fail
     #[arg(long)]
     plant: Option<Plant>,
-    /// Give every run a topology
-    #[arg(long)]
-    topology: bool,
-    /// Give every run rules about time, and live settings
-    #[arg(long)]
-    time: bool,
+    #[command(flatten)]
+    features: Features,
     /// Simulate a management cluster and two workers instead
-    #[arg(long, conflicts_with_all = ["plant", "topology", "time"])]
+    #[arg(long, conflicts_with_all = ["plant", "Features"])]
     multikueue: bool,
     #[command(subcommand)]
     command: Option<Command>,
@@ -65,8 +61,7 @@ fn main() -> std::io::Result<ExitCode> {
         multikueue: arguments.multikueue,
         trace: arguments.replay.is_some(),
         plant: arguments.plant,
-        topology: arguments.topology,
-        time: arguments.time,
+        features: arguments.features,
     };
     let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
     let (mut total, mut ran, mut failures) = (Tally::default(), 0, 0);

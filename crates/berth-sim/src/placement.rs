@@ -34,6 +34,11 @@ pub(crate) trait Placed: Read {
         places
     }
 
+    /// Returns whether a Workload has its quota, and gets its places only once its nodes are provisioned.
+    fn awaits_placement(&self) -> bool {
+        self.assignment()["delayedTopologyRequest"] == "Pending"
+    }
+
     fn required_level(&self) -> Option<&str> {
         self.pod_set()["topologyRequest"]["required"].as_str()
     }

@@ -15,10 +15,10 @@ use crate::dice::Dice;
 use crate::fleet::{self, Mishap};
 use crate::journal::Journal;
 use crate::journal::{Shared, Tally};
-use crate::network::{Network, Plant, Unwritable};
+use crate::network::{Network, Plant};
 use crate::world::time::LIVE_CONFIG;
 use crate::world::users::{self, Deed};
-use crate::world::{Setup, outsider};
+use crate::world::{Setup, outsider, provisioning, serving};
 
 /// Longer than any timer of a run, and than the manager's longest wait between two tries.
 const QUIET: Duration = Duration::from_secs(12);
@@ -28,14 +28,34 @@ const PATIENCE: Duration = Duration::from_secs(300);
 const FIRST_JOBS: usize = 3;
 const DEEDS: usize = 14;
 
+/// The features that every run is to have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
+pub struct Features {
+    /// Give every run a topology
+    #[arg(long)]
+    pub topology: bool,
+    /// Give every run rules about time, and live settings
+    #[arg(long)]
+    pub time: bool,
+    /// Give every run concurrent admission
+    #[arg(long)]
+    pub variants: bool,
+    /// Give every run a ProvisioningRequest check and an autoscaler
+    #[arg(long)]
+    pub provisioning: bool,
+    /// Give every run DRA devices
+    #[arg(long)]
+    pub devices: bool,
+    /// Give every run Deployments, StatefulSets and LeaderWorkerSets
+    #[arg(long)]
+    pub serving: bool,
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub trace: bool,
     pub plant: Option<Plant>,
-    /// Every run has a topology.
-    pub topology: bool,
-    /// Every run has rules about time.
-    pub time: bool,
+    pub features: Features,
     /// The run is of a management cluster and its workers.
     pub multikueue: bool,
 }
@@ -70,7 +90,7 @@ pub fn simulate(seed: u64, options: Options) -> Report {
 
 struct Run {
     dice: Dice,
-    setup: Setup,
+    setup: Arc<Setup>,
     api: Api,
     journal: Shared,
     fleet: Vec<mpsc::UnboundedSender<Mishap>>,
@@ -80,14 +100,11 @@ struct Run {
 impl Run {
     async fn start(seed: u64, options: Options) -> Self {
         let mut dice = Dice::new(seed);
-        let [checks, topology] =
-            [Plant::needs_checks, Plant::needs_topology].map(|it| options.plant.is_some_and(it));
-        let (mut setup, watch_history) =
-            (Setup::new(&mut dice, checks, topology || options.topology), dice.one_of([3, 1000]));
-        setup.unwritable = Unwritable::choose(&mut Dice::new(seed.rotate_left(32) ^ 1));
-        if options.time {
-            setup.add_time(Dice::new(!seed));
-        }
+        let features =
+            options.plant.map_or(options.features, |plant| plant.add_its_feature(options.features));
+        let setup =
+            Arc::new(Setup::new(seed, &mut dice, features, options.plant.is_some_and(Plant::needs_checks)));
+        let watch_history = dice.one_of([3, 1000]);
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
         let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
         let observer = journal.clone();
@@ -96,8 +113,8 @@ impl Run {
 
         let mut settings =
             Settings::from_value(setup.configuration.clone(), None, None).expect("a valid Configuration");
-        settings.live = options.time.then(|| Live { config_map: LIVE_CONFIG.into(), ..Live::default() });
-        let Setup { fault_rate, samples_usage, .. } = setup;
+        settings.live = features.time.then(|| Live { config_map: LIVE_CONFIG.into(), ..Live::default() });
+        let Setup { fault_rate, samples_usage, .. } = *setup;
         let network = Network {
             sandbox: sandbox.clone(),
             journal: journal.clone(),
@@ -114,6 +131,17 @@ impl Run {
         });
         let (fleet, api) = (fleet.collect(), Api::in_process(&sandbox));
         tokio::spawn(outsider::run(api.clone(), journal.clone(), dice.split()));
+        if features.provisioning {
+            tokio::spawn(provisioning::run_autoscaler(
+                api.clone(),
+                journal.clone(),
+                setup.clone(),
+                dice.split(),
+            ));
+        }
+        if features.serving {
+            tokio::spawn(serving::run_controller(api.clone(), journal.clone(), dice.split()));
+        }
         let delays = StandIns {
             start_delay: dice.millis(0..=1500),
             stop_delay: dice.millis(0..=1000),

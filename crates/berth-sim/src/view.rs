@@ -17,6 +17,21 @@ pub(crate) const COHORTS: &str = "cohorts.kueue.x-k8s.io";
 pub(crate) const FLAVORS: &str = "resourceflavors.kueue.x-k8s.io";
 pub(crate) const CHECKS: &str = "admissionchecks.kueue.x-k8s.io";
 pub(crate) const CLASSES: &str = "workloadpriorityclasses.kueue.x-k8s.io";
+pub(crate) const PROVISIONING_CONFIGS: &str = "provisioningrequestconfigs.kueue.x-k8s.io";
+pub(crate) const PROVISIONING_REQUESTS: &str = "provisioningrequests.autoscaling.x-k8s.io";
+pub(crate) const POD_TEMPLATES: &str = "podtemplates";
+pub(crate) const DEVICE_CLASSES: &str = "deviceclasses.resource.k8s.io";
+pub(crate) const CLAIM_TEMPLATES: &str = "resourceclaimtemplates.resource.k8s.io";
+pub(crate) const RESOURCE_SLICES: &str = "resourceslices.resource.k8s.io";
+pub(crate) const DEPLOYMENTS: &str = "deployments.apps";
+pub(crate) const STATEFUL_SETS: &str = "statefulsets.apps";
+pub(crate) const LEADER_WORKER_SETS: &str = "leaderworkersets.leaderworkerset.x-k8s.io";
+pub(crate) const CPU: &str = "cpu";
+/// Devices are charged to this resource.
+pub(crate) const GPU: &str = "example.com/gpu";
+/// A serving object selects its pods by this label, whose value is the object's name.
+pub(crate) const APP_LABEL: &str = "app";
+pub(crate) const GROUP_INDEX_LABEL: &str = "leaderworkerset.sigs.k8s.io/group-index";
 pub(crate) const ELASTIC: &str = "kueue.x-k8s.io/elastic-job";
 const WORKLOAD_NAME: &str = "kueue.x-k8s.io/workload";
 const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
@@ -59,13 +74,42 @@ impl View {
 
     pub(crate) fn holders(&self) -> impl Iterator<Item = (&Value, Holding<'_>)> {
         let all = || self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.holding()?)));
-        // A slice hands its quota over to the one that replaces it.
-        all().filter(move |(slice, _)| !all().any(|(other, _)| other.replaces() == Some(slice.name())))
+        // A slice hands its quota over to the one that replaces it, and a variant to its parent.
+        all().filter(move |(workload, holding)| match workload.is_variant() {
+            true => self.parent_of(workload).is_some_and(|parent| {
+                !parent.is("Finished") && parent.holding().is_none_or(|it| it.flavor != holding.flavor)
+            }),
+            false => !all().any(|(other, _)| other.replaces() == Some(workload.name())),
+        })
     }
 
-    /// What the slice that this one is to replace holds.
-    pub(crate) fn inheritance(&self, slice: &Value) -> Option<Holding<'_>> {
-        self.get(WORKLOADS, slice.replaces()?)?.holding()
+    /// Returns the Workload whose quota this one takes over: the slice that it replaces, or the variant in use.
+    pub(crate) fn predecessor<'a>(&'a self, workload: &'a Value) -> Option<&'a Value> {
+        workload.replaces().map_or_else(|| self.variant_in_use(workload), |name| self.get(WORKLOADS, name))
+    }
+
+    pub(crate) fn inheritance<'a>(&'a self, workload: &'a Value) -> Option<Holding<'a>> {
+        self.predecessor(workload)?.holding()
+    }
+
+    pub(crate) fn parent_of(&self, variant: &Value) -> Option<&Value> {
+        let owner = variant.owner();
+        self.get(WORKLOADS, owner["name"].text()).filter(|parent| parent["metadata"]["uid"] == owner["uid"])
+    }
+
+    pub(crate) fn variant_in_use<'a>(&'a self, parent: &'a Value) -> Option<&'a Value> {
+        let flavor = parent.holding().filter(|_| parent.is_parent())?.flavor;
+        self.owned_by(WORKLOADS, parent).find(|variant| variant.allowed_flavor() == Some(flavor))
+    }
+
+    /// Returns every Deployment, StatefulSet and LeaderWorkerSet.
+    pub(crate) fn serving_objects(&self) -> impl Iterator<Item = &Value> {
+        [DEPLOYMENTS, STATEFUL_SETS, LEADER_WORKER_SETS].into_iter().flat_map(|resource| self.all(resource))
+    }
+
+    pub(crate) fn serving_owner(&self, workload: &Value) -> Option<&Value> {
+        let owners = &workload["metadata"]["ownerReferences"];
+        self.serving_objects().find(|it| owners.items().any(|owner| owner["uid"] == it["metadata"]["uid"]))
     }
 
     pub(crate) fn members<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -84,6 +128,13 @@ pub(crate) struct Holding<'a> {
     pub(crate) flavor: &'a str,
     pub(crate) pods: i64,
     pub(crate) cores: i64,
+    pub(crate) devices: i64,
+}
+
+impl Holding<'_> {
+    pub(crate) fn amount(&self, resource: &str) -> i64 {
+        if resource == GPU { self.devices } else { self.cores }
+    }
 }
 
 pub(crate) trait Read {
@@ -163,6 +214,60 @@ pub(crate) trait Read {
         annotations[SLICE_NAME].as_str().or(annotations[WORKLOAD_NAME].as_str())
     }
 
+    fn is_parent(&self) -> bool {
+        self.label("kueue.x-k8s.io/concurrent-admission-parent") == "true"
+    }
+
+    /// Returns the one flavor that a variant may use.
+    fn allowed_flavor(&self) -> Option<&str> {
+        self.json()["metadata"]["annotations"]["kueue.x-k8s.io/workload-allowed-resource-flavors"].as_str()
+    }
+
+    fn is_variant(&self) -> bool {
+        self.allowed_flavor().is_some()
+    }
+
+    /// Returns a ClusterQueue's rule for moving jobs, which is null without concurrent admission.
+    fn migration(&self) -> &Value {
+        &self.json()["spec"]["concurrentAdmissionPolicy"]["migration"]
+    }
+
+    /// Returns the name of the ResourceClaimTemplate that a Workload's pods claim.
+    fn claim_template(&self) -> Option<&str> {
+        self.pod_set()["template"]["spec"]["resourceClaims"][0]["resourceClaimTemplateName"].as_str()
+    }
+
+    /// Returns the message of a Workload's QuotaReserved condition.
+    fn reason_for_waiting(&self) -> &str {
+        let mut conditions = self.json()["status"]["conditions"].items();
+        conditions.find(|it| it["type"] == "QuotaReserved").map_or("", |it| it["message"].text())
+    }
+
+    fn replicas(&self) -> i64 {
+        self.json()["spec"]["replicas"].int()
+    }
+
+    fn serving_template(&self) -> &Value {
+        let spec = &self.json()["spec"];
+        spec.get("template").unwrap_or(&spec["leaderWorkerTemplate"]["workerTemplate"])
+    }
+
+    /// Returns the name of the serving object that a pod was made for.
+    fn app(&self) -> Option<&str> {
+        self.json()["metadata"]["labels"][APP_LABEL].as_str()
+    }
+
+    /// Returns whether a pod is one of a StatefulSet or LeaderWorkerSet, which give their pods an index.
+    fn is_in_serving_group(&self) -> bool {
+        ["apps.kubernetes.io/pod-index", GROUP_INDEX_LABEL].iter().any(|key| !self.label(key).is_empty())
+    }
+
+    /// Returns whether a Workload was made for a StatefulSet or LeaderWorkerSet.
+    fn is_for_serving_group(&self) -> bool {
+        !self.is_variant()
+            && ["statefulset-", "leaderworkerset-"].iter().any(|it| self.name().starts_with(it))
+    }
+
     fn stands_for_pods(&self) -> bool {
         self.owner()["kind"] == "Pod"
     }
@@ -172,7 +277,8 @@ pub(crate) trait Read {
     }
 
     fn group(&self) -> Option<&str> {
-        self.json()["metadata"]["labels"][GROUP_LABEL].as_str()
+        let metadata = &self.json()["metadata"];
+        metadata["labels"][GROUP_LABEL].as_str().or(metadata["annotations"][GROUP_LABEL].as_str())
     }
 
     fn group_size(&self) -> i64 {
@@ -223,12 +329,14 @@ pub(crate) trait Read {
 
     fn holding(&self) -> Option<Holding<'_>> {
         (self.is("QuotaReserved") && !self.is("Finished")).then(|| {
-            let pods = self.assignment()["count"].int().min(self.needed_pods());
+            let granted = self.assignment()["count"].int();
+            let pods = granted.min(self.needed_pods());
             Holding {
                 queue: self.json()["status"]["admission"]["clusterQueue"].text(),
                 flavor: self.assignment()["flavors"]["cpu"].text(),
                 pods,
                 cores: pods * self.pod_set().cores_per_pod(),
+                devices: self.assignment()["resourceUsage"][GPU].int() * pods / granted.max(1),
             }
         })
     }
@@ -237,10 +345,10 @@ pub(crate) trait Read {
         self.json()["status"]["admissionChecks"].items()
     }
 
-    /// For a ClusterQueue or a Cohort: each flavor's name and its quota of cores.
+    /// For a ClusterQueue or a Cohort: each flavor's name and its quotas, of which the first is for cores.
     fn quotas(&self) -> impl Iterator<Item = (&str, &Value)> {
         let flavors = self.json()["spec"]["resourceGroups"][0]["flavors"].items();
-        flavors.map(|flavor| (flavor["name"].text(), &flavor["resources"][0]))
+        flavors.map(|flavor| (flavor["name"].text(), &flavor["resources"]))
     }
 
     fn check_rules(&self) -> std::slice::Iter<'_, Value> {

@@ -1,6 +1,6 @@
 //! A handful of seeds, and that the simulation itself can be trusted.
 
-use berth_sim::{Options, Plant, simulate};
+use berth_sim::{Features, Options, Plant, simulate};
 use clap::ValueEnum;
 
 #[test]
@@ -26,7 +26,11 @@ fn a_few_seeds_with_worker_clusters_are_clean() {
 fn a_few_seeds_with_rules_about_time_are_clean() {
     for seed in 0..3 {
         assert_eq!(
-            simulate(seed, Options { time: true, ..Options::default() }).violation,
+            simulate(
+                seed,
+                Options { features: Features { time: true, ..Features::default() }, ..Options::default() }
+            )
+            .violation,
             None,
             "seed {seed}"
         );

@@ -2,13 +2,17 @@
 
 use serde_json::Value;
 
+use super::admission_checks::applies_on;
+use super::devices::devices_per_pod;
 use super::quota::Ledger;
 use super::{Rest, Verdict, require, room};
-use crate::network::Unwritable;
 use crate::placement::Placed;
 use crate::view::{
-    CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, Holding, LOCAL_QUEUES, Read, TOPOLOGIES, View, WORKLOADS,
+    CHECKS, CLUSTER_QUEUES, COHORTS, CPU, FLAVORS, GPU, Holding, LOCAL_QUEUES, Read, TOPOLOGIES, View,
+    WORKLOADS,
 };
+use crate::world::Setup;
+use crate::world::provisioning::PROVISIONING_CHECK;
 
 pub(super) fn is_active(view: &View, queue: &Value) -> bool {
     let has_flavors = queue.quotas().all(|(flavor, _)| {
@@ -21,19 +25,34 @@ pub(super) fn is_active(view: &View, queue: &Value) -> bool {
     !queue.is_deleting() && !queue.is_stopped() && has_flavors && has_checks
 }
 
-/// The Workloads that wait for this ClusterQueue.
-pub(super) fn backlog<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
+fn wants_to_run(view: &View, workload: &Value) -> bool {
+    workload.is_live()
+        && workload["spec"]["active"] == true
+        && !workload.is("WaitingForReplacementPods")
+        && view.serving_owner(workload).is_none_or(|object| object.replicas() > 0)
+}
+
+/// Returns the Workloads that count as pending in this ClusterQueue. A parent's variants count in its place.
+pub(super) fn pending<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
     let is_open = view.get(LOCAL_QUEUES, queue.name()).is_some_and(|local| !local.is_stopped());
     let waits = |workload: &&Value| {
-        let wants_to_run = workload.is_live()
-            && workload["spec"]["active"] == true
-            && !workload.is("WaitingForReplacementPods");
         is_open
-            && wants_to_run
+            && wants_to_run(view, workload)
+            && !workload.is_parent()
             && workload["spec"]["queueName"] == queue.name()
             && !workload.is("QuotaReserved")
     };
     view.all(WORKLOADS).filter(waits).collect()
+}
+
+/// Returns the pending Workloads that the scheduler considers.
+fn backlog<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
+    let mut waiting = pending(view, queue);
+    waiting.retain(|workload| {
+        devices_per_pod(view, workload).is_some()
+            && view.parent_of(workload).is_none_or(|parent| wants_to_run(view, parent))
+    });
+    waiting
 }
 
 fn priority(workload: &Value) -> i64 {
@@ -56,7 +75,16 @@ fn of_highest_priority(mut waiting: Vec<&Value>) -> Vec<&Value> {
     waiting
 }
 
+/// With `blockAdmission`, nothing reserves beside a Workload that holds quota and still waits for its nodes.
+fn is_blocked_by_unready_pods(view: &View, setup: &Setup) -> bool {
+    setup.configuration["waitForPodsReady"]["blockAdmission"] == true
+        && view.holders().any(|(it, _)| !it.is("Admitted"))
+}
+
 pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict {
+    if is_blocked_by_unready_pods(view, setup) {
+        return Ok(());
+    }
     // These make a Workload that fits wait, or change who goes first, by rules that the engine's own tests check.
     let is_rationed = |queue: &Value| {
         ["max-running-jobs", "budget-per-day"].iter().any(|key| setup.rule(queue.name(), key).is_some())
@@ -70,7 +98,7 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
     };
     for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue) && is_plain(queue)) {
         let mut waiting = backlog(view, queue);
-        waiting.retain(|workload| setup.unwritable.is_none() || !Unwritable::befalls(workload));
+        waiting.retain(|workload| !setup.is_unwritable(workload));
         let waiting = if is_strict(queue) { of_highest_priority(waiting) } else { waiting };
         let chances: Vec<_> = waiting.iter().filter_map(|workload| chance(view, queue, workload)).collect();
         if let Some(chance) = chances.first().filter(|_| !is_strict(queue) || chances.len() == waiting.len())
@@ -83,14 +111,15 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
 
 /// Others get the quota that it cannot take, as [`nothing_waits_in_vain`] checks. It must be told why it waits.
 pub(super) fn an_unwritable_workload_is_told(Rest { view, setup, .. }: &Rest) -> Verdict {
-    let is_plain = |queue: &&Value| is_active(view, queue) && !is_strict(queue) && !setup.has_time;
+    if is_blocked_by_unready_pods(view, setup) {
+        return Ok(());
+    }
+    let is_plain = |queue: &&Value| is_active(view, queue) && !is_strict(queue) && !setup.features.time;
     for queue in
         view.all(CLUSTER_QUEUES).filter(is_plain).filter(|_| setup.unwritable.is_some_and(|it| !it.is_mute))
     {
-        for workload in backlog(view, queue).into_iter().filter(|it| Unwritable::befalls(it)) {
-            let mut conditions = workload["status"]["conditions"].items();
-            let told =
-                conditions.find(|it| it["type"] == "QuotaReserved").map_or("", |it| it["message"].text());
+        for workload in backlog(view, queue).into_iter().filter(|it| setup.is_unwritable(it)) {
+            let told = workload.reason_for_waiting();
             let is_told = told.starts_with("The API server refused the reservation");
             require!(
                 is_told || chance(view, queue, workload).is_none(),
@@ -108,25 +137,42 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
     let inherited = view.inheritance(workload);
     let slice = pod_set["topologyRequest"]["podSetSliceSize"].int();
-    let pods = workload.needed_pods().max(if pod_set["minCount"].is_null() { 0 } else { slice });
+    let needed = view.parent_of(workload).unwrap_or(workload).needed_pods();
+    let pods = needed.max(if pod_set["minCount"].is_null() { 0 } else { slice });
     let whole = pods * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
     let fewest = pod_set["minCount"].number().map(|pods| pods.max(slice));
     let least = fewest.map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
     let has_topology = |flavor: &str| view.topology_name(flavor).is_some();
     let is_placed = workload.asks_for_topology() || queue.quotas().all(|(it, _)| has_topology(it));
+    let is_provisioned = |flavor: &str| {
+        has_topology(flavor)
+            && queue.check_rules().any(|it| it["name"] == PROVISIONING_CHECK && applies_on(it, flavor))
+    };
+    if workload.is_elastic() && is_placed && queue.quotas().any(|(flavor, _)| is_provisioned(flavor)) {
+        return None;
+    }
+    let devices = pods * devices_per_pod(view, workload)? - inherited.map_or(0, |it| it.devices);
     let may_use = |flavor: &str| {
         inherited.is_none_or(|it| (it.queue, it.flavor) == (name, flavor))
             && has_topology(flavor) == is_placed
+            && workload.allowed_flavor().is_none_or(|it| it == flavor)
     };
     queue.quotas().filter(|(flavor, _)| may_use(flavor)).find_map(|(flavor, _)| {
         let without = |is_victim: &dyn Fn(&Value, &Holding) -> bool| {
             let staying = view.holders().filter(|(holder, holding)| !is_victim(holder, holding));
             let holdings = staying.map(|(_, holding)| holding).chain(booked(view, name, flavor)).collect();
-            Ledger { objects: &objects, holdings, flavor }
+            Ledger { objects: &objects, holdings, flavor, resource: CPU }
         };
         let as_it_is = without(&|_, _| false);
-        let is_own_and_free =
-            |ledger: Ledger| ledger.used(name) + whole <= ledger.pool(name) && ledger.has_room(name, whole);
+        let device_ledger = Ledger { resource: GPU, ..without(&|_, _| false) };
+        if !device_ledger.has_room(name, devices) {
+            return None;
+        }
+        // A Workload that borrows devices may not preempt as freely as one within its queue's quota.
+        let owns_devices = devices <= 0 || device_ledger.used(name) + devices <= device_ledger.pool(name);
+        let is_own_and_free = |ledger: Ledger| {
+            owns_devices && ledger.used(name) + whole <= ledger.pool(name) && ledger.has_room(name, whole)
+        };
         let is_lesser = |holder: &Value, holding: &Holding| {
             holding.queue == name
                 && priority(holder) < priority(workload)
@@ -145,7 +191,7 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
             let holdings = view.holders().map(|(_, holding)| holding).collect();
             other != flavor
                 && may_use(other)
-                && Ledger { objects: &objects, holdings, flavor: other }.has_room(name, least)
+                && Ledger { objects: &objects, holdings, flavor: other, resource: CPU }.has_room(name, least)
         };
         // So does any flavor for a part of the pods: only the search for all of them goes on to the next.
         let only_in_part = least < whole && !has_nodes(whole, &|_, _| false);
@@ -163,6 +209,7 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
         {
             "could preempt in its queue"
         } else if policy["reclaimWithinCohort"] == "Any"
+            && owns_devices
             && is_only_lent(view, &as_it_is, name, whole)
             && has_nodes(whole, &|_, _| false)
         {
@@ -180,9 +227,11 @@ fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<It
         .all(CLUSTER_QUEUES)
         .filter(move |queue| queue.name() != but && is_strict(queue) && is_active(view, queue));
     others.filter_map(move |queue| {
-        let heads = possible_heads(view, queue).into_iter();
-        let cores = heads.map(|head| head.needed_pods() * head.pod_set().cores_per_pod()).max()?;
-        Some(Holding { queue: queue.name(), flavor, pods: 0, cores })
+        let heads = possible_heads(view, queue);
+        let cores = heads.iter().map(|head| head.needed_pods() * head.pod_set().cores_per_pod()).max()?;
+        let devices =
+            heads.iter().filter_map(|head| Some(head.needed_pods() * devices_per_pod(view, head)?)).max()?;
+        Some(Holding { queue: queue.name(), flavor, pods: 0, cores, devices })
     })
 }
 

@@ -6,14 +6,19 @@ use super::{Step, Verdict, require};
 use crate::view::{CLUSTER_QUEUES, Read, WORKLOADS};
 use crate::world::outsider::{CONDITION, SIGNATURE};
 
+pub(super) fn applies_on(rule: &Value, flavor: &str) -> bool {
+    rule["onFlavors"].is_null() || rule["onFlavors"].items().any(|it| it == flavor)
+}
+
 /// The checks that a queue asks of a Workload: those on its flavor or, before it has one, those on all flavors.
 pub(super) fn wanted<'a>(queue: &'a Value, workload: &Value) -> Vec<&'a str> {
-    let covers = |rule: &Value, flavor: &str| {
-        rule["onFlavors"].is_null() || rule["onFlavors"].items().any(|it| it == flavor)
-    };
+    // A parent's variants pass its checks.
+    if workload.is_parent() {
+        return Vec::new();
+    }
     let applies = |rule: &&Value| match workload.assignment()["flavors"]["cpu"].as_str() {
-        Some(flavor) => covers(rule, flavor),
-        None => queue.quotas().all(|(flavor, _)| covers(rule, flavor)),
+        Some(flavor) => applies_on(rule, flavor),
+        None => queue.quotas().all(|(flavor, _)| applies_on(rule, flavor)),
     };
     queue.check_rules().filter(applies).map(|rule| rule["name"].text()).collect()
 }

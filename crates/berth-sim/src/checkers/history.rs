@@ -9,10 +9,24 @@ use std::sync::Arc;
 use berth_sandbox::Change;
 use serde_json::Value;
 
+use super::provisioning::Requests;
+use super::variants::AdmittedVariants;
 use crate::placement::Placed;
-use crate::view::{CLUSTER_QUEUES, COHORTS, FLAVORS, NODES, PODS, Read, WORKLOADS};
+use crate::view::{
+    CLAIM_TEMPLATES, CLUSTER_QUEUES, COHORTS, DEVICE_CLASSES, FLAVORS, NODES, PODS, PROVISIONING_CONFIGS,
+    RESOURCE_SLICES, Read, WORKLOADS,
+};
 
-const WATCHED: [&str; 4] = [CLUSTER_QUEUES, COHORTS, NODES, PODS];
+const WATCHED: [&str; 8] = [
+    CLUSTER_QUEUES,
+    COHORTS,
+    NODES,
+    PODS,
+    PROVISIONING_CONFIGS,
+    DEVICE_CLASSES,
+    CLAIM_TEMPLATES,
+    RESOURCE_SLICES,
+];
 
 /// The revision up to which a replica has been told of each watched resource.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,6 +62,8 @@ pub(crate) struct History {
     /// The least that the leader knows, and what that was when each Workload last changed.
     leader: Horizon,
     pub(crate) runs: super::Runs,
+    pub(super) admitted_variants: AdmittedVariants,
+    pub(super) requests: Requests,
     at_last_change: BTreeMap<String, Horizon>,
 }
 
@@ -102,9 +118,11 @@ impl History {
         let [old, new] = [&change.old, &change.new].map(|side| side.as_deref().unwrap_or(&Value::Null));
         let name = if new.is_null() { old.name() } else { new.name() };
         self.leader = self.leader.later(horizon);
+        self.admitted_variants.follow(new);
+        self.requests.follow(&change.resource, old, new);
         let is_news = match &*change.resource {
             CLUSTER_QUEUES | COHORTS | FLAVORS => old["spec"] != new["spec"],
-            NODES => true,
+            NODES | PROVISIONING_CONFIGS | DEVICE_CLASSES | CLAIM_TEMPLATES | RESOURCE_SLICES => true,
             PODS => [old, new].iter().any(|pod| pod.is_foreign_on(pod["spec"]["nodeName"].text())),
             WORKLOADS => {
                 self.at_last_change.insert(name.to_owned(), self.leader);

@@ -4,15 +4,19 @@
 
 mod admissible;
 mod admission_checks;
+mod devices;
 mod history;
 mod live_pods;
 mod pods;
+mod provisioning;
 mod quota;
 mod room;
 mod running;
+mod serving;
 mod settled;
 mod tenants;
 mod time;
+mod variants;
 
 use std::fmt;
 
@@ -66,6 +70,14 @@ pub enum Checker {
     Rest,
     /// Minimum runtimes, notice, caps and budgets hold, and the ledger agrees with a recount.
     Time,
+    /// A parent runs on an admitted variant, and moves only as its queue's policy allows.
+    Variants,
+    /// The provisioning check follows the autoscaler, and a request lasts as long as its reservation.
+    Provisioning,
+    /// A reservation is charged what its claims cost, and that fits the quota.
+    Devices,
+    /// Each group of a serving object has one Workload, and its pods start within that Workload's admission.
+    Serving,
     /// The manager does not panic.
     Alive,
 }
@@ -125,6 +137,12 @@ type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
 
 pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
     let table: Table<Step> = &[
+        (Checker::Variants, variants::quota_comes_through_a_variant),
+        (Checker::Variants, variants::a_job_moves_only_to_a_better_admitted_variant),
+        (Checker::Provisioning, provisioning::a_state_follows_the_autoscaler),
+        (Checker::Provisioning, provisioning::a_job_starts_on_its_request),
+        (Checker::Devices, devices::a_reservation_pays_for_its_claims),
+        (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),
         (Checker::OneWorkload, running::at_most_one_workload),
@@ -145,6 +163,10 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
 
 pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
     let table: Table<Rest> = &[
+        (Checker::Variants, variants::each_parent_has_its_variants),
+        (Checker::Provisioning, provisioning::requests_follow_reservations),
+        (Checker::Devices, devices::an_uncountable_claim_is_reported),
+        (Checker::Serving, serving::each_group_has_its_workload),
         (Checker::LivePods, live_pods::live_pods_are_within_each_queues_charge),
         (Checker::OneWorkload, settled::each_job_has_its_workload),
         (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),

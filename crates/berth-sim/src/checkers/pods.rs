@@ -17,7 +17,7 @@ pub(super) fn runs(pod: &&Value) -> bool {
 }
 
 /// The topology gate of a pod that has an assignment has a checker of its own.
-fn awaits_admission(pod: &Value, workload: &Value) -> bool {
+pub(super) fn awaits_admission(pod: &Value, workload: &Value) -> bool {
     pod.is_gated() && (!pod.has_only_topology_gate() || workload.places().is_empty())
 }
 
@@ -64,7 +64,7 @@ pub(super) fn an_elastic_job_runs_within_one_slice(step: &Step) -> Verdict {
 }
 
 pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
-    for pod in view.all(PODS).filter(|pod| pod.is_queued_pod()) {
+    for pod in view.all(PODS).filter(|pod| pod.is_queued_pod() && !pod.is_in_serving_group()) {
         let ((pods, workload), name) = (crew(view, pod), pod.name());
         let present = count(pods.iter().copied().filter(|pod| !pod.is_spent()));
         let is_guarded = pod["metadata"]["finalizers"].items().len() > 0;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Step, Verdict, require};
-use crate::view::{Holding, Read, WORKLOADS};
+use crate::view::{CPU, Holding, Read, WORKLOADS};
 
 /// One flavor's quotas and usage. Queues and cohorts have different names in a run.
 pub(super) struct Ledger<'a> {
@@ -13,6 +13,7 @@ pub(super) struct Ledger<'a> {
     pub(super) objects: &'a [&'a Value],
     pub(super) holdings: Vec<Holding<'a>>,
     pub(super) flavor: &'a str,
+    pub(super) resource: &'a str,
 }
 
 fn parent(object: &Value) -> Option<&str> {
@@ -25,7 +26,8 @@ impl<'a> Ledger<'a> {
     }
 
     fn setting(&self, name: &str, field: &str) -> Option<i64> {
-        self.object(name)?.quotas().find(|(flavor, _)| *flavor == self.flavor)?.1[field].number()
+        let (_, quotas) = self.object(name)?.quotas().find(|(flavor, _)| *flavor == self.flavor)?;
+        quotas.items().find(|quota| quota["name"] == self.resource)?[field].number()
     }
 
     fn children(&self, name: &str) -> BTreeSet<&'a str> {
@@ -53,8 +55,11 @@ impl<'a> Ledger<'a> {
 
     /// What is taken from its pool.
     pub(super) fn used(&self, name: &str) -> i64 {
-        let own =
-            self.holdings.iter().filter(|it| it.queue == name && it.flavor == self.flavor).map(|it| it.cores);
+        let own = self
+            .holdings
+            .iter()
+            .filter(|it| it.queue == name && it.flavor == self.flavor)
+            .map(|it| it.amount(self.resource));
         own.chain(self.children(name).into_iter().map(|child| (self.used(child) - self.kept(child)).max(0)))
             .sum()
     }
@@ -67,13 +72,14 @@ impl<'a> Ledger<'a> {
         self.setting(name, "borrowingLimit").map_or(room, |limit| room.min(unused + limit))
     }
 
-    /// Whether `cores` more may be used there.
-    pub(super) fn has_room(&self, name: &str, cores: i64) -> bool {
-        cores <= self.room(name).max(0)
+    /// Whether `amount` more may be used there.
+    pub(super) fn has_room(&self, name: &str, amount: i64) -> bool {
+        amount <= self.room(name).max(0)
     }
 
-    fn admits(&self, holding: Holding) -> bool {
-        self.setting(holding.queue, "nominalQuota").is_some() && self.has_room(holding.queue, holding.cores)
+    pub(super) fn admits(&self, holding: Holding) -> bool {
+        self.setting(holding.queue, "nominalQuota").is_some()
+            && self.has_room(holding.queue, holding.amount(self.resource))
     }
 }
 
@@ -88,7 +94,9 @@ pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
     }
     let (assignment, pod_set) = (step.new.assignment(), step.new.pod_set());
     let (count, charged) = (assignment["count"].int(), assignment["resourceUsage"]["cpu"].int());
-    let least = pod_set["minCount"].number().unwrap_or(i64::MAX).min(step.new.needed_pods());
+    // A variant asks for what its parent needs, which is checked when the parent takes the admission over.
+    let needed = if step.new.is_variant() { 0 } else { step.new.needed_pods() };
+    let least = pod_set["minCount"].number().unwrap_or(i64::MAX).min(needed);
     require!((least..=pod_set["count"].int()).contains(&count), "{name} got {count} pods, and needs {least}");
     require!(
         charged == count * pod_set.cores_per_pod(),
@@ -98,7 +106,7 @@ pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
     let others = step.view.holders().filter(|(workload, _)| workload.name() != name);
     let holdings: Vec<_> = others.map(|(_, holding)| holding).collect();
     let fits = |objects: &Vec<&Value>| {
-        Ledger { objects, holdings: holdings.clone(), flavor: new.flavor }.admits(new)
+        Ledger { objects, holdings: holdings.clone(), flavor: new.flavor, resource: CPU }.admits(new)
     };
     let inherited = step.view.inheritance(step.new);
     let stays = inherited.is_none_or(|old| (old.queue, old.flavor) == (new.queue, new.flavor));

@@ -25,7 +25,7 @@ fn serves(node: &Value, flavor: &str) -> bool {
 
 /// What the Workload had before this change, itself or through the slice that it replaces.
 fn places_before(step: &Step) -> Places {
-    let inherited = || step.view.get(WORKLOADS, step.new.replaces()?);
+    let inherited = || step.view.predecessor(step.new);
     step.old.holding().map_or_else(inherited, |_| Some(step.old)).map(Placed::places).unwrap_or_default()
 }
 
@@ -38,7 +38,7 @@ pub(super) fn new_places_are_free(step: &Step) -> Verdict {
         require!(placed == 0, "{name} has {places:?} on a flavor without a topology");
         return Ok(());
     }
-    require!(placed >= holding.pods, "{name} has {places:?} for {holding:?}");
+    require!(placed >= holding.pods || step.new.awaits_placement(), "{name} has {places:?} for {holding:?}");
     let horizon = step.basis();
     for host in places.iter().filter(|(host, pods)| before.get(*host) < Some(pods)).map(|(host, _)| host) {
         let node = node_name(host);
@@ -75,7 +75,8 @@ pub(super) fn required_levels_hold(step: &Step) -> Verdict {
     if step.resource != WORKLOADS {
         return Ok(());
     }
-    let (places, before) = (step.new.places(), step.old.places());
+    let before = if step.new.is_parent() { places_before(step) } else { step.old.places() };
+    let places = step.new.places();
     if places == before {
         return Ok(());
     }

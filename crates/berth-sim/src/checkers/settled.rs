@@ -1,13 +1,18 @@
 //! The states in which things may come to rest.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
-use super::admissible::{backlog, is_active};
+use super::admissible::{is_active, pending};
 use super::admission_checks::wanted;
 use super::live_pods::has_pods;
-use super::{Checker, Rest, Verdict, Violation, require};
+use super::provisioning::awaits_an_inactive_check;
+use super::{Checker, Rest, Verdict, Violation, require, room};
+use crate::placement::Placed;
 use crate::view::{
-    CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, PODS, Read, TOPOLOGIES, View, WORKLOADS,
+    CHECKS, CLUSTER_QUEUES, FLAVORS, JOBS, LOCAL_QUEUES, POD_TEMPLATES, PODS, PROVISIONING_REQUESTS, Read,
+    TOPOLOGIES, View, WORKLOADS,
 };
 
 pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
@@ -36,7 +41,7 @@ pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
     let orphan = view.all(WORKLOADS).find(|workload| {
         let is_kept_by_pods = workload.holding().is_some() && has_pods(view, workload);
         workload.is_live()
-            && !workload.stands_for_pods()
+            && !(workload.stands_for_pods() || workload.is_variant() || workload.is_for_serving_group())
             && view.job_of(workload).is_none()
             && !is_kept_by_pods
     });
@@ -68,19 +73,40 @@ fn runs(Rest { view, setup, .. }: &Rest, workload: &Value, job: &Value) -> Verdi
         "is inactive, and holds quota"
     );
     require!(!workload.is("Evicted"), "is evicted, and holds quota");
-    require!(workload.is("Admitted"), "holds quota, and is not admitted");
+    let is_admitted = workload.is("Admitted");
+    require!(
+        is_admitted || awaits_an_inactive_check(view, workload) || awaits_nodes(view, workload),
+        "holds quota, and is not admitted"
+    );
     let queue = view.get(CLUSTER_QUEUES, workload["status"]["admission"]["clusterQueue"].text());
     let queues = [queue, view.get(LOCAL_QUEUES, workload["spec"]["queueName"].text())];
     require!(
         queues.iter().flatten().all(|it| it["spec"]["stopPolicy"] != "HoldAndDrain"),
         "runs in a drained queue"
     );
-    let checks: Vec<_> = workload.checks().map(|check| check["name"].text()).collect();
-    require!(queue.is_none_or(|queue| wanted(queue, workload) == checks), "has the checks {checks:?}");
+    let checks: BTreeSet<_> = workload.checks().map(|check| check["name"].text()).collect();
+    require!(
+        queue.is_none_or(|queue| BTreeSet::from_iter(wanted(queue, workload)) == checks),
+        "has the checks {checks:?}"
+    );
+    if !is_admitted || workload.is_variant() {
+        return Ok(());
+    }
     require!(workload["spec"]["maximumExecutionTimeSeconds"].is_null(), "runs past its time");
     require!(!setup.waits_for_pods || workload.is("PodsReady"), "is past its PodsReady timeout");
     require!(!job.is_suspended() || !view.has_flavor_of(workload), "is admitted, and its job is suspended");
     Ok(())
+}
+
+/// Returns whether the Workload is still to be placed, and the nodes have no room for it.
+fn awaits_nodes(view: &View, workload: &Value) -> bool {
+    let holders: Vec<_> = view.holders().map(|(holder, _)| holder).collect();
+    let pods = workload.assignment()["count"].int();
+    let can_be_placed = |flavor| {
+        view.topology_name(flavor).is_some_and(|name| view.get(TOPOLOGIES, name).is_some())
+            && room::has_room(view, workload, flavor, pods, &holders)
+    };
+    workload.awaits_placement() && workload.holding().is_some_and(|it| !can_be_placed(it.flavor))
 }
 
 fn waits(workload: &Value, job: &Value) -> Verdict {
@@ -123,20 +149,27 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
     for queue in view.all(CLUSTER_QUEUES) {
         let (name, status) = (queue.name(), &queue["status"]);
         require!(queue.is("Active") == is_active(view, queue), "{name} has {}", status["conditions"]);
-        let holdings: Vec<_> =
-            view.holders().map(|(_, holding)| holding).filter(|it| it.queue == name).collect();
+        let holders = || view.holders().filter(|(_, holding)| holding.queue == name);
+        let reserving: Vec<_> = holders().map(|(_, holding)| holding).collect();
+        let admitted: Vec<_> =
+            holders().filter(|(it, _)| it.is("Admitted")).map(|(_, holding)| holding).collect();
         let counts = [
-            ("pending", backlog(view, queue).len()),
-            ("reserving", holdings.len()),
-            ("admitted", holdings.len()),
+            ("pending", pending(view, queue).len()),
+            ("reserving", reserving.len()),
+            ("admitted", admitted.len()),
         ];
         for (state, count) in counts {
             let stated = status[format!("{state}Workloads")].int();
             require!(usize::try_from(stated) == Ok(count), "{name} states {stated} {state}, and has {count}");
         }
-        for usage in status["flavorsReservation"].items().chain(status["flavorsUsage"].items()) {
-            let used: i64 = holdings.iter().filter(|it| usage["name"] == it.flavor).map(|it| it.cores).sum();
-            require!(usage["resources"][0]["total"].int() == used, "{name} states {usage}, and uses {used}");
+        for (field, holdings) in [("flavorsReservation", &reserving), ("flavorsUsage", &admitted)] {
+            for flavor in status[field].items() {
+                for usage in flavor["resources"].items() {
+                    let holdings = holdings.iter().filter(|it| flavor["name"] == it.flavor);
+                    let used: i64 = holdings.map(|it| it.amount(usage["name"].text())).sum();
+                    require!(usage["total"].int() == used, "{name} states {flavor}, and uses {used}");
+                }
+            }
         }
     }
     Ok(())
@@ -144,7 +177,17 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
 
 /// For when every object has been deleted.
 pub(crate) fn nothing_is_left(view: &View) -> Result<(), Violation> {
-    let resources = [JOBS, PODS, WORKLOADS, CLUSTER_QUEUES, FLAVORS, TOPOLOGIES, CHECKS];
+    let resources = [
+        JOBS,
+        PODS,
+        WORKLOADS,
+        CLUSTER_QUEUES,
+        FLAVORS,
+        TOPOLOGIES,
+        CHECKS,
+        PROVISIONING_REQUESTS,
+        POD_TEMPLATES,
+    ];
     resources.into_iter().flat_map(|resource| view.all(resource)).next().map_or(Ok(()), |object| {
         let message =
             format!("{} {} stays after everything was deleted", object["kind"].text(), object.name());

@@ -62,8 +62,11 @@ pub(super) fn no_pod_is_gated_beside_a_free_place(Rest { view, .. }: &Rest) -> V
         };
         // A pod with a rank waits for the replacement of its own host.
         let lacks_host = workload.places().keys().any(|host| !view.node(host).is_some_and(Placed::is_sound));
-        let may_move =
-            |pod: &Value| !lacks_host || pod.label("batch.kubernetes.io/job-completion-index").is_empty();
+        let may_move = |pod: &Value| {
+            !lacks_host
+                || (pod.label("batch.kubernetes.io/job-completion-index").is_empty()
+                    && !pod.is_in_serving_group())
+        };
         let gated = tenants(view, workload)
             .find(|pod| pod.has_only_topology_gate() && !pod.is_deleting() && may_move(pod));
         if let Some((pod, (host, _))) = gated.zip(workload.places().into_iter().find(is_free)) {

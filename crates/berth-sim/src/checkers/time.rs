@@ -59,7 +59,7 @@ fn first_sign_of_end(workload: &Value) -> Option<i64> {
 
 impl Runs {
     pub(crate) fn after(step: &Step) -> Self {
-        let start = |it: &Value| since(it, "Admitted").filter(|_| !it.is("Finished"));
+        let start = |it: &Value| since(it, "Admitted").filter(|_| !it.is("Finished") && !it.is_variant());
         let ended =
             start(step.old).filter(|_| step.resource == WORKLOADS && start(step.new) != start(step.old));
         let run = ended.map(|start| {
@@ -149,7 +149,7 @@ pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
 }
 
 pub(super) fn the_ledger_has_each_run_once(Rest { view, runs, setup }: &Rest) -> Verdict {
-    for queue in ["a", "b", "c"].into_iter().filter(|_| setup.has_time) {
+    for queue in ["a", "b", "c"].into_iter().filter(|_| setup.features.time) {
         let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
         let ledger: Value = stored
             .and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok())

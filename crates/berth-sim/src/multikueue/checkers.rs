@@ -152,7 +152,7 @@ impl Facts {
             queue
                 .into_iter()
                 .flat_map(Read::quotas)
-                .any(|(_, it)| used + job.width() <= it["nominalQuota"].int())
+                .any(|(_, it)| used + job.width() <= it[0]["nominalQuota"].int())
         };
         match (workload.holding(), place_of(workload)) {
             (None, _) if job["status"]["active"].int() > 0 => {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::checkers::Checker;
 use crate::placement::{GATE, HOST};
+use crate::run::Features;
 use crate::view::Read;
 use crate::world::outsider::SIGNATURE;
 
@@ -42,6 +43,14 @@ pub enum Plant {
     LeavesGated,
     /// It never learns that a node is deleted
     MissesNodeLoss,
+    /// It takes every queue's policy for one that lets jobs move
+    IgnoresMigrationPolicy,
+    /// It takes an accepted ProvisioningRequest for a provisioned one
+    IgnoresAutoscaler,
+    /// It sees a claim for two devices as a claim for one
+    UnderstatesDevices,
+    /// It never learns that a StatefulSet has been scaled to zero
+    MissesScaleDown,
 }
 
 impl Plant {
@@ -60,6 +69,10 @@ impl Plant {
             Self::MergesRacks => Checker::Levels,
             Self::UngatesEarly => Checker::Ungated,
             Self::LeavesGated => Checker::Gated,
+            Self::IgnoresMigrationPolicy => Checker::Variants,
+            Self::IgnoresAutoscaler => Checker::Provisioning,
+            Self::UnderstatesDevices => Checker::Devices,
+            Self::MissesScaleDown => Checker::Serving,
         }
     }
 
@@ -67,9 +80,16 @@ impl Plant {
         matches!(self, Self::OmitsCheck | Self::IgnoresCheck)
     }
 
-    pub(crate) fn needs_topology(self) -> bool {
-        use Checker::{Gated, Levels, Room, Ungated};
-        matches!(self.caught_by(), Room | Levels | Ungated | Gated)
+    pub(crate) fn add_its_feature(self, mut features: Features) -> Features {
+        match self.caught_by() {
+            Checker::Room | Checker::Levels | Checker::Ungated | Checker::Gated => features.topology = true,
+            Checker::Variants => features.variants = true,
+            Checker::Provisioning => features.provisioning = true,
+            Checker::Devices => features.devices = true,
+            Checker::Serving => features.serving = true,
+            _ => {}
+        }
+        features
     }
 
     /// For a reply or a watch event.
@@ -94,6 +114,14 @@ impl Plant {
             Self::MergesRacks if is_about("nodes") => ("\"r1\"", "\"r0\""),
             Self::LeavesGated if is_about("pods") => (GATE, "unseen"),
             Self::MissesNodeLoss if is_about("nodes") => ("\"DELETED\"", "\"MODIFIED\""),
+            Self::IgnoresMigrationPolicy if is_about("clusterqueues") => {
+                ("RetainFirstAdmission", "TryPreferredFlavors")
+            }
+            Self::IgnoresAutoscaler if is_about("provisioningrequests") => {
+                ("\"Accepted\"", "\"Provisioned\"")
+            }
+            Self::UnderstatesDevices if is_about("resourceclaimtemplates") => ("\"count\":2", "\"count\":1"),
+            Self::MissesScaleDown if is_about("statefulsets") => ("\"replicas\":0", "\"replicas\":1"),
             _ => return news,
         };
         String::from_utf8_lossy(&news).replace(from, to).into()

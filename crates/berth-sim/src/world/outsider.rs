@@ -8,6 +8,7 @@ use crate::dice::Dice;
 use crate::journal::Shared;
 use crate::view::{Read, WORKLOADS};
 
+pub(super) const CHECK: &str = "scan";
 /// The message of every check that it has written.
 pub(crate) const SIGNATURE: &str = "written by the outside controller";
 /// A condition that it adds, and never takes away.
@@ -17,7 +18,7 @@ enum Write {
     /// It owns the whole entry, together with the manager.
     Check(Value),
     /// It owns only the fields that it changed.
-    PartOfCheck(Value),
+    PartOfCheck(usize, Value),
     Condition(Value),
 }
 
@@ -34,7 +35,10 @@ pub(crate) async fn run(api: Api, journal: Shared, mut dice: Dice) {
                 let write = match check {
                     _ if !workload.is(CONDITION) && dice.percent(20) => Write::Condition(condition(workload)),
                     check if applies => Write::Check(check),
-                    check => Write::PartOfCheck(check),
+                    check => Write::PartOfCheck(
+                        workload.checks().take_while(|it| it["name"] != CHECK).count(),
+                        check,
+                    ),
                 };
                 (named("Workload", workload.name()).with(json!({"metadata": metadata})), write)
             })
@@ -46,9 +50,9 @@ pub(crate) async fn run(api: Api, journal: Shared, mut dice: Dice) {
         let outcome = match write {
             Write::Condition(condition) => apply("inspector", json!({"conditions": [condition]})).await,
             Write::Check(check) => apply("checker", json!({"admissionChecks": [check]})).await,
-            Write::PartOfCheck(check) => {
+            Write::PartOfCheck(index, check) => {
                 let fields = check.as_object().into_iter().flatten();
-                let adds = fields.map(|(field, value)| json!({"op": "add", "path": format!("/status/admissionChecks/0/{field}"), "value": value}));
+                let adds = fields.map(|(field, value)| json!({"op": "add", "path": format!("/status/admissionChecks/{index}/{field}"), "value": value}));
                 api.manager("checker").patch(&workload, Patch::Json(adds.collect())).await
             }
         };
@@ -58,8 +62,10 @@ pub(crate) async fn run(api: Api, journal: Shared, mut dice: Dice) {
 
 /// `true` for a verdict, and `false` for only a word that it has seen the Workload.
 fn need(workload: &Value) -> Option<bool> {
-    let check =
-        workload.checks().find(|check| check["state"] == "Pending").filter(|_| !workload.is("Finished"))?;
+    let check = workload
+        .checks()
+        .find(|check| check["name"] == CHECK && check["state"] == "Pending")
+        .filter(|_| !workload.is("Finished"))?;
     let answers = workload.is("QuotaReserved") && !workload.is("Evicted");
     (answers || check["message"] == "").then_some(answers)
 }
@@ -73,7 +79,7 @@ fn entry(workload: &Value, answers: bool, stormy: bool, dice: &mut Dice) -> Valu
     let time = &workload
         .condition("QuotaReserved")
         .map_or(&workload["metadata"]["creationTimestamp"], |it| &it["lastTransitionTime"]);
-    json!({"name": "scan", "state": state, "message": SIGNATURE, "lastTransitionTime": time}).with(json!({
+    json!({"name": CHECK, "state": state, "message": SIGNATURE, "lastTransitionTime": time}).with(json!({
         "requeueAfterSeconds": (state == "Retry" && dice.percent(60)).then(|| dice.number(1..=6)),
         "podSetUpdates": (state == "Ready" && dice.percent(40)).then(|| json!([{"name": "main", "labels": {"scanned": "yes"}}])),
     }))

@@ -39,7 +39,7 @@ fn create_anew(pod: &Value, dice: &mut Dice) -> Deed {
 
 /// As many as a group lacks, or else one too many.
 pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let model = dice.any(view.all(PODS).filter(|pod| pod.group().is_some()))?;
+    let model = dice.any(view.all(PODS).filter(|pod| pod.group().is_some() && pod.app().is_none()))?;
     let present = view.members(model.group()?).filter(|pod| !pod.is_spent()).map(|_| 1).sum::<i64>();
     let (metadata, spec) = (&model["metadata"], &model["spec"]);
     // Without what its start has added.
@@ -49,6 +49,9 @@ pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Dee
     });
     if !spec["nodeSelector"]["nowhere"].is_null() {
         pod["spec"]["nodeSelector"] = json!({"nowhere": "true"});
+    }
+    if let Some(claims) = spec.get("resourceClaims") {
+        pod["spec"]["resourceClaims"] = claims.clone();
     }
     Some(Deed::All((0..(model.group_size() - present).max(1)).map(|_| create_anew(&pod, dice)).collect()))
 }
@@ -80,8 +83,8 @@ pub(super) fn to_delete(view: &View) -> impl Iterator<Item = &Value> {
     let is_orphan = |object: &Value| object.owner().is_null();
     let groups =
         view.all(WORKLOADS).filter(move |workload| workload.stands_for_pods() || is_orphan(workload));
-    let pods = view
-        .all(PODS)
-        .filter(move |pod| pod.is_queued_pod() || (pod.workload_name().is_some() && is_orphan(pod)));
+    let pods = view.all(PODS).filter(move |pod| {
+        pod.is_queued_pod() || pod.app().is_some() || (pod.workload_name().is_some() && is_orphan(pod))
+    });
     groups.chain(pods)
 }

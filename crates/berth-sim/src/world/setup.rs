@@ -4,11 +4,15 @@ use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
-use super::site;
+use super::outsider::CHECK;
+use super::provisioning::PROVISIONING_CHECK;
+use super::{devices, site};
 use crate::dice::Dice;
+use crate::network::Unwritable;
+use crate::run::Features;
 use crate::view::ELASTIC;
 
-const FLAVORS: [&str; 2] = ["fast", "slow"];
+const FLAVORS: [&str; 3] = ["fast", "slow", "spare"];
 pub(super) const CLASSES: [&str; 3] = ["low", "middle", "high"];
 pub(super) const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 
@@ -33,12 +37,14 @@ pub(crate) struct Setup {
     /// Where a queue may be; none for queues that stand alone.
     cohorts: &'static [&'static str],
     has_checks: bool,
-    pub(crate) has_time: bool,
-    pub(crate) unwritable: Option<crate::network::Unwritable>,
+    pub(crate) features: Features,
+    pub(crate) unwritable: Option<Unwritable>,
 }
 
 impl Setup {
-    pub(crate) fn new(dice: &mut Dice, needs_checks: bool, needs_topology: bool) -> Self {
+    pub(crate) fn new(seed: u64, dice: &mut Dice, features: Features, needs_checks: bool) -> Self {
+        // Features draw from a generator of their own, so that adding one changes no run without it.
+        let mut feature_dice = Dice::new(seed.rotate_left(32) ^ 2);
         let mut setup = Self {
             configuration: Value::Null,
             objects: Vec::new(),
@@ -53,16 +59,38 @@ impl Setup {
             has_checks: dice.percent(35) || needs_checks,
             has_gates: dice.percent(40),
             topology_flavors: &[],
-            has_time: false,
-            unwritable: None,
+            features,
+            unwritable: Unwritable::choose(&mut Dice::new(seed.rotate_left(32) ^ 1)),
             fails_fast: dice.percent(80),
         };
-        if dice.percent(40) || needs_topology {
+        if features.variants {
+            setup.flavors = &FLAVORS[..feature_dice.one_of([2, 2, 3])];
+        }
+        if dice.percent(40) || features.topology {
             setup.topology_flavors = if dice.percent(70) { setup.flavors } else { &setup.flavors[..1] };
         }
         setup.configuration = setup.configure(dice);
         setup.objects = setup.populate(dice);
+        if features.time {
+            setup.add_time(Dice::new(!seed));
+        }
+        if features.variants {
+            setup.add_variants(&mut feature_dice);
+        }
+        if features.provisioning {
+            setup.add_provisioning();
+        }
+        if features.devices {
+            setup.add_devices(&mut feature_dice);
+        }
+        if features.serving {
+            setup.add_serving();
+        }
         setup
+    }
+
+    pub(crate) fn is_unwritable(&self, workload: &Value) -> bool {
+        self.unwritable.is_some() && Unwritable::befalls(workload)
     }
 
     pub(super) fn has_topology(&self) -> bool {
@@ -107,7 +135,7 @@ impl Setup {
         if self.has_topology() {
             objects.extend(site::first_nodes(self, dice));
         }
-        objects.extend(self.has_checks.then(|| fixtures::admission_check("scan")));
+        objects.extend(self.has_checks.then(|| fixtures::admission_check(CHECK)));
         objects.extend((self.cohorts.len() > 1).then(|| self.cohort(dice)));
         for name in self.queues {
             objects.extend([self.cluster_queue(name, dice), fixtures::local_queue(name)]);
@@ -135,13 +163,22 @@ impl Setup {
             let quota = &mut groups[0]["flavors"][index]["resources"][0];
             *quota = quota.take().with(limits);
         }
+        if self.features.devices {
+            devices::add_quotas(&mut groups, has_parent, dice);
+        }
         groups
     }
 
     pub(super) fn checks(&self, dice: &mut Dice) -> Value {
-        let rule =
-            json!({"name": "scan"}).with(json!({"onFlavors": dice.percent(30).then_some([FLAVORS[0]])}));
-        json!((self.has_checks && dice.percent(75)).then(|| json!({"admissionChecks": [rule]})))
+        let rule = |name: &str, dice: &mut Dice| {
+            json!({"name": name}).with(json!({"onFlavors": dice.percent(30).then_some([FLAVORS[0]])}))
+        };
+        let mut rules =
+            Vec::from_iter(Some(rule(CHECK, dice)).filter(|_| self.has_checks && dice.percent(75)));
+        if self.features.provisioning && dice.percent(85) {
+            rules.push(rule(PROVISIONING_CHECK, dice));
+        }
+        json!((!rules.is_empty()).then(|| json!({"admissionChecks": rules})))
     }
 
     pub(super) fn cohort_name(&self, dice: &mut Dice) -> Option<&'static str> {
@@ -207,6 +244,19 @@ impl Setup {
         if self.waits_for_pods && dice.percent(20) {
             pod["nodeSelector"] = json!({"nowhere": "true"});
         }
-        if self.has_time { super::time::limit(job, dice) } else { job }
+        if self.features.devices && dice.percent(70) {
+            pod["resourceClaims"] = devices::resource_claims(dice);
+        }
+        if self.features.time { super::time::limit(job, dice) } else { job }
     }
+}
+
+/// Returns a CRD without a schema, which stands in for another project's.
+pub(super) fn custom_resource_definition(group: &str, kind: &str) -> Value {
+    let plural = format!("{}s", kind.to_lowercase());
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}")).with_spec(
+        json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]}),
+    )
 }

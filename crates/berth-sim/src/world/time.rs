@@ -12,8 +12,7 @@ use crate::view::Read;
 pub(crate) const LIVE_CONFIG: &str = "live";
 
 impl Setup {
-    pub(crate) fn add_time(&mut self, mut dice: Dice) {
-        self.has_time = true;
+    pub(super) fn add_time(&mut self, mut dice: Dice) {
         let chances = [(); 9].map(|()| dice.percent(40));
         for queue in self.objects.iter_mut().filter(|object| object["kind"] == "ClusterQueue") {
             let guest = dice.percent(50).then_some("default/guest");

@@ -1,14 +1,17 @@
 //! What users and admins do. Any of it may be refused, as while no webhook answers.
 
+use std::time::Duration;
+
 use berth_testbed::fixtures::With;
 use berth_testbed::{Api, ApiError, Patch, reference};
 use serde_json::{Value, json};
 
 use super::setup::{CLASSES, PRIORITY_LABEL};
-use super::{Setup, pods, site};
+use super::{Setup, devices, pods, provisioning, serving, site, variants};
 use crate::dice::Dice;
 use crate::view::{
-    self, CHECKS, CLUSTER_QUEUES, COHORTS, FLAVORS, JOBS, LOCAL_QUEUES, Read, TOPOLOGIES, View, WORKLOADS,
+    self, CHECKS, CLAIM_TEMPLATES, CLUSTER_QUEUES, COHORTS, DEVICE_CLASSES, FLAVORS, JOBS, LOCAL_QUEUES,
+    PROVISIONING_CONFIGS, RESOURCE_SLICES, Read, TOPOLOGIES, View, WORKLOADS,
 };
 
 pub(crate) enum Deed {
@@ -22,6 +25,7 @@ pub(crate) enum Deed {
     /// A pod, and the cores that it is to request.
     Resize(Value, i64),
     Delete(Value, &'static str),
+    Wait(Duration),
 }
 
 type Choice = fn(&View, &Setup, &mut Dice) -> Option<Deed>;
@@ -56,9 +60,43 @@ const WITH_TOPOLOGY: &[(usize, Choice)] = &[
     (2, site::delete_a_foreign_pod),
     (2, site::force_out_a_flavor_or_topology),
 ];
+const WITH_VARIANTS: &[(usize, Choice)] = &[
+    (4, submit),
+    (4, variants::enlarge_the_best_flavor),
+    (1, variants::remove_a_flavor_from_a_queue),
+    (2, variants::disturb_a_reserved_variant),
+];
+const WITH_PROVISIONING: &[(usize, Choice)] = &[
+    (4, submit),
+    (2, provisioning::edit_the_config),
+    (2, provisioning::delete_a_request),
+    (3, provisioning::expire_or_revoke_a_request),
+];
+const WITH_DEVICES: &[(usize, Choice)] =
+    &[(4, submit), (3, devices::replace_a_template), (2, devices::change_the_devices)];
+const WITH_SERVING: &[(usize, Choice)] = &[
+    (4, serving::submit),
+    (4, serving::scale),
+    (3, serving::scale_a_stateful_set_through_zero),
+    (3, serving::roll_out_an_image),
+    (2, serving::change_queue_or_priority),
+    (2, serving::delete_a_pod),
+    (1, serving::delete_an_object),
+    (1, serving::orphan_and_recreate_a_stateful_set),
+];
 
 pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    if setup.has_time && dice.percent(25) {
+    let features = [
+        (setup.features.variants, WITH_VARIANTS),
+        (setup.features.provisioning, WITH_PROVISIONING),
+        (setup.features.devices, WITH_DEVICES),
+        (setup.features.serving, WITH_SERVING),
+    ];
+    let feature = dice.any(features.into_iter().filter(|(is_on, _)| *is_on));
+    if let Some((_, choices)) = feature.filter(|_| dice.percent(35)) {
+        return dice.weighted(choices)?(view, setup, dice);
+    }
+    if setup.features.time && dice.percent(25) {
         return if dice.percent(25) {
             Some(super::time::edit_live_settings(setup, dice))
         } else {
@@ -100,6 +138,10 @@ impl Deed {
                 let change = json!([{"op": "replace", "path": path, "value": cores.to_string()}]);
                 api.subresource("resize").patch(pod, Patch::Json(change)).await
             }
+            Self::Wait(pause) => {
+                tokio::time::sleep(*pause).await;
+                Ok(Value::Null)
+            }
             Self::Delete(object, policy) => {
                 api.delete_with(object, json!({"propagationPolicy": policy})).await
             }
@@ -116,6 +158,7 @@ impl std::fmt::Display for Deed {
                 write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
             }
             Self::Resize(pod, cores) => write!(formatter, "resize {} to {cores}", pod.name()),
+            Self::Wait(pause) => write!(formatter, "wait {pause:?}"),
             Self::Delete(it, policy) => {
                 write!(formatter, "delete {} {} {policy}", it["kind"].text(), it.name())
             }
@@ -142,6 +185,12 @@ pub(super) fn delete(object: &Value, dice: &mut Dice) -> Deed {
 
 /// There are few names, so a deleted job soon has a namesake.
 pub(crate) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+    if setup.features.serving
+        && dice.percent(60)
+        && let Some(deed) = serving::submit(view, setup, dice)
+    {
+        return Some(deed);
+    }
     if setup.has_gates && dice.percent(40) {
         return pods::submit(view, setup, dice);
     }
@@ -209,7 +258,18 @@ fn reprice_a_class(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     Some(Deed::Change(address(dice.any(view.all(view::CLASSES))?), json!({"value": dice.number(0..=25)})))
 }
 
-const REMOVABLE: [&str; 6] = [CLUSTER_QUEUES, LOCAL_QUEUES, COHORTS, FLAVORS, TOPOLOGIES, CHECKS];
+const REMOVABLE: [&str; 10] = [
+    CLUSTER_QUEUES,
+    LOCAL_QUEUES,
+    COHORTS,
+    FLAVORS,
+    TOPOLOGIES,
+    CHECKS,
+    PROVISIONING_CONFIGS,
+    DEVICE_CLASSES,
+    CLAIM_TEMPLATES,
+    RESOURCE_SLICES,
+];
 
 fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
     Some(delete(dice.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, dice))
@@ -217,9 +277,9 @@ fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<D
 
 fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Deed> {
     let is_missing = |object: &&Value| {
-        let resource =
-            format!("{}s.kueue.x-k8s.io", object["kind"].text().to_lowercase().replace("gy", "gie"));
-        REMOVABLE.contains(&&*resource) && view.get(&resource, object.name()).is_none()
+        let stem = object["kind"].text().to_lowercase().replace("gy", "gie").replace("class", "classe");
+        let resource = REMOVABLE.iter().find(|it| it.starts_with(&format!("{stem}s.")));
+        resource.is_some_and(|resource| view.get(resource, object.name()).is_none())
     };
     setup.objects.iter().filter(is_missing).cloned().map(Deed::Create)
 }
@@ -240,7 +300,8 @@ pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
 
 pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
     let objects = REMOVABLE.iter().chain(&[JOBS]).flat_map(|resource| view.all(resource));
-    let objects = objects.chain(pods::to_delete(view)).chain(site::foreign_pods(view));
+    let objects =
+        objects.chain(view.serving_objects()).chain(pods::to_delete(view)).chain(site::foreign_pods(view));
     let mut deeds: Vec<_> = objects.map(|object| delete(object, dice)).collect();
     dice.shuffle(&mut deeds);
     deeds
