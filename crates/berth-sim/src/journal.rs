@@ -17,41 +17,6 @@ use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
 /// How often each thing happened.
 pub type Tally = BTreeMap<String, u64>;
 
-/// What a few hundred seeds must have met, or they prove less than they claim.
-pub const COVERAGE: &[&str] = &[
-    "admitted",
-    "admitted after a check",
-    "admitted in part",
-    "admitted: pods",
-    "admitted: a larger slice",
-    "a slice shrank",
-    "a group got replacements",
-    "evicted: AdmissionCheck",
-    "evicted: ClusterQueueStopped",
-    "evicted: Deactivated",
-    "evicted: DeactivatedDueToAdmissionCheck",
-    "evicted: DeactivatedDueToMaximumExecutionTimeExceeded",
-    "evicted: DeactivatedDueToRequeuingLimitExceeded",
-    "evicted: LocalQueueStopped",
-    "evicted: NodeFailures",
-    "evicted: PodsExceedAdmission",
-    "evicted: PodsReadyTimeout",
-    "evicted with orphaned pods",
-    "placed",
-    "placed: a larger slice",
-    "placed: in a required domain",
-    "placed: in slices",
-    "placed: pods",
-    "a host was replaced",
-    "a pod was failed with its host",
-    "preempted: InClusterQueue",
-    "preempted: InCohortFairSharing",
-    "preempted: InCohortReclamation",
-    "reclaimed pods",
-    "replica: took over from another",
-    "replica: lost its Lease",
-    "request: Barred",
-];
 /// Where the sandbox's clock starts.
 const FIRST_SECOND: i64 = 1_767_225_600;
 const LACKS_PODS: &str = "WaitingForReplacementPods";
@@ -188,14 +153,10 @@ impl Journal {
                 self.count(&format!("{verb}: {}", condition["reason"].text()));
             }
         }
-        let reason = |it: &Value| {
-            it["status"]["conditions"]
-                .items()
-                .find(|it| it["type"] == "QuotaReserved")
-                .map(|it| it["message"].text().to_owned())
-        };
         for words in ["is booked", "kept by a reservation", "may run only", "budget of"] {
-            if reason(new).is_some_and(|it| it.contains(words)) && reason(old) != reason(new) {
+            if new.reason_for_waiting().contains(words)
+                && old.reason_for_waiting() != new.reason_for_waiting()
+            {
                 self.count(&format!("refused: {words}"));
             }
         }

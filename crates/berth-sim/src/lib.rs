@@ -2,6 +2,7 @@
 //! A seed replays its run exactly. `docs/simulation.md` describes a run, and how a feature joins it.
 
 mod checkers;
+mod coverage;
 mod dice;
 mod events;
 mod fleet;
@@ -16,9 +17,9 @@ mod view;
 mod world;
 
 pub use checkers::{Checker, Violation};
-pub use journal::{COVERAGE, Tally};
+pub use coverage::{MODES, Mode};
+pub use journal::Tally;
 pub use load::{Load, Measures};
-pub use multikueue::FLEET_COVERAGE;
 pub use network::Plant;
 pub use run::{Features, Options, Report, simulate};
 pub use turns::Turns;

@@ -2,8 +2,9 @@
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use berth_sim::{COVERAGE, FLEET_COVERAGE, Features, Load, Measures, Options, Plant, Tally, Turns, simulate};
+use berth_sim::{Features, Load, MODES, Measures, Mode, Options, Plant, Tally, Turns, simulate};
 use clap::Parser;
 
 /// Seeded fault simulation of Berth's manager
@@ -26,6 +27,9 @@ struct Arguments {
     /// Simulate a management cluster and two workers instead
     #[arg(long, conflicts_with_all = ["plant", "Features"])]
     multikueue: bool,
+    /// Run each mode until everything on its list has happened, and fail if something never does
+    #[arg(long, conflicts_with_all = ["seeds", "replay", "plant", "Features", "multikueue"])]
+    every_mode: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -36,8 +40,6 @@ enum Command {
     Turns(Turns),
 }
 
-/// So many seeds meet even the rarest case.
-const ENOUGH_FOR_COVERAGE: u64 = 300;
 const MOST_FAILURES: u32 = 20;
 
 fn main() -> std::io::Result<ExitCode> {
@@ -57,32 +59,71 @@ fn main() -> std::io::Result<ExitCode> {
         writeln!(out, "{time_per_job:.2?} a job, resident KiB after each quarter {resident_kib:?}")?;
         return Ok(ExitCode::SUCCESS);
     }
-    let options = Options {
-        multikueue: arguments.multikueue,
-        trace: arguments.replay.is_some(),
-        plant: arguments.plant,
-        features: arguments.features,
+    let passed = match arguments.every_mode {
+        true => run_every_mode(arguments.from, &mut out)?,
+        false => run_range(&arguments, &mut out)?,
     };
-    let (from, seeds) = arguments.replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
-    let (mut total, mut ran, mut failures) = (Tally::default(), 0, 0);
-    for seed in from..from.saturating_add(seeds) {
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+#[derive(Default)]
+struct Totals {
+    tally: Tally,
+    seeds: u64,
+    failures: u32,
+}
+
+impl Totals {
+    fn run(&mut self, seed: u64, options: Options, out: &mut impl Write) -> std::io::Result<()> {
         let report = simulate(seed, options);
         report.trace.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        report.tally.into_iter().for_each(|(what, count)| *total.entry(what).or_default() += count);
-        ran += 1;
+        report.tally.into_iter().for_each(|(what, count)| *self.tally.entry(what).or_default() += count);
+        self.seeds += 1;
         if let Some(violation) = report.violation {
             writeln!(out, "seed {seed}: {violation}")?;
-            failures += 1;
+            self.failures += 1;
         }
-        if failures == MOST_FAILURES {
-            break;
-        }
+        Ok(())
     }
-    total.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))?;
-    let expected = if options.multikueue { FLEET_COVERAGE } else { COVERAGE };
-    let missed: Vec<_> =
-        expected.iter().filter(|what| ran >= ENOUGH_FOR_COVERAGE && !total.contains_key(**what)).collect();
-    missed.iter().try_for_each(|what| writeln!(out, "never happened: {what}"))?;
-    writeln!(out, "{ran} seeds, {failures} failed")?;
-    Ok(if failures == 0 && missed.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+
+    /// Prints what the mode has not reached. Returns false if the seeds should have been enough for that.
+    fn check_coverage(&self, mode: &Mode, out: &mut impl Write) -> std::io::Result<bool> {
+        let (missing, is_due) = (mode.missing(&self.tally), self.seeds >= mode.most_seeds);
+        let verdict = if is_due { "never happened" } else { "has not happened yet" };
+        missing.iter().try_for_each(|what| writeln!(out, "{verdict}: {what}"))?;
+        Ok(missing.is_empty() || !is_due)
+    }
+}
+
+fn run_range(arguments: &Arguments, out: &mut impl Write) -> std::io::Result<bool> {
+    let &Arguments { multikueue, plant, features, replay, .. } = arguments;
+    let options = Options { trace: replay.is_some(), plant, features, multikueue };
+    let (from, seeds) = replay.map_or((arguments.from, arguments.seeds), |seed| (seed, 1));
+    let mut totals = Totals::default();
+    while totals.seeds < seeds && totals.failures < MOST_FAILURES {
+        totals.run(from.wrapping_add(totals.seeds), options, out)?;
+    }
+    totals.tally.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))?;
+    let mode = Mode::of(options).filter(|_| replay.is_none());
+    let is_covered = mode.map_or(Ok(true), |mode| totals.check_coverage(mode, out))?;
+    writeln!(out, "{} seeds, {} failed", totals.seeds, totals.failures)?;
+    Ok(totals.failures == 0 && is_covered)
+}
+
+/// The number of seeds is not fixed, because almost any change to the manager moves a rare event to another seed.
+fn run_every_mode(from: u64, out: &mut impl Write) -> std::io::Result<bool> {
+    let mut passed = true;
+    for mode in MODES {
+        writeln!(out, "== {}", mode.name)?;
+        let (mut totals, began) = (Totals::default(), Instant::now());
+        while totals.seeds < mode.most_seeds
+            && totals.failures < MOST_FAILURES
+            && (totals.seeds < mode.fewest_seeds || !mode.missing(&totals.tally).is_empty())
+        {
+            totals.run(from.wrapping_add(totals.seeds), mode.options(), out)?;
+        }
+        passed &= totals.check_coverage(mode, out)? && totals.failures == 0;
+        writeln!(out, "{} seeds, {} failed, {:.0?}", totals.seeds, totals.failures, began.elapsed())?;
+    }
+    Ok(passed)
 }

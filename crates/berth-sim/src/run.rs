@@ -51,6 +51,17 @@ pub struct Features {
     pub serving: bool,
 }
 
+impl Features {
+    pub(crate) const NONE: Self = Self {
+        topology: false,
+        time: false,
+        variants: false,
+        provisioning: false,
+        devices: false,
+        serving: false,
+    };
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub trace: bool,

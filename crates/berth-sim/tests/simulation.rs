@@ -1,6 +1,6 @@
 //! A handful of seeds, and that the simulation itself can be trusted.
 
-use berth_sim::{Features, Options, Plant, simulate};
+use berth_sim::{MODES, Mode, Options, Plant, Tally, simulate};
 use clap::ValueEnum;
 
 #[test]
@@ -12,29 +12,20 @@ fn a_handful_of_seeds_are_clean() {
 }
 
 #[test]
-fn a_few_seeds_with_worker_clusters_are_clean() {
-    for seed in 0..3 {
-        assert_eq!(
-            simulate(seed, Options { multikueue: true, ..Options::default() }).violation,
-            None,
-            "seed {seed}"
-        );
+fn a_few_seeds_of_each_mode_are_clean() {
+    for mode in &MODES[1..] {
+        for seed in 0..3 {
+            assert_eq!(simulate(seed, mode.options()).violation, None, "--{} --replay {seed}", mode.name);
+        }
     }
 }
 
 #[test]
-fn a_few_seeds_with_rules_about_time_are_clean() {
-    for seed in 0..3 {
-        assert_eq!(
-            simulate(
-                seed,
-                Options { features: Features { time: true, ..Features::default() }, ..Options::default() }
-            )
-            .violation,
-            None,
-            "seed {seed}"
-        );
-    }
+fn a_mode_misses_only_the_events_that_have_not_happened() {
+    let mode = Mode::of(Options::default()).unwrap();
+    assert!(mode.missing(&Tally::new()).contains(&"admitted"));
+    let missing = mode.missing(&simulate(0, mode.options()).tally);
+    assert!(!missing.is_empty() && !missing.contains(&"admitted"), "{missing:?}");
 }
 
 #[test]

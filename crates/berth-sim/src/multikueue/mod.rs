@@ -25,18 +25,6 @@ use crate::network::{Link, Network};
 use crate::run::{Options, Report};
 use crate::world::users::Deed;
 
-/// What a few hundred seeds must have met.
-pub const FLEET_COVERAGE: &[&str] = &[
-    "evicted: AdmissionCheck",
-    "evicted: Preempted",
-    "finished: Succeeded",
-    "a worker was lost",
-    "a lost worker still ran the job",
-    "outage while nominated",
-    "outage while placed",
-    "outage while evicted",
-];
-
 const WORKERS: [&str; 2] = ["east", "west"];
 const DISPATCHERS: [&str; 3] = [
     "kueue.x-k8s.io/multikueue-dispatcher-all-at-once",
