@@ -103,6 +103,8 @@ impl Control {
         self.mode = Mode::Leading;
         self.reprice_after_absence();
         self.open_all_books();
+        // The checks have turns of their own, which no listed object stands for.
+        self.review_provisioning();
         let (index, agenda) = (&self.index, &mut self.agenda);
         index.pods.crew_ids().for_each(|crew| agenda.touch(crew.target()));
         // The engine knows all already, so only what moves quota has to come before its first decision.

@@ -275,3 +275,18 @@ async fn a_job_is_placed_once_its_nodes_exist(scene: &mut Scene) {
     scene.workload("train").has(delay, "Ready").await;
     scene.workload("train").has(ONLY_HOST, "a").await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_leader_that_does_not_list_the_backlog_again_follows_the_requests() {
+    let mut scene = Scene::in_sandbox(json!({})).await;
+    provisioned_queue(&scene, json!({})).await;
+    scene.create([job("train", "team", 1)]).await;
+    let made = request(&scene, "train", 1).await.exists().await;
+    let embedded = scene.embedded().unwrap().0.clone();
+    scene.kill_manager().await;
+    report(&request_named(&scene, name(&made)), &["Provisioned=True"]).await;
+    // With pages this small, one Workload is a long backlog.
+    let settings = berth_api::config::Settings::load(None, None, None).unwrap();
+    let _replica = embedded.start_over(settings.into(), embedded.client().paged(1));
+    scene.job("train").runs().await;
+}
