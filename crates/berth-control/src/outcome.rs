@@ -12,6 +12,7 @@ use crate::events::Record;
 use crate::failures::Mark;
 use crate::index::{Index, Sent};
 use crate::ingest::Head;
+use crate::lifecycle::is_put_aside;
 use crate::reconcile::{Action, Write};
 use crate::request::{Failure, Request};
 use crate::source::{Source, Target};
@@ -274,6 +275,8 @@ fn mark_of(write: &Write) -> Option<Mark> {
     match &write.action {
         _ if write.dry_run => None,
         Action::ApplyStatus { reserves: true, .. } | Action::Resize(_) => Some(Mark::Workload),
+        // No pod may start on quota that this write may yet give back.
+        Action::ApplyStatus { status, .. } if is_put_aside(status) => Some(Mark::Workload),
         Action::Seat(_) => Some(Mark::Seat),
         Action::EditJob(edit) if edit.leaves == RunState::Running => {
             Some(if write.subject.source == Source::Pod { Mark::Pod } else { Mark::Job })

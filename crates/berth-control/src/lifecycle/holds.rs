@@ -96,7 +96,7 @@ pub(crate) fn keeps_quota(workload: &WorkloadEntry) -> bool {
         && !has_failed_checks(workload)
 }
 
-pub(super) fn is_put_aside(status: &WorkloadStatus) -> bool {
+pub(crate) fn is_put_aside(status: &WorkloadStatus) -> bool {
     status.denied(QUOTA_RESERVED).is_some_and(|condition| Reason::ON_HOLD.is(&condition.reason))
 }
 

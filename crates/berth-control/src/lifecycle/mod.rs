@@ -31,7 +31,7 @@ pub(crate) use self::eviction::{
     BY_FAMILY, BY_MIGRATION, BY_RESTART, BY_VARIANT, deactivated_by_manager_at, queued_at,
 };
 pub(crate) use self::holding::backoff_seconds;
-pub(crate) use self::holds::{Hold, hold, is_pending, keeps_quota, may_start, personal_hold};
+pub(crate) use self::holds::{Hold, hold, is_pending, is_put_aside, keeps_quota, may_start, personal_hold};
 pub(crate) use self::leftovers::leftovers;
 pub(crate) use self::reasons::{Reason, has_fine_reasons};
 use crate::agenda::Lane;

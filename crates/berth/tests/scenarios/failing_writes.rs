@@ -13,6 +13,8 @@ use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::pods::{queueing_pods, starts, stays_gated};
+use crate::serving::{serve, spawn};
 use crate::{PRIORITY, preempting, run, team};
 
 /// A status, and its message.
@@ -50,11 +52,16 @@ impl Transport for Barrier {
 
 /// The queue `team`, in which jobs of the class `urgent` preempt.
 async fn open(queue: Value) -> (Scene, Replica, Rule) {
+    open_with(json!({}), queue).await
+}
+
+async fn open_with(configuration: Value, queue: Value) -> (Scene, Replica, Rule) {
     let (mut scene, rule) = (Scene::in_sandbox(json!({})).await, Rule::default());
     let embedded = scene.embedded().unwrap().0.clone();
     scene.kill_manager().await;
     let client = Client::new(Barrier(Direct(embedded.sandbox().clone()), Arc::clone(&rule)));
-    let settings = berth_api::config::Settings::load(None, None, None).unwrap();
+    let configuration = berth_api::config::blank().with(configuration);
+    let settings = berth_api::config::Settings::from_value(configuration, None, None).unwrap();
     let replica = embedded.start_over(Arc::new(settings), client);
     scene.create([priority_class("urgent", 100)]).await;
     scene.queue(preempting(queue)).await;
@@ -139,4 +146,27 @@ async fn a_preemptor_turns_from_a_victim_that_cannot_be_stopped_to_another() {
         scene.job("barred").stops().await;
         scene.job("last").runs().await;
     }
+}
+
+/// Scales an admitted StatefulSet without pods from 1 through 0 to `replicas`, while the release of its quota gets
+/// that refusal. Its first pod must wait until the release is stored.
+async fn scale_through_zero(refusal: Refusal, replicas: i64) {
+    let (scene, _replica, rule) = open_with(queueing_pods(), team(3)).await;
+    let set = serve(&scene, "StatefulSet", 1).await;
+    scene.workload("web").is("Admitted=True").await;
+    *rule.lock().unwrap() = Some((["/statefulset-web-", "OnHold"], refusal));
+    for replicas in [0, replicas] {
+        set.patch(json!({"spec": {"replicas": replicas}})).await;
+        sleep(Duration::from_secs(1)).await;
+    }
+    spawn(&scene, &set, &["web-0"]).await;
+    stays_gated(&scene, "web-0").await;
+    *rule.lock().unwrap() = None;
+    starts(&scene, "web-0").await;
+    scene.workload("web").has("/status/admission/podSetAssignments/0/count", replicas).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_pod_starts_while_the_release_of_an_empty_statefulset_may_land() {
+    scale_through_zero(TIMEOUT, 1).await;
 }

@@ -27,7 +27,7 @@ crate::scenarios![
         queueing_pods_without("SkipAncestorCheckForDeletedWorkloads"),
 ];
 
-async fn serve<'a>(scene: &'a Scene, kind: &str, replicas: i64) -> Subject<'a> {
+pub(crate) async fn serve<'a>(scene: &'a Scene, kind: &str, replicas: i64) -> Subject<'a> {
     let labels = json!({"app": "web"});
     let template =
         pod_template().with(json!({"metadata": {"labels": labels}, "spec": {"restartPolicy": "Always"}}));
@@ -39,7 +39,7 @@ async fn serve<'a>(scene: &'a Scene, kind: &str, replicas: i64) -> Subject<'a> {
     scene.subject(server)
 }
 
-async fn spawn(scene: &Scene, server: &Subject<'_>, names: &[&str]) {
+pub(crate) async fn spawn(scene: &Scene, server: &Subject<'_>, names: &[&str]) {
     spawn_with(scene, server, names, json!({})).await;
 }
 

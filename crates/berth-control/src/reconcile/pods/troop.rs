@@ -58,7 +58,9 @@ impl<'a> Troop<'a> {
             let mut sizes = entry.server.counts.iter().zip(workload.shapes.iter());
             let outgrown = sizes.any(|(wanted, shape)| *wanted > shape.count)
                 || (self.report().oversized && is_outdated(workload, entry));
-            entry.server.is_empty() || (outgrown && workload.held().is_some())
+            // A release that had no answer is sent again, since no pod starts until it is known to have landed.
+            let is_releasing = workload.sent.may_land() && workload.sent_counts.is_empty();
+            entry.server.is_empty() || ((outgrown || is_releasing) && workload.held().is_some())
         });
         let stopped = self.is_stopped();
         JobFacts { stopped, runs: false, pods_ready: self.report().pods_ready, on_hold: on_hold && stopped }
