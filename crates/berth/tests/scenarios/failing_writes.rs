@@ -170,3 +170,8 @@ async fn scale_through_zero(refusal: Refusal, replicas: i64) {
 async fn no_pod_starts_while_the_release_of_an_empty_statefulset_may_land() {
     scale_through_zero(TIMEOUT, 1).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_statefulset_that_has_grown_through_zero_does_not_start_on_its_old_quota() {
+    scale_through_zero(BY_POLICY, 3).await;
+}

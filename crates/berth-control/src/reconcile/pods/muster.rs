@@ -213,7 +213,11 @@ impl<'a> Cluster<'a> {
         let done = roll.by_role(|member| !member.spent && member.pod.phase == PodPhase::Succeeded);
         let left = workload.shapes.iter().map(|it| it.count - done.get(&it.name).copied().unwrap_or(0));
         let wanted = server.map_or_else(|| left.collect(), |entry| entry.server.counts.to_vec());
-        if ours && report.outcome.is_none() && self.scheduler.intents.preemption(id).is_none() {
+        // An outgrown Workload gives its quota back only while no pod runs, so the first one must wait for that.
+        let is_outgrown = workload.shapes.iter().zip(&wanted).any(|(shape, wanted)| *wanted > shape.count)
+            && roll.count(|member| member.live) == 0;
+        if ours && !is_outgrown && report.outcome.is_none() && self.scheduler.intents.preemption(id).is_none()
+        {
             self.ungate_within(workload, &wanted, roll);
             self.hold_back_if_unstartable(workload, roll, report);
         }
