@@ -19,6 +19,7 @@ crate::scenarios![
     a_job_keeps_its_charge_and_stops_when_its_variant_is_deleted with racing(),
     variants_follow_their_job_and_their_queue with racing(),
     a_plain_pod_starts_on_the_flavor_of_its_variant with racing(),
+    a_single_pod_is_never_moved with racing(),
 ];
 
 fn racing() -> Value {
@@ -212,5 +213,15 @@ async fn a_plain_pod_starts_on_the_flavor_of_its_variant(scene: &mut Scene) {
     scene.queue(racing_queue(&[("best", 0), ("spot", 1)])).await;
     scene.create([bare_pod("solo").labelled("kueue.x-k8s.io/queue-name", "team")]).await;
     assert_eq!(starts(scene, "solo").await["spec"]["nodeSelector"]["flavor"], "spot");
+    is_charged(scene, &["0", "1"]).await;
+}
+
+async fn a_single_pod_is_never_moved(scene: &mut Scene) {
+    scene.queue(racing_queue(&[("best", 0), ("spot", 1)])).await;
+    scene.create([bare_pod("solo").labelled("kueue.x-k8s.io/queue-name", "team")]).await;
+    starts(scene, "solo").await;
+    set_quotas(scene, &[("best", 1), ("spot", 1)]).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(starts(scene, "solo").await["metadata"]["deletionTimestamp"], Value::Null);
     is_charged(scene, &["0", "1"]).await;
 }

@@ -112,7 +112,10 @@ impl<'a> Family<'a> {
     fn improves_on(self, rank: Option<usize>, admitted: &WorkloadEntry) -> bool {
         let last = self.migration.constraints.as_ref().and_then(|it| it.last_acceptable_flavor_name.as_ref());
         let last = last.and_then(|flavor| self.rank_of(flavor)).unwrap_or(usize::MAX);
+        // Stopping a single pod ends its Workload, so the move would be lost, and a replacement would repeat it.
+        let is_single_pod = self.parent.details().pod_owner.is_some() && !self.parent.details().is_group;
         self.migration.mode == Mode::TryPreferredFlavors
+            && !is_single_pod
             && rank.is_some_and(|rank| rank <= last && Some(rank) < self.rank(admitted))
     }
 
