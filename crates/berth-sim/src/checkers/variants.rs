@@ -28,11 +28,13 @@ impl AdmittedVariants {
     }
 }
 
-/// Returns whether the queue's policy lets a job that runs on `from` move to `to`.
-fn allows_move(queue: &Value, from: &str, to: &str) -> bool {
+/// Returns whether the parent may move between these flavors. A single pod would not survive a move.
+fn allows_move(queue: &Value, parent: &Value, from: &str, to: &str) -> bool {
+    let is_single_pod = parent.stands_for_pods() && parent.owner()["controller"] == true;
     let rank = |flavor: &str| queue.quotas().position(|(name, _)| name == flavor);
     let last = rank(queue.migration()["constraints"]["lastAcceptableFlavorName"].text());
     queue.migration()["mode"] == "TryPreferredFlavors"
+        && !is_single_pod
         && rank(to).is_some_and(|to| Some(to) < rank(from) && last.is_none_or(|last| to <= last))
 }
 
@@ -65,7 +67,7 @@ pub(super) fn a_job_moves_only_to_a_better_admitted_variant(step: &Step) -> Verd
     };
     let has_target = |queue: &Value| {
         queue.quotas().any(|(flavor, _)| {
-            allows_move(queue, holding.flavor, flavor)
+            allows_move(queue, step.new, holding.flavor, flavor)
                 && step.history.admitted_variants.get(step.new, flavor).is_some()
         })
     };
@@ -113,7 +115,8 @@ fn variants_suit(parent: &Value, queue: &Value, variants: &[&Value]) -> Verdict 
         let is_in_use = current == Some(flavor);
         // A variant that is admitted and not in use would be a move that was never made.
         require!(variant.is("Admitted") == is_in_use, "runs on {current:?}, unlike its variant for {flavor}");
-        let is_wanted = is_in_use || current.is_none_or(|current| allows_move(queue, current, flavor));
+        let is_wanted =
+            is_in_use || current.is_none_or(|current| allows_move(queue, parent, current, flavor));
         let is_rejected = variant
             .condition("Evicted")
             .is_some_and(|it| it["reason"].text().starts_with("DeactivatedDueTo"));
