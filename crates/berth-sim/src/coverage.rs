@@ -1,9 +1,10 @@
-//! What the seeds of each mode must reach. A checker proves nothing about a case that no run meets.
+//! Each mode lists the events that its seeds must reach, since a checker proves nothing about a case that no run
+//! meets.
 
-use crate::journal::Tally;
+use crate::journal::Counts;
 use crate::run::{Features, Options};
 
-/// One flag of the command, or none, with the events that its runs must produce.
+/// A mode is one flag of the command, or none, with the events that its runs must produce.
 pub struct Mode {
     pub name: &'static str,
     /// So many seeds run even if the list is complete sooner, so that every mode gets its share of faults.
@@ -16,7 +17,7 @@ pub struct Mode {
 }
 
 impl Mode {
-    /// Returns the mode that these options select. A mix of flags or a planted fault selects none.
+    /// Returns the mode that these options select. A combination of flags or a planted fault selects none.
     pub fn of(options: Options) -> Option<&'static Self> {
         let matches =
             |mode: &&Self| (mode.multikueue, mode.features) == (options.multikueue, options.features);
@@ -28,9 +29,9 @@ impl Mode {
     }
 
     /// Returns the events of this mode's list that have not happened.
-    pub fn missing(&self, tally: &Tally) -> Vec<&'static str> {
+    pub fn missing(&self, counts: &Counts) -> Vec<&'static str> {
         let faults = FAULTS.iter().filter(|_| !self.multikueue);
-        self.must_happen.iter().chain(faults).copied().filter(|event| !tally.contains_key(*event)).collect()
+        self.must_happen.iter().chain(faults).copied().filter(|event| !counts.contains_key(*event)).collect()
     }
 }
 
@@ -38,7 +39,7 @@ impl Mode {
 const FAULTS: &[&str] = &[
     "replica: killed",
     "replica: took over from another",
-    "request: Barred",
+    "request: AlwaysRefused",
     "request: LandsLate",
     "request: Overtaken",
     "request: ReplyLost",

@@ -1,4 +1,4 @@
-//! Names what a stored change shows, so that coverage can be counted.
+//! This module names the events that a stored change shows, so that coverage can be counted.
 
 use serde_json::Value;
 
@@ -55,7 +55,7 @@ fn of_variant(old: &Value, new: &Value, view: &View) -> Vec<&'static str> {
             "variants: one was deleted while in use",
             new.is_null()
                 && old.is("Admitted")
-                && view.parent_of(old).is_some_and(|it| it.holding().is_some()),
+                && view.parent_of(old).is_some_and(|it| it.reservation().is_some()),
         ),
     ])
 }
@@ -86,7 +86,7 @@ fn of_provisioning(old: &Value, new: &Value) -> Vec<&'static str> {
 }
 
 fn of_devices(old: &Value, new: &Value) -> Vec<&'static str> {
-    let [before, after] = [old, new].map(|it| it.holding().map_or(0, |it| it.devices));
+    let [before, after] = [old, new].map(|it| it.reservation().map_or(0, |it| it.devices));
     let reserves = gained(old, new, "QuotaReserved") && after > 0;
     let is_told =
         |words| new.reason_for_waiting().contains(words) && !old.reason_for_waiting().contains(words);

@@ -1,4 +1,4 @@
-//! What a run has seen so far.
+//! The journal records what a run has seen, and hands each stored change to the checkers.
 
 use std::collections::BTreeMap;
 use std::fmt::Arguments;
@@ -9,50 +9,50 @@ use berth_sandbox::Change;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::checkers::{self, History, Horizon, Violation};
+use crate::checkers::{self, History, SeenRevisions, Violation};
 use crate::events;
 use crate::placement::{HOST, Placed};
 use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
 
-/// How often each thing happened.
-pub type Tally = BTreeMap<String, u64>;
+/// This counts how often each event has happened.
+pub type Counts = BTreeMap<String, u64>;
 
-/// Where the sandbox's clock starts.
+/// The sandbox's clock starts at this second.
 const FIRST_SECOND: i64 = 1_767_225_600;
 const LACKS_PODS: &str = "WaitingForReplacementPods";
 
 pub(crate) struct Journal {
     pub(crate) view: View,
     pub(crate) history: History,
-    /// For each write that the server is working on: what its sender had been told.
-    pub(crate) writing: Vec<Horizon>,
-    /// Whether faults are being injected.
-    pub(crate) stormy: bool,
-    /// The place in the fleet of the replica that wrote last.
+    /// Each write that the server is working on has an entry, since it is judged by what its sender had seen.
+    pub(crate) writing: Vec<SeenRevisions>,
+    /// This is false once the run waits for rest.
+    pub(crate) injects_faults: bool,
+    /// The replica that wrote last counts as the leader.
     pub(crate) leader: Option<usize>,
-    /// When something last happened that does not happen at rest, and what.
+    /// The run is at rest once the last activity is old enough. The text names it in a failure.
     pub(crate) activity: (Instant, String),
-    /// The first one.
+    /// Only the first violation is kept, because later ones mostly follow from it.
     pub(crate) violation: Option<Violation>,
-    pub(crate) tally: Tally,
+    pub(crate) counts: Counts,
     pub(crate) trace: Option<Vec<String>>,
     start: Instant,
 }
 
 #[derive(Clone)]
-pub(crate) struct Shared(Arc<Mutex<Journal>>);
+pub(crate) struct SharedJournal(Arc<Mutex<Journal>>);
 
-impl Shared {
+impl SharedJournal {
     pub(crate) fn new(traces: bool) -> Self {
         Self(Arc::new(Mutex::new(Journal {
             view: View::default(),
             history: History::default(),
             writing: Vec::new(),
-            stormy: false,
+            injects_faults: false,
             leader: None,
             activity: (Instant::now(), String::new()),
             violation: None,
-            tally: Tally::new(),
+            counts: Counts::new(),
             trace: traces.then(Vec::new),
             start: Instant::now(),
         })))
@@ -71,19 +71,19 @@ impl Journal {
     }
 
     pub(crate) fn count(&mut self, what: &str) {
-        match self.tally.get_mut(what) {
+        match self.counts.get_mut(what) {
             Some(count) => *count += 1,
-            None => drop(self.tally.insert(what.to_owned(), 1)),
+            None => drop(self.counts.insert(what.to_owned(), 1)),
         }
     }
 
-    pub(crate) fn stir(&mut self, what: &str) {
+    pub(crate) fn note_activity(&mut self, what: &str) {
         self.activity.0 = Instant::now();
         what.clone_into(&mut self.activity.1);
     }
 
-    pub(crate) fn end_write(&mut self, horizon: Option<Horizon>) {
-        if let Some(index) = self.writing.iter().position(|it| Some(*it) == horizon) {
+    pub(crate) fn end_write(&mut self, seen: Option<SeenRevisions>) {
+        if let Some(index) = self.writing.iter().position(|it| Some(*it) == seen) {
             self.writing.remove(index);
         }
     }
@@ -105,10 +105,10 @@ impl Journal {
         self.count("stored changes");
         self.view.follow(change);
         if [JOBS, PODS, WORKLOADS].contains(&&*change.resource) {
-            self.stir(&change.resource);
+            self.note_activity(&change.resource);
         }
         match &*change.resource {
-            WORKLOADS => self.tally_workload(old, new),
+            WORKLOADS => self.count_workload_events(old, new),
             PODS if old["metadata"]["annotations"]["berth/stop-at"].is_null()
                 && new["metadata"]["annotations"]["berth/stop-at"].is_string() =>
             {
@@ -128,25 +128,25 @@ impl Journal {
         for event in events::of_features(&change.resource, old, new, &self.view) {
             self.count(event);
         }
-        let horizon = self.writing.iter().copied().reduce(Horizon::earlier).unwrap_or_default();
+        let seen = self.writing.iter().copied().reduce(SeenRevisions::earlier).unwrap_or_default();
         let step = checkers::Step {
             resource: &change.resource,
             old,
             new,
             view: &self.view,
             history: &self.history,
-            horizon,
+            seen,
             second: FIRST_SECOND + i64::try_from(self.start.elapsed().as_secs()).unwrap_or(0),
         };
-        let runs = checkers::Runs::after(&step);
+        let executions = checkers::Executions::after(&step);
         if let Err(violation) = checkers::at_every_change(&step) {
             self.fail(violation);
         }
-        self.history.follow(change, horizon);
-        self.history.runs.extend(runs);
+        self.history.follow(change, seen);
+        self.history.executions.extend(executions);
     }
 
-    fn tally_workload(&mut self, old: &Value, new: &Value) {
+    fn count_workload_events(&mut self, old: &Value, new: &Value) {
         let turned = |kind| new.condition(kind).filter(|_| !old.is(kind));
         for (kind, verb) in [("Evicted", "evicted"), ("Preempted", "preempted"), ("Finished", "finished")] {
             if let Some(condition) = turned(kind) {
@@ -180,7 +180,7 @@ impl Journal {
             ("admitted: a larger slice", admitted && new.replaces().is_some()),
             (
                 "a slice shrank",
-                new.holding().is_some() && new.pod_set()["count"].int() < old.pod_set()["count"].int(),
+                new.reservation().is_some() && new.pod_set()["count"].int() < old.pod_set()["count"].int(),
             ),
             (
                 "a group got replacements",
@@ -189,14 +189,14 @@ impl Journal {
             ("admitted in part", admitted && new.assignment()["count"].int() < new.needed_pods()),
             (
                 "reclaimed pods",
-                old.holding().zip(new.holding()).is_some_and(|(old, new)| new.pods < old.pods),
+                old.reservation().zip(new.reservation()).is_some_and(|(old, new)| new.pods < old.pods),
             ),
         ];
         cases.into_iter().filter(|(_, happened)| *happened).for_each(|(what, _)| self.count(what));
     }
 }
 
-/// What matters of an object, on one line.
+/// Describes an object on one line of the trace.
 fn outline(object: &Value) -> String {
     let (spec, status) = (&object["spec"], &object["status"]);
     let conditions = status["conditions"].items().map(|it| {
@@ -212,9 +212,11 @@ fn outline(object: &Value) -> String {
         "" => return "is gone".to_owned(),
         "Pod" => {
             let gates: Vec<_> = spec["schedulingGates"].items().map(|gate| gate["name"].text()).collect();
-            let (phase, group, aim, node) =
-                (&status["phase"], object.group(), object.aim(), &spec["nodeName"]);
-            format!("{phase} gates={gates:?} group={group:?} aim={aim} node={node} {conditions}")
+            let (phase, group, selected_host, node) =
+                (&status["phase"], object.group(), object.selected_host(), &spec["nodeName"]);
+            format!(
+                "{phase} gates={gates:?} group={group:?} selected_host={selected_host} node={node} {conditions}"
+            )
         }
         "Node" => format!("{} {} {spec} {conditions}", object.domain(HOST).join("/"), status["allocatable"]),
         "Deployment" | "StatefulSet" | "LeaderWorkerSet" => {
@@ -222,9 +224,9 @@ fn outline(object: &Value) -> String {
         }
         "Lease" => spec["holderIdentity"].to_string(),
         "Job" => format!(
-            "suspend={} width={} active={} succeeded={} {} {} {conditions}",
+            "suspend={} pods_at_once={} active={} succeeded={} {} {} {conditions}",
             spec["suspend"],
-            object.width(),
+            object.pods_at_once(),
             status["active"].int(),
             status["succeeded"].int(),
             spec["template"]["spec"]["nodeSelector"],
@@ -237,7 +239,7 @@ fn outline(object: &Value) -> String {
             spec["priority"],
             object.needed_pods(),
             object.pod_set().cores_per_pod(),
-            object.holding(),
+            object.reservation(),
             object.places(),
             object.checks().map(|check| check["state"].text()).collect::<Vec<_>>(),
             status["requeueState"],

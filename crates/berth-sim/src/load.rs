@@ -1,4 +1,4 @@
-//! A steady stream of Jobs in paused time, to measure cost and memory rather than to find faults.
+//! This benchmark submits a steady stream of Jobs in paused time, to measure cost and memory.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,9 +16,9 @@ use futures_util::future::BoxFuture;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::dice::Dice;
 use crate::multikueue::settings;
 use crate::network::reply;
+use crate::random::Random;
 use crate::view::{JOBS, Read};
 
 const WORKERS_PER_QUEUE: usize = 10;
@@ -26,7 +26,7 @@ const CORES_PER_WORKER: u64 = 8;
 const MEAN_RUNTIME_MILLIS: u64 = 60_000;
 const LATENCY: Duration = Duration::from_millis(5);
 
-/// Runs Jobs of a minute each through queues that they keep about 80% full
+/// Executions Jobs of a minute each through queues that they keep about 80% full
 #[derive(Debug, clap::Args)]
 pub struct Load {
     #[arg(long, default_value_t = 1000)]
@@ -41,18 +41,18 @@ pub struct Load {
 pub struct Measures {
     pub simulated: Duration,
     pub remote_writes_per_job: f64,
-    /// From the submission of a Job to its start, where it runs.
+    /// The wait lasts from a Job's submission until it starts on the cluster that runs it.
     pub mean_wait: Duration,
-    /// For the whole process: every manager, every API server, and the load.
+    /// The time includes every manager, every API server and the load, since they share one process.
     pub time_per_job: Duration,
-    /// After each quarter of the Jobs.
+    /// Memory is sampled after each quarter of the Jobs, so that growth shows.
     pub resident_kib: Vec<u64>,
 }
 
 /// Counts writes, and drops Events, which a real server would expire.
-struct Wire(Direct, Arc<AtomicU64>);
+struct CountingTransport(Direct, Arc<AtomicU64>);
 
-impl Transport for Wire {
+impl Transport for CountingTransport {
     fn send(
         &self,
         request: http::Request<Bytes>,
@@ -74,7 +74,7 @@ fn resident_kib() -> Option<u64> {
     status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
 }
 
-async fn furnish(cluster: &Embedded, objects: impl IntoIterator<Item = Value>) {
+async fn create_all(cluster: &Embedded, objects: impl IntoIterator<Item = Value>) {
     for object in objects {
         cluster.load(object).await.expect("the setup is valid");
     }
@@ -93,7 +93,7 @@ impl Load {
         for seed in 0..=self.workers as u64 {
             let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, 50)).await;
             let fields = json!({"leaderElection": {"leaderElect": false}, "multiKueue": {"dispatcherName": self.dispatcher}});
-            let client = Client::new(Wire(Direct(cluster.sandbox().clone()), Arc::default()));
+            let client = Client::new(CountingTransport(Direct(cluster.sandbox().clone()), Arc::default()));
             let stand_ins = StandIns { imaginary_node: Some("node"), ..StandIns::default() };
             parts.push((
                 cluster.start_over(settings(fields), client),
@@ -111,22 +111,22 @@ impl Load {
             });
             clusters.push(cluster);
         }
-        let queues = self.furnish_all(&clusters, &writes).await;
+        let queues = self.set_up(&clusters, &writes).await;
         sleep(Duration::from_secs(5)).await;
 
-        let (mut dice, began, clock, mut resident) =
-            (Dice::new(0), Instant::now(), std::time::Instant::now(), Vec::new());
+        let (mut random, began, clock, mut resident) =
+            (Random::new(0), Instant::now(), std::time::Instant::now(), Vec::new());
         let gap = Duration::from_millis(
             MEAN_RUNTIME_MILLIS * 10 / 8 / (CORES_PER_WORKER * self.workers.max(1) as u64),
         );
         for (number, queue) in (1..=self.jobs).zip(queues.iter().cycle()) {
             sleep_until(began + gap * number).await;
             let (name, runtime) =
-                (format!("job-{number}"), dice.millis(1..=2 * MEAN_RUNTIME_MILLIS).as_millis());
+                (format!("job-{number}"), random.millis(1..=2 * MEAN_RUNTIME_MILLIS).as_millis());
             starts.lock().unwrap_or_else(PoisonError::into_inner).insert(name.clone(), Instant::now());
             let job =
                 fixtures::job(&name, queue, 1).annotated("berth/sandbox-runtime", &format!("{runtime}ms"));
-            furnish(&clusters[0], [job.with_spec(json!({"ttlSecondsAfterFinished": 10}))]).await;
+            create_all(&clusters[0], [job.with_spec(json!({"ttlSecondsAfterFinished": 10}))]).await;
             resident.extend((number % self.jobs.div_ceil(4) == 0).then(resident_kib).flatten());
         }
         sleep(Duration::from_secs(600)).await;
@@ -142,28 +142,32 @@ impl Load {
     }
 
     /// Returns the names of the queues.
-    async fn furnish_all(&self, clusters: &[Embedded], writes: &Arc<AtomicU64>) -> Vec<String> {
+    async fn set_up(&self, clusters: &[Embedded], writes: &Arc<AtomicU64>) -> Vec<String> {
         let queue = |name: &str, cores: u64| {
             let queue = fixtures::cluster_queue(name, &[("plain", cores.try_into().unwrap_or(i64::MAX))]);
             [fixtures::named("ResourceFlavor", "plain"), queue, fixtures::local_queue(name)]
         };
-        let (home, mut queues) = (&clusters[0], Vec::new());
+        let (management, mut queues) = (&clusters[0], Vec::new());
         for group in clusters[1..].chunks(WORKERS_PER_QUEUE) {
             let name = format!("queue-{}", queues.len());
             let names: Vec<_> = (0..group.len()).map(|number| format!("{name}-worker-{number}")).collect();
             for (worker, cluster) in names.iter().zip(group) {
-                furnish(cluster, queue(&name, CORES_PER_WORKER)).await;
-                let client = Client::new(Wire(Direct(cluster.sandbox().clone()), writes.clone()));
-                furnish(home, worker_objects(worker, DEFAULT_NAMESPACE, &home.route_to(worker, client)))
-                    .await;
+                create_all(cluster, queue(&name, CORES_PER_WORKER)).await;
+                let client =
+                    Client::new(CountingTransport(Direct(cluster.sandbox().clone()), writes.clone()));
+                create_all(
+                    management,
+                    worker_objects(worker, DEFAULT_NAMESPACE, &management.route_to(worker, client)),
+                )
+                .await;
             }
             let mut own = queue(&name, 2 * CORES_PER_WORKER * group.len() as u64);
             own[1]["spec"]["admissionChecksStrategy"] = json!({"admissionChecks": [{"name": name}]});
-            furnish(home, dispatcher_objects(&name, &names).into_iter().chain(own)).await;
+            create_all(management, dispatcher_objects(&name, &names).into_iter().chain(own)).await;
             queues.push(name);
         }
         if queues.is_empty() {
-            furnish(home, queue("main", CORES_PER_WORKER)).await;
+            create_all(management, queue("main", CORES_PER_WORKER)).await;
             queues.push("main".to_owned());
         }
         queues

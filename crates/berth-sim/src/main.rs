@@ -1,10 +1,10 @@
-//! Runs a range of seeds.
+//! This command runs a range of seeds, or every mode.
 
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Instant;
 
-use berth_sim::{Features, Load, MODES, Measures, Mode, Options, Plant, Tally, Turns, simulate};
+use berth_sim::{Counts, Features, Load, MODES, Measures, Mode, Options, Plant, Turns, simulate};
 use clap::Parser;
 
 /// Seeded fault simulation of Berth's manager
@@ -68,7 +68,7 @@ fn main() -> std::io::Result<ExitCode> {
 
 #[derive(Default)]
 struct Totals {
-    tally: Tally,
+    counts: Counts,
     seeds: u64,
     failures: u32,
 }
@@ -77,7 +77,7 @@ impl Totals {
     fn run(&mut self, seed: u64, options: Options, out: &mut impl Write) -> std::io::Result<()> {
         let report = simulate(seed, options);
         report.trace.iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        report.tally.into_iter().for_each(|(what, count)| *self.tally.entry(what).or_default() += count);
+        report.counts.into_iter().for_each(|(what, count)| *self.counts.entry(what).or_default() += count);
         self.seeds += 1;
         if let Some(violation) = report.violation {
             writeln!(out, "seed {seed}: {violation}")?;
@@ -88,7 +88,7 @@ impl Totals {
 
     /// Prints what the mode has not reached. Returns false if the seeds should have been enough for that.
     fn check_coverage(&self, mode: &Mode, out: &mut impl Write) -> std::io::Result<bool> {
-        let (missing, is_due) = (mode.missing(&self.tally), self.seeds >= mode.most_seeds);
+        let (missing, is_due) = (mode.missing(&self.counts), self.seeds >= mode.most_seeds);
         let verdict = if is_due { "never happened" } else { "has not happened yet" };
         missing.iter().try_for_each(|what| writeln!(out, "{verdict}: {what}"))?;
         Ok(missing.is_empty() || !is_due)
@@ -103,7 +103,7 @@ fn run_range(arguments: &Arguments, out: &mut impl Write) -> std::io::Result<boo
     while totals.seeds < seeds && totals.failures < MOST_FAILURES {
         totals.run(from.wrapping_add(totals.seeds), options, out)?;
     }
-    totals.tally.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))?;
+    totals.counts.iter().try_for_each(|(what, count)| writeln!(out, "{count:>10}  {what}"))?;
     let mode = Mode::of(options).filter(|_| replay.is_none());
     let is_covered = mode.map_or(Ok(true), |mode| totals.check_coverage(mode, out))?;
     writeln!(out, "{} seeds, {} failed", totals.seeds, totals.failures)?;
@@ -118,7 +118,7 @@ fn run_every_mode(from: u64, out: &mut impl Write) -> std::io::Result<bool> {
         let (mut totals, began) = (Totals::default(), Instant::now());
         while totals.seeds < mode.most_seeds
             && totals.failures < MOST_FAILURES
-            && (totals.seeds < mode.fewest_seeds || !mode.missing(&totals.tally).is_empty())
+            && (totals.seeds < mode.fewest_seeds || !mode.missing(&totals.counts).is_empty())
         {
             totals.run(from.wrapping_add(totals.seeds), mode.options(), out)?;
         }

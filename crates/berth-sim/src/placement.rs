@@ -1,4 +1,4 @@
-//! How to read nodes, topology requests and assignments. Like the view, it uses none of Berth's types or rules.
+//! These functions read nodes, topology requests and assignments without Berth's types or rules.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::view::{FLAVORS, NODES, Read, View, WORKLOADS};
 pub(crate) const HOST: &str = "kubernetes.io/hostname";
 pub(crate) const GATE: &str = "kueue.x-k8s.io/topology";
 
-/// Pods by hostname.
+/// This maps each hostname to its number of pods. A place is the room for one pod on one host.
 pub(crate) type Places = BTreeMap<String, i64>;
 
 /// The node `n3` has the hostname `h3`.
@@ -18,11 +18,11 @@ pub(crate) fn node_name(host: &str) -> String {
 }
 
 pub(crate) trait Placed: Read {
-    /// For a Workload that holds quota.
+    /// Returns the topology assignment of a Workload that holds quota.
     fn places(&self) -> Places {
         let mut places = Places::new();
         let slices = self.assignment()["topologyAssignment"]["slices"].items();
-        for slice in slices.filter(|_| self.holding().is_some()) {
+        for slice in slices.filter(|_| self.reservation().is_some()) {
             let (hosts, counts) = (&slice["valuesPerLevel"][0], &slice["podCounts"]);
             for index in 0..usize::try_from(slice["domainCount"].int()).unwrap_or(0) {
                 let each = &hosts["individual"];
@@ -43,7 +43,7 @@ pub(crate) trait Placed: Read {
         self.pod_set()["topologyRequest"]["required"].as_str()
     }
 
-    /// Their level and size. Without slices, each pod is one.
+    /// Returns the level and size of the pod set's slices. Without slices, each pod is one.
     fn slices(&self) -> (&str, i64) {
         let request = &self.pod_set()["topologyRequest"];
         let level = request["podSetSliceRequiredTopology"].as_str();
@@ -55,7 +55,6 @@ pub(crate) trait Placed: Read {
         modes.iter().any(|mode| !self.pod_set()["topologyRequest"][mode].is_null())
     }
 
-    /// For a pod.
     fn has_topology_annotation(&self) -> bool {
         let mut keys = self.json()["metadata"]["annotations"].as_object().into_iter().flatten();
         keys.any(|(key, _)| key.ends_with("-topology"))
@@ -69,26 +68,26 @@ pub(crate) trait Placed: Read {
         self.has_topology_gate() && self.json()["spec"]["schedulingGates"].items().len() == 1
     }
 
-    /// For a pod: the host that it is held to.
-    fn aim(&self) -> &str {
+    /// Returns the host that a pod's node selector names.
+    fn selected_host(&self) -> &str {
         self.json()["spec"]["nodeSelector"][HOST].text()
     }
 
-    /// For a pod: it takes room on that node, and is in no assignment.
+    /// Returns whether a pod takes room on that node outside any topology assignment.
     fn is_foreign_on(&self, node: &str) -> bool {
         self.json()["spec"]["nodeName"] == node && !self.has_ended() && !self.has_topology_annotation()
     }
 
-    /// For a node. No pod tolerates a taint.
-    fn is_sound(&self) -> bool {
+    /// Returns whether a node is ready and has no taint, since no pod tolerates one.
+    fn is_healthy(&self) -> bool {
         self.is("Ready") && self.json()["spec"]["taints"].items().len() == 0
     }
 
     fn takes_pods(&self) -> bool {
-        self.is_sound() && self.json()["spec"]["unschedulable"] != true
+        self.is_healthy() && self.json()["spec"]["unschedulable"] != true
     }
 
-    /// For a node: its labels from the widest level down to this one.
+    /// Returns a node's labels from the widest level down to this one.
     fn domain(&self, level: &str) -> [&str; 3] {
         let (rack, host) = (level != "block", level == HOST);
         [("block", true), ("rack", rack), (HOST, host)]
@@ -107,10 +106,10 @@ impl View {
         self.get(FLAVORS, flavor)?["spec"]["topologyName"].as_str()
     }
 
-    /// The Workload that holds quota for the pod.
-    pub(crate) fn landlord<'a>(&'a self, pod: &Value) -> Option<&'a Value> {
+    /// Returns the Workload that holds quota for the pod.
+    pub(crate) fn workload_of<'a>(&'a self, pod: &Value) -> Option<&'a Value> {
         match pod.group() {
-            Some(group) => self.get(WORKLOADS, group).filter(|workload| workload.holding().is_some()),
+            Some(group) => self.get(WORKLOADS, group).filter(|workload| workload.reservation().is_some()),
             None => {
                 let owner = if pod.is_queued_pod() { &pod["metadata"] } else { pod.owner() };
                 self.holders().map(|(it, _)| it).find(|it| it.owner()["uid"] == owner["uid"])

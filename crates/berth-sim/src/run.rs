@@ -1,4 +1,4 @@
-//! One seed: a storm, then calm, and often the deletion of everything.
+//! A run injects faults while users act, waits for rest, and often deletes everything.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,24 +11,24 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use crate::checkers::{self, Checker, Rest, Violation};
-use crate::dice::Dice;
-use crate::fleet::{self, Mishap};
 use crate::journal::Journal;
-use crate::journal::{Shared, Tally};
+use crate::journal::{Counts, SharedJournal};
 use crate::network::{Network, Plant};
+use crate::random::Random;
+use crate::replicas::{self, ReplicaFault};
 use crate::world::time::LIVE_CONFIG;
-use crate::world::users::{self, Deed};
-use crate::world::{Setup, outsider, provisioning, serving};
+use crate::world::users::{self, Action};
+use crate::world::{Setup, check_controller, provisioning, serving};
 
-/// Longer than any timer of a run, and than the manager's longest wait between two tries.
+/// This is longer than any timer of a run, and than the manager's longest wait between two tries.
 const QUIET: Duration = Duration::from_secs(12);
-/// Longer than the pause of a Workload whose writes keep failing, so that it cannot preempt unseen at long intervals.
+/// A Workload whose writes keep failing pauses for less than this, so it cannot preempt unseen.
 const LONG_QUIET: Duration = Duration::from_secs(135);
-const PATIENCE: Duration = Duration::from_secs(300);
+const REST_TIMEOUT: Duration = Duration::from_secs(300);
 const FIRST_JOBS: usize = 3;
-const DEEDS: usize = 14;
+const ACTIONS: usize = 14;
 
-/// The features that every run is to have.
+/// These flags give a feature to every run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Features {
     /// Give every run a topology
@@ -73,8 +73,8 @@ pub struct Options {
 
 pub struct Report {
     pub violation: Option<Violation>,
-    pub tally: Tally,
-    /// Every request, fault and stored change, if they were asked for.
+    pub counts: Counts,
+    /// The trace lists every request, fault and stored change, if the options ask for it.
     pub trace: Vec<String>,
 }
 
@@ -93,31 +93,31 @@ pub fn simulate(seed: u64, options: Options) -> Report {
         let mut journal = run.journal.lock();
         Report {
             violation,
-            tally: std::mem::take(&mut journal.tally),
+            counts: std::mem::take(&mut journal.counts),
             trace: journal.trace.take().unwrap_or_default(),
         }
     })
 }
 
 struct Run {
-    dice: Dice,
+    random: Random,
     setup: Arc<Setup>,
     api: Api,
-    journal: Shared,
-    fleet: Vec<mpsc::UnboundedSender<Mishap>>,
+    journal: SharedJournal,
+    replicas: Vec<mpsc::UnboundedSender<ReplicaFault>>,
     _stand_ins: berth_sandbox::RunningStandIns,
 }
 
 impl Run {
     async fn start(seed: u64, options: Options) -> Self {
-        let mut dice = Dice::new(seed);
+        let mut random = Random::new(seed);
         let features =
             options.plant.map_or(options.features, |plant| plant.add_its_feature(options.features));
         let setup =
-            Arc::new(Setup::new(seed, &mut dice, features, options.plant.is_some_and(Plant::needs_checks)));
-        let watch_history = dice.one_of([3, 1000]);
+            Arc::new(Setup::new(seed, &mut random, features, options.plant.is_some_and(Plant::needs_checks)));
+        let watch_history = random.one_of([3, 1000]);
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
-        let (sandbox, journal) = (cluster.sandbox().clone(), Shared::new(options.trace));
+        let (sandbox, journal) = (cluster.sandbox().clone(), SharedJournal::new(options.trace));
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));
         journal.lock().note(format_args!("configuration {}", setup.configuration));
@@ -135,113 +135,117 @@ impl Run {
             unwritable: setup.unwritable,
         };
         let common = (cluster, Arc::new(settings), Arc::new(network));
-        let fleet = (0..setup.replicas).map(|place| {
-            let (sender, mishaps) = mpsc::unbounded_channel();
-            tokio::spawn(fleet::keep_running(place, common.clone(), mishaps, dice.split()));
+        let replicas = (0..setup.replicas).map(|index| {
+            let (sender, faults) = mpsc::unbounded_channel();
+            tokio::spawn(replicas::keep_running(index, common.clone(), faults, random.split()));
             sender
         });
-        let (fleet, api) = (fleet.collect(), Api::in_process(&sandbox));
-        tokio::spawn(outsider::run(api.clone(), journal.clone(), dice.split()));
+        let (replicas, api) = (replicas.collect(), Api::in_process(&sandbox));
+        tokio::spawn(check_controller::run(api.clone(), journal.clone(), random.split()));
         if features.provisioning {
             tokio::spawn(provisioning::run_autoscaler(
                 api.clone(),
                 journal.clone(),
                 setup.clone(),
-                dice.split(),
+                random.split(),
             ));
         }
         if features.serving {
-            tokio::spawn(serving::run_controller(api.clone(), journal.clone(), dice.split()));
+            tokio::spawn(serving::run_controller(api.clone(), journal.clone(), random.split()));
         }
         let delays = StandIns {
-            start_delay: dice.millis(0..=1500),
-            stop_delay: dice.millis(0..=1000),
+            start_delay: random.millis(0..=1500),
+            stop_delay: random.millis(0..=1000),
             ..StandIns::default()
         };
-        Self { _stand_ins: sandbox.start_stand_ins(delays), dice, setup, api, journal, fleet }
+        Self { _stand_ins: sandbox.start_stand_ins(delays), random, setup, api, journal, replicas }
     }
 
     async fn play(&mut self) -> Result<(), Violation> {
         sleep(Duration::from_millis(1)).await;
         // The manager looks at nodes and foreign pods only from the first Topology on.
-        let delays_topology = self.dice.percent(12);
+        let delays_topology = self.random.percent(12);
         for object in self.setup.objects.iter().filter(|it| !delays_topology || it["kind"] != "Topology") {
-            assert!(self.perform(Deed::Create(object.clone())).await, "the setup is refused: {object}");
+            assert!(self.perform(Action::Create(object.clone())).await, "the setup is refused: {object}");
         }
-        self.storm().await?;
-        if self.dice.percent(70) {
-            let deeds = users::clear_the_way(&self.journal.lock().view, &self.setup);
-            self.perform_all(deeds).await;
+        self.act_under_faults().await?;
+        if self.random.percent(70) {
+            let actions = users::unblock_everything(&self.journal.lock().view, &self.setup);
+            self.perform_all(actions).await;
         }
         self.wait_for(if self.setup.unwritable.is_some() { LONG_QUIET } else { QUIET }, |it| {
-            checkers::at_rest(&Rest { view: &it.view, runs: &it.history.runs, setup: &self.setup })
+            checkers::at_rest(&Rest {
+                view: &it.view,
+                executions: &it.history.executions,
+                setup: &self.setup,
+            })
         })
         .await?;
-        if !self.dice.percent(40) {
+        if !self.random.percent(40) {
             return Ok(());
         }
-        let deeds = users::delete_everything(&self.journal.lock().view, &mut self.dice);
-        self.perform_all(deeds).await;
+        let actions = users::delete_everything(&self.journal.lock().view, &mut self.random);
+        self.perform_all(actions).await;
         // A group that lost a pod on the way may have got a new Workload, which waits for replacements.
         self.wait_for(Duration::from_secs(2), |_| Ok(())).await?;
-        let deeds = users::delete_new_groups(&self.journal.lock().view, &mut self.dice);
-        self.perform_all(deeds).await;
+        let actions = users::delete_new_groups(&self.journal.lock().view, &mut self.random);
+        self.perform_all(actions).await;
         self.wait_for(Duration::ZERO, |it| checkers::nothing_is_left(&it.view)).await
     }
 
-    async fn storm(&mut self) -> Result<(), Violation> {
-        self.journal.lock().stormy = true;
-        for turn in 0..FIRST_JOBS + DEEDS {
-            // Deeds close together race with the manager's writes, and those far apart let timers run out.
-            let longest = self.dice.one_of([30, 1000, 5000]);
-            sleep(self.dice.millis(0..=longest)).await;
+    async fn act_under_faults(&mut self) -> Result<(), Violation> {
+        self.journal.lock().injects_faults = true;
+        for turn in 0..FIRST_JOBS + ACTIONS {
+            // Actions close together race with the manager's writes, and those far apart let timers run out.
+            let longest = self.random.one_of([30, 1000, 5000]);
+            sleep(self.random.millis(0..=longest)).await;
             self.verdict()?;
             let choose = if turn < FIRST_JOBS { users::submit } else { users::choose };
-            let deed = choose(&self.journal.lock().view, &self.setup, &mut self.dice);
-            if let Some(deed) = deed {
-                self.perform(deed).await;
+            let action = choose(&self.journal.lock().view, &self.setup, &mut self.random);
+            if let Some(action) = action {
+                self.perform(action).await;
             }
-            if self.dice.percent(6) {
-                sleep(self.dice.millis(0..=40)).await;
-                self.strike();
+            if self.random.percent(6) {
+                sleep(self.random.millis(0..=40)).await;
+                self.disrupt_a_replica();
             }
         }
         let mut journal = self.journal.lock();
-        journal.stormy = false;
-        journal.stir("the end of the storm");
-        journal.note(format_args!("the storm is over"));
+        journal.injects_faults = false;
+        journal.note_activity("the end of the faults");
+        journal.note(format_args!("the faults have ended"));
         Ok(())
     }
 
-    /// Mostly at the leader.
-    fn strike(&mut self) {
-        let (mishap, mut journal) = (Mishap::any(&mut self.dice), self.journal.lock());
-        let place = journal
+    /// Disrupts the leader most of the time, since the loss of a follower changes little.
+    fn disrupt_a_replica(&mut self) {
+        let (fault, mut journal) = (ReplicaFault::any(&mut self.random), self.journal.lock());
+        let index = journal
             .leader
-            .filter(|_| self.dice.percent(80))
-            .or(self.dice.any(0..self.fleet.len()))
+            .filter(|_| self.random.percent(80))
+            .or(self.random.any(0..self.replicas.len()))
             .unwrap_or(0);
-        journal.note(format_args!("replica {place} meets {mishap:?}"));
-        journal.count(if matches!(mishap, Mishap::Kill) {
+        journal.note(format_args!("replica {index} meets {fault:?}"));
+        journal.count(if matches!(fault, ReplicaFault::Kill) {
             "replica: killed"
         } else {
             "replica: stopped or cut off"
         });
-        let _ = self.fleet[place].send(mishap);
+        let _ = self.replicas[index].send(fault);
     }
 
-    async fn perform(&self, deed: Deed) -> bool {
-        self.journal.lock().note(format_args!("user: {deed}"));
-        let outcome = deed.perform(&self.api).await;
+    async fn perform(&self, action: Action) -> bool {
+        self.journal.lock().note(format_args!("user: {action}"));
+        let outcome = action.perform(&self.api).await;
         outcome
             .inspect_err(|error| self.journal.lock().note(format_args!("user is refused: {error}")))
             .is_ok()
     }
 
-    async fn perform_all(&mut self, deeds: Vec<Deed>) {
-        for deed in deeds {
-            sleep(self.dice.millis(0..=30)).await;
-            self.perform(deed).await;
+    async fn perform_all(&mut self, actions: Vec<Action>) {
+        for action in actions {
+            sleep(self.random.millis(0..=30)).await;
+            self.perform(action).await;
         }
     }
 
@@ -255,7 +259,7 @@ impl Run {
         quiet: Duration,
         goal: impl Fn(&Journal) -> Result<(), Violation>,
     ) -> Result<(), Violation> {
-        let deadline = Instant::now() + PATIENCE + quiet;
+        let deadline = Instant::now() + REST_TIMEOUT + quiet;
         loop {
             sleep(Duration::from_secs(1)).await;
             self.verdict()?;

@@ -1,4 +1,4 @@
-//! The stored objects, and how to read them. It is plain JSON: none of Berth's types or rules are used.
+//! The view holds the stored objects as plain JSON, so that no checker depends on Berth's types or rules.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,7 +37,7 @@ const WORKLOAD_NAME: &str = "kueue.x-k8s.io/workload";
 const SLICE_NAME: &str = "kueue.x-k8s.io/workload-slice-name";
 pub(crate) const GROUP_LABEL: &str = "kueue.x-k8s.io/pod-group-name";
 
-/// By resource and name: a run uses one namespace.
+/// Objects are keyed by resource and name, since a run uses one namespace.
 #[derive(Default)]
 pub(crate) struct View(BTreeMap<Arc<str>, BTreeMap<String, Arc<Value>>>);
 
@@ -72,12 +72,13 @@ impl View {
         self.get(JOBS, owner["name"].text()).filter(|job| job["metadata"]["uid"] == owner["uid"])
     }
 
-    pub(crate) fn holders(&self) -> impl Iterator<Item = (&Value, Holding<'_>)> {
-        let all = || self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.holding()?)));
+    pub(crate) fn holders(&self) -> impl Iterator<Item = (&Value, Reservation<'_>)> {
+        let all = || self.all(WORKLOADS).filter_map(|workload| Some((workload, workload.reservation()?)));
         // A slice hands its quota over to the one that replaces it, and a variant to its parent.
-        all().filter(move |(workload, holding)| match workload.is_variant() {
+        all().filter(move |(workload, reservation)| match workload.is_variant() {
             true => self.parent_of(workload).is_some_and(|parent| {
-                !parent.is("Finished") && parent.holding().is_none_or(|it| it.flavor != holding.flavor)
+                !parent.is("Finished")
+                    && parent.reservation().is_none_or(|it| it.flavor != reservation.flavor)
             }),
             false => !all().any(|(other, _)| other.replaces() == Some(workload.name())),
         })
@@ -88,8 +89,8 @@ impl View {
         workload.replaces().map_or_else(|| self.variant_in_use(workload), |name| self.get(WORKLOADS, name))
     }
 
-    pub(crate) fn inheritance<'a>(&'a self, workload: &'a Value) -> Option<Holding<'a>> {
-        self.predecessor(workload)?.holding()
+    pub(crate) fn inheritance<'a>(&'a self, workload: &'a Value) -> Option<Reservation<'a>> {
+        self.predecessor(workload)?.reservation()
     }
 
     pub(crate) fn parent_of(&self, variant: &Value) -> Option<&Value> {
@@ -98,7 +99,7 @@ impl View {
     }
 
     pub(crate) fn variant_in_use<'a>(&'a self, parent: &'a Value) -> Option<&'a Value> {
-        let flavor = parent.holding().filter(|_| parent.is_parent())?.flavor;
+        let flavor = parent.reservation().filter(|_| parent.is_parent())?.flavor;
         self.owned_by(WORKLOADS, parent).find(|variant| variant.allowed_flavor() == Some(flavor))
     }
 
@@ -117,13 +118,13 @@ impl View {
     }
 
     pub(crate) fn has_flavor_of(&self, workload: &Value) -> bool {
-        workload.holding().is_some_and(|holding| self.get(FLAVORS, holding.flavor).is_some())
+        workload.reservation().is_some_and(|reservation| self.get(FLAVORS, reservation.flavor).is_some())
     }
 }
 
-/// The quota that a Workload holds.
+/// A Workload holds this much quota.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Holding<'a> {
+pub(crate) struct Reservation<'a> {
     pub(crate) queue: &'a str,
     pub(crate) flavor: &'a str,
     pub(crate) pods: i64,
@@ -131,7 +132,7 @@ pub(crate) struct Holding<'a> {
     pub(crate) devices: i64,
 }
 
-impl Holding<'_> {
+impl Reservation<'_> {
     pub(crate) fn amount(&self, resource: &str) -> i64 {
         if resource == GPU { self.devices } else { self.cores }
     }
@@ -144,7 +145,7 @@ pub(crate) trait Read {
         self.json().as_str().unwrap_or_default()
     }
 
-    /// A number, or a whole quantity.
+    /// Reads a number or a whole quantity.
     fn number(&self) -> Option<i64> {
         self.json().as_i64().or_else(|| self.text().parse().ok())
     }
@@ -165,7 +166,7 @@ pub(crate) trait Read {
         self.json()["metadata"]["labels"][key].text()
     }
 
-    /// For a pod's spec. A node may be of several flavors, so it has the label `NAME=flavor` for each.
+    /// Returns the flavor that a pod's spec selects. Its name is the label's key, since a node may have several.
     fn selected_flavor(&self) -> &str {
         let mut selector = self.json()["nodeSelector"].as_object().into_iter().flatten();
         selector.find(|(_, value)| *value == "flavor").map_or("", |(name, _)| name)
@@ -179,7 +180,7 @@ pub(crate) trait Read {
         !self.json()["metadata"]["deletionTimestamp"].is_null()
     }
 
-    /// The condition, if it is true.
+    /// Returns the condition if it is true.
     fn condition(&self, kind: &str) -> Option<&Value> {
         self.json()["status"]["conditions"].items().find(|it| it["type"] == kind && it["status"] == "True")
     }
@@ -188,7 +189,7 @@ pub(crate) trait Read {
         self.condition(kind).is_some()
     }
 
-    /// For a Job or a Workload: neither finished nor being deleted.
+    /// Returns whether a Job or Workload is neither finished nor being deleted.
     fn is_live(&self) -> bool {
         !self.is_deleting() && !["Finished", "Complete", "Failed"].iter().any(|kind| self.is(kind))
     }
@@ -197,18 +198,18 @@ pub(crate) trait Read {
         self.json()["metadata"]["annotations"][ELASTIC] == "true"
     }
 
-    /// For a slice, the name of the one before it.
+    /// Returns the name of the slice that this one replaces.
     fn replaces(&self) -> Option<&str> {
         let key = &self.json()["metadata"]["annotations"]["kueue.x-k8s.io/workload-slice-replacement-for"];
         key.as_str()?.strip_prefix("default/")
     }
 
-    /// For a Workload: the name by which its pods know it.
+    /// Returns the name by which a Workload's pods refer to it. All slices of a job share it.
     fn known_as(&self) -> &str {
         self.json()["metadata"]["annotations"][SLICE_NAME].as_str().unwrap_or(self.name())
     }
 
-    /// For a pod that was started by an admission.
+    /// Returns the Workload whose admission started a pod.
     fn workload_name(&self) -> Option<&str> {
         let annotations = &self.json()["metadata"]["annotations"];
         annotations[SLICE_NAME].as_str().or(annotations[WORKLOAD_NAME].as_str())
@@ -289,13 +290,12 @@ pub(crate) trait Read {
         self.json()["spec"]["schedulingGates"].items().len() > 0
     }
 
-    /// For a pod.
     fn has_ended(&self) -> bool {
         matches!(self.json()["status"]["phase"].text(), "Succeeded" | "Failed")
     }
 
-    /// For a pod: it will never succeed.
-    fn is_spent(&self) -> bool {
+    /// Returns whether a pod has failed or is being deleted, so that it needs a replacement.
+    fn needs_replacement(&self) -> bool {
         let phase = &self.json()["status"]["phase"];
         phase == "Failed" || (self.is_deleting() && phase != "Succeeded")
     }
@@ -304,8 +304,8 @@ pub(crate) trait Read {
         self.json()["spec"]["suspend"] == true
     }
 
-    /// How many pods a Job runs at once.
-    fn width(&self) -> i64 {
+    /// Returns how many pods a Job runs at once.
+    fn pods_at_once(&self) -> i64 {
         self.json()["spec"]["parallelism"].int().min(self.json()["spec"]["completions"].int())
     }
 
@@ -313,12 +313,12 @@ pub(crate) trait Read {
         &self.json()["spec"]["podSets"][0]
     }
 
-    /// For a pod set, or a Job's spec.
+    /// Reads a pod set or a Job's spec, which both have a template.
     fn cores_per_pod(&self) -> i64 {
         self.json()["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"].int()
     }
 
-    /// The pods of a Workload that have not been reported as done with.
+    /// Returns a Workload's pods, less the reclaimable ones.
     fn needed_pods(&self) -> i64 {
         self.pod_set()["count"].int() - self.json()["status"]["reclaimablePods"][0]["count"].int()
     }
@@ -327,11 +327,11 @@ pub(crate) trait Read {
         &self.json()["status"]["admission"]["podSetAssignments"][0]
     }
 
-    fn holding(&self) -> Option<Holding<'_>> {
+    fn reservation(&self) -> Option<Reservation<'_>> {
         (self.is("QuotaReserved") && !self.is("Finished")).then(|| {
             let granted = self.assignment()["count"].int();
             let pods = granted.min(self.needed_pods());
-            Holding {
+            Reservation {
                 queue: self.json()["status"]["admission"]["clusterQueue"].text(),
                 flavor: self.assignment()["flavors"]["cpu"].text(),
                 pods,
@@ -345,7 +345,7 @@ pub(crate) trait Read {
         self.json()["status"]["admissionChecks"].items()
     }
 
-    /// For a ClusterQueue or a Cohort: each flavor's name and its quotas, of which the first is for cores.
+    /// Returns each flavor of a ClusterQueue or Cohort with its quotas, of which the first is for cores.
     fn quotas(&self) -> impl Iterator<Item = (&str, &Value)> {
         let flavors = self.json()["spec"]["resourceGroups"][0]["flavors"].items();
         flavors.map(|flavor| (flavor["name"].text(), &flavor["resources"]))

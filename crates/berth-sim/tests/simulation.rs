@@ -1,6 +1,6 @@
-//! A handful of seeds, and that the simulation itself can be trusted.
+//! These tests run a handful of seeds, and show that the simulation itself can be trusted.
 
-use berth_sim::{MODES, Mode, Options, Plant, Tally, simulate};
+use berth_sim::{Counts, MODES, Mode, Options, Plant, simulate};
 use clap::ValueEnum;
 
 #[test]
@@ -23,8 +23,8 @@ fn a_few_seeds_of_each_mode_are_clean() {
 #[test]
 fn a_mode_misses_only_the_events_that_have_not_happened() {
     let mode = Mode::of(Options::default()).unwrap();
-    assert!(mode.missing(&Tally::new()).contains(&"admitted"));
-    let missing = mode.missing(&simulate(0, mode.options()).tally);
+    assert!(mode.missing(&Counts::new()).contains(&"admitted"));
+    let missing = mode.missing(&simulate(0, mode.options()).counts);
     assert!(!missing.is_empty() && !missing.contains(&"admitted"), "{missing:?}");
 }
 

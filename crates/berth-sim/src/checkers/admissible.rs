@@ -1,14 +1,14 @@
-//! Whether a Workload that waits at rest could have been given quota.
+//! This checker asks whether a Workload that waits at rest could have been given quota.
 
 use serde_json::Value;
 
 use super::admission_checks::applies_on;
 use super::devices::devices_per_pod;
-use super::quota::Ledger;
+use super::quota::QuotaTree;
 use super::{Rest, Verdict, require, room};
 use crate::placement::Placed;
 use crate::view::{
-    CHECKS, CLUSTER_QUEUES, COHORTS, CPU, FLAVORS, GPU, Holding, LOCAL_QUEUES, Read, TOPOLOGIES, View,
+    CHECKS, CLUSTER_QUEUES, COHORTS, CPU, FLAVORS, GPU, LOCAL_QUEUES, Read, Reservation, TOPOLOGIES, View,
     WORKLOADS,
 };
 use crate::world::Setup;
@@ -64,7 +64,7 @@ fn is_strict(queue: &Value) -> bool {
         || queue["metadata"]["annotations"]["berth/backfill"] == "true"
 }
 
-/// Those of which one is at the head. Only timestamps tell them apart.
+/// Returns the Workloads that may be at the head. Only timestamps tell them apart.
 fn possible_heads<'a>(view: &'a View, queue: &Value) -> Vec<&'a Value> {
     of_highest_priority(backlog(view, queue))
 }
@@ -85,8 +85,8 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
     if is_blocked_by_unready_pods(view, setup) {
         return Ok(());
     }
-    // These make a Workload that fits wait, or change who goes first, by rules that the engine's own tests check.
-    let is_rationed = |queue: &Value| {
+    // These rules make a Workload wait though it fits, or change the order. The engine's own tests check them.
+    let has_cap_or_budget = |queue: &Value| {
         ["max-running-jobs", "budget-per-day"].iter().any(|key| setup.rule(queue.name(), key).is_some())
     };
     let is_booked = |queue: &Value| {
@@ -94,36 +94,42 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
             && (!queue["spec"]["cohortName"].is_null() || view.all(TOPOLOGIES).count() > 0)
     };
     let is_plain = |queue: &Value| {
-        !(setup.has_rule("aging") || setup.has_rule("reservations") || is_rationed(queue) || is_booked(queue))
+        !(setup.has_rule("aging")
+            || setup.has_rule("reservations")
+            || has_cap_or_budget(queue)
+            || is_booked(queue))
     };
     for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue) && is_plain(queue)) {
         let mut waiting = backlog(view, queue);
         waiting.retain(|workload| !setup.is_unwritable(workload));
         let waiting = if is_strict(queue) { of_highest_priority(waiting) } else { waiting };
-        let chances: Vec<_> = waiting.iter().filter_map(|workload| chance(view, queue, workload)).collect();
-        if let Some(chance) = chances.first().filter(|_| !is_strict(queue) || chances.len() == waiting.len())
+        let ways: Vec<_> =
+            waiting.iter().filter_map(|workload| way_to_start(view, queue, workload)).collect();
+        if let Some(way_to_start) = ways.first().filter(|_| !is_strict(queue) || ways.len() == waiting.len())
         {
-            return Err(chance.clone());
+            return Err(way_to_start.clone());
         }
     }
     Ok(())
 }
 
-/// Others get the quota that it cannot take, as [`nothing_waits_in_vain`] checks. It must be told why it waits.
-pub(super) fn an_unwritable_workload_is_told(Rest { view, setup, .. }: &Rest) -> Verdict {
+/// Other Workloads get the quota that it cannot take, so its status must say why it waits.
+pub(super) fn an_unwritable_workload_says_why(Rest { view, setup, .. }: &Rest) -> Verdict {
     if is_blocked_by_unready_pods(view, setup) {
         return Ok(());
     }
     let is_plain = |queue: &&Value| is_active(view, queue) && !is_strict(queue) && !setup.features.time;
-    for queue in
-        view.all(CLUSTER_QUEUES).filter(is_plain).filter(|_| setup.unwritable.is_some_and(|it| !it.is_mute))
+    for queue in view
+        .all(CLUSTER_QUEUES)
+        .filter(is_plain)
+        .filter(|_| setup.unwritable.is_some_and(|it| !it.refuses_every_status))
     {
         for workload in backlog(view, queue).into_iter().filter(|it| setup.is_unwritable(it)) {
-            let told = workload.reason_for_waiting();
-            let is_told = told.starts_with("The API server refused the reservation");
+            let message = workload.reason_for_waiting();
+            let is_reported = message.starts_with("The API server refused the reservation");
             require!(
-                is_told || chance(view, queue, workload).is_none(),
-                "{} is told {told:?}",
+                is_reported || way_to_start(view, queue, workload).is_none(),
+                "{} says {message:?}",
                 workload.name()
             );
         }
@@ -131,8 +137,8 @@ pub(super) fn an_unwritable_workload_is_told(Rest { view, setup, .. }: &Rest) ->
     Ok(())
 }
 
-/// How it could start, if it certainly could.
-fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
+/// Returns how the Workload could start, if it certainly could.
+fn way_to_start(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let objects: Vec<_> = view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)).collect();
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
     let inherited = view.inheritance(workload);
@@ -158,29 +164,31 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
             && workload.allowed_flavor().is_none_or(|it| it == flavor)
     };
     queue.quotas().filter(|(flavor, _)| may_use(flavor)).find_map(|(flavor, _)| {
-        let without = |is_victim: &dyn Fn(&Value, &Holding) -> bool| {
-            let staying = view.holders().filter(|(holder, holding)| !is_victim(holder, holding));
-            let holdings = staying.map(|(_, holding)| holding).chain(booked(view, name, flavor)).collect();
-            Ledger { objects: &objects, holdings, flavor, resource: CPU }
+        let without = |is_victim: &dyn Fn(&Value, &Reservation) -> bool| {
+            let staying = view.holders().filter(|(holder, reservation)| !is_victim(holder, reservation));
+            let reservations =
+                staying.map(|(_, reservation)| reservation).chain(booked(view, name, flavor)).collect();
+            QuotaTree { objects: &objects, reservations, flavor, resource: CPU }
         };
         let as_it_is = without(&|_, _| false);
-        let device_ledger = Ledger { resource: GPU, ..without(&|_, _| false) };
-        if !device_ledger.has_room(name, devices) {
+        let device_tree = QuotaTree { resource: GPU, ..without(&|_, _| false) };
+        if !device_tree.has_room(name, devices) {
             return None;
         }
         // A Workload that borrows devices may not preempt as freely as one within its queue's quota.
-        let owns_devices = devices <= 0 || device_ledger.used(name) + devices <= device_ledger.pool(name);
-        let is_own_and_free = |ledger: Ledger| {
-            owns_devices && ledger.used(name) + whole <= ledger.pool(name) && ledger.has_room(name, whole)
+        let owns_devices = devices <= 0 || device_tree.used(name) + devices <= device_tree.pool(name);
+        let is_own_and_free = |tree: QuotaTree| {
+            owns_devices && tree.used(name) + whole <= tree.pool(name) && tree.has_room(name, whole)
         };
-        let is_lesser = |holder: &Value, holding: &Holding| {
-            holding.queue == name
+        let is_lesser = |holder: &Value, reservation: &Reservation| {
+            reservation.queue == name
                 && priority(holder) < priority(workload)
                 && workload.replaces() != Some(holder.name())
         };
-        let has_nodes = |cores: i64, is_victim: &dyn Fn(&Value, &Holding) -> bool| {
-            let staying =
-                view.holders().filter(|(it, holding)| holding.flavor != flavor || !is_victim(it, holding));
+        let has_nodes = |cores: i64, is_victim: &dyn Fn(&Value, &Reservation) -> bool| {
+            let staying = view
+                .holders()
+                .filter(|(it, reservation)| reservation.flavor != flavor || !is_victim(it, reservation));
             let staying: Vec<_> = staying.map(|(holder, _)| holder).collect();
             !is_placed
                 || (!may_be_kept_off_nodes(view, name)
@@ -188,10 +196,11 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
         };
         // A flavor is chosen by its quota. One that needs a loan or victims loses to another, whatever its nodes have.
         let is_rival = |other| {
-            let holdings = view.holders().map(|(_, holding)| holding).collect();
+            let reservations = view.holders().map(|(_, reservation)| reservation).collect();
             other != flavor
                 && may_use(other)
-                && Ledger { objects: &objects, holdings, flavor: other, resource: CPU }.has_room(name, least)
+                && QuotaTree { objects: &objects, reservations, flavor: other, resource: CPU }
+                    .has_room(name, least)
         };
         // So does any flavor for a part of the pods: only the search for all of them goes on to the next.
         let only_in_part = least < whole && !has_nodes(whole, &|_, _| false);
@@ -222,7 +231,7 @@ fn chance(view: &View, queue: &Value, workload: &Value) -> Option<String> {
 }
 
 /// A blocked head of a StrictFIFO queue may keep the capacity that it waits for from the rest of its cohort.
-fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<Item = Holding<'a>> {
+fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<Item = Reservation<'a>> {
     let others = view
         .all(CLUSTER_QUEUES)
         .filter(move |queue| queue.name() != but && is_strict(queue) && is_active(view, queue));
@@ -231,7 +240,7 @@ fn booked<'a>(view: &'a View, but: &'a str, flavor: &'a str) -> impl Iterator<It
         let cores = heads.iter().map(|head| head.needed_pods() * head.pod_set().cores_per_pod()).max()?;
         let devices =
             heads.iter().filter_map(|head| Some(head.needed_pods() * devices_per_pod(view, head)?)).max()?;
-        Some(Holding { queue: queue.name(), flavor, pods: 0, cores, devices })
+        Some(Reservation { queue: queue.name(), flavor, pods: 0, cores, devices })
     })
 }
 
@@ -240,11 +249,11 @@ fn may_be_kept_off_nodes(view: &View, queue: &str) -> bool {
     booked(view, queue, "").next().is_some()
 }
 
-/// Whether `cores` are within the queue's own quota, and whoever is in their way can be preempted.
-fn is_only_lent<'a>(view: &'a View, ledger: &Ledger<'a>, name: &'a str, cores: i64) -> bool {
-    let mut kin = view.all(CLUSTER_QUEUES).filter(|queue| ledger.root(queue.name()) == ledger.root(name));
-    ledger.used(name) + cores <= ledger.pool(name)
-        && kin.all(|queue| {
+/// Returns whether `cores` are within the queue's own quota, and every borrower of them can be preempted.
+fn is_only_lent<'a>(view: &'a View, tree: &QuotaTree<'a>, name: &'a str, cores: i64) -> bool {
+    let mut relatives = view.all(CLUSTER_QUEUES).filter(|queue| tree.root(queue.name()) == tree.root(name));
+    tree.used(name) + cores <= tree.pool(name)
+        && relatives.all(|queue| {
             queue.name() == name
                 || (is_active(view, queue) && booked(view, name, "").all(|it| it.queue != queue.name()))
         })

@@ -1,16 +1,16 @@
-//! The part of a Workload's status that outside controllers share.
+//! These checkers cover the part of a Workload's status that other controllers share.
 
 use serde_json::Value;
 
 use super::{Step, Verdict, require};
 use crate::view::{CLUSTER_QUEUES, Read, WORKLOADS};
-use crate::world::outsider::{CONDITION, SIGNATURE};
+use crate::world::check_controller::{CONDITION, MESSAGE};
 
 pub(super) fn applies_on(rule: &Value, flavor: &str) -> bool {
     rule["onFlavors"].is_null() || rule["onFlavors"].items().any(|it| it == flavor)
 }
 
-/// The checks that a queue asks of a Workload: those on its flavor or, before it has one, those on all flavors.
+/// Returns the checks on a Workload's flavor or, before it has one, those on all of the queue's flavors.
 pub(super) fn wanted<'a>(queue: &'a Value, workload: &Value) -> Vec<&'a str> {
     // A parent's variants pass its checks.
     if workload.is_parent() {
@@ -23,12 +23,13 @@ pub(super) fn wanted<'a>(queue: &'a Value, workload: &Value) -> Vec<&'a str> {
     queue.check_rules().filter(applies).map(|rule| rule["name"].text()).collect()
 }
 
-/// What each version of its queue that the writer may know asks for. A LocalQueue has its ClusterQueue's name.
+/// Returns the checks of each version of the queue that the writer may know. A LocalQueue has its
+/// ClusterQueue's name.
 fn possibly_wanted<'a>(step: &Step<'a>) -> Vec<Vec<&'a str>> {
     let queue = step.new["status"]["admission"]["clusterQueue"]
         .as_str()
         .unwrap_or(step.new["spec"]["queueName"].text());
-    let versions = step.history.known(CLUSTER_QUEUES, queue, step.horizon);
+    let versions = step.history.known(CLUSTER_QUEUES, queue, step.seen);
     versions.into_iter().map(|queue| queue.map(|queue| wanted(queue, step.new)).unwrap_or_default()).collect()
 }
 
@@ -42,11 +43,11 @@ pub(super) fn admission_waits_for_them(step: &Step) -> Verdict {
     if new.is("QuotaReserved") && !old.is("QuotaReserved") {
         require!(
             new.checks().all(|check| check["state"] == "Pending"),
-            "{name} kept a verdict from an earlier reservation"
+            "{name} kept a check's state from an earlier reservation"
         );
     }
     if new.is("Admitted") && !old.is("Admitted") {
-        require!(new.holding().is_some(), "{name} is admitted without quota");
+        require!(new.reservation().is_some(), "{name} is admitted without quota");
         require!(
             possibly_wanted(step).iter().any(|all| all.iter().all(is_ready)),
             "{name} is admitted before its checks"
@@ -69,7 +70,7 @@ pub(super) fn foreign_fields_stay(step: &Step) -> Verdict {
                 let may_go = possibly_wanted(step).iter().any(|wanted| !wanted.contains(&check));
                 require!(may_go, "{name} lost its check {check}");
             }
-            Some(after) if before["message"] == SIGNATURE && after["message"] != SIGNATURE => {
+            Some(after) if before["message"] == MESSAGE && after["message"] != MESSAGE => {
                 require!(is_reset && before["state"] != "Pending", "{name}: {before} became {after}");
             }
             Some(_) => {}

@@ -1,9 +1,9 @@
-//! Devices: what a claim costs, and that the cost fits the quota.
+//! These checkers work out what a claim costs, and that the cost fits the quota.
 
 use serde_json::Value;
 
 use super::admissible::pending;
-use super::quota::Ledger;
+use super::quota::QuotaTree;
 use super::{Rest, Step, Verdict, require};
 use crate::view::{
     CLAIM_TEMPLATES, CLUSTER_QUEUES, DEVICE_CLASSES, GPU, RESOURCE_SLICES, Read, View, WORKLOADS,
@@ -30,7 +30,7 @@ pub(super) fn devices_per_pod(view: &View, workload: &Value) -> Option<i64> {
 /// Returns each price that the sender of this write may have known.
 fn possible_prices(step: &Step) -> Vec<i64> {
     let Some(template) = step.new.claim_template() else { return vec![0] };
-    let known = |resource, name| step.history.known(resource, name, step.horizon);
+    let known = |resource, name| step.history.known(resource, name, step.seen);
     let has_class = known(DEVICE_CLASSES, DEVICE_CLASS).iter().any(Option::is_some);
     let slices = known(RESOURCE_SLICES, RESOURCE_SLICE);
     let templates = known(CLAIM_TEMPLATES, template).into_iter().flatten();
@@ -38,9 +38,9 @@ fn possible_prices(step: &Step) -> Vec<i64> {
 }
 
 pub(super) fn a_reservation_pays_for_its_claims(step: &Step) -> Verdict {
-    let Some(new) = step.new.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    let Some(new) = step.new.reservation().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
     let name = step.new.name();
-    if let Some(old) = step.old.holding() {
+    if let Some(old) = step.old.reservation() {
         require!(new.devices * old.pods == old.devices * new.pods, "{name} went from {old:?} to {new:?}");
         return Ok(());
     }
@@ -55,11 +55,15 @@ pub(super) fn a_reservation_pays_for_its_claims(step: &Step) -> Verdict {
         return Ok(());
     }
     let others = step.view.holders().filter(|(workload, _)| workload.name() != name);
-    let holdings: Vec<_> = others.map(|(_, holding)| holding).collect();
+    let reservations: Vec<_> = others.map(|(_, reservation)| reservation).collect();
     let fits = |objects: &Vec<&Value>| {
-        Ledger { objects, holdings: holdings.clone(), flavor: new.flavor, resource: GPU }.admits(new)
+        QuotaTree { objects, reservations: reservations.clone(), flavor: new.flavor, resource: GPU }
+            .admits(new)
     };
-    require!(step.history.mixes(step.horizon).iter().any(fits), "{name} took {new:?} beside {holdings:?}");
+    require!(
+        step.history.combinations(step.seen).iter().any(fits),
+        "{name} took {new:?} beside {reservations:?}"
+    );
     Ok(())
 }
 
@@ -69,7 +73,7 @@ pub(super) fn an_uncountable_claim_is_reported(Rest { view, setup, .. }: &Rest) 
         let (message, price) = (workload.reason_for_waiting(), devices_per_pod(view, workload));
         require!(
             message.contains("resourceClaims") == price.is_none() || workload.is_variant(),
-            "{} costs {price:?} devices a pod, and is told {message:?}",
+            "{} costs {price:?} devices a pod, and says {message:?}",
             workload.name()
         );
     }

@@ -1,4 +1,4 @@
-//! Which versions of the quotas, nodes and foreign pods a write may rest on.
+//! The history keeps the versions of each object that a write may rest on.
 //!
 //! The manager cannot obey an edit that its watch has not brought yet. It must obey every one that had reached
 //! it when it sent the write.
@@ -28,11 +28,11 @@ const WATCHED: [&str; 8] = [
     RESOURCE_SLICES,
 ];
 
-/// The revision up to which a replica has been told of each watched resource.
+/// A replica has been sent each watched resource up to these revisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Horizon([u64; WATCHED.len()]);
+pub(crate) struct SeenRevisions([u64; WATCHED.len()]);
 
-impl Horizon {
+impl SeenRevisions {
     pub(crate) fn earlier(self, other: Self) -> Self {
         Self(std::array::from_fn(|index| self.0[index].min(other.0[index])))
     }
@@ -52,19 +52,19 @@ impl Horizon {
     }
 }
 
-/// The revision from which it held, and the object unless there was none.
+/// A version starts at a revision, and has no object while that did not exist.
 type Version = (u64, Option<Arc<Value>>);
 
 #[derive(Default)]
 pub(crate) struct History {
-    /// By resource and name. A change that no checker looks at makes no version.
+    /// Versions are keyed by resource and name. A change that no checker looks at makes none.
     versions: BTreeMap<Arc<str>, BTreeMap<String, Vec<Version>>>,
-    /// The least that the leader knows, and what that was when each Workload last changed.
-    leader: Horizon,
-    pub(crate) runs: super::Runs,
+    /// The leader has seen at least this much.
+    leader: SeenRevisions,
+    pub(crate) executions: super::Executions,
     pub(super) admitted_variants: AdmittedVariants,
     pub(super) requests: Requests,
-    at_last_change: BTreeMap<String, Horizon>,
+    at_last_change: BTreeMap<String, SeenRevisions>,
 }
 
 impl History {
@@ -72,55 +72,55 @@ impl History {
         self.versions.get(resource).into_iter().flat_map(|names| names.keys().map(String::as_str))
     }
 
-    /// Those that a replica with this horizon has left behind, and the others.
-    fn split(&self, resource: &str, name: &str, horizon: Horizon) -> (&[Version], &[Version]) {
+    /// Splits the versions into those that a replica has seen replaced, and those that it may still hold.
+    fn split(&self, resource: &str, name: &str, seen: SeenRevisions) -> (&[Version], &[Version]) {
         let versions = self.versions.get(resource).and_then(|it| it.get(name)).map_or(&[][..], Vec::as_slice);
-        let told = horizon.of(resource);
-        versions.split_at(versions.partition_point(|(since, _)| *since <= told).saturating_sub(1))
+        let revision = seen.of(resource);
+        versions.split_at(versions.partition_point(|(since, _)| *since <= revision).saturating_sub(1))
     }
 
-    pub(super) fn known(&self, resource: &str, name: &str, horizon: Horizon) -> Vec<Option<&Value>> {
-        self.split(resource, name, horizon).1.iter().map(|(_, object)| object.as_deref()).collect()
+    pub(super) fn known(&self, resource: &str, name: &str, seen: SeenRevisions) -> Vec<Option<&Value>> {
+        self.split(resource, name, seen).1.iter().map(|(_, object)| object.as_deref()).collect()
     }
 
-    /// Like [`Self::known`], with an object that is gone as it was before.
-    pub(super) fn last_seen(&self, resource: &str, name: &str, horizon: Horizon) -> Vec<&Value> {
-        let (past, known) = self.split(resource, name, horizon);
+    /// Returns what [`Self::known`] does, with the last version of an object that is gone.
+    pub(super) fn last_seen(&self, resource: &str, name: &str, seen: SeenRevisions) -> Vec<&Value> {
+        let (past, known) = self.split(resource, name, seen);
         let before = past.last().filter(|_| known[0].1.is_none());
         before.into_iter().chain(known).filter_map(|(_, object)| object.as_deref()).collect()
     }
 
-    /// A flavor always comes back as it was.
+    /// A flavor always comes back as it was, so any version will do.
     pub(super) fn has_topology(&self, flavor: &str) -> bool {
-        let versions = self.last_seen(FLAVORS, flavor, Horizon::default());
+        let versions = self.last_seen(FLAVORS, flavor, SeenRevisions::default());
         versions.iter().any(|flavor| !flavor["spec"]["topologyName"].is_null())
     }
 
-    pub(super) fn at_last_change(&self, workload: &str) -> Horizon {
+    pub(super) fn at_last_change(&self, workload: &str) -> SeenRevisions {
         self.at_last_change.get(workload).copied().unwrap_or_default()
     }
 
-    /// Every mix of versions of the ClusterQueues and Cohorts that a replica with this horizon may hold.
-    pub(super) fn mixes(&self, horizon: Horizon) -> Vec<Vec<&Value>> {
+    /// Returns every combination of versions of the ClusterQueues and Cohorts that a replica may hold.
+    pub(super) fn combinations(&self, seen: SeenRevisions) -> Vec<Vec<&Value>> {
         let objects = [COHORTS, CLUSTER_QUEUES]
             .into_iter()
-            .flat_map(|resource| self.names(resource).map(move |name| self.known(resource, name, horizon)));
-        objects.fold(vec![Vec::new()], |mixes, versions| {
-            let extended = mixes
-                .iter()
-                .flat_map(|mix| versions.iter().map(|it| mix.iter().copied().chain(*it).collect()));
+            .flat_map(|resource| self.names(resource).map(move |name| self.known(resource, name, seen)));
+        objects.fold(vec![Vec::new()], |combinations, versions| {
+            let extended = combinations.iter().flat_map(|combination| {
+                versions.iter().map(|it| combination.iter().copied().chain(*it).collect())
+            });
             extended.collect()
         })
     }
 
-    /// Comes after the checkers. `horizon` is that of the writes under way.
-    pub(crate) fn follow(&mut self, change: &Change, horizon: Horizon) {
+    /// This must run after the checkers, which compare a change with what came before it.
+    pub(crate) fn follow(&mut self, change: &Change, seen: SeenRevisions) {
         let [old, new] = [&change.old, &change.new].map(|side| side.as_deref().unwrap_or(&Value::Null));
         let name = if new.is_null() { old.name() } else { new.name() };
-        self.leader = self.leader.later(horizon);
+        self.leader = self.leader.later(seen);
         self.admitted_variants.follow(new);
         self.requests.follow(&change.resource, old, new);
-        let is_news = match &*change.resource {
+        let is_new_version = match &*change.resource {
             CLUSTER_QUEUES | COHORTS | FLAVORS => old["spec"] != new["spec"],
             NODES | PROVISIONING_CONFIGS | DEVICE_CLASSES | CLAIM_TEMPLATES | RESOURCE_SLICES => true,
             PODS => [old, new].iter().any(|pod| pod.is_foreign_on(pod["spec"]["nodeName"].text())),
@@ -130,7 +130,7 @@ impl History {
             }
             _ => false,
         };
-        if is_news {
+        if is_new_version {
             let versions = self.versions.entry(change.resource.clone()).or_default().entry(name.to_owned());
             versions.or_insert_with(|| vec![(0, None)]).push((change.revision, change.new.clone()));
         }

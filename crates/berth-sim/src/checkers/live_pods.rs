@@ -1,4 +1,4 @@
-//! The pods that really run, added up against the quota that is held for them.
+//! These checkers add up the pods that really run, and compare them with the quota that is held for them.
 
 use std::collections::BTreeMap;
 
@@ -19,13 +19,13 @@ fn live(view: &View) -> impl Iterator<Item = &Value> {
 }
 
 pub(super) fn quota_is_held_until_its_pods_have_ended(step: &Step) -> Verdict {
-    let Some(old) = step.old.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
-    if step.new.holding().is_some_and(|new| new.pods >= old.pods) {
+    let Some(old) = step.old.reservation().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    if step.new.reservation().is_some_and(|new| new.pods >= old.pods) {
         return Ok(());
     }
     let name = step.old.known_as();
     let own = step.view.holders().filter(|(workload, _)| workload.known_as() == name);
-    let held: i64 = own.map(|(_, holding)| holding.pods).sum();
+    let held: i64 = own.map(|(_, reservation)| reservation.pods).sum();
     // The Job controller replaces a pod that is shutting down, without asking anybody.
     let is_replaced = |pod: &Value| held > 0 && pod.is_deleting() && !step.old.is_elastic();
     let pods = live(step.view).filter(|pod| pod.workload_name() == Some(name) && !is_replaced(pod));
@@ -39,8 +39,8 @@ pub(super) fn quota_is_held_until_its_pods_have_ended(step: &Step) -> Verdict {
 
 pub(super) fn live_pods_are_within_each_queues_charge(Rest { view, .. }: &Rest) -> Verdict {
     let mut spare = BTreeMap::<_, i64>::new();
-    for (_, holding) in view.holders() {
-        *spare.entry((holding.queue, holding.flavor)).or_default() += holding.cores;
+    for (_, reservation) in view.holders() {
+        *spare.entry((reservation.queue, reservation.flavor)).or_default() += reservation.cores;
     }
     for pod in live(view) {
         let place = (pod.label("kueue.x-k8s.io/cluster-queue-name"), pod["spec"].selected_flavor());

@@ -1,11 +1,12 @@
-//! What must hold after every stored change, and what must hold once the faults have stopped.
+//! Some checkers run after every stored change, and others once the run is at rest.
 //!
-//! The checkers read stored JSON and work everything out anew. They share no code with the manager.
+//! They read stored JSON and work everything out anew, so they cannot share a mistake with the manager.
 
 mod admissible;
 mod admission_checks;
 mod devices;
 mod history;
+mod hosts;
 mod live_pods;
 mod pods;
 mod provisioning;
@@ -14,16 +15,15 @@ mod room;
 mod running;
 mod serving;
 mod settled;
-mod tenants;
 mod time;
 mod variants;
 
 use std::fmt;
 
-pub(crate) use history::{History, Horizon};
+pub(crate) use history::{History, SeenRevisions};
 use serde_json::Value;
 pub(crate) use settled::nothing_is_left;
-pub(crate) use time::Runs;
+pub(crate) use time::Executions;
 
 use crate::view::{Read, View};
 use crate::world::Setup;
@@ -44,7 +44,7 @@ pub enum Checker {
     Room,
     /// Required levels and slices hold.
     Levels,
-    /// No pod loses its topology gate without a free place on a sound host.
+    /// No pod loses its topology gate without a free place on a healthy host.
     Ungated,
     /// At rest, no pod keeps its topology gate beside such a place.
     Gated,
@@ -59,7 +59,7 @@ pub enum Checker {
     /// At rest, nothing waits that could start.
     Admissible,
     /// At rest, a Workload whose reservation cannot be stored says so.
-    Told,
+    Reported,
     /// At rest, no Workload or job is halfway through a step of its life.
     Settled,
     /// At rest, the queues' status agrees with a recount.
@@ -107,30 +107,34 @@ macro_rules! require {
 }
 use require;
 
-/// One stored change. An absent side is null, and `view` includes the change.
+/// A step is one stored change. An absent side is null, and `view` includes the change.
 pub(crate) struct Step<'a> {
     pub(crate) resource: &'a str,
     pub(crate) old: &'a Value,
     pub(crate) new: &'a Value,
     pub(crate) view: &'a View,
     pub(crate) history: &'a History,
-    pub(crate) horizon: Horizon,
-    /// The time, since the epoch.
+    pub(crate) seen: SeenRevisions,
+    /// The change was stored in this second since the epoch.
     pub(crate) second: i64,
 }
 
 impl Step<'_> {
-    /// What a Workload's new places rest on. A changed assignment may land once it has been sent, so it is not
-    /// taken back until its Workload changes.
-    fn basis(&self) -> Horizon {
-        if self.old.holding().is_some() { self.history.at_last_change(self.new.name()) } else { self.horizon }
+    /// Returns the revisions that a Workload's new places may rest on. A changed assignment may land once it
+    /// has been sent, so the manager keeps it until the Workload changes.
+    fn basis(&self) -> SeenRevisions {
+        if self.old.reservation().is_some() {
+            self.history.at_last_change(self.new.name())
+        } else {
+            self.seen
+        }
     }
 }
 
 pub(crate) struct Rest<'a> {
     pub(crate) view: &'a View,
     pub(crate) setup: &'a Setup,
-    pub(crate) runs: &'a Runs,
+    pub(crate) executions: &'a Executions,
 }
 
 type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
@@ -156,7 +160,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_protected_job_is_not_preempted),
         (Checker::Time, time::a_victim_has_its_notice),
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
-        (Checker::Ungated, tenants::a_pod_is_ungated_into_a_free_place),
+        (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
 }
@@ -172,10 +176,10 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),
         (Checker::Settled, pods::no_pod_is_forgotten),
         (Checker::Settled, settled::no_step_is_half_done),
-        (Checker::Gated, tenants::no_pod_is_gated_beside_a_free_place),
-        (Checker::Hosts, tenants::failed_hosts_are_given_up),
+        (Checker::Gated, hosts::no_pod_is_gated_beside_a_free_place),
+        (Checker::Hosts, hosts::failed_hosts_are_given_up),
         (Checker::Admissible, admissible::nothing_waits_in_vain),
-        (Checker::Told, admissible::an_unwritable_workload_is_told),
+        (Checker::Reported, admissible::an_unwritable_workload_says_why),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),

@@ -1,4 +1,4 @@
-//! Pods behind gates: those that are queued themselves, and those of elastic Jobs.
+//! These checkers cover pods behind scheduling gates: queued pods, and those of elastic Jobs.
 
 use serde_json::Value;
 
@@ -21,8 +21,8 @@ pub(super) fn awaits_admission(pod: &Value, workload: &Value) -> bool {
     pod.is_gated() && (!pod.has_only_topology_gate() || workload.places().is_empty())
 }
 
-/// The pods that share this one's Workload, and that Workload.
-fn crew<'a>(view: &'a View, pod: &'a Value) -> (Vec<&'a Value>, Option<&'a Value>) {
+/// Returns the pods that share this one's Workload, and that Workload.
+fn group_of<'a>(view: &'a View, pod: &'a Value) -> (Vec<&'a Value>, Option<&'a Value>) {
     match pod.group() {
         Some(group) => (view.members(group).collect(), view.get(WORKLOADS, group)),
         None => (vec![pod], view.owned_by(WORKLOADS, pod).next()),
@@ -33,17 +33,17 @@ pub(super) fn queued_pods_run_within_their_admission(step: &Step) -> Verdict {
     let concerned =
         |pod: &&Value| pod.is_queued_pod() && (step.resource == WORKLOADS || pod.name() == step.new.name());
     for pod in step.view.all(PODS).filter(concerned).filter(runs) {
-        let (pods, workload) = crew(step.view, pod);
-        let holding = workload.filter(|workload| workload.is("Admitted")).and_then(Read::holding);
+        let (pods, workload) = group_of(step.view, pod);
+        let reservation = workload.filter(|workload| workload.is("Admitted")).and_then(Read::reservation);
         let (running, name) = (count(pods.into_iter().filter(runs)), pod.name());
         require!(
-            holding.is_some_and(|it| running <= it.pods),
-            "{name} is one of {running} that run on {holding:?}"
+            reservation.is_some_and(|it| running <= it.pods),
+            "{name} is one of {running} that run on {reservation:?}"
         );
         let flavor = pod["spec"].selected_flavor();
         require!(
-            holding.is_some_and(|it| it.flavor == flavor),
-            "{name} runs on {flavor:?}, and holds {holding:?}"
+            reservation.is_some_and(|it| it.flavor == flavor),
+            "{name} runs on {flavor:?}, and holds {reservation:?}"
         );
     }
     Ok(())
@@ -52,21 +52,25 @@ pub(super) fn queued_pods_run_within_their_admission(step: &Step) -> Verdict {
 pub(super) fn an_elastic_job_runs_within_one_slice(step: &Step) -> Verdict {
     for job in step.view.all(JOBS).filter(|job| job.is_elastic() && job.is_live()) {
         let own = step.view.holders().filter(|(slice, _)| slice.owner()["uid"] == job["metadata"]["uid"]);
-        let (holdings, name): (Vec<_>, _) = (own.map(|(_, holding)| holding).collect(), job.name());
-        require!(holdings.len() <= 1, "{name} is charged twice: {holdings:?}");
-        require!(job.is_suspended() || holdings.len() == 1, "{name} is not suspended, and holds no quota");
+        let (reservations, name): (Vec<_>, _) =
+            (own.map(|(_, reservation)| reservation).collect(), job.name());
+        require!(reservations.len() <= 1, "{name} is charged twice: {reservations:?}");
+        require!(
+            job.is_suspended() || reservations.len() == 1,
+            "{name} is not suspended, and holds no quota"
+        );
         // As for any Job, the quota of an evicted one goes when its controller reports no active pods.
         let pods = step.view.owned_by(PODS, job).filter(|pod| runs(pod) && !pod.is_deleting());
-        let (running, granted) = (count(pods), holdings.first().map_or(0, |it| it.pods));
-        require!(running <= granted, "{name} has {running} ungated pods, and holds {holdings:?}");
+        let (running, granted) = (count(pods), reservations.first().map_or(0, |it| it.pods));
+        require!(running <= granted, "{name} has {running} ungated pods, and holds {reservations:?}");
     }
     Ok(())
 }
 
 pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
     for pod in view.all(PODS).filter(|pod| pod.is_queued_pod() && !pod.is_in_serving_group()) {
-        let ((pods, workload), name) = (crew(view, pod), pod.name());
-        let present = count(pods.iter().copied().filter(|pod| !pod.is_spent()));
+        let ((pods, workload), name) = (group_of(view, pod), pod.name());
+        let present = count(pods.iter().copied().filter(|pod| !pod.needs_replacement()));
         let is_guarded = pod["metadata"]["finalizers"].items().len() > 0;
         let Some(workload) = workload.filter(|workload| workload.is_live()) else {
             let succeeded = count(pods.iter().copied().filter(|pod| pod["status"]["phase"] == "Succeeded"));
@@ -74,7 +78,7 @@ pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
             let comes_late = pod.is_gated() && pod.group().is_some();
             require!(pod.has_ended() || !is_complete, "{name} has no Workload");
             require!(
-                !is_guarded || (!pod.is_spent() && (workload.is_none() || comes_late)),
+                !is_guarded || (!pod.needs_replacement() && (workload.is_none() || comes_late)),
                 "{name} keeps its finalizer"
             );
             continue;
@@ -82,11 +86,11 @@ pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
         let size = workload.pod_set()["count"].int();
         require!(present <= size, "{name} is one of {present} pods for {size} places");
         require!(
-            present < size || !pod.is_spent() || !is_guarded,
+            present < size || !pod.needs_replacement() || !is_guarded,
             "{name} is replaced, and keeps its finalizer"
         );
         require!(present == size || pod.group().is_some(), "{name} is spent, and its Workload lives on");
-        let may_wait = pod.is_spent() || !workload.is("Admitted") || !view.has_flavor_of(workload);
+        let may_wait = pod.needs_replacement() || !workload.is("Admitted") || !view.has_flavor_of(workload);
         require!(may_wait || !awaits_admission(pod, workload), "{name} is admitted, and gated");
     }
     for workload in view.all(WORKLOADS).filter(|workload| workload.is_live() && workload.stands_for_pods()) {
@@ -103,24 +107,24 @@ pub(super) fn no_pod_is_forgotten(Rest { view, .. }: &Rest) -> Verdict {
 pub(super) fn each_elastic_job_has_its_slices(Rest { view, .. }: &Rest) -> Verdict {
     for job in view.all(JOBS).filter(|job| job.is_elastic() && job.is_live()) {
         let live: Vec<_> = view.owned_by(WORKLOADS, job).filter(|slice| slice.is_live()).collect();
-        let (name, holder) = (job.name(), live.iter().find_map(|slice| Some((slice, slice.holding()?))));
+        let (name, holder) = (job.name(), live.iter().find_map(|slice| Some((slice, slice.reservation()?))));
         let remaining = job["spec"]["completions"].int() - job["status"]["succeeded"].int();
-        let needed = job.width().min(remaining);
+        let needed = job.pods_at_once().min(remaining);
         let waiting: Vec<_> =
-            live.iter().filter(|it| it.holding().is_none()).map(|it| it.needed_pods()).collect();
-        let Some((slice, holding)) = holder else {
+            live.iter().filter(|it| it.reservation().is_none()).map(|it| it.needed_pods()).collect();
+        let Some((slice, reservation)) = holder else {
             require!(waiting == [needed], "{name} needs {needed} pods, and waits for {waiting:?}");
             continue;
         };
-        let expected = Vec::from_iter((needed > holding.pods).then_some(needed));
+        let expected = Vec::from_iter((needed > reservation.pods).then_some(needed));
         require!(
-            waiting == expected && holding.pods <= needed,
-            "{name} needs {needed}, has {holding:?}, asks {waiting:?}"
+            waiting == expected && reservation.pods <= needed,
+            "{name} needs {needed}, has {reservation:?}, asks {waiting:?}"
         );
         let running = view.owned_by(PODS, job).filter(|pod| runs(pod) || pod.has_only_topology_gate());
         let gated = view.owned_by(PODS, job).any(|pod| awaits_admission(pod, slice));
         require!(
-            !gated || count(running) == holding.pods || !view.has_flavor_of(slice),
+            !gated || count(running) == reservation.pods || !view.has_flavor_of(slice),
             "{name} has room, and gated pods"
         );
     }

@@ -1,4 +1,4 @@
-//! The ProvisioningRequest check: its states follow the autoscaler, and its objects follow the reservation.
+//! The provisioning check's state must follow the autoscaler, and its objects must follow the reservation.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::world::provisioning::{PROVISIONING_CHECK, RETRY_LIMIT};
 
 const CONSUMES: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 
-/// The requests that were created during each Workload's current reservation, by the Workload's uid.
+/// This maps a Workload's uid to the requests that were created during its current reservation.
 ///
 /// A deleted request stays in it, because the manager may not have heard of the deletion yet.
 #[derive(Default)]
@@ -59,10 +59,10 @@ pub(super) fn a_state_follows_the_autoscaler(step: &Step) -> Verdict {
     let has_failed =
         |request: &Value| request.is("Failed") || (request.is("BookingExpired") && !step.old.is("Admitted"));
     let attempt = |request: &Value| request.name().rsplit('-').next().and_then(|it| it.parse::<i64>().ok());
-    let pods = workload.holding().map_or(0, |it| it.pods);
+    let pods = workload.reservation().map_or(0, |it| it.pods);
     let has_cause = match state {
         "Ready" if consumed_request(workload).is_null() => {
-            let configs = step.history.known(PROVISIONING_CONFIGS, PROVISIONING_CHECK, step.horizon);
+            let configs = step.history.known(PROVISIONING_CONFIGS, PROVISIONING_CHECK, step.seen);
             pods == 0
                 || configs.into_iter().flatten().any(|it| it["spec"]["managedResources"].items().len() > 0)
         }
@@ -90,7 +90,7 @@ pub(super) fn a_job_starts_on_its_request(step: &Step) -> Verdict {
     {
         return Ok(());
     }
-    for workload in step.view.owned_by(WORKLOADS, job).filter(|it| it.holding().is_some()) {
+    for workload in step.view.owned_by(WORKLOADS, job).filter(|it| it.reservation().is_some()) {
         let wanted = consumed_request(step.view.variant_in_use(workload).unwrap_or(workload));
         let named = &job["spec"]["template"]["metadata"]["annotations"][CONSUMES];
         // A check that comes or goes after the admission may be newer than the write that starts the job.
@@ -117,7 +117,7 @@ pub(super) fn requests_follow_reservations(Rest { view, .. }: &Rest) -> Verdict 
     for request in view.all(PROVISIONING_REQUESTS) {
         let name = request.name();
         let owner = view.all(WORKLOADS).find(|it| it["metadata"]["uid"] == request.owner()["uid"]);
-        let Some((workload, holding)) = owner.and_then(|it| Some((it, it.holding()?))) else {
+        let Some((workload, reservation)) = owner.and_then(|it| Some((it, it.reservation()?))) else {
             return Err(format!("{name} has outlived its reservation"));
         };
         require!(
@@ -133,7 +133,10 @@ pub(super) fn requests_follow_reservations(Rest { view, .. }: &Rest) -> Verdict 
         let template =
             view.get(POD_TEMPLATES, request["spec"]["podSets"][0]["podTemplateRef"]["name"].text());
         let flavor = template.map(|it| it["template"]["spec"].selected_flavor());
-        require!(flavor == Some(holding.flavor), "{name} asks for nodes of {flavor:?}, for {holding:?}");
+        require!(
+            flavor == Some(reservation.flavor),
+            "{name} asks for nodes of {flavor:?}, for {reservation:?}"
+        );
     }
     for template in view.all(POD_TEMPLATES) {
         let is_used =

@@ -1,17 +1,17 @@
-//! Quota, recounted from nothing.
+//! This checker recounts quota from nothing.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
 use super::{Step, Verdict, require};
-use crate::view::{CPU, Holding, Read, WORKLOADS};
+use crate::view::{CPU, Read, Reservation, WORKLOADS};
 
-/// One flavor's quotas and usage. Queues and cohorts have different names in a run.
-pub(super) struct Ledger<'a> {
-    /// ClusterQueues and Cohorts.
+/// The tree has the quotas and usage of one resource in one flavor. Queues and cohorts never share a name.
+pub(super) struct QuotaTree<'a> {
+    /// These are the ClusterQueues and Cohorts.
     pub(super) objects: &'a [&'a Value],
-    pub(super) holdings: Vec<Holding<'a>>,
+    pub(super) reservations: Vec<Reservation<'a>>,
     pub(super) flavor: &'a str,
     pub(super) resource: &'a str,
 }
@@ -20,7 +20,7 @@ fn parent(object: &Value) -> Option<&str> {
     object["spec"]["cohortName"].as_str().or(object["spec"]["parentName"].as_str())
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> QuotaTree<'a> {
     fn object(&self, name: &str) -> Option<&'a Value> {
         self.objects.iter().copied().find(|object| object.name() == name)
     }
@@ -42,21 +42,21 @@ impl<'a> Ledger<'a> {
         self.object(name).and_then(parent).map_or(name, |parent| self.root(parent))
     }
 
-    /// Its own quota, and what those below it lend.
+    /// Returns its own quota, and what those below it lend.
     pub(super) fn pool(&self, name: &str) -> i64 {
         let lent = self.children(name).into_iter().map(|child| self.pool(child) - self.kept(child));
         self.setting(name, "nominalQuota").unwrap_or(0) + lent.sum::<i64>()
     }
 
-    /// The part of its pool that it lends to nobody.
+    /// Returns the part of its pool that it lends to nobody.
     fn kept(&self, name: &str) -> i64 {
         self.setting(name, "lendingLimit").map_or(0, |limit| (self.pool(name) - limit).max(0))
     }
 
-    /// What is taken from its pool.
+    /// Returns what is taken from its pool.
     pub(super) fn used(&self, name: &str) -> i64 {
         let own = self
-            .holdings
+            .reservations
             .iter()
             .filter(|it| it.queue == name && it.flavor == self.flavor)
             .map(|it| it.amount(self.resource));
@@ -72,22 +72,22 @@ impl<'a> Ledger<'a> {
         self.setting(name, "borrowingLimit").map_or(room, |limit| room.min(unused + limit))
     }
 
-    /// Whether `amount` more may be used there.
+    /// Returns whether `amount` more may be used there.
     pub(super) fn has_room(&self, name: &str, amount: i64) -> bool {
         amount <= self.room(name).max(0)
     }
 
-    pub(super) fn admits(&self, holding: Holding) -> bool {
-        self.setting(holding.queue, "nominalQuota").is_some()
-            && self.has_room(holding.queue, holding.amount(self.resource))
+    pub(super) fn admits(&self, reservation: Reservation) -> bool {
+        self.setting(reservation.queue, "nominalQuota").is_some()
+            && self.has_room(reservation.queue, reservation.amount(self.resource))
     }
 }
 
 /// Lowering a quota evicts nobody, so it is each increase of usage that must fit.
 pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
-    let Some(new) = step.new.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    let Some(new) = step.new.reservation().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
     let name = step.new.name();
-    if let Some(old) = step.old.holding() {
+    if let Some(old) = step.old.reservation() {
         let same_place = (old.queue, old.flavor) == (new.queue, new.flavor);
         require!(same_place && new.cores <= old.cores, "{name} went from {old:?} to {new:?}");
         return Ok(());
@@ -104,17 +104,18 @@ pub(super) fn a_reservation_fits(step: &Step) -> Verdict {
     );
 
     let others = step.view.holders().filter(|(workload, _)| workload.name() != name);
-    let holdings: Vec<_> = others.map(|(_, holding)| holding).collect();
+    let reservations: Vec<_> = others.map(|(_, reservation)| reservation).collect();
     let fits = |objects: &Vec<&Value>| {
-        Ledger { objects, holdings: holdings.clone(), flavor: new.flavor, resource: CPU }.admits(new)
+        QuotaTree { objects, reservations: reservations.clone(), flavor: new.flavor, resource: CPU }
+            .admits(new)
     };
     let inherited = step.view.inheritance(step.new);
     let stays = inherited.is_none_or(|old| (old.queue, old.flavor) == (new.queue, new.flavor));
     require!(stays, "{name} went from {inherited:?} to {new:?}");
     require!(
         new.cores <= inherited.map_or(0, |old| old.cores)
-            || step.history.mixes(step.horizon).iter().any(fits),
-        "{name} took {new:?} beside {holdings:?}"
+            || step.history.combinations(step.seen).iter().any(fits),
+        "{name} took {new:?} beside {reservations:?}"
     );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The room on nodes, recounted from nothing, and the levels that a Workload requires.
+//! These checkers recount the room on nodes from nothing, and check the levels that a Workload requires.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use super::{Step, Verdict, require};
 use crate::placement::{HOST, Placed, Places, node_name};
 use crate::view::{NODES, PODS, Read, View, WORKLOADS};
 
-/// How many more pods of that size the node can take. Negative if it is oversold.
+/// Returns how many more pods of that size the node can take, which is negative if it is overcommitted.
 fn room<'a>(node: &Value, size: i64, holders: impl Iterator<Item = &'a Value>, foreign: &[&Value]) -> i64 {
     let placed =
         holders.filter_map(|it| Some((*it.places().get(node.label(HOST))?, it.pod_set().cores_per_pod())));
@@ -23,40 +23,45 @@ fn serves(node: &Value, flavor: &str) -> bool {
     node.takes_pods() && !node.label(flavor).is_empty()
 }
 
-/// What the Workload had before this change, itself or through the slice that it replaces.
+/// Returns the places that the Workload or its predecessor had before this change.
 fn places_before(step: &Step) -> Places {
     let inherited = || step.view.predecessor(step.new);
-    step.old.holding().map_or_else(inherited, |_| Some(step.old)).map(Placed::places).unwrap_or_default()
+    step.old.reservation().map_or_else(inherited, |_| Some(step.old)).map(Placed::places).unwrap_or_default()
 }
 
 /// A node that shrinks or gets a foreign pod evicts nobody, so it is each new place that must fit.
 pub(super) fn new_places_are_free(step: &Step) -> Verdict {
-    let Some(holding) = step.new.holding().filter(|_| step.resource == WORKLOADS) else { return Ok(()) };
+    let Some(reservation) = step.new.reservation().filter(|_| step.resource == WORKLOADS) else {
+        return Ok(());
+    };
     let (name, places, before) = (step.new.name(), step.new.places(), places_before(step));
     let placed: i64 = places.values().sum();
-    if !step.history.has_topology(holding.flavor) {
+    if !step.history.has_topology(reservation.flavor) {
         require!(placed == 0, "{name} has {places:?} on a flavor without a topology");
         return Ok(());
     }
-    require!(placed >= holding.pods || step.new.awaits_placement(), "{name} has {places:?} for {holding:?}");
-    let horizon = step.basis();
+    require!(
+        placed >= reservation.pods || step.new.awaits_placement(),
+        "{name} has {places:?} for {reservation:?}"
+    );
+    let seen = step.basis();
     for host in places.iter().filter(|(host, pods)| before.get(*host) < Some(pods)).map(|(host, _)| host) {
         let node = node_name(host);
         let foreign = step.history.names(PODS).filter_map(|pod| {
-            let versions = step.history.known(PODS, pod, horizon);
+            let versions = step.history.known(PODS, pod, seen);
             versions[0].filter(|_| versions.iter().all(|it| it.is_some_and(|pod| pod.is_foreign_on(&node))))
         });
         let foreign: Vec<_> = foreign.collect();
-        let versions = step.history.known(NODES, &node, horizon).into_iter().flatten();
-        let rooms = versions.filter(|node| serves(node, holding.flavor));
+        let versions = step.history.known(NODES, &node, seen).into_iter().flatten();
+        let rooms = versions.filter(|node| serves(node, reservation.flavor));
         let most = rooms.map(|node| room(node, 1, step.view.holders().map(|(it, _)| it), &foreign)).max();
         require!(most.is_some(), "{name} took {places:?}, and {host} is not for use");
-        require!(most >= Some(0), "{name} took {places:?}, and {host} is oversold");
+        require!(most >= Some(0), "{name} took {places:?}, and {host} is overcommitted");
     }
     Ok(())
 }
 
-/// One slice may be short.
+/// One slice may be short, since the pod count need not be a multiple of the slice size.
 fn keeps_its_levels(workload: &Value, places: &Places, nodes: &BTreeMap<&str, &Value>) -> bool {
     let pods_by_domain = |level| {
         let mut pods = BTreeMap::<_, i64>::new();
@@ -81,15 +86,20 @@ pub(super) fn required_levels_hold(step: &Step) -> Verdict {
         return Ok(());
     }
     let hosts: BTreeSet<_> = places.keys().chain(before.keys()).map(String::as_str).collect();
-    let mixes = hosts.into_iter().fold(vec![BTreeMap::new()], |mixes, host| {
+    let combinations = hosts.into_iter().fold(vec![BTreeMap::new()], |combinations, host| {
         let mut versions = step.history.last_seen(NODES, &node_name(host), step.basis());
         versions.dedup_by_key(|node| node.domain(HOST));
-        let with = |mix: &BTreeMap<_, _>, node| mix.clone().into_iter().chain([(host, node)]).collect();
-        mixes.iter().flat_map(|mix| versions.iter().map(move |node| with(mix, *node))).collect()
+        let with = |combination: &BTreeMap<_, _>, node| {
+            combination.clone().into_iter().chain([(host, node)]).collect()
+        };
+        combinations
+            .iter()
+            .flat_map(|combination| versions.iter().map(move |node| with(combination, *node)))
+            .collect()
     });
     let keeps = |places, nodes| keeps_its_levels(step.new, places, nodes);
     require!(
-        mixes.iter().any(|nodes| keeps(&places, nodes) || !keeps(&before, nodes)),
+        combinations.iter().any(|nodes| keeps(&places, nodes) || !keeps(&before, nodes)),
         "{} went from {before:?} to {places:?}, and asks for {}",
         step.new.name(),
         step.new.pod_set()["topologyRequest"]
@@ -106,7 +116,7 @@ fn is_left_on(node: &Value, pod: &Value, holders: &[&Value]) -> bool {
         && own.all(|it| !it.places().contains_key(node.label(HOST)))
 }
 
-/// Whether so many of the Workload's pods could be placed beside these holders.
+/// Returns whether so many of the Workload's pods could be placed beside these holders.
 pub(super) fn has_room(view: &View, workload: &Value, flavor: &str, pods: i64, holders: &[&Value]) -> bool {
     let ((slice_level, size), mut rooms) = (workload.slices(), BTreeMap::<_, i64>::new());
     let selects_a_node = workload.pod_set()["template"]["spec"]["nodeSelector"]["nowhere"].is_null();

@@ -1,11 +1,11 @@
-//! A job, its Workloads and its pods.
+//! These checkers compare a Job with its Workloads and its pods.
 
 use serde_json::Value;
 
 use super::{Step, Verdict, require};
 use crate::view::{JOBS, PODS, Read, WORKLOADS};
 
-/// The live job that a change concerns. Elastic ones have checkers of their own.
+/// Returns the live Job that a change concerns. Elastic ones have checkers of their own.
 fn job<'a>(step: &Step<'a>) -> Option<&'a Value> {
     let job = match step.resource {
         JOBS => Some(step.new).filter(|job| !job.is_null()),
@@ -31,26 +31,30 @@ pub(super) fn within_its_admission(step: &Step) -> Verdict {
     }
     let name = job.name();
     let mut admitted = step.view.owned_by(WORKLOADS, job).filter(|workload| workload.is("Admitted"));
-    let Some((workload, holding)) = admitted.find_map(|workload| Some((workload, workload.holding()?)))
+    let Some((workload, reservation)) =
+        admitted.find_map(|workload| Some((workload, workload.reservation()?)))
     else {
         return Err(format!("{name} has suspend={} and {pods} pods, but no admission", job.is_suspended()));
     };
-    let (granted, width) = (workload.assignment()["count"].int(), job.width());
+    let (granted, pods_at_once) = (workload.assignment()["count"].int(), job.pods_at_once());
     if step.resource == JOBS && step.old.is_suspended() && !job.is_suspended() {
         let flavor = job["spec"]["template"]["spec"].selected_flavor();
         let remaining = job["spec"]["completions"].int() - job["status"]["succeeded"].int();
         require!(
-            width.min(remaining) <= granted,
-            "{name} starts with {width} pods, and was granted {granted}"
+            pods_at_once.min(remaining) <= granted,
+            "{name} starts with {pods_at_once} pods, and was granted {granted}"
         );
         require!(
-            holding.pods == 0 || flavor == holding.flavor,
-            "{name} starts on {flavor:?}, and holds {holding:?}"
+            reservation.pods == 0 || flavor == reservation.flavor,
+            "{name} starts on {flavor:?}, and holds {reservation:?}"
         );
     }
     // A user who widens a running Job is ahead of the manager, which can only stop it afterwards.
-    let widened = width > granted.max(workload.pod_set()["count"].int());
+    let widened = pods_at_once > granted.max(workload.pod_set()["count"].int());
     let added = step.resource == WORKLOADS || step.old.is_null();
-    require!(widened || !added || pods <= holding.pods, "{name} has {pods} pods, and holds {holding:?}");
+    require!(
+        widened || !added || pods <= reservation.pods,
+        "{name} has {pods} pods, and holds {reservation:?}"
+    );
     Ok(())
 }

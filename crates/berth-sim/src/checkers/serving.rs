@@ -1,4 +1,4 @@
-//! Deployments, StatefulSets and LeaderWorkerSets.
+//! These checkers cover Deployments, StatefulSets and LeaderWorkerSets.
 //!
 //! Pods are matched to their object by the user's own label, so a pod that the manager has overlooked still counts.
 
@@ -29,7 +29,7 @@ pub(super) fn a_pod_starts_within_its_groups_admission(step: &Step) -> Verdict {
         .view
         .holders()
         .filter(|(it, _)| it.name().starts_with(&prefix) && it.is("Admitted") && !it.is_variant());
-    let granted: i64 = admitted.map(|(_, holding)| holding.pods).sum();
+    let granted: i64 = admitted.map(|(_, reservation)| reservation.pods).sum();
     let running: i64 = pods_for(step.view, &prefix).filter(runs).map(|_| 1).sum();
     require!(running <= granted, "{} is one of {running} pods that run on {granted} places", step.new.name());
     Ok(())
@@ -49,7 +49,7 @@ pub(super) fn each_group_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
         let workloads: Vec<_> = view.all(WORKLOADS).filter(is_own).collect();
         if size == 0 {
             require!(
-                workloads.iter().all(|it| it.holding().is_none()),
+                workloads.iter().all(|it| it.reservation().is_none()),
                 "{name} has no replicas, and holds quota"
             );
             continue;

@@ -1,4 +1,4 @@
-//! The states in which things may come to rest.
+//! These checkers list the states in which objects may come to rest.
 
 use std::collections::BTreeSet;
 
@@ -22,10 +22,14 @@ pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
         require!(live.len() == usize::from(job.is_live()), "{name} has {} live Workloads", live.len());
         for workload in live {
             let count = workload
-                .holding()
+                .reservation()
                 .filter(|_| !job.is_suspended() && !workload.pod_set()["minCount"].is_null());
             let count = count.map_or(workload.pod_set(), |_| workload.assignment())["count"].int();
-            require!(count == job.width(), "{name} has {} pods, and its Workload {count}", job.width());
+            require!(
+                count == job.pods_at_once(),
+                "{name} has {} pods, and its Workload {count}",
+                job.pods_at_once()
+            );
             let (queue, class) =
                 (&labels["kueue.x-k8s.io/queue-name"], &labels["kueue.x-k8s.io/priority-class"]);
             require!(
@@ -39,7 +43,7 @@ pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
         }
     }
     let orphan = view.all(WORKLOADS).find(|workload| {
-        let is_kept_by_pods = workload.holding().is_some() && has_pods(view, workload);
+        let is_kept_by_pods = workload.reservation().is_some() && has_pods(view, workload);
         workload.is_live()
             && !(workload.stands_for_pods() || workload.is_variant() || workload.is_for_serving_group())
             && view.job_of(workload).is_none()
@@ -66,7 +70,7 @@ pub(super) fn no_step_is_half_done(rest: &Rest) -> Verdict {
         .map_or(Ok(()), |it| Err(format!("{} outlives its retention", it.name())))
 }
 
-/// The outside controller has answered every check by now, and every timer has run out.
+/// The controllers of the checks have answered by now, and every timer has run out.
 fn runs(Rest { view, setup, .. }: &Rest, workload: &Value, job: &Value) -> Verdict {
     require!(
         workload["spec"]["active"] == true && !workload.is("DeactivationTarget"),
@@ -106,13 +110,13 @@ fn awaits_nodes(view: &View, workload: &Value) -> bool {
         view.topology_name(flavor).is_some_and(|name| view.get(TOPOLOGIES, name).is_some())
             && room::has_room(view, workload, flavor, pods, &holders)
     };
-    workload.awaits_placement() && workload.holding().is_some_and(|it| !can_be_placed(it.flavor))
+    workload.awaits_placement() && workload.reservation().is_some_and(|it| !can_be_placed(it.flavor))
 }
 
 fn waits(workload: &Value, job: &Value) -> Verdict {
     require!(!workload.is("Admitted") && workload["status"]["admission"].is_null(), "keeps its admission");
     require!(!workload.is("DeactivationTarget"), "is still to be deactivated");
-    require!(workload.checks().all(|check| check["state"] == "Pending"), "keeps the verdict of a check");
+    require!(workload.checks().all(|check| check["state"] == "Pending"), "keeps the answer of a check");
     let (template, annotations) = (&job["spec"]["template"], &job["metadata"]["annotations"]);
     require!(annotations["kueue.x-k8s.io/stopping"].is_null(), "has a job that is still stopping");
     let flavors = [template, &workload.pod_set()["template"]].map(|it| it["spec"].selected_flavor());
@@ -123,7 +127,10 @@ fn waits(workload: &Value, job: &Value) -> Verdict {
 pub(super) fn only_what_is_used_is_kept(Rest { view, .. }: &Rest) -> Verdict {
     let deleting = |resource| view.all(resource).filter(|object| object.is_deleting()).map(Read::name);
     for name in deleting(CLUSTER_QUEUES) {
-        require!(view.holders().any(|(_, holding)| holding.queue == name), "the idle queue {name} stays");
+        require!(
+            view.holders().any(|(_, reservation)| reservation.queue == name),
+            "the idle queue {name} stays"
+        );
     }
     for name in deleting(FLAVORS) {
         let is_used = view.all(CLUSTER_QUEUES).any(|queue| queue.quotas().any(|(flavor, _)| flavor == name));
@@ -149,10 +156,10 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
     for queue in view.all(CLUSTER_QUEUES) {
         let (name, status) = (queue.name(), &queue["status"]);
         require!(queue.is("Active") == is_active(view, queue), "{name} has {}", status["conditions"]);
-        let holders = || view.holders().filter(|(_, holding)| holding.queue == name);
-        let reserving: Vec<_> = holders().map(|(_, holding)| holding).collect();
+        let holders = || view.holders().filter(|(_, reservation)| reservation.queue == name);
+        let reserving: Vec<_> = holders().map(|(_, reservation)| reservation).collect();
         let admitted: Vec<_> =
-            holders().filter(|(it, _)| it.is("Admitted")).map(|(_, holding)| holding).collect();
+            holders().filter(|(it, _)| it.is("Admitted")).map(|(_, reservation)| reservation).collect();
         let counts = [
             ("pending", pending(view, queue).len()),
             ("reserving", reserving.len()),
@@ -162,11 +169,11 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
             let stated = status[format!("{state}Workloads")].int();
             require!(usize::try_from(stated) == Ok(count), "{name} states {stated} {state}, and has {count}");
         }
-        for (field, holdings) in [("flavorsReservation", &reserving), ("flavorsUsage", &admitted)] {
+        for (field, reservations) in [("flavorsReservation", &reserving), ("flavorsUsage", &admitted)] {
             for flavor in status[field].items() {
                 for usage in flavor["resources"].items() {
-                    let holdings = holdings.iter().filter(|it| flavor["name"] == it.flavor);
-                    let used: i64 = holdings.map(|it| it.amount(usage["name"].text())).sum();
+                    let reservations = reservations.iter().filter(|it| flavor["name"] == it.flavor);
+                    let used: i64 = reservations.map(|it| it.amount(usage["name"].text())).sum();
                     require!(usage["total"].int() == used, "{name} states {flavor}, and uses {used}");
                 }
             }
@@ -175,7 +182,7 @@ pub(super) fn counts_agree(Rest { view, .. }: &Rest) -> Verdict {
     Ok(())
 }
 
-/// For when every object has been deleted.
+/// The teardown waits for this once it has deleted every object.
 pub(crate) fn nothing_is_left(view: &View) -> Result<(), Violation> {
     let resources = [
         JOBS,

@@ -1,26 +1,26 @@
-//! Minimum runtimes, notice, caps, budgets and the usage ledger.
+//! These checkers cover minimum runtimes, notice, caps, budgets and the usage ledger.
 
 use serde_json::Value;
 
 use super::{Rest, Step, Verdict, require};
 use crate::view::{CLUSTER_QUEUES, JOBS, Read, WORKLOADS};
 
-/// A recount of the runs that have ended.
+/// This recounts the executions that have ended. An execution lasts from an admission until its release.
 #[derive(Default)]
-pub(crate) struct Runs {
-    ended: Vec<Run>,
+pub(crate) struct Executions {
+    ended: Vec<Execution>,
     /// The manager counts nothing for a queue that is gone.
-    is_patchy: bool,
+    has_lost_a_queue: bool,
 }
 
-/// In core-seconds.
-struct Run {
+/// Amounts are core-seconds. They are bounds, since the manager may notice an end at any time between them.
+struct Execution {
     queue: String,
-    /// Up to the first sign of its end.
+    /// This counts up to the first sign of the end.
     least: i64,
-    /// The same, within its limit.
+    /// This is `least`, cut to the time limit.
     allowed: i64,
-    /// Up to the last.
+    /// This counts up to the release.
     most: i64,
 }
 
@@ -57,32 +57,35 @@ fn first_sign_of_end(workload: &Value) -> Option<i64> {
     signs.into_iter().chain([second(&workload["metadata"]["deletionTimestamp"])]).flatten().min()
 }
 
-impl Runs {
+impl Executions {
     pub(crate) fn after(step: &Step) -> Self {
         let start = |it: &Value| since(it, "Admitted").filter(|_| !it.is("Finished") && !it.is_variant());
         let ended =
             start(step.old).filter(|_| step.resource == WORKLOADS && start(step.new) != start(step.old));
-        let run = ended.map(|start| {
+        let execution = ended.map(|start| {
             let end = since(step.new, "Finished").unwrap_or(step.second);
             let signs = [step.old, step.new].into_iter().filter_map(first_sign_of_end);
             let (cores, least) = (cores(step.old), (signs.min().unwrap_or(start) - start).max(0));
-            Run {
+            Execution {
                 queue: queue_of(step.old).to_owned(),
                 least: cores * least,
                 allowed: cores * least.min(seconds_left(step, step.old).unwrap_or(0)),
                 most: cores * (end - start),
             }
         });
-        Self { ended: Vec::from_iter(run), is_patchy: step.resource == CLUSTER_QUEUES && step.new.is_null() }
+        Self {
+            ended: Vec::from_iter(execution),
+            has_lost_a_queue: step.resource == CLUSTER_QUEUES && step.new.is_null(),
+        }
     }
 
     pub(crate) fn extend(&mut self, more: Self) {
         self.ended.extend(more.ended);
-        self.is_patchy |= more.is_patchy;
+        self.has_lost_a_queue |= more.has_lost_a_queue;
     }
 
-    fn sum(&self, queue: &str, part: fn(&Run) -> i64) -> i64 {
-        self.ended.iter().filter(|run| run.queue == queue).map(part).sum()
+    fn sum(&self, queue: &str, part: fn(&Execution) -> i64) -> i64 {
+        self.ended.iter().filter(|execution| execution.queue == queue).map(part).sum()
     }
 }
 
@@ -120,7 +123,7 @@ pub(super) fn a_victim_has_its_notice(step: &Step) -> Verdict {
     }
     for victim in step.view.owned_by(WORKLOADS, step.new).filter(|it| it.is_live() && it.is("Preempted")) {
         let has_no_other_cause = victim["spec"]["active"] == true
-            && victim.assignment()["count"].int() == step.new.width()
+            && victim.assignment()["count"].int() == step.new.pods_at_once()
             && seconds_left(step, victim).is_none();
         let notice = rule(step, queue_of(victim), "preemption-notice").filter(|_| has_no_other_cause);
         let due = notice.zip(since(victim, "Evicted")).map_or(0, |(notice, evicted)| evicted + notice);
@@ -130,25 +133,29 @@ pub(super) fn a_victim_has_its_notice(step: &Step) -> Verdict {
 }
 
 pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
-    let Some(holding) = step.new.holding().filter(|_| step.old.holding().is_none()) else { return Ok(()) };
+    let Some(reservation) = step.new.reservation().filter(|_| step.old.reservation().is_none()) else {
+        return Ok(());
+    };
     let holders: Vec<_> =
-        step.view.holders().filter(|(_, it)| it.queue == holding.queue).map(|it| it.0).collect();
+        step.view.holders().filter(|(_, it)| it.queue == reservation.queue).map(|it| it.0).collect();
     let (name, jobs) = (step.new.name(), i64::try_from(holders.len()).unwrap_or(0));
     require!(
-        rule(step, holding.queue, "max-running-jobs").is_none_or(|cap| jobs <= cap),
+        rule(step, reservation.queue, "max-running-jobs").is_none_or(|cap| jobs <= cap),
         "{name} is job {jobs}"
     );
-    let runs = &step.history.runs;
-    if let Some(budget) = rule(step, holding.queue, "budget-per-day").filter(|_| !runs.is_patchy) {
+    let executions = &step.history.executions;
+    if let Some(budget) =
+        rule(step, reservation.queue, "budget-per-day").filter(|_| !executions.has_lost_a_queue)
+    {
         let staying = holders.iter().filter(|it| first_sign_of_end(it).is_none());
         let promised: i64 = staying.map(|it| cores(it) * seconds_left(step, it).unwrap_or(0)).sum();
-        let total = runs.sum(holding.queue, |run| run.allowed) + promised;
+        let total = executions.sum(reservation.queue, |execution| execution.allowed) + promised;
         require!(total <= budget * 3600 / 1000, "{name} brings its queue to {total} core-seconds");
     }
     Ok(())
 }
 
-pub(super) fn the_ledger_has_each_run_once(Rest { view, runs, setup }: &Rest) -> Verdict {
+pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, setup }: &Rest) -> Verdict {
     for queue in ["a", "b", "c"].into_iter().filter(|_| setup.features.time) {
         let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
         let ledger: Value = stored
@@ -157,8 +164,9 @@ pub(super) fn the_ledger_has_each_run_once(Rest { view, runs, setup }: &Rest) ->
         let counted =
             ledger["series"].items().flat_map(|it| it["days"].items()).map(|day| day[1].int()).sum::<i64>()
                 / 1000;
-        let range =
-            runs.sum(queue, |run| run.least) * i64::from(!runs.is_patchy)..=runs.sum(queue, |run| run.most);
+        let range = executions.sum(queue, |execution| execution.least)
+            * i64::from(!executions.has_lost_a_queue)
+            ..=executions.sum(queue, |execution| execution.most);
         require!(
             range.contains(&counted),
             "{queue} has {counted} core-seconds in its ledger, and used {range:?}"
@@ -169,6 +177,6 @@ pub(super) fn the_ledger_has_each_run_once(Rest { view, runs, setup }: &Rest) ->
 
 pub(super) fn default_limits_have_run_out(Rest { view, setup, .. }: &Rest) -> Verdict {
     let overdue =
-        view.holders().find(|(_, holding)| setup.rule(holding.queue, "default-time-limit").is_some());
+        view.holders().find(|(_, reservation)| setup.rule(reservation.queue, "default-time-limit").is_some());
     overdue.map_or(Ok(()), |(workload, _)| Err(format!("{} runs past its queue's limit", workload.name())))
 }

@@ -1,4 +1,4 @@
-//! Concurrent admission: a parent, its variants, and its moves between flavors.
+//! These checkers cover a parent, its variants, and its moves between flavors.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Rest, Step, Verdict, require};
 use crate::view::{CLUSTER_QUEUES, LOCAL_QUEUES, Read, WORKLOADS};
 
-/// The admission of each admitted variant, by its parent's uid and its flavor.
+/// This maps a parent's uid and a flavor to the admission of that variant, while it is admitted.
 ///
 /// A deleted variant stays in it, because a user can delete one while a write that rests on it is under way.
 #[derive(Default)]
@@ -40,19 +40,24 @@ fn allows_move(queue: &Value, parent: &Value, from: &str, to: &str) -> bool {
 
 pub(super) fn quota_comes_through_a_variant(step: &Step) -> Verdict {
     let (workload, name) = (step.new, step.new.name());
-    let Some(holding) = workload.holding().filter(|_| step.old.holding().is_none()) else { return Ok(()) };
+    let Some(reservation) = workload.reservation().filter(|_| step.old.reservation().is_none()) else {
+        return Ok(());
+    };
     if let Some(flavor) = workload.allowed_flavor() {
-        require!(flavor == holding.flavor, "{name} is the variant for {flavor}, and took {holding:?}");
+        require!(
+            flavor == reservation.flavor,
+            "{name} is the variant for {flavor}, and took {reservation:?}"
+        );
     }
     if workload.is_parent() {
         let terms = |admission: &Value| {
             let assignment = &admission["podSetAssignments"][0];
             [&admission["clusterQueue"], &assignment["count"], &assignment["resourceUsage"]].map(Value::clone)
         };
-        let admitted = step.history.admitted_variants.get(workload, holding.flavor);
+        let admitted = step.history.admitted_variants.get(workload, reservation.flavor);
         require!(
             admitted.map(terms) == Some(terms(&workload["status"]["admission"])),
-            "{name} took {holding:?}, and its variant has {admitted:?}"
+            "{name} took {reservation:?}, and its variant has {admitted:?}"
         );
     }
     Ok(())
@@ -60,22 +65,22 @@ pub(super) fn quota_comes_through_a_variant(step: &Step) -> Verdict {
 
 pub(super) fn a_job_moves_only_to_a_better_admitted_variant(step: &Step) -> Verdict {
     let moves = step.new.condition("Evicted").is_some_and(|it| it["reason"] == "FlavorMigration");
-    let Some(holding) =
-        step.old.holding().filter(|_| moves && step.new.is_parent() && !step.old.is("Evicted"))
+    let Some(reservation) =
+        step.old.reservation().filter(|_| moves && step.new.is_parent() && !step.old.is("Evicted"))
     else {
         return Ok(());
     };
     let has_target = |queue: &Value| {
         queue.quotas().any(|(flavor, _)| {
-            allows_move(queue, step.new, holding.flavor, flavor)
+            allows_move(queue, step.new, reservation.flavor, flavor)
                 && step.history.admitted_variants.get(step.new, flavor).is_some()
         })
     };
     require!(
-        step.history.last_seen(CLUSTER_QUEUES, holding.queue, step.horizon).into_iter().any(has_target),
+        step.history.last_seen(CLUSTER_QUEUES, reservation.queue, step.seen).into_iter().any(has_target),
         "{} leaves {}, and has no admitted variant that its policy prefers",
         step.new.name(),
-        holding.flavor
+        reservation.flavor
     );
     Ok(())
 }
@@ -89,7 +94,7 @@ pub(super) fn each_parent_has_its_variants(Rest { view, setup, .. }: &Rest) -> V
             continue;
         }
         let local_queue = view.get(LOCAL_QUEUES, workload["spec"]["queueName"].text());
-        let queue = workload.holding().map(|it| it.queue).or(local_queue.map(Read::name));
+        let queue = workload.reservation().map(|it| it.queue).or(local_queue.map(Read::name));
         let queue = queue.and_then(|it| view.get(CLUSTER_QUEUES, it));
         let Some(queue) = queue.filter(|it| !it.migration().is_null() && !workload.is_elastic()) else {
             require!(!workload.is_parent(), "{name} is a parent, and concurrent admission is not for it");
@@ -110,7 +115,7 @@ fn variants_suit(parent: &Value, queue: &Value, variants: &[&Value]) -> Verdict 
         flavors.len() == queue.quotas().count() && queue.quotas().all(|(it, _)| flavors.contains(&it)),
         "has variants for {flavors:?}"
     );
-    let current = parent.holding().map(|it| it.flavor);
+    let current = parent.reservation().map(|it| it.flavor);
     for (variant, flavor) in variants.iter().zip(flavors) {
         let is_in_use = current == Some(flavor);
         // A variant that is admitted and not in use would be a move that was never made.

@@ -1,4 +1,4 @@
-//! What lies between a replica and the API server, and how it fails.
+//! The network carries a replica's requests to the API server, and injects faults into them.
 
 mod plant;
 mod server;
@@ -19,36 +19,36 @@ pub(crate) use server::Network;
 use tokio::time::{Instant, sleep};
 pub(crate) use unwritable::Unwritable;
 
-use crate::checkers::Horizon;
-use crate::dice::Dice;
+use crate::checkers::SeenRevisions;
+use crate::random::Random;
 
-/// One replica's connection.
+/// A link is one replica's connection.
 #[derive(Clone)]
 pub(crate) struct Link {
     network: Arc<Network>,
-    place: usize,
+    replica: usize,
     state: Arc<Mutex<State>>,
 }
 
 struct State {
-    dice: Dice,
+    random: Random,
     cut_until: Instant,
-    /// Meanwhile requests get no answer at all, instead of an error.
+    /// While the link is cut, requests then get no answer at all instead of an error.
     hangs: bool,
-    /// What it has been told. News of this very instant may not have reached its index yet, so it waits in
-    /// `news` until the next.
-    horizon: Horizon,
-    news: (Instant, Horizon),
+    /// A revision that was delivered this very instant may not have reached the index yet, so it waits in
+    /// `just_delivered` until time moves on.
+    seen: SeenRevisions,
+    just_delivered: (Instant, SeenRevisions),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+enum Delivery {
     Answered,
     Slow,
-    /// It is turned away with this status, and has no effect.
+    /// The server refuses the request with this status, and it has no effect.
     Refused(u16),
-    /// So it is each time, with this message.
-    Barred(u16, &'static str),
+    /// The server refuses every such request, with this message.
+    AlwaysRefused(u16, &'static str),
     /// Someone else changes the object just before it arrives.
     Overtaken,
     /// It takes effect, and the sender gets an error.
@@ -60,15 +60,15 @@ enum Fate {
     Dropped,
 }
 
-const FAULTS: &[(usize, Fate)] = &[
-    (6, Fate::Slow),
-    (2, Fate::Refused(429)),
-    (2, Fate::Refused(500)),
-    (1, Fate::Refused(409)),
-    (3, Fate::Overtaken),
-    (4, Fate::ReplyLost),
-    (1, Fate::ReplyNeverComes),
-    (4, Fate::LandsLate),
+const FAULTS: &[(usize, Delivery)] = &[
+    (6, Delivery::Slow),
+    (2, Delivery::Refused(429)),
+    (2, Delivery::Refused(500)),
+    (1, Delivery::Refused(409)),
+    (3, Delivery::Overtaken),
+    (4, Delivery::ReplyLost),
+    (1, Delivery::ReplyNeverComes),
+    (4, Delivery::LandsLate),
 ];
 
 type Outcome = Result<Response<ResponseBody>, BoxError>;
@@ -80,17 +80,17 @@ impl Transport for Link {
 }
 
 impl Link {
-    pub(crate) fn new(network: Arc<Network>, place: usize, dice: Dice) -> Self {
-        let (now, horizon) = (Instant::now(), Horizon::default());
+    pub(crate) fn new(network: Arc<Network>, replica: usize, random: Random) -> Self {
+        let (now, seen) = (Instant::now(), SeenRevisions::default());
         Self {
             network,
-            place,
+            replica,
             state: Arc::new(Mutex::new(State {
-                dice,
+                random,
                 cut_until: now,
                 hangs: false,
-                horizon,
-                news: (now, horizon),
+                seen,
+                just_delivered: (now, seen),
             })),
         }
     }
@@ -107,56 +107,57 @@ impl Link {
 
     fn state(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        if state.news.0 < Instant::now() {
-            (state.horizon, state.news.0) = (state.news.1, Instant::now());
+        if state.just_delivered.0 < Instant::now() {
+            (state.seen, state.just_delivered.0) = (state.just_delivered.1, Instant::now());
         }
         state
     }
 
-    /// It has been sent everything about the collection at `path` up to `revision`.
-    fn told(&self, path: &str, revision: u64) {
-        self.state().news.1.advance(path.rsplit('/').next().unwrap_or_default(), revision);
+    /// Records that the replica has been sent everything about the collection at `path` up to `revision`.
+    fn mark_seen(&self, path: &str, revision: u64) {
+        self.state().just_delivered.1.advance(path.rsplit('/').next().unwrap_or_default(), revision);
     }
 
     fn meets_a_fault(&self, share: u32) -> bool {
-        self.network.journal.lock().stormy
-            && self.state().dice.percent(self.network.fault_rate.div_ceil(share))
+        self.network.journal.lock().injects_faults
+            && self.state().random.percent(self.network.fault_rate.div_ceil(share))
     }
 
-    fn choose_fate(&self, request: &Request<Bytes>) -> Fate {
-        if let Some(fate) = self.network.unwritable.and_then(|it| it.fate_of(request)) {
-            return fate;
+    fn choose_delivery(&self, request: &Request<Bytes>) -> Delivery {
+        if let Some(delivery) = self.network.unwritable.and_then(|it| it.delivery_of(request)) {
+            return delivery;
         }
         // A Lease that failed as often as the rest would leave little time with a leader.
         let is_faulty = self.meets_a_fault(if request.uri().path().contains("/leases") { 4 } else { 1 });
         let mut state = self.state();
-        match state.dice.weighted(if is_faulty { FAULTS } else { &[] }) {
-            _ if Instant::now() < state.cut_until => Fate::Dropped,
-            Some(Fate::Refused(409) | Fate::Overtaken | Fate::ReplyNeverComes)
+        match state.random.weighted(if is_faulty { FAULTS } else { &[] }) {
+            _ if Instant::now() < state.cut_until => Delivery::Dropped,
+            Some(Delivery::Refused(409) | Delivery::Overtaken | Delivery::ReplyNeverComes)
                 if request.method() == Method::GET =>
             {
-                Fate::Slow
+                Delivery::Slow
             }
-            fault => fault.unwrap_or(Fate::Answered),
+            fault => fault.unwrap_or(Delivery::Answered),
         }
     }
 
-    fn record(&self, request: &Request<Bytes>, fate: Fate) {
+    fn record(&self, request: &Request<Bytes>, delivery: Delivery) {
         let (path, mut journal) = (request.uri().path(), self.network.journal.lock());
-        let is_routine = matches!(fate, Fate::Barred(..))
+        let is_routine = matches!(delivery, Delivery::AlwaysRefused(..))
             || path.contains("/leases")
             || path.ends_with("/berth-probe")
             || (self.network.samples_usage && path.contains("/localqueues/"));
         if !is_routine {
-            journal.stir(path);
-            journal.leader = Some(self.place).filter(|_| request.method() != Method::GET).or(journal.leader);
+            journal.note_activity(path);
+            journal.leader =
+                Some(self.replica).filter(|_| request.method() != Method::GET).or(journal.leader);
         }
         journal.count("requests");
-        if fate != Fate::Answered {
-            journal.count(&if let Fate::Barred(..) = fate {
-                "request: Barred".to_owned()
+        if delivery != Delivery::Answered {
+            journal.count(&if let Delivery::AlwaysRefused(..) = delivery {
+                "request: AlwaysRefused".to_owned()
             } else {
-                format!("request: {fate:?}")
+                format!("request: {delivery:?}")
             });
         }
         let shown = if request.body().starts_with(b"[") && !path.contains("queues/") {
@@ -165,43 +166,43 @@ impl Link {
             b""
         };
         journal.note(format_args!(
-            "replica {} sends {} {path} {fate:?} {}",
-            self.place,
+            "replica {} sends {} {path} {delivery:?} {}",
+            self.replica,
             request.method(),
             shown.escape_ascii()
         ));
     }
 
     async fn carry(self, request: Request<Bytes>) -> Outcome {
-        let (fate, path) = (self.choose_fate(&request), request.uri().path().to_owned());
-        self.record(&request, fate);
-        let [there, back] = match fate {
-            Fate::Slow => [0..=1500, 0..=1500],
-            Fate::LandsLate => [200..=8000, 1..=100],
-            Fate::Dropped => [0..=0, 100..=2000],
+        let (delivery, path) = (self.choose_delivery(&request), request.uri().path().to_owned());
+        self.record(&request, delivery);
+        let [there, back] = match delivery {
+            Delivery::Slow => [0..=1500, 0..=1500],
+            Delivery::LandsLate => [200..=8000, 1..=100],
+            Delivery::Dropped => [0..=0, 100..=2000],
             _ => [1..=10, 1..=10],
         }
-        .map(|range| self.state().dice.millis(range));
+        .map(|range| self.state().random.millis(range));
         let [is_watch, is_later_page] = ["watch", "continue"].map(|name| parameter(&request, name).is_some());
-        let served = match fate {
-            Fate::Refused(code) => Some((0, reply(code, "{\"message\":\"an injected fault\"}".into()))),
-            Fate::Barred(code, message) => {
+        let served = match delivery {
+            Delivery::Refused(code) => Some((0, reply(code, "{\"message\":\"an injected fault\"}".into()))),
+            Delivery::AlwaysRefused(code, message) => {
                 Some((0, reply(code, json!({"message": message}).to_string().into())))
             }
-            Fate::Dropped if self.state().hangs => std::future::pending().await,
-            Fate::Dropped => None,
+            Delivery::Dropped if self.state().hangs => std::future::pending().await,
+            Delivery::Dropped => None,
             // The server goes on with a request whatever becomes of its sender.
             _ => {
-                let horizon = self.state().horizon;
-                let serving = tokio::spawn(self.network.clone().serve(request, fate, horizon, there));
-                if fate == Fate::LandsLate { None } else { serving.await? }
+                let seen = self.state().seen;
+                let serving = tokio::spawn(self.network.clone().serve(request, delivery, seen, there));
+                if delivery == Delivery::LandsLate { None } else { serving.await? }
             }
         };
         sleep(back).await;
-        match (served, fate) {
-            (_, Fate::ReplyNeverComes) => std::future::pending().await,
-            (None, _) | (_, Fate::ReplyLost) => Err("the connection was reset".into()),
-            // A later page is of the moment of the first.
+        match (served, delivery) {
+            (_, Delivery::ReplyNeverComes) => std::future::pending().await,
+            (None, _) | (_, Delivery::ReplyLost) => Err("the connection was reset".into()),
+            // A later page shows the same moment as the first, so it brings nothing newer.
             (Some((_, response)), _) if is_later_page || !response.status().is_success() => Ok(response),
             (Some((_, response)), _) if is_watch => {
                 Ok(response.map(|body| watch::unreliable(self, path, body)))
@@ -209,7 +210,7 @@ impl Link {
             // The pods of one deleted job say nothing of the others.
             (Some((_, response)), _) if path.ends_with("/default/pods") => Ok(response),
             (Some((revision, response)), _) => {
-                self.told(&path, revision);
+                self.mark_seen(&path, revision);
                 Ok(response)
             }
         }

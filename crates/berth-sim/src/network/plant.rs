@@ -1,4 +1,4 @@
-//! Faults that make a sound manager act like a faulty one, to show that the checkers can fail.
+//! A planted fault makes a correct manager act like a faulty one, to show that a checker can fail.
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -9,7 +9,7 @@ use crate::checkers::Checker;
 use crate::placement::{GATE, HOST};
 use crate::run::Features;
 use crate::view::Read;
-use crate::world::outsider::SIGNATURE;
+use crate::world::check_controller::MESSAGE;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Plant {
@@ -92,8 +92,8 @@ impl Plant {
         features
     }
 
-    /// For a reply or a watch event.
-    pub(super) fn corrupt_news(self, path: &str, news: Bytes) -> Bytes {
+    /// Corrupts a reply or a watch event.
+    pub(super) fn corrupt_response(self, path: &str, body: Bytes) -> Bytes {
         // What is read by name is written back, and would corrupt the stored object too.
         let is_about =
             |plural| path.ends_with(plural) || (path.contains(plural) && path.ends_with("/status"));
@@ -122,9 +122,9 @@ impl Plant {
             }
             Self::UnderstatesDevices if is_about("resourceclaimtemplates") => ("\"count\":2", "\"count\":1"),
             Self::MissesScaleDown if is_about("statefulsets") => ("\"replicas\":0", "\"replicas\":1"),
-            _ => return news,
+            _ => return body,
         };
-        String::from_utf8_lossy(&news).replace(from, to).into()
+        String::from_utf8_lossy(&body).replace(from, to).into()
     }
 
     /// Returns a request to send after this one, if any.
@@ -137,7 +137,7 @@ impl Plant {
         let (creates, check) =
             (request.method() == Method::POST, body["status"]["admissionChecks"][0].clone());
         match self {
-            Self::OmitsCheck if check["message"] == SIGNATURE && !body.is("QuotaReserved") => {
+            Self::OmitsCheck if check["message"] == MESSAGE && !body.is("QuotaReserved") => {
                 body["status"].as_object_mut()?.remove("admissionChecks");
             }
             Self::IgnoresCheck if check["state"] == "Pending" && !body.is("Admitted") => {

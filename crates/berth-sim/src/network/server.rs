@@ -1,4 +1,4 @@
-//! The far end of every link.
+//! This is the server's end of every link.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,27 +11,27 @@ use http::{Method, Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Fate, Plant, Unwritable, parameter, reply};
-use crate::checkers::{Checker, Horizon, Violation};
-use crate::journal::Shared;
+use super::{Delivery, Plant, Unwritable, parameter, reply};
+use crate::checkers::{Checker, SeenRevisions, Violation};
+use crate::journal::SharedJournal;
 
 pub(crate) struct Network {
     pub(crate) sandbox: Sandbox,
-    pub(crate) journal: Shared,
+    pub(crate) journal: SharedJournal,
     pub(crate) fault_rate: u32,
-    /// LocalQueues are then written at rest too.
+    /// Usage samples make the manager write LocalQueues even at rest.
     pub(crate) samples_usage: bool,
     pub(crate) plant: Option<Plant>,
     pub(crate) unwritable: Option<Unwritable>,
 }
 
 impl Network {
-    /// The answer, and a revision that it is not older than. Like a real server, it gives up at the request's timeout.
+    /// Returns the answer and a revision that it is not older than. Like a real server, it gives up at the timeout.
     pub(super) async fn serve(
         self: Arc<Self>,
         mut request: Request<Bytes>,
-        fate: Fate,
-        horizon: Horizon,
+        delivery: Delivery,
+        seen: SeenRevisions,
         delay: Duration,
     ) -> Option<(u64, Response<ResponseBody>)> {
         let millis = parameter(&request, "timeout").and_then(|text| text.strip_suffix("ms")?.parse().ok());
@@ -41,12 +41,12 @@ impl Network {
         if Instant::now() >= deadline {
             return None;
         }
-        // Nothing reads them, and storing them would take a good part of a run's time.
+        // No checker reads Events, and storing them would take a good part of a run's time.
         if path.ends_with("/events") {
             return Some((0, reply(201, "{}".into())));
         }
-        if fate == Fate::Overtaken {
-            self.meddle(&path).await;
+        if delivery == Delivery::Overtaken {
+            self.overtake(&path).await;
         }
         let (revision, is_watch) = (self.sandbox.revision(), parameter(&request, "watch").is_some());
         let (is_apply, extra) = (
@@ -54,9 +54,9 @@ impl Network {
             self.plant.and_then(|it| it.corrupt_request(&mut request)),
         );
         let is_write = request.method() != Method::GET;
-        self.journal.lock().writing.extend(is_write.then_some(horizon));
+        self.journal.lock().writing.extend(is_write.then_some(seen));
         let response = timeout_at(deadline, self.sandbox.handle(request)).await;
-        self.journal.lock().end_write(is_write.then_some(horizon));
+        self.journal.lock().end_write(is_write.then_some(seen));
         if let Some(extra) = extra {
             self.sandbox.handle(extra).await;
         }
@@ -65,14 +65,14 @@ impl Network {
             return Some((revision, response.map(|body| body.map_err(BoxError::from).boxed_unsync())));
         }
         let (status, Ok(body)) = (response.status(), response.into_body().collect().await);
-        let body = self.plant.iter().fold(body.to_bytes(), |body, plant| plant.corrupt_news(&path, body));
+        let body = self.plant.iter().fold(body.to_bytes(), |body, plant| plant.corrupt_response(&path, body));
         self.judge(&path, is_apply, status, &body);
         Some((revision, reply(status.as_u16(), body)))
     }
 
-    async fn meddle(&self, path: &str) {
+    async fn overtake(&self, path: &str) {
         let patch =
-            format!(r#"{{"metadata":{{"annotations":{{"meddled":"{}"}}}}}}"#, self.sandbox.revision());
+            format!(r#"{{"metadata":{{"annotations":{{"overtaken":"{}"}}}}}}"#, self.sandbox.revision());
         let head = Request::patch(path.trim_end_matches("/status"))
             .header(CONTENT_TYPE, "application/merge-patch+json");
         if let Ok(request) = head.body(patch.into()) {

@@ -1,47 +1,48 @@
-//! Writes that fail for one Job's Workloads for ever.
+//! In some runs, the writes to one Job's Workloads fail for ever.
 
 use bytes::Bytes;
 use http::{Method, Request};
 use serde_json::Value;
 
-use super::Fate;
-use crate::dice::Dice;
+use super::Delivery;
+use crate::random::Random;
 use crate::view::Read;
 
-/// The names of the Job's Workloads begin so.
+/// The names of that Job's Workloads begin with this.
 const PREFIX: &str = "job-j1-";
 
-/// What becomes of each write that would give them quota.
+/// Every write that would give those Workloads quota is refused.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Unwritable {
-    fate: Fate,
-    /// They cannot even be told why they wait.
-    pub(crate) is_mute: bool,
+    delivery: Delivery,
+    /// The write that says why they wait is then refused too.
+    pub(crate) refuses_every_status: bool,
 }
 
 impl Unwritable {
-    pub(crate) fn choose(dice: &mut Dice) -> Option<Self> {
-        let fate = dice.one_of([
-            Fate::Barred(403, "a policy has denied the request"),
-            Fate::Barred(500, "Internal error occurred: failed calling webhook a.example"),
-            Fate::Barred(500, "etcdserver: request is too large"),
-            Fate::Barred(504, "the request has timed out"),
+    pub(crate) fn choose(random: &mut Random) -> Option<Self> {
+        let delivery = random.one_of([
+            Delivery::AlwaysRefused(403, "a policy has denied the request"),
+            Delivery::AlwaysRefused(500, "Internal error occurred: failed calling webhook a.example"),
+            Delivery::AlwaysRefused(500, "etcdserver: request is too large"),
+            Delivery::AlwaysRefused(504, "the request has timed out"),
         ]);
-        let is_mute = dice.percent(50);
-        dice.percent(12).then_some(Self { fate, is_mute })
+        let refuses_every_status = random.percent(50);
+        random.percent(12).then_some(Self { delivery, refuses_every_status })
     }
 
-    pub(crate) fn befalls(workload: &Value) -> bool {
+    pub(crate) fn affects(workload: &Value) -> bool {
         workload.name().starts_with(PREFIX)
     }
 
-    /// Their end is stored all the same, since the checkers expect one live Workload for each job.
-    pub(super) fn fate_of(self, request: &Request<Bytes>) -> Option<Fate> {
+    /// A write that finishes them still succeeds, since the checkers expect one live Workload for each job.
+    pub(super) fn delivery_of(self, request: &Request<Bytes>) -> Option<Delivery> {
         let path = request.uri().path();
         if !path.rsplit_once("/workloads/")?.1.starts_with(PREFIX) || request.method() != Method::PATCH {
             return None;
         }
         let body: Value = serde_json::from_slice(request.body()).ok().filter(Value::is_object)?;
-        (body.is("QuotaReserved") || (self.is_mute && !body.is("Finished"))).then_some(self.fate)
+        (body.is("QuotaReserved") || (self.refuses_every_status && !body.is("Finished")))
+            .then_some(self.delivery)
     }
 }

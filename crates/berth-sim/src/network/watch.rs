@@ -1,4 +1,4 @@
-//! Watches that lag, break and expire, each on its own.
+//! Each watch lags, breaks and expires on its own, so the manager hears of different kinds in any order.
 
 use berth_runtime::{BoxError, ResponseBody};
 use bytes::Bytes;
@@ -28,19 +28,19 @@ pub(super) fn unreliable(link: Link, path: String, body: ResponseBody) -> Respon
 impl Link {
     async fn deliver(&self, path: &str, event: Bytes) -> Result<Bytes, BoxError> {
         if self.meets_a_fault(1) {
-            let fault = self.state().dice.one_of([
+            let fault = self.state().random.one_of([
                 Fault::Lags,
                 Fault::Lags,
                 Fault::Lags,
                 Fault::Breaks,
                 Fault::Expires,
             ]);
-            let lag = self.state().dice.millis(10..=2500);
+            let lag = self.state().random.millis(10..=2500);
             self.network.journal.lock().count(&format!("watch: {fault:?}"));
             self.network
                 .journal
                 .lock()
-                .note(format_args!("replica {}'s watch of {path}: {fault:?}", self.place));
+                .note(format_args!("replica {}'s watch of {path}: {fault:?}", self.replica));
             match fault {
                 Fault::Lags => sleep(lag).await,
                 Fault::Breaks => return Err("the connection was reset".into()),
@@ -52,9 +52,9 @@ impl Link {
             sleep_until(cut_until).await;
         }
         if !path.ends_with("/workloads") && !path.ends_with("/jobs") {
-            self.told(path, revision(&event).unwrap_or(0));
+            self.mark_seen(path, revision(&event).unwrap_or(0));
         }
-        Ok(self.network.plant.iter().fold(event, |event, plant| plant.corrupt_news(path, event)))
+        Ok(self.network.plant.iter().fold(event, |event, plant| plant.corrupt_response(path, event)))
     }
 }
 

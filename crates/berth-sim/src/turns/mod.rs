@@ -1,4 +1,4 @@
-//! A benchmark of the longest turn of the manager's loop. The manager is a real process, and its server a sandbox.
+//! This benchmark measures the longest turn of the manager's loop. The manager is a real process on a sandbox.
 
 mod world;
 
@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::dice::Dice;
+use crate::random::Random;
 use crate::view::Read;
 
 const CLIENTS: i64 = 10;
@@ -38,7 +38,7 @@ pub struct Turns {
     seconds: u64,
 }
 
-/// The Workloads that hold quota, by name.
+/// These are the names of the Workloads that hold quota.
 #[derive(Default)]
 struct Holders {
     all: BTreeSet<String>,
@@ -64,12 +64,13 @@ impl Turns {
     async fn measure(&self) -> Result<()> {
         let sandbox =
             Sandbox::new(berth_sandbox::Settings { start: jiff::Timestamp::now(), ..Default::default() });
-        let (api, holders, mut dice) = (Api::in_process(&sandbox), follow_holders(&sandbox), Dice::new(1));
+        let (api, holders, mut random) =
+            (Api::in_process(&sandbox), follow_holders(&sandbox), Random::new(1));
         let mut install = berth_api::manifests::install(DEFAULT_NAMESPACE);
         install.retain(|object| object.get("webhooks").is_none());
         api.install(&install).await?;
         let mut made = self.waiting + self.running;
-        let workloads = (0..made).map(|number| world::workload(number, &mut dice));
+        let workloads = (0..made).map(|number| world::workload(number, &mut random));
         for object in world::objects(self.running, sandbox.now()).into_iter().chain(workloads) {
             api.create(&object).await?;
         }
@@ -90,9 +91,9 @@ impl Turns {
                 if Instant::now() > full_at + Duration::from_secs(self.seconds) {
                     break;
                 }
-                for name in choose_ends(&holders, &mut dice) {
+                for name in choose_ends(&holders, &mut random) {
                     finish(&api, &name, sandbox.now()).await?;
-                    api.create(&world::workload(made, &mut dice)).await?;
+                    api.create(&world::workload(made, &mut random)).await?;
                     made += 1;
                 }
             }
@@ -169,9 +170,9 @@ fn follow_holders(sandbox: &Sandbox) -> Arc<Mutex<Holders>> {
 }
 
 /// No job stands behind a Workload here, so a victim simply ends.
-fn choose_ends(holders: &Mutex<Holders>, dice: &mut Dice) -> BTreeSet<String> {
+fn choose_ends(holders: &Mutex<Holders>, random: &mut Random) -> BTreeSet<String> {
     let holders = lock(holders);
-    let others = (0..ENDS_PER_SECOND).filter_map(|_| dice.any(&holders.all));
+    let others = (0..ENDS_PER_SECOND).filter_map(|_| random.any(&holders.all));
     holders.evicted.iter().chain(others).cloned().collect()
 }
 
@@ -182,7 +183,7 @@ async fn finish(api: &Api, name: &str, now: jiff::Timestamp) -> Result<()> {
     Ok(())
 }
 
-/// For one of the manager's own ports, which has a certificate that it has signed itself.
+/// Connects to one of the manager's own ports, whose certificate is self-signed.
 async fn client(folder: &Path, port: u16, token: &str) -> Result<Client> {
     let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "insecure-skip-tls-verify": true});
     let config = json!({

@@ -1,15 +1,15 @@
-//! A large cluster with every rule switched on.
+//! The benchmark runs on a large cluster with every rule switched on.
 
 use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
-use crate::dice::Dice;
+use crate::random::Random;
 
 pub(super) const QUEUES: i64 = 20;
 pub(super) const LOCAL_QUEUES: i64 = 200;
 const CORES_PER_NODE: i64 = 16;
-/// A little more than the Workloads that get to run have on average.
+/// This is a little more than the running Workloads have on average.
 const CORES_PER_TEN_WORKLOADS: i64 = 26;
 
 pub(super) fn configuration() -> Value {
@@ -32,7 +32,7 @@ fn is_placed(number: i64) -> bool {
     number % 10 == 0
 }
 
-/// All but the Workloads, with room for about so many of them.
+/// Returns every object but the Workloads, with room for about so many of them.
 pub(super) fn objects(running: i64, now: jiff::Timestamp) -> Vec<Value> {
     let rules = json!({
         "berth/backfill": "true", "berth/aging": "step: 1, every: 1m, max: 100", "berth/default-time-limit": "24h",
@@ -80,12 +80,12 @@ fn cluster_queue(number: i64, cores: i64, now: jiff::Timestamp) -> Value {
     if number < 2 { queue.annotated("berth/reservations", &window.to_string()) } else { queue }
 }
 
-pub(super) fn workload(number: i64, dice: &mut Dice) -> Value {
-    let pods = dice.one_of([1, 1, 1, 1, 2, 2, 2, 4, 8]);
+pub(super) fn workload(number: i64, random: &mut Random) -> Value {
+    let pods = random.one_of([1, 1, 1, 1, 2, 2, 2, 4, 8]);
     let mut workload =
         fixtures::workload(&format!("w{number}"), &local_queue(number), pods).with_spec(json!({
-            "priority": dice.one_of([0, 0, 10, 100]),
-            "maximumExecutionTimeSeconds": dice.one_of([1, 2, 4, 8, 12, 24]) * 3600,
+            "priority": random.one_of([0, 0, 10, 100]),
+            "maximumExecutionTimeSeconds": random.one_of([1, 2, 4, 8, 12, 24]) * 3600,
         }));
     if is_placed(number) {
         workload["spec"]["podSets"][0]["topologyRequest"] = json!({"required": "rack"});

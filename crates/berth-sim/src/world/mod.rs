@@ -1,12 +1,12 @@
-//! Everyone but the manager: the cluster that a seed starts with, its users, and an outside controller.
+//! The world is everything but the manager: the cluster that a seed starts with, its users, and other controllers.
 
+pub(crate) mod check_controller;
 pub(crate) mod devices;
-pub(crate) mod outsider;
+mod nodes;
 mod pods;
 pub(crate) mod provisioning;
 pub(crate) mod serving;
 mod setup;
-mod site;
 pub(crate) mod time;
 pub(crate) mod users;
 mod variants;

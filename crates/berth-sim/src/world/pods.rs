@@ -1,18 +1,18 @@
-//! What users do with pods, pod groups and elastic Jobs.
+//! These are the users' actions on pods, pod groups and elastic Jobs.
 
 use berth_testbed::fixtures::With;
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
 use super::Setup;
-use super::users::{Deed, address, delete};
-use crate::dice::Dice;
+use super::users::{Action, address, delete};
+use crate::random::Random;
 use crate::view::{GROUP_LABEL, JOBS, PODS, Read, View, WORKLOADS};
 
-/// A single pod, or the pods of a group. There are few names, so a finished group soon has a namesake.
-pub(super) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+/// Submits a single pod or a group. There are few names, so that a finished group's name is soon reused.
+pub(super) fn submit(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     let name = ["g0", "g1", "g2"].into_iter().find(|name| view.members(name).next().is_none())?;
-    let (job, size) = (setup.job(name, dice), dice.one_of([0, 2, 2, 3]));
+    let (job, size) = (setup.job(name, random), random.one_of([0, 2, 2, 3]));
     let (labels, annotations) = (&job["metadata"]["labels"], &job["metadata"]["annotations"]);
     let behavior =
         ["berth/sandbox-runtime", "berth/sandbox-exit-code"].map(|key| json!({key: annotations[key]}));
@@ -23,26 +23,26 @@ pub(super) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed
             .labelled(GROUP_LABEL, name)
             .annotated("kueue.x-k8s.io/pod-group-total-count", &size.to_string());
         for (key, value) in [("pod-group-fast-admission", "true"), ("retriable-in-group", "false")] {
-            if dice.percent(15) {
+            if random.percent(15) {
                 pod = pod.annotated(&format!("kueue.x-k8s.io/{key}"), value);
             }
         }
     }
-    Some(Deed::All((0..size.max(1)).map(|_| create_anew(&pod, dice)).collect()))
+    Some(Action::All((0..size.max(1)).map(|_| create_anew(&pod, random)).collect()))
 }
 
-fn create_anew(pod: &Value, dice: &mut Dice) -> Deed {
-    Deed::Create(
-        reference("v1", "Pod", "default", &format!("p{}", dice.number(0..=999_999))).with(pod.clone()),
+fn create_anew(pod: &Value, random: &mut Random) -> Action {
+    Action::Create(
+        reference("v1", "Pod", "default", &format!("p{}", random.number(0..=999_999))).with(pod.clone()),
     )
 }
 
-/// As many as a group lacks, or else one too many.
-pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let model = dice.any(view.all(PODS).filter(|pod| pod.group().is_some() && pod.app().is_none()))?;
-    let present = view.members(model.group()?).filter(|pod| !pod.is_spent()).map(|_| 1).sum::<i64>();
+/// Adds as many pods as a group lacks, or else one too many.
+pub(super) fn add_members(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let model = random.any(view.all(PODS).filter(|pod| pod.group().is_some() && pod.app().is_none()))?;
+    let present = view.members(model.group()?).filter(|pod| !pod.needs_replacement()).map(|_| 1).sum::<i64>();
     let (metadata, spec) = (&model["metadata"], &model["spec"]);
-    // Without what its start has added.
+    // The new pod must not inherit the node selector and node of a started one.
     let mut pod = json!({
         "metadata": {"labels": metadata["labels"], "annotations": metadata["annotations"]},
         "spec": {"restartPolicy": "Never", "containers": spec["containers"]},
@@ -53,32 +53,32 @@ pub(super) fn add_members(view: &View, _: &Setup, dice: &mut Dice) -> Option<Dee
     if let Some(claims) = spec.get("resourceClaims") {
         pod["spec"]["resourceClaims"] = claims.clone();
     }
-    Some(Deed::All((0..(model.group_size() - present).max(1)).map(|_| create_anew(&pod, dice)).collect()))
+    Some(Action::All((0..(model.group_size() - present).max(1)).map(|_| create_anew(&pod, random)).collect()))
 }
 
-pub(super) fn delete_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(view.all(PODS).filter(|pod| pod.is_queued_pod()))?, dice))
+pub(super) fn delete_a_pod(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(view.all(PODS).filter(|pod| pod.is_queued_pod()))?, random))
 }
 
 fn of_jobs(view: &View) -> impl Iterator<Item = &Value> {
     view.all(PODS).filter(|pod| pod.owner()["kind"] == "Job" && !pod.has_ended())
 }
 
-/// Its Job replaces it while it is still shutting down.
-pub(super) fn delete_a_jobs_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(of_jobs(view))?, dice))
+/// The Job replaces the pod while it is still shutting down, so the two overlap.
+pub(super) fn delete_a_jobs_pod(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(of_jobs(view))?, random))
 }
 
-pub(super) fn resize_a_pod(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(Deed::Resize(address(dice.any(of_jobs(view))?), dice.number(1..=3)))
+pub(super) fn resize_a_pod(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(Action::Resize(address(random.any(of_jobs(view))?), random.number(1..=3)))
 }
 
-pub(super) fn resize_an_elastic_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let job = dice.any(view.all(JOBS).filter(|job| job.is_live() && job.is_elastic()))?;
-    Some(Deed::Change(address(job), json!({"spec": {"parallelism": dice.number(1..=4)}})))
+pub(super) fn resize_an_elastic_job(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let job = random.any(view.all(JOBS).filter(|job| job.is_live() && job.is_elastic()))?;
+    Some(Action::Change(address(job), json!({"spec": {"parallelism": random.number(1..=4)}})))
 }
 
-/// A group waits for replacements until its Workload is deleted.
+/// Returns what the teardown must delete. A group waits for replacements until its Workload is deleted.
 pub(super) fn to_delete(view: &View) -> impl Iterator<Item = &Value> {
     let is_orphan = |object: &Value| object.owner().is_null();
     let groups =

@@ -1,4 +1,4 @@
-//! The ProvisioningRequest check: its objects, a stand-in for the autoscaler, and what admins do to them.
+//! This module has the ProvisioningRequest check's objects, the actions on them, and a stand-in autoscaler.
 
 use std::sync::Arc;
 
@@ -7,13 +7,13 @@ use berth_testbed::fixtures::{With, named};
 use serde_json::{Value, json};
 
 use super::setup::custom_resource_definition;
-use super::users::{Deed, address, delete};
-use super::{Setup, site};
-use crate::dice::Dice;
-use crate::journal::Shared;
+use super::users::{Action, address, delete};
+use super::{Setup, nodes};
+use crate::journal::SharedJournal;
+use crate::random::Random;
 use crate::view::{PROVISIONING_CONFIGS, PROVISIONING_REQUESTS, Read, View};
 
-/// The name of both the AdmissionCheck and its ProvisioningRequestConfig.
+/// The AdmissionCheck and its ProvisioningRequestConfig share this name.
 pub(crate) const PROVISIONING_CHECK: &str = "nodes";
 pub(crate) const RETRY_LIMIT: i64 = 1;
 
@@ -34,63 +34,63 @@ impl Setup {
     }
 }
 
-pub(super) fn edit_the_config(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
+pub(super) fn edit_the_config(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
     let spec = json!({
-        "provisioningClassName": dice.one_of(["queued", "atomic"]),
-        "parameters": {"tier": dice.one_of(["gold", "silver"])},
+        "provisioningClassName": random.one_of(["queued", "atomic"]),
+        "parameters": {"tier": random.one_of(["gold", "silver"])},
         // No job asks for this resource, so no job needs nodes then.
-        "managedResources": dice.percent(25).then_some(["example.com/unused"]),
+        "managedResources": random.percent(25).then_some(["example.com/unused"]),
     });
-    Some(Deed::Change(address(view.all(PROVISIONING_CONFIGS).next()?), json!({"spec": spec})))
+    Some(Action::Change(address(view.all(PROVISIONING_CONFIGS).next()?), json!({"spec": spec})))
 }
 
-pub(super) fn delete_a_request(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(view.all(PROVISIONING_REQUESTS))?, dice))
+pub(super) fn delete_a_request(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(view.all(PROVISIONING_REQUESTS))?, random))
 }
 
-pub(super) fn expire_or_revoke_a_request(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let request = dice.any(view.all(PROVISIONING_REQUESTS).filter(|it| it.is("Provisioned")))?;
-    Some(report(request, dice.one_of(["BookingExpired", "CapacityRevoked"])))
+pub(super) fn expire_or_revoke_a_request(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let request = random.any(view.all(PROVISIONING_REQUESTS).filter(|it| it.is("Provisioned")))?;
+    Some(report(request, random.one_of(["BookingExpired", "CapacityRevoked"])))
 }
 
 /// Adds a condition. The autoscaler never takes one back.
-fn report(request: &Value, kind: &str) -> Deed {
+fn report(request: &Value, kind: &str) -> Action {
     let condition = json!({"type": kind, "status": "True", "reason": kind, "message": kind,
         "lastTransitionTime": request["metadata"]["creationTimestamp"]});
     let others = request["status"]["conditions"].items().filter(|it| it["type"] != kind).cloned();
     let conditions: Vec<_> = others.chain([condition]).collect();
-    Deed::Report(address(request), json!({"status": {"conditions": conditions}}))
+    Action::Report(address(request), json!({"status": {"conditions": conditions}}))
 }
 
 /// Answers requests. It fails some while faults are injected, and provisions all afterwards.
-pub(crate) async fn run_autoscaler(api: Api, journal: Shared, setup: Arc<Setup>, mut dice: Dice) {
+pub(crate) async fn run_autoscaler(api: Api, journal: SharedJournal, setup: Arc<Setup>, mut random: Random) {
     loop {
-        tokio::time::sleep(dice.millis(50..=800)).await;
-        let deed = {
+        tokio::time::sleep(random.millis(50..=800)).await;
+        let action = {
             let journal = journal.lock();
-            answer(&journal.view, &setup, journal.stormy, &mut dice)
+            answer(&journal.view, &setup, journal.injects_faults, &mut random)
         };
-        if let Some(deed) = deed {
-            journal.lock().note(format_args!("autoscaler: {deed}"));
+        if let Some(action) = action {
+            journal.lock().note(format_args!("autoscaler: {action}"));
             // A refused write is made again in a later round.
-            let _ = deed.perform(&api).await;
+            let _ = action.perform(&api).await;
         }
     }
 }
 
-fn answer(view: &View, setup: &Setup, stormy: bool, dice: &mut Dice) -> Option<Deed> {
+fn answer(view: &View, setup: &Setup, injects_faults: bool, random: &mut Random) -> Option<Action> {
     let is_open =
         |request: &&Value| !["Provisioned", "Failed", "BookingExpired"].iter().any(|it| request.is(it));
-    let request = dice.any(view.all(PROVISIONING_REQUESTS).filter(is_open))?;
-    if !request.is("Accepted") && dice.percent(40) {
+    let request = random.any(view.all(PROVISIONING_REQUESTS).filter(is_open))?;
+    if !request.is("Accepted") && random.percent(40) {
         return Some(report(request, "Accepted"));
     }
-    if stormy && dice.percent(30) {
-        return Some(report(request, dice.one_of(["Failed", "Failed", "BookingExpired"])));
+    if injects_faults && random.percent(30) {
+        return Some(report(request, random.one_of(["Failed", "Failed", "BookingExpired"])));
     }
-    let mut deeds = vec![report(request, "Provisioned")];
-    if setup.has_topology() && dice.percent(50) {
-        deeds.extend(site::add_a_node(view, setup, dice));
+    let mut actions = vec![report(request, "Provisioned")];
+    if setup.has_topology() && random.percent(50) {
+        actions.extend(nodes::add_a_node(view, setup, random));
     }
-    Some(Deed::All(deeds))
+    Some(Action::All(actions))
 }

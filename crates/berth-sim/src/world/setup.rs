@@ -1,14 +1,14 @@
-//! A seed's Configuration, queues and jobs. Every time in them is shorter than the quiet that counts as rest.
+//! A seed picks its Configuration, queues and jobs here. Every timer must run out before a run counts as at rest.
 
 use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
-use super::outsider::CHECK;
+use super::check_controller::CHECK;
 use super::provisioning::PROVISIONING_CHECK;
-use super::{devices, site};
-use crate::dice::Dice;
+use super::{devices, nodes};
 use crate::network::Unwritable;
+use crate::random::Random;
 use crate::run::Features;
 use crate::view::ELASTIC;
 
@@ -18,23 +18,23 @@ pub(super) const PRIORITY_LABEL: &str = "kueue.x-k8s.io/priority-class";
 
 pub(crate) struct Setup {
     pub(crate) configuration: Value,
-    /// In an order in which they can be created.
+    /// The objects are in an order in which they can be created.
     pub(crate) objects: Vec<Value>,
     pub(crate) replicas: usize,
-    /// Of a hundred requests or watch events, how many meet a fault.
+    /// This percentage of requests and watch events meets a fault.
     pub(crate) fault_rate: u32,
     pub(crate) waits_for_pods: bool,
     pub(crate) has_retention: bool,
     pub(crate) samples_usage: bool,
-    /// Whether there are queued pods and elastic Jobs.
+    /// Such a run has queued pods and elastic Jobs, which both wait behind scheduling gates.
     pub(super) has_gates: bool,
     pub(super) queues: &'static [&'static str],
     flavors: &'static [&'static str],
-    /// The first of the flavors, all of them, or none.
+    /// The first flavor, all flavors or none have a topology.
     pub(super) topology_flavors: &'static [&'static str],
-    /// Whether a Workload is evicted when there is no other host for its pods.
+    /// A Workload is then evicted when no other host can take its pods.
     pub(crate) fails_fast: bool,
-    /// Where a queue may be; none for queues that stand alone.
+    /// A queue may join any of these cohorts. Without any, every queue stands alone.
     cohorts: &'static [&'static str],
     has_checks: bool,
     pub(crate) features: Features,
@@ -42,46 +42,46 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(seed: u64, dice: &mut Dice, features: Features, needs_checks: bool) -> Self {
+    pub(crate) fn new(seed: u64, random: &mut Random, features: Features, needs_checks: bool) -> Self {
         // Features draw from a generator of their own, so that adding one changes no run without it.
-        let mut feature_dice = Dice::new(seed.rotate_left(32) ^ 2);
+        let mut feature_random = Random::new(seed.rotate_left(32) ^ 2);
         let mut setup = Self {
             configuration: Value::Null,
             objects: Vec::new(),
-            replicas: dice.one_of([1, 1, 2]),
-            fault_rate: dice.one_of([3, 10, 20, 30]),
-            waits_for_pods: dice.percent(40),
-            has_retention: dice.percent(15),
-            samples_usage: dice.percent(10),
-            queues: dice.one_of([&["a"][..], &["a", "b"], &["a", "b"], &["a", "b"], &["a", "b", "c"]]),
-            flavors: &FLAVORS[..dice.one_of([1, 1, 2])],
-            cohorts: dice.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "site"]]),
-            has_checks: dice.percent(35) || needs_checks,
-            has_gates: dice.percent(40),
+            replicas: random.one_of([1, 1, 2]),
+            fault_rate: random.one_of([3, 10, 20, 30]),
+            waits_for_pods: random.percent(40),
+            has_retention: random.percent(15),
+            samples_usage: random.percent(10),
+            queues: random.one_of([&["a"][..], &["a", "b"], &["a", "b"], &["a", "b"], &["a", "b", "c"]]),
+            flavors: &FLAVORS[..random.one_of([1, 1, 2])],
+            cohorts: random.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "org"]]),
+            has_checks: random.percent(35) || needs_checks,
+            has_gates: random.percent(40),
             topology_flavors: &[],
             features,
-            unwritable: Unwritable::choose(&mut Dice::new(seed.rotate_left(32) ^ 1)),
-            fails_fast: dice.percent(80),
+            unwritable: Unwritable::choose(&mut Random::new(seed.rotate_left(32) ^ 1)),
+            fails_fast: random.percent(80),
         };
         if features.variants {
-            setup.flavors = &FLAVORS[..feature_dice.one_of([2, 2, 3])];
+            setup.flavors = &FLAVORS[..feature_random.one_of([2, 2, 3])];
         }
-        if dice.percent(40) || features.topology {
-            setup.topology_flavors = if dice.percent(70) { setup.flavors } else { &setup.flavors[..1] };
+        if random.percent(40) || features.topology {
+            setup.topology_flavors = if random.percent(70) { setup.flavors } else { &setup.flavors[..1] };
         }
-        setup.configuration = setup.configure(dice);
-        setup.objects = setup.populate(dice);
+        setup.configuration = setup.configure(random);
+        setup.objects = setup.populate(random);
         if features.time {
-            setup.add_time(Dice::new(!seed));
+            setup.add_time(Random::new(!seed));
         }
         if features.variants {
-            setup.add_variants(&mut feature_dice);
+            setup.add_variants(&mut feature_random);
         }
         if features.provisioning {
             setup.add_provisioning();
         }
         if features.devices {
-            setup.add_devices(&mut feature_dice);
+            setup.add_devices(&mut feature_random);
         }
         if features.serving {
             setup.add_serving();
@@ -90,19 +90,19 @@ impl Setup {
     }
 
     pub(crate) fn is_unwritable(&self, workload: &Value) -> bool {
-        self.unwritable.is_some() && Unwritable::befalls(workload)
+        self.unwritable.is_some() && Unwritable::affects(workload)
     }
 
     pub(super) fn has_topology(&self) -> bool {
         !self.topology_flavors.is_empty()
     }
 
-    fn configure(&self, dice: &mut Dice) -> Value {
-        let requeuing = json!({"backoffLimitCount": dice.number(0..=1), "backoffBaseSeconds": 2,
-            "timestamp": dice.one_of(["Eviction", "Creation"])});
+    fn configure(&self, random: &mut Random) -> Value {
+        let requeuing = json!({"backoffLimitCount": random.number(0..=1), "backoffBaseSeconds": 2,
+            "timestamp": random.one_of(["Eviction", "Creation"])});
         let waiting =
-            json!({"timeout": "4s", "blockAdmission": dice.percent(25), "requeuingStrategy": requeuing});
-        let strategies = dice.one_of([
+            json!({"timeout": "4s", "blockAdmission": random.percent(25), "requeuingStrategy": requeuing});
+        let strategies = random.one_of([
             &["LessThanOrEqualToFinalShare", "LessThanInitialShare"][..],
             &["LessThanOrEqualToFinalShare"],
             &["LessThanInitialShare"],
@@ -110,144 +110,144 @@ impl Setup {
         let retention = json!({"workloads": {"afterFinished": "3s", "afterDeactivatedByKueue": "5s"}});
         berth_api::config::blank().with(json!({
             "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
-            "clientConnection": dice.percent(15).then(|| json!({"qps": 8, "burst": 16})),
+            "clientConnection": random.percent(15).then(|| json!({"qps": 8, "burst": 16})),
             "integrations": self.has_gates.then(|| json!({"frameworks": ["batch/job", "pod"]})),
             "featureGates": {"TASFailedNodeReplacementFailFast": self.fails_fast},
             "waitForPodsReady": self.waits_for_pods.then_some(waiting),
-            "fairSharing": dice.percent(40).then(|| json!({"preemptionStrategies": strategies})),
+            "fairSharing": random.percent(40).then(|| json!({"preemptionStrategies": strategies})),
             "admissionFairSharing": self.samples_usage.then(|| json!({"usageHalfLifeTime": "30s", "usageSamplingInterval": "20s"})),
             "objectRetentionPolicies": self.has_retention.then_some(retention),
         }))
     }
 
-    fn populate(&self, dice: &mut Dice) -> Vec<Value> {
+    fn populate(&self, random: &mut Random) -> Vec<Value> {
         let mut objects: Vec<_> =
             (0..).zip(CLASSES).map(|(rank, name)| fixtures::priority_class(name, rank * 10)).collect();
         for name in self.flavors {
             let flavor = named("ResourceFlavor", name).with_spec(json!({"nodeLabels": {*name: "flavor"}}));
             objects.extend(if self.topology_flavors.contains(name) {
-                [site::topology(name), flavor.with_spec(json!({"topologyName": name}))]
+                [nodes::topology(name), flavor.with_spec(json!({"topologyName": name}))]
             } else {
                 let node = reference("v1", "Node", "", name).labelled(name, "flavor");
                 [node.with(json!({"status": {"capacity": {"cpu": "100"}}})), flavor]
             });
         }
         if self.has_topology() {
-            objects.extend(site::first_nodes(self, dice));
+            objects.extend(nodes::first_nodes(self, random));
         }
         objects.extend(self.has_checks.then(|| fixtures::admission_check(CHECK)));
-        objects.extend((self.cohorts.len() > 1).then(|| self.cohort(dice)));
+        objects.extend((self.cohorts.len() > 1).then(|| self.cohort(random)));
         for name in self.queues {
-            objects.extend([self.cluster_queue(name, dice), fixtures::local_queue(name)]);
+            objects.extend([self.cluster_queue(name, random), fixtures::local_queue(name)]);
         }
         objects
     }
 
-    /// `lab`, as a part of `site`.
-    pub(super) fn cohort(&self, dice: &mut Dice) -> Value {
+    /// Returns the Cohort `lab`, whose parent is `org`.
+    pub(super) fn cohort(&self, random: &mut Random) -> Value {
         named("Cohort", "lab")
-            .with_spec(json!({"parentName": "site", "resourceGroups": self.quotas(true, dice)}))
+            .with_spec(json!({"parentName": "org", "resourceGroups": self.quotas(true, random)}))
     }
 
-    pub(super) fn quotas(&self, has_parent: bool, dice: &mut Dice) -> Value {
+    pub(super) fn quotas(&self, has_parent: bool, random: &mut Random) -> Value {
         // With a topology, room runs out about as often as quota.
         let scale = if self.has_topology() { 2 } else { 1 };
         let cores: Vec<_> =
-            self.flavors.iter().map(|name| (*name, scale * dice.one_of([0, 1, 2, 2, 3, 4]))).collect();
+            self.flavors.iter().map(|name| (*name, scale * random.one_of([0, 1, 2, 2, 3, 4]))).collect();
         let mut groups = fixtures::quotas(&cores);
         for (index, (_, nominal)) in cores.into_iter().enumerate().filter(|_| has_parent) {
             let limits = json!({
-                "borrowingLimit": dice.percent(20).then(|| dice.number(0..=2).to_string()),
-                "lendingLimit": dice.percent(20).then(|| dice.number(0..=nominal).to_string()),
+                "borrowingLimit": random.percent(20).then(|| random.number(0..=2).to_string()),
+                "lendingLimit": random.percent(20).then(|| random.number(0..=nominal).to_string()),
             });
             let quota = &mut groups[0]["flavors"][index]["resources"][0];
             *quota = quota.take().with(limits);
         }
         if self.features.devices {
-            devices::add_quotas(&mut groups, has_parent, dice);
+            devices::add_quotas(&mut groups, has_parent, random);
         }
         groups
     }
 
-    pub(super) fn checks(&self, dice: &mut Dice) -> Value {
-        let rule = |name: &str, dice: &mut Dice| {
-            json!({"name": name}).with(json!({"onFlavors": dice.percent(30).then_some([FLAVORS[0]])}))
+    pub(super) fn checks(&self, random: &mut Random) -> Value {
+        let rule = |name: &str, random: &mut Random| {
+            json!({"name": name}).with(json!({"onFlavors": random.percent(30).then_some([FLAVORS[0]])}))
         };
         let mut rules =
-            Vec::from_iter(Some(rule(CHECK, dice)).filter(|_| self.has_checks && dice.percent(75)));
-        if self.features.provisioning && dice.percent(85) {
-            rules.push(rule(PROVISIONING_CHECK, dice));
+            Vec::from_iter(Some(rule(CHECK, random)).filter(|_| self.has_checks && random.percent(75)));
+        if self.features.provisioning && random.percent(85) {
+            rules.push(rule(PROVISIONING_CHECK, random));
         }
         json!((!rules.is_empty()).then(|| json!({"admissionChecks": rules})))
     }
 
-    pub(super) fn cohort_name(&self, dice: &mut Dice) -> Option<&'static str> {
-        dice.any(self.cohorts.iter().copied())
+    pub(super) fn cohort_name(&self, random: &mut Random) -> Option<&'static str> {
+        random.any(self.cohorts.iter().copied())
     }
 
-    fn cluster_queue(&self, name: &str, dice: &mut Dice) -> Value {
-        let reclaim = dice.one_of(["Never", "LowerPriority", "Any", "Any"]);
+    fn cluster_queue(&self, name: &str, random: &mut Random) -> Value {
+        let reclaim = random.one_of(["Never", "LowerPriority", "Any", "Any"]);
         let preemption = json!({
-            "withinClusterQueue": dice.one_of(["Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]),
+            "withinClusterQueue": random.one_of(["Never", "LowerPriority", "LowerPriority", "LowerOrNewerEqualPriority"]),
             "reclaimWithinCohort": reclaim,
-            "borrowWithinCohort": (reclaim != "Never" && dice.percent(25)).then(|| json!({"policy": "LowerPriority"})),
+            "borrowWithinCohort": (reclaim != "Never" && random.percent(25)).then(|| json!({"policy": "LowerPriority"})),
         });
-        let [borrow, preempt] = [(); 2].map(|()| dice.one_of(["MayStopSearch", "TryNextFlavor"]));
+        let [borrow, preempt] = [(); 2].map(|()| random.one_of(["MayStopSearch", "TryNextFlavor"]));
         fixtures::cluster_queue(name, &[]).with_spec(json!({
-            "cohortName": self.cohort_name(dice),
-            "resourceGroups": self.quotas(!self.cohorts.is_empty(), dice),
-            "queueingStrategy": if dice.percent(20) { "StrictFIFO" } else { "BestEffortFIFO" },
+            "cohortName": self.cohort_name(random),
+            "resourceGroups": self.quotas(!self.cohorts.is_empty(), random),
+            "queueingStrategy": if random.percent(20) { "StrictFIFO" } else { "BestEffortFIFO" },
             "preemption": preemption,
             "flavorFungibility": {"whenCanBorrow": borrow, "whenCanPreempt": preempt},
-            "fairSharing": dice.percent(30).then(|| json!({"weight": dice.one_of(["0", "500m", "2"])})),
+            "fairSharing": random.percent(30).then(|| json!({"weight": random.one_of(["0", "500m", "2"])})),
             "admissionScope": self.samples_usage.then(|| json!({"admissionMode": "UsageBasedAdmissionFairSharing"})),
-            "admissionChecksStrategy": self.checks(dice),
+            "admissionChecksStrategy": self.checks(random),
         }))
     }
 
-    pub(super) fn job(&self, name: &str, dice: &mut Dice) -> Value {
+    pub(super) fn job(&self, name: &str, random: &mut Random) -> Value {
         let sizes = if self.has_topology() { [1, 2, 2, 2, 3, 4] } else { [1, 1, 1, 2, 2, 3] };
-        let (queue, pods) = (dice.any(self.queues).copied().unwrap_or_default(), dice.one_of(sizes));
+        let (queue, pods) = (random.any(self.queues).copied().unwrap_or_default(), random.one_of(sizes));
         // Some never end, so that there are Workloads left to wait at rest.
         let runtime =
-            if dice.percent(55) { "100h".to_owned() } else { format!("{}ms", dice.number(500..=6000)) };
-        let is_elastic = self.has_gates && dice.percent(65);
+            if random.percent(55) { "100h".to_owned() } else { format!("{}ms", random.number(500..=6000)) };
+        let is_elastic = self.has_gates && random.percent(65);
         let annotations = json!({
             ELASTIC: is_elastic.then_some("true"),
             "berth/sandbox-runtime": runtime,
-            "berth/sandbox-exit-code": dice.percent(10).then_some("1"),
-            "kueue.x-k8s.io/job-min-parallelism": (pods > 1 && !is_elastic && dice.percent(30)).then_some("1"),
+            "berth/sandbox-exit-code": random.percent(10).then_some("1"),
+            "kueue.x-k8s.io/job-min-parallelism": (pods > 1 && !is_elastic && random.percent(30)).then_some("1"),
         });
         let labels = json!({
-            PRIORITY_LABEL: dice.one_of(CLASSES),
-            "kueue.x-k8s.io/max-exec-time-seconds": dice.percent(8).then(|| dice.number(1..=6).to_string()),
+            PRIORITY_LABEL: random.one_of(CLASSES),
+            "kueue.x-k8s.io/max-exec-time-seconds": random.percent(8).then(|| random.number(1..=6).to_string()),
         });
         let mut job = fixtures::job(name, queue, pods)
             .with(json!({"metadata": {"labels": labels, "annotations": annotations}}));
         job["spec"]["completions"] =
-            json!(pods + if is_elastic { dice.number(1..=3) } else { dice.percent(25).into() });
+            json!(pods + if is_elastic { random.number(1..=3) } else { random.percent(25).into() });
         job["spec"]["backoffLimit"] = json!(0);
         if self.has_topology() {
-            // Enough to outlive a pod that is failed with its host.
-            job["spec"]["backoffLimit"] = json!(dice.one_of([0, 2, 2]));
+            // The Job must outlive a pod that is failed with its host.
+            job["spec"]["backoffLimit"] = json!(random.one_of([0, 2, 2]));
             job["spec"]["completionMode"] =
-                json!(if !is_elastic && dice.percent(40) { "Indexed" } else { "NonIndexed" });
+                json!(if !is_elastic && random.percent(40) { "Indexed" } else { "NonIndexed" });
             job["spec"]["template"]["metadata"] =
-                json!({"annotations": site::request(pods, is_elastic, dice)});
+                json!({"annotations": nodes::request(pods, is_elastic, random)});
         }
-        if dice.percent(25) {
-            let shutdown = format!("{}ms", dice.number(1000..=4000));
+        if random.percent(25) {
+            let shutdown = format!("{}ms", random.number(1000..=4000));
             job["spec"]["template"]["metadata"]["annotations"]["berth/sandbox-shutdown"] = shutdown.into();
         }
         let pod = &mut job["spec"]["template"]["spec"];
-        pod["containers"][0]["resources"]["requests"]["cpu"] = json!(dice.one_of(["1", "1", "1", "2"]));
-        if self.waits_for_pods && dice.percent(20) {
+        pod["containers"][0]["resources"]["requests"]["cpu"] = json!(random.one_of(["1", "1", "1", "2"]));
+        if self.waits_for_pods && random.percent(20) {
             pod["nodeSelector"] = json!({"nowhere": "true"});
         }
-        if self.features.devices && dice.percent(70) {
-            pod["resourceClaims"] = devices::resource_claims(dice);
+        if self.features.devices && random.percent(70) {
+            pod["resourceClaims"] = devices::resource_claims(random);
         }
-        if self.features.time { super::time::limit(job, dice) } else { job }
+        if self.features.time { super::time::limit(job, random) } else { job }
     }
 }
 

@@ -1,37 +1,37 @@
-//! Rules about time, and live settings. Annotations stand on the ClusterQueues, and stay as they are for a run.
+//! This module adds rules about time and live settings. The rules never change, so checkers need no history of them.
 
 use berth_testbed::fixtures::With;
 use berth_testbed::reference;
 use serde_json::{Value, json};
 
 use super::Setup;
-use super::users::Deed;
-use crate::dice::Dice;
+use super::users::Action;
+use crate::random::Random;
 use crate::view::Read;
 
 pub(crate) const LIVE_CONFIG: &str = "live";
 
 impl Setup {
-    pub(super) fn add_time(&mut self, mut dice: Dice) {
-        let chances = [(); 9].map(|()| dice.percent(40));
+    pub(super) fn add_time(&mut self, mut random: Random) {
+        let chances = [(); 9].map(|()| random.percent(40));
         for queue in self.objects.iter_mut().filter(|object| object["kind"] == "ClusterQueue") {
-            let guest = dice.percent(50).then_some("default/guest");
+            let guest = random.percent(50).then_some("default/guest");
             let window = json!({"from": "2026-01-01T00:00:12Z", "until": "2026-01-01T00:00:20Z", "flavor": "fast", "resources": {"cpu": 1}});
             let settings = [
                 ("backfill", "true".to_owned()),
-                ("default-time-limit", format!("{}s", dice.number(3..=7))),
-                ("min-runtime", format!("{}s", dice.number(2..=6))),
-                ("reclaim-min-runtime", format!("{}s", dice.number(2..=6))),
-                ("preemption-notice", format!("{}s", dice.number(2..=4))),
+                ("default-time-limit", format!("{}s", random.number(3..=7))),
+                ("min-runtime", format!("{}s", random.number(2..=6))),
+                ("reclaim-min-runtime", format!("{}s", random.number(2..=6))),
+                ("preemption-notice", format!("{}s", random.number(2..=4))),
                 ("aging", "step: 8, every: 2s, max: 24".to_owned()),
-                ("max-running-jobs", dice.number(1..=2).to_string()),
-                // In steps of 18 core-seconds.
-                ("budget-per-day", format!("cpu: {}m", dice.number(1..=4) * 5)),
+                ("max-running-jobs", random.number(1..=2).to_string()),
+                // Five milli-core-hours are 18 core-seconds, which a few short jobs use up.
+                ("budget-per-day", format!("cpu: {}m", random.number(1..=4) * 5)),
                 ("reservations", json!([window.with(json!({"localQueue": guest}))]).to_string()),
             ];
             *queue = queue.take().annotated("berth/accounting", "true");
             for ((key, value), _) in
-                settings.iter().zip(chances).filter(|(_, is_drawn)| *is_drawn && dice.percent(80))
+                settings.iter().zip(chances).filter(|(_, is_drawn)| *is_drawn && random.percent(80))
             {
                 *queue = queue.take().annotated(&format!("berth/{key}"), value);
             }
@@ -39,7 +39,7 @@ impl Setup {
         self.objects.push(reference("v1", "ConfigMap", "kueue-system", LIVE_CONFIG));
     }
 
-    /// The value of a `berth/` annotation on the queue of that name.
+    /// Returns the value of a `berth/` annotation on the queue of that name.
     pub(crate) fn rule(&self, queue: &str, key: &str) -> Option<&str> {
         let queue = self.objects.iter().find(|it| it["kind"] == "ClusterQueue" && it.name() == queue)?;
         queue["metadata"]["annotations"][format!("berth/{key}")].as_str()
@@ -50,18 +50,17 @@ impl Setup {
     }
 }
 
-pub(super) fn limit(mut job: Value, dice: &mut Dice) -> Value {
+pub(super) fn limit(mut job: Value, random: &mut Random) -> Value {
     job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = json!(1);
-    match dice.percent(60) {
-        true => job.labelled("kueue.x-k8s.io/max-exec-time-seconds", &dice.number(2..=7).to_string()),
+    match random.percent(60) {
+        true => job.labelled("kueue.x-k8s.io/max-exec-time-seconds", &random.number(2..=7).to_string()),
         false => job,
     }
 }
 
-pub(super) fn edit_live_settings(setup: &Setup, dice: &mut Dice) -> Deed {
+pub(super) fn edit_live_settings(setup: &Setup, random: &mut Random) -> Action {
     let fair = json!({"preemptionStrategies": ["LessThanInitialShare"]});
-    let change =
-        json!({"fairSharing": dice.percent(50).then_some(fair), "misspelt": dice.percent(25).then_some(1)});
+    let change = json!({"fairSharing": random.percent(50).then_some(fair), "misspelt": random.percent(25).then_some(1)});
     let data = json!({"data": {"configuration": setup.configuration.clone().with(change).to_string()}});
-    Deed::Change(reference("v1", "ConfigMap", "kueue-system", LIVE_CONFIG), data)
+    Action::Change(reference("v1", "ConfigMap", "kueue-system", LIVE_CONFIG), data)
 }

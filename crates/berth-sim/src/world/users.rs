@@ -1,4 +1,4 @@
-//! What users and admins do. Any of it may be refused, as while no webhook answers.
+//! These are the actions of users and admins. Any may be refused, as happens while no webhook answers.
 
 use std::time::Duration;
 
@@ -7,30 +7,30 @@ use berth_testbed::{Api, ApiError, Patch, reference};
 use serde_json::{Value, json};
 
 use super::setup::{CLASSES, PRIORITY_LABEL};
-use super::{Setup, devices, pods, provisioning, serving, site, variants};
-use crate::dice::Dice;
+use super::{Setup, devices, nodes, pods, provisioning, serving, variants};
+use crate::random::Random;
 use crate::view::{
     self, CHECKS, CLAIM_TEMPLATES, CLUSTER_QUEUES, COHORTS, DEVICE_CLASSES, FLAVORS, JOBS, LOCAL_QUEUES,
     PROVISIONING_CONFIGS, RESOURCE_SLICES, Read, TOPOLOGIES, View, WORKLOADS,
 };
 
-pub(crate) enum Deed {
+pub(crate) enum Action {
     Create(Value),
-    /// One after the other, until one is refused.
-    All(Vec<Deed>),
-    /// A merge patch.
+    /// The actions run in order, until one is refused.
+    All(Vec<Action>),
+    /// This is a merge patch of the object.
     Change(Value, Value),
-    /// A merge patch of the status.
+    /// This is a merge patch of its status.
     Report(Value, Value),
-    /// A pod, and the cores that it is to request.
+    /// This resizes a pod in place to so many cores.
     Resize(Value, i64),
     Delete(Value, &'static str),
     Wait(Duration),
 }
 
-type Choice = fn(&View, &Setup, &mut Dice) -> Option<Deed>;
+type Choice = fn(&View, &Setup, &mut Random) -> Option<Action>;
 
-/// With their weights.
+/// Each action is drawn in proportion to its weight.
 const CHOICES: &[(usize, Choice)] = &[
     (20, submit),
     (4, delete_a_job),
@@ -47,18 +47,18 @@ const CHOICES: &[(usize, Choice)] = &[
     (2, delete_part_of_the_setup),
     (4, restore_part_of_the_setup),
 ];
-/// In runs that have them, these make up half of all deeds.
+/// In runs that have them, these make up half of all actions.
 const WITH_GATES: &[(usize, Choice)] =
     &[(4, pods::submit), (4, pods::add_members), (2, pods::delete_a_pod), (7, pods::resize_an_elastic_job)];
-/// In runs with a topology, these make up two in five of all deeds.
+/// In runs with a topology, these make up two in five of all actions.
 const WITH_TOPOLOGY: &[(usize, Choice)] = &[
-    (7, site::fail_a_node),
-    (3, site::repair_a_node),
-    (3, site::add_a_node),
-    (3, site::alter_a_node),
-    (5, site::add_a_foreign_pod),
-    (2, site::delete_a_foreign_pod),
-    (2, site::force_out_a_flavor_or_topology),
+    (7, nodes::fail_a_node),
+    (3, nodes::repair_a_node),
+    (3, nodes::add_a_node),
+    (3, nodes::alter_a_node),
+    (5, nodes::add_a_foreign_pod),
+    (2, nodes::delete_a_foreign_pod),
+    (2, nodes::force_out_a_flavor_or_topology),
 ];
 const WITH_VARIANTS: &[(usize, Choice)] = &[
     (4, submit),
@@ -85,38 +85,39 @@ const WITH_SERVING: &[(usize, Choice)] = &[
     (1, serving::orphan_and_recreate_a_stateful_set),
 ];
 
-pub(crate) fn choose(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+pub(crate) fn choose(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     let features = [
         (setup.features.variants, WITH_VARIANTS),
         (setup.features.provisioning, WITH_PROVISIONING),
         (setup.features.devices, WITH_DEVICES),
         (setup.features.serving, WITH_SERVING),
     ];
-    let feature = dice.any(features.into_iter().filter(|(is_on, _)| *is_on));
-    if let Some((_, choices)) = feature.filter(|_| dice.percent(35)) {
-        return dice.weighted(choices)?(view, setup, dice);
+    let feature = random.any(features.into_iter().filter(|(is_on, _)| *is_on));
+    if let Some((_, choices)) = feature.filter(|_| random.percent(35)) {
+        return random.weighted(choices)?(view, setup, random);
     }
-    if setup.features.time && dice.percent(25) {
-        return if dice.percent(25) {
-            Some(super::time::edit_live_settings(setup, dice))
+    if setup.features.time && random.percent(25) {
+        return if random.percent(25) {
+            Some(super::time::edit_live_settings(setup, random))
         } else {
-            submit(view, setup, dice)
+            submit(view, setup, random)
         };
     }
-    let choices = if setup.has_topology() && dice.percent(40) {
-        if let Some(restoring) = restore_part_of_the_setup(view, setup, dice).filter(|_| dice.percent(50)) {
+    let choices = if setup.has_topology() && random.percent(40) {
+        if let Some(restoring) = restore_part_of_the_setup(view, setup, random).filter(|_| random.percent(50))
+        {
             return Some(restoring);
         }
         WITH_TOPOLOGY
-    } else if setup.has_gates && dice.percent(50) {
+    } else if setup.has_gates && random.percent(50) {
         WITH_GATES
     } else {
         CHOICES
     };
-    dice.weighted(choices)?(view, setup, dice)
+    random.weighted(choices)?(view, setup, random)
 }
 
-impl Deed {
+impl Action {
     pub(crate) async fn perform(&self, api: &Api) -> Result<Value, ApiError> {
         match self {
             Self::Create(object) => match (api.create(object).await?, object.get("status")) {
@@ -125,9 +126,9 @@ impl Deed {
                 }
                 (created, None) => Ok(created),
             },
-            Self::All(deeds) => {
-                for deed in deeds {
-                    Box::pin(deed.perform(api)).await?;
+            Self::All(actions) => {
+                for action in actions {
+                    Box::pin(action.perform(api)).await?;
                 }
                 Ok(Value::Null)
             }
@@ -149,11 +150,11 @@ impl Deed {
     }
 }
 
-impl std::fmt::Display for Deed {
+impl std::fmt::Display for Action {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Create(object) => write!(formatter, "create {object}"),
-            Self::All(deeds) => deeds.iter().try_for_each(|deed| write!(formatter, "{deed}; ")),
+            Self::All(actions) => actions.iter().try_for_each(|action| write!(formatter, "{action}; ")),
             Self::Change(it, fields) | Self::Report(it, fields) => {
                 write!(formatter, "patch {} {} {fields}", it["kind"].text(), it.name())
             }
@@ -175,69 +176,69 @@ pub(crate) fn address(object: &Value) -> Value {
     )
 }
 
-fn change_spec(object: &Value, fields: Value) -> Deed {
-    Deed::Change(address(object), json!({"spec": fields}))
+fn change_spec(object: &Value, fields: Value) -> Action {
+    Action::Change(address(object), json!({"spec": fields}))
 }
 
-pub(super) fn delete(object: &Value, dice: &mut Dice) -> Deed {
-    Deed::Delete(address(object), dice.one_of(["Background", "Background", "Foreground"]))
+pub(super) fn delete(object: &Value, random: &mut Random) -> Action {
+    Action::Delete(address(object), random.one_of(["Background", "Background", "Foreground"]))
 }
 
-/// There are few names, so a deleted job soon has a namesake.
-pub(crate) fn submit(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
+/// There are few names, so that a deleted job's name is soon reused.
+pub(crate) fn submit(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     if setup.features.serving
-        && dice.percent(60)
-        && let Some(deed) = serving::submit(view, setup, dice)
+        && random.percent(60)
+        && let Some(action) = serving::submit(view, setup, random)
     {
-        return Some(deed);
+        return Some(action);
     }
-    if setup.has_gates && dice.percent(40) {
-        return pods::submit(view, setup, dice);
+    if setup.has_gates && random.percent(40) {
+        return pods::submit(view, setup, random);
     }
     let name = (0..6).map(|number| format!("j{number}")).find(|name| view.get(JOBS, name).is_none())?;
-    Some(Deed::Create(setup.job(&name, dice)))
+    Some(Action::Create(setup.job(&name, random)))
 }
 
-fn delete_a_job(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(view.all(JOBS))?, dice))
+fn delete_a_job(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(view.all(JOBS))?, random))
 }
 
-fn orphan_a_jobs_pods(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(Deed::Delete(address(dice.any(view.all(JOBS).filter(|job| !job.is_suspended()))?), "Orphan"))
+fn orphan_a_jobs_pods(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(Action::Delete(address(random.any(view.all(JOBS).filter(|job| !job.is_suspended()))?), "Orphan"))
 }
 
-fn delete_a_workload(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(view.all(WORKLOADS))?, dice))
+fn delete_a_workload(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(view.all(WORKLOADS))?, random))
 }
 
-fn edit_a_job(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let job = dice.any(view.all(JOBS).filter(|job| job.is_live()))?;
-    let fields = match dice.number(0..=3) {
-        0 => json!({}).labelled(PRIORITY_LABEL, dice.one_of(CLASSES)),
-        1 => json!({}).labelled("kueue.x-k8s.io/queue-name", dice.any(setup.queues)?),
-        2 => json!({"spec": {"parallelism": dice.number(1..=3)}}),
+fn edit_a_job(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    let job = random.any(view.all(JOBS).filter(|job| job.is_live()))?;
+    let fields = match random.number(0..=3) {
+        0 => json!({}).labelled(PRIORITY_LABEL, random.one_of(CLASSES)),
+        1 => json!({}).labelled("kueue.x-k8s.io/queue-name", random.any(setup.queues)?),
+        2 => json!({"spec": {"parallelism": random.number(1..=3)}}),
         _ => json!({"spec": {"suspend": true}}),
     };
-    Some(Deed::Change(address(job), fields))
+    Some(Action::Change(address(job), fields))
 }
 
-fn switch_a_workload(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let workload = dice.any(view.all(WORKLOADS).filter(|workload| workload.is_live()))?;
+fn switch_a_workload(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let workload = random.any(view.all(WORKLOADS).filter(|workload| workload.is_live()))?;
     Some(change_spec(workload, json!({"active": workload["spec"]["active"] == false})))
 }
 
-fn edit_a_quota(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let object = dice.any(view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)))?;
+fn edit_a_quota(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    let object = random.any(view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)))?;
     let has_parent = object["kind"] == "Cohort" || !object["spec"]["cohortName"].is_null();
-    Some(change_spec(object, json!({"resourceGroups": setup.quotas(has_parent, dice)})))
+    Some(change_spec(object, json!({"resourceGroups": setup.quotas(has_parent, random)})))
 }
 
-fn rearrange_a_queue(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let queue = dice.any(view.all(CLUSTER_QUEUES))?;
-    let fields = match dice.number(0..=2) {
-        0 => json!({"cohortName": setup.cohort_name(dice).filter(|_| dice.percent(70))}),
-        1 => json!({"queueingStrategy": dice.one_of(["StrictFIFO", "BestEffortFIFO"])}),
-        _ => json!({"admissionChecksStrategy": setup.checks(dice)}),
+fn rearrange_a_queue(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    let queue = random.any(view.all(CLUSTER_QUEUES))?;
+    let fields = match random.number(0..=2) {
+        0 => json!({"cohortName": setup.cohort_name(random).filter(|_| random.percent(70))}),
+        1 => json!({"queueingStrategy": random.one_of(["StrictFIFO", "BestEffortFIFO"])}),
+        _ => json!({"admissionChecksStrategy": setup.checks(random)}),
     };
     Some(change_spec(queue, fields))
 }
@@ -246,16 +247,19 @@ fn queues(view: &View) -> impl Iterator<Item = &Value> {
     view.all(CLUSTER_QUEUES).chain(view.all(LOCAL_QUEUES))
 }
 
-fn stop_or_restart_a_queue(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    let (queue, policy) = match queues(view).find(|queue| queue.is_stopped()).filter(|_| dice.percent(80)) {
+fn stop_or_restart_a_queue(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let (queue, policy) = match queues(view).find(|queue| queue.is_stopped()).filter(|_| random.percent(80)) {
         Some(stopped) => (stopped, "None"),
-        None => (dice.any(queues(view))?, dice.one_of(["Hold", "HoldAndDrain", "HoldAndDrain"])),
+        None => (random.any(queues(view))?, random.one_of(["Hold", "HoldAndDrain", "HoldAndDrain"])),
     };
     Some(change_spec(queue, json!({"stopPolicy": policy})))
 }
 
-fn reprice_a_class(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(Deed::Change(address(dice.any(view.all(view::CLASSES))?), json!({"value": dice.number(0..=25)})))
+fn reprice_a_class(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(Action::Change(
+        address(random.any(view.all(view::CLASSES))?),
+        json!({"value": random.number(0..=25)}),
+    ))
 }
 
 const REMOVABLE: [&str; 10] = [
@@ -271,25 +275,25 @@ const REMOVABLE: [&str; 10] = [
     RESOURCE_SLICES,
 ];
 
-fn delete_part_of_the_setup(view: &View, _: &Setup, dice: &mut Dice) -> Option<Deed> {
-    Some(delete(dice.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, dice))
+fn delete_part_of_the_setup(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(delete(random.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, random))
 }
 
-fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Deed> {
+fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Action> {
     let is_missing = |object: &&Value| {
         let stem = object["kind"].text().to_lowercase().replace("gy", "gie").replace("class", "classe");
         let resource = REMOVABLE.iter().find(|it| it.starts_with(&format!("{stem}s.")));
         resource.is_some_and(|resource| view.get(resource, object.name()).is_none())
     };
-    setup.objects.iter().filter(is_missing).cloned().map(Deed::Create)
+    setup.objects.iter().filter(is_missing).cloned().map(Action::Create)
 }
 
-fn restore_part_of_the_setup(view: &View, setup: &Setup, dice: &mut Dice) -> Option<Deed> {
-    dice.any(missing(view, setup))
+fn restore_part_of_the_setup(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    random.any(missing(view, setup))
 }
 
 /// Takes away whatever holds work back, to show that no state is a dead end.
-pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
+pub(crate) fn unblock_everything(view: &View, setup: &Setup) -> Vec<Action> {
     let stopped = queues(view).filter(|queue| queue.is_stopped());
     let inactive = view.all(WORKLOADS).filter(|workload| workload["spec"]["active"] == false);
     missing(view, setup)
@@ -298,16 +302,16 @@ pub(crate) fn clear_the_way(view: &View, setup: &Setup) -> Vec<Deed> {
         .collect()
 }
 
-pub(crate) fn delete_everything(view: &View, dice: &mut Dice) -> Vec<Deed> {
+pub(crate) fn delete_everything(view: &View, random: &mut Random) -> Vec<Action> {
     let objects = REMOVABLE.iter().chain(&[JOBS]).flat_map(|resource| view.all(resource));
     let objects =
-        objects.chain(view.serving_objects()).chain(pods::to_delete(view)).chain(site::foreign_pods(view));
-    let mut deeds: Vec<_> = objects.map(|object| delete(object, dice)).collect();
-    dice.shuffle(&mut deeds);
-    deeds
+        objects.chain(view.serving_objects()).chain(pods::to_delete(view)).chain(nodes::foreign_pods(view));
+    let mut actions: Vec<_> = objects.map(|object| delete(object, random)).collect();
+    random.shuffle(&mut actions);
+    actions
 }
 
-pub(crate) fn delete_new_groups(view: &View, dice: &mut Dice) -> Vec<Deed> {
+pub(crate) fn delete_new_groups(view: &View, random: &mut Random) -> Vec<Action> {
     let is_group = |it: &&Value| it["metadata"]["annotations"]["kueue.x-k8s.io/is-group-workload"] == "true";
-    view.all(WORKLOADS).filter(is_group).filter(|it| !it.is_deleting()).map(|it| delete(it, dice)).collect()
+    view.all(WORKLOADS).filter(is_group).filter(|it| !it.is_deleting()).map(|it| delete(it, random)).collect()
 }

@@ -1,4 +1,4 @@
-//! A stand-in for the controllers of the three serving kinds.
+//! This task stands in for the controllers of the three serving kinds.
 //!
 //! The sandbox has no ReplicaSets, so every object controls its pods directly.
 
@@ -6,53 +6,53 @@ use berth_testbed::fixtures::With;
 use berth_testbed::{Api, reference};
 use serde_json::{Value, json};
 
-use crate::dice::Dice;
-use crate::journal::Shared;
+use crate::journal::SharedJournal;
+use crate::random::Random;
 use crate::view::{GROUP_INDEX_LABEL, PODS, Read, View};
-use crate::world::users::{Deed, address};
+use crate::world::users::{Action, address};
 
-pub(crate) async fn run_controller(api: Api, journal: Shared, mut dice: Dice) {
+pub(crate) async fn run_controller(api: Api, journal: SharedJournal, mut random: Random) {
     loop {
-        tokio::time::sleep(dice.millis(20..=500)).await;
-        let deeds: Vec<_> = {
+        tokio::time::sleep(random.millis(20..=500)).await;
+        let actions: Vec<_> = {
             let view = &journal.lock().view;
             let objects = view.serving_objects().filter(|object| !object.is_deleting());
-            objects.flat_map(|object| reconcile(view, object, &mut dice)).collect()
+            objects.flat_map(|object| reconcile(view, object, &mut random)).collect()
         };
-        for deed in deeds {
-            journal.lock().note(format_args!("serving controller: {deed}"));
+        for action in actions {
+            journal.lock().note(format_args!("serving controller: {action}"));
             // A refused write is made again in the next round.
-            if let Err(error) = deed.perform(&api).await {
+            if let Err(error) = action.perform(&api).await {
                 journal.lock().note(format_args!("serving controller is refused: {error}"));
             }
         }
     }
 }
 
-fn reconcile(view: &View, object: &Value, dice: &mut Dice) -> Vec<Deed> {
+fn reconcile(view: &View, object: &Value, random: &mut Random) -> Vec<Action> {
     let pods: Vec<_> = view.owned_by(PODS, object).collect();
-    let wanted = wanted_pods(object, &pods, dice);
+    let wanted = wanted_pods(object, &pods, random);
     let is_wanted = |pod: &Value| wanted.iter().any(|it| it.name() == pod.name());
-    let delete = |pod: &Value| Deed::Delete(address(pod), "Background");
+    let delete = |pod: &Value| Action::Delete(address(pod), "Background");
     let unwanted = pods.iter().filter(|pod| !pod.is_deleting() && (pod.has_ended() || !is_wanted(pod)));
-    let mut deeds: Vec<_> = unwanted.map(|pod| delete(pod)).collect();
+    let mut actions: Vec<_> = unwanted.map(|pod| delete(pod)).collect();
 
     let orphans = view.all(PODS).filter(|pod| pod.app() == Some(object.name()) && pod.owner().is_null());
     let adoption = json!({"metadata": {"ownerReferences": [owner_reference(object)]}});
-    deeds.extend(orphans.map(|pod| Deed::Change(address(pod), adoption.clone())));
+    actions.extend(orphans.map(|pod| Action::Change(address(pod), adoption.clone())));
 
     for pod in &wanted {
         let stored = view.get(PODS, pod.name());
-        deeds.extend(stored.is_none().then(|| Deed::Create(pod.clone())));
+        actions.extend(stored.is_none().then(|| Action::Create(pod.clone())));
         if object["spec"]["podManagementPolicy"] == "OrderedReady" && !stored.is_some_and(is_ready) {
             break;
         }
     }
 
     // A rollout replaces one pod at a time, and only while all are ready.
-    if deeds.is_empty() && pods.len() == wanted.len() && pods.iter().all(|pod| is_ready(pod)) {
+    if actions.is_empty() && pods.len() == wanted.len() && pods.iter().all(|pod| is_ready(pod)) {
         let outdated = pods.iter().rfind(|pod| image(pod) != image(object.serving_template()));
-        deeds.extend(outdated.map(|pod| delete(pod)));
+        actions.extend(outdated.map(|pod| delete(pod)));
     }
 
     let ready = pods.iter().filter(|pod| is_ready(pod)).count();
@@ -62,9 +62,9 @@ fn reconcile(view: &View, object: &Value, dice: &mut Dice) -> Vec<Deed> {
     let status =
         json!({"replicas": replicas, "updatedReplicas": replicas, "readyReplicas": ready / per_replica});
     if ["replicas", "readyReplicas"].iter().any(|key| object["status"][key].int() != status[key].int()) {
-        deeds.push(Deed::Report(address(object), json!({"status": status})));
+        actions.push(Action::Report(address(object), json!({"status": status})));
     }
-    deeds
+    actions
 }
 
 fn is_ready(pod: &Value) -> bool {
@@ -80,7 +80,7 @@ fn owner_reference(object: &Value) -> Value {
         "uid": object["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true})
 }
 
-fn wanted_pods(object: &Value, pods: &[&Value], dice: &mut Dice) -> Vec<Value> {
+fn wanted_pods(object: &Value, pods: &[&Value], random: &mut Random) -> Vec<Value> {
     let (name, replicas) = (object.name(), 0..object.replicas());
     let pod = |name: &str| {
         reference("v1", "Pod", "default", name)
@@ -95,9 +95,10 @@ fn wanted_pods(object: &Value, pods: &[&Value], dice: &mut Dice) -> Vec<Value> {
             .collect(),
         // A Deployment replaces a pod at once, under a new name.
         "Deployment" => {
-            let mut kept = pods.iter().filter(|pod| !pod.is_spent()).map(|pod| pod.name().to_owned());
+            let mut kept =
+                pods.iter().filter(|pod| !pod.needs_replacement()).map(|pod| pod.name().to_owned());
             let mut next_name =
-                || kept.next().unwrap_or_else(|| format!("{name}-{}", dice.number(0..=999_999)));
+                || kept.next().unwrap_or_else(|| format!("{name}-{}", random.number(0..=999_999)));
             replicas.map(|_| pod(&next_name())).collect()
         }
         _ => {

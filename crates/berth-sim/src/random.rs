@@ -1,4 +1,4 @@
-//! All the randomness of a run.
+//! Every random choice of a run comes from here, so that a seed replays exactly.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -6,14 +6,14 @@ use std::time::Duration;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-pub(crate) struct Dice(ChaCha8Rng);
+pub(crate) struct Random(ChaCha8Rng);
 
-impl Dice {
+impl Random {
     pub(crate) fn new(seed: u64) -> Self {
         Self(ChaCha8Rng::seed_from_u64(seed))
     }
 
-    /// Dice for another actor, whose throws then change nobody else's.
+    /// Returns a generator for another task, so that its draws change nobody else's.
     pub(crate) fn split(&mut self) -> Self {
         Self::new(self.0.random())
     }

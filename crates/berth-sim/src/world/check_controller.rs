@@ -1,17 +1,17 @@
-//! An outside controller, which answers admission checks under field managers of its own.
+//! This controller answers an admission check under field managers of its own, as a third party's would.
 
 use berth_testbed::fixtures::{With, named};
 use berth_testbed::{Api, Patch};
 use serde_json::{Value, json};
 
-use crate::dice::Dice;
-use crate::journal::Shared;
+use crate::journal::SharedJournal;
+use crate::random::Random;
 use crate::view::{Read, WORKLOADS};
 
 pub(super) const CHECK: &str = "scan";
-/// The message of every check that it has written.
-pub(crate) const SIGNATURE: &str = "written by the outside controller";
-/// A condition that it adds, and never takes away.
+/// Every entry that it writes has this message, so that a checker can tell when the manager overwrites one.
+pub(crate) const MESSAGE: &str = "written by the check controller";
+/// It adds this condition and never removes it, so any loss is the manager's doing.
 pub(crate) const CONDITION: &str = "example.com/Inspected";
 
 enum Write {
@@ -22,18 +22,20 @@ enum Write {
     Condition(Value),
 }
 
-pub(crate) async fn run(api: Api, journal: Shared, mut dice: Dice) {
-    let (api, applies) = (api.status(), dice.percent(50));
+pub(crate) async fn run(api: Api, journal: SharedJournal, mut random: Random) {
+    let (api, applies) = (api.status(), random.percent(50));
     loop {
-        tokio::time::sleep(dice.millis(100..=1500)).await;
+        tokio::time::sleep(random.millis(100..=1500)).await;
         let next = {
             let journal = journal.lock();
             let wanted = journal.view.all(WORKLOADS).filter_map(|it| Some((it, need(it)?)));
-            dice.any(wanted).map(|(workload, answers)| {
+            random.any(wanted).map(|(workload, answers)| {
                 let metadata = json!({"resourceVersion": workload["metadata"]["resourceVersion"]});
-                let check = entry(workload, answers, journal.stormy, &mut dice);
+                let check = entry(workload, answers, journal.injects_faults, &mut random);
                 let write = match check {
-                    _ if !workload.is(CONDITION) && dice.percent(20) => Write::Condition(condition(workload)),
+                    _ if !workload.is(CONDITION) && random.percent(20) => {
+                        Write::Condition(condition(workload))
+                    }
                     check if applies => Write::Check(check),
                     check => Write::PartOfCheck(
                         workload.checks().take_while(|it| it["name"] != CHECK).count(),
@@ -56,11 +58,15 @@ pub(crate) async fn run(api: Api, journal: Shared, mut dice: Dice) {
                 api.manager("checker").patch(&workload, Patch::Json(adds.collect())).await
             }
         };
-        journal.lock().note(format_args!("outsider writes {}: {:?}", workload.name(), outcome.map(drop)));
+        journal.lock().note(format_args!(
+            "the check controller writes {}: {:?}",
+            workload.name(),
+            outcome.map(drop)
+        ));
     }
 }
 
-/// `true` for a verdict, and `false` for only a word that it has seen the Workload.
+/// Returns true if the check is due for an answer, and false if it only lacks this controller's message.
 fn need(workload: &Value) -> Option<bool> {
     let check = workload
         .checks()
@@ -70,18 +76,20 @@ fn need(workload: &Value) -> Option<bool> {
     (answers || check["message"] == "").then_some(answers)
 }
 
-fn entry(workload: &Value, answers: bool, stormy: bool, dice: &mut Dice) -> Value {
+fn entry(workload: &Value, answers: bool, injects_faults: bool, random: &mut Random) -> Value {
     let state = match answers {
-        true if stormy => dice.one_of(["Ready", "Ready", "Ready", "Ready", "Retry", "Retry", "Rejected"]),
+        true if injects_faults => {
+            random.one_of(["Ready", "Ready", "Ready", "Ready", "Retry", "Retry", "Rejected"])
+        }
         true => "Ready",
         false => "Pending",
     };
     let time = &workload
         .condition("QuotaReserved")
         .map_or(&workload["metadata"]["creationTimestamp"], |it| &it["lastTransitionTime"]);
-    json!({"name": CHECK, "state": state, "message": SIGNATURE, "lastTransitionTime": time}).with(json!({
-        "requeueAfterSeconds": (state == "Retry" && dice.percent(60)).then(|| dice.number(1..=6)),
-        "podSetUpdates": (state == "Ready" && dice.percent(40)).then(|| json!([{"name": "main", "labels": {"scanned": "yes"}}])),
+    json!({"name": CHECK, "state": state, "message": MESSAGE, "lastTransitionTime": time}).with(json!({
+        "requeueAfterSeconds": (state == "Retry" && random.percent(60)).then(|| random.number(1..=6)),
+        "podSetUpdates": (state == "Ready" && random.percent(40)).then(|| json!([{"name": "main", "labels": {"scanned": "yes"}}])),
     }))
 }
 

@@ -1,4 +1,4 @@
-//! The manager's replicas, each restarted whenever it ends, as a Deployment would.
+//! This module restarts each replica of the manager whenever it ends, as a Deployment would.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,35 +12,35 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use crate::checkers::{Checker, Violation};
-use crate::dice::Dice;
 use crate::network::{Link, Network};
+use crate::random::Random;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Mishap {
+pub(crate) enum ReplicaFault {
     Kill,
     ShutDown,
-    /// Nothing passes between it and the API server for so long.
+    /// Nothing passes between the replica and the API server for so long.
     CutOff(Duration),
 }
 
-impl Mishap {
-    pub(crate) fn any(dice: &mut Dice) -> Self {
-        let outage = Self::CutOff(dice.millis(1000..=10_000));
-        dice.one_of([Self::Kill, Self::Kill, Self::ShutDown, outage])
+impl ReplicaFault {
+    pub(crate) fn any(random: &mut Random) -> Self {
+        let outage = Self::CutOff(random.millis(1000..=10_000));
+        random.one_of([Self::Kill, Self::Kill, Self::ShutDown, outage])
     }
 }
 
-/// Keeps one place in the fleet filled.
+/// Executions one replica, and restarts it whenever it ends.
 pub(crate) async fn keep_running(
-    place: usize,
+    index: usize,
     (cluster, settings, network): (Embedded, Arc<Settings>, Arc<Network>),
-    mut mishaps: mpsc::UnboundedReceiver<Mishap>,
-    mut dice: Dice,
+    mut faults: mpsc::UnboundedReceiver<ReplicaFault>,
+    mut random: Random,
 ) {
     loop {
-        let link = Link::new(network.clone(), place, dice.split());
+        let link = Link::new(network.clone(), index, random.split());
         // With small pages even a few Workloads are a long backlog, which a new leader does not list again.
-        let client = Client::new(link.clone()).paged(dice.one_of([2, 500]));
+        let client = Client::new(link.clone()).paged(random.one_of([2, 500]));
         let mut replica = cluster.start_over(settings.clone(), client);
         let exit = loop {
             tokio::select! {
@@ -49,15 +49,15 @@ pub(crate) async fn keep_running(
                 () = sleep(Duration::from_secs(3)), if settings.live.is_some() => {
                     ask_for_estimates(&cluster, &replica, &network).await;
                 }
-                Some(mishap) = mishaps.recv() => match mishap {
-                    Mishap::Kill => break Ok(()),
-                    Mishap::ShutDown => replica.shut_down(),
-                    Mishap::CutOff(outage) => link.cut(outage),
+                Some(fault) = faults.recv() => match fault {
+                    ReplicaFault::Kill => break Ok(()),
+                    ReplicaFault::ShutDown => replica.shut_down(),
+                    ReplicaFault::CutOff(outage) => link.cut(outage),
                 },
             }
         };
         drop(replica);
-        network.journal.lock().note(format_args!("replica {place} has ended"));
+        network.journal.lock().note(format_args!("replica {index} has ended"));
         match exit {
             Ok(()) => {}
             Err(Exit::LeaseLost(_)) => network.journal.lock().count("replica: lost its Lease"),
@@ -65,7 +65,7 @@ pub(crate) async fn keep_running(
                 network.journal.lock().fail(Violation { checker: Checker::Alive, message: bug.to_string() })
             }
         }
-        sleep(dice.millis(10..=2000)).await;
+        sleep(random.millis(10..=2000)).await;
     }
 }
 
