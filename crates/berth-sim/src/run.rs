@@ -195,6 +195,14 @@ impl Run {
 
     async fn act_under_faults(&mut self) -> Result<(), Violation> {
         self.journal.lock().injects_faults = true;
+        if let Some(script) = self.setup.script {
+            tokio::spawn(script.run(
+                self.api.clone(),
+                self.journal.clone(),
+                self.setup.clone(),
+                self.random.split(),
+            ));
+        }
         for turn in 0..FIRST_JOBS + ACTIONS {
             // Actions close together race with the manager's writes, and those far apart let timers run out.
             let longest = self.random.one_of([30, 1000, 5000]);

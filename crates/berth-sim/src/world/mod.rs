@@ -5,6 +5,7 @@ pub(crate) mod devices;
 mod nodes;
 mod pods;
 pub(crate) mod provisioning;
+mod scripts;
 pub(crate) mod serving;
 mod setup;
 pub(crate) mod time;

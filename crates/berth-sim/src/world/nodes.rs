@@ -42,7 +42,7 @@ fn size(random: &mut Random) -> Value {
     json!({"status": {"allocatable": {"cpu": cores, "pods": pods}}})
 }
 
-fn readiness(is_ready: bool) -> Value {
+pub(super) fn readiness(is_ready: bool) -> Value {
     json!({"status": {"conditions": [{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]}})
 }
 

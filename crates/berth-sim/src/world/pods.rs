@@ -31,7 +31,7 @@ pub(super) fn submit(view: &View, setup: &Setup, random: &mut Random) -> Option<
     Some(Action::All((0..size.max(1)).map(|_| create_anew(&pod, random)).collect()))
 }
 
-fn create_anew(pod: &Value, random: &mut Random) -> Action {
+pub(super) fn create_anew(pod: &Value, random: &mut Random) -> Action {
     Action::Create(
         reference("v1", "Pod", "default", &format!("p{}", random.number(0..=999_999))).with(pod.clone()),
     )

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::check_controller::CHECK;
 use super::provisioning::PROVISIONING_CHECK;
+use super::scripts::Script;
 use super::{devices, nodes};
 use crate::network::Unwritable;
 use crate::random::Random;
@@ -38,6 +39,7 @@ pub(crate) struct Setup {
     cohorts: &'static [&'static str],
     has_checks: bool,
     pub(crate) features: Features,
+    pub(crate) script: Option<Script>,
     pub(crate) unwritable: Option<Unwritable>,
 }
 
@@ -60,6 +62,7 @@ impl Setup {
             has_gates: random.percent(40),
             topology_flavors: &[],
             features,
+            script: None,
             unwritable: Unwritable::choose(&mut Random::new(seed.rotate_left(32) ^ 1)),
             fails_fast: random.percent(80),
         };
@@ -68,6 +71,14 @@ impl Setup {
         }
         if random.percent(40) || features.topology {
             setup.topology_flavors = if random.percent(70) { setup.flavors } else { &setup.flavors[..1] };
+        }
+        setup.script = Script::choose(seed, setup.has_topology());
+        match setup.script {
+            Some(Script::ResizeAnElasticJob | Script::ReplaceAGroupsPod) => setup.has_gates = true,
+            Some(Script::PreemptForFairSharing) => {
+                (setup.queues, setup.cohorts) = (&["a", "b", "c"], &["lab"])
+            }
+            _ => {}
         }
         setup.configuration = setup.configure(random);
         setup.objects = setup.populate(random);
@@ -107,6 +118,7 @@ impl Setup {
             &["LessThanOrEqualToFinalShare"],
             &["LessThanInitialShare"],
         ]);
+        let needs_fair_sharing = self.script == Some(Script::PreemptForFairSharing);
         let retention = json!({"workloads": {"afterFinished": "3s", "afterDeactivatedByKueue": "5s"}});
         berth_api::config::blank().with(json!({
             "leaderElection": {"leaderElect": true, "leaseDuration": "9s", "renewDeadline": "7s", "retryPeriod": "3s"},
@@ -114,7 +126,7 @@ impl Setup {
             "integrations": self.has_gates.then(|| json!({"frameworks": ["batch/job", "pod"]})),
             "featureGates": {"TASFailedNodeReplacementFailFast": self.fails_fast},
             "waitForPodsReady": self.waits_for_pods.then_some(waiting),
-            "fairSharing": random.percent(40).then(|| json!({"preemptionStrategies": strategies})),
+            "fairSharing": (random.percent(40) || needs_fair_sharing).then(|| json!({"preemptionStrategies": strategies})),
             "admissionFairSharing": self.samples_usage.then(|| json!({"usageHalfLifeTime": "30s", "usageSamplingInterval": "20s"})),
             "objectRetentionPolicies": self.has_retention.then_some(retention),
         }))

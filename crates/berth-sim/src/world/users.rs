@@ -28,7 +28,7 @@ pub(crate) enum Action {
     Wait(Duration),
 }
 
-type Choice = fn(&View, &Setup, &mut Random) -> Option<Action>;
+pub(super) type Choice = fn(&View, &Setup, &mut Random) -> Option<Action>;
 
 /// Each action is drawn in proportion to its weight.
 const CHOICES: &[(usize, Choice)] = &[
