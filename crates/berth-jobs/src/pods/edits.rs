@@ -16,6 +16,13 @@ impl Pod {
     pub fn start(&self, grant: &Grant) -> Result<Edit, StartError> {
         let before = self.skeleton();
         let mut after = before.clone();
+        // An elastic job's template names the ProvisioningRequest of its first slice, and a later slice has its own.
+        if let (Membership::Chain(_), Some(Value::Object(annotations))) =
+            (&self.membership, after.pointer_mut("/metadata/annotations"))
+        {
+            annotations
+                .retain(|key, _| grant.updates.iter().all(|it| !it.annotations.contains_key(key.as_str())));
+        }
         let additions = Grant { scheduling_gates: Vec::new(), ..grant.clone() };
         directives::merge(&mut after, &additions)
             .map_err(|conflict| StartError::Conflict { pod_set: self.role.clone(), conflict })?;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use self::autoscaler::*;
 use crate::metrics::scrape;
+use crate::pods::{bare_pod, starts};
 use crate::see_evicted;
 use crate::topology::{ONLY_HOST, add_node, add_topology, in_one_rack};
 
@@ -289,4 +290,26 @@ async fn a_new_leader_that_does_not_list_the_backlog_again_follows_the_requests(
     let settings = berth_api::config::Settings::load(None, None, None).unwrap();
     let _replica = embedded.start_over(settings.into(), embedded.client().paged(1));
     scene.job("train").runs().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_slice_of_an_elastic_job_starts_its_pods_on_its_own_request() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    provisioned_queue(&scene, json!({})).await;
+    let elastic = job("train", "team", 1).annotated("kueue.x-k8s.io/elastic-job", "true");
+    scene.create([elastic.with_spec(json!({"completions": 9}))]).await;
+    let provision = async || {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        let all = reference("autoscaling.x-k8s.io/v1", "ProvisioningRequest", "default", "");
+        let only = scene.api.list(&all).await.unwrap().remove(0);
+        report(&request_named(&scene, name(&only)), &["Provisioned=True"]).await;
+        name(&only).to_owned()
+    };
+    let first = provision().await;
+    let template = scene.job("train").runs().await["spec"]["template"].take();
+    scene.job("train").patch(json!({"spec": {"parallelism": 2}})).await;
+    let second = provision().await;
+    assert_ne!(first, second);
+    scene.create([bare_pod("late").with(template)]).await;
+    assert_eq!(starts(&scene, "late").await["metadata"]["annotations"][CONSUMES], second);
 }
