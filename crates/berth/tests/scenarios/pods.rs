@@ -20,6 +20,7 @@ crate::scenarios![
     a_failed_member_is_replaced_and_a_surplus_one_deleted with queueing_pods(),
     an_evicted_group_waits_for_new_pods with queueing_pods(),
     pods_that_disagree_wait_and_a_new_manager_starts_them_once_they_agree with queueing_pods(),
+    a_fast_group_whose_pods_have_all_ended_gets_no_new_workload with queueing_pods(),
     a_later_group_can_reuse_the_name with queueing_pods(),
     a_role_is_charged_for_its_largest_pod with queueing_pods(),
     a_role_whose_pods_do_not_cover_each_other_gets_no_workload with queueing_pods(),
@@ -373,4 +374,21 @@ async fn a_group_costs_one_write_for_each_pod_and_two_for_its_workload() {
 #[ignore = "slow without optimisation"]
 async fn so_does_a_group_of_a_thousand() {
     assert_eq!(writes_to_start_a_group_of(1000).await, 1002);
+}
+
+async fn a_fast_group_whose_pods_have_all_ended_gets_no_new_workload(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    let fast = |name| member(name, 2).annotated("kueue.x-k8s.io/pod-group-fast-admission", "true");
+    scene.create([fast("a"), fast("b")]).await;
+    for name in ["a", "b"] {
+        starts(scene, name).await;
+        end(scene, name, "Succeeded").await;
+    }
+    let workload = scene.object("Workload", "crew");
+    workload.is("Finished=True").await;
+    workload.delete().await;
+    workload.is_gone().await;
+    pod(scene, "b").delete().await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    workload.is_gone().await;
 }

@@ -64,6 +64,10 @@ fn compose(cluster: &Cluster, crew: &Crew, lead: Founder, group: &Group) -> Resu
     let total = group
         .total
         .ok_or_else(|| refusal(format!("{} must be a whole number above 0", keys::POD_GROUP_TOTAL_COUNT)))?;
+    // The lead has ended only if no pod is left to run, and its template is bound to the flavor that it ran on.
+    if group.fast_admission && lead.1.pod.has_ended() {
+        return Err(Box::default());
+    }
     let can_count = |entry: &PodEntry| !entry.pod.is_deleting() && entry.pod.phase != Phase::Failed;
     let mut founders: Vec<Founder> =
         crew.pods.iter().map(|(key, entry)| (key, &**entry)).filter(|it| can_count(it.1)).collect();
