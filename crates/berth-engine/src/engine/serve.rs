@@ -206,8 +206,27 @@ impl Engine {
         let oversells =
             victims.is_empty() && !round.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
         let fits_later = self.has_quota_later(head, round);
-        let taken = oversells || !fits_later || (victims.is_empty() && self.spoils_a_claim(head, round));
+        let taken = oversells
+            || !fits_later
+            || (victims.is_empty()
+                && (self.spoils_a_claim(head, round) || self.awaits_its_preemptor(head, round)));
         taken.then_some(Refusal::RoomTaken)
+    }
+
+    /// Whether the head was preempted by one that still waits for nodes. That one may need more room than it
+    /// books, as for a short slice, so the head could otherwise be placed beside it and preempted for ever.
+    fn awaits_its_preemptor(&self, head: &Nominee, round: &Round) -> bool {
+        let displaced_by = self.lines[&head.queue].displaced_by.get(&self.tickets[&head.id].identity.uid);
+        let Some(preemptors) = displaced_by.filter(|_| head.verdict.assignment.siting.is_some()) else {
+            return false;
+        };
+        round.claims.iter().any(|(queue, (plan, _))| {
+            let claimant =
+                self.lines[queue].claim.as_ref().and_then(|claim| self.tickets.get(&claim.workload));
+            plan.assignment.siting.is_some()
+                && !plan.victims.is_empty()
+                && claimant.is_some_and(|ticket| preemptors.contains(&ticket.identity.uid))
+        })
     }
 
     /// Whether it fits once its own victims and those of earlier heads have gone.

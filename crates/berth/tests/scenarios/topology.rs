@@ -245,3 +245,27 @@ async fn in_a_rack_without_hosts_a_bound_pod_counts_on_its_node(scene: &mut Scen
     scene.create([bound("third", "a")]).await;
     scene.job("wide").runs().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_victim_is_not_placed_again_beside_a_preemptor_with_a_short_slice() {
+    let scene = Scene::in_sandbox(crate::pods::queueing_pods()).await;
+    add_node(&scene, "r1", "a", 2).await;
+    add_topology(&scene).await;
+    let lends = json!({"cohortName": "lab", "preemption": {"reclaimWithinCohort": "Any"}});
+    scene.queue(team(4).with_spec(lends)).await;
+    let guest = berth_testbed::fixtures::cluster_queue("guest", &[("plain", 0)]);
+    scene.queue(guest.with_spec(json!({"cohortName": "lab"}))).await;
+    scene.create([job("old", "guest", 1)]).await;
+    scene.job("old").runs().await;
+    let owner = crate::pods::bare_pod("owner")
+        .labelled("kueue.x-k8s.io/queue-name", "team")
+        .annotated("kueue.x-k8s.io/podset-required-topology", HOST)
+        .annotated("kueue.x-k8s.io/podset-slice-required-topology", HOST)
+        .annotated("kueue.x-k8s.io/podset-slice-size", "2");
+    scene.create([owner]).await;
+    scene.workload("old").is("Evicted=True/Preempted").await;
+    scene.create([job("new", "guest", 1)]).await;
+    scene.workload("new").is("QuotaReserved=False").await;
+    scene.job("old").stops().await;
+    crate::pods::starts(&scene, "owner").await;
+}
