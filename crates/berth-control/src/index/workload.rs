@@ -10,7 +10,7 @@ use berth_api::meta::OwnerReference;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
-use berth_engine::Usage;
+use berth_engine::{Amount, Usage};
 use berth_jobs::{Directives, Fingerprint, JobDigest};
 
 use super::details::Details;
@@ -194,6 +194,17 @@ impl WorkloadEntry {
             .iter()
             .flat_map(|assignment| self.usage_of(assignment, reclaims))
             .collect()
+    }
+
+    /// What a run on `admission` is billed for. An elastic job that has shrunk since is billed all the same.
+    pub(crate) fn billed_amounts(admission: &Admission) -> impl Iterator<Item = (SmolStr, Amount)> {
+        let quantities = admission.pod_set_assignments.iter().flat_map(|assignment| {
+            assignment
+                .resource_usage
+                .iter()
+                .filter(|(resource, _)| assignment.flavors.contains_key(*resource))
+        });
+        quantities.map(|(resource, quantity)| (resource.clone(), to_amount(resource, *quantity)))
     }
 
     pub(crate) fn usage_of(&self, assignment: &PodSetAssignment, reclaims: bool) -> Vec<Usage> {

@@ -77,8 +77,7 @@ impl Cluster<'_> {
     pub(crate) fn tenure(&self, workload: &WorkloadEntry, admission: &Admission) -> Option<Box<Tenure>> {
         self.scheduler.engine.keeps_time().then(|| {
             let is_open = self.index.books.is_open(workload);
-            let usage = if is_open { workload.usage(admission, false) } else { Vec::new() };
-            let billed = usage.into_iter().map(|it| (it.resource, it.amount)).collect();
+            let billed = WorkloadEntry::billed_amounts(admission).filter(|_| is_open).collect();
             Box::new(Tenure {
                 started_at: workload.since(ADMITTED),
                 ends_at: self.latest_end(workload),

@@ -40,11 +40,7 @@ impl Cluster<'_> {
             mark: Mark { name: workload.key.name().into(), uid: workload.uid.clone(), start, end },
             cluster_queue: admission.cluster_queue.clone(),
             cohorts: self.scheduler.engine.cohort_path(&admission.cluster_queue),
-            amounts: workload
-                .usage(admission, false)
-                .into_iter()
-                .map(|it| (it.resource, it.amount))
-                .collect(),
+            amounts: WorkloadEntry::billed_amounts(admission).collect(),
         })
     }
 

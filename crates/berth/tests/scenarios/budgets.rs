@@ -15,6 +15,7 @@ use crate::{PRIORITY, leave_waiting, preempting, run, see_evicted};
 crate::scenarios![
     what_is_spent_outlives_the_workload_and_the_manager,
     a_preempted_run_is_counted_before_its_quota_is_released,
+    an_elastic_job_that_shrinks_is_billed_for_its_admission,
     a_faulty_budget_or_ledger_holds_new_jobs,
 ];
 
@@ -93,4 +94,15 @@ async fn a_faulty_budget_or_ledger_holds_new_jobs(scene: &mut Scene) {
     assert!(leave_waiting(scene, job("second", "unsure", 1)).await.contains("cannot be read"));
     ledger(scene, "unsure").delete().await;
     scene.job("second").runs().await;
+}
+
+async fn an_elastic_job_that_shrinks_is_billed_for_its_admission(scene: &mut Scene) {
+    scene.queue(queue("shrinking").annotated("berth/accounting", "true")).await;
+    run(scene, job("train", "shrinking", 2).annotated("kueue.x-k8s.io/elastic-job", "true")).await;
+    sleep(Duration::from_secs(2)).await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    scene.workload("train").has("/spec/podSets/0/count", 1).await;
+    scene.job("train").completes().await;
+    let ran = since(scene, "train", "Finished=True").await - since(scene, "train", "Admitted=True").await;
+    ledger(scene, "shrinking").until("a bill for two cores", |it| core_seconds(it) == 2 * ran).await;
 }
