@@ -51,7 +51,7 @@ pub const MODES: &[Mode] = &[
     Mode {
         name: "default",
         fewest_seeds: 60,
-        most_seeds: 300,
+        most_seeds: 200,
         multikueue: false,
         features: Features::NONE,
         must_happen: &[
@@ -81,7 +81,7 @@ pub const MODES: &[Mode] = &[
     },
     Mode {
         name: "topology",
-        fewest_seeds: 30,
+        fewest_seeds: 40,
         most_seeds: 200,
         multikueue: false,
         features: Features { topology: true, ..Features::NONE },
@@ -118,7 +118,7 @@ pub const MODES: &[Mode] = &[
     Mode {
         name: "multikueue",
         fewest_seeds: 20,
-        most_seeds: 100,
+        most_seeds: 200,
         multikueue: true,
         features: Features::NONE,
         must_happen: &[
@@ -134,8 +134,8 @@ pub const MODES: &[Mode] = &[
     },
     Mode {
         name: "variants",
-        fewest_seeds: 30,
-        most_seeds: 150,
+        fewest_seeds: 40,
+        most_seeds: 200,
         multikueue: false,
         features: Features { variants: true, ..Features::NONE },
         must_happen: &[
@@ -153,8 +153,8 @@ pub const MODES: &[Mode] = &[
     },
     Mode {
         name: "provisioning",
-        fewest_seeds: 30,
-        most_seeds: 150,
+        fewest_seeds: 40,
+        most_seeds: 200,
         multikueue: false,
         features: Features { provisioning: true, ..Features::NONE },
         must_happen: &[
@@ -172,8 +172,8 @@ pub const MODES: &[Mode] = &[
     },
     Mode {
         name: "devices",
-        fewest_seeds: 30,
-        most_seeds: 150,
+        fewest_seeds: 40,
+        most_seeds: 200,
         multikueue: false,
         features: Features { devices: true, ..Features::NONE },
         must_happen: &[
@@ -190,8 +190,8 @@ pub const MODES: &[Mode] = &[
     },
     Mode {
         name: "serving",
-        fewest_seeds: 30,
-        most_seeds: 150,
+        fewest_seeds: 40,
+        most_seeds: 200,
         multikueue: false,
         features: Features { serving: true, ..Features::NONE },
         must_happen: &[

@@ -113,8 +113,7 @@ impl Run {
         let mut random = Random::new(seed);
         let features =
             options.plant.map_or(options.features, |plant| plant.add_its_feature(options.features));
-        let setup =
-            Arc::new(Setup::new(seed, &mut random, features, options.plant.is_some_and(Plant::needs_checks)));
+        let setup = Arc::new(Setup::new(seed, &mut random, features, options.plant));
         let watch_history = random.one_of([3, 1000]);
         let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
         let (sandbox, journal) = (cluster.sandbox().clone(), SharedJournal::new(options.trace));

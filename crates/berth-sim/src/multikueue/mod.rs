@@ -187,6 +187,9 @@ impl Run {
                 self.disrupt_a_link_or_the_manager();
             }
         }
+        if self.random.percent(40) {
+            self.cut_off_a_busy_worker();
+        }
         self.clusters().for_each(|cluster| cluster.journal.lock().injects_faults = false);
         tokio::time::sleep_until(self.outages_end).await;
         self.rest().await?;
@@ -207,6 +210,19 @@ impl Run {
         let (index, is_long, hangs) =
             (usize::from(self.random.percent(50)), self.random.percent(35), self.random.percent(50));
         let outage = self.random.millis(if is_long { 20_000..=90_000 } else { 100..=2500 });
+        self.interrupt_link(index, outage, is_long, hangs);
+    }
+
+    /// Random outages seldom hit a worker that runs a job for long enough that the job is dispatched again.
+    fn cut_off_a_busy_worker(&mut self) {
+        let is_busy = |(worker, _): &(Cluster, Link)| worker.journal.lock().view.holders().next().is_some();
+        if let Some(index) = self.workers.iter().position(is_busy) {
+            let (outage, hangs) = (self.random.millis(70_000..=90_000), self.random.percent(50));
+            self.interrupt_link(index, outage, true, hangs);
+        }
+    }
+
+    fn interrupt_link(&mut self, index: usize, outage: Duration, is_long: bool, hangs: bool) {
         let (cluster, link) = &self.workers[index];
         cluster.journal.lock().note(format_args!("the link is out for {outage:?}; hangs={hangs}"));
         if hangs {

@@ -8,7 +8,7 @@ use super::check_controller::CHECK;
 use super::provisioning::PROVISIONING_CHECK;
 use super::scripts::Script;
 use super::{devices, nodes};
-use crate::network::Unwritable;
+use crate::network::{Plant, Unwritable};
 use crate::random::Random;
 use crate::run::Features;
 use crate::view::ELASTIC;
@@ -44,7 +44,7 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn new(seed: u64, random: &mut Random, features: Features, needs_checks: bool) -> Self {
+    pub(crate) fn new(seed: u64, random: &mut Random, features: Features, plant: Option<Plant>) -> Self {
         // Features draw from a generator of their own, so that adding one changes no run without it.
         let mut feature_random = Random::new(seed.rotate_left(32) ^ 2);
         let mut setup = Self {
@@ -58,7 +58,7 @@ impl Setup {
             queues: random.one_of([&["a"][..], &["a", "b"], &["a", "b"], &["a", "b"], &["a", "b", "c"]]),
             flavors: &FLAVORS[..random.one_of([1, 1, 2])],
             cohorts: random.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "org"]]),
-            has_checks: random.percent(35) || needs_checks,
+            has_checks: random.percent(35) || plant.is_some_and(Plant::needs_checks),
             has_gates: random.percent(40),
             topology_flavors: &[],
             features,
@@ -86,7 +86,7 @@ impl Setup {
             setup.add_time(Random::new(!seed));
         }
         if features.variants {
-            setup.add_variants(&mut feature_random);
+            setup.add_variants(matches!(plant, Some(Plant::IgnoresMigrationPolicy)), &mut feature_random);
         }
         if features.provisioning {
             setup.add_provisioning();

@@ -10,10 +10,11 @@ use crate::view::{CLUSTER_QUEUES, Read, View, WORKLOADS};
 
 impl Setup {
     /// The first queue always gets a policy. The others may not, so that jobs can move between the two sorts.
-    pub(super) fn add_variants(&mut self, random: &mut Random) {
+    pub(super) fn add_variants(&mut self, forbids_moves: bool, random: &mut Random) {
         self.configuration["featureGates"]["ConcurrentAdmission"] = json!(true);
         for queue in self.objects.iter_mut().filter(|object| object["kind"] == "ClusterQueue") {
-            let migration = match random.number(0..=4) {
+            let policy = if forbids_moves { 0 } else { random.number(0..=4) };
+            let migration = match policy {
                 0 => json!({"mode": "RetainFirstAdmission"}),
                 1 => {
                     json!({"mode": "TryPreferredFlavors", "constraints": {"lastAcceptableFlavorName": "fast"}})
