@@ -57,7 +57,8 @@ impl Watches {
 
     /// Returns the next gathered change, skipping those of a watch that `control` no longer wants.
     pub(crate) fn take(&mut self, control: &Control) -> Option<(Source, Change<Bytes>)> {
-        let is_wanted = |(source, generation, _): &Report| control.generation_of(*source) == Some(*generation);
+        let is_wanted =
+            |(source, generation, _): &Report| control.generation_of(*source) == Some(*generation);
         std::iter::from_fn(|| self.batch.pop_front())
             .find(is_wanted)
             .map(|(source, _, change)| (source, change))

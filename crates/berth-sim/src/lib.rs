@@ -1,23 +1,25 @@
-//! The whole manager on the sandbox, on one thread in paused time, under random users and random faults.
-//! A seed replays its run exactly. `docs/simulation.md` describes a run, and how a feature joins it.
+//! This crate runs the whole manager on the sandbox, in paused time, under random users and random faults.
+//! A seed replays its run exactly. `docs/simulation.md` describes a run, and how to add a feature.
 
 mod checkers;
-mod dice;
-mod fleet;
+mod coverage;
+mod events;
 mod journal;
 mod load;
 mod multikueue;
 mod network;
 mod placement;
+mod random;
+mod replicas;
 mod run;
 mod turns;
 mod view;
 mod world;
 
 pub use checkers::{Checker, Violation};
-pub use journal::{COVERAGE, Tally};
+pub use coverage::{MODES, Mode};
+pub use journal::Counts;
 pub use load::{Load, Measures};
-pub use multikueue::FLEET_COVERAGE;
 pub use network::Plant;
-pub use run::{Options, Report, simulate};
+pub use run::{Features, Options, Report, simulate};
 pub use turns::Turns;

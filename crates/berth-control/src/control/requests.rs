@@ -13,6 +13,7 @@ use crate::base::{
     Write, lasting_cause, later,
 };
 use crate::features::multikueue::RemoteTicket;
+use crate::store::is_on_hold;
 
 /// A queue's counts are written at most this often.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,6 +41,8 @@ fn sent_to_of(write: &Write) -> Option<SentTo> {
     match &write.action {
         _ if write.dry_run => None,
         Action::ApplyStatus { reserves: true, .. } | Action::Resize(_) => Some(SentTo::Workload),
+        // No pod may start on quota that this write may yet give back.
+        Action::ApplyStatus { status, .. } if is_on_hold(status) => Some(SentTo::Workload),
         Action::AssignDomain(_) => Some(SentTo::AssignDomain),
         Action::EditJob(edit) if edit.leaves == RunState::Running => {
             Some(if write.subject.source == Source::Pod { SentTo::Pod } else { SentTo::Job })

@@ -89,6 +89,8 @@ impl Control {
         store.set_mode(Mode::Leading);
         store.reprice_after_absence(effects);
         features.budgets.count_all_ended_runs(store, scheduler, effects);
+        // Provisioning checks are reconciled under keys of their own, which no listed object stands for.
+        features.provisioning.review(store, effects);
         self.apply_effects();
         let Self { store, work_queue, .. } = self;
         store.pods().pod_group_ids().for_each(|id| work_queue.enqueue(id.target()));

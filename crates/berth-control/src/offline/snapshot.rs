@@ -16,15 +16,15 @@ use serde_json::{Value, json};
 use super::replay::Replay;
 use crate::base::{Action, Plan, RawObject, Source, Target};
 use crate::control::Control;
+use crate::explain;
 use crate::explain::{Audience, Explanation, Subject};
 use crate::features::budgets;
 use crate::features::budgets::UsageRow;
+use crate::owners;
 use crate::owners::Role;
 use crate::reconcile::reason_for_waiting;
 use crate::scheduler::{Forecast, Wait};
 use crate::store::{JobEntry, Phase, PodAction, WorkloadEntry};
-use crate::explain;
-use crate::owners;
 
 /// The manager's own store and engine, loaded once and never written back.
 pub struct Snapshot {

@@ -88,8 +88,7 @@ impl<'a> Context<'a> {
         let Self { store, scheduler, features, .. } = *self;
         scheduler.engine().has_time_rules().then(|| {
             let is_open = features.budgets.is_open(workload);
-            let usage = if is_open { workload.usage(admission, false) } else { Vec::new() };
-            let billed = usage.into_iter().map(|it| (it.resource, it.amount)).collect();
+            let billed = WorkloadEntry::billed_amounts(admission).filter(|_| is_open).collect();
             Box::new(RunTimes {
                 started_at: workload.since(ADMITTED),
                 ends_at: latest_end(store, scheduler, workload),

@@ -209,8 +209,29 @@ impl Engine {
         let oversells =
             victims.is_empty() && !cycle.victims.is_empty() && !self.forest.fits_beside_holders(queue, usage);
         let fits_later = self.has_quota_later(head, cycle);
-        let taken = oversells || !fits_later || (victims.is_empty() && self.breaks_a_claim(head, cycle));
+        let taken = oversells
+            || !fits_later
+            || (victims.is_empty()
+                && (self.breaks_a_claim(head, cycle) || self.awaits_its_preemptor(head, cycle)));
         taken.then_some(Refusal::RoomTaken)
+    }
+
+    /// Returns true if the head's preemptor still waits for nodes. The preemptor may need more room than it claims,
+    /// as for a short slice, so the head could otherwise be placed beside it and preempted for ever.
+    fn awaits_its_preemptor(&self, head: &Nominee, cycle: &CycleState) -> bool {
+        let preempted_by =
+            self.queue_states[&head.queue].preempted_by.get(&self.entries[&head.id].identity.uid);
+        let Some(preemptors) = preempted_by.filter(|_| head.evaluation.assignment.placement_plan.is_some())
+        else {
+            return false;
+        };
+        cycle.claims.iter().any(|(queue, (plan, _))| {
+            let claimant =
+                self.queue_states[queue].claim.as_ref().and_then(|claim| self.entries.get(&claim.workload));
+            plan.assignment.placement_plan.is_some()
+                && !plan.victims.is_empty()
+                && claimant.is_some_and(|entry| preemptors.contains(&entry.identity.uid))
+        })
     }
 
     /// Returns true if the head fits once its own victims and those of earlier heads have left.

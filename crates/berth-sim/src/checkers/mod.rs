@@ -1,25 +1,29 @@
-//! What must hold after every stored change, and what must hold once the faults have stopped.
+//! Some checkers run after every stored change, and others once the run is at rest.
 //!
-//! The checkers read stored JSON and work everything out anew. They share no code with the manager.
+//! They read stored JSON and work everything out anew, so they cannot share a mistake with the manager.
 
 mod admissible;
 mod admission_checks;
+mod devices;
 mod history;
+mod hosts;
 mod live_pods;
 mod pods;
+mod provisioning;
 mod quota;
 mod room;
 mod running;
+mod serving;
 mod settled;
-mod tenants;
 mod time;
+mod variants;
 
 use std::fmt;
 
-pub(crate) use history::{History, Horizon};
+pub(crate) use history::{History, SeenRevisions};
 use serde_json::Value;
 pub(crate) use settled::nothing_is_left;
-pub(crate) use time::Runs;
+pub(crate) use time::Executions;
 
 use crate::view::{Read, View};
 use crate::world::Setup;
@@ -40,7 +44,7 @@ pub enum Checker {
     Room,
     /// Required levels and slices hold.
     Levels,
-    /// No pod loses its topology gate without a free place on a sound host.
+    /// No pod loses its topology gate without a free place on a healthy host.
     Ungated,
     /// At rest, no pod keeps its topology gate beside such a place.
     Gated,
@@ -55,7 +59,7 @@ pub enum Checker {
     /// At rest, nothing waits that could start.
     Admissible,
     /// At rest, a Workload whose reservation cannot be stored says so.
-    Told,
+    Reported,
     /// At rest, no Workload or job is halfway through a step of its life.
     Settled,
     /// At rest, the queues' status agrees with a recount.
@@ -66,6 +70,14 @@ pub enum Checker {
     Rest,
     /// Minimum runtimes, notice, caps and budgets hold, and the ledger agrees with a recount.
     Time,
+    /// A parent runs on an admitted variant, and moves only as its queue's policy allows.
+    Variants,
+    /// The provisioning check follows the autoscaler, and a request lasts as long as its reservation.
+    Provisioning,
+    /// A reservation is charged what its claims cost, and that fits the quota.
+    Devices,
+    /// Each group of a serving object has one Workload, and its pods start within that Workload's admission.
+    Serving,
     /// The manager does not panic.
     Alive,
 }
@@ -95,36 +107,46 @@ macro_rules! require {
 }
 use require;
 
-/// One stored change. An absent side is null, and `view` includes the change.
+/// A step is one stored change. An absent side is null, and `view` includes the change.
 pub(crate) struct Step<'a> {
     pub(crate) resource: &'a str,
     pub(crate) old: &'a Value,
     pub(crate) new: &'a Value,
     pub(crate) view: &'a View,
     pub(crate) history: &'a History,
-    pub(crate) horizon: Horizon,
-    /// The time, since the epoch.
+    pub(crate) seen: SeenRevisions,
+    /// The change was stored in this second since the epoch.
     pub(crate) second: i64,
 }
 
 impl Step<'_> {
-    /// What a Workload's new places rest on. A changed assignment may land once it has been sent, so it is not
-    /// taken back until its Workload changes.
-    fn basis(&self) -> Horizon {
-        if self.old.holding().is_some() { self.history.at_last_change(self.new.name()) } else { self.horizon }
+    /// Returns the revisions that a Workload's new places may rest on. A changed assignment may land once it
+    /// has been sent, so the manager keeps it until the Workload changes.
+    fn basis(&self) -> SeenRevisions {
+        if self.old.reservation().is_some() {
+            self.history.at_last_change(self.new.name())
+        } else {
+            self.seen
+        }
     }
 }
 
 pub(crate) struct Rest<'a> {
     pub(crate) view: &'a View,
     pub(crate) setup: &'a Setup,
-    pub(crate) runs: &'a Runs,
+    pub(crate) executions: &'a Executions,
 }
 
 type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
 
 pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
     let table: Table<Step> = &[
+        (Checker::Variants, variants::quota_comes_through_a_variant),
+        (Checker::Variants, variants::a_job_moves_only_to_a_better_admitted_variant),
+        (Checker::Provisioning, provisioning::a_state_follows_the_autoscaler),
+        (Checker::Provisioning, provisioning::a_job_starts_on_its_request),
+        (Checker::Devices, devices::a_reservation_pays_for_its_claims),
+        (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),
         (Checker::OneWorkload, running::at_most_one_workload),
@@ -138,22 +160,26 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_protected_job_is_not_preempted),
         (Checker::Time, time::a_victim_has_its_notice),
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
-        (Checker::Ungated, tenants::a_pod_is_ungated_into_a_free_place),
+        (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
 }
 
 pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
     let table: Table<Rest> = &[
+        (Checker::Variants, variants::each_parent_has_its_variants),
+        (Checker::Provisioning, provisioning::requests_follow_reservations),
+        (Checker::Devices, devices::an_uncountable_claim_is_reported),
+        (Checker::Serving, serving::each_group_has_its_workload),
         (Checker::LivePods, live_pods::live_pods_are_within_each_queues_charge),
         (Checker::OneWorkload, settled::each_job_has_its_workload),
         (Checker::OneWorkload, pods::each_elastic_job_has_its_slices),
         (Checker::Settled, pods::no_pod_is_forgotten),
         (Checker::Settled, settled::no_step_is_half_done),
-        (Checker::Gated, tenants::no_pod_is_gated_beside_a_free_place),
-        (Checker::Hosts, tenants::failed_hosts_are_given_up),
+        (Checker::Gated, hosts::no_pod_is_gated_beside_a_free_place),
+        (Checker::Hosts, hosts::failed_hosts_are_given_up),
         (Checker::Admissible, admissible::nothing_waits_in_vain),
-        (Checker::Told, admissible::an_unwritable_workload_is_told),
+        (Checker::Reported, admissible::an_unwritable_workload_says_why),
         (Checker::Finalizers, settled::only_what_is_used_is_kept),
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),

@@ -1,4 +1,4 @@
-//! Faults that make a sound manager act like a faulty one, to show that the checkers can fail.
+//! A planted fault makes a correct manager act like a faulty one, to show that a checker can fail.
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::checkers::Checker;
 use crate::placement::{GATE, HOST};
+use crate::run::Features;
 use crate::view::Read;
-use crate::world::outsider::SIGNATURE;
+use crate::world::check_controller::MESSAGE;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Plant {
@@ -42,6 +43,14 @@ pub enum Plant {
     LeavesGated,
     /// It never learns that a node is deleted
     MissesNodeLoss,
+    /// It takes every queue's policy for one that lets jobs move
+    IgnoresMigrationPolicy,
+    /// It takes an accepted ProvisioningRequest for a provisioned one
+    IgnoresAutoscaler,
+    /// It sees a claim for two devices as a claim for one
+    UnderstatesDevices,
+    /// It never learns that a StatefulSet has been scaled to zero
+    MissesScaleDown,
 }
 
 impl Plant {
@@ -60,6 +69,10 @@ impl Plant {
             Self::MergesRacks => Checker::Levels,
             Self::UngatesEarly => Checker::Ungated,
             Self::LeavesGated => Checker::Gated,
+            Self::IgnoresMigrationPolicy => Checker::Variants,
+            Self::IgnoresAutoscaler => Checker::Provisioning,
+            Self::UnderstatesDevices => Checker::Devices,
+            Self::MissesScaleDown => Checker::Serving,
         }
     }
 
@@ -67,13 +80,20 @@ impl Plant {
         matches!(self, Self::OmitsCheck | Self::IgnoresCheck)
     }
 
-    pub(crate) fn needs_topology(self) -> bool {
-        use Checker::{Gated, Levels, Room, Ungated};
-        matches!(self.caught_by(), Room | Levels | Ungated | Gated)
+    pub(crate) fn add_its_feature(self, mut features: Features) -> Features {
+        match self.caught_by() {
+            Checker::Room | Checker::Levels | Checker::Ungated | Checker::Gated => features.topology = true,
+            Checker::Variants => features.variants = true,
+            Checker::Provisioning => features.provisioning = true,
+            Checker::Devices => features.devices = true,
+            Checker::Serving => features.serving = true,
+            _ => {}
+        }
+        features
     }
 
-    /// For a reply or a watch event.
-    pub(super) fn corrupt_news(self, path: &str, news: Bytes) -> Bytes {
+    /// Corrupts a reply or a watch event.
+    pub(super) fn corrupt_response(self, path: &str, body: Bytes) -> Bytes {
         // What is read by name is written back, and would corrupt the stored object too.
         let is_about =
             |plural| path.ends_with(plural) || (path.contains(plural) && path.ends_with("/status"));
@@ -94,9 +114,17 @@ impl Plant {
             Self::MergesRacks if is_about("nodes") => ("\"r1\"", "\"r0\""),
             Self::LeavesGated if is_about("pods") => (GATE, "unseen"),
             Self::MissesNodeLoss if is_about("nodes") => ("\"DELETED\"", "\"MODIFIED\""),
-            _ => return news,
+            Self::IgnoresMigrationPolicy if is_about("clusterqueues") => {
+                ("RetainFirstAdmission", "TryPreferredFlavors")
+            }
+            Self::IgnoresAutoscaler if is_about("provisioningrequests") => {
+                ("\"Accepted\"", "\"Provisioned\"")
+            }
+            Self::UnderstatesDevices if is_about("resourceclaimtemplates") => ("\"count\":2", "\"count\":1"),
+            Self::MissesScaleDown if is_about("statefulsets") => ("\"replicas\":0", "\"replicas\":1"),
+            _ => return body,
         };
-        String::from_utf8_lossy(&news).replace(from, to).into()
+        String::from_utf8_lossy(&body).replace(from, to).into()
     }
 
     /// Returns a request to send after this one, if any.
@@ -109,7 +137,7 @@ impl Plant {
         let (creates, check) =
             (request.method() == Method::POST, body["status"]["admissionChecks"][0].clone());
         match self {
-            Self::OmitsCheck if check["message"] == SIGNATURE && !body.is("QuotaReserved") => {
+            Self::OmitsCheck if check["message"] == MESSAGE && !body.is("QuotaReserved") => {
                 body["status"].as_object_mut()?.remove("admissionChecks");
             }
             Self::IgnoresCheck if check["state"] == "Pending" && !body.is("Admitted") => {

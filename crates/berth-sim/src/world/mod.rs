@@ -1,10 +1,15 @@
-//! Everyone but the manager: the cluster that a seed starts with, its users, and an outside controller.
+//! The world is everything but the manager: the cluster that a seed starts with, its users, and other controllers.
 
-pub(crate) mod outsider;
+pub(crate) mod check_controller;
+pub(crate) mod devices;
+mod nodes;
 mod pods;
+pub(crate) mod provisioning;
+mod scripts;
+pub(crate) mod serving;
 mod setup;
-mod site;
 pub(crate) mod time;
 pub(crate) mod users;
+mod variants;
 
 pub(crate) use setup::Setup;

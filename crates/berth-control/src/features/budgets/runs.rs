@@ -25,7 +25,7 @@ pub(super) fn run_of(scheduler: &Scheduler, workload: &WorkloadEntry, now: Times
         run_id: RunId { name: workload.key.name().into(), uid: workload.uid.clone(), start, end },
         cluster_queue: admission.cluster_queue.clone(),
         cohorts: scheduler.engine().cohort_path(&admission.cluster_queue),
-        amounts: workload.usage(admission, false).into_iter().map(|it| (it.resource, it.amount)).collect(),
+        amounts: WorkloadEntry::billed_amounts(admission).collect(),
     })
 }
 

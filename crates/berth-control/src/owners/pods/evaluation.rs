@@ -246,7 +246,11 @@ fn evaluate_with_workload(
     let done = members.by_role(|member| !member.spent && member.pod.phase == PodPhase::Succeeded);
     let left = workload.shapes.iter().map(|it| it.count - done.get(&it.name).copied().unwrap_or(0));
     let wanted = serving.map_or_else(|| left.collect(), |entry| entry.serving.counts.to_vec());
-    if ours && group_status.outcome.is_none() && scheduler.intents().preemption(id).is_none() {
+    // An outgrown Workload gives its quota back only while no pod runs, so the first one must wait for that.
+    let is_outgrown = workload.shapes.iter().zip(&wanted).any(|(shape, wanted)| *wanted > shape.count)
+        && members.count(|member| member.live) == 0;
+    if ours && !is_outgrown && group_status.outcome.is_none() && scheduler.intents().preemption(id).is_none()
+    {
         ungate_within(store, workload, &wanted, members);
         hold_back_if_unstartable(store, workload, members, group_status);
     }

@@ -54,7 +54,9 @@ impl<'a> PodOwner<'a> {
             let mut sizes = entry.serving.counts.iter().zip(workload.shapes.iter());
             let outgrown = sizes.any(|(wanted, shape)| *wanted > shape.count)
                 || (self.group_status().oversized && is_outdated(workload, entry));
-            entry.serving.is_empty() || (outgrown && workload.held().is_some())
+            // A release that had no answer is sent again, since no pod starts until it is known to have landed.
+            let is_releasing = workload.sent.may_land() && workload.sent_counts.is_empty();
+            entry.serving.is_empty() || ((outgrown || is_releasing) && workload.held().is_some())
         });
         let stopped = self.is_stopped();
         JobFacts {

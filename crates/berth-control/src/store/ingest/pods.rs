@@ -117,6 +117,13 @@ impl Store {
     ) {
         let uid = entry.as_ref().map(|entry| entry.uid.clone());
         let before = put(&mut self.serving_workloads, target.clone(), entry);
+        // Pods that wait to join the group of an object of the same name keep their action, so nothing else enqueues them.
+        if before.as_ref().is_some_and(|before| Some(&before.uid) != uid.as_ref()) && self.is_current() {
+            let unassigned = self.pods.pod_group(&PodGroupId::Unassigned(target.clone()));
+            for key in unassigned.into_iter().flat_map(|group| group.pods.keys()) {
+                effects.enqueue(Source::Pod.at(key));
+            }
+        }
         if let Some(uid) = uid.or(before.map(|before| before.uid)).filter(|_| self.is_current()) {
             self.workloads.serving(&uid).for_each(|(_, workload)| effects.enqueue(workload.target()));
         }
