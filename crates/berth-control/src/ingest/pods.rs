@@ -98,6 +98,13 @@ impl Control {
     pub(super) fn replace_server(&mut self, target: &Target, entry: Option<ServerEntry>) {
         let uid = entry.as_ref().map(|entry| entry.uid.clone());
         let before = put(&mut self.index.servers, target.clone(), entry);
+        // Pods that wait to join a namesake's group keep their duty, so nothing else would mark them.
+        if before.as_ref().is_some_and(|before| Some(&before.uid) != uid.as_ref()) && self.is_current() {
+            let recruits = self.index.pods.crew(&CrewId::Recruits(target.clone()));
+            for key in recruits.into_iter().flat_map(|crew| crew.pods.keys()) {
+                self.agenda.touch(Source::Pod.at(key));
+            }
+        }
         if let Some(uid) = uid.or(before.map(|before| before.uid)).filter(|_| self.is_current()) {
             self.index.workloads.serving(&uid).for_each(|(_, workload)| self.agenda.touch(workload.target()));
         }

@@ -1,9 +1,16 @@
 //! Deployments, StatefulSets and LeaderWorkerSets. A scenario plays their controllers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use berth_embedded::Direct;
+use berth_runtime::{BoxError, Client, ResponseBody, Transport};
 use berth_testbed::fixtures::{With, named, pod_template, priority_class, quotas};
 use berth_testbed::{Patch, Scene, Subject, reference};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
 use serde_json::{Value, json};
 
 use crate::kinds::{install_kind_of, submit};
@@ -302,4 +309,49 @@ async fn a_new_priority_makes_no_group_preempt_another(scene: &mut Scene) {
         reaches(scene, value, 40).await;
     }
     set.delete().await;
+}
+
+/// Holds back what the server says about StatefulSets while the lock is taken.
+struct LaggingWatch(Direct, Arc<tokio::sync::Mutex<()>>);
+
+impl Transport for LaggingWatch {
+    fn send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, BoxError>> {
+        if !request.uri().path().ends_with("/statefulsets") {
+            return self.0.send(request);
+        }
+        let (response, lock) = (self.0.send(request), Arc::clone(&self.1));
+        let delay = move |frame| {
+            let lock = Arc::clone(&lock);
+            async move {
+                drop(lock.lock().await);
+                frame
+            }
+        };
+        let lag = |body| StreamBody::new(BodyStream::new(body).then(delay)).boxed_unsync();
+        Box::pin(async move { Ok(response.await?.map(lag)) })
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_heard_of_before_its_recreated_statefulset_starts() {
+    let (mut scene, lock) = (Scene::in_sandbox(queueing_pods()).await, Arc::default());
+    let embedded = scene.embedded().unwrap().0.clone();
+    scene.kill_manager().await;
+    let configuration = berth_api::config::blank().with(queueing_pods());
+    let settings = berth_api::config::Settings::from_value(configuration, None, None).unwrap();
+    let client = Client::new(LaggingWatch(Direct(embedded.sandbox().clone()), Arc::clone(&lock)));
+    let _replica = embedded.start_over(Arc::new(settings), client);
+    scene.queue(team(1)).await;
+    let first = serve(&scene, "StatefulSet", 0).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    let lag = lock.lock().await;
+    first.delete().await;
+    spawn(&scene, &serve(&scene, "StatefulSet", 1).await, &["web-0"]).await;
+    stays_gated(&scene, "web-0").await;
+    drop(lag);
+    starts(&scene, "web-0").await;
 }
