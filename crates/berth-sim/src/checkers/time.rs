@@ -176,7 +176,9 @@ pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, setup }: &Re
 }
 
 pub(super) fn default_limits_have_run_out(Rest { view, setup, .. }: &Rest) -> Verdict {
+    // A limit counts from the admission, so it does not end the wait for nodes.
+    let mut admitted = view.holders().filter(|(workload, _)| workload.is("Admitted"));
     let overdue =
-        view.holders().find(|(_, reservation)| setup.rule(reservation.queue, "default-time-limit").is_some());
+        admitted.find(|(_, reservation)| setup.rule(reservation.queue, "default-time-limit").is_some());
     overdue.map_or(Ok(()), |(workload, _)| Err(format!("{} runs past its queue's limit", workload.name())))
 }
