@@ -62,8 +62,12 @@ pub(super) fn must_be_reviewed(verb: Verb, framework: &Framework) -> String {
         let kinds: Vec<_> = Framework::ALL.iter().map(|it| it.kind).collect();
         let is_child =
             ["object", "oldObject"].map(|it| has_controller(it, &format!("owner.kind in {kinds:?}")));
-        let guarded =
-            if verb == Verb::Validate { format!(" || {}", is_child.join(" || ")) } else { String::new() };
+        let changes = ["metadata.?labels", "metadata.?ownerReferences", "spec"]
+            .map(|field| format!("object.{field} != oldObject.{field}"));
+        let guarded = match verb {
+            Verb::Validate => format!(" || (({}) && ({}))", is_child.join(" || "), changes.join(" || ")),
+            Verb::Mutate => String::new(),
+        };
         (format!("{is_marked} || {claims_review}"), format!("{is_marked}{guarded}"))
     };
     format!("(oldObject == null ? ({on_create}) : ({on_update}))")

@@ -74,11 +74,12 @@ pub fn is_too_large(message: &str) -> bool {
         || (message.starts_with("rpc error: code = ResourceExhausted") && message.contains("larger than max"))
 }
 
+/// A webhook that restarts must not cost anybody a place in the queue.
+pub(crate) const LONG_ENOUGH: Duration = Duration::from_secs(10);
+
 /// Returns the cause of a failure that is no passing trouble.
 pub(crate) fn lasting_cause(failure: &Failure, failures: Failures, now: Timestamp) -> Option<&str> {
     const ENOUGH_REFUSALS: u32 = 3;
-    // A webhook that restarts must not cost anybody a place in the queue.
-    const LONG_ENOUGH: Duration = Duration::from_secs(10);
     match failure {
         Failure::Refused { code, message } if *code < 500 || is_too_large(message) => {
             (failures.count >= ENOUGH_REFUSALS).then_some(message)

@@ -1,6 +1,6 @@
 //! Works through the work queue, and lets the engine decide.
 
-use berth_engine::Decision;
+use berth_engine::{Decision, WorkloadId};
 use jiff::Timestamp;
 
 use super::Control;
@@ -53,6 +53,12 @@ impl Control {
         let mut succeeded = false;
         while let Some(decision) = self.scheduler.poll_decision() {
             succeeded |= !matches!(decision, Decision::Refuse { .. });
+            if let Decision::Preempt { victim, by, .. } = decision
+                && self.demands_dry_run(by, now)
+            {
+                self.store.enqueue_workloads([by, victim], &mut self.effects);
+                continue;
+            }
             let id = self.scheduler.adopt(&decision, self.context(now).basis_of(&decision), &self.store);
             match (decision, self.store.workloads().get(id)) {
                 (Decision::Refuse { evaluated: false, .. }, Some(workload)) => {
@@ -64,6 +70,14 @@ impl Control {
         }
         self.apply_effects();
         succeeded
+    }
+
+    fn demands_dry_run(&mut self, preemptor: WorkloadId, now: Timestamp) -> bool {
+        let Some(workload) = self.store.workloads().get(preemptor).filter(|it| it.held().is_none()) else {
+            return false;
+        };
+        let queue = self.store.route(&workload.local_queue, None).cluster_name;
+        self.scheduler.failed_writes_mut().demand_dry_run(preemptor, workload, queue, now)
     }
 
     pub(crate) fn reconcile_all(&mut self, now: Timestamp) {

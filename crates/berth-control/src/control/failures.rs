@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use berth_api::resource::Key;
 use berth_engine::WorkloadId;
+use berth_jobs::RunState;
 use jiff::Timestamp;
 
-use crate::base::{Action, Failure, LONGEST_REQUEST, Lane, Source, Target, Write, later};
+use crate::base::{
+    Action, Failure, LONG_ENOUGH, LONGEST_REQUEST, Lane, Source, Target, Write, is_too_large, later,
+};
 use crate::scheduler::{FailedStep, Scheduler};
-use crate::store::{Phase, Store};
+use crate::store::{Phase, Store, WorkloadEntry};
 
 /// The API server has given up on a request by then, and etcd has stored what it was going to.
 const LONGEST_WAIT: Duration = LONGEST_REQUEST.saturating_add(Duration::from_secs(5));
@@ -72,29 +76,50 @@ pub(super) fn failed_steps(
     scheduler: &Scheduler,
     actor: &Target,
     write: &Write,
+    failure: &Failure,
+    duration: Duration,
 ) -> Vec<(WorkloadId, FailedStep)> {
     let (workloads, intents) = (store.workloads(), scheduler.intents());
+    let is_own_status = actor.source == Source::Workload
+        && matches!(write.action, Action::ApplyStatus { .. } | Action::PatchStatus(_));
     let concerned: Vec<_> = match (actor.source, store.jobs().get(actor)) {
-        _ if write.lane != Lane::Decide => Vec::new(),
+        _ if write.lane != Lane::Decide && !is_own_status => Vec::new(),
         (Source::Workload, _) => workloads.find(&actor.key).into_iter().collect(),
+        (Source::Pod, _) => workloads_of_pod(store, &actor.key),
         (_, Some(job)) => workloads.controlled_by(&job.uid).collect(),
         (_, None) => Vec::new(),
     };
-    let is_own_status = actor.source == Source::Workload
-        && matches!(write.action, Action::ApplyStatus { .. } | Action::PatchStatus(_));
+    let is_oversized = matches!(failure, Failure::Refused { message, .. } if is_too_large(message));
+    // A server's error may be an outage of the whole cluster, which must not cost every admitted job its place.
+    let is_start_refused = matches!(&write.action, Action::EditJob(edit) if edit.leaves == RunState::Running)
+        && matches!(actor.source, Source::Job(_))
+        && (is_oversized || matches!(failure, Failure::Refused { code: ..500, .. }))
+        && duration >= LONG_ENOUGH;
     let steps = concerned.into_iter().filter_map(|(id, workload)| {
         let step = match (Phase::of(&workload.status), intents.reservation(id), intents.preemption(id)) {
+            _ if write.lane != Lane::Decide && !workload.deleting && !is_oversized => return None,
             (Phase::Evicted, ..) => FailedStep::Stop,
+            (Phase::Admitted, ..)
+                if is_start_refused && !workload.is_parent() && store.dispatch_check(workload).is_none() =>
+            {
+                FailedStep::Start(workload.held()?.clone())
+            }
             _ if !is_own_status => return None,
             (Phase::Waiting, Some(it), _) if !it.withdrawn => FailedStep::Reservation(it.admission.clone()),
             (Phase::Reserved | Phase::Admitted, _, Some(it)) => {
                 FailedStep::Preemption { reason: it.reason, message: it.message.clone() }
             }
+            _ if workload.deleting || is_oversized => FailedStep::Stop,
             _ => return None,
         };
         Some((id, step))
     });
     steps.collect()
+}
+
+fn workloads_of_pod<'a>(store: &'a Store, pod: &Key) -> Vec<(WorkloadId, &'a WorkloadEntry)> {
+    let holder = store.live_pods().holder_of(pod);
+    holder.and_then(|id| Some((id, store.workloads().get(id)?))).into_iter().collect()
 }
 
 pub(super) fn log_failure(Target { source, key: object }: &Target, failure: &Failure, failures: u32) {

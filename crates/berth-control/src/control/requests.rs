@@ -142,7 +142,13 @@ impl Control {
         match (&attempt.write.action, result) {
             (_, Ok(_) | Err(Failure::Refused { .. } | Failure::Unanswered(_))) if attempt.write.dry_run => {
                 if let Some(id) = self.store.workloads().id(&attempt.actor.key) {
-                    self.scheduler.failed_writes_mut().end_dry_run(id, result.is_ok(), now);
+                    let refusal = match result {
+                        Err(Failure::Refused { message, .. } | Failure::Unanswered(message)) => {
+                            Some(message.as_str())
+                        }
+                        _ => None,
+                    };
+                    self.scheduler.failed_writes_mut().end_dry_run(id, refusal, now);
                 }
                 if result.is_ok() {
                     self.work_queue.succeeded(&attempt.actor, attempt.write.lane, None);
@@ -297,7 +303,9 @@ impl Control {
         if actor.source.is_namespaced() && self.work_queue.begin_report(actor) {
             self.record(actor.clone(), Event::warning("WriteRefused", cause), now);
         }
-        for (id, step) in failed_steps(&self.store, &self.scheduler, actor, write) {
+        for (id, step) in
+            failed_steps(&self.store, &self.scheduler, actor, write, failure, failures.duration(now))
+        {
             let Some(workload) = self.store.workloads().get(id) else { continue };
             self.scheduler.failed_writes_mut().begin(id, workload, step, cause, now);
             self.effects.enqueue(workload.target());

@@ -50,6 +50,7 @@ eviction_reasons! {
     NodeFailures => AtOnce,
     PodsExceedAdmission => AtOnce,
     JobRestarted => AtOnce,
+    StartRefused => AtOnce,
     FlavorMigration => AtOnce,
     VariantEvicted => AtOnce,
     ConcurrentAdmission => AtOnce,

@@ -44,6 +44,7 @@ fn each_eviction_reason_leads_back_to_the_queue() {
         ("NodeFailures", "NodeFailures"),
         ("PodsExceedAdmission", "PodsExceedAdmission"),
         ("JobRestarted", "JobRestarted"),
+        ("StartRefused", "StartRefused"),
         ("FlavorMigration", "FlavorMigration"),
         ("VariantEvicted", "VariantEvicted"),
         ("ConcurrentAdmission", "ConcurrentAdmission"),

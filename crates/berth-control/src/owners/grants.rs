@@ -8,6 +8,8 @@ use berth_jobs::copies::Delegation;
 use berth_jobs::{Edit, Grant, RunState, StartError};
 
 use super::children::waits_for_children;
+use super::job::edit;
+use crate::base::Write;
 use crate::scheduler::Scheduler;
 use crate::store::{JobEntry, Store, WorkloadEntry, may_start};
 
@@ -33,6 +35,23 @@ pub(super) fn next_start(
         && scheduler.intents().preemption(id).is_none()
         && !waits_for_children(store, job, workload);
     let Some(admission) = workload.held().filter(|_| due) else { return Start::NotDue };
+    start_with(store, job, workload, admission)
+}
+
+/// Returns the write that would start a suspended job on that admission.
+pub(crate) fn start_on(
+    store: &Store,
+    job: &JobEntry,
+    workload: &WorkloadEntry,
+    admission: &Admission,
+) -> Option<Write> {
+    match start_with(store, job, workload, admission) {
+        Start::Next(next) if job.job.state == RunState::Suspended => Some(edit(job, next)),
+        _ => None,
+    }
+}
+
+fn start_with(store: &Store, job: &JobEntry, workload: &WorkloadEntry, admission: &Admission) -> Start {
     let grants = admission
         .pod_set_assignments
         .iter()

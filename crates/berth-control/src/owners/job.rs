@@ -242,7 +242,7 @@ pub(super) fn with_draft(entry: &JobEntry, plan: impl FnOnce(&Arc<Draft>) -> Pla
     }
 }
 
-fn edit(entry: &JobEntry, edit: Edit) -> Write {
+pub(super) fn edit(entry: &JobEntry, edit: Edit) -> Write {
     Write::new(Lane::Decide, entry.target.clone(), Action::EditJob(edit))
 }
 

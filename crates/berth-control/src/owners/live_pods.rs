@@ -54,6 +54,7 @@ fn stage_of(
     let (has_ended, is_suspended) = (job.progress.outcome.is_some(), job.state != RunState::Running);
     match must_stop {
         true if has_ended || (is_suspended && !job.progress.active) => Stage::Abandoned,
+        true if is_suspended => Stage::Suspended,
         true => Stage::Stopping,
         // Its operator still replaces its pods, and may add to them.
         false if job.progress.pods_stay_until.is_some_and(|time| time.0 > now) => Stage::Running,

@@ -20,7 +20,7 @@ use berth_jobs::{Ancestry, PodSetInfo, RunState, ancestry, in_scope};
 use jiff::Timestamp;
 
 pub(crate) use self::ending::{ending_of, pods_stay_until, restart};
-pub(crate) use self::grants::grant_for;
+pub(crate) use self::grants::{grant_for, start_on};
 pub(crate) use self::job::{covers_running_pods, create_workload, is_stopped, needs_draft, plan_job};
 pub(crate) use self::live_pods::{
     delete_abandoned_pod, has_live_pods, list_unreported_pods, next_pod_review, pod_terms,

@@ -11,7 +11,7 @@ use crate::base::conditions::{ADMITTED, Conditions, EVICTED, PODS_READY, QUOTA_R
 use crate::features::topology;
 use crate::lifecycle::{AssignmentUpdate, queued_at};
 use crate::owners;
-use crate::scheduler::{EngineInput, Scheduler, latest_end, longest_run};
+use crate::scheduler::{EngineInput, FailedStep, Scheduler, latest_end, longest_run};
 use crate::store::{Fault, Hold, Phase, Route, Store, WorkloadEntry, hold};
 
 pub(crate) fn identity(
@@ -38,7 +38,7 @@ impl<'a> Context<'a> {
     pub(crate) fn engine_input(&self, id: WorkloadId, workload: &WorkloadEntry) -> EngineInput {
         let Self { store, scheduler, features, now } = *self;
         let (identity, status) = (identity(store, scheduler, workload, now), &workload.status);
-        let has_failed_write = scheduler.failed_writes().cause(id, workload).is_some();
+        let failed_step = scheduler.failed_writes().standing(id, workload).map(|(step, _)| step);
         if let Some(admission) = workload.held() {
             let mut usage = workload.usage(admission, store.reclaims_pods());
             usage.extend_from_slice(store.live_pods().of(workload).excess());
@@ -57,7 +57,7 @@ impl<'a> Context<'a> {
                 ),
                 // One that is being deleted is on its way out too, and so is the first choice for a victim.
                 evicted: status.holds(EVICTED) || workload.deleting,
-                unstoppable: has_failed_write,
+                unstoppable: failed_step.is_some_and(|step| !matches!(step, FailedStep::Start(_))),
                 pods_ready: status.holds(PODS_READY),
                 run_times: self.run_times(workload, admission),
             });
@@ -66,7 +66,7 @@ impl<'a> Context<'a> {
         // The engine keeps an inactive queue's Workloads in order, and admits none of them.
         let queued = || matches!(hold(workload, route, now), None | Some(Hold::ClusterQueueInactive(_)));
         let asks = Phase::of(status) == Phase::Waiting
-            && !has_failed_write
+            && failed_step.is_none()
             && queued()
             && owners::may_ask(store, scheduler, id, workload, now)
             && !owners::awaits_assignment_update(store, scheduler, workload);

@@ -7,14 +7,12 @@ use jiff::Timestamp;
 
 use super::Context;
 use crate::base::conditions::{Conditions, QUOTA_RESERVED};
-use crate::base::{Action, Event, Lane, Plan, Reason, Write, remove, shortened};
+use crate::base::{Action, Event, Lane, Plan, Reason, Write, remove};
 use crate::lifecycle::{JobFacts, Situation, Transition, Verdict, leftovers};
 use crate::owners;
 use crate::owners::{REPLACED, WorkloadOwner, covers_running_pods};
 use crate::scheduler::{Scheduler, describe, time_limit, total_requests};
 use crate::store::{Hold, Phase, Store, WorkloadEntry, hold};
-
-const LONGEST_CAUSE: usize = 1024;
 
 pub(crate) fn reason_for_waiting(
     store: &Store,
@@ -66,10 +64,10 @@ pub(crate) fn verdict_outside_engine(
     id: WorkloadId,
     workload: &WorkloadEntry,
 ) -> Option<Verdict> {
-    let refused = scheduler.failed_writes().cause(id, workload).map(|cause| {
-        let message = shortened(&format!("The API server refused the reservation: {cause}"), LONGEST_CAUSE);
-        (Reason::INVALID, message.to_string())
-    });
+    let refused = scheduler
+        .failed_writes()
+        .standing(id, workload)
+        .map(|(step, cause)| (Reason::INVALID, step.message(cause)));
     if let Some((reason, message)) =
         refused.or_else(|| Some((Reason::MISCONFIGURED, store.uncountable(workload)?)))
     {

@@ -41,8 +41,10 @@ impl<'a> Context<'a> {
         {
             return list.into();
         }
-        if let Some(ending) =
-            owners::ending_of(store, scheduler, id, workload, &owner, now).filter(|_| !has_pods)
+        // Its deletion gives the quota back just as well as an end that cannot be stored.
+        let skips_ending = workload.deleting && scheduler.failed_writes().standing(id, workload).is_some();
+        if let Some(ending) = owners::ending_of(store, scheduler, id, workload, &owner, now)
+            .filter(|_| !has_pods && !skips_ending)
         {
             return self.next_status(workload, &owner, Some(ending));
         }
@@ -129,6 +131,7 @@ impl<'a> Context<'a> {
             .or_else(|| owners::variant_transition(store, scheduler, workload, now))
             .or_else(|| scheduler.assignment_update(id).map(Transition::UpdateAssignment))
             .or_else(|| restart(workload, owner))
+            .or_else(|| self.evict_if_start_is_refused(id, workload, owner))
             .or(dispatch)
             .or_else(|| verdict(store, scheduler, id, workload));
         let mut plan = self.next_status(workload, owner, transition);

@@ -3,19 +3,23 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_api::v1beta2::Admission;
+use berth_api::SmolStr;
+use berth_api::v1beta2::{Admission, PodSetAssignment};
 use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
-use crate::base::{LONGEST_RETRY, is_too_large, later};
+use crate::base::{LONGEST_RETRY, is_too_large, later, shortened};
 use crate::store::{Phase, WorkloadEntry};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_MESSAGE: usize = 1024;
 
 /// What cannot be stored.
 pub(crate) enum FailedStep {
     /// The Workload leaves its queue, so it neither holds quota nor preempts.
     Reservation(Admission),
+    /// Its job's start is refused. The Workload is evicted, and then stays out of its queue.
+    Start(Admission),
     /// It is nobody's victim.
     Preemption { reason: &'static str, message: String },
     /// It is evicted, and no preemptor waits for it. Its writes are tried as ever.
@@ -24,6 +28,7 @@ pub(crate) enum FailedStep {
 
 struct FailedWrite {
     step: FailedStep,
+    namespace: SmolStr,
     cause: String,
     /// It ends when the Workload's spec or phase changes.
     basis: (i64, Phase),
@@ -44,8 +49,32 @@ enum State {
 #[derive(Default)]
 pub(crate) struct FailedWrites(BTreeMap<WorkloadId, FailedWrite>);
 
-fn basis(workload: &WorkloadEntry) -> (i64, Phase) {
-    (workload.generation, Phase::of(&workload.status))
+impl FailedStep {
+    pub(crate) fn message(&self, cause: &str) -> String {
+        let write = if let Self::Start(_) = self { "start of the job" } else { "reservation" };
+        shortened(&format!("The API server refused the {write}: {cause}"), LONGEST_MESSAGE).to_string()
+    }
+
+    fn basis(&self, workload: &WorkloadEntry) -> (i64, Phase) {
+        match (self, Phase::of(&workload.status)) {
+            // A refused start outlasts the eviction that follows from it.
+            (Self::Start(_), Phase::Admitted | Phase::Evicted) => (workload.generation, Phase::Waiting),
+            (_, phase) => (workload.generation, phase),
+        }
+    }
+}
+
+impl FailedWrite {
+    fn new(workload: &WorkloadEntry, step: FailedStep, cause: String, pause: Duration, state: State) -> Self {
+        Self {
+            basis: step.basis(workload),
+            step,
+            namespace: workload.key.namespace().into(),
+            cause,
+            pause,
+            state,
+        }
+    }
 }
 
 impl FailedWrites {
@@ -61,31 +90,68 @@ impl FailedWrites {
         // A dry run never gets as far as etcd.
         let is_lasting = matches!(step, FailedStep::Stop) || is_too_large(cause);
         let state = if is_lasting { State::Lasting } else { State::UntilDryRun(later(now, pause)) };
-        self.0
-            .insert(id, FailedWrite { step, cause: cause.to_owned(), basis: basis(workload), pause, state });
+        self.0.insert(id, FailedWrite::new(workload, step, cause.to_owned(), pause, state));
     }
 
-    pub(crate) fn end_dry_run(&mut self, id: WorkloadId, has_passed: bool, now: Timestamp) {
+    /// Returns whether a waiting Workload must pass a dry run before it preempts. It must while another of its namespace
+    /// cannot be reserved for or started, or each new job there would cost a victim.
+    pub(crate) fn demand_dry_run(
+        &mut self,
+        id: WorkloadId,
+        workload: &WorkloadEntry,
+        queue: &str,
+        now: Timestamp,
+    ) -> bool {
+        if let Some(own) = self.0.get(&id) {
+            return own.state != State::Lifted;
+        }
+        let admission = || {
+            let assignment =
+                |name: &SmolStr| PodSetAssignment { name: name.clone(), ..PodSetAssignment::default() };
+            let pod_set_assignments = workload.shapes.iter().map(|shape| assignment(&shape.name)).collect();
+            Admission { cluster_queue: queue.into(), pod_set_assignments }
+        };
+        let mut neighbours = self.0.values().filter(|it| {
+            matches!(it.state, State::UntilDryRun(_)) && it.namespace == workload.key.namespace()
+        });
+        let Some((step, cause)) = neighbours.find_map(|it| match it.step {
+            FailedStep::Reservation(_) => Some((FailedStep::Reservation(admission()), it.cause.clone())),
+            FailedStep::Start(_) => Some((FailedStep::Start(admission()), it.cause.clone())),
+            FailedStep::Preemption { .. } | FailedStep::Stop => None,
+        }) else {
+            return false;
+        };
+        self.0.insert(id, FailedWrite::new(workload, step, cause, FIRST_PAUSE / 2, State::UntilDryRun(now)));
+        true
+    }
+
+    pub(crate) fn end_dry_run(&mut self, id: WorkloadId, refusal: Option<&str>, now: Timestamp) {
         let Some(failed) = self.0.get_mut(&id) else { return };
-        if has_passed {
-            failed.state = State::Lifted;
-        } else {
-            failed.pause = (failed.pause * 2).min(LONGEST_RETRY);
-            failed.state = State::UntilDryRun(later(now, failed.pause));
+        match refusal {
+            None => failed.state = State::Lifted,
+            Some(cause) => {
+                cause.clone_into(&mut failed.cause);
+                failed.pause = (failed.pause * 2).min(LONGEST_RETRY);
+                failed.state = State::UntilDryRun(later(now, failed.pause));
+            }
         }
     }
 
-    /// Returns `None` for a Workload that is gone.
+    /// `workload` is `None` for a Workload that is gone.
     pub(super) fn review(&mut self, id: WorkloadId, workload: Option<&WorkloadEntry>) {
-        if self.0.get(&id).is_some_and(|failed| Some(failed.basis) != workload.map(basis)) {
+        if self
+            .0
+            .get(&id)
+            .is_some_and(|failed| Some(failed.basis) != workload.map(|it| failed.step.basis(it)))
+        {
             self.0.remove(&id);
         }
     }
 
-    /// Returns why the Workload's last write failed, while that keeps it from the scheduler.
-    pub(crate) fn cause(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<&str> {
-        let stands = |it: &&FailedWrite| it.state != State::Lifted && it.basis == basis(workload);
-        self.0.get(&id).filter(stands).map(|failed| failed.cause.as_str())
+    /// Returns what could not be stored and why, while that keeps the Workload from the scheduler.
+    pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<(&FailedStep, &str)> {
+        let stands = |it: &&FailedWrite| it.state != State::Lifted && it.basis == it.step.basis(workload);
+        self.0.get(&id).filter(stands).map(|failed| (&failed.step, failed.cause.as_str()))
     }
 
     pub(crate) fn next_dry_run(&self, id: WorkloadId) -> Option<(Timestamp, &FailedStep)> {

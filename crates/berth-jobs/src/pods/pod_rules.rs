@@ -3,6 +3,7 @@
 use berth_api::config::Settings;
 use berth_api::field::{FieldError, Path};
 use berth_api::gates::Gate;
+use berth_api::limits::check_pod_template;
 use berth_api::meta::ObjectMeta;
 use berth_api::{SmolStr, keys, names};
 use serde_json::Value;
@@ -61,7 +62,11 @@ pub fn validate_pod(
             return Ok(Vec::new());
         }
         let mut errors = check_marks(new, &after.metadata, settings);
-        let Some(old) = old else { return Ok(errors) };
+        let Some(old) = old else {
+            let excess = is_managed(&after.metadata).then(|| check_pod_template(new).err()).flatten();
+            errors.extend(excess.map(|cause| FieldError::forbidden(Path::root("spec"), cause)));
+            return Ok(errors);
+        };
         let before = version(old)?;
         // A pod that slipped past the webhook must still be able to go away.
         let inherited = check_marks(old, &before.metadata, settings);

@@ -4,6 +4,7 @@ use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys;
+use berth_api::limits::check_pod_template;
 use serde_json::Value;
 
 use super::role::shape_changes;
@@ -162,6 +163,11 @@ fn check_alone(
         }
     }
     let is_checked = kind == ServingKind::LeaderWorkerSet || kind.gated_for(object).is_some();
+    for pointer in [TEMPLATE, LEADER_TEMPLATE, WORKER_TEMPLATE].into_iter().filter(|_| is_checked) {
+        if let Some(Err(cause)) = object.pointer(pointer).map(check_pod_template) {
+            return Err(FieldError::forbidden(json::path(pointer), cause));
+        }
+    }
     if is_checked && settings.gates.enabled(Gate::TopologyAwareScheduling) {
         errors.extend(check_topologies(kind, kind.job_pod_sets(object)?, &settings.gates));
     }

@@ -67,11 +67,15 @@ async fn load_credentials(kubeconfig: Option<&Path>) -> Result<Config, ConnectEr
 }
 
 /// The result's `proxy_url` comes only from the file. The environment's proxy has exceptions, which [`proxy`] handles.
-pub(crate) async fn current_context(file: Kubeconfig) -> Result<Config, KubeconfigError> {
+pub(crate) async fn current_context(mut file: Kubeconfig) -> Result<Config, KubeconfigError> {
     let context = file.contexts.iter().find(|it| Some(&it.name) == file.current_context.as_ref());
     let name = context.and_then(|it| Some(&it.context.as_ref()?.cluster));
     let cluster = file.clusters.iter().find(|it| Some(&it.name) == name).and_then(|it| it.cluster.as_ref());
     let has_proxy = cluster.and_then(|it| it.proxy_url.as_ref()).is_some_and(|url| !url.is_empty());
+    // Without a `proxy-url`, kube would parse HTTPS_PROXY, and fail on a bad one even for a server that is exempt.
+    for cluster in file.clusters.iter_mut().filter_map(|it| it.cluster.as_mut()).filter(|_| !has_proxy) {
+        cluster.proxy_url = Some(proxy::PLACEHOLDER.to_owned());
+    }
     let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
     config.proxy_url.take_if(|_| !has_proxy);
     Ok(config)

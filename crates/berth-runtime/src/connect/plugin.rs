@@ -137,7 +137,9 @@ fn output_of(program: &str, exec: &ExecConfig, stderr: PluginStderr) -> Result<V
         (Ok(output), _) if output.status.success() => Ok(output.stdout),
         (Ok(output), _) => Err(format!("has failed: {}", output.status)),
         (Err(error), _) if error.kind() != ErrorKind::NotFound => Err(format!("cannot be run: {error}")),
-        (Err(_), Some(hint)) => Err(format!("is not installed. {hint}")),
+        (Err(_), Some(hint)) => {
+            Err(format!("is not installed. {}", Vec::from_iter(hint.split_whitespace()).join(" ")))
+        }
         (Err(_), None) => Err("is not installed".to_owned()),
     }
 }

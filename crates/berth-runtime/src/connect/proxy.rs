@@ -16,6 +16,9 @@ use tower::util::BoxCloneSyncService;
 
 use crate::client::BoxError;
 
+/// Stands where a library wants a proxy's URL and nothing is sent to it.
+pub(super) const PLACEHOLDER: &str = "http://proxy.invalid";
+
 pub(super) type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, BoxError>;
 
 /// `named` is the kubeconfig's `proxy-url`. `tls` is for a proxy that is itself behind TLS.
@@ -67,9 +70,7 @@ fn choose(
     let name = if is_secure { "HTTPS_PROXY" } else { "HTTP_PROXY" };
     let (origin, url) = match (named, variable(name)) {
         (Some(url), _) => ("proxy-url", url.to_string()),
-        (None, Some(url)) if !is_exempt(server, &url, &variable("NO_PROXY").unwrap_or_default()) => {
-            (name, url)
-        }
+        (None, Some(url)) if !is_exempt(server, &variable("NO_PROXY").unwrap_or_default()) => (name, url),
         (None, _) => return Ok(None),
     };
     let proxy = Matcher::builder().all(url).build().intercept(server);
@@ -79,7 +80,7 @@ fn choose(
     proxy.filter(is_known).map(Some).ok_or_else(|| format!("{origin} is no http, https or socks5 URL"))
 }
 
-fn is_exempt(server: &Uri, proxy: &str, no_proxy: &str) -> bool {
+fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let port = format!(
         ":{}",
@@ -88,12 +89,9 @@ fn is_exempt(server: &Uri, proxy: &str, no_proxy: &str) -> bool {
     // The matcher knows no ports.
     let entries: Vec<_> =
         no_proxy.split(',').map(str::trim).map(|it| it.strip_suffix(&port).unwrap_or(it)).collect();
-    let is_proxied =
-        |except: String| Matcher::builder().all(proxy).no(except).build().intercept(server).is_some();
+    let matcher = Matcher::builder().all(PLACEHOLDER).no(entries.join(",").replace("*.", ".")).build();
     let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    is_local
-        || entries.contains(&"*")
-        || (is_proxied(String::new()) && !is_proxied(entries.join(",").replace("*.", ".")))
+    is_local || entries.contains(&"*") || matcher.intercept(server).is_none()
 }
 
 #[cfg(test)]

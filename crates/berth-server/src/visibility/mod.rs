@@ -121,12 +121,12 @@ impl Visibility {
                         Summary { explanation, ..summary }.into_json().await?
                     }
                     None => {
-                        self.list(
-                            page,
-                            route::parameter(query, "estimates").is_none_or(|it| it != "false"),
-                            summary,
-                        )
-                        .await?
+                        let estimates =
+                            route::parameter(query, "estimates").map_or(Ok(true), |it| it.parse());
+                        let estimates = estimates.map_err(|_| {
+                            Refusal::new(StatusCode::BAD_REQUEST, "estimates must be true or false")
+                        })?;
+                        self.list(page, estimates, summary).await?
                     }
                 }
             }

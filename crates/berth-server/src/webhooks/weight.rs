@@ -1,6 +1,6 @@
 //! How much memory JSON takes once it is parsed. That can be a hundred times its length.
 
-/// An object with some 40,000 values reaches this limit.
+/// An object with some 18,000 `env` entries reaches this limit.
 pub(super) const MAX_OBJECT_WEIGHT: usize = 40 << 20;
 
 /// Returns an upper bound in bytes, without parsing.

@@ -13,7 +13,7 @@ use http_body_util::{BodyExt, Full};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::pods::{queueing_pods, starts, stays_gated};
+use crate::pods::{queueing_pods, single, starts, stays_gated};
 use crate::serving::{serve, spawn};
 use crate::{PRIORITY, preempting, run, team};
 
@@ -27,7 +27,7 @@ const TOO_LARGE: Refusal = (500, "etcdserver: request is too large");
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// The patches whose path and body have these two parts get that refusal.
+/// The patches and deletions whose path and body have these two parts get that refusal.
 type Rule = Arc<Mutex<Option<([&'static str; 2], Refusal)>>>;
 
 struct Barrier(Direct, Rule);
@@ -38,7 +38,7 @@ impl Transport for Barrier {
         request: http::Request<Bytes>,
     ) -> BoxFuture<'static, Result<http::Response<ResponseBody>, BoxError>> {
         let applies = |([path, body], _): &([&str; 2], Refusal)| {
-            request.method() == http::Method::PATCH
+            matches!(*request.method(), http::Method::PATCH | http::Method::DELETE)
                 && request.uri().path().contains(path)
                 && String::from_utf8_lossy(request.body()).contains(body)
         };
@@ -146,6 +146,68 @@ async fn a_preemptor_turns_from_a_victim_that_cannot_be_stopped_to_another() {
         scene.job("barred").stops().await;
         scene.job("last").runs().await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn jobs_of_a_namespace_whose_writes_fail_have_one_victim_between_them() {
+    for parts in [["/job-barred-", "podSetAssignments"], ["/jobs/barred", ""]] {
+        let (scene, _replica, rule) = open(team(1)).await;
+        run(&scene, job("victim", "team", 1)).await;
+        *rule.lock().unwrap() = Some((parts, BY_POLICY));
+        for name in ["barred", "barred-2", "barred-3"] {
+            scene.create([urgent(name)]).await;
+            sleep(Duration::from_secs(600)).await;
+            scene.job("victim").runs().await;
+        }
+        assert_eq!(evictions(&scene, "victim").await, 1, "{parts:?}");
+        let told = scene.workload("barred-3").is("QuotaReserved=False").await;
+        assert!(told["message"].as_str().unwrap().ends_with(BY_POLICY.1), "{told}");
+
+        scene.create([urgent("sound")]).await;
+        scene.job("victim").stops().await;
+        scene.job("sound").runs().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_whose_start_is_refused_gives_its_quota_back_until_that_is_mended() {
+    let (scene, _replica, rule) = open(team(1)).await;
+    *rule.lock().unwrap() = Some((["/jobs/barred", ""], BY_POLICY));
+    scene.create([urgent("barred")]).await;
+    scene.workload("barred").is("Admitted=True").await;
+    scene.create([job("next", "team", 1)]).await;
+    scene.job("next").runs().await;
+    sleep(HOUR).await;
+    assert_eq!(scene.workload("barred").is("Evicted=True").await["reason"], "StartRefused");
+    assert_eq!(evictions(&scene, "next").await, 0);
+
+    *rule.lock().unwrap() = None;
+    sleep(Duration::from_secs(125)).await;
+    scene.job("next").stops().await;
+    scene.job("barred").runs().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deleted_workload_whose_end_cannot_be_stored_gives_its_quota_back() {
+    let (scene, _replica, rule) = open(team(1)).await;
+    run(&scene, job("barred", "team", 1)).await;
+    *rule.lock().unwrap() = Some((["/job-barred-", "Finished"], TOO_LARGE));
+    scene.job("barred").delete().await;
+    scene.create([job("next", "team", 1)]).await;
+    scene.job("next").runs().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preemptor_turns_from_a_pod_that_cannot_be_deleted_to_another_victim() {
+    let (scene, _replica, rule) = open_with(queueing_pods(), team(2)).await;
+    run(&scene, job("older", "team", 1)).await;
+    sleep(Duration::from_secs(2)).await;
+    scene.create([single("barred")]).await;
+    starts(&scene, "barred").await;
+    *rule.lock().unwrap() = Some((["/pods/barred", ""], BY_POLICY));
+    scene.create([urgent("next")]).await;
+    scene.job("older").stops().await;
+    scene.job("next").runs().await;
 }
 
 /// Scales an admitted StatefulSet without pods from 1 through 0 to `replicas`, while the release of its quota gets

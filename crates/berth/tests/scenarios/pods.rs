@@ -45,7 +45,7 @@ pub(crate) fn bare_pod(name: &str) -> Value {
     reference("v1", "Pod", "default", name).with(pod_template())
 }
 
-fn single(name: &str) -> Value {
+pub(crate) fn single(name: &str) -> Value {
     bare_pod(name).labelled("kueue.x-k8s.io/queue-name", "team")
 }
 

@@ -79,6 +79,11 @@ impl LivePods {
         Some(pod.deletion.and_then(|it| it.shorter_grace))
     }
 
+    /// Returns the Workload that holds quota for a pod.
+    pub(crate) fn holder_of(&self, pod: &Key) -> Option<WorkloadId> {
+        Some(self.by_workload.get(self.workload_of.get(pod)?)?.holder.as_ref()?.0)
+    }
+
     fn get(&self, key: &Key) -> Option<(&Key, &Pod)> {
         let workload = self.workload_of.get(key)?;
         Some((workload, self.by_workload.get(workload)?.pods.get(key)?))

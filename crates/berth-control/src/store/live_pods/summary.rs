@@ -11,6 +11,8 @@ use crate::store::demand::to_quantity;
 
 /// A controller may have a pod too many for a moment, as when it has not yet seen one that it made.
 const SURPLUS_SECONDS: i64 = 10;
+/// A suspended job's controller has this long to delete its pods. If Berth then fails too, preemptors turn to others.
+const SUSPENDED_SECONDS: i64 = 60;
 /// A pod may shut down beside its replacement for this long.
 const OVERLAP_SECONDS: i64 = 600;
 
@@ -39,6 +41,8 @@ pub(crate) enum Stage {
     Finished,
     /// Its pods must go, and its job is deleting them.
     Stopping,
+    /// Its pods must go, and its job is suspended but still counts them.
+    Suspended,
     /// Its pods must go, and its job has stopped, ended or gone without them.
     Abandoned,
 }
@@ -57,6 +61,7 @@ pub(crate) struct Summary {
     excess: Vec<Usage>,
     surplus_since: Option<i64>,
     abandoned_since: Option<i64>,
+    suspended_since: Option<i64>,
     review_at: Option<i64>,
 }
 
@@ -107,7 +112,9 @@ impl Summary {
     ) -> Self {
         let abandoned_since = matches!(terms.stage, Stage::Finished | Stage::Abandoned)
             .then(|| self.abandoned_since.unwrap_or(now));
-        let mut review = Review { next: Self { abandoned_since, ..Self::default() }, terms, now };
+        let suspended_since = (terms.stage == Stage::Suspended).then(|| self.suspended_since.unwrap_or(now));
+        let mut review =
+            Review { next: Self { abandoned_since, suspended_since, ..Self::default() }, terms, now };
         let mut counts = vec![Count::default(); terms.pod_sets.len()];
         for (key, pod) in pods {
             if pod.gated {
@@ -184,7 +191,7 @@ impl Review<'_> {
 
     /// Whoever deletes a pod may give it any grace period, and a preemptor would have to wait for that.
     fn shorten_grace_if_due(&mut self, key: &Key, pod: &Pod) {
-        let must_go = matches!(self.terms.stage, Stage::Stopping | Stage::Abandoned);
+        let must_go = matches!(self.terms.stage, Stage::Stopping | Stage::Suspended | Stage::Abandoned);
         if must_go && pod.deletion.is_some_and(|it| it.shorter_grace.is_some()) {
             self.next.abandoned.insert(key.clone());
         }
@@ -194,9 +201,10 @@ impl Review<'_> {
         let must_go = match self.terms.stage {
             Stage::Running | Stage::Draining => false,
             Stage::Finished => pod.node.is_empty(),
-            Stage::Stopping | Stage::Abandoned => true,
+            Stage::Stopping | Stage::Suspended | Stage::Abandoned => true,
         };
-        let is_due = match (pod.patience, self.next.abandoned_since) {
+        let since = self.next.abandoned_since.or(self.next.suspended_since.map(|it| it + SUSPENDED_SECONDS));
+        let is_due = match (pod.patience, since) {
             _ if !must_go || pod.deletion.is_some() => false,
             (None, _) => true,
             (Some(patience), since) => since.is_some_and(|since| self.has_come(since + i64::from(patience))),
