@@ -26,7 +26,7 @@ const CORES_PER_WORKER: u64 = 8;
 const MEAN_RUNTIME_MILLIS: u64 = 60_000;
 const LATENCY: Duration = Duration::from_millis(5);
 
-/// Executions Jobs of a minute each through queues that they keep about 80% full
+/// Runs Jobs of a minute each through queues that they keep about 80% full
 #[derive(Debug, clap::Args)]
 pub struct Load {
     #[arg(long, default_value_t = 1000)]

@@ -9,7 +9,7 @@ use berth_embedded::Replica;
 use berth_embedded::{Embedded, Exit};
 use berth_runtime::Client;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::checkers::{Checker, Violation};
 use crate::network::{Link, Network};
@@ -30,7 +30,7 @@ impl ReplicaFault {
     }
 }
 
-/// Executions one replica, and restarts it whenever it ends.
+/// Runs one replica, and restarts it whenever it ends.
 pub(crate) async fn keep_running(
     index: usize,
     (cluster, settings, network): (Embedded, Arc<Settings>, Arc<Network>),
@@ -42,12 +42,16 @@ pub(crate) async fn keep_running(
         // With small pages even a few Workloads are a long backlog, which a new leader does not list again.
         let client = Client::new(link.clone()).paged(random.one_of([2, 500]));
         let mut replica = cluster.start_over(settings.clone(), client);
+        let mut last_planned = None;
         let exit = loop {
             tokio::select! {
                 biased;
                 exit = replica.ended() => break exit,
-                () = sleep(Duration::from_secs(3)), if settings.live.is_some() => {
-                    ask_for_estimates(&cluster, &replica, &network).await;
+                () = sleep(Duration::from_secs(3)) => {
+                    if settings.live.is_some() {
+                        ask_for_estimates(&cluster, &replica, &network).await;
+                    }
+                    plan_everything_again(&cluster, &replica, &network, &mut last_planned).await;
                 }
                 Some(fault) = faults.recv() => match fault {
                     ReplicaFault::Kill => break Ok(()),
@@ -80,5 +84,25 @@ async fn ask_for_estimates(cluster: &Embedded, replica: &Replica, network: &Netw
         asking.await.and_then(Result::ok).into_iter().flatten().filter_map(|it| it.estimated_start);
     if estimates.any(|estimate| estimate.no_later_than.is_some()) {
         network.journal.lock().count("a start had a bound");
+    }
+}
+
+/// Runs once for each time that the cluster comes to rest.
+async fn plan_everything_again(
+    cluster: &Embedded,
+    replica: &Replica,
+    network: &Network,
+    last_planned: &mut Option<Instant>,
+) {
+    let rests_since = network.journal.lock().activity.0;
+    if rests_since.elapsed() < Duration::from_secs(3)
+        || last_planned.replace(rests_since) == Some(rests_since)
+    {
+        return;
+    }
+    let now = cluster.sandbox().now();
+    let writes = replica.handle().ask(move |it| it.unqueued_writes(now)).await;
+    if let Some(message) = writes.into_iter().flatten().next() {
+        network.journal.lock().fail(Violation { checker: Checker::Enqueued, message });
     }
 }

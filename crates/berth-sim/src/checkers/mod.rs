@@ -62,6 +62,8 @@ pub enum Checker {
     Reported,
     /// At rest, no Workload or job is halfway through a step of its life.
     Settled,
+    /// At rest, planning every object again finds no write that is neither queued nor paused.
+    Enqueued,
     /// At rest, the queues' status agrees with a recount.
     Status,
     /// No finalizer outlasts its purpose.
