@@ -196,6 +196,14 @@ impl Scene {
         }
     }
 
+    /// Starts the manager's process again, with one more flag. The sandbox's manager takes no flags.
+    pub async fn restart_with_flag(&mut self, flag: &str) {
+        let Stage::Real(deployment) = &mut self.stage else { panic!("{flag} needs a real cluster") };
+        deployment.add_flag(flag);
+        self.kill_manager().await;
+        self.start_manager().await;
+    }
+
     /// Creates each object, and writes its status if it has one.
     pub async fn create(&self, objects: impl IntoIterator<Item = Value>) {
         for object in objects {

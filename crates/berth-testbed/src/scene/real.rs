@@ -19,6 +19,7 @@ pub(super) struct Deployment {
     kubeconfig: PathBuf,
     webhook_port: u16,
     visibility_port: u16,
+    flags: Vec<String>,
 }
 
 impl Deployment {
@@ -33,7 +34,15 @@ impl Deployment {
         let cluster = Cluster::start().await?;
         cluster.api().install(&objects).await?;
         let kubeconfig = cluster.service_account_kubeconfig(DEFAULT_NAMESPACE, SERVICE_ACCOUNT).await?;
-        Ok(Self { process: None, cluster, binary: binary.into(), kubeconfig, webhook_port, visibility_port })
+        Ok(Self {
+            process: None,
+            cluster,
+            binary: binary.into(),
+            kubeconfig,
+            webhook_port,
+            visibility_port,
+            flags: Vec::new(),
+        })
     }
 
     pub(super) fn start(&mut self, configuration: Value, live: Option<&str>) -> Result<()> {
@@ -47,9 +56,13 @@ impl Deployment {
         fs::write(&file, listeners.with(configuration).to_string())?;
         let mut command = Command::new(&self.binary);
         command.arg("--config").arg(file).arg("--kubeconfig").arg(&self.kubeconfig);
-        command.args(live.map(|name| format!("--live-config={name}")));
+        command.args(&self.flags).args(live.map(|name| format!("--live-config={name}")));
         self.process = Some(Process::spawn(&mut command, &self.cluster.folder().join("berth.log"))?);
         Ok(())
+    }
+
+    pub(super) fn add_flag(&mut self, flag: &str) {
+        self.flags.push(flag.to_owned());
     }
 
     pub(super) fn kill(&mut self) {

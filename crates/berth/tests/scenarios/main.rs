@@ -14,6 +14,7 @@ mod jobs;
 mod kinds;
 mod lifecycle;
 mod live_pods;
+mod log;
 mod metrics;
 mod multikueue;
 mod operators;
