@@ -35,7 +35,7 @@ interface Row extends Name {
   state: Stage; since: string; created: string; localQueue: string; clusterQueue: string; priority: number;
   pods: number; asks: Record<string, number>; flavors: string[]; limitSeconds: number | null;
 }
-interface Happening {
+interface WorkloadEvent {
   at: string; what: "reserved" | "admitted" | "preempted" | "evicted" | "finished"; workload: Name;
   clusterQueue: string; reason: string; message: string; waited: number | null; by: Name | null;
 }
@@ -49,7 +49,7 @@ interface Listed {
   labels: string; taints: string; topology: string | null;
 }
 interface Overview {
-  counts?: Counts; recent?: Happening[]; totals?: Quota[]; tree?: Part<Branch>; localQueues?: Part<Listed>;
+  counts?: Counts; recent?: WorkloadEvent[]; totals?: Quota[]; tree?: Part<Branch>; localQueues?: Part<Listed>;
 }
 
 interface Place extends Row {
@@ -74,7 +74,7 @@ interface Condition { type: string; status: string; reason: string; message: str
 interface Check { name: string; state: string; message: string; lastTransitionTime: string }
 interface Life {
   workload: Row & { conditions: Condition[]; checks: Check[]; placedIn: string | null };
-  happenings: Happening[]; victims: Part<Happening>; remembered: number;
+  happenings: WorkloadEvent[]; victims: Part<WorkloadEvent>; remembered: number;
 }
 interface Explanation { state: string; paragraphs: { depth: number; text: string }[][] }
 interface Occurrence { at: string | null; type: string; reason: string; note: string }

@@ -19,10 +19,10 @@ pub use base::{
     Change, Failure, LEDGER_LABEL, LONGEST_REQUEST, Lane, Request, Selection, Source, Verb, is_too_large,
 };
 pub use berth_engine::Period;
-pub use control::{AdmissionView, Control, Ticket};
+pub use control::{AdmissionView, Control, SentRequest};
 pub use explain::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkload, QueueName};
 pub use features::budgets::UsageRow;
-pub use features::multikueue::{LinkFault, RemoteTicket};
+pub use features::multikueue::{LinkFault, SentRemoteRequest};
 pub use features::time::Estimate;
 pub use metrics::Metrics;
 pub use offline::{Replay, Snapshot, Step, Submitted, mirror, shadow};

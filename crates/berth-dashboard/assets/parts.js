@@ -164,5 +164,5 @@ const GROUNDS = {
 /** @param {Name | null} by @param {string} reason */
 export const preemption = (by, reason) => ["for ", by ? workloadLink(by) : "a job that is gone or out of sight", `, ${GROUNDS[reason] ?? reason}`];
 
-/** @param {Happening} happening */
+/** @param {WorkloadEvent} workloadEvent */
 export const admission = ({ clusterQueue, waited }) => `in ${clusterQueue}, ${waited ? `after waiting ${span(waited)}` : "at once"}`;

@@ -73,11 +73,11 @@ impl ClusterState {
         if !self.mirror.refresh(Timestamp::now()) {
             return Err(Refusal::loading());
         }
-        for happening in self.mirror.take_happenings() {
-            if happening.at.0.as_second() >= self.began.as_second() {
-                self.history.note(&happening);
+        for workload_event in self.mirror.take_workload_events() {
+            if workload_event.at.0.as_second() >= self.began.as_second() {
+                self.history.note(&workload_event);
             }
-            self.recent_events.push(happening);
+            self.recent_events.push(workload_event);
         }
         Ok(())
     }

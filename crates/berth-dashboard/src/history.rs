@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_control::mirror::{Happening, Mirror};
+use berth_control::mirror::{Mirror, WorkloadEvent};
 use serde::Serialize;
 
 pub(crate) const SPAN_SECONDS: i64 = 24 * 3600;
@@ -58,10 +58,10 @@ impl History {
         self.0.get(queue)
     }
 
-    pub(crate) fn note(&mut self, happening: &Happening) {
-        let Some(waited) = happening.waited else { return };
-        let local = Key::new(&happening.workload.namespace, &happening.local_queue);
-        for queue in [local, Key::cluster(&happening.cluster_queue)] {
+    pub(crate) fn note(&mut self, workload_event: &WorkloadEvent) {
+        let Some(waited) = workload_event.waited else { return };
+        let local = Key::new(&workload_event.workload.namespace, &workload_event.local_queue);
+        for queue in [local, Key::cluster(&workload_event.cluster_queue)] {
             self.0.entry(queue).or_default().waits.add(Waits { count: 1, sum: waited, longest: waited });
         }
     }

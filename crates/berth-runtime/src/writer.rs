@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use berth_control::{Control, Failure, LONGEST_REQUEST, Lane, Ticket};
+use berth_control::{Control, Failure, LONGEST_REQUEST, Lane, SentRequest};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -28,7 +28,7 @@ const MAX_QUIET_WAIT: Duration = Duration::from_secs(30);
 const INFORMING_AT_ONCE: usize = 8;
 
 pub(crate) struct Reply {
-    ticket: Ticket,
+    sent_request: SentRequest,
     lane: Lane,
     sent_at: Instant,
     result: Result<Bytes, Failure>,
@@ -86,7 +86,7 @@ impl Writer {
             if let Some(refill) = self.client.limit().empty_until(now) {
                 return Some(refill);
             }
-            let Some((ticket, request)) = control.next_request(wall, lane) else { continue };
+            let Some((sent_request, request)) = control.next_request(wall, lane) else { continue };
             self.client.limit().spend(now);
             self.not_overdue.push_back((now, lane));
             if lane == Lane::Inform {
@@ -99,7 +99,7 @@ impl Writer {
                     Some(left) => client.call_within(&request, left).await,
                     None => Err(Failure::Throttled(Duration::ZERO)),
                 };
-                Reply { ticket, lane, sent_at: now, result }
+                Reply { sent_request, lane, sent_at: now, result }
             }));
         }
     }
@@ -150,7 +150,7 @@ impl Writer {
             self.window.record(reply.sent_at, now, matches!(reply.result, Err(Failure::Throttled(_))));
         }
         control.time_request(reply.lane, now - reply.sent_at, reply.result.as_ref().err());
-        control.complete(wall, reply.ticket, reply.result.as_deref());
+        control.complete(wall, reply.sent_request, reply.result.as_deref());
     }
 
     pub(crate) fn is_idle(&self) -> bool {

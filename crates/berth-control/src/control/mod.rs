@@ -18,7 +18,7 @@ use berth_api::v1beta2::ClusterSource;
 use jiff::Timestamp;
 
 use self::failures::UnansweredWrites;
-pub use self::requests::Ticket;
+pub use self::requests::SentRequest;
 pub use self::view::AdmissionView;
 use crate::base::{Effect, Effects, Event, Outbox, Selection, Source, Target, Versions, WorkQueue};
 use crate::features::{Features, multikueue};

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::Control;
 use crate::base::{Failure, Lane, ObjectVersion, Request, Source, TURN, Target};
 use crate::explain;
-use crate::explain::{Audience, Estimates, Inquiry, NoAnswer, Page, PageEstimator, PendingWorkload};
+use crate::explain::{Audience, Estimates, Explainer, NoAnswer, Page, PageEstimator, PendingWorkload};
 use crate::metrics::Metrics;
 use crate::scheduler::Forecast;
 
@@ -30,14 +30,14 @@ impl Control {
     }
 
     /// Asks about the Workload of this name in that LocalQueue, which need not exist.
-    pub fn inquire(
+    pub fn explainer_for(
         &self,
         now: Timestamp,
         queue: &Key,
         workload: &str,
         audience: Audience,
-    ) -> Result<Inquiry, NoAnswer> {
-        explain::inquire_by_name(self.context(now), queue, workload, audience)
+    ) -> Result<Explainer, NoAnswer> {
+        explain::explainer_by_name(self.context(now), queue, workload, audience)
     }
 
     /// Plans every object again, and describes each write that the work queue does not know of. There is none unless

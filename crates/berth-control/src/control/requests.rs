@@ -12,14 +12,14 @@ use crate::base::{
     Action, Event, Failure, Head, Lane, ObjectVersion, Record, Request, Sent, Source, SubQueue, Target,
     Write, lasting_cause, later,
 };
-use crate::features::multikueue::RemoteTicket;
+use crate::features::multikueue::SentRemoteRequest;
 use crate::store::is_on_hold;
 
 /// A queue's counts are written at most this often.
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Stands for a request in flight. Hand it back to [`Control::complete`], whatever became of the request.
-pub struct Ticket(PendingRequest);
+pub struct SentRequest(PendingRequest);
 
 enum PendingRequest {
     Event(Record),
@@ -54,12 +54,12 @@ fn sent_to_of(write: &Write) -> Option<SentTo> {
 impl Control {
     /// Returns the next request of that lane, built from the newest state. The result is `None` if its need has
     /// passed.
-    pub fn next_request(&mut self, now: Timestamp, lane: Lane) -> Option<(Ticket, Request)> {
+    pub fn next_request(&mut self, now: Timestamp, lane: Lane) -> Option<(SentRequest, Request)> {
         let Some(sub_queue) = self.next_sub_queue(lane) else {
             return self
                 .outbox
                 .pop()
-                .map(|(record, request)| (Ticket(PendingRequest::Event(record)), request));
+                .map(|(record, request)| (SentRequest(PendingRequest::Event(record)), request));
         };
         let actor = self.work_queue.first_in(sub_queue)?.clone();
         if self.work_queue.defer_if_crowded(&actor) {
@@ -82,7 +82,7 @@ impl Control {
         let [actor_version, object_version] = [&actor, &write.subject].map(|target| self.version_of(target));
         let request = write.request(&object_version);
         let attempt = Attempt { actor, actor_version, write, object_version, sent_at: now };
-        Some((Ticket(PendingRequest::Write(Box::new(attempt))), request))
+        Some((SentRequest(PendingRequest::Write(Box::new(attempt))), request))
     }
 
     /// The default stands for an object that does not exist.
@@ -125,8 +125,8 @@ impl Control {
     }
 
     /// Takes in the body of a successful reply, or the failure.
-    pub fn complete(&mut self, now: Timestamp, ticket: Ticket, result: Result<&[u8], &Failure>) {
-        match (ticket.0, result) {
+    pub fn complete(&mut self, now: Timestamp, sent_request: SentRequest, result: Result<&[u8], &Failure>) {
+        match (sent_request.0, result) {
             (PendingRequest::Write(attempt), _) => self.on_reply(*attempt, result, now),
             (PendingRequest::Event(record), Err(Failure::Throttled(_) | Failure::Unanswered(_))) => {
                 self.outbox.retry(record)
@@ -329,13 +329,20 @@ impl Control {
         &mut self,
         now: Timestamp,
         worker: &SmolStr,
-    ) -> Option<(RemoteTicket, Request)> {
+    ) -> Option<(SentRemoteRequest, Request)> {
         self.is_up_to_date().then(|| self.features.workers.next_remote_request(&self.store, now, worker))?
     }
 
-    pub fn complete_remote(&mut self, now: Timestamp, ticket: RemoteTicket, result: Result<&[u8], &Failure>) {
+    pub fn complete_remote(
+        &mut self,
+        now: Timestamp,
+        sent_request: SentRemoteRequest,
+        result: Result<&[u8], &Failure>,
+    ) {
         let Self { store, scheduler, features, effects, meters, .. } = self;
-        if let Some((queue, worker)) = features.workers.complete_remote(store, now, ticket, result, effects) {
+        if let Some((queue, worker)) =
+            features.workers.complete_remote(store, now, sent_request, result, effects)
+        {
             meters.count_dispatch(store, scheduler, queue, &worker);
         }
         self.apply_effects();

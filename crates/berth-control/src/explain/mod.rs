@@ -1,6 +1,6 @@
 //! Why one Workload waits, and what would start it.
 //!
-//! An [`Inquiry`] copies what it needs from the store, so that the trials can run on another thread.
+//! An [`Explainer`] copies what it needs from the store, so that the trials can run on another thread.
 
 mod answer;
 mod diagnosis;
@@ -44,7 +44,7 @@ pub enum Audience {
     OwnNamespace,
 }
 
-pub struct Inquiry {
+pub struct Explainer {
     /// Says what the store alone can tell.
     facts: Explanation,
     case: Option<Case>,
@@ -77,28 +77,28 @@ struct Case {
 }
 
 /// Asks about the Workload of this name in that LocalQueue, which need not exist.
-pub(crate) fn inquire_by_name(
+pub(crate) fn explainer_by_name(
     context: Context,
     queue: &Key,
     workload: &str,
     audience: Audience,
-) -> Result<Inquiry, NoAnswer> {
+) -> Result<Explainer, NoAnswer> {
     if !context.store.is_current() {
         return Err(NoAnswer::Loading);
     }
     let found =
         context.store.workloads().find(&queue.sibling(workload)).filter(|(_, it)| it.local_queue == *queue);
     let (id, workload) = found.ok_or(NoAnswer::NoSuchWorkload)?;
-    Ok(inquiry(context, id, workload, audience))
+    Ok(explainer(context, id, workload, audience))
 }
 
-impl From<Explanation> for Inquiry {
+impl From<Explanation> for Explainer {
     fn from(facts: Explanation) -> Self {
         Self { facts, case: None }
     }
 }
 
-impl Inquiry {
+impl Explainer {
     /// Runs a copy of the engine some dozens of times.
     pub fn answer(self) -> Explanation {
         let Self { mut facts, case } = self;
@@ -118,12 +118,12 @@ impl Inquiry {
     }
 }
 
-pub(crate) fn inquiry(
+pub(crate) fn explainer(
     context: Context,
     id: WorkloadId,
     workload: &WorkloadEntry,
     audience: Audience,
-) -> Inquiry {
+) -> Explainer {
     let Context { store, scheduler, now, .. } = context;
     let mut facts = facts_of(context, workload, audience);
     // A parent never waits itself: its best variant does.
@@ -135,11 +135,11 @@ pub(crate) fn inquiry(
         .min_by_key(|(_, it)| owners::variant_uid(store, scheduler, it, now));
     let (id, workload) = variant.unwrap_or((id, workload));
     if facts.state != State::Waiting || Phase::of(&workload.status) != Phase::Waiting {
-        return Inquiry { facts, case: None };
+        return Explainer { facts, case: None };
     }
     if scheduler.intents().reservation(id).is_some() {
         facts.state = State::Starting;
-        return Inquiry { facts, case: None };
+        return Explainer { facts, case: None };
     }
     let route = store.route(&workload.local_queue, None);
     let hold = hold(workload, route, now);
@@ -181,7 +181,7 @@ pub(crate) fn inquiry(
         requeued: requeued(context),
         names: job_names(context, workload, audience),
     };
-    Inquiry { facts, case: Some(case) }
+    Explainer { facts, case: Some(case) }
 }
 
 /// Returns one LocalQueue for each other ClusterQueue that would take the Workload.

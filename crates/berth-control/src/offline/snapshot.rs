@@ -123,7 +123,7 @@ impl Snapshot {
         };
         let mut explanation = match is_whole {
             true => {
-                explain::inquiry(self.control.context(self.now), id, workload, Audience::Everyone).answer()
+                explain::explainer(self.control.context(self.now), id, workload, Audience::Everyone).answer()
             }
             false => explain::namespace_answer(self.control.context(self.now), workload),
         };

@@ -31,9 +31,9 @@ function quotaTree(tree, query) {
   return card("Quota", QUOTA_LEGEND, h("div.scroll", {}, h("table.quotas", {}, h("thead", {}, h("tr", {}, heads)), tree.rows.map(member))), pager(tree, query));
 }
 
-/** @param {Happening[]} happenings @param {number} now */
+/** @param {WorkloadEvent[]} happenings @param {number} now */
 function recent(happenings, now) {
-  const entry = (/** @type {Happening} */ it) => {
+  const entry = (/** @type {WorkloadEvent} */ it) => {
     const isPreempted = it.what === "preempted";
     const shape = isPreempted ? "preempted" : "running";
     return h("li", { key: `${it.workload.namespace}/${it.workload.name} ${it.what} ${it.at}` }, h(`span.mark.${shape}`, {}, icon(shape)),

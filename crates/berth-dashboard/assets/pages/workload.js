@@ -22,7 +22,7 @@ const CHECKS = { Ready: "finished", Pending: "waiting", Retry: "preempted", Reje
 
 /** The conditions fill in what the journal has forgotten. @param {Life} life @returns {Step[]} */
 function steps({ workload: { created, localQueue, conditions }, happenings }) {
-  const detail = (/** @type {Happening} */ it) => (it.what === "preempted" ? preemption(it.by, it.reason) : it.what === "admitted" ? admission(it) : it.message);
+  const detail = (/** @type {WorkloadEvent} */ it) => (it.what === "preempted" ? preemption(it.by, it.reason) : it.what === "admitted" ? admission(it) : it.message);
   const seen = happenings.toReversed().map((it) => ({ at: Date.parse(it.at), what: it.what, detail: detail(it) }));
   const stored = conditions.filter((it) => it.status === "True" && Object.hasOwn(MILESTONES, it.type))
     .map((it) => ({ at: Date.parse(it.lastTransitionTime), what: MILESTONES[it.type], detail: it.message }));
@@ -53,7 +53,7 @@ const words = ({ paragraphs }) =>
 
 /** @param {Life} life @param {number} now */
 function victims({ victims: { total, rows }, remembered }, now) {
-  /** @type {Column<Happening>[]} */
+  /** @type {Column<WorkloadEvent>[]} */
   const columns = [
     { title: "Workload", cell: (it) => workloadCell(it.workload) },
     { title: "ClusterQueue", cell: (it) => it.clusterQueue },

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::Kind;
-use berth_control::mirror::{Happening, Milestone, Selection, Window};
+use berth_control::mirror::{Milestone, Selection, Window, WorkloadEvent};
 use http::StatusCode;
 use serde_json::json;
 
@@ -24,7 +24,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
     if rights.contains(&Right::Workloads) {
         let selection = Selection { namespace, ..Selection::default() };
         page["counts"] = json!(mirror.workloads(&selection, Window { offset: 0, limit: 0 }))["counts"].take();
-        let is_shown = |it: &&Happening| {
+        let is_shown = |it: &&WorkloadEvent| {
             matches!(it.what, Milestone::Admitted | Milestone::Preempted)
                 && (namespace.is_empty() || it.workload.namespace == namespace)
         };

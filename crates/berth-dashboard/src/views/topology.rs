@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_control::mirror::{Mirror, Site};
+use berth_control::mirror::{LeafDomain, Mirror};
 use serde::Serialize;
 use serde_json::json;
 
@@ -50,22 +50,23 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
     let sees = |own: &str| rights.contains(&Right::Workloads) && (namespace.is_empty() || namespace == own);
     let chosen = query.text("workload").split_once('/').filter(|(own, _)| sees(own));
     let chosen = chosen.map(|(namespace, name)| Key::new(namespace, name));
-    let (levels, mut sites) = (mirror.levels(flavor), mirror.sites(flavor, &resource, chosen.as_ref()));
+    let (levels, mut leaf_domains) =
+        (mirror.levels(flavor), mirror.leaf_domains(flavor, &resource, chosen.as_ref()));
     let placed = mirror.placed_in(flavor, namespace).take(if sees(namespace) { MAX_CHOICES } else { 0 });
 
     // A label's value has no slash.
     let within: Vec<SmolStr> =
         query.text("in").split_terminator('/').take(levels.len() - 1).map(Into::into).collect();
-    sites.retain(|site| site.path.starts_with(&within));
-    let (top, depth) = (within.len(), depth(&sites, within.len(), levels.len()));
-    let all: Vec<_> = split(&sites, top).collect();
-    let shown = query.window(MAX_CELLS)?.of(&all).map(|sites| domain(sites, top, depth - 1));
+    leaf_domains.retain(|leaf| leaf.path.starts_with(&within));
+    let (top, depth) = (within.len(), depth(&leaf_domains, within.len(), levels.len()));
+    let all: Vec<_> = split(&leaf_domains, top).collect();
+    let shown = query.window(MAX_CELLS)?.of(&all).map(|leaf_domains| domain(leaf_domains, top, depth - 1));
     Ok(json!({
         "flavor": flavor, "flavors": choices(flavors.iter().map(SmolStr::as_str), flavor),
         "resource": resource, "resources": resources,
         "workload": chosen.as_ref().map(Key::text), "workloads": placed.collect::<Vec<_>>(),
         "levels": levels, "within": within, "depth": depth,
-        "sum": domain(&sites, top, 0),
+        "sum": domain(&leaf_domains, top, 0),
         "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MAX_CELLS},
     }))
 }
@@ -81,26 +82,26 @@ fn resources(mirror: &Mirror, flavor: &str, rights: &Rights) -> Vec<SmolStr> {
 }
 
 /// The domains at that level.
-fn split(sites: &[Site], level: usize) -> impl Iterator<Item = &[Site]> {
-    sites.chunk_by(move |left, right| left.path.get(..=level) == right.path.get(..=level))
+fn split(leaf_domains: &[LeafDomain], level: usize) -> impl Iterator<Item = &[LeafDomain]> {
+    leaf_domains.chunk_by(move |left, right| left.path.get(..=level) == right.path.get(..=level))
 }
 
 /// Returns how many levels are shown, from `top` down.
-fn depth(sites: &[Site], top: usize, levels: usize) -> usize {
+fn depth(leaf_domains: &[LeafDomain], top: usize, levels: usize) -> usize {
     let below = (top + 1..levels).take(MAX_LEVELS - 1);
-    1 + below.take_while(|level| split(sites, *level).count() <= MAX_CELLS).count()
+    1 + below.take_while(|level| split(leaf_domains, *level).count() <= MAX_CELLS).count()
 }
 
-fn domain(sites: &[Site], level: usize, levels_below: usize) -> Domain {
-    let children = split(sites, level + 1).take_while(|_| levels_below > 0);
+fn domain(leaf_domains: &[LeafDomain], level: usize, levels_below: usize) -> Domain {
+    let children = split(leaf_domains, level + 1).take_while(|_| levels_below > 0);
     Domain {
-        name: sites.first().and_then(|site| site.path.get(level)).cloned().unwrap_or_default(),
-        nodes: sites.iter().map(|it| it.nodes).sum(),
-        unusable: sites.iter().map(|it| it.unusable).sum(),
-        capacity: sites.iter().map(|it| it.capacity).sum(),
-        used: sites.iter().map(|it| it.used).sum(),
-        pods: sites.iter().map(|it| it.pods).sum(),
-        children: children.map(|sites| domain(sites, level + 1, levels_below - 1)).collect(),
+        name: leaf_domains.first().and_then(|leaf| leaf.path.get(level)).cloned().unwrap_or_default(),
+        nodes: leaf_domains.iter().map(|it| it.nodes).sum(),
+        unusable: leaf_domains.iter().map(|it| it.unusable).sum(),
+        capacity: leaf_domains.iter().map(|it| it.capacity).sum(),
+        used: leaf_domains.iter().map(|it| it.used).sum(),
+        pods: leaf_domains.iter().map(|it| it.pods).sum(),
+        children: children.map(|leaf_domains| domain(leaf_domains, level + 1, levels_below - 1)).collect(),
     }
 }
 
@@ -109,15 +110,20 @@ mod tests {
     use super::*;
 
     /// Each block has ten racks, of the same names, with twenty nodes in each.
-    fn sites(nodes: usize) -> Vec<Site> {
+    fn leaf_domains(nodes: usize) -> Vec<LeafDomain> {
         let path = |node: usize| [node / 200, node / 20 % 10, node].map(|it| it.to_string().into()).to_vec();
-        (0..nodes).map(|node| Site { path: path(node), nodes: 1, used: 1.0, ..Site::default() }).collect()
+        (0..nodes)
+            .map(|node| LeafDomain { path: path(node), nodes: 1, used: 1.0, ..LeafDomain::default() })
+            .collect()
     }
 
     #[test]
     fn a_large_cluster_is_summed_by_rack_until_a_block_is_opened() {
-        let all = sites(10_000);
-        assert_eq!((depth(&all, 0, 3), depth(&all[..200], 1, 3), depth(&sites(1000), 0, 3)), (2, 2, 3));
+        let all = leaf_domains(10_000);
+        assert_eq!(
+            (depth(&all, 0, 3), depth(&all[..200], 1, 3), depth(&leaf_domains(1000), 0, 3)),
+            (2, 2, 3)
+        );
         let block = domain(split(&all, 0).nth(1).unwrap(), 0, 1);
         assert_eq!((block.name.as_str(), block.nodes, block.children.len()), ("1", 200, 10));
         assert!(block.children.iter().all(|rack| rack.used == 20.0 && rack.children.is_empty()));

@@ -2,7 +2,7 @@
 
 use berth_api::resource::Key;
 use berth_control::explain::Audience;
-use berth_control::mirror::Happening;
+use berth_control::mirror::WorkloadEvent;
 use serde_json::{Value, json};
 
 use super::ViewResult;
@@ -21,7 +21,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
     let own = cluster_state.recent_events.newest_first().filter(|it| it.uid == uid).take(MAX_SHOWN);
     let victims: Vec<_> =
         cluster_state.recent_events.newest_first().filter(|it| it.by_uid.as_deref() == Some(uid)).collect();
-    let is_named = |it: &&&Happening| sees_all || it.workload.namespace == key.namespace();
+    let is_named = |it: &&&WorkloadEvent| sees_all || it.workload.namespace == key.namespace();
     Ok(json!({
         "workload": workload,
         "happenings": own.map(|it| redacted(it, sees_all)).collect::<Vec<_>>(),
@@ -39,11 +39,11 @@ pub(crate) async fn explanation(cluster_cache: &ClusterCache, key: Key, rights: 
     let missing_right = audience.is_none().then(|| Right::Positions.lack(key.namespace()));
     // An explanation holds a copy of the engine, so the permit is taken first.
     let turn = cluster_cache.trials.wait().await;
-    let inquiry = cluster_cache.ask(move |cluster_state| {
-        cluster_state.mirror.inquire(&key, audience).ok_or_else(|| Refusal::no_such("Workload", &key))
+    let explainer = cluster_cache.ask(move |cluster_state| {
+        cluster_state.mirror.explainer_for(&key, audience).ok_or_else(|| Refusal::no_such("Workload", &key))
     });
-    let inquiry = inquiry.await?;
-    let mut answer = turn.run(move || inquiry.answer()).await?;
+    let explainer = explainer.await?;
+    let mut answer = turn.run(move || explainer.answer()).await?;
     answer.missing_right = missing_right;
     let words = cluster_cache.ask(move |cluster_state| {
         cluster_state.mirror.name_jobs(&mut answer);

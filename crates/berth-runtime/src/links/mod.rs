@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use berth_api::config::Settings;
 use berth_api::v1beta2::ClusterSource;
-use berth_control::{Control, Failure, RemoteTicket, Source};
+use berth_control::{Control, Failure, SentRemoteRequest, Source};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -35,7 +35,7 @@ const REPORTS_AT_ONCE: usize = 128;
 pub type Dialer = Arc<dyn Fn(Value) -> BoxFuture<'static, Result<Client, String>> + Send + Sync>;
 
 pub(crate) enum LinkEvent {
-    Reply(SmolStr, Box<RemoteTicket>, Result<Bytes, Failure>),
+    Reply(SmolStr, Box<SentRemoteRequest>, Result<Bytes, Failure>),
     Report(Report),
 }
 
@@ -131,14 +131,18 @@ impl Links {
                 if *load >= REQUESTS_AT_ONCE || refill.is_some() {
                     break refill;
                 }
-                let Some((ticket, request)) = control.next_remote_request(wall, name) else {
+                let Some((sent_request, request)) = control.next_remote_request(wall, name) else {
                     break control.next_remote_deadline(name).map(|time| clock.instant_of(time));
                 };
                 client.limit().spend(now);
                 *load += 1;
                 let (name, client) = (name.clone(), client.clone());
                 self.in_flight.push(Box::pin(async move {
-                    LinkEvent::Reply(name, Box::new(ticket), client.call_within(&request, timeout).await)
+                    LinkEvent::Reply(
+                        name,
+                        Box::new(sent_request),
+                        client.call_within(&request, timeout).await,
+                    )
                 }));
             };
             again = again.into_iter().chain(due).min();
@@ -157,12 +161,12 @@ impl Links {
     pub(crate) fn settle(&mut self, control: &mut Control, now: Timestamp, event: LinkEvent) {
         let first = match event {
             LinkEvent::Report(report) => Some(report),
-            LinkEvent::Reply(name, ticket, result) => {
+            LinkEvent::Reply(name, sent_request, result) => {
                 self.loads.entry(name).and_modify(|load| *load -= 1);
                 if let Err(Failure::Unanswered(_)) = result {
                     self.in_doubt_until = Some(Instant::now() + DEADLINE);
                 }
-                control.complete_remote(now, *ticket, result.as_deref());
+                control.complete_remote(now, *sent_request, result.as_deref());
                 None
             }
         };

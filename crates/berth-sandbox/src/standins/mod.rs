@@ -96,12 +96,12 @@ trait StandIn: Send + 'static {
 }
 
 #[derive(Default)]
-struct Agenda {
+struct WorkQueue {
     due: BTreeSet<(Timestamp, String)>,
     by_key: BTreeMap<String, Timestamp>,
 }
 
-impl Agenda {
+impl WorkQueue {
     /// Keeps the earlier of two times for one key.
     fn plan(&mut self, key: String, time: Timestamp) {
         let planned = self.by_key.entry(key.clone()).or_insert(time);
@@ -120,16 +120,16 @@ impl Agenda {
 fn run<S: StandIn>(sandbox: &Sandbox, mut stand_in: S) -> impl Future<Output = ()> + use<S> {
     let (sandbox, mut changes) = (sandbox.clone(), subscribe(sandbox, S::WATCHES));
     async move {
-        let (mut agenda, mut failures) = (Agenda::default(), BTreeMap::<String, u32>::new());
+        let (mut work_queue, mut failures) = (WorkQueue::default(), BTreeMap::<String, u32>::new());
         loop {
-            let wait = agenda
+            let wait = work_queue
                 .due
                 .first()
                 .map(|(time, _)| time.duration_since(sandbox.now()).try_into().unwrap_or_default());
             tokio::select! {
                 biased;
                 Some(change) = changes.recv() => {
-                    stand_in.note(&change).into_iter().for_each(|key| agenda.plan(key, change.time));
+                    stand_in.note(&change).into_iter().for_each(|key| work_queue.plan(key, change.time));
                     continue;
                 }
                 () = pause(wait) => {}
@@ -137,14 +137,14 @@ fn run<S: StandIn>(sandbox: &Sandbox, mut stand_in: S) -> impl Future<Output = (
             if !changes.is_empty() {
                 continue;
             }
-            let Some(key) = agenda.pop() else { continue };
+            let Some(key) = work_queue.pop() else { continue };
             let failed = failures.remove(&key).unwrap_or(0);
             let next = stand_in.sync(&sandbox, &key).await.unwrap_or_else(|Refused| {
                 failures.insert(key.clone(), (failed + 1).min(8));
                 Some(after(sandbox.now(), FIRST_RETRY * (1 << failed)))
             });
             if let Some(time) = next {
-                agenda.plan(key, time);
+                work_queue.plan(key, time);
             }
         }
     }

@@ -28,15 +28,16 @@ impl Visibility {
         let absent =
             Refusal::new(StatusCode::NOT_FOUND, format!("LocalQueue {queue} has no Workload {workload:?}"));
         let audience = self.audience(user).await;
-        let turn = Arc::clone(&self.inquiry).lock_owned().await;
-        let inquiry = self.ask(move |control| control.inquire(Timestamp::now(), &queue, &workload, audience));
-        let inquiry = inquiry
+        let turn = Arc::clone(&self.explainer).lock_owned().await;
+        let explainer =
+            self.ask(move |control| control.explainer_for(Timestamp::now(), &queue, &workload, audience));
+        let explainer = explainer
             .await
             .map_err(|cause| if cause == NoAnswer::Loading { Refusal::unavailable() } else { absent })?;
         let trials = tokio::task::spawn_blocking(move || {
             // The lock stays held even if the caller hangs up.
             let _turn = turn;
-            inquiry.answer()
+            explainer.answer()
         });
         trials.await.map_err(|_| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the explanation failed"))
     }

@@ -43,7 +43,7 @@ pub(crate) struct Visibility {
     /// When the manager may be asked again.
     next_turn: Arc<Mutex<Instant>>,
     /// Each explanation holds copies of the engine, so one is worked out at a time.
-    inquiry: Arc<Mutex<()>>,
+    explainer: Arc<Mutex<()>>,
     estimates: Arc<SharedEstimates>,
     /// A long list takes tens of megabytes, so one is put together at a time.
     listing: Mutex<()>,
@@ -66,7 +66,7 @@ impl Visibility {
             manager,
             waiting: Semaphore::new(MAX_WAITING),
             next_turn,
-            inquiry: Arc::default(),
+            explainer: Arc::default(),
             estimates: Arc::default(),
             listing: Mutex::default(),
         }

@@ -30,7 +30,7 @@ use serde_json::Value;
 use self::best_fit::Choices;
 pub(crate) use self::link::worker_sources;
 use self::local::enqueue_dispatched;
-pub use self::requests::RemoteTicket;
+pub use self::requests::SentRemoteRequest;
 pub use self::worker::LinkFault;
 use self::worker::Worker;
 use crate::base::{Effects, RawObject, Source, Target};

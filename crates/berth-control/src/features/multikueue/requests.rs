@@ -19,7 +19,7 @@ const EXCLUSION: Duration = Duration::from_mins(10);
 const ENOUGH_TO_BELIEVE: u32 = 6;
 
 /// Hand it back to [`Control::complete_remote`], whatever became of the request.
-pub struct RemoteTicket {
+pub struct SentRemoteRequest {
     worker: SmolStr,
     write: Write,
     object_version: ObjectVersion,
@@ -36,7 +36,7 @@ impl Workers {
         store: &Store,
         now: Timestamp,
         name: &SmolStr,
-    ) -> Option<(RemoteTicket, Request)> {
+    ) -> Option<(SentRemoteRequest, Request)> {
         loop {
             let work_queue = &mut self.workers.get_mut(name).filter(|worker| worker.connected)?.work_queue;
             work_queue.fire_timers(now);
@@ -74,7 +74,7 @@ impl Workers {
             {
                 preconditions.remove("resourceVersion");
             }
-            return Some((RemoteTicket { worker: name.clone(), write, object_version }, request));
+            return Some((SentRemoteRequest { worker: name.clone(), write, object_version }, request));
         }
     }
 
@@ -96,11 +96,11 @@ impl Workers {
         &mut self,
         store: &Store,
         now: Timestamp,
-        ticket: RemoteTicket,
+        sent_request: SentRemoteRequest,
         result: Result<&[u8], &Failure>,
         effects: &mut Effects,
     ) -> Option<(SmolStr, SmolStr)> {
-        let (name, Write { subject: target, action, lane, .. }) = (&ticket.worker, &ticket.write);
+        let (name, Write { subject: target, action, lane, .. }) = (&sent_request.worker, &sent_request.write);
         let (worker, mut dispatched) = (self.workers.get_mut(name)?, None);
         worker.work_queue.end_write(target);
         let versions = worker.versions.entry(target.source).or_default();
@@ -109,11 +109,11 @@ impl Workers {
             .and_then(|json| Ok((Head::read(json).map_err(Failure::unanswered)?, json)));
         let is_gone = match &reply {
             Ok((head, _)) => matches!(action, Action::Delete) && head.metadata.deletion_timestamp.is_none(),
-            Err(failure) => *failure == Failure::Gone && !ticket.object_version.uid.is_empty(),
+            Err(failure) => *failure == Failure::Gone && !sent_request.object_version.uid.is_empty(),
         };
         match reply {
             _ if is_gone => {
-                if versions.missed(&target.key, &ticket.object_version.uid) {
+                if versions.missed(&target.key, &sent_request.object_version.uid) {
                     self.store_remote(store, name, target, None, effects);
                 }
             }
@@ -141,9 +141,10 @@ impl Workers {
                         Some(&RawObject { target, uid: &object_version.uid, json, now }),
                         effects,
                     );
-                } else if object_version == ticket.object_version || versions.get(&target.key).is_none() {
+                } else if object_version == sent_request.object_version || versions.get(&target.key).is_none()
+                {
                     // Nothing came of it that the store can see, so asking again at once would spin.
-                    self.pause_remote(&ticket, Duration::ZERO, now);
+                    self.pause_remote(&sent_request, Duration::ZERO, now);
                 }
                 let original = store.workloads().find(&target.key).and_then(|(_, it)| it.held());
                 if let (Source::Workload, Action::CreateObject(_), Some(admission)) =
@@ -152,7 +153,7 @@ impl Workers {
                     dispatched = Some((admission.cluster_queue.clone(), name.clone()));
                 }
             }
-            Err(failure) => self.remote_failed(store, &ticket, &failure, now, effects),
+            Err(failure) => self.remote_failed(store, &sent_request, &failure, now, effects),
         }
         // The gate of another worker's copy may have waited for this reply.
         if *lane == Lane::Decide && target.source == Source::Workload {
@@ -163,7 +164,7 @@ impl Workers {
 
     fn pause_remote(
         &mut self,
-        RemoteTicket { worker, write, .. }: &RemoteTicket,
+        SentRemoteRequest { worker, write, .. }: &SentRemoteRequest,
         at_least: Duration,
         now: Timestamp,
     ) -> Failures {
@@ -176,15 +177,15 @@ impl Workers {
     fn remote_failed(
         &mut self,
         store: &Store,
-        ticket: &RemoteTicket,
+        sent_request: &SentRemoteRequest,
         failure: &Failure,
         now: Timestamp,
         effects: &mut Effects,
     ) {
-        let (name, target) = (&ticket.worker, &ticket.write.subject);
+        let (name, target) = (&sent_request.worker, &sent_request.write.subject);
         let wait = if let Failure::Throttled(wait) = failure { *wait } else { Duration::ZERO };
-        let (failures, kind) = (self.pause_remote(ticket, wait, now), target.source.resource().kind);
-        match (failure, &ticket.write.action, self.workers.get_mut(name)) {
+        let (failures, kind) = (self.pause_remote(sent_request, wait, now), target.source.resource().kind);
+        match (failure, &sent_request.write.action, self.workers.get_mut(name)) {
             (Failure::Conflict, Action::CreateObject(_), Some(worker)) => {
                 worker.taken.insert(target.clone());
             }

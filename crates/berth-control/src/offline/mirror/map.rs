@@ -13,7 +13,7 @@ use crate::store::WorkloadEntry;
 
 /// One of a topology's lowest domains, most often a node.
 #[derive(Clone, Debug, Default)]
-pub struct Site {
+pub struct LeafDomain {
     /// Holds the domain's value at every level.
     pub path: Vec<SmolStr>,
     pub nodes: usize,
@@ -43,7 +43,12 @@ impl Mirror {
     }
 
     /// Returns the lowest domains in order of path.
-    pub fn sites(&mut self, flavor: &str, resource: &SmolStr, chosen: Option<&Key>) -> Vec<Site> {
+    pub fn leaf_domains(
+        &mut self,
+        flavor: &str,
+        resource: &SmolStr,
+        chosen: Option<&Key>,
+    ) -> Vec<LeafDomain> {
         if self.levels(flavor).is_empty() {
             return Vec::new();
         }
@@ -56,7 +61,7 @@ impl Mirror {
         {
             *pods.entry(values).or_default() += i64::from(*count);
         }
-        let sites = self.control.occupancy(flavor, resource).into_iter().map(|leaf| Site {
+        let leaf_domains = self.control.occupancy(flavor, resource).into_iter().map(|leaf| LeafDomain {
             // An assignment names either the host alone, or every level.
             pods: (0..leaf.path.len()).filter_map(|top| pods.get(&leaf.path[top..])).sum(),
             nodes: leaf.nodes,
@@ -65,7 +70,7 @@ impl Mirror {
             used: in_units(resource, leaf.used),
             path: leaf.path,
         });
-        sites.collect()
+        leaf_domains.collect()
     }
 
     /// Returns the holders whose pods have places in the flavor; those of one `namespace` unless that is empty.

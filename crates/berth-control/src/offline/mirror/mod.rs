@@ -3,11 +3,11 @@
 //! Amounts are in cores, bytes or pieces.
 
 mod budgets;
-mod happenings;
 mod line;
 mod map;
 mod rows;
 mod trial;
+mod workload_events;
 
 use std::cell::OnceCell;
 
@@ -18,10 +18,10 @@ use berth_api::{Map, SmolStr};
 use berth_engine::{Amount, Seconds};
 use jiff::Timestamp;
 
-pub use self::happenings::{Happening, Milestone};
-pub use self::map::Site;
+pub use self::map::LeafDomain;
 pub use self::rows::{Name, Order, Selection, Stage};
 pub use self::trial::QuotaChange;
+pub use self::workload_events::{Milestone, WorkloadEvent};
 use crate::base::{Change, Source};
 use crate::control::Control;
 use crate::reconcile::Context;
@@ -38,7 +38,7 @@ pub struct Mirror {
     now: Timestamp,
     generation: u64,
     settled: OnceCell<Settled>,
-    news: Vec<Happening>,
+    news: Vec<WorkloadEvent>,
 }
 
 /// A copy of the scheduler that has run to rest. Only such a one knows reasons, bookings and budgets.

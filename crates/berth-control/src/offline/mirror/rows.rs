@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Mirror, Window, in_units};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
 use crate::explain;
-use crate::explain::{Audience, Explanation, Inquiry, JobName, Jobs, Reason};
+use crate::explain::{Audience, Explainer, Explanation, JobName, Jobs, Reason};
 use crate::scheduler::time_limit;
 use crate::store::{Phase, WorkloadEntry};
 
@@ -241,11 +241,11 @@ impl Mirror {
     }
 
     /// Without an `audience`, the answer has only what the Workload's own namespace tells.
-    pub fn inquire(&self, key: &Key, audience: Option<Audience>) -> Option<Inquiry> {
+    pub fn explainer_for(&self, key: &Key, audience: Option<Audience>) -> Option<Explainer> {
         let ((id, workload), context) = (self.control.store().workloads().find(key)?, self.context());
         Some(audience.map_or_else(
             || explain::namespace_answer(context, workload).into(),
-            |it| explain::inquiry(context, id, workload, it),
+            |it| explain::explainer(context, id, workload, it),
         ))
     }
 

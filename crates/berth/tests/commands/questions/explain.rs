@@ -208,7 +208,7 @@ pub(crate) async fn a_batch_user_hears_of_no_job_of_another_namespace(scene: &Sc
             let (queue, name) = (Key::new("default", queue), name.clone());
             replica
                 .handle()
-                .ask(move |control| control.inquire(now, &queue, &name, Audience::OwnNamespace))
+                .ask(move |control| control.explainer_for(now, &queue, &name, Audience::OwnNamespace))
                 .await
                 .unwrap()
         };

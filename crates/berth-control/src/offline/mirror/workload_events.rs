@@ -35,7 +35,7 @@ pub enum Milestone {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
-pub struct Happening {
+pub struct WorkloadEvent {
     pub at: Time,
     pub what: Milestone,
     pub workload: Name,
@@ -76,7 +76,7 @@ impl Mirror {
         let kinds = [QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED].into_iter();
         let fresh = kinds.filter_map(|kind| workload.status.affirmed(kind)).filter(is_new);
         let news: Vec<_> =
-            fresh.filter_map(|condition| self.happening(workload, condition, queued)).collect();
+            fresh.filter_map(|condition| self.workload_event(workload, condition, queued)).collect();
         self.news.extend(news);
         if self.news.len() > MOST_UNTAKEN {
             self.news.sort_by_key(|it| it.at);
@@ -84,7 +84,12 @@ impl Mirror {
         }
     }
 
-    fn happening(&self, workload: &WorkloadEntry, condition: &Condition, queued: Time) -> Option<Happening> {
+    fn workload_event(
+        &self,
+        workload: &WorkloadEntry,
+        condition: &Condition,
+        queued: Time,
+    ) -> Option<WorkloadEvent> {
         let (at, status) = (condition.last_transition_time, &*workload.status);
         let what = match condition.kind.as_str() {
             QUOTA_RESERVED if status.affirmed(ADMITTED).is_some_and(|it| it.last_transition_time == at) => {
@@ -98,7 +103,7 @@ impl Mirror {
         };
         let is_preempted = what == Milestone::Preempted;
         let cause = status.affirmed(PREEMPTED).filter(|_| is_preempted).unwrap_or(condition);
-        Some(Happening {
+        Some(WorkloadEvent {
             at,
             what,
             workload: Name::of(workload),
@@ -114,7 +119,7 @@ impl Mirror {
     }
 
     /// Returns all since the last call, in order of time. The first call has what the stored conditions tell.
-    pub fn take_happenings(&mut self) -> Vec<Happening> {
+    pub fn take_workload_events(&mut self) -> Vec<WorkloadEvent> {
         let mut news = std::mem::take(&mut self.news);
         news.sort_by_key(|it| it.at);
         let mut preemptors: HashMap<_, _> =
@@ -126,8 +131,8 @@ impl Mirror {
                 }
             }
         }
-        for happening in &mut news {
-            happening.by = happening.by_uid.as_ref().and_then(|uid| preemptors.get(uid)?.clone());
+        for workload_event in &mut news {
+            workload_event.by = workload_event.by_uid.as_ref().and_then(|uid| preemptors.get(uid)?.clone());
         }
         news
     }
