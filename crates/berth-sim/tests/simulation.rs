@@ -48,3 +48,9 @@ fn each_planted_fault_is_caught_by_its_checker() {
         assert!(caught.any(|violation| violation.checker == plant.caught_by()), "{plant:?} went unnoticed");
     }
 }
+
+#[test]
+fn a_victim_is_not_preempted_without_end_beside_a_reserved_window() {
+    let time = MODES.iter().find(|mode| mode.name == "time").unwrap();
+    assert_eq!(simulate(296, time.options()).violation, None);
+}

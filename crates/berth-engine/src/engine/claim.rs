@@ -1,5 +1,7 @@
 //! A preemptor's claim on its position in the queue, and on the quota that its victims release.
 
+use std::collections::BTreeSet;
+
 use super::Engine;
 use super::heads::Nominee;
 use crate::assign::{Assignment, Mode};
@@ -18,11 +20,17 @@ pub(super) struct Claim {
     pub victim_left: bool,
     /// The plan lists only the victims that still hold quota.
     plan: Evaluation,
+    /// These victims came back while it waited, and it had to preempt them again.
+    returned: BTreeSet<Name>,
 }
 
 impl Claim {
     pub(super) fn restored(workload: WorkloadId, since: u64) -> Self {
-        Self { workload, since, victim_left: true, plan: Evaluation::default() }
+        Self { workload, since, victim_left: true, plan: Evaluation::default(), returned: BTreeSet::new() }
+    }
+
+    pub(super) fn has_preempted_twice(&self, victim: &Name) -> bool {
+        self.returned.contains(victim)
     }
 
     pub(super) fn victims(&self) -> impl Iterator<Item = WorkloadId> {
@@ -70,13 +78,12 @@ impl Engine {
         id: WorkloadId,
         fresh: &Evaluation,
     ) -> Option<Evaluation> {
-        let claim = self
-            .queue_states
-            .get(&queue)?
-            .claim
-            .as_ref()
-            .filter(|claim| claim.workload == id)
-            .filter(|claim| claim.victim_left || !fresh.is_viable() || self.evicts_again(id, fresh))?;
+        let claim =
+            self.queue_states.get(&queue)?.claim.as_ref().filter(|claim| claim.workload == id).filter(
+                |claim| {
+                    claim.victim_left || !fresh.is_viable() || self.evicted_again(id, fresh).next().is_some()
+                },
+            )?;
         let mut plan = Some(&claim.plan).filter(|plan| plan.assignment.mode == Mode::Preempt)?.clone();
         let mut fits_without = |assignment: &mut Assignment, victims: &[Victim]| {
             self.forest.without(victims, |forest| forest.fits(queue, &assignment.usage))
@@ -91,24 +98,30 @@ impl Engine {
         fits_without(&mut plan.assignment, &plan.victims).then_some(plan)
     }
 
-    fn evicts_again(&self, id: WorkloadId, evaluation: &Evaluation) -> bool {
+    /// Returns the UIDs of the evaluation's running victims that this Workload has preempted before.
+    fn evicted_again(&self, id: WorkloadId, evaluation: &Evaluation) -> impl Iterator<Item = &Name> {
         let uid = &self.entries[&id].identity.uid;
-        let running = evaluation.victims.iter().filter_map(|victim| self.inputs.holders.get(victim.id));
-        running.filter(|holder| !holder.evicted).any(|holder| {
+        let holders = evaluation.victims.iter().filter_map(|victim| self.inputs.holders.get(victim.id));
+        let is_past_victim = move |holder: &&Holder| {
             let preempted_by = self.queue_states[&holder.queue].preempted_by.get(&holder.identity.uid);
-            preempted_by.is_some_and(|preemptors| preemptors.contains(uid))
-        })
+            !holder.evicted && preempted_by.is_some_and(|preemptors| preemptors.contains(uid))
+        };
+        holders.filter(is_past_victim).map(|holder| &holder.identity.uid)
     }
 
     /// Evicts the head's victims, and records its claim on their quota.
     pub(super) fn preempt(&mut self, head: &Nominee) {
         let uid = self.entries[&head.id].identity.uid.clone();
+        let again: Vec<_> = self.evicted_again(head.id, &head.evaluation).cloned().collect();
         self.evict(&head.evaluation.victims, head.id, head.queue, &uid);
         let earlier = self.queue_state(head.queue).claim.take().filter(|claim| claim.workload == head.id);
-        let (since, victim_left) =
-            earlier.map_or_else(|| (self.next_sequence(), false), |claim| (claim.since, claim.victim_left));
+        let (since, victim_left, mut returned) = match earlier {
+            Some(claim) => (claim.since, claim.victim_left, claim.returned),
+            None => (self.next_sequence(), false, BTreeSet::new()),
+        };
+        returned.extend(again);
         self.queue_state(head.queue).claim =
-            Some(Claim { workload: head.id, since, victim_left, plan: head.evaluation.clone() });
+            Some(Claim { workload: head.id, since, victim_left, plan: head.evaluation.clone(), returned });
     }
 
     /// `queue` and `uid` belong to the preemptor.

@@ -216,21 +216,22 @@ impl Engine {
         taken.then_some(Refusal::RoomTaken)
     }
 
-    /// Returns true if the head's preemptor still waits for nodes. The preemptor may need more room than it claims,
-    /// as for a short slice, so the head could otherwise be placed beside it and preempted for ever.
+    /// Returns true if the head must stay out while its preemptor waits for other victims.
+    ///
+    /// A preemptor may need more than it claims, as for a short topology slice or beside a reserved window. The head
+    /// could then start beside it and be preempted again for ever.
     fn awaits_its_preemptor(&self, head: &Nominee, cycle: &CycleState) -> bool {
-        let preempted_by =
-            self.queue_states[&head.queue].preempted_by.get(&self.entries[&head.id].identity.uid);
-        let Some(preemptors) = preempted_by.filter(|_| head.evaluation.assignment.placement_plan.is_some())
-        else {
-            return false;
-        };
-        cycle.claims.iter().any(|(queue, (plan, _))| {
-            let claimant =
-                self.queue_states[queue].claim.as_ref().and_then(|claim| self.entries.get(&claim.workload));
-            plan.assignment.placement_plan.is_some()
-                && !plan.victims.is_empty()
-                && claimant.is_some_and(|entry| preemptors.contains(&entry.identity.uid))
+        let uid = &self.entries[&head.id].identity.uid;
+        let Some(preemptors) = self.queue_states[&head.queue].preempted_by.get(uid) else { return false };
+        let is_placed = |evaluation: &Evaluation| evaluation.assignment.placement_plan.is_some();
+        cycle.claims.iter().filter(|(_, (plan, _))| !plan.victims.is_empty()).any(|(queue, (plan, _))| {
+            let Some(claim) = &self.queue_states[queue].claim else { return false };
+            let is_its_preemptor = self
+                .entries
+                .get(&claim.workload)
+                .is_some_and(|entry| preemptors.contains(&entry.identity.uid));
+            claim.has_preempted_twice(uid)
+                || (is_its_preemptor && is_placed(plan) && is_placed(&head.evaluation))
         })
     }
 
