@@ -117,7 +117,7 @@ impl<'a> Context<'a> {
         let route = store.route(&workload.local_queue, admission);
         let time_limit = time_limit(store, scheduler, workload);
         let situation =
-            Situation { now: now, settings: store.settings(), workload, route, time_limit, job, transition };
+            Situation { now, settings: store.settings(), workload, route, time_limit, job, transition };
 
         let leftovers = if ends { Vec::new() } else { leftovers(&situation) };
         if !leftovers.is_empty() {

@@ -115,7 +115,7 @@ impl Store {
     }
 
     /// Returns the children whose plans depend on this job, and the ancestors whose start does.
-    pub(crate) fn parents_and_children<'a>(&self, job: &'a JobEntry) -> impl Iterator<Item = Target> {
+    pub(crate) fn parents_and_children(&self, job: &JobEntry) -> impl Iterator<Item = Target> {
         let affects_children = match job.job.kind.children() {
             Children::Follow => false,
             Children::KeepAdmission => job.job.state != RunState::Running,

@@ -19,7 +19,7 @@ pub(crate) enum Hold {
     Deactivated,
     Gated(SmolStr),
     /// Its job's controller has put it on hold.
-    OnHold,
+    ByController,
     NoLocalQueue(Key),
     LocalQueueStopped(Key),
     NoClusterQueue(SmolStr),
@@ -39,7 +39,7 @@ impl Hold {
             Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) => Some(Reason::SUSPENDED),
             Self::Deleting
             | Self::Deactivated
-            | Self::OnHold
+            | Self::ByController
             | Self::BackingOff(_)
             | Self::NotRequeued(_)
             | Self::FailedChecks => None,
@@ -51,7 +51,7 @@ impl Hold {
             Self::Deleting => "The workload is being deleted".to_owned(),
             Self::Deactivated => "The workload is deactivated".to_owned(),
             Self::Gated(gates) => format!("Admission is gated by: {gates}"),
-            Self::OnHold => "The workload is on hold".to_owned(),
+            Self::ByController => "The workload is on hold".to_owned(),
             Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
             Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),
             Self::NoClusterQueue(name) => format!("ClusterQueue {name} doesn't exist"),
@@ -111,7 +111,7 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {
         Some(Hold::Deactivated)
     } else if put_on_hold || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {
-        Some(Hold::OnHold)
+        Some(Hold::ByController)
     } else {
         (waits && !workload.gated_by.is_empty()).then(|| Hold::Gated(workload.gated_by.clone()))
     }

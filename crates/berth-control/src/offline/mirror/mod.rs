@@ -101,11 +101,11 @@ impl Mirror {
     }
 
     pub fn cohorts(&self) -> &Map<Cohort> {
-        &self.control.store().cohorts()
+        self.control.store().cohorts()
     }
 
     pub fn flavors(&self) -> &Map<ResourceFlavor> {
-        &self.control.store().flavors()
+        self.control.store().flavors()
     }
 
     pub fn cluster_queues(&self) -> impl Iterator<Item = &ClusterQueue> + Clone {
@@ -117,7 +117,7 @@ impl Mirror {
     }
 
     pub fn local_queues(&self) -> &std::collections::BTreeMap<Key, LocalQueue> {
-        &self.control.store().local_queues()
+        self.control.store().local_queues()
     }
 
     /// The nearest cohort comes first.

@@ -72,7 +72,7 @@ impl Mirror {
             earlier.is_none_or(|it| it.last_transition_time != now.last_transition_time)
         };
         let requeued = before.and_then(|status| status.affirmed(EVICTED)).map(|it| it.last_transition_time);
-        let queued = queued_at(workload, &self.control.settings()).max(requeued.unwrap_or_default());
+        let queued = queued_at(workload, self.control.settings()).max(requeued.unwrap_or_default());
         let kinds = [QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED].into_iter();
         let fresh = kinds.filter_map(|kind| workload.status.affirmed(kind)).filter(is_new);
         let news: Vec<_> =
