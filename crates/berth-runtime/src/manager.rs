@@ -8,7 +8,7 @@ use std::time::Duration;
 use berth_api::config::Settings;
 use berth_api::resource::Key;
 use berth_control::{AdmissionView, Control};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -37,7 +37,8 @@ enum Wakeup {
 #[derive(Clone)]
 pub struct Handle {
     view: AdmissionView,
-    loaded: watch::Receiver<bool>,
+    /// Its waiters wake in order, which those of a `watch` channel do not. A simulated run depends on that order.
+    loaded: Arc<SetOnce<()>>,
     questions: mpsc::Sender<Question>,
     heartbeat: Heartbeat,
 }
@@ -50,9 +51,7 @@ impl Handle {
 
     /// Returns once [`Self::view`] is complete, and never if the manager stops before that.
     pub async fn view_loaded(&self) {
-        if self.loaded.clone().wait_for(|loaded| *loaded).await.is_err() {
-            pending::<()>().await;
-        }
+        self.loaded.wait().await;
     }
 
     /// Returns true if the manager's loop has made no progress for far too long.
@@ -88,7 +87,7 @@ pub(crate) struct State {
     watches: Watches,
     links: Links,
     writer: Writer,
-    loaded: watch::Sender<bool>,
+    loaded: Arc<SetOnce<()>>,
     questions: mpsc::Receiver<Question>,
     heartbeat: Heartbeat,
 }
@@ -108,11 +107,11 @@ impl Manager {
         });
         let links = Links::new(settings.clone(), client.clone());
         let control = Control::new(settings, &identity);
-        let (loaded, (ask, questions)) = (watch::Sender::new(false), mpsc::channel(16));
+        let (loaded, (ask, questions)) = (Arc::new(SetOnce::new()), mpsc::channel(16));
         let heartbeat = Heartbeat::new();
         let handle = Handle {
             view: control.view(),
-            loaded: loaded.subscribe(),
+            loaded: Arc::clone(&loaded),
             questions: ask,
             heartbeat: heartbeat.clone(),
         };
@@ -243,8 +242,9 @@ impl State {
         let began = std::time::Instant::now();
         self.control.advance(now);
         self.control.time_advance(began.elapsed());
-        let loaded = self.control.is_view_loaded();
-        self.loaded.send_if_modified(|published| loaded && !std::mem::replace(published, true));
+        if !self.loaded.initialized() && self.control.is_view_loaded() {
+            let _ = self.loaded.set(());
+        }
         let next_dispatch = self.writer.dispatch(&mut self.control, now, term);
         let next_remote = self.links.dispatch(&mut self.control, self.clock, term);
         let next_timer = self.control.next_deadline().map(|time| self.clock.instant_of(time));

@@ -59,7 +59,7 @@ fn a_workload_follows_its_job() {
     let moved = json!({"metadata": {"labels": {"kueue.x-k8s.io/queue-name": "other"}}});
     let deleted = json!({"metadata": {"deletionTimestamp": ago(1)}});
     let table = [
-        ("unchanged", none(), "", none(), "nothing"),
+        ("new", none(), "", none(), r#"Apply Workload: "reason":"WaitForStart""#),
         ("moved", moved, "", none(), r#"Patch Workload: "/spec/queueName","value":"other""#),
         ("enlarged", json!({"spec": {"parallelism": 2}}), "", none(), r#"Patch Workload: "count":2"#),
         ("in no queue", json!({"metadata": {"labels": null}}), "", none(), "Delete Workload"),

@@ -156,6 +156,9 @@ async fn jobs_of_a_namespace_whose_writes_fail_have_one_victim_between_them() {
         *rule.lock().unwrap() = Some((parts, BY_POLICY));
         for name in ["barred", "barred-2", "barred-3"] {
             scene.create([urgent(name)]).await;
+            if name == "barred" {
+                scene.job("victim").stops().await;
+            }
             sleep(Duration::from_secs(600)).await;
             scene.job("victim").runs().await;
         }
@@ -192,7 +195,9 @@ async fn a_deleted_workload_whose_end_cannot_be_stored_gives_its_quota_back() {
     let (scene, _replica, rule) = open(team(1)).await;
     run(&scene, job("barred", "team", 1)).await;
     *rule.lock().unwrap() = Some((["/job-barred-", "Finished"], TOO_LARGE));
+    let workload = scene.workload("barred").now().await;
     scene.job("barred").delete().await;
+    scene.api.delete(&workload).await.unwrap();
     scene.create([job("next", "team", 1)]).await;
     scene.job("next").runs().await;
 }
