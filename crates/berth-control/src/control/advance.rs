@@ -1,5 +1,7 @@
 //! Works through the work queue, and lets the engine decide.
 
+use berth_api::SmolStr;
+use berth_api::resource::Key;
 use berth_engine::{Decision, WorkloadId};
 use jiff::Timestamp;
 
@@ -141,7 +143,12 @@ impl Control {
         let terms = |store: &Store, id, workload: &WorkloadEntry| {
             owners::pod_terms(store, &self.scheduler, id, workload, now)
         };
+        let exceeded_before = queue_exceeded_by(&self.store, key);
         self.store.review_pods(key, terms, now, &mut self.effects);
+        // What pods take beyond the admission counts in the queue's share.
+        if let Some(queue) = exceeded_before.or_else(|| queue_exceeded_by(&self.store, key)) {
+            self.effects.enqueue_queue_status(&queue);
+        }
         self.tell_engine(target, now);
         if self.features.topology.before_plan(&self.store, &mut self.scheduler, key, now, &mut self.effects) {
             self.tell_engine(target, now);
@@ -235,4 +242,11 @@ impl Control {
             false => None,
         }
     }
+}
+
+/// Returns the Workload's ClusterQueue if its pods take more than it was admitted for.
+fn queue_exceeded_by(store: &Store, workload: &Key) -> Option<SmolStr> {
+    let (_, workload) = store.workloads().find(workload)?;
+    let admission = workload.held().filter(|_| !store.live_pods().of(workload).excess().is_empty())?;
+    Some(admission.cluster_queue.clone())
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
+use berth_engine::Refusal;
 use jiff::Timestamp;
 
 use super::Control;
@@ -55,9 +56,19 @@ impl Control {
             .targets()
             .chain(checks)
             .filter(|it| !self.work_queue.is_pending(it, now) && !is_held(it));
+        // A new head would cost a write for each Workload behind it, so those are told only when they change.
+        let is_behind = |target: &Target| {
+            let refusal =
+                self.store.workloads().id(&target.key).and_then(|id| self.scheduler.engine().why_waiting(id));
+            target.source == Source::Workload && matches!(refusal.as_deref(), Some(Refusal::Behind { .. }))
+        };
         let describe = |target: Target| {
-            let Request { verb, resource, key, body, .. } =
-                self.context(now).plan(&target).write?.request(&ObjectVersion::default());
+            let write = self
+                .context(now)
+                .plan(&target)
+                .write
+                .filter(|it| it.lane != Lane::Inform || !is_behind(&target))?;
+            let Request { verb, resource, key, body, .. } = write.request(&ObjectVersion::default());
             Some(format!(
                 "{:?} {} plans {verb:?} of {} {key}: {body}",
                 target.source, target.key, resource.kind
