@@ -25,7 +25,7 @@ pub(crate) use self::optional_sources::{
 };
 pub(crate) use self::plan::{Plan, not_before};
 pub(crate) use self::raw_object::{Head, RawObject, decoded, identify, report_unreadable};
-pub(crate) use self::reasons::{GATED, INADMISSIBLE, Reason, has_fine_reasons};
+pub(crate) use self::reasons::{GATED, INADMISSIBLE, Reason, has_detailed_reasons};
 pub use self::request::{Failure, LONGEST_REQUEST, Request, Verb, is_too_large};
 pub(crate) use self::request::{LONG_ENOUGH, lasting_cause};
 pub(crate) use self::sent::Sent;

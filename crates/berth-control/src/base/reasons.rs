@@ -14,27 +14,27 @@ const PENDING: &str = "Pending";
 pub(crate) struct Reason {
     plain: &'static str,
     /// It is used with the gate `UnadmittedWorkloadsObservability`.
-    fine: &'static str,
+    detailed: &'static str,
 }
 
-pub(crate) fn has_fine_reasons(settings: &Settings) -> bool {
+pub(crate) fn has_detailed_reasons(settings: &Settings) -> bool {
     settings.gates.enabled(Gate::UnadmittedWorkloadsObservability)
 }
 
 impl Reason {
     pub(crate) const PENDING_EVALUATION: Self = Self::pending("PendingEvaluation");
 
-    pub(crate) const MISCONFIGURED: Self = Self { plain: INADMISSIBLE, fine: "Misconfigured" };
+    pub(crate) const MISCONFIGURED: Self = Self { plain: INADMISSIBLE, detailed: "Misconfigured" };
 
-    pub(crate) const INVALID: Self = Self::pending(Self::MISCONFIGURED.fine);
+    pub(crate) const INVALID: Self = Self::pending(Self::MISCONFIGURED.detailed);
 
-    pub(crate) const SUSPENDED: Self = Self { plain: INADMISSIBLE, fine: "Suspended" };
+    pub(crate) const SUSPENDED: Self = Self { plain: INADMISSIBLE, detailed: "Suspended" };
 
     pub(crate) const DEACTIVATED: Self = Self::pending("Deactivated");
 
-    pub(crate) const GATED: Self = Self { plain: GATED, fine: GATED };
+    pub(crate) const GATED: Self = Self { plain: GATED, detailed: GATED };
 
-    pub(crate) const ON_HOLD: Self = Self { plain: "OnHold", fine: "OnHold" };
+    pub(crate) const ON_HOLD: Self = Self { plain: "OnHold", detailed: "OnHold" };
 
     const AWAITS_VICTIMS: Self = Self::pending("WaitingForPreemptedWorkloads");
 
@@ -48,16 +48,16 @@ impl Reason {
         Self::pending("NoMatchingFlavor"),
     ];
 
-    const fn pending(fine: &'static str) -> Self {
-        Self { plain: PENDING, fine }
+    const fn pending(detailed: &'static str) -> Self {
+        Self { plain: PENDING, detailed }
     }
 
     pub(crate) fn word(self, settings: &Settings) -> &'static str {
-        if has_fine_reasons(settings) { self.fine } else { self.plain }
+        if has_detailed_reasons(settings) { self.detailed } else { self.plain }
     }
 
     pub(crate) fn is(self, told: &str) -> bool {
-        told == self.fine
+        told == self.detailed
     }
 
     /// Returns whether the scheduler gives that reason.
@@ -74,13 +74,13 @@ impl Reason {
                 .map(severity)
                 .max()
                 .map_or(Self::AWAITS_QUOTA, |it| Self::PLACEMENT_FAILURES[it]),
-            Refusal::AwaitingPodsReady => Self { plain: "Waiting", fine: "WaitingForPodsReady" },
+            Refusal::AwaitingPodsReady => Self { plain: "Waiting", detailed: "WaitingForPodsReady" },
             Refusal::Obstacle(Obstacle::PreemptionGated) => Self::pending(GATED),
             Refusal::Obstacle(_)
             | Refusal::NoPodSets
             | Refusal::MissingQueue(_)
             | Refusal::CohortCycle(_) => Self::INVALID,
-            Refusal::InactiveQueue(_) => Self::pending(Self::SUSPENDED.fine),
+            Refusal::InactiveQueue(_) => Self::pending(Self::SUSPENDED.detailed),
             Refusal::Behind { .. } => Self::PENDING_EVALUATION,
             _ => Self::AWAITS_QUOTA,
         }

@@ -34,7 +34,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(25);
 /// The pause doubles up to this. It then grows with the length of the trouble, so a short outage is soon over.
 const USUAL_RETRY: Duration = Duration::from_secs(10);
 pub(crate) const LONGEST_RETRY: Duration = Duration::from_secs(120);
-/// It is more than the writer ever sends at once, so it binds only where a namespace's requests hang.
+/// This caps one namespace's writes in flight. Only requests that hang reach it.
 const IN_FLIGHT_PER_NAMESPACE: usize = 72;
 
 /// The failures of an object's writes since its last success.

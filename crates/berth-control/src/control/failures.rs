@@ -89,12 +89,8 @@ pub(super) fn failed_steps(
         (_, Some(job)) => workloads.controlled_by(&job.uid).collect(),
         (_, None) => Vec::new(),
     };
-    let is_oversized = matches!(failure, Failure::Refused { message, .. } if is_too_large(message));
-    // A server's error may be an outage of the whole cluster, which must not cost every admitted job its place.
-    let is_start_refused = matches!(&write.action, Action::EditJob(edit) if edit.leaves == RunState::Running)
-        && matches!(actor.source, Source::Job(_))
-        && (is_oversized || matches!(failure, Failure::Refused { code: ..500, .. }))
-        && duration >= LONG_ENOUGH;
+    let (is_oversized, is_start_refused) =
+        (is_oversized(failure), is_refused_start(write, failure) && duration >= LONG_ENOUGH);
     let steps = concerned.into_iter().filter_map(|(id, workload)| {
         let step = match (Phase::of(&workload.status), intents.reservation(id), intents.preemption(id)) {
             _ if write.lane != Lane::Decide && !workload.deleting && !is_oversized => return None,
@@ -115,6 +111,18 @@ pub(super) fn failed_steps(
         Some((id, step))
     });
     steps.collect()
+}
+
+fn is_oversized(failure: &Failure) -> bool {
+    matches!(failure, Failure::Refused { message, .. } if is_too_large(message))
+}
+
+/// A server's error does not count. It may be an outage of the whole cluster, which must not cost every admitted job
+/// its place.
+pub(super) fn is_refused_start(write: &Write, failure: &Failure) -> bool {
+    matches!(&write.action, Action::EditJob(edit) if edit.leaves == RunState::Running)
+        && matches!(write.subject.source, Source::Job(_))
+        && (is_oversized(failure) || matches!(failure, Failure::Refused { code: ..500, .. }))
 }
 
 fn workloads_of_pod<'a>(store: &'a Store, pod: &Key) -> Vec<(WorkloadId, &'a WorkloadEntry)> {

@@ -47,7 +47,7 @@ pub struct Control {
     meters: Meters,
     /// Holds the last blocking event of each object that has one.
     blocking_events: BTreeMap<Target, Event>,
-    /// Each object whose write met a conflict has what to read again here, unless that moves past this version first.
+    /// After a conflict, this holds the object to read again and the version that conflicted. A newer one needs no read.
     stale: BTreeMap<Target, (Target, u64)>,
     unanswered: UnansweredWrites,
     /// Says whose turn it is among the sub-queues that only inform.

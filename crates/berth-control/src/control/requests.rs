@@ -7,7 +7,7 @@ use berth_jobs::{Owner, RunState};
 use jiff::Timestamp;
 
 use super::Control;
-use super::failures::{SentTo, failed_steps, log_failure};
+use super::failures::{SentTo, failed_steps, is_refused_start, log_failure};
 use crate::base::{
     Action, Event, Failure, Head, Lane, ObjectVersion, Record, Request, Sent, Source, SubQueue, Target,
     Write, lasting_cause, later,
@@ -52,8 +52,8 @@ fn sent_to_of(write: &Write) -> Option<SentTo> {
 }
 
 impl Control {
-    /// Returns the next request of that lane, built from the newest state. The result is `None` if its need has
-    /// passed.
+    /// Returns the next request of that lane, built from the newest state. It returns `None` if the write is no
+    /// longer needed.
     pub fn next_request(&mut self, now: Timestamp, lane: Lane) -> Option<(SentRequest, Request)> {
         let Some(sub_queue) = self.next_sub_queue(lane) else {
             return self
@@ -85,7 +85,7 @@ impl Control {
         Some((SentRequest(PendingRequest::Write(Box::new(attempt))), request))
     }
 
-    /// The default stands for an object that does not exist.
+    /// Returns the default version for an object that does not exist.
     fn version_of(&self, target: &Target) -> ObjectVersion {
         self.store.object_version(target).cloned().unwrap_or_default()
     }
@@ -302,6 +302,9 @@ impl Control {
         }
         if actor.source.is_namespaced() && self.work_queue.begin_report(actor) {
             self.record(actor.clone(), Event::warning("WriteRefused", cause), now);
+        }
+        if is_refused_start(write, failure) {
+            self.scheduler.failed_writes_mut().note_refused_start(actor.key.namespace(), cause, now);
         }
         for (id, step) in
             failed_steps(&self.store, &self.scheduler, actor, write, failure, failures.duration(now))

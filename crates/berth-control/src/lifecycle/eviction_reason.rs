@@ -50,6 +50,7 @@ eviction_reasons! {
     NodeFailures => AtOnce,
     PodsExceedAdmission => AtOnce,
     JobRestarted => AtOnce,
+    /// `FailedWrites` then keeps it from the scheduler until a dry run of the start passes.
     StartRefused => AtOnce,
     FlavorMigration => AtOnce,
     VariantEvicted => AtOnce,

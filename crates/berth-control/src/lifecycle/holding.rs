@@ -10,7 +10,7 @@ use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
     QUOTA_RESERVED, REQUEUED,
 };
-use crate::base::{Event, Lane, Reason, has_fine_reasons, later};
+use crate::base::{Event, Lane, Reason, has_detailed_reasons, later};
 use crate::store::ADMITTED_AS;
 
 const WAIT_FOR_START: &str = "WaitForStart";
@@ -83,11 +83,12 @@ impl<'a> Step<'a> {
         self.set(ADMITTED, true, ADMITTED, "The workload is admitted");
     }
 
-    /// With fine reasons, a Workload that is not admitted says what it lacks.
+    /// With the gate `UnadmittedWorkloadsObservability`, a Workload that is not admitted says what it lacks.
     pub(super) fn explain_admission(&mut self) {
         let status = self.status();
         let is_settled = status.holds(ADMITTED) || status.holds(FINISHED);
-        let reserved = status.condition(QUOTA_RESERVED).filter(|_| has_fine_reasons(self.situation.settings));
+        let reserved =
+            status.condition(QUOTA_RESERVED).filter(|_| has_detailed_reasons(self.situation.settings));
         let (reason, message) = match reserved.filter(|_| !is_settled).map(|it| it.is_true()) {
             None => return,
             Some(false) => ("NoReservation", "The workload has no reservation"),

@@ -6,7 +6,7 @@ use berth_api::v1beta2::StopPolicy;
 use super::eviction_reason::{EvictionReason, Requeue};
 use super::{Step, Transition, Verdict};
 use crate::base::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED, REQUEUED};
-use crate::base::{Event, GATED, INADMISSIBLE, Lane, Reason, has_fine_reasons};
+use crate::base::{Event, GATED, INADMISSIBLE, Lane, Reason, has_detailed_reasons};
 use crate::store::{Hold, hold, is_on_hold};
 
 impl Step<'_> {
@@ -29,7 +29,7 @@ impl Step<'_> {
         }
         let (settings, told) = (self.situation.settings, self.status().condition(QUOTA_RESERVED));
         let is_held = told.is_some_and(|it| Reason::ON_HOLD.is(&it.reason));
-        if has_fine_reasons(settings) && !self.situation.workload.active && !is_held {
+        if has_detailed_reasons(settings) && !self.situation.workload.active && !is_held {
             self.deny_quota(Reason::DEACTIVATED, &Hold::Deactivated.message());
         } else if told.is_none() && settings.gates.enabled(Gate::UnadmittedWorkloadsExplicitStatus) {
             self.deny_quota(
@@ -96,7 +96,7 @@ impl Step<'_> {
             .map(|condition| condition.reason.clone())
             .unwrap_or_default();
         let hold = hold(situation.workload, situation.route, situation.now);
-        // A preemption gate has the same word among the fine reasons.
+        // A preemption gate has the same word among the detailed reasons.
         let was_gated = told == GATED && !self.status().holds(BLOCKED_ON_PREEMPTION_GATES);
         let was_held = was_gated
             || told == INADMISSIBLE

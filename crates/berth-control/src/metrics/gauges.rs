@@ -17,7 +17,7 @@ use super::meters::{
 };
 use super::series::SeriesSet;
 use crate::base::conditions::{ACTIVE, ADMITTED, Conditions, QUOTA_RESERVED};
-use crate::base::{Outbox, Reason, WorkQueue, has_fine_reasons};
+use crate::base::{Outbox, Reason, WorkQueue, has_detailed_reasons};
 use crate::explain;
 use crate::reconcile::Context;
 use crate::store::{QueueEntry, Totals, to_quantity};
@@ -112,7 +112,7 @@ impl<'a> Scrape<'a> {
             .store
             .workloads()
             .in_local_queue(local_queue)
-            .take_while(move |_| has_fine_reasons(settings));
+            .take_while(move |_| has_detailed_reasons(settings));
         all.filter(|(_, it)| {
             !(it.status.holds(ADMITTED) || it.is_finished() || it.deleting || it.is_variant())
         })

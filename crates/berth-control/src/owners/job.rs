@@ -145,7 +145,7 @@ fn next_stop(store: &Store, entry: &JobEntry, cause: &str) -> Option<Write> {
 pub(crate) fn is_stopped(store: &Store, entry: &JobEntry) -> bool {
     let suspended = match entry.job.state {
         RunState::Running => false,
-        // The mark sees to it that the restoring is finished, so the next job need not wait for that.
+        // The `stopping` annotation ensures that the templates get restored, so the next job need not wait for that.
         RunState::Stopping => true,
         RunState::Suspended => role_of(store, entry) != Role::Queued || next_stop(store, entry, "").is_none(),
     };

@@ -8,7 +8,7 @@ use berth_api::v1beta2::{Admission, PodSetAssignment};
 use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
-use crate::base::{LONGEST_RETRY, is_too_large, later, shortened};
+use crate::base::{LONG_ENOUGH, LONGEST_RETRY, is_too_large, later, shortened};
 use crate::store::{Phase, WorkloadEntry};
 
 const FIRST_PAUSE: Duration = Duration::from_secs(10);
@@ -47,7 +47,11 @@ enum State {
 }
 
 #[derive(Default)]
-pub(crate) struct FailedWrites(BTreeMap<WorkloadId, FailedWrite>);
+pub(crate) struct FailedWrites {
+    by_workload: BTreeMap<WorkloadId, FailedWrite>,
+    /// For each namespace, why a start was refused and until when that counts. It covers the time before the eviction.
+    refused_starts: BTreeMap<SmolStr, (String, Timestamp)>,
+}
 
 impl FailedStep {
     pub(crate) fn message(&self, cause: &str) -> String {
@@ -86,11 +90,17 @@ impl FailedWrites {
         cause: &str,
         now: Timestamp,
     ) {
-        let pause = self.0.get(&id).map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_RETRY));
+        let pause =
+            self.by_workload.get(&id).map_or(FIRST_PAUSE, |earlier| (earlier.pause * 2).min(LONGEST_RETRY));
         // A dry run never gets as far as etcd.
         let is_lasting = matches!(step, FailedStep::Stop) || is_too_large(cause);
         let state = if is_lasting { State::Lasting } else { State::UntilDryRun(later(now, pause)) };
-        self.0.insert(id, FailedWrite::new(workload, step, cause.to_owned(), pause, state));
+        self.by_workload.insert(id, FailedWrite::new(workload, step, cause.to_owned(), pause, state));
+    }
+
+    pub(crate) fn note_refused_start(&mut self, namespace: &str, cause: &str, now: Timestamp) {
+        self.refused_starts.retain(|_, (_, until)| *until > now);
+        self.refused_starts.insert(namespace.into(), (cause.to_owned(), later(now, LONG_ENOUGH * 2)));
     }
 
     /// Returns whether a waiting Workload must pass a dry run before it preempts. It must while another of its namespace
@@ -102,7 +112,7 @@ impl FailedWrites {
         queue: &str,
         now: Timestamp,
     ) -> bool {
-        if let Some(own) = self.0.get(&id) {
+        if let Some(own) = self.by_workload.get(&id) {
             return own.state != State::Lifted;
         }
         let admission = || {
@@ -111,22 +121,28 @@ impl FailedWrites {
             let pod_set_assignments = workload.shapes.iter().map(|shape| assignment(&shape.name)).collect();
             Admission { cluster_queue: queue.into(), pod_set_assignments }
         };
-        let mut neighbours = self.0.values().filter(|it| {
+        let mut neighbours = self.by_workload.values().filter(|it| {
             matches!(it.state, State::UntilDryRun(_)) && it.namespace == workload.key.namespace()
         });
-        let Some((step, cause)) = neighbours.find_map(|it| match it.step {
+        let refused_start =
+            self.refused_starts.get(workload.key.namespace()).filter(|(_, until)| *until > now);
+        let failed = neighbours.find_map(|it| match it.step {
             FailedStep::Reservation(_) => Some((FailedStep::Reservation(admission()), it.cause.clone())),
             FailedStep::Start(_) => Some((FailedStep::Start(admission()), it.cause.clone())),
             FailedStep::Preemption { .. } | FailedStep::Stop => None,
-        }) else {
+        });
+        let Some((step, cause)) =
+            failed.or_else(|| Some((FailedStep::Start(admission()), refused_start?.0.clone())))
+        else {
             return false;
         };
-        self.0.insert(id, FailedWrite::new(workload, step, cause, FIRST_PAUSE / 2, State::UntilDryRun(now)));
+        self.by_workload
+            .insert(id, FailedWrite::new(workload, step, cause, FIRST_PAUSE / 2, State::UntilDryRun(now)));
         true
     }
 
     pub(crate) fn end_dry_run(&mut self, id: WorkloadId, refusal: Option<&str>, now: Timestamp) {
-        let Some(failed) = self.0.get_mut(&id) else { return };
+        let Some(failed) = self.by_workload.get_mut(&id) else { return };
         match refusal {
             None => failed.state = State::Lifted,
             Some(cause) => {
@@ -140,22 +156,22 @@ impl FailedWrites {
     /// `workload` is `None` for a Workload that is gone.
     pub(super) fn review(&mut self, id: WorkloadId, workload: Option<&WorkloadEntry>) {
         if self
-            .0
+            .by_workload
             .get(&id)
             .is_some_and(|failed| Some(failed.basis) != workload.map(|it| failed.step.basis(it)))
         {
-            self.0.remove(&id);
+            self.by_workload.remove(&id);
         }
     }
 
     /// Returns what could not be stored and why, while that keeps the Workload from the scheduler.
     pub(crate) fn standing(&self, id: WorkloadId, workload: &WorkloadEntry) -> Option<(&FailedStep, &str)> {
         let stands = |it: &&FailedWrite| it.state != State::Lifted && it.basis == it.step.basis(workload);
-        self.0.get(&id).filter(stands).map(|failed| (&failed.step, failed.cause.as_str()))
+        self.by_workload.get(&id).filter(stands).map(|failed| (&failed.step, failed.cause.as_str()))
     }
 
     pub(crate) fn next_dry_run(&self, id: WorkloadId) -> Option<(Timestamp, &FailedStep)> {
-        let failed = self.0.get(&id)?;
+        let failed = self.by_workload.get(&id)?;
         if let State::UntilDryRun(time) = failed.state { Some((time, &failed.step)) } else { None }
     }
 }

@@ -6,7 +6,7 @@ use berth_engine::{Decision, WorkloadId};
 use tracing::Level;
 
 use super::{Scheduler, describe};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED};
+use crate::base::conditions::{ADMITTED, Conditions, EVICTED, QUOTA_RESERVED};
 use crate::store::{Mode, Store, WorkloadEntry, to_quantity};
 
 /// Questions and followers decide nothing, so they log nothing.
@@ -51,6 +51,8 @@ impl Scheduler {
                     store.workloads().get(*by),
                 );
             }
+            // It was kept from preempting, and its condition is about to say why.
+            (Decision::Refuse { .. }, _) if self.failed_writes.standing(id, workload).is_some() => {}
             (Decision::Refuse { refusal, .. }, _) => {
                 log(store, workload, "refused", &describe(refusal), None)
             }
@@ -58,14 +60,21 @@ impl Scheduler {
     }
 }
 
-/// Logs an admission or an eviction that the stored version has, and the version `before` it had not.
+/// Logs an admission, an eviction or a reason for waiting that the stored version has, and the version `before` it had not.
 pub(crate) fn log_status_change(store: &Store, before: &WorkloadEntry) {
     let Some((_, after)) = is_logged(store).then(|| store.workloads().find(&before.key)).flatten() else {
         return;
     };
+    let told = |workload: &WorkloadEntry| {
+        workload.status.denied(QUOTA_RESERVED).map(|it| format!("{}: {}", it.reason, it.message))
+    };
+    let news = told(after).filter(|cause| Some(cause) != told(before).as_ref());
     for (kind, message) in [(ADMITTED, "admitted"), (EVICTED, "evicted")] {
         if let Some(gained) = after.status.affirmed(kind).filter(|_| !before.status.holds(kind)) {
             log(store, after, message, &format!("{}: {}", gained.reason, gained.message), None);
         }
+    }
+    if let Some(cause) = news {
+        log(store, after, "waiting", &cause, None);
     }
 }

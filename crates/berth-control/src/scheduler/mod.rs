@@ -158,7 +158,7 @@ impl Scheduler {
     }
 
     /// Tells the engine what is stored, unless a decision about the Workload still stands.
-    /// Returns the Workloads whose decisions fall with that.
+    /// Returns the Workloads whose decisions are withdrawn with its own.
     pub(crate) fn place(
         &mut self,
         id: WorkloadId,
@@ -232,7 +232,7 @@ impl Scheduler {
         }
     }
 
-    /// Returns the Workloads whose decisions fall with it.
+    /// Returns the Workloads whose decisions are withdrawn with its own.
     pub(crate) fn forget(
         &mut self,
         id: WorkloadId,

@@ -1,4 +1,4 @@
-//! The marks of writes that take quota or start pods. An object's next version clears its mark.
+//! Notes on each object that a write which takes quota or starts pods is in flight. Its next version clears that.
 
 use berth_api::resource::Key;
 

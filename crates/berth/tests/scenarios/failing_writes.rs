@@ -191,6 +191,18 @@ async fn a_job_whose_start_is_refused_gives_its_quota_back_until_that_is_mended(
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_job_that_arrives_while_its_neighbours_start_is_being_refused_has_no_victim() {
+    let (scene, _replica, rule) = open(team(2)).await;
+    run(&scene, job("victim", "team", 1)).await;
+    *rule.lock().unwrap() = Some((["/jobs/barred", ""], BY_POLICY));
+    scene.create([urgent("barred")]).await;
+    sleep(Duration::from_secs(3)).await;
+    scene.create([urgent("barred-2")]).await;
+    sleep(HOUR).await;
+    assert_eq!(evictions(&scene, "victim").await, 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_deleted_workload_whose_end_cannot_be_stored_gives_its_quota_back() {
     let (scene, _replica, rule) = open(team(1)).await;
     run(&scene, job("barred", "team", 1)).await;
