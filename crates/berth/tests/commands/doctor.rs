@@ -26,6 +26,13 @@ fn config_map(fields: Value) -> Value {
 pub(crate) async fn what_stands_in_the_way_of_a_swap_is_named_both_ways(scene: &Scene, shell: &mut Shell) {
     // These two lines differ between the servers.
     const ARRIVE: &str = "berth doctor >out 2>&1; echo $?; grep -v -e Kubernetes -e rights out | tr -s ' '";
+    // The real server has Berth's own install, whose policy would outlast a swap.
+    if scene.cluster().is_some() {
+        let report = shell.output("berth doctor --leaving").await;
+        assert!(report.contains("delete validatingadmissionpolicybinding berth-default-queue"), "{report}");
+        let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
+        scene.api.delete(&reference(version, kind, "", "berth-default-queue")).await.unwrap();
+    }
     let tuned = json!({"pprofBindAddress": ":8083"});
     let gates = "--feature-gates=PriorityBoost=true";
     for (objects, line) in [

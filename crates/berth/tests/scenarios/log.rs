@@ -23,8 +23,8 @@ async fn each_decision_about_a_job_has_one_debug_line_with_its_cause() {
     let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
     let own = lines.filter(|line| line["job"] == "Job default/train");
     // The queue may not be active yet when the job arrives.
-    let lines: Vec<_> = own.skip_while(|line| line["message"] != "reserving quota").collect();
-    let steps: Vec<_> = lines.iter().take(4).map(|line| line["message"].as_str().unwrap()).collect();
+    let lines: Vec<_> = own.skip_while(|line| line["msg"] != "reserving quota").collect();
+    let steps: Vec<_> = lines.iter().take(4).map(|line| line["msg"].as_str().unwrap()).collect();
     assert_eq!(steps, ["reserving quota", "admitted", "preempting", "evicted"], "{log}");
     assert_eq!(lines[0]["cause"], "It fits: 1 of cpu in plain");
     assert_eq!(lines[2]["cause"], "InClusterQueue");
