@@ -90,7 +90,7 @@ pub(crate) struct Backlog {
     classes: Slab<Class>,
     by_key: HashMap<Arc<EquivalenceKey>, ClassId>,
     members: BTreeSet<(ClassId, Rank)>,
-    /// The members that have never been given a refusal.
+    /// The members that have yet to be given the refusal of their class.
     unreported: BTreeSet<(ClassId, WorkloadId)>,
     sub_queues: BTreeMap<Name, SubQueue>,
     parked_members: usize,
@@ -208,6 +208,10 @@ impl Backlog {
 
     pub(crate) fn mark_reported(&mut self, class: ClassId, id: WorkloadId) {
         self.unreported.remove(&(class, id));
+    }
+
+    pub(crate) fn mark_unreported(&mut self, class: ClassId, id: WorkloadId) {
+        self.unreported.insert((class, id));
     }
 
     pub(crate) fn unreported(&self, class: ClassId) -> Vec<WorkloadId> {

@@ -85,7 +85,7 @@ pub(super) fn failed_steps(
     let concerned: Vec<_> = match (actor.source, store.jobs().get(actor)) {
         _ if write.lane != Lane::Decide && !is_own_status => Vec::new(),
         (Source::Workload, _) => workloads.find(&actor.key).into_iter().collect(),
-        (Source::Pod, _) => workloads_of_pod(store, &actor.key),
+        (Source::Pod, _) => Vec::from_iter(workload_of_pod(store, &actor.key)),
         (_, Some(job)) => workloads.controlled_by(&job.uid).collect(),
         (_, None) => Vec::new(),
     };
@@ -125,9 +125,9 @@ pub(super) fn is_refused_start(write: &Write, failure: &Failure) -> bool {
         && (is_oversized(failure) || matches!(failure, Failure::Refused { code: ..500, .. }))
 }
 
-fn workloads_of_pod<'a>(store: &'a Store, pod: &Key) -> Vec<(WorkloadId, &'a WorkloadEntry)> {
-    let holder = store.live_pods().holder_of(pod);
-    holder.and_then(|id| Some((id, store.workloads().get(id)?))).into_iter().collect()
+fn workload_of_pod<'a>(store: &'a Store, pod: &Key) -> Option<(WorkloadId, &'a WorkloadEntry)> {
+    let id = store.live_pods().holder_of(pod)?;
+    Some((id, store.workloads().get(id)?))
 }
 
 pub(super) fn log_failure(Target { source, key: object }: &Target, failure: &Failure, failures: u32) {

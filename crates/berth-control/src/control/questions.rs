@@ -62,12 +62,16 @@ impl Control {
                 self.store.workloads().id(&target.key).and_then(|id| self.scheduler.engine().why_waiting(id));
             target.source == Source::Workload && matches!(refusal.as_deref(), Some(Refusal::Behind { .. }))
         };
+        // A reservation counts in the shares at once, and its end enqueues them.
+        let awaits_reservation = |target: &Target| {
+            matches!(target.source, Source::ClusterQueue | Source::Cohort)
+                && self.store.settings().fair_sharing.is_some()
+                && self.store.cluster_queues().keys().any(|queue| self.scheduler.intents().reserves_in(queue))
+        };
         let describe = |target: Target| {
-            let write = self
-                .context(now)
-                .plan(&target)
-                .write
-                .filter(|it| it.lane != Lane::Inform || !is_behind(&target))?;
+            let write = self.context(now).plan(&target).write.filter(|it| {
+                it.lane != Lane::Inform || !(is_behind(&target) || awaits_reservation(&target))
+            })?;
             let Request { verb, resource, key, body, .. } = write.request(&ObjectVersion::default());
             Some(format!(
                 "{:?} {} plans {verb:?} of {} {key}: {body}",

@@ -48,7 +48,7 @@ impl<'a> Context<'a> {
                 usage,
                 topology_assignments: match scheduler.assignment_update(id) {
                     Some(AssignmentUpdate::Placed(updated)) => {
-                        features.topology.footprint(store, scheduler, workload, updated)
+                        features.topology.footprint_until_stored(store, scheduler, workload, updated)
                     }
                     _ => features.topology.footprint(store, scheduler, workload, admission),
                 },

@@ -22,7 +22,7 @@ pub(crate) enum FailedStep {
     Start(Admission),
     /// It is nobody's victim.
     Preemption { reason: &'static str, message: String },
-    /// It is evicted, and no preemptor waits for it. Its writes are tried as ever.
+    /// It cannot be stopped or give its quota back, so no preemptor waits for it. Its writes are tried as ever.
     Stop,
 }
 

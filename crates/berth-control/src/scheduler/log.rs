@@ -1,4 +1,4 @@
-//! One `debug` line for each decision, and for each admission and eviction that is stored.
+//! One `debug` line for each decision, and for each admission, eviction and reason for waiting that is stored.
 //!
 //! Every line has the fields `workload`, `job`, `cluster_queue` and `cause`, so an operator can follow one job.
 

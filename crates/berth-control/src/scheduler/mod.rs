@@ -206,7 +206,10 @@ impl Scheduler {
             // It may have been left the charge of a variant that has gone.
             EngineInput::Outside if workload.is_parent() && workload.sent.may_land() => {}
             EngineInput::Outside => self.engine.remove(id),
-            EngineInput::Waiting(waiting) => self.engine.set_waiting(id, waiting),
+            EngineInput::Waiting(waiting) => {
+                self.engine.set_waiting(id, waiting);
+                self.engine.note_reason_read(id);
+            }
             EngineInput::Holding(holding) => self.engine.set_holding(id, holding),
         }
         affected

@@ -158,7 +158,9 @@ impl Evaluator<'_> {
             Exemption::Backfill
         } else if !self.may_seek_victims(flavor_resource, need) {
             Exemption::AboveQuota
-        } else if self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid)) {
+        } else if (would_borrow || !is_outside)
+            && self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
+        {
             Exemption::PreviousPreemptor
         } else if would_borrow && self.view.settings.fair_sharing.is_some() {
             Exemption::Share

@@ -29,8 +29,8 @@ impl Engine {
             }
             Outcome::Preempting => {
                 let refusal = Arc::new(unassigned);
+                self.queue_state(queue).blocked_head = Some((id, refusal.clone()));
                 self.report_refusal(id, &refusal, true);
-                self.queue_state(queue).blocked_head = Some((id, refusal));
             }
             Outcome::AwaitingPodsReady => {
                 self.keep_head(id, queue, Refusal::AwaitingPodsReady, Scan::default())
@@ -219,9 +219,27 @@ impl Engine {
 
     fn report_refusal(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
+        let queue_state = self.queue_states.entry(entry.queue).or_default();
+        // The refusal of a head that stays in front lasts only until its class is parked.
+        match queue_state.blocked_head.as_ref().is_some_and(|(head, _)| *head == id) {
+            true => queue_state.backlog.mark_unreported(entry.class, id),
+            false => queue_state.backlog.mark_reported(entry.class, id),
+        }
         if entry.reported.replace(refusal.clone()).as_ref() != Some(refusal) {
-            self.queue_states.entry(entry.queue).or_default().backlog.mark_reported(entry.class, id);
             self.decisions.push_back(Decision::Refuse { workload: id, refusal: refusal.clone(), evaluated });
+        }
+    }
+
+    /// The caller has read [`Self::why_waiting`], which may differ from the last refusal that it was given. That
+    /// refusal is then news again.
+    pub fn note_reason_read(&mut self, id: WorkloadId) {
+        let Some(entry) = self.entries.get(&id).filter(|entry| entry.reported.is_some()) else { return };
+        let (queue, class) = (entry.queue, entry.class);
+        if self.queue_states[&queue].backlog.class(class).parked.is_none()
+            && self.why_waiting(id) != entry.reported
+        {
+            self.queue_state(queue).backlog.mark_unreported(class, id);
+            self.entries.entry(id).and_modify(|entry| entry.reported = None);
         }
     }
 }

@@ -63,12 +63,16 @@ impl Evaluator<'_> {
         if !view.policy.preempts() || !request.positive().all(&mut is_obtainable) {
             return Vec::new();
         }
+        let is_within_nominal = request.positive().all(|(flavor_resource, amount)| {
+            amount <= self.forest.account(view.queue, flavor_resource).unused()
+        });
         let visited = Cell::new(0);
         let search = VictimSearch {
             visited: &visited,
             view,
             identity: self.identity,
             spared: self.spared,
+            is_within_nominal,
             in_windows: self.bounds.map(|bounds| &bounds.in_windows),
             predecessor: self.predecessor,
             request,
@@ -90,6 +94,8 @@ struct VictimSearch<'a> {
     view: QueueView<'a>,
     identity: &'a Identity,
     spared: Option<&'a BTreeSet<Name>>,
+    /// The whole request fits in the queue's own quota, which it may take back even from a past preemptor.
+    is_within_nominal: bool,
     in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
@@ -110,6 +116,11 @@ impl<'a> VictimSearch<'a> {
         forest.borrows_any(node, self.contested.iter().copied())
     }
 
+    fn spares(self, holder: &Holder) -> bool {
+        let is_reclaimed = self.is_within_nominal && holder.queue != self.view.queue && !holder.evicted;
+        !is_reclaimed && self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
+    }
+
     /// Returns one queue's candidates in order. They are found lazily.
     fn candidates(self, queue: QuotaNodeId, cutoff: Cutoff) -> Candidates<'a> {
         let (timing, future) = (self.view.timing, self.view.future);
@@ -124,7 +135,7 @@ impl<'a> VictimSearch<'a> {
                 && self.contested.iter().any(|&flavor_resource| holder.usage.get(flavor_resource).is_some())
                 && !self.in_windows.is_some_and(|it| it.contains(&victim_order.id))
                 && self.predecessor != Some(&holder.identity.uid)
-                && !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
+                && !self.spares(holder)
         };
         let found = move |local_queue| {
             self.visited.update(|count| count + 1);

@@ -155,3 +155,24 @@ fn a_victim_may_preempt_its_preemptor_once_either_has_another_priority() {
         );
     }
 }
+
+#[test]
+fn a_victim_takes_its_own_quota_back_even_from_its_preemptor() {
+    check(
+        "queue one cohort=lab cpu=2 reclaim=any
+        queue two cohort=lab cpu=2 reclaim=any
+        hold first in=one cpu=2 at=1
+        hold x in=one cpu=2 at=2
+        submit a in=two cpu=2 at=9
+        run
+        requeue x
+        run
+        hold b in=two cpu=2 at=3 priority=9
+        submit first in=one cpu=9",
+        expect![[r#"
+            preempt x for a: InCohortReclamation
+            admit a: cpu=2
+            preempt a for x: InCohortReclamation
+        "#]],
+    );
+}

@@ -101,7 +101,8 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
     };
     for queue in view.all(CLUSTER_QUEUES).filter(|queue| is_active(view, queue) && is_plain(queue)) {
         let mut waiting = backlog(view, queue);
-        waiting.retain(|workload| !setup.is_unwritable(workload));
+        // One whose reservation fails leaves its queue. One that cannot start never tries, and may stay the head.
+        waiting.retain(|it| !setup.is_unwritable(it) || way_to_start(view, queue, it).is_none());
         let waiting = if is_strict(queue) { of_highest_priority(waiting) } else { waiting };
         let ways: Vec<_> =
             waiting.iter().filter_map(|workload| way_to_start(view, queue, workload)).collect();

@@ -15,12 +15,16 @@ use crate::view::{
     TOPOLOGIES, View, WORKLOADS,
 };
 
-pub(super) fn each_job_has_its_workload(Rest { view, .. }: &Rest) -> Verdict {
+pub(super) fn each_job_has_its_workload(Rest { view, setup, .. }: &Rest) -> Verdict {
     for job in view.all(JOBS).filter(|job| !(job.is_elastic() && job.is_live())) {
         let (name, labels) = (job.name(), &job["metadata"]["labels"]);
         let live: Vec<_> = view.owned_by(WORKLOADS, job).filter(|workload| workload.is_live()).collect();
         require!(live.len() == usize::from(job.is_live()), "{name} has {} live Workloads", live.len());
-        for workload in live {
+        // An object has one write at a time, so a status that can never be stored holds up its spec.
+        let is_stuck = |it: &Value| {
+            setup.is_unwritable(it) && setup.unwritable.is_some_and(|it| it.refuses_every_status)
+        };
+        for workload in live.into_iter().filter(|it| !is_stuck(it)) {
             let count = workload
                 .reservation()
                 .filter(|_| !job.is_suspended() && !workload.pod_set()["minCount"].is_null());

@@ -63,6 +63,25 @@ impl TopologyState {
         footprint
     }
 
+    /// Like [`Self::footprint`], while a change is not stored yet. A host that it gives up may still keep its pods.
+    pub(crate) fn footprint_until_stored(
+        &self,
+        store: &Store,
+        scheduler: &Scheduler,
+        workload: &WorkloadEntry,
+        updated: &Admission,
+    ) -> Vec<TopologyAssignment> {
+        let mut footprint = self.footprint(store, scheduler, workload, updated);
+        let hosts: std::collections::BTreeSet<_> =
+            footprint.iter().flat_map(TopologyAssignment::hosts).cloned().collect();
+        let stored = workload.held().into_iter().flat_map(|it| assignments_by_pod_set(store, workload, it));
+        for mut given_up in stored.flatten().filter(|it| it.hosts().next().is_some()) {
+            given_up.domains.retain(|(values, _)| values.last().is_some_and(|host| !hosts.contains(host)));
+            footprint.extend(Some(given_up).filter(|it| it.pods() > 0));
+        }
+        footprint
+    }
+
     /// Moves the places of the bound pods out of `topology_assignment`, into one by host.
     fn take_bound(
         &self,

@@ -4,7 +4,7 @@ use serde_json::json;
 use super::TopologyState;
 use crate::base::{Effects, Source};
 use crate::scheduler::Scheduler;
-use crate::store::fixtures::{NOW, check_plan, enqueued, key, status, with_raw};
+use crate::store::fixtures::{NOW, check_plan, enqueued, key, parsed, status, with_raw};
 use crate::store::{Mode, Store};
 
 #[test]
@@ -41,4 +41,22 @@ fn a_gated_pod_gets_a_place_of_its_workload_while_there_is_one() {
     topology.on_change(&store, &mut scheduler, &first, None, &mut effects).unwrap();
     topology.before_plan(&store, &mut scheduler, &key("w"), NOW, &mut effects);
     check_plan("once the first has gone", topology.plan(&second, NOW), r#"Patch Pod: {"rack":"r1"}"#);
+}
+
+#[test]
+fn a_host_is_charged_until_its_replacement_is_stored() {
+    let on = |host: &str| {
+        let mut admitted = status("QuotaReserved Admitted");
+        let slice =
+            json!({"domainCount": 1, "podCounts": {"universal": 1}, "valuesPerLevel": [{"universal": host}]});
+        admitted["admission"]["podSetAssignments"][0]["topologyAssignment"] =
+            json!({"levels": ["kubernetes.io/hostname"], "slices": [slice]});
+        admitted
+    };
+    let mut store = Store::for_test(&json!({}), &json!({}));
+    store.add_workload(&json!({"status": on("old")}));
+    let (updated, scheduler) = (parsed(on("new")["admission"].take()), Scheduler::new(store.settings()));
+    let footprint =
+        TopologyState::default().footprint_until_stored(&store, &scheduler, store.the_workload(), &updated);
+    assert_eq!(Vec::from_iter(footprint.iter().flat_map(|it| it.hosts())), ["new", "old"]);
 }

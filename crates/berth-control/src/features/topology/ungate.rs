@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::resource::Key;
-use berth_api::{Map, SmolStr, Time, keys};
+use berth_api::{Map, SmolStr, Time};
 use berth_engine::{Health, PodSet, TopologyAssignment};
 use jiff::Timestamp;
 use serde_json::json;
@@ -15,6 +15,9 @@ use super::pod::{GateAction, WorkloadPod};
 use crate::base::{Action, Effects, Event, Lane, Source, Target, Write, add, remove};
 use crate::scheduler::Scheduler;
 use crate::store::{Store, WorkloadEntry, may_start};
+
+/// A later apply by the same manager, such as the one that announces a stop, would remove the pod's phase.
+const FIELD_MANAGER: &str = "berth-node-failure";
 
 /// For each pod that has an action: that, and the selector of its domain.
 type GateActions = BTreeMap<Key, (GateAction, Map<SmolStr>)>;
@@ -128,7 +131,7 @@ impl TopologyState {
                     "message": message, "lastTransitionTime": Time::truncated(now),
                 });
                 let status = json!({"phase": "Failed", "conditions": [condition]});
-                let write = write(Action::ApplyPart { manager: keys::MANAGER, status });
+                let write = write(Action::ApplyPart { manager: FIELD_MANAGER, status });
                 Some(write.with(target, Event::normal("PodTerminatedByKueue", message)))
             }
         }
