@@ -28,7 +28,7 @@ interface Page {
 interface Column<T> { title: string; sort?: string; numeric?: boolean; cell(row: T): Child }
 interface Part<T> { total: number; rows: T[] }
 
-type Stage = "running" | "reserved" | "stopping" | "waiting" | "deactivated" | "failed" | "finished";
+type Stage = "running" | "reserved" | "stopping" | "waiting" | "deactivated" | "timedOut" | "failed" | "finished";
 type Counts = Partial<Record<Stage, number>>;
 interface Name { namespace: string; name: string; kind: string; title: string }
 interface Row extends Name {
@@ -59,7 +59,7 @@ interface Sample {
   at: number; waiting: number; running: number; used: number[]; waits: { count: number; sum: number; longest: number };
 }
 interface Budget {
-  kind: string; name: string; period: string; resource: string; from: string; until: string;
+  kind: string; name: string; period: string; resource: string; flavor: string | null; from: string; until: string;
   total: number; left: number; days: Record<string, number>;
 }
 interface Queue {

@@ -25,6 +25,11 @@ pub struct GoDuration(i64);
 pub struct DurationError(String);
 
 impl GoDuration {
+    /// Also reads days, as in `7d`. Only Berth's own settings may have them, since Kueue could not read them.
+    pub fn parse_with_days(text: &str) -> Result<Self, DurationError> {
+        read_nanos(text, true).map(Self).ok_or_else(|| DurationError(text.to_owned()))
+    }
+
     pub const fn from_nanos(nanos: i64) -> Self {
         Self(nanos)
     }
@@ -51,7 +56,7 @@ impl From<Duration> for GoDuration {
 }
 
 /// Reads one number and its unit. Returns its nanoseconds and the rest of the text.
-fn read_term(text: &str) -> Option<(u64, &str)> {
+fn read_term(text: &str, takes_days: bool) -> Option<(u64, &str)> {
     let (whole, rest) = split_digits(text);
     let (fraction, rest) = rest.strip_prefix('.').map_or(("", rest), split_digits);
     if whole.is_empty() && fraction.is_empty() {
@@ -66,6 +71,7 @@ fn read_term(text: &str) -> Option<(u64, &str)> {
         "s" => SECOND,
         "m" => MINUTE,
         "h" => HOUR,
+        "d" if takes_days => 24 * HOUR,
         _ => return None,
     };
     let whole: u64 = if whole.is_empty() { 0 } else { whole.parse().ok()? };
@@ -73,14 +79,14 @@ fn read_term(text: &str) -> Option<(u64, &str)> {
     Some((whole.checked_mul(unit)?.checked_add(part)?, rest))
 }
 
-fn read_nanos(text: &str) -> Option<i64> {
+fn read_nanos(text: &str, takes_days: bool) -> Option<i64> {
     let mut rest = text.strip_prefix(['+', '-']).unwrap_or(text);
     if rest == "0" {
         return Some(0);
     }
     let mut total = 0_u64;
     loop {
-        let (nanos, after) = read_term(rest)?;
+        let (nanos, after) = read_term(rest, takes_days)?;
         (total, rest) = (total.checked_add(nanos)?, after);
         if rest.is_empty() {
             break;
@@ -93,7 +99,7 @@ impl FromStr for GoDuration {
     type Err = DurationError;
 
     fn from_str(text: &str) -> Result<Self, DurationError> {
-        read_nanos(text).map(Self).ok_or_else(|| DurationError(text.to_owned()))
+        read_nanos(text, false).map(Self).ok_or_else(|| DurationError(text.to_owned()))
     }
 }
 

@@ -99,3 +99,6 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub const JOB_COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
+
+/// The reason of the Evicted condition of a Workload that has run out of time.
+pub const TIMED_OUT: &str = "DeactivatedDueToMaximumExecutionTimeExceeded";

@@ -11,6 +11,7 @@ const ICONS = {
   reserved: "M4.5 2.5h7v11L8 10.5l-3.5 3z",
   stopping: "M4 4h8v8H4z",
   deactivated: "M5.5 3.5v9M10.5 3.5v9",
+  timedOut: "M4 2.5h8L4 13.5h8z",
   failed: "M4 4l8 8M12 4l-8 8",
   finished: "M3 8.5l3.5 3.5L13 4.5",
   preempted: "M6 3L2.5 6.5L6 10M2.5 6.5H10a3.25 3.25 0 0 1 0 6.5H8",
@@ -31,7 +32,7 @@ const ICONS = {
 export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 
 /** @param {string} text */
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/^([a-z]+)Out$/, "$1 out");
 
 /** A state as a shape and a word, so that colour only repeats it. @param {string} state */
 export const pill = (state, text = capital(state)) => h(`span.pill.${state}`, {}, icon(state), text);

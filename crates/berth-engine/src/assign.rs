@@ -315,6 +315,7 @@ impl Evaluator<'_> {
                 Some(Cause::Short { .. }) => {
                     !self.only_fits
                         && self.may_preempt()
+                        && self.may_reclaim(flavor_resource, earlier + request)
                         && self.may_seek_victims(flavor_resource, earlier + request)
                 }
                 Some(_) => false,
@@ -323,6 +324,14 @@ impl Evaluator<'_> {
             causes.extend(shortage);
         }
         if !possible {
+            return None;
+        }
+        if let Some(exceeded) = self.bounds.and_then(|bounds| {
+            let others = so_far.usage.iter().filter(|(it, _)| amounts.iter().all(|(own, ..)| own != it));
+            bounds
+                .budget_exceeded(self.view, others.chain(amounts.iter().map(|&(it, amount, _)| (it, amount))))
+        }) {
+            causes.push(Cause::AllowanceExceeded(exceeded.into()));
             return None;
         }
         let score = FlavorScore { fit_mode: FitMode::Fit, borrow_level: 0 };

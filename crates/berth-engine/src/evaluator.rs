@@ -104,7 +104,7 @@ impl Evaluator<'_> {
         evaluation
     }
 
-    fn evaluate_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Evaluation {
+    pub(crate) fn evaluate_at(&mut self, demand: &Demand, counts: Counts, cursor: &Cursor) -> Evaluation {
         if let Some(allowance_exceeded) =
             self.bounds.and_then(|it| it.allowance_exceeded(self.view, demand, &counts))
         {
@@ -114,11 +114,18 @@ impl Evaluator<'_> {
             };
         }
         let mut assignment = self.assign(demand, counts, cursor);
+        // Each resource group was checked without the others of its pod set.
+        if let Some(exceeded) =
+            self.bounds.and_then(|it| it.budget_exceeded(self.view, assignment.usage.iter()))
+        {
+            let refused = Assignment::over_allowance(demand, exceeded);
+            (assignment.mode, assignment.refusals) = (Mode::NoFit, refused.refusals);
+        }
         let gangs =
             assignment.placement_plan.as_ref().map_or(&[][..], |placement_plan| &placement_plan.gangs);
         let victims = match assignment.mode {
-            Mode::Preempt => self.victims(&assignment.usage, &assignment.contested, gangs),
-            Mode::Fit | Mode::NoFit => Vec::new(),
+            Mode::Preempt if !self.only_fits => self.victims(&assignment.usage, &assignment.contested, gangs),
+            _ => Vec::new(),
         };
         if let Some(placement_plan) = assignment.placement_plan.as_mut().filter(|_| !victims.is_empty()) {
             placement_plan.place_without(self.nodes, &victims, self.view.names);

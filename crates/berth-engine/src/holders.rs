@@ -29,6 +29,19 @@ pub(crate) struct Holder {
     pub run_times: Option<Box<RunTimes>>,
     /// The part of its priority that it gained by waiting.
     pub boost: i32,
+    pub standing: Standing,
+}
+
+/// Decisions are made for the time when the victims of all promises have left, so `usage` and `footprint` are those of
+/// that time.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Standing {
+    #[default]
+    Holds,
+    /// It is a victim that still holds this quota and these nodes. They count as free for later starts.
+    Leaving(Box<(Amounts, Footprint)>),
+    /// It still waits. It counts as evicted, so that a preemptor takes its promise before it stops any job.
+    Promised,
 }
 
 /// The lowest value is preempted first.
@@ -41,6 +54,32 @@ pub(crate) struct VictimOrder {
 }
 
 impl Holder {
+    pub(crate) fn is_promised(&self) -> bool {
+        self.standing == Standing::Promised
+    }
+
+    /// Returns what a leaving victim still holds.
+    pub(crate) fn leaving(&self) -> Option<&(Amounts, Footprint)> {
+        if let Standing::Leaving(held) = &self.standing { Some(held) } else { None }
+    }
+
+    pub(crate) fn into_leaving(mut self) -> Self {
+        self.standing = Standing::Leaving(Box::new((std::mem::take(&mut self.usage), self.footprint.take())));
+        self
+    }
+
+    pub(crate) fn into_holding(mut self) -> Self {
+        if let Standing::Leaving(held) = std::mem::take(&mut self.standing) {
+            (self.usage, self.footprint) = *held;
+        }
+        self
+    }
+
+    /// Returns the usage that counts against caps.
+    pub(crate) fn capped_usage(&self) -> &Amounts {
+        self.leaving().map_or(&self.usage, |(usage, _)| usage)
+    }
+
     fn victim_order(&self, id: WorkloadId) -> VictimOrder {
         let reserved = Reverse((self.reserved_at, self.sequence));
         VictimOrder { priority: self.identity.priority, reserved, uid: self.identity.uid.clone(), id }
@@ -90,6 +129,8 @@ impl Cutoff {
 struct Ranking {
     evicted: BTreeSet<VictimOrder>,
     running: BTreeSet<VictimOrder>,
+    /// Those of `running` that are not admitted yet.
+    starting: BTreeSet<VictimOrder>,
 }
 
 impl Ranking {
@@ -101,7 +142,7 @@ impl Ranking {
         if holder.evicted { &mut self.evicted } else { &mut self.running }
     }
 
-    /// Skips the running holders that were reserved after `latest`, without visiting each.
+    /// Skips the admitted holders that were reserved after `latest`, without visiting each.
     fn within(&self, cutoff: Cutoff, latest: Seconds) -> impl Iterator<Item = &VictimOrder> {
         let mut rest = self.running.range::<VictimOrder, _>(..);
         let running = std::iter::from_fn(move || {
@@ -114,7 +155,10 @@ impl Ranking {
                 rest = self.running.range(VictimOrder { priority: next.priority, reserved, uid, id }..);
             }
         });
-        self.evicted.iter().take_while(move |it| cutoff.may_allow(it)).chain(running)
+        let starting =
+            self.starting.iter().take_while(move |it| latest < Seconds::NEVER && cutoff.may_allow(it));
+        let skipped = starting.filter(move |it| it.reserved.0.0 > latest);
+        self.evicted.iter().take_while(move |it| cutoff.may_allow(it)).chain(skipped).chain(running)
     }
 }
 
@@ -180,6 +224,9 @@ impl Holders {
         let of_local_queue = queue.by_local_queue.entry(holder.identity.local_queue.clone()).or_default();
         for ranking in [&mut queue.all, of_local_queue] {
             ranking.set(&holder).insert(holder.victim_order(id));
+            ranking
+                .starting
+                .extend((holder.is_starting() && !holder.evicted).then(|| holder.victim_order(id)));
         }
         queue.tally(&holder, 1);
         self.unready += usize::from(!holder.pods_ready);
@@ -191,8 +238,10 @@ impl Holders {
         let queue = self.by_queue.get_mut(&holder.queue)?;
         let (victim_order, local_queue) = (holder.victim_order(id), &holder.identity.local_queue);
         queue.all.set(&holder).remove(&victim_order);
+        queue.all.starting.remove(&victim_order);
         if let Some(ranking) = queue.by_local_queue.get_mut(local_queue) {
             ranking.set(&holder).remove(&victim_order);
+            ranking.starting.remove(&victim_order);
             if ranking.len() == 0 {
                 queue.by_local_queue.remove(local_queue);
             }

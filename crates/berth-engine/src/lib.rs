@@ -33,7 +33,10 @@ pub use engine::{Availability, Engine, Exemption, ExpectedRun, QuotaHolder, Star
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use pool::Pool;
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
-pub use timing::{Aging, AllowanceExceeded, Budget, Period, Rules, RunTimes, Scope, Spending, Spent, Window};
+pub use timing::{
+    Aging, AllowanceExceeded, Budget, COST, Calendar, Period, Price, Prices, Rules, RunTimes, Scope,
+    Spending, Spent, Window, counts_bytes,
+};
 pub use topology::{
     Health, Node, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology, TopologyAssignment,
     TopologyConstraint, TopologyRequest,

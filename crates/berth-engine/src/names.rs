@@ -86,7 +86,7 @@ impl Amounts {
         self.iter().find(|entry| entry.0 == flavor_resource).map(|entry| entry.1)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (FlavorResource, Amount)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (FlavorResource, Amount)> + Clone {
         self.0.iter().copied()
     }
 

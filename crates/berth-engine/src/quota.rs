@@ -34,9 +34,9 @@ pub(crate) type DeclaredQuota = (FlavorResource, QuotaSpec);
 struct Sums {
     declarations: Amount,
     quota: Amount,
-    /// This includes simulated changes and the usage that a cycle has assumed.
+    /// This is the usage once all promises are kept. It includes simulated changes, and what a cycle has assumed.
     usage: Amount,
-    /// This counts only the usage of holders.
+    /// This counts only what is held now.
     held: Amount,
 }
 
@@ -214,11 +214,19 @@ impl Forest {
         }
     }
 
+    /// Charges usage that is held now but not later, or with a negative sign releases it.
+    pub(crate) fn charge_held(&mut self, queue: QuotaNodeId, usage: &Amounts, sign: Amount) {
+        for (flavor_resource, held) in usage.positive() {
+            let change = Sums { held, ..Sums::ZERO };
+            self.edit(queue, flavor_resource, |account| account.sums = account.sums.plus(change, sign));
+        }
+    }
+
     /// Checks one account. It must not run while the removal of a holder is simulated.
     fn assert_consistent(&self, node: QuotaNodeId, flavor_resource: FlavorResource) {
         let (Sums { usage, held, .. }, name) = (self.account(node, flavor_resource).sums, &self[node].name);
         debug_assert!(held >= 0, "{name} has released more quota than it was charged");
-        debug_assert!(usage >= held, "{name} counts less usage than its holders have");
+        debug_assert!(usage >= 0, "{name} counts a negative usage");
         if !self[node].is_queue && self[node].cohorts.len() + self[node].queues.len() <= MAX_CHILDREN_CHECKED
         {
             let passed_up = self.children(node).map(|child| self.account(child, flavor_resource).passed_up());

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use crate::Amount;
 use crate::forest::{Forest, QuotaNodeId};
 use crate::names::ResourceId;
+use crate::quota::Account;
 
 /// A lower share is served first.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,6 +48,10 @@ pub(crate) fn usable_weight(weight: f64) -> f64 {
 
 impl Forest {
     pub(crate) fn share(&self, id: QuotaNodeId) -> Share {
+        self.share_by(id, Account::usage)
+    }
+
+    pub(crate) fn share_by(&self, id: QuotaNodeId, usage: impl Fn(&Account) -> Amount) -> Share {
         let node = &self[id];
         let Some(parent) = node.parent else { return Share::default() };
         let mut ratio = 0.0_f64;
@@ -54,7 +59,7 @@ impl Forest {
             node.cells.chunk_by(|left, right| left.flavor_resource.resource == right.flavor_resource.resource)
         {
             let declared = cells.iter().map(|cell| &cell.account).filter(|account| account.is_declared());
-            let borrowed: Amount = declared.map(|account| (-account.unused()).max(0)).sum();
+            let borrowed: Amount = declared.map(|account| (usage(account) - account.quota()).max(0)).sum();
             let lendable =
                 if borrowed > 0 { self.lendable(parent, cells[0].flavor_resource.resource) } else { 0 };
             if lendable > 0 {

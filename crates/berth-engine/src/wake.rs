@@ -16,10 +16,12 @@ pub(crate) enum Signal {
     Obtainable(FlavorResource),
     /// The most that a request above the queue's nominal quota could get.
     AboveNominal(FlavorResource),
-    /// The amount that is free and not booked, for a filler in a queue that backfills.
+    /// The amount that is free and not booked, or that can be reclaimed, for a filler in a queue that backfills.
     Spare(FlavorResource),
     /// What is left of a cap or a budget.
     Allowance(Allowance),
+    /// The time, in seconds.
+    Clock,
     /// How often the tree's holders have changed.
     Changes,
     /// How often anything in the tree has changed.
@@ -61,10 +63,13 @@ impl SignalReader<'_> {
                 .available(queue, flavor_resource)
                 .amount
                 .max(entitlement(forest, queue, flavor_resource)),
-            Signal::Spare(flavor_resource) => forest
-                .available(queue, flavor_resource)
-                .amount
-                .min(self.bounds.map_or(Amount::MAX, |it| it.ceiling(flavor_resource))),
+            Signal::Spare(flavor_resource) => {
+                let available = forest.available(queue, flavor_resource).amount;
+                let reclaimable = self.bounds.and_then(|it| it.reclaimable.as_ref()?.get(flavor_resource));
+                let ceiling = self.bounds.map_or(Amount::MAX, |it| it.ceiling(flavor_resource));
+                reclaimable.filter(|it| *it > available).unwrap_or(available.min(ceiling))
+            }
+            Signal::Clock => self.view.timing.now.0.into(),
             Signal::Allowance(allowance) => self.view.timing.left(queue, allowance, self.view.names),
             Signal::Changes => self.counters.changes.into(),
             Signal::Events => self.counters.events.into(),

@@ -62,6 +62,8 @@ pub struct Objects {
     pub(crate) settings_are_fallback: bool,
     pub(crate) taken_at: Option<jiff::Timestamp>,
     generated_names: usize,
+    /// Where the manager was found. It holds without any Configuration too.
+    pub(crate) manager_namespace: Option<SmolStr>,
 }
 
 impl Objects {
@@ -106,6 +108,19 @@ impl Objects {
         self.settings.as_ref()
     }
 
+    pub fn settings_or_default(&self) -> Settings {
+        self.in_manager_namespace(self.settings.clone().unwrap_or_default())
+    }
+
+    pub(crate) fn in_manager_namespace(&self, mut settings: Settings) -> Settings {
+        settings.namespace = self.manager_namespace.clone().unwrap_or(settings.namespace);
+        settings
+    }
+
+    pub fn set_manager_namespace(&mut self, namespace: &str) {
+        self.manager_namespace = Some(namespace.into());
+    }
+
     /// The document that the settings were read from, or null.
     pub fn configuration(&self) -> &Value {
         &self.configuration
@@ -130,11 +145,11 @@ impl Objects {
 
     /// Without a Configuration, every kind is enabled, since a job that names a queue is meant to be queued.
     pub(crate) fn effective_settings(&self) -> Settings {
-        self.settings.clone().unwrap_or_else(|| {
+        self.in_manager_namespace(self.settings.clone().unwrap_or_else(|| {
             let mut settings = Settings::default();
             settings.integrations.frameworks = Framework::ALL.iter().map(|it| it.name.into()).collect();
             settings
-        })
+        }))
     }
 
     pub(crate) fn add(&mut self, place: String, mut value: Value, from_file: bool) -> Result<(), InputError> {

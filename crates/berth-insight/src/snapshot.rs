@@ -83,7 +83,7 @@ impl Objects {
             "apiVersion": VERSION,
             "kind": KIND,
             "takenAt": berth_api::Time(now),
-            "managerNamespace": self.settings.as_ref().map(|it| &it.namespace),
+            "managerNamespace": self.manager_namespace.as_ref().or(self.settings.as_ref().map(|it| &it.namespace)),
             "configuration": project(&self.configuration, &sections),
         });
         let (mut text, shapes) =

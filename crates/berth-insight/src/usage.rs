@@ -13,15 +13,10 @@ pub fn usage(
     now: Timestamp,
     period: Period,
     days: Range<i64>,
+    is_asked: &dyn Fn(&str, &str) -> bool,
 ) -> Result<(Vec<UsageRow>, Vec<String>), InputError> {
     let (snapshot, mut warnings) = crate::plan::load(objects, now, |_, _| None)?;
-    let (rows, unaccounted) = snapshot.usage(period, days);
-    if let Some(first) = unaccounted.first() {
-        warnings.push(format!(
-            "{} ClusterQueue(s), such as {first}, keep no ledger, so only their Workloads that still exist are counted; \
-             the annotation berth/accounting=true starts one",
-            unaccounted.len()
-        ));
-    }
+    let (rows, gaps) = snapshot.usage(period, days, is_asked);
+    warnings.extend(gaps);
     Ok((rows, warnings))
 }

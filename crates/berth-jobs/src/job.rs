@@ -6,7 +6,7 @@ use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::v1beta2::ReclaimablePod;
-use berth_api::{SmolStr, Time, keys};
+use berth_api::{SmolStr, Time, annotations, keys};
 use serde_json::Value;
 
 use crate::copies::Delegation;
@@ -24,6 +24,8 @@ pub struct Job {
     pub prebuilt_workload: SmolStr,
     pub gated_by: SmolStr,
     pub max_seconds: Option<i32>,
+    /// What its own annotation says is to happen when it runs out of time.
+    pub fails_on_timeout: Option<bool>,
     pub controller: Option<Box<OwnerReference>>,
     pub deleting: bool,
     /// The job is not to be queued, whatever its labels say.
@@ -75,6 +77,8 @@ pub struct Progress {
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,
+    /// When its work ended, as far as its status tells.
+    pub ended_at: Option<Time>,
     /// The job has finished, but its operator keeps its pods running until this time.
     pub pods_stay_until: Option<Time>,
     /// The pods that are done.
@@ -119,6 +123,8 @@ impl Job {
         // Its status only mirrors that of a copy, and outlasts it.
         let shows_remote_pods = progress.active && delegation == Delegation::Delegated;
         progress.active &= !shows_remote_pods;
+        let last_change = || progress.outcome.as_ref().and_then(|_| last_change(&object["status"]));
+        progress.ended_at = completions_reached(&object["status"]).or_else(last_change);
         progress.terminating &= delegation != Delegation::Delegated;
         Ok(Self {
             kind: Arc::clone(kind),
@@ -127,6 +133,10 @@ impl Job {
             prebuilt_workload: prebuilt_name(&metadata),
             gated_by: gated_by(&metadata, gates),
             max_seconds: max_seconds(&metadata),
+            fails_on_timeout: annotations::read(&kind.resource.kind, &metadata.annotations)
+                .0
+                .limits
+                .fails_on_timeout,
             controller: metadata.controller().cloned().map(Box::new),
             deleting: metadata.deletion_timestamp.is_some() && !ignored,
             ignored,
@@ -200,6 +210,30 @@ impl Elasticity {
         annotations.retain(|(key, value)| it.annotation(key) != Some(value));
         Self { slice_extra: slice_extra.into(), missing_annotations: annotations }
     }
+}
+
+/// A Job says this when its last pod has succeeded. It is complete only once their finalizers are gone, which a pod
+/// webhook that is down can delay.
+fn completions_reached(status: &Value) -> Option<Time> {
+    let is_met = |it: &&Value| it["type"] == "SuccessCriteriaMet" && it["reason"] == "CompletionsReached";
+    latest(
+        json::items(&status["conditions"]).filter(is_met).map(|condition| &condition["lastTransitionTime"]),
+    )
+}
+
+/// Each kind has its own word for its end, if it has no condition for it.
+fn last_change(status: &Value) -> Option<Time> {
+    let of_conditions = json::items(&status["conditions"]).map(|condition| &condition["lastTransitionTime"]);
+    latest(
+        ["completionTime", "endTime", "terminationTime"]
+            .map(|field| &status[field])
+            .into_iter()
+            .chain(of_conditions),
+    )
+}
+
+pub(crate) fn latest<'a>(times: impl Iterator<Item = &'a Value>) -> Option<Time> {
+    times.filter_map(|time| time.as_str()?.parse().ok()).map(Time).max()
 }
 
 pub(crate) fn label(metadata: &ObjectMeta, key: &str) -> SmolStr {

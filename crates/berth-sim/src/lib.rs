@@ -12,6 +12,7 @@ mod placement;
 mod random;
 mod replicas;
 mod run;
+mod timed;
 mod turns;
 mod view;
 mod world;

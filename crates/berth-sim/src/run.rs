@@ -90,12 +90,22 @@ pub fn simulate(seed: u64, options: Options) -> Report {
         }
         let mut run = Run::start(seed, options).await;
         let violation = run.play().await.err();
-        let mut journal = run.journal.lock();
-        Report {
-            violation,
-            counts: std::mem::take(&mut journal.counts),
-            trace: journal.trace.take().unwrap_or_default(),
+        let mut report = {
+            let mut journal = run.journal.lock();
+            Report {
+                violation,
+                counts: std::mem::take(&mut journal.counts),
+                trace: journal.trace.take().unwrap_or_default(),
+            }
+        };
+        drop(run);
+        if options.features.time && report.violation.is_none() {
+            let timed = crate::timed::simulate(seed, options.trace).await;
+            report.violation = timed.violation;
+            report.counts.extend(timed.counts.into_iter().filter(|(event, _)| event.starts_with("timed")));
+            report.trace.extend(timed.trace);
         }
+        report
     })
 }
 

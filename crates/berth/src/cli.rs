@@ -24,6 +24,8 @@ pub(crate) enum Command {
     Explain(explain::Arguments),
     /// Say whether a cluster is ready for Berth, or for going back to Kueue; writes nothing
     Doctor(crate::commands::doctor::Arguments),
+    /// Lengthen a running job's time limit; needs an administrator's rights
+    Extend(crate::commands::extend::Arguments),
     /// List the kinds of job that are queued, or check the description of one
     Kinds(kinds::Arguments),
     /// Print a complete install, or write its Helm chart

@@ -52,6 +52,7 @@ fn main() -> ExitCode {
         Some(Command::Explain(arguments)) => commands::explain::run(&arguments),
         Some(Command::Shadow(arguments)) => commands::shadow::run(&arguments),
         Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
+        Some(Command::Extend(arguments)) => commands::extend::run(&arguments),
         Some(Command::Usage(arguments)) => commands::usage::run(&arguments),
     };
     exit_code(result)

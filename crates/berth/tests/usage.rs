@@ -29,7 +29,11 @@ fn usage(version: i64, arguments: &str) -> String {
         [json!({"name": "counted", "uid": "counted", "start": DAY * 86_400, "end": DAY * 86_400 + 3600})];
     let ledger = json!({"version": version, "localQueue": "default/team", "horizon": 0, "recent": recent, "series": series});
     let metadata = json!({"name": "berth-usage.default.team", "namespace": "kueue-system", "labels": {"berth/usage-ledger": "true"}});
+    let price = json!({"berth/price-per-hour": "cpu: 0.5"});
+    let flavor = json!({"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor",
+        "metadata": {"name": "plain", "annotations": arguments.contains("flavor").then_some(price)}});
     let items = [
+        flavor,
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"ledger.json": ledger.to_string()}}),
         ran("counted", 2, "2026-01-31T00:00:00Z", Some("2026-01-31T01:00:00Z")),
         ran("overnight", 4, "2026-01-31T23:00:00Z", Some("2026-02-01T02:00:00Z")),
@@ -75,6 +79,18 @@ fn json_has_only_the_days_and_columns_asked_for() {
 
 #[test]
 fn a_ledger_of_a_later_version_is_named_and_refused() {
-    let error = usage(2, "");
-    assert!(error.contains("berth-usage.default.team") && error.contains("version 2"), "{error}");
+    let error = usage(3, "");
+    assert!(error.contains("berth-usage.default.team") && error.contains("version 3"), "{error}");
+}
+
+#[test]
+fn the_hours_of_version_1_have_no_flavor_and_no_cost() {
+    expect![[r#"
+        PERIOD       FLAVOR    RESOURCE   HOURS    COST
+        2026-01-01   plain     cpu        4.00     2.00
+        2026-01-01   unknown   cpu        2.00     -
+        2026-01-01   unknown   memory     1.00Gi   -
+        2026-02-01   plain     cpu        8.50     4.25
+    "#]]
+    .assert_eq(&usage(1, "--by flavor"));
 }

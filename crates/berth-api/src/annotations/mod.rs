@@ -1,14 +1,21 @@
 //! Reads and validates Berth's own annotations, from one table.
 
 mod forms;
+mod limits;
 mod table;
 
-pub use self::forms::{Aging, Policy, Reservation};
+pub use self::forms::{Aging, Policy, Reservation, budget_subject};
+pub use self::limits::Limits;
 use self::table::{Annotation, TABLE};
 use crate::field::{FieldError, Path};
 use crate::{Map, SmolStr};
 
 const PREFIX: &str = "berth/";
+/// On a Workload: how much an administrator has added to its time limit.
+pub const EXTENSION: &str = "berth/time-limit-extension";
+pub const PRICE_PER_HOUR: &str = "berth/price-per-hour";
+/// On a ResourceFlavor: the prices that it has had. The manager writes it.
+pub const PRICE_HISTORY: &str = "berth/price-history";
 /// On a pod: when it will be stopped.
 pub const STOP_AT: &str = "berth/stop-at";
 /// On a job or pod that a namespace which queues everything has not queued: the webhook has seen it.
@@ -22,11 +29,16 @@ pub fn read(kind: &str, annotations: &Map<SmolStr>) -> (Policy, Vec<FieldError>)
     let (mut policy, mut faults) = (Policy::default(), Vec::new());
     for (key, text) in own(annotations) {
         if let Err(fault) = check(kind, key, text, &mut policy) {
-            policy.has_faulty_budget |= key.contains("budget");
+            policy.has_faulty_budget |= is_meant_as_budget(key, text);
             faults.push(fault);
         }
     }
     (policy, faults)
+}
+
+/// A misspelt budget must not let spending run free. A note such as `berth/budget-owner: ada` is no budget.
+fn is_meant_as_budget(key: &str, text: &str) -> bool {
+    key.starts_with("berth/budget-per-") || (key.contains("budget") && forms::budget(text).is_ok())
 }
 
 pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {

@@ -1,6 +1,6 @@
 //! Every `berth/` annotation.
 
-use super::{Policy, REVIEWED, STOP_AT, forms};
+use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, forms};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
@@ -28,12 +28,12 @@ const fn mark(key: &'static str) -> Annotation {
 
 /// `key` on `kinds` fills `field` with what `reader` makes of it.
 macro_rules! setting {
-    ($key:literal, $kinds:expr, $form:expr, $field:ident = $reader:ident) => {
+    ($key:expr, $kinds:expr, $form:expr, $($field:ident).+ = $reader:ident) => {
         Annotation {
             key: $key,
             kinds: $kinds,
             form: $form,
-            read: |text, policy| forms::$reader(text).map(|value| policy.$field = value.into()),
+            read: |text, policy| forms::$reader(text).map(|value| policy.$($field).+ = value.into()),
         }
     };
 }
@@ -42,10 +42,13 @@ const TREE: &[&str] = &["ClusterQueue", "Cohort"];
 const ANY_QUEUE: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue"];
 
 const SWITCH: &str = r#""true" or "false""#;
-const DURATION: &str = "a duration such as 90s, 10m or 1h30m";
+const DURATION: &str = "a duration such as 90s, 1h30m or 7d";
 const AGING: &str = r#""step: 10, every: 1h, max: 100""#;
 const AMOUNTS: &str = r#"amounts such as "cpu: 64, nvidia.com/gpu: 8""#;
-const HOURS: &str = r#"resource-hours such as "nvidia.com/gpu: 5000, cpu: 80000""#;
+const HOURS: &str = r#"resource-hours such as "nvidia.com/gpu: 5000, nvidia.com/gpu@h100: 800", or money as "berth/cost: 9000""#;
+const PRICES: &str =
+    r#"prices such as "nvidia.com/gpu: 2.5, cpu: 0.04, memory: 0.005", with memory by the GiB"#;
+const TIMEOUT_KINDS: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue", "Job"];
 const RESERVATIONS: &str = "a list such as [{from: 2027-03-01T08:00:00Z, until: 2027-03-01T18:00:00Z, \
     flavor: a100, resources: {nvidia.com/gpu: 8}, localQueue: namespace/name}], where localQueue is optional";
 
@@ -53,16 +56,28 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/accounting", TREE, SWITCH, accounting = switch),
     setting!("berth/aging", TREE, AGING, aging = aging),
     setting!("berth/backfill", TREE, SWITCH, backfill = switch),
-    setting!("berth/budget-per-day", ANY_QUEUE, HOURS, budget_per_day = resources),
-    setting!("berth/budget-per-month", ANY_QUEUE, HOURS, budget_per_month = resources),
-    setting!("berth/budget-per-week", ANY_QUEUE, HOURS, budget_per_week = resources),
-    setting!("berth/default-time-limit", TREE, DURATION, default_time_limit = seconds),
+    setting!("berth/budget-per-day", ANY_QUEUE, HOURS, budget_per_day = budget),
+    setting!("berth/budget-per-month", ANY_QUEUE, HOURS, budget_per_month = budget),
+    setting!("berth/budget-per-week", ANY_QUEUE, HOURS, budget_per_week = budget),
+    setting!("berth/default-time-limit", ANY_QUEUE, DURATION, limits.default_time = seconds),
+    setting!(EXTENSION, &["Workload"], DURATION, extension = seconds),
     setting!("berth/max-running-jobs", ANY_QUEUE, "a whole number", max_running_jobs = count),
     setting!("berth/max-running-resources", ANY_QUEUE, AMOUNTS, max_running_resources = resources),
+    setting!("berth/max-time-limit", ANY_QUEUE, DURATION, limits.max_time = seconds),
     setting!("berth/min-runtime", TREE, DURATION, min_runtime = seconds),
+    setting!("berth/on-timeout", TIMEOUT_KINDS, "Fail or Deactivate", limits.fails_on_timeout = on_timeout),
     setting!("berth/preemption-notice", TREE, DURATION, preemption_notice = seconds),
+    setting!(PRICE_PER_HOUR, &["ResourceFlavor"], PRICES, price_per_hour = resources),
+    setting!(
+        "berth/priority-classes",
+        ANY_QUEUE,
+        r#"names such as "low, normal""#,
+        limits.priority_classes = class_names
+    ),
     setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
     setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
+    setting!("berth/time-zone", TREE, "a name such as Europe/Berlin", time_zone = time_zone),
+    mark(PRICE_HISTORY),
     mark(REVIEWED),
     mark(STOP_AT),
     mark("berth/last-good-job-kind"),

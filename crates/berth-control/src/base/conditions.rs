@@ -17,8 +17,13 @@ pub(crate) const FINISHED: &str = "Finished";
 pub(crate) const PODS_READY: &str = "PodsReady";
 pub(crate) const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
 pub(crate) const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
+/// Berth's own: the default time limit that binds the Workload.
+pub const TIME_LIMIT: &str = "berth/DefaultTimeLimit";
+/// Berth's own: the last run that has ended, for the usage ledger.
+pub(crate) const LAST_RUN: &str = "berth/LastRun";
+
 /// The conditions that the field manager `kueue-admission` owns.
-pub(crate) const OWNED: [&str; 9] = [
+pub(crate) const OWNED: [&str; 11] = [
     QUOTA_RESERVED,
     ADMITTED,
     EVICTED,
@@ -28,6 +33,8 @@ pub(crate) const OWNED: [&str; 9] = [
     FINISHED,
     PODS_READY,
     BLOCKED_ON_PREEMPTION_GATES,
+    TIME_LIMIT,
+    LAST_RUN,
 ];
 
 pub(crate) const LONGEST_MESSAGE: usize = 32 * 1024;

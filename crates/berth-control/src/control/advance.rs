@@ -70,6 +70,7 @@ impl Control {
             }
             self.store.enqueue_parent(id, &mut self.effects);
         }
+        self.store.enqueue_workloads(self.scheduler.take_out_of_budget(), &mut self.effects);
         self.apply_effects();
         succeeded
     }
@@ -145,6 +146,11 @@ impl Control {
         };
         let exceeded_before = queue_exceeded_by(&self.store, key);
         self.store.review_pods(key, terms, now, &mut self.effects);
+        if let Some((id, workload)) =
+            self.store.workloads().find(key).filter(|(_, it)| it.held().is_some() && it.run_start().is_some())
+        {
+            self.store.note_running(id, owners::still_runs(&self.store, id, workload, now), now.as_second());
+        }
         // What pods take beyond the admission counts in the queue's share.
         if let Some(queue) = exceeded_before.or_else(|| queue_exceeded_by(&self.store, key)) {
             self.effects.enqueue_queue_status(&queue);

@@ -17,6 +17,7 @@ use crate::store::{NodeSync, PodGroupId};
 
 impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
+        self.features.budgets.note_start(now);
         let ends_node_sync = self.store.follow_node_sync(source, &change);
         let Some(versions) = self.store.versions_mut(source) else { return };
         let was_loaded = versions.is_loaded();

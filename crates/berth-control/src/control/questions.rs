@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use berth_api::SmolStr;
+use berth_api::field::FieldError;
+use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
+use berth_api::{SmolStr, annotations, documents};
 use berth_engine::Refusal;
 use jiff::Timestamp;
 
@@ -13,6 +15,7 @@ use crate::explain;
 use crate::explain::{Audience, Estimates, Explainer, NoAnswer, Page, PageEstimator, PendingWorkload};
 use crate::metrics::Metrics;
 use crate::scheduler::Forecast;
+use crate::store::Annotated;
 
 impl Control {
     /// The items have estimates only if some are given.
@@ -39,6 +42,18 @@ impl Control {
         audience: Audience,
     ) -> Result<Explainer, NoAnswer> {
         explain::explainer_by_name(self.context(now), queue, workload, audience)
+    }
+
+    /// Returns the annotations of a queue, cohort or flavor that would have no effect. It need not be stored.
+    pub fn dangling_references(&self, source: Source, object: &serde_json::Value) -> Vec<FieldError> {
+        let (spec, kind) = (&object["spec"], source.resource().kind);
+        let metadata: ObjectMeta = documents::decode(&object["metadata"]).unwrap_or_default();
+        let groups: Vec<_> = documents::decode(&spec["resourceGroups"]).unwrap_or_default();
+        let parent =
+            ["cohortName", "parentName", "clusterQueue"].into_iter().find_map(|field| spec[field].as_str());
+        let (policy, _) = annotations::read(&kind, &metadata.annotations);
+        let object = Annotated { metadata: &metadata, parent: parent.unwrap_or_default(), groups: &groups };
+        self.store.dangling_references(&source.named(&metadata.name), object, &policy)
     }
 
     /// Plans every object again, and describes each write that the work queue does not know of. There is none unless

@@ -140,6 +140,12 @@ pub(super) fn set_cluster_queue(
     if terms_changed && store.settings().extras.populator.is_some() && store.is_current() {
         store.namespaces().keys().for_each(|name| effects.enqueue(Source::Namespace.named(name)));
     }
+    // Their annotations may name its resources.
+    if let Some(queue) = store.cluster_queues().get(name) {
+        let cohorts = store.cohorts_above(&queue.object.spec.cohort_name).map(|it| Source::Cohort.named(it));
+        let related = cohorts.chain(queue.flavors().map(|it| Source::Flavor.named(it)));
+        related.filter(|it| store.policy(it).is_some()).for_each(|it| effects.enqueue(it));
+    }
     let activity_changed = reassess_queue(store, scheduler, name);
     store.enqueue_dependents(name, terms_changed || activity_changed, effects);
     store.enqueue_shares(effects);
@@ -218,6 +224,9 @@ pub(super) fn follow_rules(
     target: &Target,
     effects: &mut Effects,
 ) {
+    if store.read_annotations(target) {
+        enqueue_limited(store, target, effects);
+    }
     let Some(change) = scheduler.sync_rules(store, target) else { return };
     for queue in &change.queues {
         if scheduler.sync_policy(queue) || change.is_switched {
@@ -237,5 +246,17 @@ pub(super) fn follow_rules(
     if target.source == Source::LocalQueue && store.is_current() {
         budgets.count_ended_runs(store, scheduler, &target.key, effects);
         store.enqueue_workloads(store.workloads().in_local_queue(&target.key).map(|(id, _)| id), effects);
+    }
+}
+
+/// Enqueues the Workloads that the object's limits may apply to.
+fn enqueue_limited(store: &Store, Target { source, key }: &Target, effects: &mut Effects) {
+    match source {
+        _ if !store.is_current() => {}
+        Source::LocalQueue => {
+            store.enqueue_workloads(store.workloads().in_local_queue(key).map(|(id, _)| id), effects)
+        }
+        Source::ClusterQueue => store.enqueue_dependents(key.text(), true, effects),
+        _ => store.cluster_queues().keys().for_each(|queue| store.enqueue_dependents(queue, true, effects)),
     }
 }

@@ -8,7 +8,8 @@ use berth_api::resource::Key;
 use berth_jobs::Kinds;
 
 use crate::base::{CLUSTER, Source, Target, put};
-use crate::store::Store;
+use crate::store::{LimitTree, Store};
+use berth_api::annotations::Limits;
 
 const DEFAULT: &str = "default";
 
@@ -23,11 +24,14 @@ struct Facts {
     /// Holds the ClusterQueue of each LocalQueue, and those that have a MultiKueue check.
     routes: BTreeMap<Key, SmolStr>,
     dispatching: BTreeSet<SmolStr>,
+    limits: LimitTree,
+    default_pod_classes: BTreeSet<SmolStr>,
 }
 
 impl AdmissionView {
     pub(crate) fn new(kinds: Arc<Kinds>) -> Self {
-        let (in_scope, with_default_queue, routes, dispatching) = Default::default();
+        let (in_scope, with_default_queue, routes, dispatching, limits, default_pod_classes) =
+            Default::default();
         Self(Arc::new(RwLock::new(Facts {
             kinds,
             in_scope,
@@ -35,6 +39,8 @@ impl AdmissionView {
             has_default_class: false,
             routes,
             dispatching,
+            limits,
+            default_pod_classes,
         })))
     }
 
@@ -63,14 +69,35 @@ impl AdmissionView {
         facts.routes.get(local_queue).is_some_and(|queue| facts.dispatching.contains(queue))
     }
 
+    pub fn limits(&self, local_queue: &Key) -> Limits {
+        let facts = self.read();
+        facts
+            .routes
+            .get(local_queue)
+            .map(|queue| facts.limits.in_force(local_queue, queue))
+            .unwrap_or_default()
+    }
+
+    /// Returns whether pods get that PriorityClass without naming it.
+    pub fn is_default_pod_class(&self, name: &str) -> bool {
+        self.read().default_pod_classes.contains(name)
+    }
+
     pub(super) fn set_kinds(&self, kinds: &Arc<Kinds>) {
         self.write().kinds = Arc::clone(kinds);
     }
 
     /// An object has been stored or has gone.
-    pub(super) fn on_change(&self, store: &Store, Target { source, key }: &Target) {
+    pub(super) fn on_change(&self, store: &Store, target @ Target { source, key }: &Target) {
         let name = key.text();
+        if matches!(source, Source::Cohort | Source::ClusterQueue | Source::LocalQueue) {
+            let limits = store.policy(target).map(|policy| policy.limits.clone()).unwrap_or_default();
+            self.write().limits.set(target, store.annotated(target).map_or("", |it| it.parent), limits);
+        }
         match source {
+            Source::PriorityClass => {
+                set_member(&mut self.write().default_pod_classes, name, store.is_default_pod_class(name))
+            }
             Source::Namespace => {
                 let labels = store.namespaces().get(name);
                 put(

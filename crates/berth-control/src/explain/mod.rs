@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use berth_api::SmolStr;
 use berth_api::gates::Gates;
 use berth_api::resource::Key;
+use berth_api::v1beta2::PriorityClassRef;
 use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
 
 pub use self::answer::*;
@@ -151,14 +152,18 @@ pub(crate) fn explainer(
     let estimator = (!is_held).then(|| {
         (
             time::estimator_for(store, scheduler, route.cluster_name, |other| other == id, now),
-            time::past_runtimes(store, scheduler),
+            time::past_runtimes(store),
         )
     });
     let elsewhere = other_queues(context, workload);
     let queues = elsewhere.iter().map(|(_, it)| it.queue.as_str()).chain([route.cluster_name]);
     let classes = store.workload_classes().iter().map(|(name, class)| (class.value, name.clone()));
+    let limits = store.limits_of(workload);
     let mut classes: Vec<_> = classes
         .filter(|(value, _)| *value > workload.priority)
+        .filter(|(_, name)| {
+            store.check_class(&limits, &PriorityClassRef::workload_class(name.clone())).is_ok()
+        })
         .map(|(value, name)| (workload.boosted(value), name))
         .collect();
     classes.sort();
@@ -188,11 +193,15 @@ pub(crate) fn explainer(
 fn other_queues(context: Context, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
     let Context { store, scheduler, now, .. } = context;
     let own = store.route(&workload.local_queue, None);
-    let mut seen = Vec::from_iter(hold(workload, own, now).is_none().then_some(own.cluster_name));
+    let is_open = hold(workload, own, now).is_none() && store.breach(workload, own).is_none();
+    let mut seen = Vec::from_iter(is_open.then_some(own.cluster_name));
     let others = in_namespace(store.local_queues(), workload.key.namespace());
     let found = others.filter_map(|(key, _)| {
         let route = store.route(key, None);
-        if seen.contains(&route.cluster_name) || hold(workload, route, now).is_some() {
+        if seen.contains(&route.cluster_name)
+            || store.breach(workload, route).is_some()
+            || hold(workload, route, now).is_some()
+        {
             return None;
         }
         seen.push(route.cluster_name);

@@ -99,7 +99,7 @@ pub(crate) fn page_estimator(context: Context, page: &Page) -> Result<Option<Pag
     let (queue, placed) = on_page(context, page)?;
     let uids: BTreeMap<_, _> = placed.into_iter().map(|(id, it, ..)| (id, it.uid.clone())).collect();
     let estimator = time::estimator_for(store, scheduler, queue, |id| uids.contains_key(&id), now);
-    Ok(Some(PageEstimator { estimator, runtimes: time::past_runtimes(store, scheduler), uids }))
+    Ok(Some(PageEstimator { estimator, runtimes: time::past_runtimes(store), uids }))
 }
 
 /// Returns the name of the ClusterQueue, and the Workloads on the page.

@@ -15,6 +15,9 @@ use crate::store::WorkloadEntry;
 
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
+/// The message of a timeout ends in this if the job is to fail. So a later setting fails no job that timed out before.
+pub(super) const FAILS: &str = ", so its Job fails";
+
 pub(super) struct Eviction<'a> {
     pub(super) reason: EvictionReason,
     pub(super) cause: &'a str,
@@ -25,6 +28,18 @@ pub(super) struct Eviction<'a> {
 pub(crate) fn deactivated_by_manager_at(workload: &WorkloadEntry) -> Option<Time> {
     let evicted = workload.status.affirmed(EVICTED).filter(|_| !workload.active)?;
     evicted.reason.starts_with("DeactivatedDueTo").then_some(evicted.last_transition_time)
+}
+
+pub(crate) fn must_fail(workload: &WorkloadEntry) -> bool {
+    workload.has_timed_out()
+        && workload.status.affirmed(EVICTED).is_some_and(|it| it.message.ends_with(FAILS))
+}
+
+pub(crate) fn is_out_of_budget(workload: &WorkloadEntry) -> bool {
+    workload
+        .status
+        .affirmed(EVICTED)
+        .is_some_and(|it| EvictionReason::of(&it.reason) == EvictionReason::BudgetExhausted)
 }
 
 /// Returns the time that orders it in its queue.
@@ -131,6 +146,7 @@ impl Step<'_> {
 
     pub(super) fn release(&mut self, reason: Reason, message: &str) {
         self.raise_lane(Lane::Decide);
+        self.record_run();
         self.next.status.admission = None;
         self.deny_quota(reason, message);
         if let Some(admitted) = self.status().affirmed(ADMITTED) {

@@ -50,6 +50,8 @@ eviction_reasons! {
     NodeFailures => AtOnce,
     PodsExceedAdmission => AtOnce,
     JobRestarted => AtOnce,
+    /// It then waits in its queue for budget.
+    BudgetExhausted => AtOnce,
     /// `FailedWrites` then keeps it from the scheduler until a dry run of the start passes.
     StartRefused => AtOnce,
     FlavorMigration => AtOnce,

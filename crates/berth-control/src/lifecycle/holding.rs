@@ -4,14 +4,14 @@ use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
 use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
 
 use super::EvictionReason;
-use super::eviction::{Eviction, OUT_OF_TIME};
+use super::eviction::{Eviction, FAILS, OUT_OF_TIME};
 use super::{AssignmentUpdate, Step, Transition, after_seconds};
 use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
     QUOTA_RESERVED, REQUEUED,
 };
 use crate::base::{Event, Lane, Reason, has_detailed_reasons, later};
-use crate::store::ADMITTED_AS;
+use crate::store::{ADMITTED_AS, record_default_limit};
 
 const WAIT_FOR_START: &str = "WaitForStart";
 const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
@@ -29,6 +29,8 @@ impl<'a> Step<'a> {
         self.raise_lane(Lane::Decide);
         self.next.status.admission = Some(Box::new(admission.clone()));
         self.next.status.resource_requests.clear();
+        let spent = &mut self.next.status.accumulated_past_execution_time_seconds;
+        *spent = self.situation.inherited_seconds.or(*spent);
         self.set(QUOTA_RESERVED, true, QUOTA_RESERVED, &message);
         for kind in [EVICTED, PREEMPTED, BLOCKED_ON_PREEMPTION_GATES] {
             if let Some(previous) =
@@ -182,6 +184,12 @@ impl<'a> Step<'a> {
         false
     }
 
+    pub(super) fn record_default_limit(&mut self) {
+        if self.status().holds(QUOTA_RESERVED) && !self.status().holds(FINISHED) {
+            record_default_limit(&mut self.next.status.conditions, self.situation.default_limit, self.at);
+        }
+    }
+
     fn enforce_execution_time(&mut self) -> bool {
         let (Some(limit), Some(admitted)) = (
             self.situation.time_limit.filter(|_| !self.situation.workload.is_variant()),
@@ -198,7 +206,11 @@ impl<'a> Step<'a> {
         self.next
             .events
             .push(Event::warning(OUT_OF_TIME, format!("The maximum execution time ({limit}s) exceeded")));
-        self.call_for_deactivation(OUT_OF_TIME, "exceeding the maximum execution time");
+        let consequence = if self.situation.fails_on_timeout { FAILS } else { "" };
+        self.call_for_deactivation(
+            OUT_OF_TIME,
+            &format!("exceeding the maximum execution time{consequence}"),
+        );
         true
     }
 

@@ -26,7 +26,7 @@ use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
 pub(crate) use self::dispatch::Dispatch;
-pub(crate) use self::eviction::{deactivated_by_manager_at, queued_at};
+pub(crate) use self::eviction::{deactivated_by_manager_at, is_out_of_budget, must_fail, queued_at};
 pub(crate) use self::eviction_reason::EvictionReason;
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::leftovers::leftovers;
@@ -42,8 +42,21 @@ pub(crate) struct Situation<'a> {
     pub(crate) route: Route<'a>,
     /// This is the Workload's own limit, or else its queue's default.
     pub(crate) time_limit: Option<i32>,
+    /// This is the default alone, if it binds.
+    pub(crate) default_limit: Option<i32>,
+    /// The seconds that a slice takes over from the one that it replaces.
+    pub(crate) inherited_seconds: Option<i32>,
+    pub(crate) fails_on_timeout: bool,
+    /// It is `None` if no ledger is kept of its runs.
+    pub(crate) billing: Option<Billing>,
     pub(crate) job: Option<JobFacts>,
     pub(crate) transition: Option<Transition<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Billing {
+    /// The second at which its pods ended, if that was well before now.
+    pub(crate) ended_at: Option<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -148,6 +161,7 @@ impl Situation<'_> {
             (Phase::Evicted, _) => step.while_evicted(),
         }
         step.explain_admission();
+        step.record_default_limit();
         step.next
     }
 }
@@ -195,6 +209,20 @@ impl Step<'_> {
     fn finish(&mut self, reason: &str, message: &str) {
         self.raise_lane(if self.status().holds(QUOTA_RESERVED) { Lane::Decide } else { Lane::Tidy });
         self.set(FINISHED, true, reason, message);
+        if self.situation.billing.is_some_and(|billing| billing.ended_at.is_some()) {
+            self.record_run();
+        }
+    }
+
+    /// Keeps the run that ends now in the status, for the ledger.
+    fn record_run(&mut self) {
+        let Some((billing, run)) = self.situation.billing.zip(self.situation.workload.current_run()) else {
+            return;
+        };
+        let end = run.end.map(|end| end.at).or(billing.ended_at).unwrap_or(self.at.time.0.as_second());
+        if end > run.start || billing.ended_at.is_some() {
+            run.record(end, &mut self.next.status.conditions, self.at);
+        }
     }
 }
 

@@ -16,8 +16,20 @@ fn step(store: &mut Store, job: JobFacts, transition: Option<Transition>) -> Arc
     let (workload, settings) = (store.the_workload(), store.settings());
     let route = store.route(&workload.local_queue, workload.status.admission.as_deref());
     let time_limit = workload.max_seconds;
-    let next =
-        Situation { now: NOW, settings, workload, route, time_limit, job: Some(job), transition }.next();
+    let next = Situation {
+        now: NOW,
+        settings,
+        workload,
+        route,
+        time_limit,
+        default_limit: None,
+        inherited_seconds: None,
+        fails_on_timeout: false,
+        billing: None,
+        job: Some(job),
+        transition,
+    }
+    .next();
     store.set_status(store.workloads().id(&workload.key).unwrap(), next.status);
     Arc::clone(&store.the_workload().status)
 }
@@ -44,6 +56,7 @@ fn each_eviction_reason_leads_back_to_the_queue() {
         ("NodeFailures", "NodeFailures"),
         ("PodsExceedAdmission", "PodsExceedAdmission"),
         ("JobRestarted", "JobRestarted"),
+        ("BudgetExhausted", "BudgetExhausted"),
         ("StartRefused", "StartRefused"),
         ("FlavorMigration", "FlavorMigration"),
         ("VariantEvicted", "VariantEvicted"),

@@ -11,28 +11,29 @@ use crate::reconcile::Context;
 pub(super) fn gauges(context: Context) -> SeriesSet {
     let Context { store, scheduler, features, now } = context;
     let (mut series_set, engine) = (SeriesSet::default(), scheduler.engine());
-    for (scope, budget, left) in engine.budgets() {
+    for (scope, budget, _, left) in engine.budgets() {
         let (kind, name) = match scope {
             Scope::Cohort(name) => ("Cohort", name),
             Scope::Queue(name) => ("ClusterQueue", name),
             Scope::LocalQueue(name) => ("LocalQueue", name),
         };
-        let labels = [kind, name, budget.period.as_str(), &budget.resource];
+        let labels = [kind, name, budget.period.as_str(), &budget.subject()];
         series_set.add(Metric::Budget, &labels, hours(&budget.resource, budget.amount));
         series_set.add(Metric::BudgetLeft, &labels, hours(&budget.resource, left));
     }
-    let today = Seconds(now.as_second()).day();
+    let time = Seconds(now.as_second());
     for period in [Period::Day, Period::Month, Period::Week].into_iter().filter(|_| engine.has_time_rules()) {
-        for row in features.budgets.usage(
-            scheduler,
-            period,
-            period.around(today),
-            budgets::accounted_holders(store, scheduler),
-            now,
-        ) {
+        // Each tree of queues has its own calendar, and no two are more than a day from UTC.
+        let days = period.around(time.day() - 1).start..period.around(time.day() + 1).end;
+        let first_day = |queue: &str| period.around(engine.calendar(queue).day(time)).start;
+        for row in
+            features.budgets.usage(scheduler, period, days, budgets::accounted_holders(store, scheduler), now)
+        {
             let labels =
                 [period.as_str(), &row.cluster_queue, &row.namespace, &row.local_queue, &row.resource];
-            series_set.add(Metric::UsedHours, &labels, row.hours);
+            if row.day() == first_day(&row.cluster_queue) {
+                series_set.add(Metric::UsedHours, &labels, row.hours);
+            }
         }
     }
     series_set

@@ -9,13 +9,16 @@ use berth_engine::{Decision, Seconds, WorkloadId};
 use jiff::Timestamp;
 
 use crate::base::Effects;
-use crate::base::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED};
+use crate::base::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED, TIME_LIMIT};
 use crate::control::Control;
 use crate::features::time::{Estimate, Runtimes};
 use crate::features::{Features, time};
 use crate::reconcile::{Context, reason_for_waiting};
-use crate::scheduler::{Scheduler, policy_for, seconds_left, time_limit};
-use crate::store::Store;
+use crate::scheduler::{EngineInput, Scheduler, policy_for, seconds_left};
+use crate::store::{Store, record_default_limit};
+
+/// A job starts from nothing each time, so one that is longer than a whole budget would be tried for ever.
+const MAX_BUDGET_STOPS: u32 = 32;
 
 /// Admission checks pass, pods start and victims stop without delay, apart from their notice.
 ///
@@ -30,6 +33,8 @@ pub struct Replay {
     /// Holds each victim that has notice, with its end.
     leaving: BTreeMap<WorkloadId, Seconds>,
     runtimes: Runtimes,
+    /// How often each Workload was stopped because a budget had run out.
+    budget_stops: BTreeMap<WorkloadId, u32>,
 }
 
 /// Stands for a Workload until it finishes, and may then be given to another.
@@ -45,7 +50,7 @@ pub enum Step {
 
 impl Replay {
     pub(crate) fn new(control: Control) -> Self {
-        let (leaving, runtimes) = Default::default();
+        let (leaving, runtimes, budget_stops) = Default::default();
         let (store, scheduler, features) = control.into_parts();
         Self {
             store,
@@ -55,6 +60,7 @@ impl Replay {
             next_sample: Some(Timestamp::MIN),
             leaving,
             runtimes,
+            budget_stops,
         }
     }
 
@@ -106,12 +112,9 @@ impl Replay {
             scheduler.forget(id, &workload, store);
             self.features.budgets.close_run(store, scheduler, &workload, self.now, &mut Effects::default());
             self.leaving.remove(&id);
+            self.budget_stops.remove(&id);
             let ran = workload.since(ADMITTED).map_or(0, |start| self.now.as_second() - start.0);
-            self.runtimes.record(
-                &workload.local_queue,
-                time_limit(&self.store, &self.scheduler, &workload),
-                ran,
-            );
+            self.runtimes.record(&workload.local_queue, self.store.time_limit(&workload), ran);
         }
     }
 
@@ -145,6 +148,12 @@ impl Replay {
                     Decision::Refuse { .. } => {}
                 }
             }
+            for id in self.scheduler.take_out_of_budget() {
+                if !self.leaving.contains_key(&id) && !victims.contains(&id) {
+                    *self.budget_stops.entry(id).or_default() += 1;
+                    victims.push(id);
+                }
+            }
             if victims.is_empty() {
                 return steps;
             }
@@ -154,6 +163,9 @@ impl Replay {
     }
 
     pub fn why_waiting(&self, Submitted(id): Submitted) -> Option<String> {
+        if self.is_given_up(id) {
+            return Some(format!("It ran out of budget {MAX_BUDGET_STOPS} times"));
+        }
         Some(reason_for_waiting(&self.store, &self.scheduler, id, self.store.workloads().get(id)?, self.now))
     }
 
@@ -162,7 +174,7 @@ impl Replay {
         let admission = self.scheduler.intents().reservation(id)?.admission.clone();
         let workload = self.store.workloads().get(id)?;
         let spent = workload.status.accumulated_past_execution_time_seconds;
-        let seconds_left = seconds_left(&self.store, &self.scheduler, workload);
+        let seconds_left = seconds_left(&self.store, workload);
         let usage = sum(admission
             .pod_set_assignments
             .iter()
@@ -176,6 +188,11 @@ impl Replay {
         for kind in [QUOTA_RESERVED, ADMITTED, PODS_READY] {
             Moment { time: Time(self.now), generation: 0 }.set(&mut status.conditions, kind, true, kind, "");
         }
+        record_default_limit(
+            &mut status.conditions,
+            self.store.default_limit(workload),
+            Moment { time: Time(self.now), generation: 0 },
+        );
         self.store(id, status);
         Some(Step::Started { workload: Submitted(id), usage, seconds_left })
     }
@@ -188,20 +205,26 @@ impl Replay {
     }
 
     fn stop(&mut self, id: WorkloadId) -> Option<Step> {
-        self.features.budgets.close_run_of(
+        let workload = self.store.workloads().get(id)?;
+        self.features.budgets.close_run(
             &self.store,
             &mut self.scheduler,
-            id,
+            workload,
             self.now,
             &mut Effects::default(),
         );
-        let status = &self.store.workloads().get(id)?.status;
+        let status = &workload.status;
+        let conditions = status.condition(TIME_LIMIT).cloned().into_iter().collect();
         let ran = self.now.as_second() - status.affirmed(ADMITTED)?.last_transition_time.0.as_second();
         let spent = status.accumulated_past_execution_time_seconds.unwrap_or(0);
         let spent = Some(spent.saturating_add(i32::try_from(ran).unwrap_or(i32::MAX)));
         self.store(
             id,
-            WorkloadStatus { accumulated_past_execution_time_seconds: spent, ..WorkloadStatus::default() },
+            WorkloadStatus {
+                conditions,
+                accumulated_past_execution_time_seconds: spent,
+                ..WorkloadStatus::default()
+            },
         );
         Some(Step::Preempted { workload: Submitted(id) })
     }
@@ -213,9 +236,17 @@ impl Replay {
 
     fn place(&mut self, id: WorkloadId) {
         if let Some(workload) = self.store.workloads().get(id) {
-            let input = self.context().engine_input(id, workload);
+            let input = if self.is_given_up(id) {
+                EngineInput::Outside
+            } else {
+                self.context().engine_input(id, workload)
+            };
             self.scheduler.place(id, workload, input, &self.store);
         }
+    }
+
+    fn is_given_up(&self, id: WorkloadId) -> bool {
+        self.budget_stops.get(&id).is_some_and(|stops| *stops >= MAX_BUDGET_STOPS)
     }
 
     fn context(&self) -> Context<'_> {

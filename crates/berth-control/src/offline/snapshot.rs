@@ -18,11 +18,11 @@ use crate::base::{Action, Plan, RawObject, Source, Target};
 use crate::control::Control;
 use crate::explain;
 use crate::explain::{Audience, Explanation, Subject};
-use crate::features::budgets;
+
 use crate::features::budgets::UsageRow;
 use crate::owners;
 use crate::owners::Role;
-use crate::reconcile::reason_for_waiting;
+use crate::reconcile::{Context, reason_for_waiting};
 use crate::scheduler::{Forecast, Wait};
 use crate::store::{JobEntry, Phase, PodAction, WorkloadEntry};
 
@@ -94,21 +94,28 @@ impl Snapshot {
         forecast
     }
 
-    /// Returns the rows for those days since the epoch, and the ClusterQueues for which only the Workloads that still
-    /// exist count.
-    pub fn usage(mut self, period: Period, days: Range<i64>) -> (Vec<UsageRow>, BTreeSet<SmolStr>) {
+    /// Returns the rows for those days since the epoch, and what they may lack. `is_asked` takes a namespace and
+    /// a ClusterQueue.
+    pub fn usage(
+        mut self,
+        period: Period,
+        days: Range<i64>,
+        is_asked: &dyn Fn(&str, &str) -> bool,
+    ) -> (Vec<UsageRow>, Vec<String>) {
         self.start();
+        let Context { store, scheduler, features, now } = self.control.context(self.now);
+        let (gaps, workloads) = (
+            features.budgets.gaps(store, scheduler, &days, is_asked),
+            store.workloads().all().map(|(_, it)| it),
+        );
+        let mut rows = features.budgets.usage(scheduler, period, days, workloads, now);
+        rows.retain(|row| is_asked(&row.namespace, &row.cluster_queue));
+        (rows, gaps)
+    }
 
-        (
-            self.control.context(self.now).features.budgets.usage(
-                self.control.scheduler(),
-                period,
-                days,
-                self.control.store().workloads().all().map(|(_, it)| it),
-                self.now,
-            ),
-            budgets::unaccounted(self.control.store(), self.control.scheduler()),
-        )
+    /// Returns the annotations of a queue, cohort or flavor that have no effect.
+    pub fn dangling_references(&self, source: Source, object: &Value) -> Vec<FieldError> {
+        self.control.dangling_references(source, object)
     }
 
     /// Returns `None` if there is no such job or Workload. With `is_whole` false, only the subject's namespace is

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use berth_api::SmolStr;
+use berth_api::annotations::Limits;
 use berth_api::v1beta2::CheckState;
+use berth_api::{SmolStr, Time};
 use berth_engine::WorkloadId;
 use berth_jobs::{Edit, RunState};
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::children::{plan_child, suspend};
 use super::grants::{Start, next_start};
@@ -14,8 +16,10 @@ use super::matching::was_started;
 use super::slices::{lacks_next_slice, slice_draft};
 use super::{Role, current_workload, original_templates, role_of, workloads_of};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED};
-use crate::base::{Action, Draft, Event, Lane, Plan, Priority, Source, Target, Write, later, not_before};
-use crate::lifecycle::deactivated_by_manager_at;
+use crate::base::{
+    Action, Draft, Event, Lane, Plan, Priority, Source, Target, Write, add, later, not_before,
+};
+use crate::lifecycle::{deactivated_by_manager_at, must_fail};
 use crate::scheduler::{Scheduler, notice_period_end};
 use crate::store::{JobEntry, Mode, Phase, Store, WorkloadEntry};
 
@@ -164,6 +168,9 @@ pub(super) fn expiry_of(store: &Store, workload: &WorkloadEntry) -> Option<Times
 }
 
 fn while_stopped(store: &Store, entry: &JobEntry, workload: &WorkloadEntry, now: Timestamp) -> Plan {
+    if must_fail(workload) && workload.held().is_none() {
+        return fail(entry, now).into();
+    }
     if let Some(time) = expiry_of(store, workload) {
         let event = Event::normal("Deleted", RETENTION_EXPIRED);
         return not_before(time, now, || {
@@ -180,6 +187,27 @@ fn while_stopped(store: &Store, entry: &JobEntry, workload: &WorkloadEntry, now:
         true => Event::normal("UpdatedAdmissionCheck", news.join("; ")).into(),
         false => Plan::default(),
     }
+}
+
+/// The API server takes `Failed` only beside `FailureTarget` and a start time.
+fn fail(entry: &JobEntry, now: Timestamp) -> Write {
+    let (time, message) = (Time::truncated(now), "The job has run out of time");
+    let condition = |kind| {
+        json!({"type": kind, "status": "True", "reason": "DeadlineExceeded", "message": message,
+        "lastProbeTime": time, "lastTransitionTime": time})
+    };
+    let operations = vec![
+        add("/status/startTime", time),
+        add("/status/conditions", ["FailureTarget", "Failed"].map(condition)),
+    ];
+    Write::new(Lane::Tidy, entry.target.clone(), Action::PatchStatus(operations))
+        .with(&entry.target, Event::warning("TimedOut", message))
+}
+
+/// Only a batch Job has a known way to be failed.
+pub(crate) fn fails_on_timeout(entry: &JobEntry, limits: &Limits) -> bool {
+    entry.job.kind.resource.is("batch/v1", "Job")
+        && entry.job.fails_on_timeout.or(limits.fails_on_timeout) == Some(true)
 }
 
 fn provide_workload(store: &Store, entry: &JobEntry) -> Plan {

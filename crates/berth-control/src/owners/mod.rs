@@ -9,6 +9,7 @@ mod live_pods;
 mod matching;
 mod pods;
 mod priority;
+mod run_end;
 mod slices;
 mod spec;
 mod variants;
@@ -21,7 +22,9 @@ use jiff::Timestamp;
 
 pub(crate) use self::ending::{ending_of, pods_stay_until, restart};
 pub(crate) use self::grants::{grant_for, start_on};
-pub(crate) use self::job::{covers_running_pods, create_workload, is_stopped, needs_draft, plan_job};
+pub(crate) use self::job::{
+    covers_running_pods, create_workload, fails_on_timeout, is_stopped, needs_draft, plan_job,
+};
 pub(crate) use self::live_pods::{
     delete_abandoned_pod, has_live_pods, list_unreported_pods, next_pod_review, pod_terms,
 };
@@ -29,6 +32,7 @@ use self::matching::{describes, templates_before_start};
 use self::pods::{PodOwner, owner_among_pods, suits_pods};
 pub(crate) use self::pods::{evaluate_group, follow_pods, next_evaluation, plan_pod, plan_serving_workload};
 pub(crate) use self::priority::priority_of;
+pub(crate) use self::run_end::{earlier_end, still_runs};
 pub(crate) use self::slices::{
     REPLACED, awaits_assignment_update, is_being_replaced, outgrown_slice, predecessor_of,
 };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::annotations::EXTENSION;
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
@@ -107,6 +108,8 @@ pub(super) fn slice_draft(store: &Store, entry: &JobEntry, draft: &Draft) -> Opt
         annotations.insert(keys::ELASTIC_JOB.into(), "true".into());
         annotations.insert(keys::WORKLOAD_SLICE_NAME.into(), chain.into());
         if let Some(outgrown) = outgrown {
+            let extension = Some(outgrown.details().extension).filter(|seconds| *seconds > 0);
+            annotations.extend(extension.map(|seconds| (EXTENSION.into(), format!("{seconds}s").into())));
             annotations.insert(keys::WORKLOAD_SLICE_REPLACEMENT_FOR.into(), outgrown.key.text().clone());
             // The job's templates hold what its start added, which a later stop has to take out again.
             for (pod_set, original) in slice.spec.pod_sets.iter_mut().zip(&outgrown.pod_sets) {

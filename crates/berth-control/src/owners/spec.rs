@@ -3,7 +3,7 @@
 use berth_api::annotations::JOB_DIGEST;
 use berth_api::meta::OwnerReference;
 use berth_api::resource::{Key, Resource};
-use berth_api::v1beta2::{PriorityClassKind, ReclaimablePod, Workload};
+use berth_api::v1beta2::{PriorityClassKind, PriorityClassRef, ReclaimablePod, Workload};
 use berth_api::{SmolStr, keys};
 use berth_jobs::{Job, RunState, controller_reference, pointer_to};
 use serde_json::{Value, json};
@@ -92,7 +92,13 @@ pub(super) fn follow_spec(store: &Store, workload: &WorkloadEntry, job: OwnerSpe
         None => !reserved,
     };
     if follows && class_may_change && !job.priority_class.is_empty() {
+        // One that waits takes any class, and is then kept from its queue. One that has quota would escape that.
+        let class = PriorityClassRef::workload_class(job.priority_class.clone());
+        let breach = store.check_class(&store.limits_of(workload), &class).err().filter(|_| reserved);
         match store.priority(job.priority_class, &Default::default()) {
+            Ok(_) if breach.is_some() => {
+                blocking_event = breach.map(|it| Event::warning("PriorityClassNotAllowed", it))
+            }
             Ok(priority) => {
                 operations.extend([
                     add("/spec/priority", priority.value),

@@ -1,6 +1,5 @@
 //! How the engine should see a stored Workload.
 
-use berth_api::v1beta2::Admission;
 use berth_engine::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, RunTimes, Seconds, Waiting, WorkloadId,
 };
@@ -30,7 +29,7 @@ pub(crate) fn identity(
         )),
         queued_at: Seconds(queued_at(parent_or_self, store.settings()).0.as_second()),
         local_queue: workload.local_queue.text().clone(),
-        run: scheduler.engine().has_time_rules().then(|| longest_run(store, scheduler, workload)).flatten(),
+        run: scheduler.engine().has_time_rules().then(|| longest_run(store, workload)).flatten(),
     }
 }
 
@@ -59,7 +58,7 @@ impl<'a> Context<'a> {
                 evicted: status.holds(EVICTED) || workload.deleting,
                 unstoppable: failed_step.is_some_and(|step| !matches!(step, FailedStep::Start(_))),
                 pods_ready: status.holds(PODS_READY),
-                run_times: self.run_times(workload, admission),
+                run_times: self.run_times(workload),
             });
         }
         let route = store.route(&workload.local_queue, None);
@@ -68,6 +67,7 @@ impl<'a> Context<'a> {
         let asks = Phase::of(status) == Phase::Waiting
             && failed_step.is_none()
             && queued()
+            && store.breach(workload, route).is_none()
             && owners::may_ask(store, scheduler, id, workload, now)
             && !owners::awaits_assignment_update(store, scheduler, workload);
         asks.then(|| waiting(store, workload, identity, route))
@@ -84,15 +84,16 @@ impl<'a> Context<'a> {
         }
     }
 
-    pub(crate) fn run_times(&self, workload: &WorkloadEntry, admission: &Admission) -> Option<Box<RunTimes>> {
+    fn run_times(&self, workload: &WorkloadEntry) -> Option<Box<RunTimes>> {
         let Self { store, scheduler, features, .. } = *self;
         scheduler.engine().has_time_rules().then(|| {
-            let is_open = features.budgets.is_open(workload);
-            let billed = WorkloadEntry::billed_amounts(admission).filter(|_| is_open).collect();
+            let (is_open, recorded_until) = features.budgets.progress(workload);
             Box::new(RunTimes {
                 started_at: workload.since(ADMITTED),
                 ends_at: latest_end(store, scheduler, workload),
-                billed,
+                billed: if is_open { workload.billed_usage() } else { Vec::new() },
+                recorded_until: recorded_until.map(Seconds),
+                grace: workload.grace_seconds().try_into().unwrap_or(u32::MAX),
             })
         })
     }

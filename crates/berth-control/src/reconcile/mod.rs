@@ -1,5 +1,6 @@
 //! For each kind, a pure function from the state to the next write that an object needs.
 
+mod annotations;
 mod description;
 mod dry_run;
 mod engine_input;
@@ -62,12 +63,17 @@ impl<'a> Context<'a> {
                     .into()
             }),
             Source::KindDescription => plan_description(store, target),
-            Source::UsageLedger => features.budgets.plan(store, target, now),
+            Source::UsageLedger => features.budgets.plan(store, scheduler, target, now),
             Source::LiveSettings => store.live_settings().cloned().map(Plan::from),
             Source::Cohort => {
                 store.cohorts().get(name).map(|cohort| cohort_status(store, scheduler, target, cohort).into())
             }
-            Source::Flavor | Source::Topology => Some(guard_referenced(store, target).into()),
+            Source::Flavor => Some(
+                guard_referenced(store, target)
+                    .or_else(|| features.budgets.plan_prices(store, target))
+                    .into(),
+            ),
+            Source::Topology => Some(guard_referenced(store, target).into()),
             Source::AdmissionCheck => Some(
                 guard_referenced(store, target)
                     .or_else(|| features.provisioning.plan_check(store, target, now))
@@ -88,7 +94,7 @@ impl<'a> Context<'a> {
         };
         let mut plan = plan.unwrap_or_default();
         plan.write = plan.write.or_else(|| features.workers.plan_mirror(store, target));
-        plan.blocking_event = plan.blocking_event.or_else(|| scheduler.policies().warning(target));
+        plan.blocking_event = plan.blocking_event.or_else(|| annotations::warning(store, target));
         time::give_notice(store, scheduler, target, &mut plan, now);
         plan.wake_at = plan
             .wake_at

@@ -8,10 +8,10 @@ use jiff::Timestamp;
 use super::Context;
 use crate::base::conditions::{Conditions, QUOTA_RESERVED};
 use crate::base::{Action, Event, Lane, Plan, Reason, Write, remove};
-use crate::lifecycle::{JobFacts, Situation, Transition, Verdict, leftovers};
+use crate::lifecycle::{Billing, JobFacts, Situation, Transition, Verdict, leftovers};
 use crate::owners;
 use crate::owners::{REPLACED, WorkloadOwner, covers_running_pods};
-use crate::scheduler::{Scheduler, describe, time_limit, total_requests};
+use crate::scheduler::{Scheduler, describe, is_accounted, total_requests};
 use crate::store::{Hold, Phase, Store, WorkloadEntry, hold};
 
 pub(crate) fn reason_for_waiting(
@@ -68,8 +68,10 @@ pub(crate) fn verdict_outside_engine(
         .failed_writes()
         .standing(id, workload)
         .map(|(step, cause)| (Reason::INVALID, step.message(cause)));
+    let breach =
+        || Some((Reason::INVALID, store.breach(workload, store.route(&workload.local_queue, None))?));
     if let Some((reason, message)) =
-        refused.or_else(|| Some((Reason::MISCONFIGURED, store.uncountable(workload)?)))
+        refused.or_else(breach).or_else(|| Some((Reason::MISCONFIGURED, store.uncountable(workload)?)))
     {
         let evaluated = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
         return Some(Verdict { reason, message, requests: Vec::new(), evaluated, is_gated: false });
@@ -115,9 +117,22 @@ impl<'a> Context<'a> {
         );
         let job = job.map(|facts| features.workers.with_copies(store, workload, facts, now));
         let route = store.route(&workload.local_queue, admission);
-        let time_limit = time_limit(store, scheduler, workload);
-        let situation =
-            Situation { now, settings: store.settings(), workload, route, time_limit, job, transition };
+        let situation = Situation {
+            now,
+            settings: store.settings(),
+            workload,
+            route,
+            job,
+            transition,
+            time_limit: store.time_limit(workload),
+            default_limit: store.default_limit(workload),
+            inherited_seconds: store.inherited_seconds(workload, now.as_second()),
+            fails_on_timeout: owner
+                .job()
+                .is_some_and(|job| owners::fails_on_timeout(job, &store.limits_of(workload))),
+            billing: is_accounted(store, scheduler, workload)
+                .then(|| Billing { ended_at: owners::earlier_end(store, scheduler, workload, owner, now) }),
+        };
 
         let leftovers = if ends { Vec::new() } else { leftovers(&situation) };
         if !leftovers.is_empty() {

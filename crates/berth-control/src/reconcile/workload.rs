@@ -9,7 +9,7 @@ use super::Context;
 use super::status::verdict;
 use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
 use crate::base::{Action, Event, Lane, Plan, Target, Write, add, later, not_before, removal};
-use crate::features::time;
+use crate::features::{budgets, time};
 use crate::lifecycle::Transition;
 use crate::owners;
 use crate::owners::{Role, WorkloadOwner, adopt, pods_stay_until, restart};
@@ -131,6 +131,7 @@ impl<'a> Context<'a> {
             .or_else(|| owners::variant_transition(store, scheduler, workload, now))
             .or_else(|| scheduler.assignment_update(id).map(Transition::UpdateAssignment))
             .or_else(|| restart(workload, owner))
+            .or_else(|| budgets::stop_if_exhausted(store, scheduler, id, workload))
             .or_else(|| self.evict_if_start_is_refused(id, workload, owner))
             .or(dispatch)
             .or_else(|| verdict(store, scheduler, id, workload));

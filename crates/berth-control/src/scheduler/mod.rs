@@ -35,7 +35,7 @@ pub(crate) use self::log::log_status_change;
 use self::policies::Policies;
 pub(crate) use self::settle::settle;
 pub(crate) use self::time_limits::{
-    latest_end, longest_run, notice_for, notice_period_end, policy_for, seconds_left, time_limit,
+    is_accounted, latest_end, longest_run, notice_for, notice_period_end, policy_for, seconds_left,
 };
 use crate::base::conditions::{ADMITTED, Conditions};
 use crate::lifecycle::AssignmentUpdate;
@@ -118,8 +118,16 @@ impl Scheduler {
         self.engine.set_holding(parent, holding);
     }
 
-    pub(crate) fn set_spending(&mut self, local_queue: &Key, spending: Spending) {
+    pub(crate) fn set_spending(&mut self, local_queue: &Key, spending: &Spending) {
         self.engine.set_spending(local_queue.text(), spending);
+    }
+
+    pub(crate) fn set_prices(&mut self, flavor: &str, prices: berth_engine::Prices) {
+        self.engine.set_prices(flavor, prices);
+    }
+
+    pub(crate) fn take_out_of_budget(&mut self) -> Vec<WorkloadId> {
+        self.engine.take_out_of_budget()
     }
 
     pub(crate) fn sync_flavor(&mut self, name: &str, store: &Store) {
@@ -229,6 +237,8 @@ impl Scheduler {
                     queue,
                     usage,
                     topology_assignments: topology_assignments.clone(),
+                    // Otherwise the engine would preempt it again at once, and so on for ever.
+                    evicted: self.intents.preemption(id).is_some(),
                     ..Holding::default()
                 },
             );

@@ -3,22 +3,21 @@
 use std::collections::BTreeMap;
 
 use berth_api::annotations::{Policy, Reservation};
-use berth_api::field::{FieldError, summarize};
+
 use berth_api::{Map, Quantity, ResourceList, SmolStr, annotations};
-use berth_engine::{Aging, Budget, Period, Rules, Scope, Seconds, Usage, Window};
+use berth_engine::{Aging, Budget, COST, Calendar, Period, Rules, Scope, Seconds, Usage, Window};
 
 use super::Scheduler;
-use crate::base::{Event, Source, Target, put};
+use crate::base::{Source, Target, put};
 use crate::store::{Store, to_amount, to_amounts};
 
 /// What the rules in force for a ClusterQueue ask of its Workloads' lives.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct QueuePolicy {
-    pub(crate) default_limit: Option<i32>,
     /// It is in seconds, and 0 for none.
     pub(crate) notice: i64,
-    /// Its runs go into the usage ledger.
-    pub(crate) is_accounted: bool,
+    /// Its runs stay out of the usage ledger, unless their LocalQueue has a budget.
+    pub(crate) is_unaccounted: bool,
 }
 
 #[derive(Clone, Default)]
@@ -27,8 +26,6 @@ pub(crate) struct Policies {
     in_force: Map<QueuePolicy>,
     /// Holds the cohort that each queue and cohort names, by which a move in the tree is noticed.
     parents: BTreeMap<Scope, SmolStr>,
-    /// Holds a warning for each object whose stored annotations make no sense.
-    warnings: BTreeMap<Target, Event>,
 }
 
 impl Policies {
@@ -36,33 +33,27 @@ impl Policies {
         self.in_force.get(queue).copied().unwrap_or_default()
     }
 
-    pub(crate) fn warning(&self, target: &Target) -> Option<Event> {
-        self.warnings.get(target).cloned()
-    }
-
     pub(crate) fn is_empty(&self) -> bool {
         self.in_force.is_empty()
     }
 }
 
-fn warning(policy: &Policy, faults: &[FieldError]) -> Option<Event> {
-    let effect =
-        if policy.has_faulty_budget { "No job starts until the budget is mended" } else { "Ignored" };
-    (!faults.is_empty())
-        .then(|| Event::warning("InvalidAnnotation", format!("{effect}: {}", summarize(faults))))
-}
-
 fn rules(policy: Policy) -> Rules {
     let hours = |period, list: &ResourceList| {
-        let budget = |(resource, hours): (&SmolStr, &Quantity)| {
-            let amount = to_amount(resource, hours.saturating_mul(Quantity::from_units(3600)));
-            Budget { period, resource: resource.clone(), amount }
+        let budget = |(key, hours): (&SmolStr, &Quantity)| {
+            let (resource, flavor) = annotations::budget_subject(key);
+            let seconds_per_hour =
+                Quantity::from_units(if resource == COST { 3_600_000_000_000 } else { 3600 });
+            let amount = to_amount(resource, hours.saturating_mul(seconds_per_hour));
+            Budget { period, resource: resource.into(), flavor: flavor.map(Into::into), amount }
         };
         list.iter().map(budget).collect::<Vec<_>>()
     };
     Rules {
         backfill: policy.backfill,
-        default_limit: policy.default_time_limit,
+        has_limits: policy.limits.default_time.or(policy.limits.max_time).is_some(),
+        calendar: policy.time_zone.map(Calendar::new).unwrap_or_default(),
+        cluster_queue: None,
         notice: policy.preemption_notice,
         accounting: policy.accounting,
         min_runtime: policy.min_runtime,
@@ -104,26 +95,18 @@ impl Scheduler {
     /// Reads the rules of an object that has been stored or has gone. Returns `None` if nothing follows from it.
     pub(crate) fn sync_rules(&mut self, store: &Store, target: &Target) -> Option<RulesChange> {
         let name = target.key.text().clone();
-        let (scope, found) = match target.source {
-            Source::Cohort => (
-                Scope::Cohort(name.clone()),
-                store.cohorts().get(&name).map(|it| (&it.metadata, &it.spec.parent_name)),
-            ),
-            Source::ClusterQueue => {
-                let queue = store.cluster_queues().get(&name).map(|it| &it.object);
-                (Scope::Queue(name.clone()), queue.map(|it| (&it.metadata, &it.spec.cohort_name)))
-            }
-            Source::LocalQueue => {
-                let queue = store.local_queues().get(&target.key);
-                (Scope::LocalQueue(name.clone()), queue.map(|it| (&it.metadata, &it.spec.cluster_queue)))
-            }
+        let scope = match target.source {
+            Source::Cohort => Scope::Cohort(name.clone()),
+            Source::ClusterQueue => Scope::Queue(name.clone()),
+            Source::LocalQueue => Scope::LocalQueue(name.clone()),
             _ => return None,
         };
-        let read = found.map(|(it, _)| annotations::read(&target.source.resource().kind, &it.annotations));
-        let ((policy, faults), parent) = (read.unwrap_or_default(), found.map(|(_, parent)| parent.clone()));
-        put(&mut self.policies.warnings, target.clone(), warning(&policy, &faults));
+        let parent = store.annotated(target).map(|it| SmolStr::from(it.parent));
+        let mut rules = store.policy(target).cloned().map(rules).unwrap_or_default();
+        rules.cluster_queue =
+            parent.clone().filter(|_| target.source == Source::LocalQueue && !rules.budgets.is_empty());
         let had_time_rules = self.engine.has_time_rules();
-        let has_new_rules = self.engine.set_rules(scope.clone(), rules(policy));
+        let has_new_rules = self.engine.set_rules(scope.clone(), rules);
         let has_moved = put(&mut self.policies.parents, scope.clone(), parent.clone()) != parent;
         if !(has_new_rules || (has_moved && had_time_rules)) {
             return None;
@@ -146,10 +129,9 @@ impl Scheduler {
     pub(crate) fn sync_policy(&mut self, queue: &SmolStr) -> bool {
         let rules = self.engine.rules_of(queue);
         let policy = QueuePolicy {
-            default_limit: rules.default_limit.and_then(|it| it.try_into().ok()).filter(|it| *it > 0),
             notice: rules.notice.unwrap_or(0).into(),
-            is_accounted: rules.accounting == Some(true)
-                || self.engine.has_budget(queue, &SmolStr::default()),
+            is_unaccounted: rules.accounting == Some(false)
+                && !self.engine.has_budget(queue, &SmolStr::default()),
         };
         let kept = Some(policy).filter(|it| *it != QueuePolicy::default());
         put(&mut self.policies.in_force, queue.clone(), kept) != kept

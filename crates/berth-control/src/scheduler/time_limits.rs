@@ -10,13 +10,14 @@ use super::policies::QueuePolicy;
 use crate::base::conditions::{
     ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED,
 };
+use crate::lifecycle::is_out_of_budget;
 use crate::store::{Store, WorkloadEntry};
 
 /// A running Workload's coming stop.
 pub(crate) struct Notice {
     pub(crate) from: Timestamp,
     pub(crate) stop_at: Timestamp,
-    pub(crate) is_preempted: bool,
+    pub(crate) is_evicted: bool,
 }
 
 pub(crate) fn policy_for(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> QueuePolicy {
@@ -27,33 +28,30 @@ pub(crate) fn policy_for(store: &Store, scheduler: &Scheduler, workload: &Worklo
     scheduler.policies().in_force(route.cluster_name)
 }
 
-/// Returns the Workload's own limit, or else its queue's default.
-pub(crate) fn time_limit(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<i32> {
-    workload.max_seconds.or_else(|| policy_for(store, scheduler, workload).default_limit)
+/// Returns true if its runs go into the usage ledger.
+pub(crate) fn is_accounted(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> bool {
+    !policy_for(store, scheduler, workload).is_unaccounted
+        || scheduler.engine().has_budget("", workload.local_queue.text())
 }
 
 /// Returns what the Workload's earlier runs have left of its limit.
-pub(crate) fn seconds_left(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<i64> {
+pub(crate) fn seconds_left(store: &Store, workload: &WorkloadEntry) -> Option<i64> {
     let parent_or_self = store.workloads().parent_or_self(workload);
     let spent = parent_or_self.status.accumulated_past_execution_time_seconds.unwrap_or(0);
-    Some((i64::from(time_limit(store, scheduler, parent_or_self)?) - i64::from(spent)).max(0))
+    Some((i64::from(store.time_limit(parent_or_self)?) - i64::from(spent)).max(0))
 }
 
 /// Returns for how long it may hold quota once it starts.
-pub(crate) fn longest_run(
-    store: &Store,
-    scheduler: &Scheduler,
-    workload: &WorkloadEntry,
-) -> Option<NonZeroU32> {
-    let seconds = seconds_left(store, scheduler, workload)? + workload.grace_seconds();
+pub(crate) fn longest_run(store: &Store, workload: &WorkloadEntry) -> Option<NonZeroU32> {
+    let seconds = seconds_left(store, workload)? + workload.grace_seconds();
     NonZeroU32::new(u32::try_from(seconds).unwrap_or(u32::MAX).max(1))
 }
 
 /// Returns when a holder's quota is back at the latest.
 pub(crate) fn latest_end(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<Seconds> {
     let start = workload.since(ADMITTED).or(workload.since(QUOTA_RESERVED));
-    let by_limit = start.zip(seconds_left(store, scheduler, workload)).map(|(start, left)| start.plus(left));
-    let stopped = match notice_for(store, scheduler, workload).filter(|notice| notice.is_preempted) {
+    let by_limit = start.zip(seconds_left(store, workload)).map(|(start, left)| start.plus(left));
+    let stopped = match notice_for(store, scheduler, workload).filter(|notice| notice.is_evicted) {
         Some(notice) => Some(Seconds(notice.stop_at.as_second())),
         None => workload.since(EVICTED).or(workload.since(DEACTIVATION_TARGET)),
     };
@@ -65,14 +63,14 @@ pub(crate) fn notice_for(store: &Store, scheduler: &Scheduler, workload: &Worklo
     let length = Some(policy_for(store, scheduler, workload).notice).filter(|length| *length > 0)?;
     let runs = workload.held().is_some() && workload.active && !workload.deleting && !workload.is_variant();
     let start = workload.since(ADMITTED).filter(|_| runs)?;
-    let deadline = seconds_left(store, scheduler, workload).map(|left| start.plus(left));
-    let (from, stop_at, is_preempted) = match workload.since(EVICTED) {
-        Some(_) if !workload.status.holds(PREEMPTED) => return None,
+    let deadline = seconds_left(store, workload).map(|left| start.plus(left));
+    let (from, stop_at, is_evicted) = match workload.since(EVICTED) {
+        Some(_) if !workload.status.holds(PREEMPTED) && !is_out_of_budget(workload) => return None,
         Some(evicted) => (evicted, deadline.into_iter().fold(evicted.plus(length), Ord::min), true),
         None => (deadline?.plus(-length), deadline?, false),
     };
     let [from, stop_at] = [from, stop_at].map(|it| Timestamp::from_second(it.0).ok());
-    Some(Notice { from: from?, stop_at: stop_at?, is_preempted })
+    Some(Notice { from: from?, stop_at: stop_at?, is_evicted })
 }
 
 /// Returns when the pods of a victim are to be stopped, while that is still to come.
@@ -82,7 +80,5 @@ pub(crate) fn notice_period_end(
     workload: &WorkloadEntry,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    notice_for(store, scheduler, workload)
-        .filter(|it| it.is_preempted && it.stop_at > now)
-        .map(|it| it.stop_at)
+    notice_for(store, scheduler, workload).filter(|it| it.is_evicted && it.stop_at > now).map(|it| it.stop_at)
 }

@@ -5,7 +5,7 @@ use berth_api::gates::Gate;
 use berth_api::meta::{ObjectMeta, OwnerReference};
 use berth_api::resource::Key;
 use berth_api::v1beta2::{CheckState, PreemptionGatePosition, WorkloadSpec, WorkloadStatus};
-use berth_api::{Map, SmolStr, Time, keys};
+use berth_api::{Map, SmolStr, Time, annotations, keys};
 use berth_jobs::pods;
 use berth_jobs::pods::POD;
 
@@ -44,6 +44,9 @@ pub(crate) struct Details {
     pub(crate) boost: i32,
     /// Its labels keep it out of time-sharing.
     pub(crate) is_exempt_from_time_sharing: bool,
+    /// The seconds that an administrator has added to its time limit.
+    pub(crate) extension: i32,
+    pub(crate) deleted_at: Option<Time>,
 }
 
 static NONE: Details = Details {
@@ -63,6 +66,8 @@ static NONE: Details = Details {
     preemption_gates: Vec::new(),
     boost: 0,
     is_exempt_from_time_sharing: false,
+    extension: 0,
+    deleted_at: None,
 };
 
 impl Details {
@@ -110,6 +115,11 @@ impl Details {
             boost: boost.and_then(|text| text.parse().ok()).unwrap_or(0),
             is_exempt_from_time_sharing: time_sharing
                 .is_some_and(|it| !it.selector.matches(&metadata.labels)),
+            extension: annotations::read("Workload", &metadata.annotations)
+                .0
+                .extension
+                .map_or(0, u32::cast_signed),
+            deleted_at: metadata.deletion_timestamp,
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             preemption_gates: spec
                 .preemption_gates

@@ -104,6 +104,7 @@ impl Store {
         let spec = json!({"namespaceSelector": {}, "resourceGroups": [{"coveredResources": ["cpu"], "flavors": [flavor]}]});
         let queue = merged(json!({"metadata": {"name": "cq"}, "spec": spec}), queue);
         store.put_cluster_queue(&"cq".into(), Some((parsed(queue), None)));
+        store.read_annotations(&Source::ClusterQueue.named("cq"));
         store.set_stop_policy("None");
         store
     }

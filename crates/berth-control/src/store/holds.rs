@@ -17,6 +17,7 @@ use crate::base::conditions::{
 pub(crate) enum Hold {
     Deleting,
     Deactivated,
+    TimedOut,
     Gated(SmolStr),
     /// Its job's controller has put it on hold.
     ByController,
@@ -39,6 +40,7 @@ impl Hold {
             Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) => Some(Reason::SUSPENDED),
             Self::Deleting
             | Self::Deactivated
+            | Self::TimedOut
             | Self::ByController
             | Self::BackingOff(_)
             | Self::NotRequeued(_)
@@ -50,7 +52,8 @@ impl Hold {
         match self {
             Self::Deleting => "The workload is being deleted".to_owned(),
             Self::Deactivated => "The workload is deactivated".to_owned(),
-            Self::Gated(gates) => format!("Admission is gated by: {gates}"),
+            Self::TimedOut => "The workload has run out of time; `berth resume workload` queues it again with its whole limit".to_owned(),
+ Self::Gated(gates) => format!("Admission is gated by: {gates}"),
             Self::ByController => "The workload is on hold".to_owned(),
             Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
             Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),
@@ -108,6 +111,8 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
     let put_on_hold = is_on_hold(status);
     if workload.deleting {
         Some(Hold::Deleting)
+    } else if workload.has_timed_out() {
+        Some(Hold::TimedOut)
     } else if !workload.active || status.holds(DEACTIVATION_TARGET) {
         Some(Hold::Deactivated)
     } else if put_on_hold || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {

@@ -1,5 +1,6 @@
 //! What is stored in the cluster, in the form that decisions need.
 
+mod annotations;
 mod demand;
 mod dependents;
 mod details;
@@ -12,11 +13,13 @@ mod holds;
 mod in_flight;
 mod ingest;
 mod jobs;
+mod limits;
 mod live_pods;
 mod phase;
 mod pod_groups;
 mod queues;
 mod requests;
+mod runs;
 mod sources;
 mod totals;
 mod variants;
@@ -35,6 +38,8 @@ use berth_api::v1beta2::{
 use berth_api::{Map, SmolStr};
 use berth_jobs::Kinds;
 
+use self::annotations::Annotations;
+pub(crate) use self::annotations::{Annotated, LimitTree};
 use self::demand::LimitRange;
 pub(crate) use self::demand::{
     Charge, Fault, PodSetShape, PodShape, RuntimeClass, charge, engine_taint, engine_toleration,
@@ -46,6 +51,7 @@ pub(crate) use self::group_status::{Fit, GroupStatus, PodAction};
 pub(crate) use self::holds::{Hold, hold, is_on_hold, is_pending, keeps_quota, may_start, workload_hold};
 pub(crate) use self::jobs::JobEntry;
 use self::jobs::Jobs;
+pub(crate) use self::limits::record_default_limit;
 use self::live_pods::LivePods;
 pub use self::live_pods::workload_named;
 pub(crate) use self::live_pods::{PodSetTerms, Stage, Terms};
@@ -54,6 +60,7 @@ pub(crate) use self::pod_groups::{
     GateRemoval, PodEntry, PodGroup, PodGroupId, Pods, RunningPod, ServingEntry,
 };
 pub(crate) use self::queues::{QueueEntry, Route, parameters_of};
+pub(crate) use self::runs::{RunEnd, ShownRun};
 use self::sources::wanted_sources;
 pub(crate) use self::sources::{Mode, NodeSync};
 pub(crate) use self::totals::Totals;
@@ -86,6 +93,7 @@ pub(crate) struct Store {
     local_queues: BTreeMap<Key, LocalQueue>,
     /// Holds the keys of the LocalQueues that point at each ClusterQueue, existing or not.
     local_queues_of: Multimap<SmolStr, Key>,
+    annotations: Annotations,
     workloads: Workloads,
     descriptions: berth_jobs::Catalog,
     jobs: Jobs,
@@ -132,6 +140,7 @@ impl Store {
             cluster_queues: Map::default(),
             local_queues: BTreeMap::default(),
             local_queues_of: Multimap::default(),
+            annotations: Annotations::default(),
             workloads: Workloads::default(),
             descriptions: berth_jobs::Catalog::default(),
             jobs: Jobs::default(),

@@ -122,6 +122,8 @@ impl Store {
             Source::WorkloadPriorityClass,
             Source::KindDescription,
             Source::ClusterQueue,
+            Source::Cohort,
+            Source::PriorityClass,
             Source::AdmissionCheck,
         ];
         needed.iter().all(|source| self.versions.get(source).is_some_and(|versions| versions.is_loaded()))

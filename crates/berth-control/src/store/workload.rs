@@ -10,13 +10,13 @@ use berth_api::meta::OwnerReference;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{Admission, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus};
 use berth_api::{SmolStr, Time, keys};
-use berth_engine::{Amount, Seconds, Usage};
+use berth_engine::{Seconds, Usage};
 use berth_jobs::{Fingerprint, JobDigest, PodSetInfo};
 
 use super::demand::{PodSetShape, to_amount};
 use super::details::Details;
 use super::variants::VariantLink;
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
+use crate::base::conditions::{Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
 use crate::base::{Sent, Source, Target};
 
 #[derive(Debug)]
@@ -75,6 +75,8 @@ pub(crate) struct Marks {
     pub(crate) repriced: bool,
     /// Its job is being deleted, and made no pod after this resource version.
     pub(crate) last_pod_version: Option<u64>,
+    /// The second until which it was seen to run.
+    pub(super) ran_until: Option<i64>,
 }
 
 /// Returns the job that `owner` names for that Workload, if its kind is followed.
@@ -197,17 +199,6 @@ impl WorkloadEntry {
             .collect()
     }
 
-    /// What a run on `admission` is billed for. An elastic job that has shrunk since is billed all the same.
-    pub(crate) fn billed_amounts(admission: &Admission) -> impl Iterator<Item = (SmolStr, Amount)> {
-        let quantities = admission.pod_set_assignments.iter().flat_map(|assignment| {
-            assignment
-                .resource_usage
-                .iter()
-                .filter(|(resource, _)| assignment.flavors.contains_key(*resource))
-        });
-        quantities.map(|(resource, quantity)| (resource.clone(), to_amount(resource, *quantity)))
-    }
-
     pub(crate) fn usage_of(&self, assignment: &PodSetAssignment, reclaims: bool) -> Vec<Usage> {
         let mut usage = Vec::new();
         let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
@@ -237,14 +228,8 @@ impl WorkloadEntry {
         pods.map(|pod| pod.grace_seconds.into()).max().unwrap_or(0)
     }
 
-    /// Returns the start of the run that its status shows. A variant's run is its parent's.
-    pub(crate) fn run_start(&self) -> Option<i64> {
-        self.since(ADMITTED).filter(|_| self.status.admission.is_some() && !self.is_variant()).map(|it| it.0)
-    }
-
-    /// Returns the end of that run, if its status shows one.
-    pub(crate) fn run_end(&self) -> Option<i64> {
-        self.since(FINISHED).or_else(|| self.since(EVICTED).filter(|_| self.held().is_none())).map(|it| it.0)
+    pub(crate) fn has_timed_out(&self) -> bool {
+        !self.active && self.status.affirmed(EVICTED).is_some_and(|evicted| evicted.reason == keys::TIMED_OUT)
     }
 }
 

@@ -99,7 +99,7 @@ function fairShare({ name, namespace, peers, consumed, weight }) {
 }
 
 /** @param {Budget} budget @param {number} now */
-function burnDown({ kind, name, period, resource, total, left, days, ...bounds }, now) {
+function burnDown({ kind, name, period, resource, flavor, total, left, days, ...bounds }, now) {
   const [from, until] = [Date.parse(bounds.from), Date.parse(bounds.until)];
   /** @type {[number, number][]} */
   const points = [[from, total]];
@@ -110,8 +110,9 @@ function burnDown({ kind, name, period, resource, total, left, days, ...bounds }
   points.push([now, rest]);
   const time = (/** @type {number} */ at) => (period === "day" ? clock(at, now, false) : new Date(at).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" }));
   const hours = (/** @type {number} */ value) => amount(resource, Math.max(0, value));
+  const unit = `${resource === "berth/cost" ? "in money" : `${brief(resource)}-hours`}${flavor ? ` on ${flavor}` : ""}`;
   return card(`Budget of ${kind} ${name}`, legend(["used", "Unspent"], ["dashed", "Even pace"]),
-    h("p.padded", {}, h("strong", {}, `${hours(rest)} of ${hours(total)} ${brief(resource)}-hours`), ` are unspent this ${period}; ${hours(left)} are not promised to running jobs.`),
+    h("p.padded", {}, h("strong", {}, `${hours(rest)} of ${hours(total)} ${unit}`), ` are unspent this ${period}; ${hours(left)} are not promised to running jobs.`),
     chart(`Burn-down of ${resource}`, { from, until, time, value: hours, unit: unitOf(resource, total) },
       [{ kind: "area", points, slopes: true }, { kind: "dashed", points: [[from, total], [until, 0]], slopes: true }]));
 }

@@ -38,6 +38,7 @@ impl Engine {
     /// Schedules the tree for a cycle, after an event that may change the result for its heads.
     pub(super) fn wake(&mut self, node: QuotaNodeId) -> &mut Activity {
         self.recheck_neighbours(node);
+        self.promises.note_change();
         let root = self.forest.root(node);
         self.awake.insert(root);
         let tree = self.tree(root);
@@ -76,6 +77,9 @@ impl Engine {
             if self.forest.contains(node) {
                 roots.insert(self.forest.root(node));
             }
+        }
+        if !roots.is_empty() {
+            self.revoke_all(|engine, queue| roots.contains(&engine.forest.root(queue)));
         }
         for root in roots {
             let queues = self.forest.queues_below(root);

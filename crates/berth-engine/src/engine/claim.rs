@@ -9,7 +9,10 @@ use crate::evaluator::Evaluation;
 use crate::forest::QuotaNodeId;
 use crate::holders::Holder;
 use crate::preempt::Victim;
-use crate::{Decision, Name, WorkloadId};
+use crate::{Decision, Name, Seconds, WorkloadId};
+
+/// A preemptor keeps its queue waiting for this long, and then gets a promise.
+const PATIENCE_SECONDS: i64 = 2;
 
 #[derive(Clone, Debug)]
 pub(super) struct Claim {
@@ -22,11 +25,24 @@ pub(super) struct Claim {
     plan: Evaluation,
     /// These victims came back while it waited, and it had to preempt them again.
     returned: BTreeSet<Name>,
+    /// This is `None` for a restored claim that has not preempted again.
+    slow_from: Option<Seconds>,
 }
 
 impl Claim {
     pub(super) fn restored(workload: WorkloadId, since: u64) -> Self {
-        Self { workload, since, victim_left: true, plan: Evaluation::default(), returned: BTreeSet::new() }
+        Self {
+            workload,
+            since,
+            victim_left: true,
+            plan: Evaluation::default(),
+            returned: BTreeSet::new(),
+            slow_from: None,
+        }
+    }
+
+    pub(super) fn is_slow(&self, now: Seconds) -> bool {
+        self.slow_from.is_some_and(|time| time <= now)
     }
 
     pub(super) fn has_preempted_twice(&self, victim: &Name) -> bool {
@@ -115,13 +131,24 @@ impl Engine {
         let again: Vec<_> = self.evicted_again(head.id, &head.evaluation).cloned().collect();
         self.evict(&head.evaluation.victims, head.id, head.queue, &uid);
         let earlier = self.queue_state(head.queue).claim.take().filter(|claim| claim.workload == head.id);
+        let slow_from = earlier.as_ref().and_then(|claim| claim.slow_from).or_else(|| {
+            let time = self.inputs.timing.now.plus(PATIENCE_SECONDS);
+            self.retries.insert((time, head.queue));
+            Some(time)
+        });
         let (since, victim_left, mut returned) = match earlier {
             Some(claim) => (claim.since, claim.victim_left, claim.returned),
             None => (self.next_sequence(), false, BTreeSet::new()),
         };
         returned.extend(again);
-        self.queue_state(head.queue).claim =
-            Some(Claim { workload: head.id, since, victim_left, plan: head.evaluation.clone(), returned });
+        self.queue_state(head.queue).claim = Some(Claim {
+            workload: head.id,
+            since,
+            victim_left,
+            plan: head.evaluation.clone(),
+            returned,
+            slow_from,
+        });
     }
 
     /// `queue` and `uid` belong to the preemptor.
@@ -130,15 +157,16 @@ impl Engine {
             self.queue_states[&queue].preempted_by.get(uid).cloned().unwrap_or_default();
         preemptors_so_far.insert(uid.clone());
         for victim in victims {
-            let is_running = self.inputs.holders.get(victim.id).is_some_and(|holder| !holder.evicted);
+            let is_news = |holder: &&Holder| !holder.evicted || holder.is_promised();
+            let Some(holder) = self.inputs.holders.get(victim.id).filter(is_news) else { continue };
+            let (victim_uid, is_running) = (holder.identity.uid.clone(), !holder.evicted);
+            if !victim_uid.is_empty() {
+                let preempted_by = self.queue_state(victim.queue).preempted_by.entry(victim_uid);
+                preempted_by.or_default().extend(preemptors_so_far.iter().cloned());
+            }
             let Some(mut holder) = is_running.then(|| self.inputs.holders.remove(victim.id)).flatten() else {
                 continue;
             };
-            if !holder.identity.uid.is_empty() {
-                let preempted_by =
-                    self.queue_state(victim.queue).preempted_by.entry(holder.identity.uid.clone());
-                preempted_by.or_default().extend(preemptors_so_far.iter().cloned());
-            }
             holder.evicted = true;
             holder.unconfirmed_claim = None;
             self.inputs.holders.insert(victim.id, holder);

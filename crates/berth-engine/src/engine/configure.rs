@@ -83,7 +83,7 @@ impl Engine {
         queue_state.claim.iter_mut().for_each(|claim| claim.forget_flavors());
         if order_changed {
             let members: Vec<WorkloadId> = queue_state.backlog.members().map(|(_, rank)| rank.id).collect();
-            members.into_iter().for_each(|member| self.reclassify(member));
+            members.into_iter().for_each(|member| self.reclassify(member, false));
         }
     }
 

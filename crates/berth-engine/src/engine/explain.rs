@@ -39,7 +39,7 @@ pub enum Exemption {
     WithinQuota,
     Priority,
     MinimumRuntime,
-    /// Only the first Workload of a queue that backfills has victims.
+    /// Behind the first Workload of a queue that backfills, one may only reclaim, and only if that delays no booking.
     Backfill,
     /// The request exceeds the nominal quota, and the queue's policy then allows no preemption.
     AboveQuota,
@@ -60,7 +60,13 @@ impl Engine {
 
     /// Returns the holders in order of id, each with whether it is evicted.
     pub fn holders(&self) -> Vec<(WorkloadId, bool)> {
-        let mut all: Vec<_> = self.inputs.holders.all().map(|(id, holder)| (id, holder.evicted)).collect();
+        let mut all: Vec<_> = self
+            .inputs
+            .holders
+            .all()
+            .filter(|(_, holder)| !holder.is_promised())
+            .map(|(id, holder)| (id, holder.evicted))
+            .collect();
         all.sort();
         all
     }
@@ -79,7 +85,8 @@ impl Engine {
     /// Returns the holders that the Workload waits for, including those that were evicted for another reason.
     pub fn victims_of(&self, id: WorkloadId) -> Vec<WorkloadId> {
         let claim = self.entries.get(&id).and_then(|entry| self.queue_states[&entry.queue].claim.as_ref());
-        claim.filter(|claim| claim.workload == id).map(|claim| claim.victims().collect()).unwrap_or_default()
+        let claim = claim.filter(|claim| claim.workload == id);
+        claim.map(|claim| claim.victims().collect()).or_else(|| self.awaited_by(id)).unwrap_or_default()
     }
 
     /// Forgets every other Workload.
@@ -95,8 +102,11 @@ impl Engine {
     /// Evaluates the Workload as if it were the head. Returns what it lacks, or `None` if it could start.
     pub fn examine(&mut self, id: WorkloadId) -> Option<Vec<PodSetRefusal>> {
         let (queue, class) = self.entries.get(&id).map(|entry| (entry.queue, entry.class))?;
+        if self.promises.contains(id) {
+            return None;
+        }
         let (evaluation, ..) =
-            self.evaluate_within_bounds(id, queue, class, &Cursor::default(), &mut Obtainable::default());
+            self.evaluate_head(id, queue, class, &Cursor::default(), &mut Obtainable::default());
         (!evaluation.is_viable()).then_some(evaluation.assignment.refusals)
     }
 
@@ -111,7 +121,7 @@ impl Engine {
         let (queue, class) = self.entries.get(&id).map(|entry| (entry.queue, entry.class))?;
         let (flavor_resource, demand) =
             (self.inputs.names.flavor_resource(flavor, resource), self.demand(queue, class));
-        let (mut obtainable, bounds) = (Obtainable::default(), self.bounds(id, queue, class));
+        let (mut obtainable, bounds) = (Obtainable::default(), self.bounds(id, queue, class, 0));
         let mut evaluator = self.evaluator(id, queue, &demand, &mut obtainable)?;
         evaluator.bounds = bounds.as_ref();
         let (forest, available) = (&*evaluator.forest, evaluator.forest.available(queue, flavor_resource));
@@ -154,7 +164,10 @@ impl Evaluator<'_> {
             Exemption::Priority
         } else if holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now) {
             Exemption::MinimumRuntime
-        } else if !self.may_preempt() {
+        } else if !self.may_preempt()
+            || (!is_outside && self.only_reclaims())
+            || !self.may_reclaim(flavor_resource, need)
+        {
             Exemption::Backfill
         } else if !self.may_seek_victims(flavor_resource, need) {
             Exemption::AboveQuota

@@ -40,6 +40,16 @@ pub(super) struct Nominee {
     pub scan: Scan,
 }
 
+impl Nominee {
+    /// Returns the refusal of a head that waits only for victims.
+    pub(super) fn awaiting_victims(&self) -> Refusal {
+        match self.evaluation.victims.len() {
+            0 => Refusal::FitsAfterPreemptions,
+            victims => Refusal::Unassigned { pod_sets: self.evaluation.assignment.refusals.clone(), victims },
+        }
+    }
+}
+
 impl Engine {
     /// Returns the tree's heads for this cycle. The list is empty once the tree is idle.
     pub(super) fn heads(&mut self, root: QuotaNodeId, obtainable: &mut Obtainable) -> Vec<WorkloadId> {
@@ -98,7 +108,7 @@ impl Engine {
             self.review_claim(queue);
             self.head(queue, counters, obtainable).map(|head| heads.push(head)).is_some()
         });
-        self.tree(root).contenders = contenders;
+        self.tree(root).contenders.append(&mut contenders);
         heads
     }
 
@@ -138,6 +148,7 @@ impl Engine {
         queue_state.backlog.unpark(class);
         let head = queue_state.backlog.class(class).first.id;
         queue_state.claim.take_if(|claim| claim.workload != head);
+        self.revoke_behind(head, queue, obtainable);
         Some(head)
     }
 
@@ -180,13 +191,40 @@ impl Engine {
             });
         let (mut evaluation, fallback, follows_plan) = match early_refusal {
             Some(_) => Default::default(),
-            None => self.evaluate_within_bounds(id, queue, class, &scan.cursor, obtainable),
+            None => self.evaluate_head(id, queue, class, &scan.cursor, obtainable),
         };
         if is_gated && !evaluation.victims.is_empty() {
             (evaluation, early_refusal) =
                 (Evaluation::default(), Some(Refusal::Obstacle(Obstacle::PreemptionGated)));
         }
         Nominee { id, rank, queue, root, evaluation, fallback, follows_plan, early_refusal, precedence, scan }
+    }
+
+    /// Prefers what can start now. A filler is evaluated again with the time that its victims would take.
+    pub(super) fn evaluate_head(
+        &mut self,
+        id: WorkloadId,
+        queue: QuotaNodeId,
+        class: ClassId,
+        cursor: &Cursor,
+        obtainable: &mut Obtainable,
+    ) -> HeadEvaluation {
+        let mut wait = 0;
+        loop {
+            let result = self.evaluate_within_bounds(id, (queue, class), cursor, obtainable, wait);
+            let evaluation = &result.0;
+            if evaluation.assignment.mode == Mode::Fit
+                && !self.fits_now(queue, evaluation)
+                && let Some(for_now) = self.evaluate_for_now(id, (queue, class), evaluation)
+            {
+                return (for_now, None, false);
+            }
+            let is_filling = evaluation.is_viable() && self.is_filler(id, queue);
+            match is_filling.then(|| self.longest_wait(queue, evaluation)) {
+                Some(longer) if longer > wait => wait = longer,
+                _ => return result,
+            }
+        }
     }
 
     pub(super) fn evaluator<'a>(

@@ -7,6 +7,7 @@ mod effort;
 mod explain;
 mod heads;
 mod listing;
+mod promises;
 mod queries;
 mod requeue;
 mod serve;
@@ -22,6 +23,8 @@ use rustc_hash::FxHashMap;
 use self::activity::Activity;
 use self::claim::Claim;
 pub use self::explain::{Availability, Exemption, QuotaHolder};
+use self::promises::Promises;
+use self::serve::Outcome;
 pub use self::time::{ExpectedRun, StartEstimator};
 use self::topology::Neighbours;
 use crate::assign::Cursor;
@@ -66,6 +69,9 @@ pub struct Engine {
     forest: Forest,
     nodes: Nodes,
     neighbours: Neighbours,
+    promises: Promises,
+    /// When a queue's head or its parked classes are due another look, although nothing has changed.
+    retries: BTreeSet<(Seconds, QuotaNodeId)>,
     cohorts: HashMap<Name, Cohort>,
     queue_states: FxHashMap<QuotaNodeId, QueueState>,
     entries: FxHashMap<WorkloadId, WaitingEntry>,
@@ -88,6 +94,8 @@ pub struct Engine {
     sequence: u64,
     effort: u64,
     decisions: VecDeque<Decision>,
+    /// The holders whose budgets have run out since the caller last asked.
+    out_of_budget: Vec<WorkloadId>,
 }
 
 /// The state that an evaluation reads and never changes.
@@ -183,6 +191,8 @@ impl Engine {
         self.apply_reconfiguration();
         self.resume_if_pods_ready();
         self.wake_neighbours();
+        self.review_promises();
+        self.wake_neighbours();
         while !self.inputs.timing.unreviewed.is_empty() {
             self.review_bookings();
             self.wake_neighbours();
@@ -196,14 +206,26 @@ impl Engine {
             }
         }
         self.report_to_new_members();
-        let outcomes = self.serve(&mut heads, now);
+        let outcomes = self.serve(&mut heads);
 
         let busy = !heads.is_empty();
         let mut obtainable = Obtainable::default();
+        let mut promised = Vec::new();
         for (head, outcome) in heads.into_iter().zip(outcomes) {
-            self.requeue(head, outcome, &mut obtainable);
+            match outcome {
+                Outcome::Preempting if self.waits_long(&head) => promised.push((head, outcome)),
+                Outcome::AwaitingVictims => promised.push((head, outcome)),
+                _ => self.requeue(head, outcome, &mut obtainable),
+            }
         }
-        busy || self.decisions.len() > decided_before
+        // A promise changes the usage, so it must come after the heads that were parked by the old one.
+        for (head, outcome) in promised {
+            if !self.promise(&head, head.awaiting_victims()) {
+                self.requeue(head, outcome, &mut Obtainable::default());
+            }
+        }
+        let has_stopped = self.review_budgets();
+        busy || has_stopped || self.promises.needs_review() || self.decisions.len() > decided_before
     }
 
     pub fn poll_decision(&mut self) -> Option<Decision> {

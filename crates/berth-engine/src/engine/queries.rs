@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Engine, QueueState};
 use crate::forest::QuotaNodeId;
+use crate::quota::Account;
 use crate::{Amount, Name, Refusal, WorkloadId};
 
 impl Engine {
@@ -79,7 +80,7 @@ impl Engine {
         };
         let queues = forest.queues_below(cohort);
         let row = |flavor_resource| {
-            let usage = queues.iter().map(|&queue| forest.account(queue, flavor_resource).usage()).sum();
+            let usage = queues.iter().map(|&queue| forest.account(queue, flavor_resource).held()).sum();
             let quota = forest.account(cohort, flavor_resource).quota();
             (
                 names.flavor_name(flavor_resource.flavor),
@@ -99,6 +100,6 @@ impl Engine {
     }
 
     fn share(&self, node: QuotaNodeId) -> f64 {
-        if self.forest.is_halted(node) { 0.0 } else { self.forest.share(node).weighted() }
+        if self.forest.is_halted(node) { 0.0 } else { self.forest.share_by(node, Account::held).weighted() }
     }
 }

@@ -12,6 +12,9 @@ use crate::obtainable::Obtainable;
 use crate::wake::{Signal, SignalReader, WakeCondition};
 use crate::{Amount, Decision, Obstacle, Refusal, WorkloadId};
 
+/// A Workload that has fitted no period of a budget in so long never will, and a virtual clock must reach an end.
+const MAX_RETRY_SECONDS: i64 = 400 * 86_400;
+
 impl Engine {
     pub(super) fn requeue(&mut self, head: Nominee, outcome: Outcome, obtainable: &mut Obtainable) {
         let Nominee { id, queue, evaluation, early_refusal, scan, .. } = head;
@@ -31,6 +34,9 @@ impl Engine {
                 let refusal = Arc::new(unassigned);
                 self.queue_state(queue).blocked_head = Some((id, refusal.clone()));
                 self.report_refusal(id, &refusal, true);
+            }
+            Outcome::AwaitingVictims => {
+                self.keep_head(id, queue, Refusal::FitsAfterPreemptions, Scan::default())
             }
             Outcome::AwaitingPodsReady => {
                 self.keep_head(id, queue, Refusal::AwaitingPodsReady, Scan::default())
@@ -130,11 +136,20 @@ impl Engine {
         if let Some((allowance, need)) =
             self.time_key_of_class(queue, class).and_then(|it| self.exceeded_allowance(queue, it, &demand))
         {
-            return vec![WakeCondition { signal: Signal::Allowance(allowance), need }];
+            let time_key = self.time_key_of_class(queue, class);
+            let retry =
+                self.inputs.timing.allowances.retry_at(allowance, time_key.and_then(|it| it.run), need);
+            let retry = retry.filter(|time| *time < rank.queued_at.plus(MAX_RETRY_SECONDS));
+            self.retries.extend(retry.map(|time| (time, queue)));
+            let by_clock = retry.map(|time| WakeCondition { signal: Signal::Clock, need: time.0.into() });
+            return [WakeCondition { signal: Signal::Allowance(allowance), need }]
+                .into_iter()
+                .chain(by_clock)
+                .collect();
         }
         let is_behind = self.queue_states[&queue].backlog.class(class).backfills()
             && self.queue_states[&queue].front != Some(rank.id);
-        let bounds = is_behind.then(|| self.bounds(rank.id, queue, class)).flatten();
+        let bounds = is_behind.then(|| self.bounds(rank.id, queue, class, 0)).flatten();
         // Signals are read for all LocalQueues at once, so they do not apply to the LocalQueue that owns a window.
         let windows = self.inputs.timing.timeline(queue).map_or(&[][..], |timeline| &timeline.windows);
         let owns_window = bounds.as_ref().is_some_and(|bounds| {
@@ -217,7 +232,7 @@ impl Engine {
         unreported.into_iter().for_each(|id| self.report_refusal(id, &refusal, false));
     }
 
-    fn report_refusal(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
+    pub(super) fn report_refusal(&mut self, id: WorkloadId, refusal: &Arc<Refusal>, evaluated: bool) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
         let queue_state = self.queue_states.entry(entry.queue).or_default();
         // The refusal of a head that stays in front lasts only until its class is parked.

@@ -7,20 +7,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Engine;
 use super::heads::Nominee;
 use super::topology::AssumedPlacements;
-use crate::assign::Mode;
+use crate::assign::{Assignment, Mode};
 use crate::evaluator::Evaluation;
 use crate::forest::{Forest, QuotaNodeId};
-use crate::holders::Holder;
+use crate::holders::{Holder, Standing};
 use crate::names::Amounts;
 use crate::preempt::Victim;
 use crate::timing::RunTimes;
 use crate::tournament::{Participant, Tournament};
-use crate::{Amount, Decision, Refusal, Seconds, Victims, WorkloadId};
+use crate::{Amount, Decision, Refusal, Reservation, Seconds, Victims, WorkloadId};
 
 #[derive(Clone)]
 pub(super) enum Outcome {
     Reserved,
     Preempting,
+    /// The head fits once the victims of promises have left.
+    AwaitingVictims,
     /// The head neither fits nor has victims.
     Refused,
     /// The head could have started, but another head came first.
@@ -41,7 +43,7 @@ struct CycleState {
 
 impl Engine {
     /// Sorts the heads, and returns what became of each.
-    pub(super) fn serve(&mut self, heads: &mut [Nominee], now: Seconds) -> Vec<Outcome> {
+    pub(super) fn serve(&mut self, heads: &mut [Nominee]) -> Vec<Outcome> {
         // A head is large, and this sort moves each only once.
         heads.sort_by_cached_key(|head| self.serving_order(head));
         let mut tournaments = self.tournaments(heads);
@@ -90,11 +92,16 @@ impl Engine {
             let is_late = self.sequence != began
                 && self.has_time_rules()
                 && head.evaluation.is_viable()
-                && !self.is_still_within_bounds(head);
+                && !self.is_within_bounds(
+                    head.id,
+                    head.queue,
+                    &head.evaluation.assignment,
+                    !head.evaluation.victims.is_empty(),
+                );
             outcomes[index] = if is_late {
                 Outcome::Skipped(Refusal::RoomTaken)
             } else {
-                self.serve_one(head, cycle, &mut placements, now)
+                self.serve_one(head, cycle, &mut placements)
             };
         }
         self.forget_assumed(placements);
@@ -155,7 +162,6 @@ impl Engine {
         head: &Nominee,
         cycle: &mut CycleState,
         placements: &mut AssumedPlacements,
-        now: Seconds,
     ) -> Outcome {
         let (assignment, victims) = (&head.evaluation.assignment, &head.evaluation.victims);
         if !head.evaluation.is_viable() {
@@ -180,16 +186,16 @@ impl Engine {
             }
             return Outcome::Skipped(refusal);
         }
-        if victims.is_empty() && (!self.inputs.settings.block_admission || self.inputs.holders.all_ready()) {
+        let fits_now = victims.is_empty() && self.fits_now(head.queue, &head.evaluation);
+        if fits_now && !self.awaits_pods_ready(head.queue) {
             cycle.claims.remove(&head.queue);
-            self.reserve(head, now);
+            self.reserve(head.id, assignment, head.precedence);
             return Outcome::Reserved;
         }
         self.assume_usage(cycle, head.queue, assignment.usage.clone());
         self.assume_placement(&head.evaluation, placements);
         if victims.is_empty() {
-            self.awaiting_pods_ready.insert(head.queue);
-            return Outcome::AwaitingPodsReady;
+            return if fits_now { Outcome::AwaitingPodsReady } else { Outcome::AwaitingVictims };
         }
         cycle.claims.insert(head.queue, (head.evaluation.clone(), head.precedence));
         cycle.victim_ids.extend(victims.iter().map(|victim| victim.id));
@@ -288,44 +294,60 @@ impl Engine {
         cycle.assumed.push((queue, usage));
     }
 
-    fn reserve(&mut self, head: &Nominee, now: Seconds) {
-        let assignment = &head.evaluation.assignment;
+    /// Returns true if `block_admission` keeps the queue waiting. It is then woken once all pods are ready.
+    pub(super) fn awaits_pods_ready(&mut self, queue: QuotaNodeId) -> bool {
+        let is_blocked = self.inputs.settings.block_admission && !self.inputs.holders.all_ready();
+        self.awaiting_pods_ready.extend(is_blocked.then_some(queue));
+        is_blocked
+    }
+
+    /// `claim` is the sequence number of the claim or the promise that the Workload had.
+    pub(super) fn reserve(&mut self, id: WorkloadId, assignment: &Assignment, claim: Option<u64>) {
+        let (reservation, holder) = self.holder_for(id, assignment, self.inputs.timing.now);
         // Only the engine's own decisions must fit. A stored admission may exceed a quota that was lowered since.
         debug_assert!(
-            self.forest.fits_beside_holders(head.queue, &assignment.usage),
-            "the reservation of {:?} exceeds the available quota",
-            head.id
+            self.forest.fits_beside_holders(holder.queue, &assignment.usage),
+            "the reservation of {id:?} exceeds the available quota"
         );
-        let pod_sets =
-            &self.queue_states[&head.queue].backlog.class(self.entries[&head.id].class).key.pod_sets;
+        self.dequeue(id);
+        self.hold(id, Holder { unconfirmed_claim: claim, ..holder });
+        self.decisions.push_back(Decision::Reserve { workload: id, reservation });
+    }
+
+    /// Returns what a waiting Workload would reserve, and the holder that it would be if it started at `start`.
+    pub(super) fn holder_for(
+        &mut self,
+        id: WorkloadId,
+        assignment: &Assignment,
+        start: Seconds,
+    ) -> (Reservation, Holder) {
+        let (sequence, entry) = (self.next_sequence(), &self.entries[&id]);
+        let pod_sets = &self.queue_states[&entry.queue].backlog.class(entry.class).key.pod_sets;
         let reservation =
-            assignment.reservation(self.forest[head.queue].name.clone(), pod_sets, &self.inputs.names);
-        let Some(entry) = self.dequeue(head.id) else { return };
+            assignment.reservation(self.forest[entry.queue].name.clone(), pod_sets, &self.inputs.names);
         let run_times = self.has_time_rules().then(|| {
-            let usage = reservation.pod_sets.iter().flat_map(|pod_set| &pod_set.usage);
-            let billed = usage.map(|it| (it.resource.clone(), it.amount)).collect();
             Box::new(RunTimes {
-                started_at: None,
-                ends_at: entry.identity.run.map(|run| now.plus(run.get().into())),
-                billed,
+                ends_at: entry.identity.run.map(|run| start.plus(run.get().into())),
+                billed: reservation.pod_sets.iter().flat_map(|pod_set| pod_set.usage.clone()).collect(),
+                ..RunTimes::default()
             })
         });
         let mut holder = Holder {
             run_times,
             boost: 0,
-            identity: entry.identity,
-            queue: head.queue,
+            identity: entry.identity.clone(),
+            queue: entry.queue,
             usage: assignment.usage.clone(),
             footprint: assignment.placement_plan.as_ref().and_then(|plan| plan.footprint.clone()),
-            reserved_at: now,
-            sequence: self.next_sequence(),
+            reserved_at: self.inputs.timing.now,
+            sequence,
             evicted: false,
             unstoppable: false,
             pods_ready: false,
-            unconfirmed_claim: head.precedence,
+            unconfirmed_claim: None,
+            standing: Standing::Holds,
         };
         self.inputs.timing.age_holder(&mut holder);
-        self.hold(head.id, holder);
-        self.decisions.push_back(Decision::Reserve { workload: head.id, reservation });
+        (reservation, holder)
     }
 }

@@ -6,7 +6,7 @@ use super::claim::Claim;
 use super::{Engine, WaitingEntry};
 use crate::backlog::{EquivalenceKey, Rank};
 use crate::forest::QuotaNodeId;
-use crate::holders::Holder;
+use crate::holders::{Holder, Standing};
 use crate::{Holding, Identity, MAX_REQUEST, Name, Obstacle, PodSet, Queue, Waiting, WorkloadId};
 
 impl Engine {
@@ -20,7 +20,7 @@ impl Engine {
         self.remove(id);
         let Waiting { identity, queue, pod_sets, obstacle } = waiting;
         let queue = self.forest.ensure_queue(&queue);
-        self.enqueue(id, queue, identity, pod_sets, obstacle);
+        self.enqueue(id, queue, identity, (pod_sets, obstacle), false);
         if let Some(since) = unconfirmed
             && self.queue_state(queue).claim.is_none()
         {
@@ -78,14 +78,20 @@ impl Engine {
             unconfirmed_claim: None,
             run_times: holding.run_times,
             boost: 0,
+            standing: Standing::Holds,
         };
         self.inputs.timing.age_holder(&mut holder);
+        let was_leaving =
+            self.inputs.holders.get(id).is_some_and(|it| it.leaving().is_some() && it.queue == holder.queue);
+        if was_leaving && holder.evicted && !holder.unstoppable {
+            holder = holder.into_leaving();
+        }
         self.inputs.holders.confirm(id, holder.pods_ready);
         let before = self.inputs.holders.get(id);
         if before == Some(&holder) {
             return;
         }
-        let usage_changed = before.is_some_and(|before| before.usage != holder.usage);
+        let usage_changed = before.is_some_and(|before| before.capped_usage() != holder.capped_usage());
         if before.is_some_and(|before| before.footprint.is_some() && before.footprint != holder.footprint) {
             self.neighbours.room_gained();
         }
@@ -107,35 +113,56 @@ impl Engine {
 
     pub(super) fn hold(&mut self, id: WorkloadId, holder: Holder) {
         self.queue_states.entry(holder.queue).or_default();
-        self.forest.charge(holder.queue, &holder.usage, 1);
-        self.nodes.charge(&holder.footprint, 1);
         self.holders_changed(holder.queue);
-        self.inputs.timing.enter(id, &holder);
-        self.inputs.holders.insert(id, holder);
+        self.charge(id, holder);
         debug_assert!(
             self.inputs.holders.get(id).is_some_and(|holder| self.is_charge_exact(holder)),
             "after charging {id:?}, its queue's usage is not the sum of its holders'"
         );
     }
 
+    /// Unlike [`Self::hold`], this wakes nothing.
+    pub(super) fn charge(&mut self, id: WorkloadId, holder: Holder) {
+        self.count_usage(id, &holder, 1);
+        self.inputs.timing.enter(id, &holder);
+        self.inputs.holders.insert(id, holder);
+    }
+
+    pub(super) fn uncharge(&mut self, id: WorkloadId) -> Option<Holder> {
+        let holder = self.inputs.holders.remove(id)?;
+        self.inputs.timing.leave(id, &holder);
+        self.count_usage(id, &holder, -1);
+        Some(holder)
+    }
+
+    fn count_usage(&mut self, id: WorkloadId, holder: &Holder, sign: i32) {
+        let (forest, queue) = (&mut self.forest, holder.queue);
+        match &holder.standing {
+            Standing::Holds => forest.charge(queue, &holder.usage, sign.into()),
+            Standing::Leaving(held) => forest.charge_held(queue, &held.0, sign.into()),
+            Standing::Promised if sign > 0 => forest.simulate_add(queue, &holder.usage),
+            Standing::Promised => forest.simulate_remove(queue, &holder.usage),
+        }
+        self.nodes.charge(&holder.footprint, sign);
+        self.promises.count(id, holder, sign);
+    }
+
     /// Returns true if the holder's queue is charged exactly what its holders have, in the holder's resources.
     fn is_charge_exact(&self, holder: &Holder) -> bool {
-        holder.usage.positive().all(|(flavor_resource, _)| {
-            let charged = self.forest.account(holder.queue, flavor_resource).held();
-            charged == self.inputs.holders.total(holder.queue, flavor_resource)
-        })
+        !self.promises.is_empty()
+            || holder.usage.positive().all(|(flavor_resource, _)| {
+                let charged = self.forest.account(holder.queue, flavor_resource).held();
+                charged == self.inputs.holders.total(holder.queue, flavor_resource)
+            })
     }
 
     /// `work_ended` clears the queue's record of preemptions, so that its past victims may preempt anyone again.
     fn release(&mut self, id: WorkloadId, work_ended: bool) -> Option<QuotaNodeId> {
-        let holder = self.inputs.holders.remove(id)?;
-        self.inputs.timing.leave(id, &holder);
-        self.forest.charge(holder.queue, &holder.usage, -1);
+        let holder = self.uncharge(id)?;
         debug_assert!(
             self.is_charge_exact(&holder),
             "after releasing {id:?}, its queue's usage is not the sum of its holders'"
         );
-        self.nodes.charge(&holder.footprint, -1);
         self.quota_released(holder.queue);
         if work_ended {
             self.queue_state(holder.queue).preempted_by.clear();
@@ -148,8 +175,8 @@ impl Engine {
         id: WorkloadId,
         queue: QuotaNodeId,
         identity: Identity,
-        pod_sets: Arc<[PodSet]>,
-        obstacle: Option<Obstacle>,
+        (pod_sets, obstacle): (Arc<[PodSet]>, Option<Obstacle>),
+        is_alone: bool,
     ) {
         let time_key = self.time_key(queue, &identity).map(Box::new);
         let queue_state = self.queue_states.entry(queue).or_default();
@@ -160,8 +187,8 @@ impl Engine {
         if !sub_queue.is_empty() {
             self.sub_queues.insert((sub_queue.clone(), queue));
         }
-        let alone =
-            (obstacle.is_some() || queue_state.preempted_by.contains_key(&identity.uid)).then_some(id);
+        let alone = (is_alone || obstacle.is_some() || queue_state.preempted_by.contains_key(&identity.uid))
+            .then_some(id);
         let rank = Rank::new(id, &identity);
         let key =
             EquivalenceKey { sub_queue, priority: identity.priority, pod_sets, obstacle, alone, time_key };
@@ -192,6 +219,7 @@ impl Engine {
     }
 
     pub(super) fn dequeue(&mut self, id: WorkloadId) -> Option<WaitingEntry> {
+        self.revoke(id);
         let entry = self.entries.remove(&id)?;
         let (queue_state, rank) = (self.queue_states.get_mut(&entry.queue)?, entry.rank(id));
         let class = queue_state.backlog.class(entry.class);
@@ -219,11 +247,11 @@ impl Engine {
     }
 
     /// Moves a Workload to the sub-queue and class that the queue's configuration now gives it.
-    pub(super) fn reclassify(&mut self, id: WorkloadId) {
+    pub(super) fn reclassify(&mut self, id: WorkloadId, is_alone: bool) {
         let Some(entry) = self.entries.get(&id) else { return };
         let key = self.queue_states[&entry.queue].backlog.class(entry.class).key.clone();
         if let Some(WaitingEntry { identity, queue, .. }) = self.dequeue(id) {
-            self.enqueue(id, queue, identity, key.pod_sets.clone(), key.obstacle.clone());
+            self.enqueue(id, queue, identity, (key.pod_sets.clone(), key.obstacle.clone()), is_alone);
         }
     }
 }

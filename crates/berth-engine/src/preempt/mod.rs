@@ -14,7 +14,7 @@ use crate::forest::{Forest, QuotaNodeId};
 use crate::holders::{Cutoff, Holder, VictimOrder};
 use crate::names::{Amounts, FlavorResource, Names};
 use crate::topology::{Footprint, Gang, Nodes};
-use crate::{Identity, Name, PreemptionReason, Seconds, Victims, WorkloadId};
+use crate::{Amount, Identity, Name, PreemptionReason, Seconds, Victims, WorkloadId};
 
 /// Visiting a holder costs about as much as this many simulated changes.
 const MOVES_PER_VISIT: u64 = 3;
@@ -45,6 +45,16 @@ impl Evaluator<'_> {
         self.bounds.is_none_or(|bounds| bounds.may_preempt)
     }
 
+    pub(crate) fn only_reclaims(&self) -> bool {
+        self.bounds.is_some_and(|bounds| bounds.reclaimable.is_some())
+    }
+
+    /// Returns false for a filler that asks for more than it may take back.
+    pub(crate) fn may_reclaim(&self, flavor_resource: FlavorResource, amount: Amount) -> bool {
+        let reclaimable = self.bounds.and_then(|bounds| bounds.reclaimable.as_ref());
+        reclaimable.is_none_or(|it| amount <= it.get(flavor_resource).unwrap_or(0))
+    }
+
     /// Returns a minimal set of holders whose eviction lets the request and the gangs fit, or none if there is no such
     /// set.
     pub(crate) fn victims(
@@ -53,7 +63,9 @@ impl Evaluator<'_> {
         contested: &[FlavorResource],
         gangs: &[Gang],
     ) -> Vec<Victim> {
-        if !self.may_preempt() {
+        if !self.may_preempt()
+            || !contested.iter().all(|&it| self.may_reclaim(it, request.get(it).unwrap_or(0)))
+        {
             return Vec::new();
         }
         let (view, Identity { priority, queued_at, .. }) = (self.view, self.identity);
@@ -69,6 +81,7 @@ impl Evaluator<'_> {
         let visited = Cell::new(0);
         let search = VictimSearch {
             visited: &visited,
+            only_reclaims: self.only_reclaims(),
             view,
             identity: self.identity,
             spared: self.spared,
@@ -96,6 +109,7 @@ struct VictimSearch<'a> {
     spared: Option<&'a BTreeSet<Name>>,
     /// The whole request fits in the queue's own quota, which it may take back even from a past preemptor.
     is_within_nominal: bool,
+    only_reclaims: bool,
     in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
@@ -123,6 +137,8 @@ impl<'a> VictimSearch<'a> {
 
     /// Returns one queue's candidates in order. They are found lazily.
     fn candidates(self, queue: QuotaNodeId, cutoff: Cutoff) -> Candidates<'a> {
+        let cutoff =
+            if self.only_reclaims && queue == self.view.queue { self.cutoff(Victims::Never) } else { cutoff };
         let (timing, future) = (self.view.timing, self.view.future);
         let (protection, now) =
             (timing.protection(self.view.queue, queue), future.map_or(timing.now, |it| it.at));

@@ -6,7 +6,7 @@ use super::{Allowance, AllowanceExceeded, TimeKey};
 use crate::demand::Demand;
 use crate::evaluator::QueueView;
 use crate::forest::QuotaNodeId;
-use crate::names::{FlavorResource, Names};
+use crate::names::{Amounts, FlavorResource, Names};
 use crate::topology::Footprint;
 use crate::{Amount, Cause, Name, WorkloadId};
 
@@ -15,6 +15,8 @@ pub(crate) struct Bounds {
     pub time_key: TimeKey,
 
     pub may_preempt: bool,
+    /// This is set for a filler. It may preempt only in other queues, and only for a request of at most this much.
+    pub reclaimable: Option<Amounts>,
     /// These holders are no victims, since their quota would go back to their windows.
     pub in_windows: BTreeSet<WorkloadId>,
     /// The lowest ceiling of each flavor resource that has one, with the name of the queue that it is kept for.
@@ -60,11 +62,34 @@ impl Bounds {
         demand: &Demand,
         counts: &[i32],
     ) -> Option<AllowanceExceeded> {
-        let allowances = &view.timing.allowances;
-        let (short, _) = self
-            .allowances
-            .iter()
-            .find(|(it, left)| allowances.need(*it, self.time_key, demand, counts) > *left)?;
-        Some(allowances.exceeded(view.timing.queue_rules.get(&view.queue)?, *short, view.names))
+        self.first_exceeded(view, |it| {
+            view.timing.allowances.need(it, self.time_key, demand, counts, view.names)
+        })
+    }
+
+    /// Checks the budgets whose charge depends on the flavors that were chosen.
+    pub(crate) fn budget_exceeded(
+        &self,
+        view: QueueView,
+        usage: impl Iterator<Item = (FlavorResource, Amount)> + Clone,
+    ) -> Option<AllowanceExceeded> {
+        self.first_exceeded(view, |it| {
+            view.timing.allowances.need_on_flavors(it, self.time_key, usage.clone(), view.names)
+        })
+    }
+
+    fn first_exceeded(
+        &self,
+        view: QueueView,
+        need: impl Fn(Allowance) -> Amount,
+    ) -> Option<AllowanceExceeded> {
+        let mut needs = self.allowances.iter().map(|&(allowance, left)| (allowance, need(allowance), left));
+        let (short, need, left) = needs.find(|(_, need, left)| need > left)?;
+        Some(view.timing.allowances.exceeded(
+            view.timing.queue_rules.get(&view.queue)?,
+            short,
+            (need, left),
+            view.names,
+        ))
     }
 }

@@ -1,9 +1,9 @@
-//! Days, weeks and months of UTC.
+//! Days, weeks and months.
 
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
+use jiff::tz::{Offset, TimeZone};
 
 use crate::Seconds;
 
@@ -40,22 +40,47 @@ impl Period {
     }
 }
 
+/// The days of one time zone, UTC by default. A day has the number of its date, counted from the epoch.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Calendar(Option<TimeZone>);
+
+impl Calendar {
+    pub fn new(zone: TimeZone) -> Self {
+        Self(Some(zone))
+    }
+
+    pub fn day(&self, time: Seconds) -> i64 {
+        let offset =
+            self.0.as_ref().and_then(|zone| Some(zone.to_offset(Timestamp::from_second(time.0).ok()?)));
+        time.plus(offset.map_or(0, Offset::seconds).into()).day()
+    }
+
+    pub fn start_of(&self, day: i64) -> Seconds {
+        let in_zone = |zone: &TimeZone| {
+            let midnight = Offset::UTC.to_datetime(Timestamp::from_second(Seconds::of_day(day).0).ok()?);
+            Some(Seconds(zone.to_timestamp(midnight).ok()?.as_second()))
+        };
+        self.0.as_ref().and_then(in_zone).unwrap_or(Seconds::of_day(day))
+    }
+
+    /// Returns each day of the span with its seconds in it.
+    pub fn days(&self, Range { start, end }: Range<Seconds>) -> impl Iterator<Item = (i64, i64)> {
+        let part = move |day| (day, end.min(self.start_of(day + 1)).0 - start.max(self.start_of(day)).0);
+        // Where the clock goes back over midnight, a second may lie after the start of the next day.
+        (self.day(start)..=self.day(end) + 1).map(part).filter(|(_, seconds)| *seconds > 0)
+    }
+}
+
 impl Seconds {
     pub(crate) const NEVER: Self = Self(i64::MAX);
 
-    /// Returns the start of a day that is counted from the epoch.
+    /// Returns the start of a day of UTC that is counted from the epoch.
     pub fn of_day(day: i64) -> Self {
         Self(day.saturating_mul(DAY))
     }
 
     pub fn day(self) -> i64 {
         self.0.div_euclid(DAY)
-    }
-
-    /// Returns each day up to `end` with its seconds in that span. It is empty if `end` comes first.
-    pub fn days_until(self, end: Self) -> impl Iterator<Item = (i64, i64)> {
-        let part = move |day| (day, end.min(Self::of_day(day + 1)).0 - self.max(Self::of_day(day)).0);
-        (self.day()..=end.day()).map(part).filter(|(_, seconds)| *seconds > 0)
     }
 
     #[must_use]

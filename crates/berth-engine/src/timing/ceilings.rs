@@ -13,7 +13,7 @@ use crate::{Amount, Seconds};
 /// A Workload's role decides which bookings it must respect.
 #[derive(Clone, Copy)]
 pub(crate) enum Role<'a> {
-    /// A filler overtakes its own queue's order, so it respects every booking.
+    /// A filler overtakes its own queue's order, so it respects that booking in full, and others with what it borrows.
     Filler,
     /// A head respects the bookings that a cycle would serve before it, and only with what it borrows.
     Head { borrows: bool, rank: &'a Rank },
@@ -49,6 +49,13 @@ impl StartCandidate<'_> {
         window.overlaps(self.now, self.time_key.end(self.now)) && !window.is_for(self.queue, self.time_key)
     }
 
+    /// Returns how much a filler may take back from borrowers: its queue's unused quota, unless its booking needs any.
+    pub(crate) fn reclaimable(&self, forest: &Forest, flavor_resource: FlavorResource) -> Amount {
+        let is_booked =
+            self.bookings().any(|it| it.queue == self.queue && it.usage.get(flavor_resource) > Some(0));
+        if is_booked { 0 } else { forest.account(self.queue, flavor_resource).unused().max(0) }
+    }
+
     /// Returns the lowest ceiling that could affect `needs`, or the first one that is below all of them.
     pub(crate) fn ceiling(
         &self,
@@ -74,9 +81,10 @@ impl StartCandidate<'_> {
             }
             amount < need
         };
-        let own = match self.role {
-            Role::Head { .. } => forest.account(self.queue, flavor_resource).unused(),
-            Role::Filler | Role::Claimant => 0,
+        let unused = forest.account(self.queue, flavor_resource).unused();
+        let own = |booking: &Booking| match self.role {
+            Role::Filler if booking.queue == self.queue => 0,
+            _ => unused,
         };
         // Bookings for one time are adjacent, and have the same released usage.
         let (nobody, mut passed) = (ReleasedUsage::default(), Gone::Nobody);
@@ -93,7 +101,7 @@ impl StartCandidate<'_> {
                 );
                 released_usage.simulate_one(forest, flavor_resource, -1);
             }
-            lower(self.beside(booking, forest, flavor_resource).max(own), booking.queue, false)
+            lower(self.beside(booking, forest, flavor_resource).max(own(booking)), booking.queue, false)
         });
         released_usage.simulate_one(forest, flavor_resource, 1);
         for window in self.timeline.windows.iter().filter(|window| !is_short && self.must_respect(window)) {

@@ -1,12 +1,14 @@
 //! The state of scheduling in time. `docs/time.md` gives the rules. All of it is empty until a rule is set.
 
+mod accounts;
 mod aging_backoff;
 mod allowance_exceeded;
 mod allowances;
 mod bounds;
 mod calendar;
 mod ceilings;
-mod commitment;
+
+mod prices;
 mod released_usage;
 mod rules;
 mod timeline;
@@ -16,11 +18,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::aging_backoff::AgingBackoff;
-pub use self::allowance_exceeded::AllowanceExceeded;
+pub use self::allowance_exceeded::{AllowanceExceeded, counts_bytes};
 pub(crate) use self::allowances::{Allowance, Allowances, LocalId};
 pub(crate) use self::bounds::{Bounds, Ceiling};
-pub use self::calendar::Period;
+pub use self::calendar::{Calendar, Period};
 pub(crate) use self::ceilings::{Role, StartCandidate};
+pub use self::prices::{COST, Price, Prices};
 pub(crate) use self::released_usage::ReleasedUsage;
 pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, Window};
 pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};
@@ -41,7 +44,7 @@ pub(crate) struct Timing {
     /// The timelines whose bookings need a review.
     pub unreviewed: BTreeSet<usize>,
     pub allowances: Allowances,
-    /// When a queue's tree must wake, because a minimum runtime, a window or a budget's period ends.
+    /// When a queue's tree must wake, because a minimum runtime or a window ends.
     pub alarms: BTreeSet<(Seconds, QuotaNodeId)>,
     /// When each aging Workload next gains priority.
     pub aging_deadlines: BTreeSet<(Seconds, WorkloadId)>,
@@ -65,6 +68,10 @@ impl QueueRules {
         self.rules.backfill == Some(true)
     }
 
+    pub(crate) fn notice(&self) -> u32 {
+        self.rules.notice.unwrap_or(0)
+    }
+
     /// Returns each minimum runtime that may apply to the queue's holders.
     pub(crate) fn protections(&self) -> impl Iterator<Item = u32> {
         self.path.iter().map(|(_, seconds)| *seconds).chain(self.rules.min_runtime).filter(|it| *it > 0)
@@ -78,6 +85,8 @@ pub(crate) struct TimeKey {
     /// This is set only if the LocalQueue can affect the result.
     pub local: Option<LocalId>,
     pub backfills: bool,
+    /// The notice that it would get when a budget runs out.
+    pub notice: u32,
 }
 
 impl TimeKey {
@@ -99,6 +108,32 @@ impl Timing {
         self.queue_rules
             .get(&queue)
             .map_or(Amount::MAX, |queue_rules| self.allowances.left(queue_rules, allowance, names))
+    }
+
+    pub(crate) fn notice(&self, queue: QuotaNodeId) -> u32 {
+        self.queue_rules.get(&queue).map_or(0, QueueRules::notice)
+    }
+
+    /// Returns bounds of only the budgets that rule out some flavors, or `None` if there are none.
+    pub(crate) fn bounds_by_flavor(
+        &self,
+        queue: QuotaNodeId,
+        time_key: TimeKey,
+        names: &Names,
+    ) -> Option<Bounds> {
+        let all = self.allowances.of(self.queue_rules.get(&queue)?, time_key, names).into_iter();
+        let by_flavor = all.filter(|it| self.allowances.depends_on_flavors(*it));
+        let allowances: Vec<_> = by_flavor.map(|it| (it, self.left(queue, it, names))).collect();
+        let (reclaimable, in_windows, ceilings, nodes) = Default::default();
+        (!allowances.is_empty()).then_some(Bounds {
+            time_key,
+            may_preempt: true,
+            reclaimable,
+            in_windows,
+            ceilings,
+            nodes,
+            allowances,
+        })
     }
 
     /// Marks the queue's timeline for review, after a change that its bookings may depend on.
@@ -129,8 +164,13 @@ impl Holder {
         self.run_times.as_ref()?.ends_at
     }
 
+    /// Returns true if it is not admitted yet. It then has no work to protect, and may have just taken lent quota.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.run_times.as_ref().is_some_and(|it| it.started_at.is_none())
+    }
+
     pub(crate) fn is_protected(&self, seconds: u32, now: Seconds) -> bool {
-        seconds > 0 && !self.evicted && now < self.protected_until(seconds)
+        seconds > 0 && !self.evicted && !self.is_starting() && now < self.protected_until(seconds)
     }
 
     /// Clock skew between two leaders may put the start before the reservation, so the later time counts.

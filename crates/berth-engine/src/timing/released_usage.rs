@@ -3,7 +3,7 @@
 use crate::Amount;
 use crate::forest::{Forest, QuotaNodeId};
 use crate::holders::Holder;
-use crate::names::FlavorResource;
+use crate::names::{Amounts, FlavorResource};
 
 /// The entries are sorted, and none is zero.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,8 +12,12 @@ pub(crate) struct ReleasedUsage(Vec<((FlavorResource, QuotaNodeId), Amount)>);
 impl ReleasedUsage {
     /// Adds the holder, or with a negative sign takes it out.
     pub(crate) fn count(&mut self, holder: &Holder, sign: Amount) {
-        for (flavor_resource, amount) in holder.usage.positive() {
-            let key = (flavor_resource, holder.queue);
+        self.count_usage(holder.queue, &holder.usage, sign);
+    }
+
+    pub(crate) fn count_usage(&mut self, queue: QuotaNodeId, usage: &Amounts, sign: Amount) {
+        for (flavor_resource, amount) in usage.positive() {
+            let key = (flavor_resource, queue);
             match self.0.binary_search_by_key(&key, |entry| entry.0) {
                 Ok(index) if self.0[index].1 == -sign * amount => drop(self.0.remove(index)),
                 Ok(index) => self.0[index].1 += sign * amount,

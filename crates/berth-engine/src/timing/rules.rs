@@ -1,6 +1,6 @@
 //! The rules that an administrator sets about time, and the run times of a holder.
 
-use super::Period;
+use super::{Calendar, Period};
 use crate::{Amount, Name, Seconds, Usage};
 
 /// The object that rules are set on.
@@ -16,10 +16,16 @@ pub enum Scope {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rules {
     pub backfill: Option<bool>,
-    /// The engine only passes this field and the next two down the tree. The caller enforces them.
-    pub default_limit: Option<u32>,
+    /// The caller sets time limits here, so that start estimates have something to go by.
+    pub has_limits: bool,
+    /// The engine plans with the notice, and the caller gives it.
     pub notice: Option<u32>,
+    /// The engine only passes this down the tree.
     pub accounting: Option<bool>,
+    /// Only the calendar of a tree's root counts, so that all its budgets agree on the days.
+    pub calendar: Calendar,
+    /// For a LocalQueue with a budget, this names the queue whose calendar it follows.
+    pub cluster_queue: Option<Name>,
     pub min_runtime: Option<u32>,
     pub reclaim_min_runtime: Option<u32>,
     pub aging: Option<Aging>,
@@ -37,7 +43,7 @@ impl Rules {
     pub(crate) fn inherit(self, above: &Self) -> Self {
         Self {
             backfill: self.backfill.or(above.backfill),
-            default_limit: self.default_limit.or(above.default_limit),
+
             notice: self.notice.or(above.notice),
             accounting: self.accounting.or(above.accounting),
             min_runtime: self.min_runtime.or(above.min_runtime),
@@ -79,7 +85,10 @@ impl Aging {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Budget {
     pub period: Period,
+    /// This may be [`COST`](super::COST).
     pub resource: Name,
+    /// Without this, all flavors count.
+    pub flavor: Option<Name>,
     /// The unit is the resource's unit times seconds.
     pub amount: Amount,
 }
@@ -101,7 +110,11 @@ pub struct RunTimes {
     /// The latest time at which it releases its quota.
     pub ends_at: Option<Seconds>,
     /// What each second of the run costs a budget. It is empty once the run is recorded as spending.
-    pub billed: Vec<(Name, Amount)>,
+    pub billed: Vec<Usage>,
+    /// The part of the run before this time is recorded as spending.
+    pub recorded_until: Option<Seconds>,
+    /// The seconds that its pods may take to stop.
+    pub grace: u32,
 }
 
 /// What the ended runs of one LocalQueue have used.
@@ -116,6 +129,8 @@ pub enum Spending {
 pub struct Spent {
     pub scope: Scope,
     pub resource: Name,
+    /// This is empty if the flavor is unknown.
+    pub flavor: Name,
     /// Days are counted from the epoch.
     pub day: i64,
     /// The unit is the resource's unit times seconds.

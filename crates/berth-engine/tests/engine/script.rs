@@ -200,7 +200,14 @@ impl Runner {
             "rules" => {
                 self.engine.set_rules(crate::time::scope(name, words), crate::time::rules(words));
             }
-            "spent" => self.engine.set_spending(&name.into(), crate::time::spending(words)),
+            "spent" => self.engine.set_spending(&name.into(), &crate::time::spending(words)),
+            "price" => {
+                let price = |(from, price): (Name, Name)| Price {
+                    from: Seconds(from.parse().unwrap()),
+                    per_hour: vec![("cpu".into(), price.parse().unwrap())],
+                };
+                self.engine.set_prices(name, Prices(words.pairs("").into_iter().map(price).collect()));
+            }
             "clock" => {
                 self.run(false);
                 self.now = Seconds(name.parse().unwrap());
@@ -284,6 +291,7 @@ impl Runner {
                     .unwrap_or_default();
                 format!("{:?}", Vec::from_iter(starts.iter().map(|(id, start)| (self.name(*id), start.0))))
             }
+            "exhausted" => format!("{:?}", engine.exhausted_budget(self.ids[name]).map(|(scope, _)| scope)),
             "counts" => format!("{:?}", engine.waiting_counts(name)),
             "share" => format!("{:?}", engine.queue_share(name).or(engine.cohort_share(name))),
             "path" => format!("{:?}, cycle {:?}", engine.cohort_path(name), engine.cohort_cycle(name)),

@@ -71,7 +71,10 @@ impl Words<'_> {
     fn heading(&self) -> Vec<Line> {
         let answer = self.0;
         let since = answer.since.map(|time| format!(" since {time}")).unwrap_or_default();
+        let has_timed_out =
+            answer.eviction.as_ref().is_some_and(|it| it.reason == berth_api::keys::TIMED_OUT);
         let verdict = match (answer.state, answer.stored) {
+            (State::Held | State::Finished, _) if has_timed_out => "has timed out".to_owned(),
             (State::Waiting, false) if answer.missing_right.is_some() => "is not in its queue yet".to_owned(),
             (State::Waiting, false) => "would have to wait".to_owned(),
             (State::Waiting, true) => "is waiting".to_owned(),
@@ -240,7 +243,7 @@ impl Words<'_> {
                 "It may not preempt there yet: the minimum runtime is not over.".to_owned()
             }
             Protection::Backfill => {
-                "It may not preempt there: under backfill only the first of a queue does.".to_owned()
+                "It may not preempt there: behind the first of its queue, it may only reclaim quota that is not booked.".to_owned()
             }
             Protection::AboveQuota => {
                 format!("It may not preempt there: it asks for more than the quota of {own}.")

@@ -56,7 +56,8 @@ pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<S
     linter.spelling();
     linter.references();
     linter.capacity();
-    let findings = linter.findings.into_iter().collect();
+    let mut findings = linter.findings;
+    let annotated = annotated(&objects);
     // A faulty annotation is a finding already, and must not hide the others behind a refusal.
     for ((kind, ..), object) in &mut objects.objects {
         if let Some(all) = object.value.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
@@ -66,9 +67,47 @@ pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<S
             });
         }
     }
-    let (_, mut warnings) = load(objects, now, |_, _| None)?;
+    let (snapshot, mut warnings) = load(objects, now, |_, _| None)?;
+    for (source, object) in &annotated {
+        let faults = snapshot.dangling_references(*source, &object.value);
+        findings.extend(
+            faults.iter().map(|fault| Finding::new(object, MISSING, fault.path.as_str(), fault.body())),
+        );
+    }
     warnings.retain(|warning| !warning.ends_with(UNKNOWN_FIELD));
-    Ok((findings, warnings))
+    Ok((findings.into_iter().collect(), warnings))
+}
+
+/// Returns the objects whose annotations may name others.
+fn annotated(objects: &Objects) -> Vec<(Source, Object)> {
+    let of_source = |source: Source| {
+        let kind = source.resource().kind;
+        let is_annotated =
+            |it: &&Object| annotations::in_use(&kind, &it.metadata.annotations).next().is_some();
+        objects
+            .of(GROUP, &kind)
+            .map(|(_, it)| it)
+            .filter(is_annotated)
+            .map(|it| (source, it.clone()))
+            .collect::<Vec<_>>()
+    };
+    [Source::Cohort, Source::ClusterQueue, Source::LocalQueue, Source::Flavor]
+        .into_iter()
+        .flat_map(of_source)
+        .collect()
+}
+
+impl Finding {
+    fn new(object: &Object, rule: &'static str, field: &str, problem: impl Into<String>) -> Self {
+        let (metadata, kind) = (&object.metadata, object.value["kind"].as_str().unwrap_or_default());
+        Self {
+            object: format!("{kind} {}", Key::new(&metadata.namespace, &metadata.name)),
+            rule,
+            field: field.to_owned(),
+            problem: problem.into(),
+            origin: object.origin.clone(),
+        }
+    }
 }
 
 struct Linter<'a> {
@@ -79,14 +118,7 @@ struct Linter<'a> {
 
 impl<'a> Linter<'a> {
     fn report(&mut self, object: &Object, rule: &'static str, field: &str, problem: impl Into<String>) {
-        let (metadata, kind) = (&object.metadata, object.value["kind"].as_str().unwrap_or_default());
-        self.findings.insert(Finding {
-            object: format!("{kind} {}", Key::new(&metadata.namespace, &metadata.name)),
-            rule,
-            field: field.to_owned(),
-            problem: problem.into(),
-            origin: object.origin.clone(),
-        });
+        self.findings.insert(Finding::new(object, rule, field, problem));
     }
 
     /// Returns each object of the kind with its spec. An unreadable one is skipped, since loading it reports that.

@@ -47,6 +47,8 @@ pub struct Pod {
     pub bound: bool,
     pub ready: bool,
     pub phase: Phase,
+    /// When the last of its containers ended, as far as its status tells.
+    pub ended_at: Option<Time>,
     pub message: SmolStr,
     /// The pod has the `TerminationTarget` condition.
     pub is_termination_target: bool,
@@ -143,6 +145,9 @@ impl Pod {
             bound: !json::read::<SmolStr>(object, "/spec/nodeName")?.is_empty(),
             ready: holds("Ready"),
             phase: json::read(object, "/status/phase")?,
+            ended_at: crate::job::latest(
+                json::items(&status["containerStatuses"]).map(|it| &it["state"]["terminated"]["finishedAt"]),
+            ),
             message: json::read(object, "/status/message")?,
             is_termination_target: holds(Self::TERMINATION_TARGET),
             presumed_gone_at: metadata.deletion_timestamp.map(|time| super::presumed_gone_at(time, grace)),

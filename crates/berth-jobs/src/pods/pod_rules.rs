@@ -72,6 +72,7 @@ pub fn validate_pod(
         let inherited = check_marks(old, &before.metadata, settings);
         errors.retain(|error| !inherited.contains(error));
         errors.extend(check_escapes(&before, &after, settings));
+        errors.extend(check_becoming_serving(&before, &after));
         // Joining its parent's group is the one change that an ungated pod may still need.
         if is_managed(&before.metadata) || !has_parent(&before.metadata) {
             errors.extend(check_change(&before, &after, has_default_queue, settings));
@@ -87,6 +88,18 @@ fn version(pod: &Value) -> Result<Version, FieldError> {
         metadata: json::metadata(pod)?,
         suspended: has_ended || has_gate(pod, keys::ADMISSION_GATE),
     })
+}
+
+/// A serving pod has no default time limit and is not stopped for a budget, so a running one must not become one.
+fn check_becoming_serving(before: &Version, after: &Version) -> Vec<FieldError> {
+    let is_new = |key: &&str| {
+        let [old, new] = [before, after].map(|it| it.metadata.annotations.get(*key));
+        is_managed(&before.metadata) && !before.suspended && new.is_some() && new != old
+    };
+    let added = [keys::POD_GROUP_SERVING, keys::POD_SUSPENDING_PARENT].into_iter().filter(is_new);
+    added
+        .map(|key| FieldError::forbidden(annotation_path(key), "it cannot be set on a pod that has started"))
+        .collect()
 }
 
 fn is_managed(metadata: &ObjectMeta) -> bool {

@@ -59,13 +59,18 @@ impl Webhooks {
             Some(Handling::Job(kind)) => self.validate_as(&kind, review).await?,
             Some(Handling::Pod) => {
                 let has_default_queue = self.manager.view().has_default_queue(&review.namespace);
-                [pods::validate_pod(new, old, has_default_queue, settings), self.guard_pod(review).await?]
-                    .concat()
+                [
+                    pods::validate_pod(new, old, has_default_queue, settings),
+                    self.guard_pod(review).await?,
+                    self.guard_limits(review).await?,
+                ]
+                .concat()
             }
             Some(Handling::Serving(kind)) => [
                 pods::validate_serving(kind, new, old, settings),
                 self.guard_owner(review).await?,
                 self.guard_parent(review).await?,
+                self.guard_limits(review).await?,
             ]
             .concat(),
         })
@@ -95,6 +100,7 @@ impl Webhooks {
         let dependency = dependency.as_ref();
         let mut errors = berth_jobs::validate(kind, new, old, dependency, has_default_queue, settings);
         errors.extend(self.guard_owner(review).await?);
+        errors.extend(self.guard_limits(review).await?);
         if let Some(old) = old {
             errors.extend(self.guard_job(review, Update { kind, new, old, dependency, settings }).await?);
         }

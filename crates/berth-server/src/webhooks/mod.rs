@@ -4,6 +4,7 @@ mod admitted;
 mod conversion;
 mod described;
 mod jobs;
+mod limits;
 mod outage;
 mod owners;
 mod review;
@@ -13,7 +14,7 @@ mod weight;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::annotations::new_faults;
+use berth_api::annotations::{EXTENSION, new_faults};
 use berth_api::config::Settings;
 use berth_api::keys::QUEUE_LABEL;
 use berth_api::manifests::{CONVERT_PATH, Subject, Verb, webhooks};
@@ -110,7 +111,13 @@ impl Webhooks {
             (Verb::Validate, Some(subject)) => self.validate(subject, &review).await.map(|()| None),
             (verb, None) => self.admit_described(verb, &review).await,
         };
-        review.answer(verdict)
+        let warnings = match route {
+            (Verb::Validate, Some(Subject::Own(kind))) if verdict.is_ok() => {
+                self.warnings(kind, &review).await
+            }
+            _ => Vec::new(),
+        };
+        review.answer(verdict, warnings)
     }
 
     /// Returns the review's uid if it is for a Workload that passes unchanged. Most reviews are of this sort.
@@ -119,7 +126,12 @@ impl Webhooks {
         let new = request.object.as_ref()?;
         let passes = match verb {
             Verb::Mutate => admission::workloads_need_no_defaults(gates),
-            Verb::Validate => admission::is_plainly_valid(new, request.old_object.as_ref(), gates),
+            Verb::Validate => {
+                let (old, extension) = (request.old_object.as_ref(), |it: &Workload| {
+                    it.metadata.annotations.get(EXTENSION).cloned()
+                });
+                extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates)
+            }
         };
         passes.then_some(request.uid)
     }
@@ -141,7 +153,16 @@ impl Webhooks {
     async fn validate(&self, subject: Subject, review: &Review) -> Result<(), Denial> {
         let errors = match subject {
             Subject::Own(kind) => {
-                admission::validate(kind, &review.object, review.old_object.as_ref(), &self.settings.gates)
+                let mut errors = admission::validate(
+                    kind,
+                    &review.object,
+                    review.old_object.as_ref(),
+                    &self.settings.gates,
+                );
+                if kind == Kind::Workload {
+                    errors.extend(self.guard_extension(review).await?);
+                }
+                errors
             }
             Subject::Job(framework) => {
                 let mut errors = self.validate_job(framework, review).await?;

@@ -84,8 +84,12 @@ impl Review {
     }
 
     /// The patch is the difference between two JSON documents, so it holds the intended change and nothing else.
-    pub(super) fn answer(&self, verdict: Result<Option<Value>, Denial>) -> serde_json::Result<Vec<u8>> {
-        let mut response = Response::allowing(&self.uid);
+    pub(super) fn answer(
+        &self,
+        verdict: Result<Option<Value>, Denial>,
+        warnings: Vec<String>,
+    ) -> serde_json::Result<Vec<u8>> {
+        let mut response = Response { warnings, ..Response::allowing(&self.uid) };
         match verdict {
             Ok(Some(changed)) if changed != self.object => {
                 let patch = serde_json::to_vec(&json_patch::diff(&self.object, &changed))?;
@@ -109,6 +113,8 @@ pub(super) struct Response<'a> {
     patch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     status: Option<Denial>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 impl<'a> Response<'a> {

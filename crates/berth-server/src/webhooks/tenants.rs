@@ -31,7 +31,7 @@ impl Webhooks {
     }
 
     /// Returns true if the user is the manager or an administrator, or has a controller's rights over one of the kinds.
-    async fn is_controller(&self, review: &Review, kinds: &[&Resource]) -> Result<bool, Denial> {
+    pub(super) async fn is_controller(&self, review: &Review, kinds: &[&Resource]) -> Result<bool, Denial> {
         if review.user.groups.iter().any(|group| group == "system:masters") {
             return Ok(true);
         }
@@ -44,18 +44,22 @@ impl Webhooks {
                 "verb": "update", "namespace": review.namespace,
                 "group": kind.group(), "resource": plural, "subresource": subresource,
             });
-            match self.access.authorize(&review.user, Wanted::Resource(right)).await {
-                Ok(()) => return Ok(true),
-                Err(access::Denial::Forbidden(_)) => {}
-                Err(_) => {
-                    let user = &review.user.username;
-                    return Err(Denial::undecided(format!(
-                        "cannot ask the API server for the rights of {user:?}"
-                    )));
-                }
+            if self.has_right(review, right).await? {
+                return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    pub(super) async fn has_right(&self, review: &Review, right: Value) -> Result<bool, Denial> {
+        match self.access.authorize(&review.user, Wanted::Resource(right)).await {
+            Ok(()) => Ok(true),
+            Err(access::Denial::Forbidden(_)) => Ok(false),
+            Err(_) => {
+                let user = &review.user.username;
+                Err(Denial::undecided(format!("cannot ask the API server for the rights of {user:?}")))
+            }
+        }
     }
 
     fn owner_kind(&self, metadata: &ObjectMeta) -> Option<Resource> {

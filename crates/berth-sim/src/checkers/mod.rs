@@ -21,9 +21,10 @@ mod variants;
 use std::fmt;
 
 pub(crate) use history::{History, SeenRevisions};
+pub(crate) use pods::runs;
 use serde_json::Value;
 pub(crate) use settled::nothing_is_left;
-pub(crate) use time::Executions;
+pub(crate) use time::{Executions, billed_core_seconds};
 
 use crate::view::{Read, View};
 use crate::world::Setup;
@@ -72,6 +73,16 @@ pub enum Checker {
     Rest,
     /// Minimum runtimes, notice, caps and budgets hold, and the ledger agrees with a recount.
     Time,
+    /// A job within its nominal quota starts within the notice, minimum runtime and shutdown of its victims.
+    Guarantee,
+    /// A short job fills a gap, and no filler delays the booked start.
+    Backfill,
+    /// A job overtakes one of a higher priority exactly if it has waited long enough.
+    Aging,
+    /// During a reservation its owner starts at once, and nobody else holds its quota.
+    Reservations,
+    /// The ledgers equal a recount from the pods.
+    Bill,
     /// A parent runs on an admitted variant, and moves only as its queue's policy allows.
     Variants,
     /// The provisioning check follows the autoscaler, and a request lasts as long as its reservation.
@@ -97,7 +108,7 @@ impl fmt::Display for Violation {
 }
 
 /// The error says what is wrong.
-type Verdict = Result<(), String>;
+pub(crate) type Verdict = Result<(), String>;
 
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
@@ -107,7 +118,7 @@ macro_rules! require {
         }
     };
 }
-use require;
+pub(crate) use require;
 
 /// A step is one stored change. An absent side is null, and `view` includes the change.
 pub(crate) struct Step<'a> {

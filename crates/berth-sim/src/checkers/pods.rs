@@ -11,7 +11,7 @@ fn count<'a>(pods: impl Iterator<Item = &'a Value>) -> i64 {
 }
 
 /// A pod on a node uses it until it has ended, even while it is being deleted.
-pub(super) fn runs(pod: &&Value) -> bool {
+pub(crate) fn runs(pod: &&Value) -> bool {
     let never_ran = pod.is_gated() || (pod.is_deleting() && pod["spec"]["nodeName"].is_null());
     !never_ran && !pod.has_ended()
 }

@@ -1,9 +1,11 @@
 //! These checkers cover minimum runtimes, notice, caps, budgets and the usage ledger.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{Rest, Step, Verdict, require};
-use crate::view::{CLUSTER_QUEUES, JOBS, Read, WORKLOADS};
+use crate::view::{CLUSTER_QUEUES, JOBS, PODS, Read, View, WORKLOADS};
 
 /// This recounts the executions that have ended. An execution lasts from an admission until its release.
 #[derive(Default)]
@@ -11,12 +13,16 @@ pub(crate) struct Executions {
     ended: Vec<Execution>,
     /// The manager counts nothing for a queue that is gone.
     has_lost_a_queue: bool,
+    /// The last second at which a pod ran for each Workload, by the name that its pods know.
+    last_pod_seen: BTreeMap<String, i64>,
+    /// The core-seconds of each Workload up to its last resize, at its admitted size.
+    until_resize: BTreeMap<String, i64>,
 }
 
 /// Amounts are core-seconds. They are bounds, since the manager may notice an end at any time between them.
 struct Execution {
     queue: String,
-    /// This counts up to the first sign of the end.
+    /// This counts up to the first sign of the end or to the end of its pods, at its last size.
     least: i64,
     /// This is `least`, cut to the time limit.
     allowed: i64,
@@ -65,22 +71,39 @@ impl Executions {
         let execution = ended.map(|start| {
             let end = since(step.new, "Finished").unwrap_or(step.second);
             let signs = [step.old, step.new].into_iter().filter_map(first_sign_of_end);
-            let (cores, least) = (cores(step.old), (signs.min().unwrap_or(start) - start).max(0));
+            let last_pod = step.history.executions.last_pod_seen.get(step.old.known_as()).copied();
+            let least = (signs.min().min(last_pod).unwrap_or(start) - start).max(0);
+            let (most_cores, granted) = (cores(step.old), step.old.assignment()["count"].int().max(1));
+            let cores = most_cores / granted * granted.min(step.old.pod_set()["count"].int());
             Execution {
                 queue: queue_of(step.old).to_owned(),
                 least: cores * least,
                 allowed: cores * least.min(seconds_left(step, step.old).unwrap_or(0)),
-                most: cores * (end - start),
+                most: most_cores * (end - start),
             }
         });
         Self {
             ended: Vec::from_iter(execution),
+            until_resize: start(step.new)
+                .filter(|_| {
+                    step.resource == WORKLOADS && step.old.pod_set()["count"] != step.new.pod_set()["count"]
+                })
+                .map(|start| (step.new.name().to_owned(), cores(step.new) * (step.second + 1 - start)))
+                .into_iter()
+                .collect(),
+            last_pod_seen: (step.resource == PODS && !step.old.is_null() && super::runs(&step.old))
+                .then(|| Some((step.old.workload_name()?.to_owned(), step.second)))
+                .flatten()
+                .into_iter()
+                .collect(),
             has_lost_a_queue: step.resource == CLUSTER_QUEUES && step.new.is_null(),
         }
     }
 
     pub(crate) fn extend(&mut self, more: Self) {
         self.ended.extend(more.ended);
+        self.until_resize.extend(more.until_resize);
+        self.last_pod_seen.extend(more.last_pod_seen);
         self.has_lost_a_queue |= more.has_lost_a_queue;
     }
 
@@ -155,18 +178,23 @@ pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
     Ok(())
 }
 
-pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, setup }: &Rest) -> Verdict {
-    for queue in ["a", "b", "c"].into_iter().filter(|_| setup.features.time) {
-        let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
-        let ledger: Value = stored
-            .and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok())
-            .unwrap_or_default();
-        let counted =
-            ledger["series"].items().flat_map(|it| it["days"].items()).map(|day| day[1].int()).sum::<i64>()
-                / 1000;
+pub(crate) fn billed_core_seconds(view: &View, queue: &str) -> i64 {
+    let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
+    let ledger: Value =
+        stored.and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok()).unwrap_or_default();
+    let of_cores = ledger["series"].items().filter(|it| it["resource"] == "cpu");
+    of_cores.flat_map(|it| it["days"].items()).map(|day| day[1].int()).sum::<i64>() / 1000
+}
+
+pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, .. }: &Rest) -> Verdict {
+    for queue in ["a", "b", "c"] {
+        let counted = billed_core_seconds(view, queue);
+        // A run that goes on is counted up to its last resize.
+        let resized = view.holders().map(|(it, _)| it).filter(|it| queue_of(it) == queue);
+        let resized: i64 = resized.filter_map(|it| executions.until_resize.get(it.name())).sum();
         let range = executions.sum(queue, |execution| execution.least)
             * i64::from(!executions.has_lost_a_queue)
-            ..=executions.sum(queue, |execution| execution.most);
+            ..=executions.sum(queue, |execution| execution.most) + resized;
         require!(
             range.contains(&counted),
             "{queue} has {counted} core-seconds in its ledger, and used {range:?}"
@@ -178,7 +206,13 @@ pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, setup }: &Re
 pub(super) fn default_limits_have_run_out(Rest { view, setup, .. }: &Rest) -> Verdict {
     // A limit counts from the admission, so it does not end the wait for nodes.
     let mut admitted = view.holders().filter(|(workload, _)| workload.is("Admitted"));
-    let overdue =
-        admitted.find(|(_, reservation)| setup.rule(reservation.queue, "default-time-limit").is_some());
+    let overdue = admitted.find(|(workload, reservation)| {
+        setup.rule(reservation.queue, "default-time-limit").is_some() && !is_serving(view, workload)
+    });
     overdue.map_or(Ok(()), |(workload, _)| Err(format!("{} runs past its queue's limit", workload.name())))
+}
+
+fn is_serving(view: &View, workload: &Value) -> bool {
+    workload.is_for_serving_group()
+        || view.get(PODS, workload.owner()["name"].text()).is_some_and(|pod| pod.app().is_some())
 }

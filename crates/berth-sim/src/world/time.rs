@@ -29,7 +29,7 @@ impl Setup {
                 ("budget-per-day", format!("cpu: {}m", random.number(1..=4) * 5)),
                 ("reservations", json!([window.with(json!({"localQueue": guest}))]).to_string()),
             ];
-            *queue = queue.take().annotated("berth/accounting", "true");
+
             for ((key, value), _) in
                 settings.iter().zip(chances).filter(|(_, is_drawn)| *is_drawn && random.percent(80))
             {

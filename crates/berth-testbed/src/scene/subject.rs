@@ -133,12 +133,17 @@ impl Subject<'_> {
     }
 
     pub async fn completes(&self) {
+        self.completes_at(&self.exists().await["metadata"]["creationTimestamp"]).await;
+    }
+
+    /// Like [`Self::completes`], with that completion time.
+    pub async fn completes_at(&self, end: &Value) {
         let job = self.exists().await;
         let (pods, time) = (&job["spec"]["completions"], &job["metadata"]["creationTimestamp"]);
         let conditions =
             ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
         let status = json!({"active": 0, "ready": 0, "succeeded": pods, "conditions": conditions,
-            "startTime": time, "completionTime": time});
+            "startTime": time, "completionTime": end});
         self.patch_status(status).await;
     }
 }

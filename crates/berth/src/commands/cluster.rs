@@ -20,15 +20,21 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
 
 /// Reads the Configuration, unless `objects` has one.
 pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
-    let place = Key::new(DEFAULT_NAMESPACE, berth_api::manifests::CONFIG_MAP);
+    let named = objects.settings().map(|it| it.namespace.to_string()).filter(|it| it != DEFAULT_NAMESPACE);
+    let namespace = match named {
+        Some(namespace) => namespace,
+        None => super::manager_namespace::find(client).await,
+    };
+    let place = Key::new(&namespace, berth_api::manifests::CONFIG_MAP);
     if objects.settings().is_none()
         && let Ok(Some(config_map)) = client.find(&Source::KindDescription.resource(), &place).await
     {
         objects.add_stored(config_map);
     }
+    objects.set_manager_namespace(&namespace);
     if objects.settings().is_none() {
         warn(&format!(
-            "cannot read a Configuration from ConfigMap {place}, so the defaults apply, with every kind enabled; name one with --config"
+            "cannot read a Configuration from ConfigMap {place}, so the defaults apply, with every kind enabled; name one with --config, or its namespace with BERTH_MANAGER_NAMESPACE"
         ));
     }
 }
@@ -71,8 +77,7 @@ pub(super) async fn read_source(
     source: Source,
     objects: &mut Objects,
 ) -> anyhow::Result<usize> {
-    let (resource, (namespace, labels)) =
-        (source.resource(), source.scope(&objects.settings().cloned().unwrap_or_default()));
+    let (resource, (namespace, labels)) = (source.resource(), source.scope(&objects.settings_or_default()));
     let listed = read_into(client, &Watch { namespace, labels, ..Watch::all(resource) }, objects).await;
     match listed
         .as_ref()

@@ -42,7 +42,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         let client = arguments.connection.open().await?.client;
         cluster::check_right(&client, Source::Workload).await?;
         cluster::read_configuration(&client, &mut objects).await;
-        let shadow = Shadow::new(&objects.settings().cloned().unwrap_or_default(), arguments.patience);
+        let shadow = Shadow::new(&objects.settings_or_default(), arguments.patience);
         cluster::check_rights(&client, shadow.control().sources()).await?;
         let summary = follow(Shadowing::new(shadow, client, Clock::System), arguments).await?;
         Ok(print(&item(arguments.output, &summary, || conclusion(&summary))?)?)

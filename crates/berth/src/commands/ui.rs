@@ -35,7 +35,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         let client = arguments.connection.open().await?.client;
         cluster::check_right(&client, Source::Workload).await?;
         cluster::read_configuration(&client, &mut objects).await;
-        let (settings, port) = (objects.settings().cloned().unwrap_or_default(), arguments.port);
+        let (settings, port) = (objects.settings_or_default(), arguments.port);
         cluster::check_rights(&client, Mirror::new(&settings).control().sources()).await?;
         let mut interrupted = std::pin::pin!(interruption()?);
         let served = Dashboard::on_loopback(&settings, client, port).await;

@@ -17,7 +17,7 @@ pub(super) fn pair(text: &str) -> anyhow::Result<(String, String)> {
 }
 
 pub(super) fn duration(text: &str) -> anyhow::Result<Duration> {
-    let duration: GoDuration = text.parse()?;
+    let duration = GoDuration::parse_with_days(text)?;
     ensure!(!duration.is_negative(), "must not be negative");
     Ok(duration.as_std())
 }

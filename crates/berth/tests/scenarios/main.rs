@@ -13,6 +13,7 @@ mod gates;
 mod jobs;
 mod kinds;
 mod lifecycle;
+mod limits;
 mod live_pods;
 mod log;
 mod metrics;

@@ -2,13 +2,16 @@
 
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
-use berth_engine::{Scope, Spending, Spent};
+use berth_engine::{COST, Scope, Spending, Spent};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::ledger::{Ledger, RunId, Series};
-use super::{Account, Budgets, ENTRY, ledger_name};
-use crate::base::{Action, Effects, Event, LEDGER_LABEL, Lane, Plan, RawObject, Source, Target, Write, add};
+use super::runs::is_counting;
+use super::{Budgets, ENTRY, ledger_name};
+use crate::base::{
+    Action, Effects, Event, LEDGER_LABEL, Lane, Plan, RawObject, Source, Target, Write, add, not_before,
+};
 use crate::scheduler::Scheduler;
 use crate::store::Store;
 
@@ -25,10 +28,13 @@ impl Budgets {
         &mut self,
         store: &Store,
         scheduler: &mut Scheduler,
-        Target { source, key }: &Target,
+        target @ Target { source, key }: &Target,
         raw: Option<&RawObject>,
         effects: &mut Effects,
     ) -> Result<(), FieldError> {
+        if let (Source::Flavor, Some(raw)) = (source, raw) {
+            self.follow_prices(store, scheduler, target, raw.now);
+        }
         if *source != Source::UsageLedger {
             return Ok(());
         }
@@ -41,17 +47,12 @@ impl Budgets {
             let is_its = split(&ledger.local_queue).is_some_and(|queue| ledger_name(&queue) == key.name());
             if is_its { Ok(ledger) } else { Err("it is the ledger of another LocalQueue".to_owned()) }
         };
-        let account = self.0.entry(key.name().into()).or_default();
-        account.stored = object.map(|it| read(it["data"][ENTRY].as_str()));
-        let mut sums =
-            account.ledger().cloned().unwrap_or_else(|| Ledger::new(account.sums.local_queue.clone()));
-        sums.recent.drain(..).for_each(|run_id| _ = account.unstored.remove(&(run_id.uid, run_id.start)));
-        account.unstored.values().for_each(|run| sums.add(run));
-        (account.sums, account.awaited_since) = (sums, None);
-        let (waiting, fault) =
-            (std::mem::take(&mut account.waiting), account.stored.as_ref().and_then(|it| it.clone().err()));
+        let account = self.accounts.entry(key.name().into()).or_default();
+        let stored = object.map(|it| read(it["data"][ENTRY].as_str()));
+        let waiting = account.set_stored(stored, scheduler.engine(), raw.map(|raw| raw.now));
+        let fault = account.fault().cloned();
         let mut queues = store.local_queues().keys();
-        let queue = split(&account.sums.local_queue)
+        let queue = split(&account.sums().local_queue)
             .or_else(|| queues.find(|it| ledger_name(it) == key.name()).cloned());
         waiting.iter().for_each(|workload| effects.enqueue(Source::Workload.at(workload)));
         match queue {
@@ -69,9 +70,13 @@ impl Budgets {
         scheduler: &mut Scheduler,
         effects: &mut Effects,
     ) {
-        if scheduler.engine().has_time_rules() {
-            let of_books = self.0.values().filter_map(|account| split(&account.sums.local_queue));
-            let of_workloads = store.workloads().all().map(|(_, workload)| &workload.local_queue);
+        if is_counting(store) {
+            let of_books = self.accounts.values().filter_map(|account| split(&account.sums().local_queue));
+            let of_workloads = store
+                .workloads()
+                .all()
+                .filter(|(_, it)| it.shown_runs().next().is_some())
+                .map(|(_, it)| &it.local_queue);
             let queues = store.local_queues().keys().chain(of_workloads).cloned().chain(of_books);
             queues
                 .collect::<std::collections::BTreeSet<_>>()
@@ -81,60 +86,91 @@ impl Budgets {
     }
 
     pub(super) fn publish_spending(&self, store: &Store, scheduler: &mut Scheduler, local_queue: &Key) {
+        if !scheduler.engine().has_time_rules() {
+            return;
+        }
         let account = self.of(local_queue);
         let scopes = |queue: &berth_api::SmolStr, cohorts: Vec<_>| {
             let own = [Scope::LocalQueue(local_queue.text().clone()), Scope::Queue(queue.clone())];
             own.into_iter().chain(cohorts.into_iter().map(Scope::Cohort)).collect::<Vec<_>>()
         };
         let is_unlisted = store.is_unavailable(Source::UsageLedger);
-        let spending = if is_unlisted || account.is_some_and(|account| matches!(account.stored, Some(Err(_))))
-        {
+        let spending = if is_unlisted || account.is_some_and(|account| account.fault().is_some()) {
             let queue = store.route(local_queue, None).cluster_name;
             Spending::Unknown(scopes(&queue.into(), scheduler.engine().cohort_path(queue)))
         } else {
-            let spent = |Series { cluster_queue, cohorts, resource, days }: &Series| {
+            let spent = |Series { cluster_queue, cohorts, resource, flavor, days, costs }: &Series| {
                 let (scopes, mut all) = (scopes(cluster_queue, cohorts.clone()), Vec::new());
-                for &(day, amount) in days.iter().rev().take(DAYS_THAT_COUNT) {
-                    let spent = |scope| Spent { scope, resource: resource.clone(), day: day.into(), amount };
-                    all.extend(scopes.iter().cloned().map(spent));
+                for (resource, days) in [(resource.clone(), days), (COST.into(), costs)] {
+                    for &(day, amount) in days.iter().rev().take(DAYS_THAT_COUNT) {
+                        let spent = |scope| Spent {
+                            scope,
+                            resource: resource.clone(),
+                            flavor: flavor.clone(),
+                            day: day.into(),
+                            amount,
+                        };
+                        all.extend(scopes.iter().cloned().map(spent));
+                    }
                 }
                 all
             };
-            Spending::Known(account.iter().flat_map(|account| &account.sums.series).flat_map(spent).collect())
+            Spending::Known(
+                account.iter().flat_map(|account| &account.sums().series).flat_map(spent).collect(),
+            )
         };
-        scheduler.set_spending(local_queue, spending);
+        scheduler.set_spending(local_queue, &spending);
     }
 
-    pub(crate) fn plan(&self, store: &Store, target: &Target, now: Timestamp) -> Option<Plan> {
-        let account = self.0.get(target.key.name())?;
-        let action = match &account.stored {
-            Some(Err(cause)) => {
-                let note =
-                    format!("data[{ENTRY}]: {cause}. Its budgets start no job until it is mended or deleted");
-                return Some(Event::warning("UnreadableLedger", note).into());
-            }
-            _ if account.unstored.is_empty() || !store.is_live() => return None,
-            Some(Ok(ledger)) => {
-                Action::Patch(vec![add("/data", json!({ENTRY: next_ledger(store, account, ledger, now)?}))])
-            }
-            None => Action::CreateObject(json!({
-                "metadata": {"namespace": target.key.namespace(), "name": target.key.name(), "labels": {LEDGER_LABEL: "true"}},
-                "data": {ENTRY: next_ledger(store, account, &Ledger::new(account.sums.local_queue.clone()), now)?},
-            })),
-        };
-        // The release of quota may be waiting for it.
-        Some(Write::new(Lane::Decide, target.clone(), action).into())
+    pub(crate) fn plan(
+        &self,
+        store: &Store,
+        scheduler: &Scheduler,
+        target: &Target,
+        now: Timestamp,
+    ) -> Option<Plan> {
+        let account = self.accounts.get(target.key.name())?;
+        if let Some(cause) = account.fault() {
+            let note =
+                format!("data[{ENTRY}]: {cause}. Its budgets start no job until it is mended or deleted");
+            return Some(Event::warning("UnreadableLedger", note).into());
+        }
+        let (due, is_urgent) = account.due().filter(|_| store.is_live())?;
+        let queue = split(&account.sums().local_queue)?;
+        Some(not_before(due, now, || {
+            let next = |stored: &Ledger| {
+                let shown_until = |run_id: &RunId| shown_until(store, &queue, run_id);
+                let stored =
+                    Ledger { complete_from: stored.complete_from.max(account.gap_until()), ..stored.clone() };
+                json!({ENTRY: stored.next(account.unstored(), scheduler.engine(), now.as_second(), shown_until)})
+            };
+            let action = match account.ledger() {
+                Some(ledger) => Action::Patch(vec![add("/data", next(ledger))]),
+                None => Action::CreateObject(json!({
+                    "metadata": {"namespace": target.key.namespace(), "name": target.key.name(), "labels": {LEDGER_LABEL: "true"}},
+                    "data": next(&self.first_ledger(store, &queue)),
+                })),
+            };
+            Write::new(if is_urgent { Lane::Decide } else { Lane::Tidy }, target.clone(), action)
+        }))
+    }
+
+    /// A LocalQueue that is older than this manager may have had runs whose Workloads are gone.
+    fn first_ledger(&self, store: &Store, queue: &Key) -> Ledger {
+        let created = store.local_queues().get(queue).and_then(|it| it.metadata.creation_timestamp);
+        let (mut ledger, started_at) =
+            (Ledger::new(queue.text().clone()), self.started_at.map(Timestamp::as_second));
+        ledger.complete_from = started_at.filter(|start| created.is_some_and(|it| it.0.as_second() < *start));
+        ledger
     }
 }
 
-fn next_ledger(store: &Store, account: &Account, stored: &Ledger, now: Timestamp) -> Option<String> {
-    let queue = split(&stored.local_queue)?;
-    let shown_until = |run_id: &RunId| {
-        let (_, workload) = store.workloads().find(&queue.sibling(&run_id.name))?;
-        let shows_it = workload.uid == run_id.uid && workload.run_start() == Some(run_id.start);
-        shows_it.then(|| workload.run_end().unwrap_or(i64::MAX))
-    };
-    Some(stored.next(account.unstored.values().collect(), now.as_second(), shown_until))
+/// Returns the end with which a listed run would be seen again, if its Workload still shows it.
+fn shown_until(store: &Store, queue: &Key, run_id: &RunId) -> Option<i64> {
+    let (_, workload) =
+        store.workloads().find(&queue.sibling(&run_id.name)).filter(|(_, it)| it.uid == run_id.uid)?;
+    let run = workload.shown_runs().find(|run| run.start == run_id.start)?;
+    Some(run.end.map_or(i64::MAX, |end| end.noted_at))
 }
 
 pub(super) fn split(local_queue: &str) -> Option<Key> {

@@ -1,72 +1,77 @@
 //! What each LocalQueue has used, for budgets and for chargeback.
 //!
-//! A run is counted when it ends. Until then its Workload is the record of it, so no write that would erase
-//! that record is sent before the ledger has the run.
+//! A run is counted when it ends, and in parts if it is resized. Until the ledger has it, its Workload is the record
+//! of it, so no write that would erase that record is sent before.
 
+mod account;
 mod config_maps;
+mod held_writes;
 mod ledger;
+mod prices;
 mod report;
 mod runs;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use berth_api::resource::Key;
 use berth_api::{Map, SmolStr};
+use berth_engine::WorkloadId;
+use jiff::Timestamp;
 use ring::digest::{SHA256, digest};
 
-use self::ledger::{Ledger, Run};
+use self::account::Account;
 pub use self::report::UsageRow;
-pub(crate) use self::report::{accounted_holders, hours, unaccounted};
-use crate::base::conditions::ADMITTED;
-use crate::store::WorkloadEntry;
+pub(crate) use self::report::{accounted_holders, hours};
+use crate::lifecycle::{EvictionReason, Transition};
+use crate::scheduler::Scheduler;
+use crate::store::{Store, WorkloadEntry};
 
 const ENTRY: &str = "ledger.json";
 
-/// By the name of the ConfigMap.
 #[derive(Default)]
-pub(crate) struct Budgets(Map<Account>);
-
-#[derive(Default)]
-struct Account {
-    /// It is `None` while there is no ConfigMap. The error says why it cannot be read.
-    stored: Option<Result<Ledger, String>>,
-    /// It is keyed by UID and start.
-    unstored: BTreeMap<(SmolStr, i64), Run>,
-    /// Holds the sums of the stored and the unstored runs.
-    sums: Ledger,
-    /// Holds the Workloads whose writes wait for the next version.
-    waiting: BTreeSet<Key>,
-    awaited_since: Option<jiff::Timestamp>,
-}
-
-impl Account {
-    fn ledger(&self) -> Option<&Ledger> {
-        self.stored.as_ref()?.as_ref().ok()
-    }
-
-    fn knows(&self, uid: &SmolStr, start: i64) -> bool {
-        self.unstored.contains_key(&(uid.clone(), start))
-            || self.ledger().is_some_and(|it| it.lists(uid, start))
-    }
+pub(crate) struct Budgets {
+    /// The key is the name of the ConfigMap.
+    accounts: Map<Account>,
+    /// Holds the prices that each flavor has had, the oldest first.
+    prices: Map<Vec<prices::Entry>>,
+    /// When this process first heard from the cluster.
+    started_at: Option<Timestamp>,
 }
 
 impl Budgets {
-    /// Returns whether [`Self::hold_write`] keeps a write of the Workload back.
-    pub(crate) fn holds_write_of(&self, workload: &Key) -> bool {
-        self.0.values().any(|account| account.waiting.contains(workload))
+    pub(crate) fn note_start(&mut self, now: Timestamp) {
+        self.started_at.get_or_insert(now);
     }
 
     fn of(&self, local_queue: &Key) -> Option<&Account> {
-        (!self.0.is_empty()).then(|| self.0.get(&ledger_name(local_queue)))?
+        (!self.accounts.is_empty()).then(|| self.accounts.get(&ledger_name(local_queue)))?
     }
 
-    /// Returns whether the run that it shows, or will, is still to be counted.
-    pub(crate) fn is_open(&self, workload: &WorkloadEntry) -> bool {
-        let counted = self.of(&workload.local_queue).zip(workload.since(ADMITTED));
-        !counted.is_some_and(|(account, start)| account.knows(&workload.uid, start.0))
+    /// Returns whether the run that it shows, or will, is still to be counted, and until when a part of it has been.
+    pub(crate) fn progress(&self, workload: &WorkloadEntry) -> (bool, Option<i64>) {
+        let counted = workload
+            .run_start()
+            .and_then(|start| self.of(&workload.local_queue)?.counted(&workload.uid, start));
+        counted.map_or((true, None), |run_id| (run_id.open, Some(run_id.end)))
     }
+}
+
+/// A batch job without a time limit goes back to its queue when a budget has run out.
+pub(crate) fn stop_if_exhausted(
+    store: &Store,
+    scheduler: &Scheduler,
+    id: WorkloadId,
+    workload: &WorkloadEntry,
+) -> Option<Transition<'static>> {
+    let may_stop = |_: &_| !workload.is_variant() && !store.is_serving(workload);
+    let (scope, budget) = scheduler.engine().exhausted_budget(id).filter(may_stop)?;
+    let message = format!(
+        "{} has used up this {}'s budget of {}",
+        scope.describe(),
+        budget.period.as_str(),
+        budget.subject()
+    );
+    Some(Transition::Evict { reason: EvictionReason::BudgetExhausted, message })
 }
 
 /// A namespace has no dot, so no two LocalQueues share a name.

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use berth_api::SmolStr;
-use berth_engine::{Amount, Period, Seconds};
+use berth_engine::{Amount, COST, Period, Seconds};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 use serde::Serialize;
 
 use super::Budgets;
+use super::account::Account;
 use super::config_maps::split;
 use super::ledger::Ledger;
-use super::runs::{is_accounted, run_of};
-use crate::scheduler::Scheduler;
+use super::runs::Cut;
+use crate::scheduler::{Scheduler, is_accounted};
 use crate::store::{Store, WorkloadEntry, to_quantity};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,9 +27,20 @@ pub struct UsageRow {
     pub cluster_queue: SmolStr,
     pub namespace: SmolStr,
     pub local_queue: SmolStr,
+    /// It is empty for what was recorded without one.
+    pub flavor: SmolStr,
     pub resource: SmolStr,
     /// They are hours of cores, bytes or pieces.
     pub hours: f64,
+    /// Hours that had no price have a row of their own.
+    pub cost: Option<f64>,
+}
+
+impl UsageRow {
+    /// Returns the period's first day, counted from the epoch.
+    pub(crate) fn day(&self) -> i64 {
+        self.period.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24
+    }
 }
 
 impl Budgets {
@@ -43,50 +55,98 @@ impl Budgets {
         now: Timestamp,
     ) -> Vec<UsageRow> {
         let mut shown = BTreeMap::new();
-        for (workload, run) in workloads
-            .filter(|it| self.is_uncounted(it))
-            .filter_map(|it| Some((it, run_of(scheduler, it, now)?)))
-        {
-            let queue = workload.local_queue.text();
-            shown.entry(queue).or_insert_with(|| Ledger::new(queue.clone())).add(&run);
+        let up_to_now = Some((Cut::End(now.as_second()), now.as_second()));
+        for workload in workloads {
+            for run in workload.shown_runs() {
+                let queue = run.local_queue.text().clone();
+                if let Some(run) = self.uncounted(scheduler, workload, run, up_to_now) {
+                    shown
+                        .entry(queue.clone())
+                        .or_insert_with(|| Ledger::new(queue))
+                        .add(&run, scheduler.engine());
+                }
+            }
         }
-        let mut totals = BTreeMap::<_, Amount>::new();
-        for ledger in self.0.values().map(|account| &account.sums).chain(shown.values()) {
+        let mut totals = BTreeMap::<_, (Amount, Amount)>::new();
+        for ledger in self.accounts.values().map(Account::sums).chain(shown.values()) {
             for series in &ledger.series {
                 let within = series.days.iter().filter(|(day, _)| days.contains(&(*day).into()));
                 for &(day, amount) in within {
                     let first = period.around(day.into()).start;
-                    let total = totals
-                        .entry((first, &series.cluster_queue, &ledger.local_queue, &series.resource))
-                        .or_default();
-                    *total = total.saturating_add(amount);
+                    let key = (
+                        first,
+                        &series.cluster_queue,
+                        &ledger.local_queue,
+                        &series.resource,
+                        &series.flavor,
+                        !series.costs.is_empty(),
+                    );
+                    let cost = series
+                        .costs
+                        .binary_search_by_key(&day, |it| it.0)
+                        .map_or(0, |place| series.costs[place].1);
+                    let total = totals.entry(key).or_default();
+                    *total = (total.0.saturating_add(amount), total.1.saturating_add(cost));
                 }
             }
         }
-        let row = |((first, cluster_queue, local_queue, resource), amount): (
-            (_, &SmolStr, &SmolStr, &SmolStr),
-            _,
-        )| {
-            let queue = split(local_queue)?;
-            Some(UsageRow {
-                period: Offset::UTC
-                    .to_datetime(Timestamp::from_second(Seconds::of_day(first).0).ok()?)
-                    .date(),
-                cluster_queue: cluster_queue.clone(),
-                namespace: queue.namespace().into(),
-                local_queue: queue.name().into(),
-                resource: resource.clone(),
-                hours: hours(resource, amount),
+        let rows = totals.into_iter().filter_map(
+            |((first, cluster_queue, local_queue, resource, flavor, is_priced), (amount, cost))| {
+                let queue = split(local_queue)?;
+                Some(UsageRow {
+                    period: Offset::UTC
+                        .to_datetime(Timestamp::from_second(Seconds::of_day(first).0).ok()?)
+                        .date(),
+                    cluster_queue: cluster_queue.clone(),
+                    namespace: queue.namespace().into(),
+                    local_queue: queue.name().into(),
+                    flavor: flavor.clone(),
+                    resource: resource.clone(),
+                    hours: hours(resource, amount),
+                    cost: is_priced.then(|| hours(COST, cost)),
+                })
+            },
+        );
+        rows.collect()
+    }
+
+    /// Returns what a report of those days may lack, in words. `is_asked` takes a namespace and a ClusterQueue.
+    pub(crate) fn gaps(
+        &self,
+        store: &Store,
+        scheduler: &Scheduler,
+        days: &Range<i64>,
+        is_asked: &dyn Fn(&str, &str) -> bool,
+    ) -> Vec<String> {
+        const PART: &str = "only the Workloads that still exist are counted";
+        let (mut gaps, ledgers) = (Vec::new(), || self.accounts.values().filter_map(Account::ledger));
+        let is_used =
+            |queue: &&SmolStr| store.local_queues_of().get(queue).any(|it| is_asked(it.namespace(), queue));
+        let queues = store.cluster_queues().keys().filter(is_used);
+        let unaccounted: Vec<_> =
+            queues.filter(|queue| scheduler.policies().in_force(queue).is_unaccounted).collect();
+        if let Some(first) = unaccounted.first() {
+            let count = unaccounted.len();
+            gaps.push(format!("{count} ClusterQueue(s), such as {first}, keep no ledger under berth/accounting=false, so there {PART}"));
+        }
+        if ledgers().next().is_none() {
+            gaps.push(format!("no usage ledger was found, so {PART}"));
+        }
+        let is_shown = |ledger: &&Ledger| {
+            split(&ledger.local_queue).is_some_and(|key| {
+                ledger.series.iter().any(|it| is_asked(key.namespace(), &it.cluster_queue))
             })
         };
-        totals.into_iter().filter_map(row).collect()
+        let begun = ledgers()
+            .filter(is_shown)
+            .filter_map(|ledger| Some((ledger.complete_from?, &ledger.local_queue)));
+        let late: Vec<_> = begun.filter(|(from, _)| Seconds::of_day(days.start).0 < *from).collect();
+        if let Some((from, queue)) = late.iter().max() {
+            let (count, from) = (late.len(), Timestamp::from_second(*from).unwrap_or_default());
+            gaps.push(format!("the ledgers of {count} LocalQueue(s) may lack earlier runs; that of {queue} is whole from {from}"));
+        }
+        gaps
     }
-}
-
-/// Returns the ClusterQueues that have run something of which no ledger is kept.
-pub(crate) fn unaccounted(store: &Store, scheduler: &Scheduler) -> std::collections::BTreeSet<SmolStr> {
-    let workloads = store.workloads().all().filter(|(_, it)| !is_accounted(store, scheduler, it));
-    workloads.filter_map(|(_, it)| Some(it.status.admission.as_ref()?.cluster_queue.clone())).collect()
 }
 
 /// Returns the holders whose runs will go into a ledger.
@@ -97,7 +157,8 @@ pub(crate) fn accounted_holders<'a>(
     store.workloads().holders().map(|(_, it)| it).filter(move |it| is_accounted(store, scheduler, it))
 }
 
-/// Converts an amount times seconds to hours.
+/// Converts an amount times seconds to hours, or for [`COST`] to money.
 pub(crate) fn hours(resource: &str, amount: Amount) -> f64 {
-    to_quantity(resource, 1).to_f64() * amount as f64 / 3600.0
+    let unit = if resource == COST { 1e-9 } else { to_quantity(resource, 1).to_f64() };
+    unit * amount as f64 / 3600.0
 }

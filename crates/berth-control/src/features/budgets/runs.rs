@@ -1,49 +1,100 @@
-//! Which runs have ended, and which writes must wait until the ledger has them.
+//! Finds the runs, and the parts of runs, that have ended and are not counted yet.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use berth_api::resource::Key;
-use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
 use super::config_maps::ledger_target;
-use super::ledger::{Ledger, Run, RunId};
+use super::ledger::{Run, RunId};
 use super::{Budgets, ledger_name};
-use crate::base::conditions::{ADMITTED, Conditions};
-use crate::base::{Action, Effects, Plan, Source, Target, Write, later};
-use crate::scheduler::{Scheduler, policy_for};
-use crate::store::{Mode, Store, WorkloadEntry};
+use crate::base::Effects;
+use crate::scheduler::{Scheduler, is_accounted};
+use crate::store::{Mode, RunEnd, ShownRun, Store, WorkloadEntry};
 
-/// A ledger that cannot be written must not keep quota from others for good.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// A run that has not ended is taken up to now. One of no length is none.
-pub(super) fn run_of(scheduler: &Scheduler, workload: &WorkloadEntry, now: Timestamp) -> Option<Run> {
-    let (start, end) = (workload.run_start()?, workload.run_end().unwrap_or(now.as_second()));
-    let admission = workload.status.admission.as_deref().filter(|_| end > start)?;
-    Some(Run {
-        run_id: RunId { name: workload.key.name().into(), uid: workload.uid.clone(), start, end },
-        cluster_queue: admission.cluster_queue.clone(),
-        cohorts: scheduler.engine().cohort_path(&admission.cluster_queue),
-        amounts: WorkloadEntry::billed_amounts(admission).collect(),
-    })
-}
-
-pub(super) fn is_accounted(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> bool {
-    let engine = scheduler.engine();
-    engine.has_time_rules()
-        && (policy_for(store, scheduler, workload).is_accounted
-            || engine.has_budget("", workload.local_queue.text()))
+/// How a run that its Workload shows as going on is counted.
+#[derive(Clone, Copy)]
+pub(super) enum Cut {
+    /// It has ended, and its pods did so at that second.
+    End(i64),
+    /// It goes on at another size.
+    Resize,
 }
 
 impl Budgets {
-    /// Returns whether the ledger lacks the run of a Workload that may have shown it for long.
-    pub(super) fn is_uncounted(&self, workload: &WorkloadEntry) -> bool {
-        let horizon = self.of(&workload.local_queue).and_then(|account| Some(account.ledger()?.horizon));
-        self.is_open(workload) && workload.run_end().is_none_or(|end| Some(end) >= horizon)
+    /// Returns what is not counted yet of a run. Without a `cut`, that is only one whose end the Workload shows.
+    pub(super) fn uncounted(
+        &self,
+        scheduler: &Scheduler,
+        workload: &WorkloadEntry,
+        run: ShownRun,
+        cut: Option<(Cut, i64)>,
+    ) -> Option<Run> {
+        let (end, open) = match (run.end, cut) {
+            (Some(end), _) => (end, false),
+            (None, Some((Cut::End(at), now))) => (RunEnd { at, noted_at: now }, false),
+            (None, Some((Cut::Resize, now))) => (RunEnd { at: now, noted_at: now }, true),
+            (None, None) => return None,
+        };
+        let account = self.of(&run.local_queue);
+        let from = account.map_or(Some(run.start), |account| account.uncounted_from(&workload.uid, &run))?;
+        // A run of no length is none, but one that was counted in part must be closed.
+        (end.at > from || (from > run.start && !open)).then(|| Run {
+            run_id: RunId {
+                name: workload.key.name().into(),
+                uid: workload.uid.clone(),
+                start: run.start,
+                end: end.noted_at.max(from),
+                open,
+            },
+            span: from..end.at.max(from),
+            cohorts: scheduler.engine().cohort_path(&run.cluster_queue),
+            cluster_queue: run.cluster_queue,
+            usage: run.usage,
+        })
     }
 
-    /// Counts the Workload's run as ended, unless that is known.
+    /// Counts the runs that the Workload shows as ended, and with a `cut` the one that goes on.
+    pub(super) fn count(
+        &mut self,
+        store: &Store,
+        scheduler: &mut Scheduler,
+        workload: &WorkloadEntry,
+        cut: Option<Cut>,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> bool {
+        let queues = self.enter_runs(store, scheduler, workload, cut, now, effects);
+        queues.iter().for_each(|queue| self.publish_spending(store, scheduler, queue));
+        !queues.is_empty()
+    }
+
+    /// Returns the LocalQueue of each run that it has entered.
+    fn enter_runs(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        workload: &WorkloadEntry,
+        cut: Option<Cut>,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Vec<Key> {
+        let cut = cut.map(|cut| (cut, now.as_second()));
+        let shown = workload.shown_runs().filter(|_| counts_usage(store, scheduler, workload));
+        let mut queues = Vec::new();
+        for run in shown {
+            let queue = run.local_queue.clone();
+            if let Some(run) = self.uncounted(scheduler, workload, run, cut) {
+                let name = ledger_name(&queue);
+                effects.enqueue(ledger_target(store, &name));
+                self.accounts.entry(name).or_default().enter(&queue, run, scheduler.engine(), now);
+                queues.push(queue);
+            }
+        }
+        queues
+    }
+
+    /// Counts the Workload's run as ended now, unless its end is known.
     pub(crate) fn close_run(
         &mut self,
         store: &Store,
@@ -52,35 +103,7 @@ impl Budgets {
         now: Timestamp,
         effects: &mut Effects,
     ) {
-        let run = self.closable(store, scheduler, workload, now);
-        self.enter_runs(store, scheduler, &workload.local_queue, run.into_iter().collect(), effects);
-    }
-
-    pub(crate) fn close_run_of(
-        &mut self,
-        store: &Store,
-        scheduler: &mut Scheduler,
-        id: WorkloadId,
-        now: Timestamp,
-        effects: &mut Effects,
-    ) {
-        let workload = store.workloads().get(id);
-        if let Some((queue, run)) =
-            workload.and_then(|it| Some((it.local_queue.clone(), self.closable(store, scheduler, it, now)?)))
-        {
-            self.enter_runs(store, scheduler, &queue, vec![run], effects);
-        }
-    }
-
-    fn closable(
-        &self,
-        store: &Store,
-        scheduler: &Scheduler,
-        workload: &WorkloadEntry,
-        now: Timestamp,
-    ) -> Option<Run> {
-        (counts_usage(store, scheduler) && is_accounted(store, scheduler, workload) && self.is_open(workload))
-            .then(|| run_of(scheduler, workload, now))?
+        self.count(store, scheduler, workload, Some(Cut::End(now.as_second())), now, effects);
     }
 
     /// The Workload at `key` has been stored or removed. `before` is the version that it replaced.
@@ -93,21 +116,28 @@ impl Budgets {
         now: Timestamp,
         effects: &mut Effects,
     ) {
-        if !counts_usage(store, scheduler) {
-            return;
+        let after = store.workloads().find(key).map(|(_, workload)| workload);
+        let running = before.and_then(|it| Some((it, it.current_run().filter(|run| run.end.is_none())?)));
+        if let Some((before, _)) =
+            running.as_ref().filter(|(it, _)| store.is_live() && !is_accounted(store, scheduler, it))
+        {
+            self.accounts.entry(ledger_name(&before.local_queue)).or_default().note_gap(now.as_second());
         }
-        let found = store.workloads().find(key);
-        let after = found.map(|(_, workload)| workload);
-        let running = before.filter(|it| it.run_start().is_some() && it.run_end().is_none());
-        let goes_on = running.is_some_and(|it| after.and_then(WorkloadEntry::run_start) == it.run_start());
-        let has_ended = |it: &WorkloadEntry| it.run_end().is_some() && (goes_on || self.is_uncounted(it));
-        if let Some((id, _)) = found.filter(|(_, it)| has_ended(it)) {
-            self.close_run_of(store, scheduler, id, now, effects);
+        let next = after.and_then(|it| {
+            it.shown_runs().find(|next| running.as_ref().is_some_and(|(_, run)| run.start == next.start))
+        });
+        match (running, next) {
+            (Some((before, _)), None) => self.close_run(store, scheduler, before, now, effects),
+            (Some((before, run)), Some(next)) if next.end.is_none() && next.usage != run.usage => {
+                self.count(store, scheduler, before, Some(Cut::Resize), now, effects);
+            }
+            // Its end is news, even if it was stored so late that the ledger's horizon has passed it.
+            (Some((before, _)), Some(ShownRun { end: Some(end), .. })) => {
+                self.count(store, scheduler, before, Some(Cut::End(end.at)), now, effects);
+            }
+            _ => {}
         }
-        running
-            .filter(|_| !goes_on)
-            .into_iter()
-            .for_each(|it| self.close_run(store, scheduler, it, now, effects));
+        after.into_iter().for_each(|after| _ = self.count(store, scheduler, after, None, now, effects));
     }
 
     /// Looks for the LocalQueue's ended runs that are not counted, and tells the engine what it has spent.
@@ -118,93 +148,37 @@ impl Budgets {
         local_queue: &Key,
         effects: &mut Effects,
     ) {
-        if counts_usage(store, scheduler) {
-            // These runs have their own ends, so the time does not matter.
-            let (now, workloads) = (Timestamp::UNIX_EPOCH, store.workloads().in_local_queue(local_queue));
-            let ended = workloads.filter(|(_, it)| it.run_end().is_some() && self.is_uncounted(it));
-            let runs =
-                ended.filter_map(|(_, workload)| self.closable(store, scheduler, workload, now)).collect();
-            self.enter_runs(store, scheduler, local_queue, runs, effects);
-            self.publish_spending(store, scheduler, local_queue);
-        }
-    }
-
-    fn enter_runs(
-        &mut self,
-        store: &Store,
-        scheduler: &mut Scheduler,
-        local_queue: &Key,
-        runs: Vec<Run>,
-        effects: &mut Effects,
-    ) {
-        if runs.is_empty() {
-            return;
-        }
-        let name = ledger_name(local_queue);
-        let account = self.0.entry(name.clone()).or_default();
-        if account.sums.local_queue.is_empty() {
-            account.sums = Ledger::new(local_queue.text().clone());
-        }
-        for run in runs {
-            account.sums.add(&run);
-            account.unstored.insert((run.run_id.uid.clone(), run.run_id.start), run);
-        }
-        self.publish_spending(store, scheduler, local_queue);
-        effects.enqueue(ledger_target(store, &name));
-    }
-
-    /// Takes from a Workload's plan a write that would erase a run which the stored ledger lacks.
-    pub(crate) fn hold_write(
-        &mut self,
-        store: &Store,
-        scheduler: &mut Scheduler,
-        target: &Target,
-        plan: &mut Plan,
-        now: Timestamp,
-        effects: &mut Effects,
-    ) {
-        let may_erase = target.source == Source::Workload && scheduler.engine().has_time_rules();
-        let write =
-            plan.write.as_ref().filter(|write| may_erase && write.subject == *target && !write.dry_run);
-        let Some((write, (slot, workload))) =
-            write.and_then(|it| Some((it, store.workloads().find(&target.key)?)))
-        else {
-            return;
-        };
-        let Some(start) = workload.run_start().filter(|_| erases_run(write, workload)) else { return };
-        let (queue, id) = (workload.local_queue.clone(), (workload.uid.clone(), start));
-        if workload.run_end().is_none() && self.closable(store, scheduler, workload, now).is_some() {
-            self.close_run_of(store, scheduler, slot, now, effects);
-            // It is spent now, and no longer promised.
-            effects.enqueue(target.clone());
-        }
-        let name = ledger_name(&queue);
-        let Some(account) = self.0.get_mut(&name).filter(|it| !matches!(it.stored, Some(Err(_)))) else {
-            return;
-        };
-        let since = account.unstored.contains_key(&id).then(|| *account.awaited_since.get_or_insert(now));
-        if let Some(until) = since.map(|since| later(since, PATIENCE)).filter(|until| *until > now) {
-            plan.write = None;
-            plan.wake_at = plan.wake_at.into_iter().chain([until]).min();
-            account.waiting.insert(target.key.clone());
+        if is_counting(store) {
+            let mut queues = BTreeSet::from([local_queue.clone()]);
+            for (_, workload) in store.workloads().in_local_queue(local_queue) {
+                // These runs have their own ends, and are overdue.
+                queues.extend(self.enter_runs(
+                    store,
+                    scheduler,
+                    workload,
+                    None,
+                    Timestamp::UNIX_EPOCH,
+                    effects,
+                ));
+            }
+            queues.iter().for_each(|queue| self.publish_spending(store, scheduler, queue));
         }
     }
 }
 
-fn counts_usage(store: &Store, scheduler: &Scheduler) -> bool {
-    matches!(store.mode(), Mode::Leading | Mode::Offline)
-        && scheduler.engine().has_time_rules()
-        && store.is_current()
+pub(super) fn is_counting(store: &Store) -> bool {
+    matches!(store.mode(), Mode::Leading | Mode::Offline) && store.is_current()
 }
 
-fn erases_run(write: &Write, workload: &WorkloadEntry) -> bool {
-    let frees = |operation: &serde_json::Value| {
-        operation["path"].as_str().is_some_and(|it| it.starts_with("/metadata/finalizers"))
-    };
-    match &write.action {
-        Action::ApplyStatus { status, .. } => !status.holds(ADMITTED),
-        Action::Patch(operations) => operations.iter().any(frees),
-        Action::Delete => workload.finalizer.is_none(),
-        _ => false,
-    }
+/// A reader stores nothing, so it keeps only the runs that budgets need.
+pub(super) fn counts_usage(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> bool {
+    let queue = || store.route(&workload.local_queue, workload.status.admission.as_deref()).cluster_name;
+    is_counting(store)
+        && match store.is_live() {
+            true => is_accounted(store, scheduler, workload),
+            false => {
+                scheduler.engine().has_time_rules()
+                    && scheduler.engine().has_budget(queue(), workload.local_queue.text())
+            }
+        }
 }

@@ -24,7 +24,7 @@ fn a_workload_is_not_deleted_until_the_ledger_has_its_run() {
     check_plan("before the ledger has the run", plan, "nothing");
 
     let ledger = enqueued(&mut effects).into_iter().find(|it| it.source == Source::UsageLedger).unwrap();
-    let write = budgets.plan(&store, &ledger, NOW).unwrap().write.unwrap();
+    let write = budgets.plan(&store, &scheduler, &ledger, NOW).unwrap().write.unwrap();
     let Action::CreateObject(config_map) = write.action else { panic!("no ledger is created") };
     with_raw(&ledger, &config_map, |raw| {
         budgets.on_change(&store, &mut scheduler, &ledger, Some(raw), &mut effects)

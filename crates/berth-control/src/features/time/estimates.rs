@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::runtimes::Runtimes;
 use crate::base::conditions::{ADMITTED, EVICTED, FINISHED};
-use crate::scheduler::{Scheduler, latest_end, longest_run, policy_for, time_limit};
+use crate::scheduler::{Scheduler, latest_end, longest_run, policy_for};
 use crate::store::{Store, WorkloadEntry};
 
 /// `None` is written as `unknown`.
@@ -120,10 +120,10 @@ pub(crate) fn estimator_for(
 }
 
 /// Reads the runtimes from the finished Workloads that still exist.
-pub(crate) fn past_runtimes(store: &Store, scheduler: &Scheduler) -> Runtimes {
+pub(crate) fn past_runtimes(store: &Store) -> Runtimes {
     let ran = |(_, it): (_, &'_ WorkloadEntry)| {
         let (start, end) = (it.since(ADMITTED).filter(|_| !it.is_variant())?, it.since(FINISHED)?);
-        Some((end, it.local_queue.clone(), time_limit(store, scheduler, it), (end.0 - start.0).max(1)))
+        Some((end, it.local_queue.clone(), store.time_limit(it), (end.0 - start.0).max(1)))
     };
     let workloads = store.workloads();
     let queues = store.local_queues().keys().filter(|key| workloads.totals().local_queue(key).finished > 0);
@@ -138,11 +138,11 @@ fn run_ahead(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry, now
     let now = now.as_second();
     Run {
         local_queue: workload.local_queue.clone(),
-        limit: time_limit(store, scheduler, workload),
+        limit: store.time_limit(workload),
         elapsed: workload.since(ADMITTED).map_or(0, |start| (now - start.0).max(0)),
         longest_rest: match workload.held() {
             Some(_) => latest_end(store, scheduler, workload).map(|end| end.0 - now),
-            None => longest_run(store, scheduler, workload).map(|run| run.get().into()),
+            None => longest_run(store, workload).map(|run| run.get().into()),
         },
         stopping: policy_for(store, scheduler, workload).notice + workload.grace_seconds(),
         is_leaving: workload.held().is_some() && workload.since(EVICTED).is_some(),

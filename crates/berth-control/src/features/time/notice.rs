@@ -6,6 +6,7 @@ use berth_jobs::pointer_to;
 use jiff::Timestamp;
 
 use crate::base::{Action, Effects, Event, Lane, Plan, Source, Target, Write, add, remove};
+use crate::lifecycle::is_out_of_budget;
 use crate::scheduler::{Scheduler, notice_for};
 use crate::store::{RunningPod, Store, WorkloadEntry, may_start};
 
@@ -59,12 +60,16 @@ pub(crate) fn give_notice(
 ) {
     let may_have = target.source == Source::Workload && !scheduler.policies().is_empty();
     let found = may_have.then(|| store.workloads().find(&target.key)).flatten();
-    let Some(notice) = found.and_then(|(_, workload)| notice_for(store, scheduler, workload)) else { return };
+    let Some((workload, notice)) = found.and_then(|(_, it)| Some((it, notice_for(store, scheduler, it)?)))
+    else {
+        return;
+    };
     if notice.from > now {
         plan.wake_at = plan.wake_at.into_iter().chain([notice.from]).min();
         return;
     }
-    let (reason, cause) = match notice.is_preempted {
+    let (reason, cause) = match notice.is_evicted {
+        true if is_out_of_budget(workload) => ("BudgetNotice", "has run out of budget"),
         true => ("PreemptionNotice", "is preempted"),
         false => ("TimeLimitNotice", "nears its time limit"),
     };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::{SmolStr, Time};
-use berth_engine::{Period, Scope, Seconds};
+use berth_engine::{COST, Period, Scope, Seconds};
 use jiff::civil::Date;
 use serde::Serialize;
 
@@ -18,6 +18,7 @@ struct BudgetUse {
     name: SmolStr,
     period: &'static str,
     resource: SmolStr,
+    flavor: Option<SmolStr>,
     from: Option<Time>,
     until: Option<Time>,
     total: f64,
@@ -28,13 +29,15 @@ struct BudgetUse {
 
 impl Mirror {
     pub fn budgets(&self, scopes: &[Scope]) -> impl Serialize {
-        let (mut uses, today) = (Vec::new(), Seconds(self.now.as_second()).day());
+        let (mut uses, now) = (Vec::new(), Seconds(self.now.as_second()));
         if !self.control.scheduler().engine().has_time_rules() {
             return uses;
         }
         let context = self.settled_context();
-        for (scope, budget, left) in context.scheduler.engine().budgets().filter(|it| scopes.contains(it.0)) {
-            let (span, mut days) = (budget.period.around(today), BTreeMap::new());
+        for (scope, budget, calendar, left) in
+            context.scheduler.engine().budgets().filter(|it| scopes.contains(it.0))
+        {
+            let (span, mut days) = (budget.period.around(calendar.day(now)), BTreeMap::new());
             for row in context.features.budgets.usage(
                 context.scheduler,
                 Period::Day,
@@ -42,8 +45,15 @@ impl Mirror {
                 budgets::accounted_holders(context.store, context.scheduler),
                 context.now,
             ) {
-                if row.resource == budget.resource && self.counts_for(&row, scope) {
-                    *days.entry(row.period).or_default() += row.hours;
+                let used = if budget.resource == COST {
+                    row.cost
+                } else {
+                    (row.resource == budget.resource).then_some(row.hours)
+                };
+                let counts =
+                    budget.flavor.as_ref().is_none_or(|it| *it == row.flavor) && self.counts_for(&row, scope);
+                if let Some(used) = used.filter(|_| counts) {
+                    *days.entry(row.period).or_default() += used;
                 }
             }
             let (kind, name) = match scope {
@@ -56,8 +66,9 @@ impl Mirror {
                 name: name.clone(),
                 period: budget.period.as_str(),
                 resource: budget.resource.clone(),
-                from: to_time(Seconds::of_day(span.start)),
-                until: to_time(Seconds::of_day(span.end)),
+                flavor: budget.flavor.clone(),
+                from: to_time(calendar.start_of(span.start)),
+                until: to_time(calendar.start_of(span.end)),
                 total: hours(&budget.resource, budget.amount),
                 left: hours(&budget.resource, left.max(0)),
                 days,

@@ -93,7 +93,7 @@ impl Mirror {
             |id| shown.contains(&id),
             context.now,
         )
-        .estimates(&time::past_runtimes(context.store, context.scheduler));
+        .estimates(&time::past_runtimes(context.store));
         let place = |&(position, id, workload)| Place {
             row: self.row(workload),
             position,
@@ -137,7 +137,7 @@ impl Mirror {
             let booking = booking.filter(|(booked, _)| *booked == id);
             let start = booking.and_then(|(_, start)| start).or(starts.get(&id).copied());
             let end = start
-                .zip(longest_run(context.store, context.scheduler, workload))
+                .zip(longest_run(context.store, workload))
                 .map(|(start, run)| start.plus(run.get().into()));
             let (start, end) = (start.and_then(to_time), end.and_then(to_time));
             Bar { row: self.row(workload), start, end, booked: booking.is_some(), backfilled: false }

@@ -13,7 +13,6 @@ use super::{Mirror, Window, in_units};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
 use crate::explain;
 use crate::explain::{Audience, Explainer, Explanation, JobName, Jobs, Reason};
-use crate::scheduler::time_limit;
 use crate::store::{Phase, WorkloadEntry};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -33,6 +32,7 @@ pub enum Stage {
     Stopping,
     Waiting,
     Deactivated,
+    TimedOut,
     Failed,
     Finished,
 }
@@ -122,6 +122,7 @@ impl Stage {
         let status = &*workload.status;
         let has_failed = || status.condition(FINISHED).is_some_and(|it| it.reason.starts_with("Failed"));
         let (stage, condition) = match Phase::of(status) {
+            Phase::Waiting | Phase::Finished if workload.has_timed_out() => (Self::TimedOut, EVICTED),
             Phase::Waiting if !workload.active => (Self::Deactivated, EVICTED),
             Phase::Waiting => (Self::Waiting, EVICTED),
             Phase::Reserved => (Self::Reserved, QUOTA_RESERVED),
@@ -220,7 +221,7 @@ impl Mirror {
             pods,
             asks: totals.iter().map(|(name, amount)| (name.clone(), in_units(name, *amount))).collect(),
             flavors,
-            limit_seconds: time_limit(context.store, context.scheduler, workload),
+            limit_seconds: context.store.time_limit(workload),
         }
     }
 

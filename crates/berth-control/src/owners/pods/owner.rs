@@ -45,6 +45,20 @@ impl<'a> PodOwner<'a> {
         self.serving.map(|entry| entry.target.clone()).or_else(|| Some(Source::Pod.at(self.lead()?.0)))
     }
 
+    pub(crate) fn has_outcome(self) -> bool {
+        self.group_status().outcome.is_some()
+    }
+
+    /// Returns when the last pod ended, if all of them have and nothing replaces them.
+    pub(crate) fn ended_at(self) -> Option<Time> {
+        let is_over = self.has_outcome() || self.group_status().fit == Fit::PodDeleted;
+        let pods = self.pod_group.filter(|_| is_over)?.pods.values();
+        pods.map(|entry| entry.pod.ended_at.filter(|_| entry.pod.has_ended()))
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .max()
+    }
+
     pub(crate) fn is_stopped(self) -> bool {
         self.group_status().live.is_empty() && !self.group_status().stopping
     }

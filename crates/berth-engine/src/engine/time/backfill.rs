@@ -45,8 +45,10 @@ impl Engine {
         let can_admit =
             queue_state.policy.as_ref().is_some_and(|it| it.active) && !self.forest.is_halted(queue);
         let (timing, names) = (&self.inputs.timing, &self.inputs.names);
-        let level = |signal, _: &Rank| {
-            if let Signal::Allowance(it) = signal { timing.left(queue, it, names) } else { -1 }
+        let level = |signal, _: &Rank| match signal {
+            Signal::Allowance(it) => timing.left(queue, it, names),
+            Signal::Clock => timing.now.0.into(),
+            _ => -1,
         };
         for class in queue_state.backlog.first_woken(level) {
             self.unpark_class(queue, class);

@@ -5,18 +5,18 @@ use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
 
-use crate::assign::Cursor;
+use crate::assign::{Assignment, Cursor};
 use crate::backlog::ClassId;
 use crate::demand::{Demand, DemandItem};
 use crate::engine::Engine;
-use crate::engine::heads::{HeadEvaluation, Nominee};
+use crate::engine::heads::HeadEvaluation;
 use crate::evaluator::Evaluation;
 use crate::forest::QuotaNodeId;
-use crate::names::FlavorResource;
+use crate::names::{Amounts, FlavorResource};
 use crate::obtainable::Obtainable;
-use crate::timing::{Allowance, Bounds, Gone, ReleasedUsage, Role, StartCandidate, TimeKey};
+use crate::timing::{Allowance, Bounds, Gone, QueueRules, ReleasedUsage, Role, StartCandidate, TimeKey};
 use crate::wake::{ChangeCounters, Signal, SignalReader, WakeCondition};
-use crate::{Amount, Refusal, WorkloadId};
+use crate::{Amount, Refusal, Victims, WorkloadId};
 
 impl Engine {
     /// Returns the next class of a queue that backfills: the first Workload if it may fit, or else the best filler.
@@ -44,19 +44,27 @@ impl Engine {
         }
         let (timeline, holders, now) = (inputs.timing.timeline(queue)?, &inputs.holders, inputs.timing.now);
 
+        let reclaims = view.policy.reclaim != Victims::Never;
         let level = |signal, run: Option<u32>, need| match signal {
-            Signal::Spare(flavor_resource) if run == Some(0) => {
-                forest.available(queue, flavor_resource).amount
-            }
             Signal::Spare(flavor_resource) => {
-                let time_key = TimeKey { run, local: None, backfills: true };
+                let time_key = TimeKey { run, local: None, backfills: true, notice: 0 };
                 let candidate =
                     StartCandidate { timeline, holders, now, queue, time_key, role: Role::Filler };
-                candidate.ceiling(forest, flavor_resource, need..=need).map_or(Amount::MAX, |it| it.amount)
+                let available = forest.available(queue, flavor_resource).amount;
+                let unused = if reclaims { forest.account(queue, flavor_resource).unused() } else { 0 };
+                match run {
+                    Some(0) => available.max(unused),
+                    _ if unused > available && candidate.reclaimable(forest, flavor_resource) > 0 => unused,
+                    _ => candidate
+                        .ceiling(forest, flavor_resource, need..=need)
+                        .map_or(available, |it| it.amount),
+                }
             }
             Signal::Changes => counters.changes.into(),
             Signal::Events => counters.events.into(),
-            Signal::Obtainable(_) | Signal::AboveNominal(_) | Signal::Allowance(_) => Amount::MIN,
+            Signal::Obtainable(_) | Signal::AboveNominal(_) | Signal::Allowance(_) | Signal::Clock => {
+                Amount::MIN
+            }
         };
         let met = if queue_state.needs_recheck { backlog.first_woken_fillers(level) } else { Vec::new() };
         let order = |id: &ClassId| {
@@ -76,8 +84,8 @@ impl Engine {
     ) -> Option<(Allowance, Amount)> {
         let (timing, names) = (&self.inputs.timing, &self.inputs.names);
         let allowances = timing.allowances.of(timing.queue_rules.get(&queue)?, time_key, names).into_iter();
-        let mut needs =
-            allowances.map(|it| (it, timing.allowances.need(it, time_key, demand, &demand.min_counts)));
+        let mut needs = allowances
+            .map(|it| (it, timing.allowances.need(it, time_key, demand, &demand.min_counts, names)));
         needs.find(|(allowance, need)| *need > timing.left(queue, *allowance, names))
     }
 
@@ -87,21 +95,30 @@ impl Engine {
         time_key: TimeKey,
         demand: &Demand,
     ) -> Option<Refusal> {
-        let ((allowance, _), timing) =
-            (self.exceeded_allowance(queue, time_key, demand)?, &self.inputs.timing);
+        let (allowance, need) = self.exceeded_allowance(queue, time_key, demand)?;
+        let (timing, names) = (&self.inputs.timing, &self.inputs.names);
+        let amounts = (need, timing.left(queue, allowance, names));
         Some(Refusal::AllowanceExceeded(timing.allowances.exceeded(
             timing.queue_rules.get(&queue)?,
             allowance,
-            &self.inputs.names,
+            amounts,
+            names,
         )))
     }
 
-    /// Returns `None` if no rule about time applies to the Workload.
+    /// Returns true for a Workload that would overtake the first of a queue that backfills.
+    pub(in crate::engine) fn is_filler(&self, id: WorkloadId, queue: QuotaNodeId) -> bool {
+        self.inputs.timing.queue_rules.get(&queue).is_some_and(QueueRules::backfills)
+            && self.queue_states[&queue].front != Some(id)
+    }
+
+    /// Returns `None` if no rule about time applies to the Workload. It would start in `wait` seconds.
     pub(in crate::engine) fn bounds(
         &mut self,
         id: WorkloadId,
         queue: QuotaNodeId,
         class: ClassId,
+        wait: u32,
     ) -> Option<Bounds> {
         let (time_key, demand) = (self.time_key_of_class(queue, class)?, self.demand(queue, class));
         let (inputs, queue_state, rank) =
@@ -111,17 +128,25 @@ impl Engine {
             (timing.queue_rules.get(&queue)?, timeline.and_then(|timeline| timeline.booking(queue)));
         let role = match &queue_state.claim {
             Some(claim) if claim.workload == id => Role::Claimant,
-            _ if time_key.backfills && queue_state.front != Some(id) => Role::Filler,
+            _ if self.promises.contains(id) => Role::Claimant,
+            _ if self.is_filler(id, queue) => Role::Filler,
             _ => Role::Head { borrows: own.is_none_or(|own| own.borrows), rank: &rank },
         };
         let fills = matches!(role, Role::Filler);
+        let reclaims = queue_state.policy.as_ref().is_some_and(|policy| policy.reclaim != Victims::Never);
         let ahead = own
             .filter(|_| fills)
             .map(|own| (own, timing.allowances.of(queue_rules, own.time_key, &inputs.names)));
         let left = |allowance| {
             let shared = ahead.as_ref().filter(|(_, allowances)| allowances.contains(&allowance));
             let kept = shared.map_or(0, |(it, _)| {
-                timing.allowances.need(allowance, it.time_key, &it.demand, &it.demand.min_counts)
+                timing.allowances.need(
+                    allowance,
+                    it.time_key,
+                    &it.demand,
+                    &it.demand.min_counts,
+                    &inputs.names,
+                )
             });
             (allowance, (timing.left(queue, allowance, &inputs.names) - kept).max(0))
         };
@@ -129,16 +154,21 @@ impl Engine {
             timing.allowances.of(queue_rules, time_key, &inputs.names).into_iter().map(left).collect();
         let mut bounds = Bounds {
             time_key,
-            may_preempt: !fills,
+            may_preempt: !fills || reclaims,
+            reclaimable: (fills && reclaims).then(Amounts::default),
             in_windows: BTreeSet::new(),
             ceilings: Vec::new(),
             nodes: Vec::new(),
             allowances,
         };
         if let Some(timeline) = timeline {
+            let time_key = TimeKey { run: time_key.run.map(|run| run.saturating_add(wait)), ..time_key };
             let candidate =
                 StartCandidate { timeline, holders: &inputs.holders, now: timing.now, queue, time_key, role };
             for (flavor_resource, needs) in needs(&demand) {
+                if let Some(reclaimable) = &mut bounds.reclaimable {
+                    reclaimable.add(flavor_resource, candidate.reclaimable(&self.forest, flavor_resource));
+                }
                 let ceiling = candidate.ceiling(&mut self.forest, flavor_resource, needs);
                 bounds
                     .ceilings
@@ -153,12 +183,12 @@ impl Engine {
     pub(in crate::engine) fn evaluate_within_bounds(
         &mut self,
         id: WorkloadId,
-        queue: QuotaNodeId,
-        class: ClassId,
+        (queue, class): (QuotaNodeId, ClassId),
         cursor: &Cursor,
         obtainable: &mut Obtainable,
+        wait: u32,
     ) -> HeadEvaluation {
-        let Some(mut bounds) = self.bounds(id, queue, class) else {
+        let Some(mut bounds) = self.bounds(id, queue, class, wait) else {
             return self.evaluate(id, (queue, class), cursor, obtainable, None);
         };
         let (queue_state, timing, time_key) =
@@ -228,15 +258,21 @@ impl Engine {
         (!fits).then(|| timeline.users(holders, |it| candidate.must_respect(it)))
     }
 
-    /// Returns true if the head is still within its bounds after the starts of this cycle.
-    pub(in crate::engine) fn is_still_within_bounds(&mut self, head: &Nominee) -> bool {
-        let (class, assignment) = (self.entries[&head.id].class, &head.evaluation.assignment);
-        let Some(bounds) = self.bounds(head.id, head.queue, class) else { return true };
-        let demand = self.demand(head.queue, class);
-        let Some(policy) = &self.queue_states[&head.queue].policy else { return true };
-        if bounds
-            .allowance_exceeded(self.inputs.view(head.queue, policy), &demand, &assignment.counts)
-            .is_some()
+    /// Returns true if an assignment that was made earlier is still within the Workload's bounds.
+    pub(in crate::engine) fn is_within_bounds(
+        &mut self,
+        id: WorkloadId,
+        queue: QuotaNodeId,
+        assignment: &Assignment,
+        has_victims: bool,
+    ) -> bool {
+        let class = self.entries[&id].class;
+        let Some(bounds) = self.bounds(id, queue, class, 0) else { return true };
+        let demand = self.demand(queue, class);
+        let Some(policy) = &self.queue_states[&queue].policy else { return true };
+        let view = self.inputs.view(queue, policy);
+        if bounds.allowance_exceeded(view, &demand, &assignment.counts).is_some()
+            || bounds.budget_exceeded(view, assignment.usage.iter()).is_some()
         {
             return false;
         }
@@ -250,7 +286,7 @@ impl Engine {
             .usage
             .iter()
             .all(|(flavor_resource, amount)| amount <= bounds.ceiling(flavor_resource));
-        !head.evaluation.victims.is_empty() || (has_nodes && has_quota)
+        has_victims || (has_nodes && has_quota)
     }
 }
 

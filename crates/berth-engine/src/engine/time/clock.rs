@@ -62,15 +62,21 @@ impl Engine {
     /// Returns when a [`cycle`](Self::cycle) is due even if nothing else changes.
     pub fn next_deadline(&self) -> Option<Seconds> {
         let timing = &self.inputs.timing;
-        let is_spent = timing.allowances.has_spending() || self.inputs.holders.all().next().is_some();
-        let is_awaited = timing.allowances.has_budgets() && !self.entries.is_empty() && is_spent;
-        let midnight = is_awaited.then(|| Seconds::of_day(timing.now.day() + 1));
+        let accounts = &timing.allowances.accounts;
+        let is_spent = accounts.has_spending() || self.inputs.holders.all().next().is_some();
+        let next_period = accounts
+            .next_period()
+            .filter(|_| (!self.entries.is_empty() && is_spent) || accounts.is_growing());
+        let retry = self.retries.first().map(|(time, _)| *time);
         let aging = timing
             .aging_deadlines
             .first()
             .filter(|_| !timing.aging_backoff.has_begun() || self.may_age_into_a_start());
         let aging = aging.map(|(due, _)| timing.aging_backoff.next_deadline(*due, timing.now));
-        [timing.alarms.first().map(|it| it.0), aging, midnight].into_iter().flatten().min()
+        [timing.alarms.first().map(|it| it.0), aging, next_period, accounts.next_run_out(), retry]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Returns true if aging could let a Workload start. That needs a queue whose head blocks others, since aging
@@ -92,15 +98,21 @@ impl Engine {
     /// Updates aging, budgets and minimum runtimes to `now`. A cycle calls this itself.
     pub fn pass_time(&mut self, now: Seconds) {
         let before = std::mem::replace(&mut self.inputs.timing.now, now);
+        while let Some(&(_, queue)) = self.retries.first().filter(|(time, _)| *time <= now) {
+            self.retries.pop_first();
+            if self.queue_states.get(&queue).is_some_and(|queue_state| !queue_state.backlog.is_empty()) {
+                self.quota_released(queue);
+            }
+        }
         if !self.inputs.timing.is_on() && !self.inputs.timing.outdated {
             return;
         }
         // If the clock goes back, what had ended may be in force again.
         self.inputs.timing.outdated |= now < before;
         self.apply_reconfiguration();
-        if now != before && self.inputs.timing.allowances.has_budgets() {
+        if now != before && !self.inputs.timing.allowances.accounts.is_empty() {
             let (timing, holders) = (&mut self.inputs.timing, &self.inputs.holders);
-            if now.day() == before.day() {
+            if timing.allowances.accounts.next_period().is_none_or(|next| now < next) {
                 timing.allowances.pass_time(now, holders, |holder| timing.queue_rules.get(&holder.queue));
             } else {
                 timing.allowances.restart(now);

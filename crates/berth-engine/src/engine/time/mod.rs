@@ -2,6 +2,7 @@
 
 mod backfill;
 mod bounds;
+mod budgets;
 mod clock;
 mod rules;
 mod start_estimator;

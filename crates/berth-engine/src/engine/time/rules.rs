@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::engine::Engine;
 use crate::forest::QuotaNodeId;
 use crate::timing::{QueueRules, ResolvedWindow, TimeKey, Timeline};
-use crate::{Amount, Budget};
-use crate::{Identity, MAX_QUOTA, Name, Rules, Scope, Spending, WorkloadId};
+
+use crate::{Identity, MAX_QUOTA, Rules, Scope, WorkloadId};
 
 impl Engine {
     /// Sets the rules of one scope, or removes them with the default value. Returns true if they changed.
@@ -36,26 +36,7 @@ impl Engine {
             .unwrap_or_default()
     }
 
-    /// Returns true if a budget applies to the LocalQueue's jobs in that queue.
-    pub fn has_budget(&self, queue: &str, local_queue: &Name) -> bool {
-        let path = self.forest.queue(queue).into_iter().flat_map(|id| self.forest.path(id));
-        let mut scopes = path.map(|node| self.scope(node)).chain([Scope::LocalQueue(local_queue.clone())]);
-        scopes.any(|scope| self.inputs.timing.rules.get(&scope).is_some_and(Rules::has_budget))
-    }
-
-    /// Returns each budget with the amount that is neither spent in this period nor committed to a holder.
-    pub fn budgets(&self) -> impl Iterator<Item = (&Scope, &Budget, Amount)> {
-        self.inputs.timing.allowances.budgets(&self.inputs.names)
-    }
-
-    /// Replaces the recorded spending of that LocalQueue.
-    pub fn set_spending(&mut self, local_queue: &Name, spending: Spending) {
-        if self.inputs.timing.allowances.set_spending(local_queue, spending) {
-            self.release_everywhere();
-        }
-    }
-
-    fn scope(&self, node: QuotaNodeId) -> Scope {
+    pub(super) fn scope(&self, node: QuotaNodeId) -> Scope {
         let node = &self.forest[node];
         (if node.is_queue { Scope::Queue } else { Scope::Cohort })(node.name.clone())
     }
@@ -69,7 +50,7 @@ impl Engine {
     pub(in crate::engine) fn apply_rules(&mut self) {
         let timing = &mut self.inputs.timing;
         if std::mem::take(&mut timing.outdated) {
-            timing.allowances.apply_rules(&timing.rules, &mut self.inputs.names);
+            timing.allowances.apply_rules(&timing.rules);
             self.reconfigured.extend(self.queue_states.keys());
         } else if !timing.is_on() || self.reconfigured.is_empty() {
             return;
@@ -80,6 +61,7 @@ impl Engine {
         self.inputs.timing.queue_rules = with_rules.map(|&queue| (queue, self.queue_rules(queue))).collect();
         self.inputs.timing.alarms.clear();
         self.build_timelines(&queues);
+        self.apply_calendars();
         self.recount_holders();
         let mut members: Vec<WorkloadId> = self.entries.keys().copied().collect();
         members.sort();
@@ -87,7 +69,7 @@ impl Engine {
         for id in members {
             let (entry, identity) = (&self.entries[&id], self.entries[&id].identity.clone());
             let (queue, before) = (entry.queue, self.time_key_of_class(entry.queue, entry.class));
-            if before == self.time_key(queue, &identity) { self.age(id) } else { self.reclassify(id) }
+            if before == self.time_key(queue, &identity) { self.age(id) } else { self.reclassify(id, false) }
         }
     }
 
@@ -96,7 +78,7 @@ impl Engine {
         QueueRules {
             rules: self.inherited(queue),
             path: path().map(|node| (node, self.inherited(node).reclaim_min_runtime.unwrap_or(0))).collect(),
-            accounts: path().flat_map(|node| allowances.accounts_of(&self.scope(node))).collect(),
+            accounts: path().flat_map(|node| allowances.accounts.of(&self.scope(node))).collect(),
             timeline: None,
         }
     }
@@ -157,6 +139,7 @@ impl Engine {
             run: identity.run.map(Into::into),
             local: by_local.then(|| timing.allowances.local(&identity.local_queue)),
             backfills: queue_rules.backfills(),
+            notice: if identity.run.is_some() { 0 } else { queue_rules.notice() },
         })
     }
 }

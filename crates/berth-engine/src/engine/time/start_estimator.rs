@@ -126,8 +126,11 @@ impl Engine {
         for id in first.into_iter().chain(of_other_queues) {
             engine.set_waiting(id, self.waiting_as(id)?);
         }
-        let holders =
-            self.inputs.holders.all().filter(|(_, it)| it.queue == own || other_queues.contains(&it.queue));
+        let holders = self
+            .inputs
+            .holders
+            .all()
+            .filter(|(_, it)| !it.is_promised() && (it.queue == own || other_queues.contains(&it.queue)));
         Some(StartEstimator { engine, queue: own, awaited, holders: holders.map(|(id, _)| id).collect() })
     }
 
@@ -155,11 +158,19 @@ impl Engine {
                 .collect(),
             reconfigured: self.queue_states.keys().copied().collect(),
             sequence: self.sequence,
+            promises: self.promises.clone(),
             ..Self::default()
         };
-        if self.forest.queues_below(self.forest.root(own)).into_iter().any(|queue| self.has_topology(queue)) {
+        if !self.promises.is_empty()
+            || self
+                .forest
+                .queues_below(self.forest.root(own))
+                .into_iter()
+                .any(|queue| self.has_topology(queue))
+        {
             copy.nodes = self.nodes.clone();
         }
+        copy.revoke_all(|_, _| true);
         copy.inputs.settings.block_admission = false;
         copy.inputs.timing.outdated = true;
         copy
@@ -170,7 +181,11 @@ impl Engine {
     fn first_startable(&self, queue: QuotaNodeId, count: usize) -> Vec<WorkloadId> {
         let backlog = &self.queue_states[&queue].backlog;
         let class = |id| backlog.class(self.entries[&id].class);
-        let can_start = |id| class(id).parked.is_none() || !class(id).wake_conditions().is_empty();
+        let can_start = |id| {
+            class(id).parked.is_none()
+                || self.promises.contains(id)
+                || !class(id).wake_conditions().is_empty()
+        };
         let mut members: Vec<_> = backlog.members().filter(|(_, rank)| can_start(rank.id)).collect();
         if members.len() > count {
             members.select_nth_unstable_by_key(count, |(sub_queue, rank)| self.inputs.place(sub_queue, rank));

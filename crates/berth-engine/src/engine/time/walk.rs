@@ -237,8 +237,10 @@ impl Engine {
     fn evaluate_in(&mut self, front: &FirstWorkload, future: FuturePoint) -> Option<Evaluation> {
         let (mut obtainable, mut cursor) = (Obtainable::default(), Cursor::default());
         let flavors = self.queue_states[&front.queue].layout.all().count();
+        let bounds = self.inputs.timing.bounds_by_flavor(front.queue, front.time_key, &self.inputs.names);
         let mut evaluator = self.evaluator(front.rank.id, front.queue, &front.demand, &mut obtainable)?;
         evaluator.view.future = Some(&future);
+        evaluator.bounds = bounds.as_ref();
         for _ in 0..=flavors {
             let evaluation = evaluator.evaluate(&front.demand, &cursor);
             if evaluation.is_viable() {

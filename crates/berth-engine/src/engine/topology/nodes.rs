@@ -115,6 +115,7 @@ impl Engine {
     pub(in crate::engine) fn wake_neighbours(&mut self) {
         if self.neighbours.seen_generation != self.neighbours.generation {
             self.neighbours.seen_generation = self.neighbours.generation;
+            self.promises.note_change();
             for queue in take(&mut self.neighbours.awaiting_capacity) {
                 if self.queue_states.get(&queue).is_some_and(|queue_state| !queue_state.backlog.is_empty()) {
                     self.quota_released(queue);

@@ -127,7 +127,7 @@ impl Engine {
     ) -> Result<TopologyAssignments, Refusal> {
         let (earlier, mut wanted) = (self.neighbours.held_placements.remove(&id).flatten(), Vec::new());
         self.nodes.charge(&earlier, -1);
-        let outcome = attempt(self, &mut wanted);
+        let outcome = self.beside_leaving(true, |engine| attempt(engine, &mut wanted));
         let held_placement = if preempts && outcome.is_err() { self.make_room(id, &wanted) } else { None };
         if held_placement.is_some() {
             self.nodes.charge(&held_placement, 1);

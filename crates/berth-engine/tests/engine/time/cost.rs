@@ -34,7 +34,7 @@ fn submit(engine: &mut Engine, id: u32, priority: i32, cores: Amount) {
 #[test]
 fn what_is_left_of_a_budget_equals_a_recount_at_any_time() {
     const BUDGET: Amount = 1 << 40;
-    let budgets = vec![Budget { period: Period::Day, resource: "cpu".into(), amount: BUDGET }];
+    let budgets = vec![Budget { period: Period::Day, resource: "cpu".into(), flavor: None, amount: BUDGET }];
     let (mut engine, mut dice) =
         (engine_with(Rules { budgets, ..Rules::default() }), ChaCha8Rng::seed_from_u64(1));
     let (mut now, mut runs) = (DAY, [None; 8]);
@@ -47,7 +47,8 @@ fn what_is_left_of_a_budget_equals_a_recount_at_any_time() {
         let run_times = RunTimes {
             started_at: Some(Seconds(start)),
             ends_at: end.map(Seconds),
-            billed: vec![("cpu".into(), cores)],
+            billed: vec![Usage { resource: "cpu".into(), amount: cores, ..Usage::default() }],
+            ..RunTimes::default()
         };
         engine.set_holding(
             WorkloadId(id),
@@ -55,10 +56,14 @@ fn what_is_left_of_a_budget_equals_a_recount_at_any_time() {
         );
         runs[id as usize] = Some((start, end, cores));
         let cost = |&(start, end, cores): &(i64, Option<i64>, Amount)| {
-            cores * Amount::from(end.unwrap_or(now).max(now) - start.max(now / DAY * DAY)).max(0)
+            cores
+                * Amount::from(
+                    end.unwrap_or(now).max(now).min(now / DAY * DAY + DAY) - start.max(now / DAY * DAY),
+                )
+                .max(0)
         };
         let committed: Amount = runs.iter().flatten().map(cost).sum();
-        assert_eq!(engine.budgets().next().unwrap().2, BUDGET - committed, "at {now}");
+        assert_eq!(engine.budgets().next().unwrap().3, BUDGET - committed, "at {now}");
     }
 }
 

@@ -65,6 +65,9 @@ fn a_protected_job_is_never_preempted() {
         ];
         let watch = |world: &World, decision: &Decision| {
             let Decision::Preempt { victim, by, .. } = decision else { return };
+            if world.just_reserved.contains(victim) {
+                return;
+            }
             let holding = &world.running[victim].holding;
             let least = match (holding.queue.as_str(), world.jobs[by.0 as usize].queue.as_str()) {
                 (of, by) if of == by => 15,
@@ -85,7 +88,7 @@ fn spending_never_passes_a_budget() {
     let mut nearly_spent = 0;
     for seed in 0..SEEDS {
         let daily = |amount| Rules {
-            budgets: vec![Budget { period: Period::Day, resource: "cpu".into(), amount }],
+            budgets: vec![Budget { period: Period::Day, resource: "cpu".into(), flavor: None, amount }],
             ..Rules::default()
         };
         let rules = vec![

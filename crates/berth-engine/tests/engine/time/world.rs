@@ -27,6 +27,8 @@ pub(super) struct World {
     pub(super) now: Seconds,
     pub(super) jobs: Vec<Waiting>,
     pub(super) running: BTreeMap<WorkloadId, Run>,
+    /// Those that got quota in the cycle whose decisions are being watched, and so are not admitted yet.
+    pub(super) just_reserved: Vec<WorkloadId>,
     pub(super) spent: BTreeMap<(Name, i64), Amount>,
 }
 
@@ -92,6 +94,7 @@ impl World {
             now: Seconds::of_day(1).plus(-400),
             jobs,
             running,
+            just_reserved: Vec::new(),
             spent,
         }
     }
@@ -126,7 +129,7 @@ impl World {
     pub(super) fn stop(&mut self, id: WorkloadId) {
         let Some(Run { holding, .. }) = self.running.remove(&id) else { return };
         let cores: Amount = holding.usage.iter().filter(|it| it.resource == "cpu").map(|it| it.amount).sum();
-        for (day, seconds) in holding.reserved_at.days_until(self.now) {
+        for (day, seconds) in Calendar::default().days(holding.reserved_at..self.now) {
             *self.spent.entry((holding.queue.clone(), day)).or_default() += cores * Amount::from(seconds);
         }
         self.engine.remove(id);
@@ -138,11 +141,12 @@ impl World {
             [Scope::Queue(queue.clone()), Scope::Cohort("site".into())].map(|scope| Spent {
                 scope,
                 resource: "cpu".into(),
+                flavor: "one".into(),
                 day: *day,
                 amount: *amount,
             })
         });
-        self.engine.set_spending(&"all".into(), Spending::Known(all.collect()));
+        self.engine.set_spending(&"all".into(), &Spending::Known(all.collect()));
     }
 
     pub(super) fn restart(&mut self) {
@@ -160,6 +164,7 @@ impl World {
             if !self.engine.cycle(self.now) {
                 return;
             }
+            self.just_reserved.clear();
             while let Some(decision) = self.engine.poll_decision() {
                 watch(self, &decision);
                 match decision {
@@ -187,6 +192,7 @@ impl World {
         };
         holding.run_times = super::run_times(&holding);
         self.engine.set_holding(id, holding.clone());
+        self.just_reserved.push(id);
         self.running.insert(id, Run { holding, ends_at });
     }
 

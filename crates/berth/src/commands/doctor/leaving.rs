@@ -77,7 +77,10 @@ fn annotated(kind: Kind, key: &Key, annotation: &str) -> Finding {
         "min-runtime" | "reclaim-min-runtime" => "jobs can be preempted at once",
         "preemption-notice" => "jobs get no notice",
         "reservations" => "the reserved quota is open to all",
-        "accounting" => "usage is not recorded",
+        "accounting" | "time-zone" => "usage is not recorded",
+        "max-time-limit" => "jobs may ask for any time, and those with no limit run on",
+        "priority-classes" => "jobs may name any priority class",
+        "on-timeout" => "a Job that runs out of time stays suspended",
         _ => "only quota limits what runs",
     };
     let scope = if key.namespace().is_empty() { String::new() } else { format!("-n {} ", key.namespace()) };

@@ -61,10 +61,13 @@ impl Finding {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let namespace = arguments.connection.namespace().unwrap_or(berth_api::config::DEFAULT_NAMESPACE);
     let findings = runtime()?.block_on(async {
         let cluster = arguments.connection.open().await?;
-        let facts = ClusterFacts::take(&cluster, namespace).await?;
+        let namespace = match arguments.connection.namespace() {
+            Some(namespace) => namespace.to_owned(),
+            None => super::manager_namespace::find(&cluster.client).await,
+        };
+        let facts = ClusterFacts::take(&cluster, &namespace).await?;
         anyhow::Ok(match arguments.leaving {
             true => leaving::findings(&facts),
             false => arriving::findings(&facts, facts.missing_rights(&cluster).await),

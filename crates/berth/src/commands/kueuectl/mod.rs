@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 
 use anyhow::Context;
-use berth_api::config::DEFAULT_NAMESPACE;
+
 use berth_api::manifests::DEPLOYMENT;
 use berth_api::resource::Resource;
 use clap::{Args, Subcommand, ValueEnum};
@@ -137,8 +137,8 @@ pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
 async fn version(connection: &Connection) -> anyhow::Result<()> {
     print(concat!("Client Version: v", env!("CARGO_PKG_VERSION"), "\n"))?;
     let cluster = connection.open().await?;
-    let deployments =
-        cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), DEFAULT_NAMESPACE);
+    let namespace = super::manager_namespace::find(&cluster.client).await;
+    let deployments = cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), &namespace);
     let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
     let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
     if let Some(manager) = containers.iter().find(|it| it["name"] == "manager") {

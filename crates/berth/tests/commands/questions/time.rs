@@ -39,7 +39,8 @@ fn a_replay_waits_out_a_protection_and_a_notice() {
 #[test]
 fn a_replay_carries_a_job_over_to_the_next_budget_and_ends_without_one_that_never_fits() {
     let trace = "name,submit,runtime,limit,pods\na,0,3000,3000,1\nb,1,3000,3000,1\nnever,2,9,9000,1\n";
-    assert_eq!(jobs(&with_rule("budget-per-day", "cpu: 1"), trace, &["start"]), "a 0, b 86400, never null");
+    // `b` starts when no more of its run lies before midnight than the 570 seconds that `a` was to leave.
+    assert_eq!(jobs(&with_rule("budget-per-day", "cpu: 1"), trace, &["start"]), "a 0, b 85830, never null");
 }
 
 pub(crate) async fn usage_and_estimates_are_read_from_the_cluster(scene: &mut Scene, shell: &mut Shell) {

@@ -45,10 +45,11 @@ enum Status {
     QuotaReserved,
     Admitted,
     Finished,
+    TimedOut,
 }
 
 impl Status {
-    fn of(workload: &Workload) -> Self {
+    fn reached(workload: &Workload) -> Self {
         let stages = [
             ("Finished", Self::Finished),
             ("Admitted", Self::Admitted),
@@ -56,6 +57,20 @@ impl Status {
         ];
         let reached = stages.into_iter().find(|(kind, _)| since(&workload.status.conditions, kind).is_some());
         reached.map_or(Self::Pending, |(_, status)| status)
+    }
+
+    fn of(workload: &Workload) -> Self {
+        let mut conditions = workload.status.conditions.iter();
+        let has_timed_out =
+            conditions.any(|it| it.kind == "Evicted" && it.is_true() && it.reason == keys::TIMED_OUT);
+        if has_timed_out && !workload.spec.active { Self::TimedOut } else { Self::reached(workload) }
+    }
+
+    /// One that has timed out and then failed has finished too.
+    fn includes(self, workload: &Workload) -> bool {
+        self == Self::All
+            || self == Self::of(workload)
+            || (self == Self::Finished && self == Self::reached(workload))
     }
 }
 
@@ -72,7 +87,7 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
                 &arguments.clusterqueue,
                 it.status.admission.as_ref().map_or("", |it| &it.cluster_queue),
             )
-            && (states.is_empty() || states.contains(&Status::All) || states.contains(&Status::of(it)))
+            && (states.is_empty() || states.iter().any(|state| state.includes(it)))
             && job.as_ref().is_none_or(|job| belongs_to(it, text(&job["metadata"]["uid"])))
     };
     let Some(workloads) = listing.read(Kind::Workload, wanted).await? else { return Ok(()) };
