@@ -15,8 +15,6 @@ pub(crate) struct Executions {
     has_lost_a_queue: bool,
     /// The last second at which a pod ran for each Workload, by the name that its pods know.
     last_pod_seen: BTreeMap<String, i64>,
-    /// The core-seconds of each Workload up to its last resize, at its admitted size.
-    until_resize: BTreeMap<String, i64>,
 }
 
 /// Amounts are core-seconds. They are bounds, since the manager may notice an end at any time between them.
@@ -84,13 +82,6 @@ impl Executions {
         });
         Self {
             ended: Vec::from_iter(execution),
-            until_resize: start(step.new)
-                .filter(|_| {
-                    step.resource == WORKLOADS && step.old.pod_set()["count"] != step.new.pod_set()["count"]
-                })
-                .map(|start| (step.new.name().to_owned(), cores(step.new) * (step.second + 1 - start)))
-                .into_iter()
-                .collect(),
             last_pod_seen: (step.resource == PODS && !step.old.is_null() && super::runs(&step.old))
                 .then(|| Some((step.old.workload_name()?.to_owned(), step.second)))
                 .flatten()
@@ -102,7 +93,6 @@ impl Executions {
 
     pub(crate) fn extend(&mut self, more: Self) {
         self.ended.extend(more.ended);
-        self.until_resize.extend(more.until_resize);
         self.last_pod_seen.extend(more.last_pod_seen);
         self.has_lost_a_queue |= more.has_lost_a_queue;
     }
@@ -178,10 +168,24 @@ pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
     Ok(())
 }
 
-pub(crate) fn billed_core_seconds(view: &View, queue: &str) -> i64 {
+fn ledger(view: &View, queue: &str) -> Value {
     let stored = view.get("configmaps", &format!("berth-usage.default.{queue}"));
-    let ledger: Value =
-        stored.and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok()).unwrap_or_default();
+    stored.and_then(|it| serde_json::from_str(it["data"]["ledger.json"].text()).ok()).unwrap_or_default()
+}
+
+/// Returns the most that the ledger may hold of runs that go on. It says up to when it has counted each.
+fn most_of_open_runs(view: &View, queue: &str) -> i64 {
+    let ledger = ledger(view, queue);
+    let parts = ledger["recent"].items().filter(|it| it["open"] == true).filter_map(|part| {
+        let (workload, _) = view.holders().find(|(it, _)| it["metadata"]["uid"] == part["uid"])?;
+        let start = since(workload, "Admitted").filter(|start| *start == part["start"].int())?;
+        Some(cores(workload) * (part["end"].int() - start))
+    });
+    parts.sum()
+}
+
+pub(crate) fn billed_core_seconds(view: &View, queue: &str) -> i64 {
+    let ledger = ledger(view, queue);
     let of_cores = ledger["series"].items().filter(|it| it["resource"] == "cpu");
     of_cores.flat_map(|it| it["days"].items()).map(|day| day[1].int()).sum::<i64>() / 1000
 }
@@ -189,12 +193,9 @@ pub(crate) fn billed_core_seconds(view: &View, queue: &str) -> i64 {
 pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, .. }: &Rest) -> Verdict {
     for queue in ["a", "b", "c"] {
         let counted = billed_core_seconds(view, queue);
-        // A run that goes on is counted up to its last resize.
-        let resized = view.holders().map(|(it, _)| it).filter(|it| queue_of(it) == queue);
-        let resized: i64 = resized.filter_map(|it| executions.until_resize.get(it.name())).sum();
         let range = executions.sum(queue, |execution| execution.least)
             * i64::from(!executions.has_lost_a_queue)
-            ..=executions.sum(queue, |execution| execution.most) + resized;
+            ..=executions.sum(queue, |execution| execution.most) + most_of_open_runs(view, queue);
         require!(
             range.contains(&counted),
             "{queue} has {counted} core-seconds in its ledger, and used {range:?}"
