@@ -32,6 +32,12 @@ pub(crate) async fn what_stands_in_the_way_of_a_swap_is_named_both_ways(scene: &
         assert!(report.contains("delete validatingadmissionpolicybinding berth-default-queue"), "{report}");
         let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingAdmissionPolicyBinding");
         scene.api.delete(&reference(version, kind, "", "berth-default-queue")).await.unwrap();
+        // It also has the ledgers of the scenarios before this one.
+        for stored in scene.api.list(&reference("v1", "ConfigMap", "kueue-system", "")).await.unwrap() {
+            if stored["metadata"]["labels"]["berth/usage-ledger"].is_string() {
+                scene.api.delete(&stored).await.unwrap();
+            }
+        }
     }
     let tuned = json!({"pprofBindAddress": ":8083"});
     let gates = "--feature-gates=PriorityBoost=true";
