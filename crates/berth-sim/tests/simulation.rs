@@ -50,6 +50,12 @@ fn each_planted_fault_is_caught_by_its_checker() {
 }
 
 #[test]
+fn a_gated_pod_that_a_new_stateful_set_adopts_is_not_stranded() {
+    let serving = MODES.iter().find(|mode| mode.name == "serving").unwrap();
+    assert_eq!(simulate(13, serving.options()).violation, None);
+}
+
+#[test]
 fn a_victim_is_not_preempted_without_end_beside_a_reserved_window() {
     let time = MODES.iter().find(|mode| mode.name == "time").unwrap();
     assert_eq!(simulate(296, time.options()).violation, None);

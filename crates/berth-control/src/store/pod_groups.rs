@@ -27,6 +27,7 @@ pub(crate) struct PodEntry {
 pub(crate) struct ServingEntry {
     pub(crate) target: Target,
     pub(crate) uid: SmolStr,
+    pub(crate) created: berth_api::Time,
     pub(crate) serving: ServingWorkload,
     pub(crate) draft: Result<Arc<Draft>, SmolStr>,
 }

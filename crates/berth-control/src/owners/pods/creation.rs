@@ -10,7 +10,7 @@ use berth_api::{Map, SmolStr, keys};
 use berth_jobs::controller_reference;
 use berth_jobs::pods::{Group, POD, Phase};
 
-use super::serving::create_surge_workload;
+use super::serving::{create_surge_workload, replace_stranded_pod};
 use super::sizes::largest_pod;
 use crate::base::{Action, Draft, Event, Lane, Plan, Priority, Source, Target, Write};
 use crate::owners::job::{CANNOT_COMPOSE, create_from_draft, prebuilt_is_missing};
@@ -44,7 +44,9 @@ fn draft_of<'a>((key, entry): Creator<'a>) -> Result<&'a Arc<Draft>, Box<Plan>> 
 pub(super) fn plan_creation(store: &Store, pod_group: &PodGroup, target: &Target, lead: &PodEntry) -> Plan {
     let draft = match lead.pod.group() {
         _ if lead.pod.has_parent && !lead.pod.prebuilt_workload.is_empty() => {
-            return create_surge_workload(store, &target.key, &lead.pod).unwrap_or_default();
+            return create_surge_workload(store, &target.key, &lead.pod)
+                .or_else(|| replace_stranded_pod(store, target, &lead.pod))
+                .unwrap_or_default();
         }
         _ if !lead.pod.prebuilt_workload.is_empty() => {
             return prebuilt_is_missing(&lead.pod.prebuilt_workload).into();

@@ -8,7 +8,7 @@ use berth_jobs::{Fingerprint, controller_reference};
 
 use super::creation::refusal;
 use super::is_ours;
-use crate::base::{Action, Event, Lane, Plan, Priority, Source, Write, add};
+use crate::base::{Action, Event, Lane, Plan, Priority, Source, Target, Write, add};
 use crate::owners::job::create_from_draft;
 use crate::owners::spec::{UPDATED, add_label, add_owners};
 use crate::store::{PodGroupId, PodSetShape, ServingEntry, Store, WorkloadEntry};
@@ -28,6 +28,22 @@ pub(super) fn create_surge_workload(store: &Store, key: &Key, pod: &Pod) -> Opti
         && wants_workloads(store, entry)
         && pod.group()?.name == serving.workload_name(index, &store.settings().gates);
     is_due.then(|| create_group_workload(store, entry, index))
+}
+
+/// Deletes a gated pod that waits for the Workload of an earlier serving workload of this name, which nobody will
+/// create. Its new owner then makes another.
+pub(super) fn replace_stranded_pod(store: &Store, target: &Target, pod: &Pod) -> Option<Plan> {
+    let (kind, name) = pod.serving_owner()?;
+    let entry = store.serving_workloads().get(&Source::Serving(kind).at(&target.key.sibling(name)))?;
+    let own = entry.serving.workload_name(pod.group_index(&entry.uid)?, &store.settings().gates);
+    let is_stranded = pod.gated
+        && pod.created <= entry.created
+        && wants_workloads(store, entry)
+        && pod.group()?.name != own;
+    is_stranded.then(|| {
+        let event = Event::normal("Deleted", "It waits for the Workload of an owner that is gone");
+        Write::new(Lane::Create, target.clone(), Action::Delete).with(target, event).into()
+    })
 }
 
 fn wants_workloads(store: &Store, ServingEntry { target, serving, .. }: &ServingEntry) -> bool {

@@ -99,9 +99,11 @@ impl Store {
         effects: &mut Effects,
     ) -> Result<(), FieldError> {
         let object = raw.value()?;
+        let Metadata { metadata } = raw.decode()?;
         let entry = ServingWorkload::read(kind, &object, &self.settings)?.map(|serving| ServingEntry {
             target: raw.target.clone(),
             uid: raw.uid.clone(),
+            created: metadata.creation_timestamp.unwrap_or_default(),
             serving,
             draft: kept(draft_for_serving(kind, &object, &self.settings), &object),
         });
@@ -122,6 +124,22 @@ impl Store {
             let unassigned = self.pods.pod_group(&PodGroupId::Unassigned(target.clone()));
             for key in unassigned.into_iter().flat_map(|group| group.pods.keys()) {
                 effects.enqueue(Source::Pod.at(key));
+            }
+        }
+        // A new one may have adopted pods that still wait for its predecessor's Workload.
+        if uid.is_some() && before.as_ref().map(|it| &it.uid) != uid.as_ref() && self.is_current() {
+            let groups = self.pods.groups_in(target.key.namespace()).filter_map(|id| self.pods.pod_group(id));
+            let leads =
+                groups.filter(|it| it.status.workload.is_none()).filter_map(|it| it.pods.first_key_value());
+            for (key, _) in
+                leads.filter(|(_, it)| it.pod.serving_owner().is_some_and(|it| it.1 == target.key.name()))
+            {
+                self.enqueue_group_of(key, effects);
+                self.pods
+                    .get(key)
+                    .into_iter()
+                    .flat_map(|(group, _)| group.pods.keys())
+                    .for_each(|key| effects.enqueue(Source::Pod.at(key)));
             }
         }
         if let Some(uid) = uid.or(before.map(|before| before.uid)).filter(|_| self.is_current()) {
