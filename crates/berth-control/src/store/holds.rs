@@ -53,7 +53,7 @@ impl Hold {
             Self::Deleting => "The workload is being deleted".to_owned(),
             Self::Deactivated => "The workload is deactivated".to_owned(),
             Self::TimedOut => "The workload has run out of time; `berth resume workload` queues it again with its whole limit".to_owned(),
- Self::Gated(gates) => format!("Admission is gated by: {gates}"),
+            Self::Gated(gates) => format!("Admission is gated by: {gates}"),
             Self::ByController => "The workload is on hold".to_owned(),
             Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
             Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),

@@ -21,8 +21,7 @@ pub(crate) fn plan_serving_workload(store: &Store, entry: &ServingEntry) -> Plan
 
 /// A serving workload creates the Workloads of the groups that it knows of. Of a surge group, its pods may know first.
 pub(super) fn create_surge_workload(store: &Store, key: &Key, pod: &Pod) -> Option<Plan> {
-    let (kind, name) = pod.serving_owner()?;
-    let entry = store.serving_workloads().get(&Source::Serving(kind).at(&key.sibling(name)))?;
+    let entry = owner_of_pod(store, key, pod)?;
     let (serving, index) = (&entry.serving, pod.group_index(&entry.uid)?);
     let is_due = (serving.groups..serving.max_groups).contains(&index)
         && wants_workloads(store, entry)
@@ -33,8 +32,7 @@ pub(super) fn create_surge_workload(store: &Store, key: &Key, pod: &Pod) -> Opti
 /// Deletes a gated pod that waits for the Workload of an earlier serving workload of this name, which nobody will
 /// create. Its new owner then makes another.
 pub(super) fn replace_stranded_pod(store: &Store, target: &Target, pod: &Pod) -> Option<Plan> {
-    let (kind, name) = pod.serving_owner()?;
-    let entry = store.serving_workloads().get(&Source::Serving(kind).at(&target.key.sibling(name)))?;
+    let entry = owner_of_pod(store, &target.key, pod)?;
     let own = entry.serving.workload_name(pod.group_index(&entry.uid)?, &store.settings().gates);
     let is_stranded = pod.gated
         && pod.created <= entry.created
@@ -44,6 +42,11 @@ pub(super) fn replace_stranded_pod(store: &Store, target: &Target, pod: &Pod) ->
         let event = Event::normal("Deleted", "It waits for the Workload of an owner that is gone");
         Write::new(Lane::Create, target.clone(), Action::Delete).with(target, event).into()
     })
+}
+
+fn owner_of_pod<'a>(store: &'a Store, key: &Key, pod: &Pod) -> Option<&'a ServingEntry> {
+    let (kind, name) = pod.serving_owner()?;
+    store.serving_workloads().get(&Source::Serving(kind).at(&key.sibling(name)))
 }
 
 fn wants_workloads(store: &Store, ServingEntry { target, serving, .. }: &ServingEntry) -> bool {

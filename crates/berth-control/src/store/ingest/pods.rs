@@ -99,11 +99,11 @@ impl Store {
         effects: &mut Effects,
     ) -> Result<(), FieldError> {
         let object = raw.value()?;
-        let Metadata { metadata } = raw.decode()?;
         let entry = ServingWorkload::read(kind, &object, &self.settings)?.map(|serving| ServingEntry {
             target: raw.target.clone(),
             uid: raw.uid.clone(),
-            created: metadata.creation_timestamp.unwrap_or_default(),
+            created: berth_api::documents::decode(&object["metadata"]["creationTimestamp"])
+                .unwrap_or_default(),
             serving,
             draft: kept(draft_for_serving(kind, &object, &self.settings), &object),
         });
@@ -128,22 +128,23 @@ impl Store {
         }
         // A new one may have adopted pods that still wait for its predecessor's Workload.
         if uid.is_some() && before.as_ref().map(|it| &it.uid) != uid.as_ref() && self.is_current() {
-            let groups = self.pods.groups_in(target.key.namespace()).filter_map(|id| self.pods.pod_group(id));
-            let leads =
-                groups.filter(|it| it.status.workload.is_none()).filter_map(|it| it.pods.first_key_value());
-            for (key, _) in
-                leads.filter(|(_, it)| it.pod.serving_owner().is_some_and(|it| it.1 == target.key.name()))
-            {
-                self.enqueue_group_of(key, effects);
-                self.pods
-                    .get(key)
-                    .into_iter()
-                    .flat_map(|(group, _)| group.pods.keys())
-                    .for_each(|key| effects.enqueue(Source::Pod.at(key)));
-            }
+            self.enqueue_pods_without_workload(&target.key, effects);
         }
         if let Some(uid) = uid.or(before.map(|before| before.uid)).filter(|_| self.is_current()) {
             self.workloads.serving(&uid).for_each(|(_, workload)| effects.enqueue(workload.target()));
+        }
+    }
+
+    fn enqueue_pods_without_workload(&self, owner: &Key, effects: &mut Effects) {
+        let mut seen = std::collections::BTreeSet::new();
+        let ids = self.pods.groups_in(owner.namespace()).filter(|id| seen.insert(*id));
+        for group in ids.filter_map(|id| self.pods.pod_group(id)).filter(|it| it.status.workload.is_none()) {
+            if let Some((key, lead)) = group.pods.first_key_value()
+                && lead.pod.serving_owner().is_some_and(|(_, name)| name == owner.name())
+            {
+                self.enqueue_group_of(key, effects);
+                group.pods.keys().for_each(|key| effects.enqueue(Source::Pod.at(key)));
+            }
         }
     }
 
