@@ -39,7 +39,7 @@ pub(crate) use self::slices::{
 use self::slices::{current_slice, is_past, owner_of_slice};
 pub(crate) use self::spec::{adopt, follow_job, reprice, rewrite_outdated};
 pub(crate) use self::variants::{
-    follow_variants, may_ask, variant_facts, variant_transition, variant_uid, why_obsolete,
+    follow_variants, may_ask, variant_facts, variant_transition, variant_uid, why_obsolete, yields_preemption,
 };
 use crate::base::Target;
 use crate::store::{JobEntry, Store, WorkloadEntry};

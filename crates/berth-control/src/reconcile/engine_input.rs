@@ -70,9 +70,13 @@ impl<'a> Context<'a> {
             && store.breach(workload, route).is_none()
             && owners::may_ask(store, scheduler, id, workload, now)
             && !owners::awaits_assignment_update(store, scheduler, workload);
-        asks.then(|| waiting(store, workload, identity, route))
-            .flatten()
-            .map_or(EngineInput::Outside, EngineInput::Waiting)
+        let Some(mut waiting) = asks.then(|| waiting(store, workload, identity, route)).flatten() else {
+            return EngineInput::Outside;
+        };
+        if owners::yields_preemption(store, scheduler, id, workload) {
+            waiting.obstacle.get_or_insert(Obstacle::PreemptionGated);
+        }
+        EngineInput::Waiting(waiting)
     }
 
     /// Returns how the engine saw the Workload for which it has decided to reserve quota.

@@ -149,11 +149,13 @@ impl Engine {
 
     /// Returns true if the holder's queue is charged exactly what its holders have, in the holder's resources.
     fn is_charge_exact(&self, holder: &Holder) -> bool {
-        !self.promises.is_empty()
-            || holder.usage.positive().all(|(flavor_resource, _)| {
-                let charged = self.forest.account(holder.queue, flavor_resource).held();
-                charged == self.inputs.holders.total(holder.queue, flavor_resource)
-            })
+        holder.capped_usage().positive().all(|(flavor_resource, _)| {
+            let account = self.forest.account(holder.queue, flavor_resource);
+            let later = self.inputs.holders.total(holder.queue, flavor_resource);
+            // A cycle may have assumed more usage for its heads, but never less.
+            account.usage() >= later
+                && account.held() == later + self.promises.held_beyond(holder.queue, flavor_resource)
+        })
     }
 
     /// `work_ended` clears the queue's record of preemptions, so that its past victims may preempt anyone again.

@@ -169,6 +169,8 @@ async fn a_preemptor_evicts_on_one_flavor_and_its_victim_races_again(scene: &mut
     }
     scene.create([job("urgent", "team", 1).labelled(PRIORITY, "high")]).await;
     scene.workload("first").is("Evicted=True/Preempted").await;
+    // The victim is slow to stop, so the queue moves on to the next variant.
+    variant(scene, "urgent", "spot").await.is("BlockedOnPreemptionGates=True").await;
     stays_on(scene, "second", "spot").await;
     scene.job("urgent").has("/spec/suspend", true).await;
     scene.job("first").stops().await;

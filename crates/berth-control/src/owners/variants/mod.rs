@@ -85,6 +85,19 @@ pub(crate) fn may_ask(
     stands_alone && agrees_with_job(store, id, workload, now)
 }
 
+/// Returns whether another variant of its parent waits for victims. The job needs room only once.
+pub(crate) fn yields_preemption(
+    store: &Store,
+    scheduler: &Scheduler,
+    id: WorkloadId,
+    variant: &WorkloadEntry,
+) -> bool {
+    let Some((_, parent)) = store.workloads().parent_of(variant) else { return false };
+    let promise = |id| Some((scheduler.engine().promise_number(id)?, id));
+    let oldest = store.workloads().variants_of(parent).filter_map(|(id, _)| promise(id)).min();
+    oldest.is_some_and(|(_, holder)| holder != id)
+}
+
 /// Returns a UID that puts a parent's variants next to each other in their queue, best first.
 pub(crate) fn variant_uid(
     store: &Store,

@@ -12,12 +12,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::Engine;
-use crate::WorkloadId;
 use crate::evaluator::Evaluation;
 use crate::forest::QuotaNodeId;
 use crate::holders::Holder;
+use crate::names::FlavorResource;
 use crate::obtainable::Obtainable;
 use crate::timing::ReleasedUsage;
+use crate::{Amount, WorkloadId};
 
 #[derive(Clone, Debug)]
 struct Promise {
@@ -33,6 +34,7 @@ pub(super) struct Promises {
     by_queue: BTreeMap<(QuotaNodeId, u64), WorkloadId>,
     leaving: BTreeSet<WorkloadId>,
     leaving_usage: ReleasedUsage,
+    promised_usage: ReleasedUsage,
     needs_review: bool,
     /// The last cycle made a promise. A review waits until no more follow, so that many cost one review.
     is_growing: bool,
@@ -55,8 +57,16 @@ impl Promises {
         self.needs_review
     }
 
-    /// Counts a holder in if it is leaving, or with a negative sign counts it out.
+    /// Returns how much more the queue holds now than it will once its victims have left and its promises are kept.
+    pub(super) fn held_beyond(&self, queue: QuotaNodeId, flavor_resource: FlavorResource) -> Amount {
+        self.leaving_usage.of(queue, flavor_resource) - self.promised_usage.of(queue, flavor_resource)
+    }
+
+    /// Counts a holder in if it is leaving or promised, or with a negative sign counts it out.
     pub(super) fn count(&mut self, id: WorkloadId, holder: &Holder, sign: i32) {
+        if holder.is_promised() {
+            self.promised_usage.count(holder, sign.into());
+        }
         if let Some((usage, _)) = holder.leaving() {
             self.leaving_usage.count_usage(holder.queue, usage, sign.into());
             if sign > 0 {
@@ -91,6 +101,11 @@ impl Promises {
 }
 
 impl Engine {
+    /// Returns the number of the Workload's promise, if it has one. An older promise has a lower number.
+    pub fn promise_number(&self, id: WorkloadId) -> Option<u64> {
+        self.promises.by_workload.get(&id).map(|promise| promise.sequence)
+    }
+
     /// Takes back the Workload's promise, if it has one. It is then evaluated like any other.
     pub(super) fn revoke(&mut self, id: WorkloadId) {
         let Some(Promise { queue, .. }) = self.promises.remove(id) else { return };
