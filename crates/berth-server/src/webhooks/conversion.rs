@@ -4,7 +4,7 @@ use std::fmt;
 
 use berth_api::WithoutManagedFields;
 use berth_api::convert::convert;
-use serde::de::{SeqAccess, Visitor};
+use serde::de::{IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -31,7 +31,8 @@ pub(super) fn answer(body: &[u8]) -> serde_json::Result<Vec<u8>> {
     let mut answer =
         format!(r#"{{"apiVersion":"{API_VERSION}","kind":"{KIND}",{success},"convertedObjects":["#)
             .into_bytes();
-    match objects.deserialize_seq(Converter { version: &version, answer: &mut answer })? {
+    let converter = Converter { version: &version, answer: &mut answer, is_light: weight::is_light(body) };
+    match objects.deserialize_seq(converter)? {
         Ok(()) => {
             answer.extend(b"]}}");
             Ok(answer)
@@ -48,16 +49,28 @@ pub(super) fn answer(body: &[u8]) -> serde_json::Result<Vec<u8>> {
 struct Converter<'a> {
     version: &'a str,
     answer: &'a mut Vec<u8>,
+    /// The whole review is small, so its objects are parsed without being weighed first.
+    is_light: bool,
 }
 
 impl Converter<'_> {
-    fn append(&mut self, index: usize, json: &str) -> Result<(), String> {
-        // A stored object has gained a status since its review, and the older version is the longer one.
-        weight::check(json.as_bytes(), 2 * MAX_OBJECT_WEIGHT)
-            .map_err(|cause| format!("objects[{index}]: {cause}"))?;
-        // The API server puts the managed fields back itself.
-        let WithoutManagedFields(object) =
-            serde_json::from_str(json).map_err(|error| format!("objects[{index}]: {error}"))?;
+    /// The API server puts the managed fields back itself.
+    fn next<'de, A: SeqAccess<'de>>(
+        &self,
+        objects: &mut A,
+    ) -> Result<Option<Result<WithoutManagedFields, String>>, A::Error> {
+        if self.is_light {
+            return Ok(objects.next_element()?.map(Ok));
+        }
+        Ok(objects.next_element::<&RawValue>()?.map(|json| {
+            // A stored object has gained a status since its review, and the older version is the longer one.
+            weight::check(json.get().as_bytes(), 2 * MAX_OBJECT_WEIGHT)?;
+            serde_json::from_str(json.get()).map_err(|error| error.to_string())
+        }))
+    }
+
+    fn append(&mut self, index: usize, read: Result<WithoutManagedFields, String>) -> Result<(), String> {
+        let WithoutManagedFields(object) = read.map_err(|cause| format!("objects[{index}]: {cause}"))?;
         let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let converted = convert(object, self.version).map_err(|error| format!("{name}: {error}"))?;
         self.answer.extend((index > 0).then_some(b','));
@@ -81,12 +94,14 @@ impl<'de> Visitor<'de> for Converter<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut objects: A) -> Result<Self::Value, A::Error> {
-        let (mut outcome, mut index) = (Ok(()), 0);
-        while let Some(object) = objects.next_element::<&RawValue>()? {
-            outcome = outcome.and_then(|()| self.append(index, object.get()));
+        let mut index = 0;
+        while let Some(object) = self.next(&mut objects)? {
+            if let Err(cause) = self.append(index, object) {
+                return IgnoredAny.visit_seq(objects).map(|_| Err(cause));
+            }
             index += 1;
         }
-        Ok(outcome)
+        Ok(Ok(()))
     }
 }
 

@@ -23,6 +23,7 @@ use berth_api::{Kind, SmolStr, admission};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -91,6 +92,12 @@ impl Webhooks {
     }
 
     async fn admit(&self, route: Route, body: &[u8]) -> serde_json::Result<Vec<u8>> {
+        if let (verb, Some(Subject::Own(Kind::Workload))) = route
+            && weight::is_light(body)
+            && let Some(uid) = self.plainly_allowed(verb, body)
+        {
+            return review::Response::allowing(&uid).to_json();
+        }
         let weight = weight::weigh(body);
         if weight > MAX_OBJECT_WEIGHT
             && let Some(refusal) = review::refuse_if_too_heavy(body)?
@@ -99,11 +106,6 @@ impl Webhooks {
         }
         let kibibytes = u32::try_from(weight >> 10).unwrap_or(u32::MAX);
         let _room = self.reviews.acquire_many(kibibytes.min(REVIEWS_AT_ONCE)).await;
-        if let (verb, Some(Subject::Own(Kind::Workload))) = route
-            && let Some(uid) = self.plainly_allowed(verb, body)
-        {
-            return review::Response::allowing(&uid).to_json();
-        }
         let review = Review::read(body)?;
         let verdict = match route {
             _ if !review.object.is_object() => Err(Denial::malformed("request.object must be a JSON object")),
@@ -122,17 +124,17 @@ impl Webhooks {
 
     /// Returns the review's uid if it is for a Workload that passes unchanged. Most reviews are of this sort.
     fn plainly_allowed(&self, verb: Verb, body: &[u8]) -> Option<SmolStr> {
-        let (request, gates) = (review::Request::<Workload>::read(body).ok()?, &self.settings.gates);
-        let new = request.object.as_ref()?;
-        let passes = match verb {
-            Verb::Mutate => admission::workloads_need_no_defaults(gates),
-            Verb::Validate => {
-                let (old, extension) = (request.old_object.as_ref(), |it: &Workload| {
-                    it.metadata.annotations.get(EXTENSION).cloned()
-                });
-                extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates)
-            }
-        };
+        let gates = &self.settings.gates;
+        if verb == Verb::Mutate {
+            let request = review::Request::<BTreeMap<SmolStr, IgnoredAny>>::read(body).ok()?;
+            let passes = request.object.is_some() && admission::workloads_need_no_defaults(gates);
+            return passes.then_some(request.uid);
+        }
+        let request = review::Request::<Workload>::read(body).ok()?;
+        let (new, old) = (request.object.as_ref()?, request.old_object.as_ref());
+        let extension = |it: &Workload| it.metadata.annotations.get(EXTENSION).cloned();
+        let passes =
+            extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates);
         passes.then_some(request.uid)
     }
 

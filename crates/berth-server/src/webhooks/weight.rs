@@ -3,11 +3,17 @@
 /// An object with some 18,000 `env` entries reaches this limit.
 pub(super) const MAX_OBJECT_WEIGHT: usize = 40 << 20;
 
+const MAP: usize = 640;
+const FIELD: usize = 100;
+const ITEM: usize = 64;
+
+/// Returns whether it is too short to reach the limit, whatever it holds.
+pub(super) fn is_light(json: &[u8]) -> bool {
+    json.len() <= MAX_OBJECT_WEIGHT / (MAP + 1)
+}
+
 /// Returns an upper bound in bytes, without parsing.
 pub(super) fn weigh(json: &[u8]) -> usize {
-    const MAP: usize = 640;
-    const FIELD: usize = 100;
-    const ITEM: usize = 64;
     let (mut weight, mut bytes) = (json.len(), json.iter().peekable());
     while let Some(byte) = bytes.next() {
         weight += match byte {
