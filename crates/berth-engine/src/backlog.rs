@@ -9,6 +9,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use self::backfill::BackfillIndex;
+pub(crate) use self::backfill::FillOrder;
 use crate::demand::Demand;
 use crate::timing::TimeKey;
 use crate::wake::{Signal, WakeCondition};

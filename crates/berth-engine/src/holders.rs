@@ -19,8 +19,9 @@ pub(crate) struct Holder {
     pub usage: Amounts,
     pub footprint: Footprint,
     pub reserved_at: Seconds,
-    /// This orders the engine's own reservations within a second. It is 0 for stored ones.
+    /// This numbers the engine's own reservations. It is 0 for those that it was only told of.
     pub sequence: u64,
+    pub is_stored: bool,
     pub evicted: bool,
     pub unstoppable: bool,
     pub pods_ready: bool,
@@ -44,7 +45,8 @@ pub(crate) enum Standing {
     Promised,
 }
 
-/// The lowest value is preempted first.
+/// The lowest value is preempted first. Once a reservation is stored, only what is stored of it counts, so that every
+/// reader finds the same victim.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct VictimOrder {
     priority: i32,
@@ -81,7 +83,7 @@ impl Holder {
     }
 
     fn victim_order(&self, id: WorkloadId) -> VictimOrder {
-        let reserved = Reverse((self.reserved_at, self.sequence));
+        let reserved = Reverse((self.reserved_at, if self.is_stored { 0 } else { self.sequence }));
         VictimOrder { priority: self.identity.priority, reserved, uid: self.identity.uid.clone(), id }
     }
 }
@@ -254,8 +256,13 @@ impl Holders {
         Some(*holder)
     }
 
-    /// Updates the fields that no evaluation depends on from the stored state.
+    /// Updates the fields that no refusal depends on from the stored state.
     pub(crate) fn confirm(&mut self, id: WorkloadId, ready: bool) {
+        if self.get(id).is_some_and(|holder| !holder.is_stored)
+            && let Some(holder) = self.remove(id)
+        {
+            self.insert(id, Holder { is_stored: true, ..holder });
+        }
         if let Some(holder) = self.by_id.get_mut(&id) {
             self.unready = self.unready + usize::from(!ready) - usize::from(!holder.pods_ready);
             (holder.pods_ready, holder.unconfirmed_claim) = (ready, None);

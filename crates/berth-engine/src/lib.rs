@@ -38,8 +38,8 @@ pub use timing::{
     Spending, Spent, Window, counts_bytes,
 };
 pub use topology::{
-    Health, Node, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology, TopologyAssignment,
-    TopologyConstraint, TopologyRequest,
+    Health, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,
+    TopologyAssignment, TopologyConstraint, TopologyRequest,
 };
 pub use workload::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,

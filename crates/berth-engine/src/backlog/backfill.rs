@@ -20,6 +20,12 @@ pub(crate) struct FillOrder {
 
 const NO_LIMIT: u64 = 1 << 32;
 
+impl FillOrder {
+    pub(crate) fn new(rank: &Rank, run: Option<u32>) -> Self {
+        Self { priority: rank.priority, run: run.map_or(NO_LIMIT, u64::from), rank: rank.clone() }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct BackfillIndex {
     /// The classes that wait only for free quota, so that a start can be booked for them.
@@ -36,8 +42,7 @@ impl Class {
     }
 
     pub(crate) fn fill_order(&self) -> FillOrder {
-        let run = self.key.time_key.as_ref().and_then(|time_key| time_key.run).map_or(NO_LIMIT, u64::from);
-        FillOrder { priority: self.first.priority, run, rank: self.first.clone() }
+        FillOrder::new(&self.first, self.key.time_key.as_ref().and_then(|time_key| time_key.run))
     }
 
     /// A class that waits for an allowance stays in the ordinary index, so that it wakes in queue order.

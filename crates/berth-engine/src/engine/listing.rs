@@ -1,9 +1,10 @@
 //! Counts and lists the waiting Workloads, for metrics and the visibility API.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 
 use super::Engine;
-use crate::backlog::Rank;
+use crate::backlog::{FillOrder, Rank};
 use crate::{Amount, Identity, MAX_REQUEST, Name, PodSet, WorkloadId};
 
 impl Engine {
@@ -12,9 +13,11 @@ impl Engine {
     }
 
     /// Like [`Self::waiting_in_order`], with `others` at the positions that they would have if they were waiting too.
+    /// Under backfill, those behind the booked Workload are in the order in which they are tried.
     pub fn waiting_in_order_among(&self, queue: &str, others: &[(WorkloadId, Identity)]) -> Vec<WorkloadId> {
         let Some(queue_state) = self.queue_state_named(queue) else { return Vec::new() };
         let by_usage = queue_state.policy.as_ref().is_some_and(|policy| policy.orders_by_usage);
+        let held_back: BTreeMap<_, _> = others.iter().map(|(id, identity)| (*id, identity)).collect();
         let others: Vec<_> = others
             .iter()
             .map(|(id, it)| {
@@ -30,6 +33,18 @@ impl Engine {
         members.sort_by_cached_key(|&(sub_queue, rank)| {
             (Some(rank.id) != claimant, self.inputs.place(sub_queue, rank))
         });
+        if self.rules_of(queue).backfill == Some(true) && !members.is_empty() {
+            let first = members.iter().position(|(_, rank)| Some(rank.id) == queue_state.front);
+            members[..=first.unwrap_or(0)].rotate_right(1);
+            let run =
+                |id| self.entries.get(&id).map(|entry| &entry.identity).or(held_back.get(&id).copied())?.run;
+            members[1..].sort_by_cached_key(|&(sub_queue, rank)| {
+                (
+                    self.inputs.place(sub_queue, rank).0,
+                    FillOrder::new(rank, run(rank.id).map(NonZeroU32::get)),
+                )
+            });
+        }
         members.into_iter().map(|(_, rank)| rank.id).collect()
     }
 

@@ -341,6 +341,7 @@ impl Engine {
             footprint: assignment.placement_plan.as_ref().and_then(|plan| plan.footprint.clone()),
             reserved_at: self.inputs.timing.now,
             sequence,
+            is_stored: false,
             evicted: false,
             unstoppable: false,
             pods_ready: false,

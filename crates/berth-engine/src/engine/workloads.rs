@@ -72,6 +72,7 @@ impl Engine {
             identity: holding.identity,
             reserved_at: holding.reserved_at,
             sequence: self.inputs.holders.get(id).map_or(0, |holder| holder.sequence),
+            is_stored: true,
             evicted: holding.evicted,
             unstoppable: holding.unstoppable,
             pods_ready: holding.pods_ready,

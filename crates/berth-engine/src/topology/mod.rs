@@ -7,6 +7,7 @@ mod area;
 mod balance;
 mod capacity;
 mod fill;
+mod findings;
 mod gang;
 mod node_usage;
 mod nodes;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub use self::findings::NodeFindings;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
 pub(crate) use self::nodes::Nodes;
 pub(crate) use self::placement_plan::PlacementPlan;

@@ -86,6 +86,15 @@ impl Nodes {
         true
     }
 
+    pub(super) fn all(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values().map(Arc::as_ref)
+    }
+
+    /// Sets each amount of `free` to what is left on the node.
+    pub(super) fn read_free(&self, node: &Node, flavor: &Name, free: &mut [(Name, Amount)]) {
+        self.node_usage.read(node, flavor, false, free);
+    }
+
     pub(crate) fn hostname(&self, node: &str) -> Option<&Name> {
         self.nodes.get(node)?.hostname()
     }

@@ -176,3 +176,27 @@ fn a_victim_takes_its_own_quota_back_even_from_its_preemptor() {
         "#]],
     );
 }
+
+#[test]
+fn a_victim_that_reclaims_in_part_takes_no_more_than_that_part() {
+    check(
+        "queue a cohort=lab cpu=4 reclaim=any
+        queue b cohort=lab cpu=4 reclaim=any
+        submit x in=a cpu=1 count=5 min=3
+        run
+        submit y in=b cpu=1 count=5 min=4
+        run
+        requeue x
+        run
+        requeue y
+        run",
+        expect![[r#"
+            admit x: count=5 cpu=5
+            preempt x for y: InCohortReclamation
+            admit y: count=5 cpu=5
+            preempt y for x: InCohortReclamation
+            admit x: count=3 cpu=3
+            admit y: count=5 cpu=5
+        "#]],
+    );
+}

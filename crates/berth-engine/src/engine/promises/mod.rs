@@ -129,6 +129,14 @@ impl Engine {
         }
     }
 
+    pub(super) fn revoke_on_host(&mut self, host: &str) {
+        for id in self.promises.oldest_first() {
+            if self.has_pods_on(id, host) {
+                self.revoke(id);
+            }
+        }
+    }
+
     /// A strict queue starts in order, so a head that outranks promised Workloads goes before them.
     pub(super) fn revoke_behind(
         &mut self,

@@ -6,7 +6,10 @@ use std::mem::take;
 use crate::engine::Engine;
 use crate::forest::QuotaNodeId;
 use crate::topology::Footprint;
-use crate::{Health, Name, Node, Occupancy, Placement, PodRequests, TopologyAssignment, WorkloadId};
+use crate::{
+    Health, Name, Node, NodeFindings, Occupancy, Placement, PodRequests, PodSet, TopologyAssignment,
+    WorkloadId,
+};
 
 /// Queues of different cohort trees share nodes, so a change in one tree may have to wake another.
 #[derive(Clone, Debug, Default)]
@@ -39,8 +42,11 @@ impl Neighbours {
 impl Engine {
     /// Sets a node, or removes it with `None`. Returns true if that changed anything.
     pub fn set_node(&mut self, name: &str, node: Option<Node>) -> bool {
+        let host = self.nodes.hostname(name).cloned();
         let changed = self.nodes.set_node(name, node);
         if changed {
+            // Its taints or labels may no longer suit the pods that were to go there.
+            host.iter().for_each(|host| self.revoke_on_host(host));
             self.neighbours.room_gained();
         }
         changed
@@ -66,6 +72,18 @@ impl Engine {
     pub fn occupancy(&mut self, flavor: &str, resource: &Name) -> Vec<Occupancy> {
         let names = &self.inputs.names;
         names.find_flavor(flavor).map(|id| self.nodes.occupancy(id, resource, names)).unwrap_or_default()
+    }
+
+    pub fn node_findings(&mut self, flavor: &str, pod_set: &PodSet) -> NodeFindings {
+        let names = &self.inputs.names;
+        names.find_flavor(flavor).map(|id| self.nodes.findings(id, pod_set, names)).unwrap_or_default()
+    }
+
+    /// Makes every node ready, uncordoned and untainted, for a trial on a copy.
+    pub fn suppose_nodes_in_service(&mut self) {
+        for node in self.nodes.all_in_service() {
+            self.set_node(&node.name.clone(), Some(node));
+        }
     }
 
     pub fn has_pods_on(&self, holder: WorkloadId, host: &str) -> bool {

@@ -242,3 +242,54 @@ fn only_holders_in_the_way_are_preempted_and_their_nodes_are_kept_for_the_preemp
     engine.remove(WorkloadId(0));
     assert!(outcome(&mut engine).starts_with("a:3"));
 }
+
+#[test]
+fn a_preemptor_that_waits_long_does_not_start_on_a_host_that_was_tainted_meanwhile() {
+    let (mut engine, one) = (cluster("b/r/a:1"), [pods(1, required("rack"), &[])]);
+    engine.set_rules(Scope::Queue("main".into()), Rules { notice: Some(300), ..Rules::default() });
+    assert_eq!(submit(&mut engine, 0, &one), "a:1");
+    engine.set_waiting(WorkloadId(1), waiting(1, "main", 1, &one));
+    assert!(outcome(&mut engine).starts_with("evict 0"));
+    let taint = Taint { key: "repair".into(), value: "".into(), effect: "NoSchedule".into() };
+    engine.set_node("a", Some(Node { taints: vec![taint], ..node("b/r/a:1") }));
+    engine.remove(WorkloadId(0));
+    let verdict = outcome(&mut engine);
+    assert!(verdict.ends_with("room for 0"), "{verdict}");
+}
+
+#[test]
+fn the_nodes_that_are_out_of_service_are_named_with_what_the_others_lack() {
+    let mut engine = cluster("b/r/a:0");
+    let taint = Taint { key: "repair".into(), value: "".into(), effect: "NoSchedule".into() };
+    engine.set_node("c", Some(Node { unschedulable: true, ..node("b/r/c:1") }));
+    engine.set_node("d", Some(Node { ready: Some(false), ..node("b/r/d:1") }));
+    engine.set_node("e", Some(Node { taints: vec![taint], ..node("b/r/e:1") }));
+    let three = [pods(3, required("rack"), &[])];
+    let expected = NodeFindings {
+        not_ready: vec!["d".into()],
+        cordoned: vec!["c".into()],
+        tainted: vec![("e".into(), "repair".into())],
+        lacking: vec!["cpu".into()],
+    };
+    assert_eq!(engine.node_findings("racks", &three[0]), expected);
+    engine.suppose_nodes_in_service();
+    assert_eq!(submit(&mut engine, 0, &three), "c:1 d:1 e:1");
+}
+
+#[test]
+fn the_victim_among_those_stored_in_one_second_does_not_depend_on_which_came_first() {
+    for order in [[0, 1], [1, 0]] {
+        let (mut engine, one) = (cluster("b/r/a:9"), [pods(1, required("rack"), &[])]);
+        for id in order {
+            assert_eq!(submit(&mut engine, id, &one), "a:1");
+            let usage = vec![Usage { flavor: "racks".into(), resource: "cpu".into(), amount: 500 }];
+            let identity = waiting(id, "main", 0, &one).identity;
+            engine.set_holding(
+                WorkloadId(id),
+                Holding { identity, queue: "main".into(), usage, ..Holding::default() },
+            );
+        }
+        engine.set_waiting(WorkloadId(2), waiting(2, "main", 1, &one));
+        assert!(outcome(&mut engine).starts_with("evict 0"), "{order:?}");
+    }
+}
