@@ -28,11 +28,11 @@ interface Page {
 interface Column<T> { title: string; sort?: string; numeric?: boolean; cell(row: T): Child }
 interface Part<T> { total: number; rows: T[] }
 
-type Stage = "running" | "reserved" | "stopping" | "waiting" | "deactivated" | "timedOut" | "failed" | "finished";
+type Stage = "running" | "underNotice" | "reserved" | "stopping" | "waiting" | "deactivated" | "timedOut" | "failed" | "finished";
 type Counts = Partial<Record<Stage, number>>;
 interface Name { namespace: string; name: string; kind: string; title: string }
 interface Row extends Name {
-  state: Stage; since: string; created: string; localQueue: string; clusterQueue: string; priority: number;
+  state: Stage; since: string; until: string | null; cause: string; created: string; localQueue: string; clusterQueue: string; priority: number;
   pods: number; asks: Record<string, number>; flavors: string[]; limitSeconds: number | null;
 }
 interface WorkloadEvent {

@@ -26,6 +26,6 @@ pub use features::budgets::UsageRow;
 pub use features::multikueue::{LinkFault, SentRemoteRequest};
 pub use features::time::Estimate;
 pub use metrics::Metrics;
-pub use offline::{Replay, Snapshot, Step, Submitted, mirror, shadow};
+pub use offline::{Outcome, Replay, Snapshot, Start, Step, Stop, Submitted, mirror, shadow};
 pub use scheduler::{Admit, Forecast, Preempt, Wait};
-pub use store::{as_reported, pod_requests, workload_named};
+pub use store::{JobState, JobStatus, as_reported, last_run_seconds, pod_requests, workload_named};

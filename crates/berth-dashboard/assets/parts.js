@@ -9,6 +9,7 @@ const ICONS = {
   running: "M5 3.5v9l7.5-4.5z",
   waiting: `${RING}M8 5v3l2 1.5`,
   reserved: "M4.5 2.5h7v11L8 10.5l-3.5 3z",
+  underNotice: "M8 2.5l6 11H2zM8 7v3M8 11.8v.1",
   stopping: "M4 4h8v8H4z",
   deactivated: "M5.5 3.5v9M10.5 3.5v9",
   timedOut: "M4 2.5h8L4 13.5h8z",
@@ -32,7 +33,7 @@ const ICONS = {
 export const icon = (name) => h("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, h("path", { d: ICONS[name] }));
 
 /** @param {string} text */
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/^([a-z]+)Out$/, "$1 out");
+export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1).replace(/^([a-z]+)(Out|Notice)$/, (_, first, second) => `${first} ${second.toLowerCase()}`);
 
 /** A state as a shape and a word, so that colour only repeats it. @param {string} state */
 export const pill = (state, text = capital(state)) => h(`span.pill.${state}`, {}, icon(state), text);

@@ -138,7 +138,7 @@ test("a what-if admits and preempts as berth plan does, and writes nothing", asy
     await shows(main(), expected);
     const plan = JSON.parse(await berth("plan", "-o", "json", "-f", snapshot, "-f", save("change.json", batch(quota)[0])));
     const named = (title) => card(title).locator("td:first-child a").evaluateAll((links) => links.map((link) => link.title));
-    assert.deepEqual([await named("Admitted"), await named("Preempted")], [plan.admit, plan.preempt].map((list) => list.map((it) => it.workload)));
+    assert.deepEqual([await named("Admitted"), await named("Preempted")], [plan.outcome.start, plan.outcome.stop].map((list) => list.map((it) => it.workload)));
   }
   await attempt("plenty");
   await shows(page.getByRole("alert"), `nominalQuota of cpu in flavor general: "plenty" is not a quantity`);

@@ -6,6 +6,7 @@ mod kinds;
 mod lint;
 mod objects;
 mod plan;
+mod schemas;
 pub mod simulate;
 mod snapshot;
 mod span;

@@ -139,6 +139,28 @@ impl Objects {
         self
     }
 
+    /// Returns true if any object is a Workload or names a queue.
+    pub fn has_jobs(&self) -> bool {
+        let is_job = |it: &Object| it.metadata.labels.contains_key(berth_api::keys::QUEUE_LABEL);
+        self.has_kind("Workload") || self.objects.values().any(is_job)
+    }
+
+    /// Takes in a change to these objects, as if its files had been added.
+    pub fn apply(&mut self, change: Self) {
+        for (id, mut object) in change.objects {
+            if let Some(stored) = self.objects.remove(&id).filter(|_| object.is_new && id.1 == GROUP) {
+                object.inherit(stored);
+            }
+            self.objects.insert(id, object);
+        }
+        self.warnings.extend(change.warnings);
+    }
+
+    /// Returns no objects but the Configuration.
+    pub fn settings_alone(&self) -> Self {
+        Self { settings: self.settings.clone(), configuration: self.configuration.clone(), ..Self::default() }
+    }
+
     pub fn has_kind(&self, kind: &str) -> bool {
         self.objects.keys().any(|(own, ..)| own == kind)
     }

@@ -1,26 +1,33 @@
 //! What a freshly started scheduler would do with a set of objects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use berth_api::field::{FieldError, summarize};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
-use berth_control::{Forecast, Snapshot, Source};
+use berth_control::{Forecast, Outcome, Snapshot, Source};
 use berth_jobs::{Kinds, Owner, WebhookContext, pods};
 use jiff::Timestamp;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::objects::{InputError, Object, Objects};
+use crate::schemas::Schemas;
 
 pub(crate) const UNKNOWN_FIELD: &str = "unknown field";
 
+#[derive(Serialize)]
 #[non_exhaustive]
 pub struct Answer {
+    /// The first step, in which every victim still has its quota.
+    #[serde(flatten)]
     pub forecast: Forecast,
+    pub outcome: Outcome,
     /// What was left out or may have been misread.
+    #[serde(skip)]
     pub warnings: Vec<String>,
 }
 
@@ -31,7 +38,8 @@ pub fn plan(
     read_owner: impl FnMut(&Resource, &Key) -> Option<ObjectMeta>,
 ) -> Result<Answer, InputError> {
     let (snapshot, warnings) = load(objects, now, read_owner)?;
-    Ok(Answer { forecast: snapshot.forecast(), warnings })
+    let (forecast, outcome) = snapshot.forecast();
+    Ok(Answer { forecast, outcome, warnings })
 }
 
 /// Loads the objects into the manager's store, and returns it with warnings about them.
@@ -57,6 +65,7 @@ pub(crate) fn load(
     }
     let (mut sources, mut namespaces) = (snapshot.sources(), BTreeSet::new());
     sources.retain(|source| *source != Source::KindDescription);
+    let (mut schemas, mut unmanaged) = (Schemas::default(), BTreeMap::<_, Vec<_>>::new());
     for ((kind, _, key), object) in &objects.objects {
         let Some(source) =
             sources.iter().copied().find(|source| source.resource().is(&object.api_version, kind))
@@ -79,14 +88,32 @@ pub(crate) fn load(
                 .iter()
                 .map(|field| format!("{}: {field}: {UNKNOWN_FIELD}", object.origin)),
         );
-        let added = objects
+        if source != Source::Workload
+            && object.metadata.labels.contains_key(keys::QUEUE_LABEL)
+            && !berth_jobs::in_scope(&settings, &objects.namespace_labels(key.namespace()))
+        {
+            unmanaged.entry(key.namespace()).or_default().push(&object.origin);
+        }
+        let stored = objects
             .as_stored(source, key, object, now, &snapshot.kinds())
-            .and_then(|value| snapshot.add(source, &value).map_err(|it| vec![it]));
-        match added.map_err(|errors| InputError::new(&object.origin, summarize(&errors))) {
+            .map_err(|errors| summarize(&errors));
+        let added = stored.and_then(|value| {
+            object.is_new.then(|| schemas.check(&object.value)).transpose()?;
+            snapshot.add(source, &value).map_err(|error| summarize(&[error]))
+        });
+        match added.map_err(|cause| InputError::new(&object.origin, cause)) {
             Err(error) if object.from_file => return Err(error),
             Err(error) => warnings.push(error.to_string()),
             Ok(()) => {}
         }
+    }
+    for (namespace, origins) in unmanaged {
+        let others =
+            if origins.len() > 1 { format!(", with {} more", origins.len() - 1) } else { String::new() };
+        warnings.push(format!(
+            "{} is left out{others}: managedJobsNamespaceSelector does not match namespace {namespace:?}, so nothing there is queued",
+            origins[0]
+        ));
     }
     for name in namespaces.into_iter().filter(|name| objects.find("Namespace", "", "", name).is_none()) {
         let implied =
@@ -111,6 +138,14 @@ impl Objects {
             let job = self.find(&owner.kind, group, key.namespace(), &owner.name);
             job.is_some_and(|job| job.is_new) && owner.uid != *key.sibling(&owner.name).text()
         })
+    }
+
+    /// Returns true if the manager would make the AdmissionCheck with this spec active.
+    fn can_provision(&self, spec: &Value) -> bool {
+        let (parameters, kind) = (&spec["parameters"], Kind::ProvisioningRequestConfig.as_str());
+        spec["controllerName"] == keys::PROVISIONING_CONTROLLER
+            && (parameters["apiGroup"] == berth_api::GROUP && parameters["kind"] == kind)
+            && self.of(berth_api::GROUP, kind).any(|(key, _)| parameters["name"] == key.name())
     }
 
     pub(crate) fn find(&self, kind: &str, group: &str, namespace: &str, name: &str) -> Option<&Object> {
@@ -151,6 +186,10 @@ impl Objects {
         }
         // UIDs break ties, so that objects of the same age queue by name.
         metadata["uid"] = json!(key.text());
+        if source == Source::AdmissionCheck && value["status"].is_null() && self.can_provision(&value["spec"])
+        {
+            value["status"] = json!({"conditions": [{"type": "Active", "status": "True"}]});
+        }
         let context = WebhookContext {
             namespace_in_scope: berth_jobs::in_scope(settings, &self.namespace_labels(key.namespace())),
             has_default_queue: self

@@ -23,6 +23,8 @@ pub struct Member {
     /// The share in thousandths, while fair sharing is on.
     pub weighted_share: Option<i64>,
     pub running: i64,
+    /// These have quota, and wait for an admission check or for their placement.
+    pub reserved: i64,
     pub waiting: i64,
     pub quotas: Vec<Quota>,
 }
@@ -109,7 +111,8 @@ fn of_queue(ClusterQueue { metadata, spec, status }: &ClusterQueue) -> Member {
             .find(|it| it.kind == "Active" && !it.is_true())
             .map(|it| it.reason.clone()),
         weighted_share: status.fair_sharing.as_ref().map(|it| it.weighted_share),
-        running: status.reserving_workloads.into(),
+        running: status.admitted_workloads.into(),
+        reserved: (status.reserving_workloads - status.admitted_workloads).max(0).into(),
         waiting: status.pending_workloads.into(),
         ..Member::new(Kind::ClusterQueue, &metadata.name, &spec.cohort_name, &spec.resource_groups)
     };
@@ -121,7 +124,7 @@ fn of_queue(ClusterQueue { metadata, spec, status }: &ClusterQueue) -> Member {
 
 impl Member {
     fn new(kind: Kind, name: &str, parent: &str, groups: &[ResourceGroup]) -> Self {
-        let (depth, inactive, weighted_share, running, waiting, quotas) = Default::default();
+        let (depth, inactive, weighted_share, running, reserved, waiting, quotas) = Default::default();
         let parent = (!parent.is_empty()).then(|| parent.into());
         let mut member = Self {
             kind,
@@ -131,6 +134,7 @@ impl Member {
             inactive,
             weighted_share,
             running,
+            reserved,
             waiting,
             quotas,
         };
@@ -158,6 +162,7 @@ impl Member {
 
     fn absorb(&mut self, child: &Self) {
         self.running += child.running;
+        self.reserved += child.reserved;
         self.waiting += child.waiting;
         for theirs in &child.quotas {
             let own = self.quota(&theirs.flavor, &theirs.resource);

@@ -181,6 +181,10 @@ impl Problems {
         }
     }
 
+    pub(crate) fn into_messages(self) -> Vec<String> {
+        self.0.into_iter().map(|(_, field, message)| format!("{field}: {message}")).collect()
+    }
+
     /// Whether the object is too far from its schema for CEL rules to be run on it.
     pub(crate) fn blocks_rules(&self) -> bool {
         self.0

@@ -28,6 +28,7 @@ mod selector;
 mod serve;
 mod standins;
 mod store;
+mod validator;
 mod webhook;
 
 pub use rest::Body;
@@ -35,4 +36,5 @@ pub use sandbox::{Sandbox, Settings};
 pub use serve::Server;
 pub use standins::{RunningStandIns, StandIns};
 pub use store::Change;
+pub use validator::Validator;
 pub use webhook::{WebhookCall, WebhookTarget};

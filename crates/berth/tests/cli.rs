@@ -127,7 +127,7 @@ fn plan_reads_a_folder_and_prints_a_table() {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/quickstart");
     let table = berth(&["plan", "-f", folder], "").stdout;
     let actions: Vec<_> = table.lines().filter_map(|line| line.split(' ').next()).collect();
-    assert_eq!(actions, ["ACTION", "admit", "wait"]);
+    assert_eq!(actions, ["ACTION", "start", "wait"]);
 }
 
 #[test]
@@ -176,7 +176,8 @@ const SANDBOX: &str = include_str!("../../../examples/job-kinds/sandbox.yaml");
 #[test]
 fn plan_reads_jobs_of_every_kind() {
     let output = berth(&["plan", "-f", JOB_KINDS], "");
-    assert_eq!(output.stderr, "");
+    let hint = "the files are taken as the whole cluster; to try them as a change, add --live, or put -f SNAPSHOT first";
+    assert_eq!(output.stderr, format!("warning: {hint}\n"));
     assert_eq!(output.stdout.matches("LocalQueue team doesn't exist").count(), 16, "{}", output.stdout);
     assert_fails(
         &berth(&["plan", "-f", "-"], &SANDBOX.replace("ready:", "reddy:")),

@@ -21,9 +21,11 @@ pub(crate) const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods
 pub const TIME_LIMIT: &str = "berth/DefaultTimeLimit";
 /// Berth's own: the last run that has ended, for the usage ledger.
 pub(crate) const LAST_RUN: &str = "berth/LastRun";
+/// Berth's own: the Workload is under notice. The message is the time at which it will be stopped.
+pub(crate) const NOTICE: &str = "berth/Notice";
 
 /// The conditions that the field manager `kueue-admission` owns.
-pub(crate) const OWNED: [&str; 11] = [
+pub(crate) const OWNED: [&str; 12] = [
     QUOTA_RESERVED,
     ADMITTED,
     EVICTED,
@@ -35,6 +37,7 @@ pub(crate) const OWNED: [&str; 11] = [
     BLOCKED_ON_PREEMPTION_GATES,
     TIME_LIMIT,
     LAST_RUN,
+    NOTICE,
 ];
 
 pub(crate) const LONGEST_MESSAGE: usize = 32 * 1024;

@@ -5,6 +5,7 @@ use berth_api::{Quantity, ResourceList, SmolStr, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::features::time::Estimate;
+use crate::store::JobStatus;
 
 macro_rules! records {
     ($($item:item)*) => {$(
@@ -25,6 +26,10 @@ records! {
         pub stored: bool,
         pub state: State,
         pub since: Option<Time>,
+        /// It is `None` for a job without a Workload.
+        pub job_status: Option<JobStatus>,
+        /// When an admitted job reaches its time limit.
+        pub ends_at: Option<Time>,
         pub local_queue: SmolStr,
         pub cluster_queue: SmolStr,
         /// The root comes first.
@@ -37,6 +42,9 @@ records! {
         /// Holds the quota that it has, or is about to get.
         pub start: Option<Start>,
         pub eviction: Option<Eviction>,
+        /// Counts all its evictions, also those from which it has come back.
+        pub evictions: Vec<EvictionCount>,
+        pub unschedulable: Option<Unschedulable>,
         pub suggestions: Vec<Suggestion>,
         /// Says why the answer is not complete.
         pub missing_right: Option<String>,
@@ -167,9 +175,30 @@ records! {
         pub times: i64,
     }
 
+    pub struct EvictionCount {
+        pub reason: SmolStr,
+        pub cause: SmolStr,
+        pub count: i32,
+    }
+
+    /// The pods for which kube-scheduler has found no node. The message is about the first.
+    pub struct Unschedulable {
+        pub pods: Jobs,
+        pub message: String,
+    }
+
     pub struct Suggestion {
         pub change: Change,
         pub start: Start,
+        /// It takes a new job, and was tried as one that is submitted now.
+        #[serde(default)]
+        pub resubmit: bool,
+        /// A command that makes the change.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub command: Option<String>,
+        /// What to write in the job's manifest, where no command makes the change.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub manifest: Option<String>,
     }
 
     #[serde(tag = "type", rename_all_fields = "camelCase")]

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
 use berth_engine as engine;
-use berth_engine::{AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal};
+use berth_engine::{AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal, Waiting};
 
-use super::Case;
 use super::answer::{Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
+use super::{Case, nodes};
 use crate::scheduler::describe;
 use crate::store::to_quantity;
 
@@ -30,21 +30,33 @@ impl Case {
         alone.keep_only(self.id);
         if self.trial(&mut alone, waiting.clone()).is_none()
             && !alone.why_waiting(self.id).is_some_and(|it| passes(&it))
+            && !self.awaits_nodes(&mut alone, waiting)
         {
             answer.state = State::NeverFits;
-            answer.reasons.extend(self.reasons(&mut alone, &waiting.queue, &mut engine));
+            answer.reasons.extend(self.reasons(&mut alone, waiting, &mut engine));
         } else {
-            answer.reasons.extend(self.reasons(&mut engine.clone(), &waiting.queue, &mut engine));
+            answer.reasons.extend(self.reasons(&mut engine.clone(), waiting, &mut engine));
         }
     }
 
+    /// Returns whether it would start by itself once the nodes that are out of service are back.
+    fn awaits_nodes(&self, alone: &mut Engine, waiting: &Waiting) -> bool {
+        let refusals = alone.examine(self.id).unwrap_or_default();
+        if nodes::findings(alone, waiting, &refusals).is_empty() {
+            return false;
+        }
+        let mut mended = alone.clone();
+        mended.suppose_nodes_in_service();
+        self.trial(&mut mended, waiting.clone()).is_some()
+    }
+
     /// Returns the reasons by the verdict of `judging`, with the amounts of `present`.
-    fn reasons(&self, judging: &mut Engine, queue: &str, present: &mut Engine) -> Vec<Reason> {
+    fn reasons(&self, judging: &mut Engine, waiting: &Waiting, present: &mut Engine) -> Vec<Reason> {
         let (refusal, lacks) = (judging.why_waiting(self.id), judging.examine(self.id).unwrap_or_default());
         let mut reasons = Vec::new();
         match refusal.as_deref() {
             Some(Refusal::Behind { head }) => {
-                let strict = judging.queue(queue).is_some_and(|queue| queue.strict_fifo);
+                let strict = judging.queue(&waiting.queue).is_some_and(|queue| queue.strict_fifo);
                 reasons.push(Reason::Behind { head: self.jobs([*head]), strict });
             }
             Some(Refusal::Unassigned { .. }) if !lacks.is_empty() => {}
@@ -65,6 +77,9 @@ impl Case {
                     },
                 })
             }));
+        }
+        for (flavor, findings) in nodes::findings(judging, waiting, &lacks) {
+            reasons.extend(nodes::reasons(&flavor, &findings));
         }
         reasons
     }

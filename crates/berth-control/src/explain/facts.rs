@@ -2,25 +2,38 @@
 
 use std::collections::BTreeSet;
 
+use berth_api::Time;
 use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState};
+use jiff::Timestamp;
 
 use super::Audience;
-use super::answer::{Ask, Eviction, Explanation, JobName, Jobs, Reason, Start, State};
+use super::answer::{Ask, Eviction, EvictionCount, Explanation, JobName, Jobs, Reason, Start, State};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
 use crate::reconcile::Context;
-use crate::scheduler::total_requests;
+use crate::scheduler::{seconds_left, total_requests};
 use crate::store::{Hold, Phase, WorkloadEntry, hold, workload_hold};
 
 pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Audience) -> Explanation {
-    let Context { store, scheduler, .. } = context;
+    let Context { store, scheduler, now, .. } = context;
     let status = &*workload.status;
-    let (state, condition) = match Phase::of(status) {
-        Phase::Waiting => (State::Waiting, None),
-        Phase::Reserved => (State::Reserved, status.condition(QUOTA_RESERVED)),
-        Phase::Admitted => (State::Admitted, status.condition(ADMITTED)),
-        Phase::Evicted => (State::Stopping, status.condition(EVICTED)),
-        Phase::Finished => (State::Finished, status.condition(FINISHED)),
+    let job_status = workload.job_status(now);
+    let state = match Phase::of(status) {
+        Phase::Waiting => State::Waiting,
+        Phase::Reserved => State::Reserved,
+        Phase::Admitted => State::Admitted,
+        Phase::Evicted => State::Stopping,
+        Phase::Finished => State::Finished,
     };
+    let condition = match state {
+        State::Reserved => status.condition(QUOTA_RESERVED),
+        State::Admitted => status.condition(ADMITTED),
+        State::Stopping => status.condition(EVICTED),
+        State::Finished => status.condition(FINISHED),
+        _ => None,
+    };
+    let start = workload.since(ADMITTED).filter(|_| state == State::Admitted);
+    let end = start.zip(seconds_left(store, workload)).map(|(start, left)| start.plus(left));
+    let counts = status.scheduling_stats.iter().flat_map(|stats| &stats.evictions);
     let queue = store.route(&workload.local_queue, workload.held()).cluster_name;
     let pod_sets = store.demand(workload).0;
     let asks = pod_sets.iter().zip(total_requests(&pod_sets));
@@ -37,6 +50,15 @@ pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Aud
         stored: true,
         state,
         since: condition.map(|it| it.last_transition_time),
+        job_status: Some(job_status),
+        ends_at: end.and_then(|end| Timestamp::from_second(end.0).ok()).map(Time),
+        evictions: counts
+            .map(|it| EvictionCount {
+                reason: it.reason.clone(),
+                cause: it.underlying_cause.clone(),
+                count: it.count,
+            })
+            .collect(),
         local_queue: workload.local_queue.name().into(),
         cluster_queue: queue.into(),
         cohorts: scheduler.engine().cohort_path(queue).into_iter().rev().collect(),

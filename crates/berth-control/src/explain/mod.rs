@@ -4,7 +4,9 @@
 
 mod answer;
 mod diagnosis;
+mod edits;
 mod facts;
+mod nodes;
 mod pending;
 mod remedies;
 mod subject;
@@ -19,6 +21,7 @@ use berth_api::v1beta2::PriorityClassRef;
 use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
 
 pub use self::answer::*;
+use self::edits::Editor;
 use self::facts::facts_of;
 pub(crate) use self::facts::{namespace_answer, preemptor_uid};
 pub use self::pending::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkload, QueueName};
@@ -60,6 +63,11 @@ struct Case {
     /// Says how it waits, or would if nothing held it back.
     waiting: Option<Waiting>,
     is_held: bool,
+    /// It is false for a job that has not been submitted.
+    is_stored: bool,
+    editor: Editor,
+    /// The seconds of its limit that its earlier runs have taken.
+    spent: u32,
     /// The time limit plus this gives the longest run. It is the grace period, less the earlier runs.
     beyond_limit: i64,
     /// Says whether lifting its hold leaves it in an active queue.
@@ -77,7 +85,7 @@ struct Case {
     names: Vec<(WorkloadId, Key, Option<Target>)>,
 }
 
-/// Asks about the Workload of this name in that LocalQueue, which need not exist.
+/// Asks about the Workload of this name in that LocalQueue, which need not exist. `KIND/NAME` is a job without one.
 pub(crate) fn explainer_by_name(
     context: Context,
     queue: &Key,
@@ -87,10 +95,18 @@ pub(crate) fn explainer_by_name(
     if !context.store.is_current() {
         return Err(NoAnswer::Loading);
     }
+    if let Some((kind, name)) = workload.split_once('/') {
+        let subject = Subject { kind: kind.into(), key: queue.sibling(name) };
+        let answer =
+            explain_absence(context, &subject, true).filter(|_| workload_meant(context, &subject).is_none());
+        return answer
+            .filter(|it| it.local_queue == queue.name())
+            .map(Explainer::from)
+            .ok_or(NoAnswer::NoSuchWorkload);
+    }
     let found =
         context.store.workloads().find(&queue.sibling(workload)).filter(|(_, it)| it.local_queue == *queue);
-    let (id, workload) = found.ok_or(NoAnswer::NoSuchWorkload)?;
-    Ok(explainer(context, id, workload, audience))
+    Ok(explainer(context, found.ok_or(NoAnswer::NoSuchWorkload)?, audience, true))
 }
 
 impl From<Explanation> for Explainer {
@@ -119,11 +135,12 @@ impl Explainer {
     }
 }
 
+/// `is_stored` is false for a Workload that has only been worked out from its job.
 pub(crate) fn explainer(
     context: Context,
-    id: WorkloadId,
-    workload: &WorkloadEntry,
+    (id, workload): (WorkloadId, &WorkloadEntry),
     audience: Audience,
+    is_stored: bool,
 ) -> Explainer {
     let Context { store, scheduler, now, .. } = context;
     let mut facts = facts_of(context, workload, audience);
@@ -167,15 +184,18 @@ pub(crate) fn explainer(
         .map(|(value, name)| (workload.boosted(value), name))
         .collect();
     classes.sort();
+    let spent = workload.status.accumulated_past_execution_time_seconds.unwrap_or(0);
     let case = Case {
         id,
+        is_stored,
+        editor: Editor::new(store.workloads().parent_or_self(workload), hold.as_ref(), is_stored),
+        spent: spent.try_into().unwrap_or(0),
         engine: scheduler.engine().clone(),
         now: Seconds(now.as_second()),
         gates: store.settings().gates,
         waiting: waiting(store, workload, identity(store, scheduler, workload, now), route),
         is_held,
-        beyond_limit: workload.grace_seconds()
-            - i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0)),
+        beyond_limit: workload.grace_seconds() - i64::from(spent),
         can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
         queues: queues
             .filter_map(|name| Some((name.into(), store.cluster_queues().get(name)?.clone())))
@@ -189,14 +209,18 @@ pub(crate) fn explainer(
     Explainer { facts, case: Some(case) }
 }
 
-/// Returns one LocalQueue for each other ClusterQueue that would take the Workload.
+/// Returns one LocalQueue for each other ClusterQueue that would take the Workload. After a typo, the nearest name is first.
 fn other_queues(context: Context, workload: &WorkloadEntry) -> Vec<(SmolStr, Waiting)> {
     let Context { store, scheduler, now, .. } = context;
     let own = store.route(&workload.local_queue, None);
     let is_open = hold(workload, own, now).is_none() && store.breach(workload, own).is_none();
     let mut seen = Vec::from_iter(is_open.then_some(own.cluster_name));
-    let others = in_namespace(store.local_queues(), workload.key.namespace());
-    let found = others.filter_map(|(key, _)| {
+    let mut others: Vec<_> =
+        in_namespace(store.local_queues(), workload.key.namespace()).map(|(key, _)| key).collect();
+    if own.local.is_none() {
+        others.sort_by_cached_key(|key| strsim::osa_distance(key.name(), workload.local_queue.name()));
+    }
+    let found = others.into_iter().filter_map(|key| {
         let route = store.route(key, None);
         if seen.contains(&route.cluster_name)
             || store.breach(workload, route).is_some()

@@ -8,6 +8,7 @@ use berth_engine::{Amount, Identity, PodSet, Toleration, Waiting};
 
 use super::Case;
 use super::answer::{Change, Reason, Shortage, Suggestion};
+use super::edits::{Edit, raise_quota};
 use crate::store::{to_amount, to_quantity};
 
 /// So many taints are tried, and so many flavors.
@@ -45,8 +46,20 @@ impl Case {
         own.into_iter().chain(elsewhere).chain(self.more_quota(&shortages)).collect()
     }
 
-    fn offer(&self, change: Change, waiting: Waiting) -> Option<Suggestion> {
-        Some(Suggestion { change, start: self.starts_as(waiting)? })
+    fn offer(&self, change: Change, mut waiting: Waiting) -> Option<Suggestion> {
+        let (command, manifest) = match self.editor.edit(&change) {
+            Edit::Command(command) => (Some(command), None),
+            Edit::Manifest(text) => (None, Some(text)),
+            Edit::Elsewhere => (None, None),
+        };
+        let resubmit = self.is_stored && command.is_none() && change != Change::Release;
+        if resubmit {
+            // A new job is the youngest of its queue, and has its whole limit again.
+            let identity = &mut waiting.identity;
+            (identity.queued_at, identity.uid) = (self.now, SmolStr::new_static("~"));
+            identity.run = identity.run.map(|run| run.saturating_add(self.spent));
+        }
+        Some(Suggestion { start: self.starts_as(waiting)?, change, resubmit, command, manifest })
     }
 
     /// Takes the pods from the largest pod set.
@@ -141,7 +154,9 @@ impl Case {
             let mut engine = self.engine.clone();
             engine.set_queue(&waiting.queue, Some(queue));
             let start = self.trial(&mut engine, waiting.clone())?;
-            Some(Suggestion { change: Change::Quota { flavor: flavor.clone(), more }, start })
+            let command = self.queues.get(&waiting.queue).map(|it| raise_quota(&it.object, flavor, &more));
+            let change = Change::Quota { flavor: flavor.clone(), more };
+            Some(Suggestion { change, start, resubmit: false, command, manifest: None })
         })
     }
 }

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::Step;
 use super::eviction_reason::{EvictionReason, Requeue};
 use crate::base::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, REQUEUED,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, FINISHED, NOTICE,
+    REQUEUED,
 };
 use crate::base::{Event, Lane, Reason};
 use crate::store::WorkloadEntry;
@@ -89,6 +90,14 @@ impl Step<'_> {
         if status.admission.is_some() {
             self.next.events.push(Event::normal(format!("EvictedDueTo{full_reason}"), message));
         }
+    }
+
+    /// Only the queue knows the length of a notice, and a job's owner may not be able to read that.
+    pub(super) fn record_notice(&mut self) {
+        let runs = self.status().holds(ADMITTED) && !self.status().holds(FINISHED);
+        let Some(until) = self.situation.notice_until.filter(|_| runs) else { return self.unset(NOTICE) };
+        let reason = self.status().affirmed(EVICTED).map_or(OUT_OF_TIME.into(), |it| it.reason.clone());
+        self.set(NOTICE, true, &reason, &until.to_string());
     }
 
     pub(super) fn back_off_until(&mut self, time: Timestamp) {

@@ -47,6 +47,8 @@ pub(crate) struct Situation<'a> {
     /// The seconds that a slice takes over from the one that it replaces.
     pub(crate) inherited_seconds: Option<i32>,
     pub(crate) fails_on_timeout: bool,
+    /// When it will be stopped, once its notice has begun.
+    pub(crate) notice_until: Option<Time>,
     /// It is `None` if no ledger is kept of its runs.
     pub(crate) billing: Option<Billing>,
     pub(crate) job: Option<JobFacts>,
@@ -162,6 +164,7 @@ impl Situation<'_> {
         }
         step.explain_admission();
         step.record_default_limit();
+        step.record_notice();
         step.next
     }
 }

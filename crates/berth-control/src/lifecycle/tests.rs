@@ -25,6 +25,7 @@ fn step(store: &mut Store, job: JobFacts, transition: Option<Transition>) -> Arc
         default_limit: None,
         inherited_seconds: None,
         fails_on_timeout: false,
+        notice_until: None,
         billing: None,
         job: Some(job),
         transition,

@@ -83,6 +83,18 @@ impl Replay {
         nominal(of_queues.chain(store.cohorts().values().flat_map(|cohort| &cohort.spec.resource_groups)))
     }
 
+    /// Returns each flavor with the levels of its topology.
+    pub fn flavors(&self) -> BTreeMap<SmolStr, Vec<SmolStr>> {
+        let flavors = self.store.flavors().iter().map(|(name, flavor)| {
+            let topology = flavor.spec.topology_name.as_ref().and_then(|it| self.store.topologies().get(it));
+            (
+                name.clone(),
+                topology.iter().flat_map(|it| &it.spec.levels).map(|it| it.node_label.clone()).collect(),
+            )
+        });
+        flavors.collect()
+    }
+
     pub fn priority_classes(&self) -> BTreeMap<SmolStr, i32> {
         self.store.workload_classes().iter().map(|(name, class)| (name.clone(), class.value)).collect()
     }

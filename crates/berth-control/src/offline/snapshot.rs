@@ -13,6 +13,7 @@ use berth_jobs::{Kinds, Owner};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::outcome::Outcome;
 use super::replay::Replay;
 use crate::base::{Action, Plan, RawObject, Source, Target};
 use crate::control::Control;
@@ -81,17 +82,22 @@ impl Snapshot {
         }
     }
 
-    /// Runs the scheduler until it rests. Nothing else acts meanwhile: a victim keeps its quota.
-    pub fn forecast(mut self) -> Forecast {
+    /// Returns what the scheduler decides while every victim keeps its quota, and what comes of that in the end.
+    pub fn forecast(mut self) -> (Forecast, Outcome) {
         let waiting = self.create_workloads();
         self.start();
+
+        let copy = self.control.scheduler().copy(self.control.settings());
+        let mut outcome = Outcome::of(self.control.context(self.now), copy);
+        outcome.waiting.extend(waiting.iter().cloned());
+        outcome.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
 
         let mut forecast = Forecast { waiting, ..self.control.run_to_rest(self.now) };
         forecast.waiting.extend(
             self.control.store().workloads().all().filter_map(|(id, workload)| self.wait(id, workload)),
         );
         forecast.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
-        forecast
+        (forecast, outcome)
     }
 
     /// Returns the rows for those days since the epoch, and what they may lack. `is_asked` takes a namespace and
@@ -129,9 +135,13 @@ impl Snapshot {
             return explain::explain_absence(self.control.context(self.now), subject, is_whole);
         };
         let mut explanation = match is_whole {
-            true => {
-                explain::explainer(self.control.context(self.now), id, workload, Audience::Everyone).answer()
-            }
+            true => explain::explainer(
+                self.control.context(self.now),
+                (id, workload),
+                Audience::Everyone,
+                stored.contains(&id),
+            )
+            .answer(),
             false => explain::namespace_answer(self.control.context(self.now), workload),
         };
         explanation.stored = stored.contains(&id);

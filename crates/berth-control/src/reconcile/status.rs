@@ -1,5 +1,6 @@
 //! The one write that carries a Workload's next status, and its reason for waiting.
 
+use berth_api::Time;
 use berth_api::gates::Gate;
 use berth_engine::{Obstacle, Refusal, WorkloadId};
 use berth_jobs::RunState;
@@ -11,7 +12,7 @@ use crate::base::{Action, Event, Lane, Plan, Reason, Write, remove};
 use crate::lifecycle::{Billing, JobFacts, Situation, Transition, Verdict, leftovers};
 use crate::owners;
 use crate::owners::{REPLACED, WorkloadOwner, covers_running_pods};
-use crate::scheduler::{Scheduler, describe, is_accounted, total_requests};
+use crate::scheduler::{Scheduler, describe, is_accounted, notice_for, total_requests};
 use crate::store::{Hold, Phase, Store, WorkloadEntry, hold};
 
 pub(crate) fn reason_for_waiting(
@@ -86,6 +87,35 @@ pub(crate) fn verdict_outside_engine(
 }
 
 impl<'a> Context<'a> {
+    /// Returns the part of its situation that does not depend on its owner.
+    pub(crate) fn situation(
+        &self,
+        workload: &'a WorkloadEntry,
+        job: Option<JobFacts>,
+        transition: Option<Transition<'a>>,
+    ) -> Situation<'a> {
+        let Self { store, scheduler, now, .. } = *self;
+        let admission = match transition {
+            Some(Transition::Reserve(admission) | Transition::TakeOver { admission, .. }) => Some(admission),
+            _ => workload.status.admission.as_deref(),
+        };
+        let notice = notice_for(store, scheduler, workload).filter(|notice| notice.from <= now);
+        Situation {
+            now,
+            settings: store.settings(),
+            workload,
+            route: store.route(&workload.local_queue, admission),
+            job,
+            transition,
+            time_limit: store.time_limit(workload),
+            default_limit: store.default_limit(workload),
+            inherited_seconds: store.inherited_seconds(workload, now.as_second()),
+            fails_on_timeout: false,
+            notice_until: notice.map(|notice| Time(notice.stop_at)),
+            billing: None,
+        }
+    }
+
     pub(super) fn next_status(
         &self,
         workload: &'a WorkloadEntry,
@@ -94,12 +124,7 @@ impl<'a> Context<'a> {
     ) -> Plan {
         let Self { store, scheduler, features, now } = *self;
         let (target, ends) = (workload.target(), matches!(transition, Some(Transition::Finish { .. })));
-        let (reserves, admission) = match transition {
-            Some(Transition::Reserve(admission) | Transition::TakeOver { admission, .. }) => {
-                (true, Some(admission))
-            }
-            _ => (false, workload.status.admission.as_deref()),
-        };
+        let reserves = matches!(transition, Some(Transition::Reserve(_) | Transition::TakeOver { .. }));
         let evicted = Phase::of(&workload.status) == Phase::Evicted;
         let pod_owner = if let WorkloadOwner::Pods(pod_owner) = *owner { Some(pod_owner) } else { None };
         let has_pods = owners::has_live_pods(store, workload);
@@ -116,22 +141,13 @@ impl<'a> Context<'a> {
             job.or(pod_owner.map(|pod_owner| pod_owner.facts(workload))),
         );
         let job = job.map(|facts| features.workers.with_copies(store, workload, facts, now));
-        let route = store.route(&workload.local_queue, admission);
         let situation = Situation {
-            now,
-            settings: store.settings(),
-            workload,
-            route,
-            job,
-            transition,
-            time_limit: store.time_limit(workload),
-            default_limit: store.default_limit(workload),
-            inherited_seconds: store.inherited_seconds(workload, now.as_second()),
             fails_on_timeout: owner
                 .job()
                 .is_some_and(|job| owners::fails_on_timeout(job, &store.limits_of(workload))),
             billing: is_accounted(store, scheduler, workload)
                 .then(|| Billing { ended_at: owners::earlier_end(store, scheduler, workload, owner, now) }),
+            ..self.situation(workload, job, transition)
         };
 
         let leftovers = if ends { Vec::new() } else { leftovers(&situation) };

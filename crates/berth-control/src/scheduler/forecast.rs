@@ -34,7 +34,7 @@ pub struct Preempt {
     pub reason: &'static str,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Wait {
     pub workload: SmolStr,

@@ -13,7 +13,7 @@ use super::variants::VariantLink;
 use super::workload::WorkloadEntry;
 use crate::base::{Source, Target};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Details {
     /// Holds all its owners, unless the only one is its job.
     pub(crate) owners: Vec<OwnerReference>,
@@ -175,5 +175,9 @@ impl WorkloadEntry {
     pub(crate) fn may_not_preempt(&self) -> bool {
         let mut gates = self.details().preemption_gates.iter();
         gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())
+    }
+
+    pub(super) fn allow_only(&mut self, flavor: SmolStr) {
+        self.details.get_or_insert_with(|| Box::new(NONE.clone())).allowed_flavors = vec![flavor];
     }
 }

@@ -12,6 +12,7 @@ mod group_status;
 mod holds;
 mod in_flight;
 mod ingest;
+mod job_state;
 mod jobs;
 mod limits;
 mod live_pods;
@@ -49,6 +50,7 @@ pub use self::demand::{as_reported, pod_requests};
 use self::devices::Devices;
 pub(crate) use self::group_status::{Fit, GroupStatus, PodAction};
 pub(crate) use self::holds::{Hold, hold, is_on_hold, is_pending, keeps_quota, may_start, workload_hold};
+pub use self::job_state::{JobState, JobStatus};
 pub(crate) use self::jobs::JobEntry;
 use self::jobs::Jobs;
 pub(crate) use self::limits::record_default_limit;
@@ -60,6 +62,7 @@ pub(crate) use self::pod_groups::{
     GateRemoval, PodEntry, PodGroup, PodGroupId, Pods, RunningPod, ServingEntry,
 };
 pub(crate) use self::queues::{QueueEntry, Route, parameters_of};
+pub use self::runs::last_run_seconds;
 pub(crate) use self::runs::{RunEnd, ShownRun};
 use self::sources::wanted_sources;
 pub(crate) use self::sources::{Mode, NodeSync};

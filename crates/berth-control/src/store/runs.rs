@@ -3,6 +3,7 @@
 use berth_api::SmolStr;
 use berth_api::meta::Condition;
 use berth_api::resource::Key;
+use berth_api::v1beta2::WorkloadStatus;
 use berth_engine::{Amount, Usage};
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,21 @@ struct Record {
     cluster_queue: SmolStr,
     /// Each entry is a flavor, a resource and an amount.
     usage: Vec<(SmolStr, SmolStr, Amount)>,
+}
+
+/// Returns the length of the last run that the status has a record of.
+pub fn last_run_seconds(status: &WorkloadStatus) -> Option<i64> {
+    Record::of(status).map(|(record, _)| record.end - record.start)
+}
+
+impl Record {
+    fn of(status: &WorkloadStatus) -> Option<(Self, &Condition)> {
+        let condition = status.affirmed(LAST_RUN)?;
+        serde_json::from_str::<Self>(&condition.message)
+            .ok()
+            .filter(|it| it.version == VERSION)
+            .zip(Some(condition))
+    }
 }
 
 impl ShownRun {
@@ -92,9 +108,7 @@ impl WorkloadEntry {
     }
 
     fn recorded_run(&self) -> Option<ShownRun> {
-        let condition = self.status.affirmed(LAST_RUN)?;
-        let record =
-            serde_json::from_str::<Record>(&condition.message).ok().filter(|it| it.version == VERSION)?;
+        let (record, condition) = Record::of(&self.status)?;
         let usage =
             record.usage.into_iter().map(|(flavor, resource, amount)| Usage { flavor, resource, amount });
         let end = RunEnd { at: record.end, noted_at: condition.last_transition_time.0.as_second() };

@@ -15,7 +15,7 @@ use crate::base::conditions::{ADMITTED, Conditions, FINISHED};
 /// The message of a parent's Admitted condition has the variant's name between these. It is the only record of that.
 pub(crate) const ADMITTED_AS: [&str; 2] = ["The variant ", " is admitted"];
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum VariantLink {
     /// `variant_template` is the JSON that its variants are made from, until it has finished.
     Parent {

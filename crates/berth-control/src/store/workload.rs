@@ -16,10 +16,10 @@ use berth_jobs::{Fingerprint, JobDigest, PodSetInfo};
 use super::demand::{PodSetShape, to_amount};
 use super::details::Details;
 use super::variants::VariantLink;
-use crate::base::conditions::{Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
+use crate::base::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::base::{Sent, Source, Target};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct WorkloadEntry {
     pub(crate) key: Key,
     pub(crate) uid: SmolStr,
@@ -60,7 +60,7 @@ pub(crate) struct WorkloadEntry {
     pub(crate) marks: Marks,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct PodSetEntry {
     pub(crate) fingerprint: Fingerprint,
     pub(crate) info: PodSetInfo,
@@ -229,7 +229,7 @@ impl WorkloadEntry {
     }
 
     pub(crate) fn has_timed_out(&self) -> bool {
-        !self.active && self.status.affirmed(EVICTED).is_some_and(|evicted| evicted.reason == keys::TIMED_OUT)
+        super::job_state::has_timed_out(self.active, &self.status)
     }
 }
 

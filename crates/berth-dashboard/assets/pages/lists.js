@@ -5,7 +5,7 @@ import { age, amounts, number, percent } from "../format.js";
 import { address, amended, capital, empty, heading, link, memberLink, meter, pager, path, pill, table, workloadCell } from "../parts.js";
 
 /** @type {Stage[]} */
-const STAGES = ["running", "waiting", "reserved", "stopping", "deactivated", "timedOut", "finished", "failed"];
+const STAGES = ["running", "underNotice", "waiting", "reserved", "stopping", "deactivated", "timedOut", "finished", "failed"];
 const FILTERS = { q: "", state: "", clusterQueue: "", localQueue: "" };
 const ACTIVITY = [["active", "Active"], ["inactive", "Inactive"]];
 

@@ -6,14 +6,16 @@ use berth_api::frameworks::Framework;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_api::{SmolStr, documents};
-use berth_control::Source;
-use berth_control::explain::{Explanation, Subject};
+use berth_control::explain::{Explanation, JobName, Jobs, Subject, Unschedulable};
+use berth_control::{Source, workload_named};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 pub use self::words::{Line, lines};
 use crate::objects::{InputError, Objects};
 use crate::spelling::did_you_mean;
+
+const MAX_NAMED_PODS: usize = 3;
 
 const SHORT_NAMES: [(&str, &str); 5] = [
     ("wl", "Workload"),
@@ -62,6 +64,30 @@ pub fn subject(text: &str, namespace: &str) -> Result<Subject, String> {
     let short = SHORT_NAMES.iter().find(|(short, _)| *short == kind).map(|(_, long)| SmolStr::from(*long));
     let kind = short.or_else(|| Some(built_in().find(is_meant)?.kind)).unwrap_or(kind.into());
     Ok(Subject { kind, key: Key::new(namespace, name) })
+}
+
+/// Returns those of the pods that belong to the explained Workload and have found no node.
+pub fn unschedulable(answer: &Explanation, pods: &Objects) -> Option<Unschedulable> {
+    let workload = Key::new(&answer.job.namespace, &answer.workload);
+    let is_its = |key: &Key, pod: &ObjectMeta| {
+        workload_named(key, pod).as_ref() == Some(&workload)
+            || pod.controller().is_some_and(|it| (&it.kind, &it.name) == (&answer.job.kind, &answer.job.name))
+    };
+    let stuck =
+        pods.of("", "Pod").filter(|(key, pod)| is_its(key, &pod.metadata)).filter_map(|(key, pod)| {
+            let mut conditions = pod.value["status"]["conditions"].as_array()?.iter();
+            let refusal =
+                conditions.find(|it| it["type"] == "PodScheduled" && it["reason"] == "Unschedulable")?;
+            Some((key, refusal["message"].as_str().unwrap_or("kube-scheduler gives no reason")))
+        });
+    let stuck: Vec<_> = stuck.collect();
+    let name = |(key, _): &(&Key, _)| JobName {
+        kind: "Pod".into(),
+        namespace: key.namespace().into(),
+        name: key.name().into(),
+    };
+    let pods = Jobs { count: stuck.len(), named: stuck.iter().take(MAX_NAMED_PODS).map(name).collect() };
+    Some(Unschedulable { pods, message: stuck.first()?.1.to_owned() })
 }
 
 /// Returns `None` for a kind that is not built in.

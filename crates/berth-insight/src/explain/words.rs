@@ -3,8 +3,9 @@
 use berth_api::ResourceList;
 use berth_control::explain::{
     Change, Eviction, Explanation, Holders, JobName, Jobs, Limit, Protection, Reason, Shortage, Start, State,
-    Suggestion,
+    Suggestion, Unschedulable,
 };
+use berth_control::{JobState, JobStatus};
 
 /// The text comes unescaped from the objects, so a terminal or a page must escape it.
 pub struct Line {
@@ -19,13 +20,27 @@ pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
         true => lines,
         false => [line(0, title)].into_iter().chain(lines).collect(),
     };
-    let mut suggestions: Vec<_> = answer.suggestions.iter().map(|it| line(1, words.suggestion(it))).collect();
+    let mut suggestions: Vec<_> = answer
+        .suggestions
+        .iter()
+        .flat_map(|it| {
+            let paste = it.command.iter().chain(&it.manifest).map(|text| line(2, text));
+            [line(1, words.suggestion(it))].into_iter().chain(paste)
+        })
+        .collect();
     if suggestions.is_empty() && answer.state == State::Waiting && answer.missing_right.is_none() {
         suggestions.push(line(1, "Nothing that was tried would start it now; it has to wait its turn."));
     }
     let paragraphs = [
         words.heading(),
-        answer.eviction.iter().map(|it| line(0, words.eviction(it))).collect(),
+        answer
+            .eviction
+            .iter()
+            .map(|it| words.eviction(it))
+            .chain(words.earlier_evictions())
+            .map(|it| line(0, it))
+            .collect(),
+        answer.unschedulable.iter().flat_map(|it| words.unschedulable(it)).collect(),
         under("Why:", answer.reasons.iter().flat_map(|it| words.reason(it)).collect()),
         under("What would help:", suggestions),
         under("More cannot be told:", answer.missing_right.iter().map(|it| line(1, it)).collect()),
@@ -71,10 +86,15 @@ impl Words<'_> {
     fn heading(&self) -> Vec<Line> {
         let answer = self.0;
         let since = answer.since.map(|time| format!(" since {time}")).unwrap_or_default();
-        let has_timed_out =
-            answer.eviction.as_ref().is_some_and(|it| it.reason == berth_api::keys::TIMED_OUT);
+        let JobStatus { state: job_state, until, .. } = answer.job_status.clone().unwrap_or_default();
+        let preempts = answer.start.as_ref().is_some_and(|it| it.preempts.count > 0);
         let verdict = match (answer.state, answer.stored) {
-            (State::Held | State::Finished, _) if has_timed_out => "has timed out".to_owned(),
+            _ if job_state == JobState::TimedOut => "has timed out".to_owned(),
+            _ if job_state == JobState::Failed => "has failed".to_owned(),
+            _ if until.is_some() => format!("is under notice, and runs until {}", until.unwrap_or_default()),
+            (State::Starting, true) if preempts => {
+                "starts once the jobs that it preempts have stopped".to_owned()
+            }
             (State::Waiting, false) if answer.missing_right.is_some() => "is not in its queue yet".to_owned(),
             (State::Waiting, false) => "would have to wait".to_owned(),
             (State::Waiting, true) => "is waiting".to_owned(),
@@ -108,6 +128,9 @@ impl Words<'_> {
         });
         let asks = asks.reduce(|all, one| format!("{all}; {one}"));
         lines.extend(asks.map(|asks| line(1, format!("Asks: {asks}, at priority {}", answer.priority))));
+        lines.extend(
+            answer.ends_at.map(|end| line(1, format!("Ends: no later than {end}, at its time limit"))),
+        );
         lines.extend(answer.position.iter().map(|position| {
             let of = position.waiting.map(|all| format!(" of {all}")).unwrap_or_default();
             let behind =
@@ -166,6 +189,21 @@ impl Words<'_> {
         let preemptor =
             if by.count > 0 { self.jobs(by) } else { "a job that is gone or out of sight".to_owned() };
         format!("It was preempted at {at} by {preemptor}, {ground}.{tally}")
+    }
+
+    /// The last eviction has its own sentence for as long as the job has not come back from it.
+    fn earlier_evictions(&self) -> Option<String> {
+        let counts = self.0.evictions.iter().filter(|_| self.0.eviction.is_none()).map(|it| {
+            let cause = if it.cause.is_empty() { String::new() } else { format!(", {}", it.cause) };
+            format!("{} ({}{cause})", counted(it.count, "time"), it.reason)
+        });
+        counts
+            .reduce(|all, one| format!("{all} and {one}"))
+            .map(|counts| format!("Earlier, it was evicted {counts}."))
+    }
+
+    fn unschedulable(&self, Unschedulable { pods, message }: &Unschedulable) -> [Line; 2] {
+        [line(0, format!("No node has been found for {}:", self.jobs(pods))), line(1, sentence(message))]
     }
 
     fn reason(&self, reason: &Reason) -> Vec<Line> {
@@ -265,7 +303,7 @@ impl Words<'_> {
         ]
     }
 
-    fn suggestion(&self, Suggestion { change, start }: &Suggestion) -> String {
+    fn suggestion(&self, Suggestion { change, start, resubmit, .. }: &Suggestion) -> String {
         let (whole, several) =
             (self.0.asks.iter().map(|ask| i64::from(ask.pods)).sum::<i64>(), self.0.asks.len() > 1);
         let condition = match change {
@@ -285,7 +323,8 @@ impl Words<'_> {
         };
         let is_part = start.pods < whole && !matches!(change, Change::Pods { .. });
         let part = if is_part { format!(" with {}", counted(start.pods, "pod")) } else { String::new() };
-        format!("{condition} it would start now{part}{}.", self.start(start))
+        let cost = if *resubmit { " That takes a new job, which gives up this one's place." } else { "" };
+        format!("{condition} it would start now{part}{}.{cost}", self.start(start))
     }
 }
 

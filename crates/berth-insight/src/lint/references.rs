@@ -17,6 +17,7 @@ impl Linter<'_> {
                 .iter()
                 .for_each(|name| self.require(object, "spec.topologyName", Kind::Topology, name));
         }
+        self.admission_checks();
         self.cohorts();
         self.cluster_queues();
         self.local_queues();
@@ -41,6 +42,33 @@ impl Linter<'_> {
         let known = all.filter(|(key, _)| !kind.is_namespaced() || key.namespace() == namespace);
         let hint = self.hints.did_you_mean(name, known.map(|(key, _)| key.name()));
         self.report(object, MISSING, field, format!("there is no {} {name:?}{hint}", kind.as_str()));
+    }
+
+    fn admission_checks(&mut self) {
+        const FIELD: &str = "spec.parameters.name";
+        for (_, object) in self.objects.of(GROUP, "AdmissionCheck") {
+            let (spec, status) = (&object.value["spec"], &object.value["status"]);
+            let kind = match spec["controllerName"].as_str() {
+                Some(keys::PROVISIONING_CONTROLLER) => Kind::ProvisioningRequestConfig,
+                Some(keys::MULTIKUEUE_CONTROLLER) => Kind::MultiKueueConfig,
+                _ => continue,
+            };
+            // A cluster's configs are not read, but its manager says in the status that one is missing.
+            let is_unread = !self.objects.has_kind(kind.as_str())
+                && (!object.is_new || self.objects.taken_at().is_some());
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let complaint =
+                conditions.find(|it| it["reason"] == "BadParametersRef" || it["reason"] == "BadConfig");
+            match spec["parameters"]["name"].as_str().filter(|_| spec["parameters"]["kind"] == kind.as_str())
+            {
+                None => self.report(object, MISSING, "spec.parameters", format!("it must name a {kind}")),
+                Some(name) if !is_unread => self.require(object, FIELD, kind, name),
+                Some(_) => {
+                    let message = complaint.and_then(|it| it["message"].as_str()).filter(|_| !object.is_new);
+                    message.into_iter().for_each(|message| self.report(object, MISSING, FIELD, message));
+                }
+            }
+        }
     }
 
     fn flavors(&mut self, object: &Object, groups: &[ResourceGroup]) {
@@ -93,8 +121,11 @@ impl Linter<'_> {
 
     fn cluster_queues(&mut self) {
         let objects = self.objects;
-        let namespaces: Vec<_> =
-            objects.of("", "Namespace").map(|(key, _)| objects.namespace_labels(key.name())).collect();
+        let mut names: BTreeSet<_> = objects.of("", "Namespace").map(|(key, _)| key.name()).collect();
+        if !names.is_empty() {
+            names.extend(objects.of(GROUP, "LocalQueue").map(|(key, _)| key.namespace()));
+        }
+        let namespaces: Vec<_> = names.into_iter().map(|name| objects.namespace_labels(name)).collect();
         let fed: BTreeSet<SmolStr> = self
             .each::<LocalQueueSpec>(Kind::LocalQueue)
             .into_iter()

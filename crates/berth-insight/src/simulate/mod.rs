@@ -8,6 +8,7 @@ mod run;
 mod setup;
 mod summary;
 
+use berth_api::Map;
 use serde::Serialize;
 
 pub use self::accumulator::{Figures, Outcome};
@@ -25,8 +26,11 @@ const MAX_UNSORTED_JOBS: u64 = 2_000_000;
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Simulation {
-    /// Jobs without a runtime or pods, and Workloads that have not run to their end.
+    /// Jobs without a runtime or pods, and Workloads that have never run.
     pub skipped: u64,
+    /// For a snapshot, the share of each resource's hours that the cluster ran and that is not replayed.
+    #[serde(rename = "leftOut", skip_serializing_if = "Map::is_empty")]
+    pub left_out: Map<f64>,
     /// One for each setup, in their order.
     pub configurations: Vec<Outcome>,
 }
@@ -85,5 +89,9 @@ pub fn simulate(
     }
     let outcomes =
         runs.into_iter().enumerate().map(|(index, run)| run.end(&mut |record| observer.job(index, record)));
-    Ok(Simulation { skipped: summary.skipped, configurations: outcomes.collect() })
+    Ok(Simulation {
+        skipped: summary.skipped,
+        left_out: summary.left_out,
+        configurations: outcomes.collect(),
+    })
 }

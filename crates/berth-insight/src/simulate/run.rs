@@ -22,6 +22,8 @@ const MAX_HELD_RECORDS: usize = 1 << 15;
 #[non_exhaustive]
 pub struct JobRecord {
     pub name: SmolStr,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub user: SmolStr,
     /// All the time that it did not run, also after a preemption; `None` if it never ran to its end.
     pub wait_seconds: Option<i64>,
     pub cluster_queue: SmolStr,
@@ -95,6 +97,7 @@ impl Run {
             self.setup.workload(job, self.arrivals, self.timestamp(job.submit))?;
         let record = JobRecord {
             name: job.name.clone(),
+            user: job.user.clone(),
             wait_seconds: None,
             cluster_queue,
             pods: workload.spec.pod_sets.iter().fold(0, |sum, it| sum.saturating_add(it.count)),

@@ -1,11 +1,12 @@
 //! One configuration of queues, and a trace's jobs as its Workloads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU64;
 
+use berth_api::keys::WORKLOAD_ALLOWED_FLAVORS;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
-use berth_api::v1beta2::{PodSet, Workload, WorkloadSpec};
+use berth_api::v1beta2::{PodSet, PodSetTopologyRequest, Workload, WorkloadSpec};
 use berth_api::{SmolStr, Time};
 use berth_control::Replay;
 use jiff::Timestamp;
@@ -48,6 +49,8 @@ pub struct Setup {
     /// The LocalQueues by name, without the namespace.
     by_name: BTreeMap<SmolStr, Vec<Key>>,
     classes: BTreeMap<SmolStr, i32>,
+    /// Each flavor with the levels of its topology.
+    flavors: BTreeMap<SmolStr, Vec<SmolStr>>,
     default_queue: Option<Key>,
 }
 
@@ -79,6 +82,7 @@ impl Setup {
         };
         let mut setup = Self {
             name: name.to_owned(),
+            flavors: replay.flavors(),
             replay,
             warnings,
             local_queues,
@@ -108,10 +112,40 @@ impl Setup {
         }
     }
 
+    fn implied_queue(&self, job: &Job) -> Option<Key> {
+        let only = |name| self.by_name.get(name).filter(|keys| keys.len() == 1)?.first();
+        job.possible_queues.iter().find_map(only).or(self.default_queue.as_ref()).cloned()
+    }
+
+    /// Checks the job's flavor, and returns the label of the level that it requires. That may be named by its end.
+    fn level(&self, job: &Job) -> Result<Option<SmolStr>, String> {
+        if !job.flavor.is_empty() && !self.flavors.contains_key(&job.flavor) {
+            let hint = did_you_mean(&job.flavor, self.flavors.keys());
+            return Err(format!("flavor: {} has no ResourceFlavor {:?}{hint}", self.name, job.flavor));
+        }
+        if job.topology.is_empty() {
+            return Ok(None);
+        }
+        let own = self.flavors.iter().filter(|(name, _)| job.flavor.is_empty() || **name == job.flavor);
+        let levels: BTreeSet<_> = own.flat_map(|(_, levels)| levels).collect();
+        let is_meant =
+            |level: &&&SmolStr| ***level == job.topology || level.rsplit('/').next() == Some(&job.topology);
+        match levels.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [only] => Ok(Some((*only).clone())),
+            [one, other, ..] => Err(format!("topology: {:?} may be {one} or {other}", job.topology)),
+            [] => Err(format!(
+                "topology: {} has no level {:?}{}",
+                self.name,
+                job.topology,
+                did_you_mean(&job.topology, levels)
+            )),
+        }
+    }
+
     /// Returns the job's LocalQueue and its priority.
     pub(super) fn route(&self, job: &Job) -> Result<(Key, i32), String> {
         let queue = match (job.queue.as_str(), job.queue.split_once('/').filter(|_| job.line.is_none())) {
-            ("", _) => self.default_queue.clone().ok_or_else(|| {
+            ("", _) => self.implied_queue(job).ok_or_else(|| {
                 format!(
                     "the job names no queue, and {} has several; choose one with --queue NAMESPACE/NAME",
                     self.name
@@ -128,7 +162,7 @@ impl Setup {
                 format!("priority: {} has no WorkloadPriorityClass {name:?}{hint}", self.name)
             })?,
         };
-        Ok((queue, priority))
+        self.level(job).map(|_| (queue, priority))
     }
 
     /// Returns the job as a Workload, and its ClusterQueue. `number` orders the arrivals of one second.
@@ -143,15 +177,19 @@ impl Setup {
             Pods::Sets(pod_sets) => pod_sets.clone(),
             Pods::Alike { count, requests } => {
                 let template = json!({"spec": {"containers": [{"resources": {"requests": requests}}]}});
-                vec![PodSet { count: *count, template, ..PodSet::default() }]
+                let required = |level| PodSetTopologyRequest { required: Some(level), ..Default::default() };
+                let topology_request = self.level(job)?.map(required).map(Into::into);
+                vec![PodSet { count: *count, template, topology_request, ..PodSet::default() }]
             }
         };
         let name = SmolStr::from(format!("{number:010}"));
+        let flavor = Some(&job.flavor).filter(|it| !it.is_empty());
         let metadata = ObjectMeta {
             uid: name.clone(),
             name,
             namespace: queue.namespace().into(),
             creation_timestamp: Some(Time(now)),
+            annotations: flavor.map(|it| (WORKLOAD_ALLOWED_FLAVORS.into(), it.clone())).into_iter().collect(),
             ..ObjectMeta::default()
         };
         let spec = WorkloadSpec {

@@ -40,6 +40,13 @@ impl Simulation {
         if self.skipped > 0 {
             notes.push(format!("Skipped, for want of a runtime or pods: {}.", self.skipped));
         }
+        let shares =
+            self.left_out.iter().map(|(resource, share)| format!("{resource} {:.0}%", share * 100.0));
+        notes.extend(
+            shares
+                .reduce(|all, one| format!("{all}, {one}"))
+                .map(|shares| format!("Left out, of the hours that the cluster ran: {shares}.")),
+        );
         for outcome in &self.configurations {
             let lead =
                 if self.configurations.len() > 1 { format!(" with {}", outcome.name) } else { String::new() };

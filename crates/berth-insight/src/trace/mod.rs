@@ -1,7 +1,9 @@
 //! A record of jobs: when each came, what it asked for and how long it ran.
 
 mod cells;
+mod conventions;
 mod rows;
+mod sacct;
 mod swf;
 mod table;
 mod workloads;
@@ -9,7 +11,7 @@ mod workloads;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use berth_api::v1beta2::PodSet;
-use berth_api::{ResourceList, SmolStr};
+use berth_api::{Map, ResourceList, SmolStr};
 use flate2::bufread::MultiGzDecoder;
 
 use crate::objects::InputError;
@@ -23,13 +25,19 @@ pub struct Trace<'a> {
     pub open: &'a dyn Fn() -> io::Result<Box<dyn Read + 'a>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Job {
     /// Its line, in a file that has one job to a line.
     pub(crate) line: Option<u64>,
     pub(crate) name: SmolStr,
     /// A LocalQueue, with or without its namespace, or empty.
     pub(crate) queue: SmolStr,
+    /// If `queue` is empty, the first of these that is a LocalQueue stands for it.
+    pub(crate) possible_queues: Vec<SmolStr>,
+    /// These three are empty where the trace has none. The last is the level at which the pods must be together.
+    pub(crate) user: SmolStr,
+    pub(crate) flavor: SmolStr,
+    pub(crate) topology: SmolStr,
     /// Unix time, or any other count of seconds.
     pub(crate) submit: i64,
     pub(crate) runtime: i64,
@@ -50,6 +58,18 @@ pub(crate) enum Pods {
     Sets(Vec<PodSet>),
 }
 
+impl Default for Priority {
+    fn default() -> Self {
+        Self::Value(0)
+    }
+}
+
+impl Default for Pods {
+    fn default() -> Self {
+        Self::Sets(Vec::new())
+    }
+}
+
 /// What was in a file besides its jobs.
 #[derive(Default)]
 pub(crate) struct TraceSummary {
@@ -58,6 +78,8 @@ pub(crate) struct TraceSummary {
     /// The Unix time from which the file counts its seconds.
     pub(crate) epoch: i64,
     pub(crate) warnings: Vec<String>,
+    /// For a snapshot, the share of each resource's hours that the cluster ran and that its jobs do not stand for.
+    pub(crate) left_out: Map<f64>,
 }
 
 /// Its error is the cause alone; the reader adds the place.
@@ -70,7 +92,8 @@ impl Trace<'_> {
     }
 
     fn read_as_found(&self, resources: &[SmolStr], each: &mut Sink) -> Result<TraceSummary, String> {
-        let (head, text) = self.text().map_err(|error| format!("cannot read it: {error}"))?;
+        let open = || self.text().map_err(|error| format!("cannot read it: {error}"));
+        let (head, text) = open()?;
         if head.trim().is_empty() {
             Err("it is empty".to_owned())
         } else if head.starts_with("PK\u{3}\u{4}") {
@@ -79,8 +102,11 @@ impl Trace<'_> {
             workloads::read(text, each)
         } else if swf::is_swf(&head) {
             swf::read(&head, text, each)
+        } else if sacct::is_sacct(&head) {
+            sacct::read(&head, text, resources, each)
         } else {
-            table::read(&head, text, resources, each)
+            let conventions = table::survey(&head, text)?;
+            table::read(&head, open()?.1, conventions, resources, each)
         }
     }
 

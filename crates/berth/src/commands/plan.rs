@@ -2,22 +2,26 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{Admission, PodSetAssignment};
-use berth_control::Forecast;
+use berth_control::Outcome;
 use berth_insight::{Answer, Objects};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::connection::{Connection, runtime};
 use super::output::{BAD, Format, GOOD, NOTABLE, Table, paint};
 use super::{cluster, files, print, warn};
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     /// A file, a folder of .yaml, .yml and .json files, or - for standard input; without any, the live cluster
-    #[arg(short, long = "filename", value_name = "FILE|DIR|-", conflicts_with_all = NAMING_A_CLUSTER)]
+    #[arg(short, long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
+    /// Lay the files over the live cluster, as a change to try
+    #[arg(long, requires = "files")]
+    live: bool,
     /// The time to plan for, such as 2026-01-01T10:00:00Z [default: a snapshot's, or now]
     #[arg(long, value_name = "TIME")]
     now: Option<Timestamp>,
@@ -33,21 +37,38 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
     let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
-    let answer = match arguments.files.is_empty() {
-        true => plan_live(objects, now, &arguments.connection)?,
-        false => berth_insight::plan(objects, now, |_, _| None)?,
+    let answer = if arguments.files.is_empty() || arguments.live {
+        plan_live(objects, now, &arguments.connection)?
+    } else {
+        ensure!(
+            !arguments.connection.names_a_cluster(),
+            "-f reads no cluster; add --live to lay the files over one"
+        );
+        let is_whole =
+            objects.taken_at().is_some() || (objects.has_jobs() && objects.has_kind("ClusterQueue"));
+        if !is_whole && !objects.is_empty() {
+            warn(
+                "the files are taken as the whole cluster; to try them as a change, add --live, or put -f SNAPSHOT first",
+            );
+        }
+        berth_insight::plan(objects, now, |_, _| None)?
     };
     answer.warnings.iter().for_each(|warning| warn(warning));
-    Ok(print(&arguments.output.render(&answer.forecast, || table(&answer.forecast))?)?)
+    if answer.outcome.unsettled {
+        warn("the scheduler did not come to rest, so the outcome is not complete");
+    }
+    Ok(print(&arguments.output.render(&answer, || table(&answer.outcome))?)?)
 }
 
-fn plan_live(mut objects: Objects, now: Timestamp, connection: &Connection) -> anyhow::Result<Answer> {
+fn plan_live(change: Objects, now: Timestamp, connection: &Connection) -> anyhow::Result<Answer> {
+    let mut objects = change.settings_alone();
     let runtime = runtime()?;
     let client = runtime.block_on(async {
         let client = connection.open().await?.client;
         cluster::read_all(&client, &mut objects).await?;
         anyhow::Ok(client)
     })?;
+    objects.apply(change);
     let read_owner = |resource: &Resource, key: &Key| {
         let found = runtime
             .block_on(client.find(resource, key))
@@ -57,15 +78,20 @@ fn plan_live(mut objects: Objects, now: Timestamp, connection: &Connection) -> a
     Ok(berth_insight::plan(objects, now, read_owner)?)
 }
 
-fn table(forecast: &Forecast) -> anyhow::Result<String> {
-    let admitted =
-        forecast.admit.iter().map(|it| (paint(GOOD, "admit"), &it.workload, placement(&it.admission)));
-    let preempted = forecast
-        .preempt
-        .iter()
-        .map(|it| (paint(BAD, "preempt"), &it.workload, format!("for {} ({})", it.by, it.reason)));
-    let waiting = forecast.waiting.iter().map(|it| (paint(NOTABLE, "wait"), &it.workload, it.reason.clone()));
-    let rows: Vec<_> = admitted.chain(preempted).chain(waiting).collect();
+fn table(outcome: &Outcome) -> anyhow::Result<String> {
+    let started = outcome.start.iter().map(|it| {
+        let checks = it.checks.iter().map(|check| format!("; once admission check {check} passes"));
+        (paint(GOOD, "start"), &it.workload, placement(&it.admission) + &checks.collect::<String>())
+    });
+    let stopped = outcome.stop.iter().map(|it| {
+        let details = match (&it.by, &it.preemption) {
+            (Some(by), Some(ground)) => format!("preempted for {by} ({ground})"),
+            _ => format!("{} ({})", it.message, it.reason),
+        };
+        (paint(BAD, "stop"), &it.workload, details)
+    });
+    let waiting = outcome.waiting.iter().map(|it| (paint(NOTABLE, "wait"), &it.workload, it.reason.clone()));
+    let rows: Vec<_> = started.chain(stopped).chain(waiting).collect();
     if rows.is_empty() {
         return Ok("No Workload is waiting.\n".to_owned());
     }

@@ -18,7 +18,7 @@ pub(crate) struct Arguments {
     /// The queues: a file, a folder, or - for standard input; later files override earlier ones
     #[arg(short, long = "filename", value_name = "FILE|DIR|-", required = true)]
     files: Vec<PathBuf>,
-    /// The jobs: CSV, the Standard Workload Format or a snapshot, gzipped or not, or - for standard input
+    /// The jobs: CSV, the output of sacct -P, the Standard Workload Format or a snapshot, gzipped or not, or - for standard input
     #[arg(long, value_name = "FILE|-")]
     trace: PathBuf,
     /// The LocalQueue of jobs that name none [default: the only one]

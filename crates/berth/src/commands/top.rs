@@ -98,7 +98,10 @@ fn table(members: &[Member]) -> anyhow::Result<String> {
                 .inactive
                 .as_ref()
                 .map_or_else(|| Cell::from(&name), |why| paint(BAD, format!("{name} ({why})"))),
-            member.running.to_string().into(),
+            match member.reserved {
+                0 => member.running.to_string().into(),
+                reserved => format!("{} (+{reserved} in checks)", member.running).into(),
+            },
             count(member.waiting, most_waiting),
             member.weighted_share.map_or("-".into(), |share| count(share, most_share)),
         ];

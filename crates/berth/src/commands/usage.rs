@@ -36,7 +36,7 @@ pub(crate) struct Arguments {
     /// A file, a folder, or - for standard input; without any, the live cluster
     #[arg(short, long = "filename", value_name = "FILE|DIR|-", conflicts_with_all = NAMING_A_CLUSTER)]
     files: Vec<PathBuf>,
-    /// The time up to which running jobs count [default: now]
+    /// The time up to which running jobs count [default: a snapshot's, or now]
     #[arg(long, value_name = "TIME")]
     now: Option<Timestamp>,
     /// The manager's Configuration; otherwise the one among the files or in the cluster
@@ -138,8 +138,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         arguments.connection.namespace().is_none_or(|it| it == namespace)
             && arguments.clusterqueue.as_ref().is_none_or(|it| it == queue)
     };
-    let (rows, warnings) =
-        berth_insight::usage(objects, arguments.now.unwrap_or_else(Timestamp::now), period, days, &is_asked)?;
+    let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
+    let (rows, warnings) = berth_insight::usage(objects, now, period, days, &is_asked)?;
     warnings.iter().for_each(|warning| warn(warning));
 
     let mut totals = Totals::new();

@@ -21,6 +21,7 @@ mod multikueue;
 mod operators;
 mod outages;
 mod pods;
+mod predictions;
 mod process;
 mod provisioning;
 mod queues;

@@ -28,7 +28,7 @@ pub(super) enum Urgency {
     Release,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Account {
     /// It is `None` while there is no ConfigMap. The error says why it cannot be read.
     stored: Option<Result<Ledger, String>>,

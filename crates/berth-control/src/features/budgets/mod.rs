@@ -28,7 +28,7 @@ use crate::store::{Store, WorkloadEntry};
 
 const ENTRY: &str = "ledger.json";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Budgets {
     /// The key is the name of the ConfigMap.
     accounts: Map<Account>,

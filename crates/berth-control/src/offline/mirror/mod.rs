@@ -19,13 +19,14 @@ use berth_engine::{Amount, Seconds};
 use jiff::Timestamp;
 
 pub use self::map::LeafDomain;
-pub use self::rows::{Name, Order, Selection, Stage};
+pub use self::rows::{Name, Order, Selection};
 pub use self::trial::QuotaChange;
 pub use self::workload_events::{Milestone, WorkloadEvent};
+use super::Outcome;
 use crate::base::{Change, Source};
 use crate::control::Control;
 use crate::reconcile::Context;
-use crate::scheduler::{Forecast, Scheduler};
+use crate::scheduler::Scheduler;
 use crate::store::to_quantity;
 pub use berth_engine::Scope;
 
@@ -45,7 +46,8 @@ pub struct Mirror {
 struct Settled {
     at: Timestamp,
     scheduler: Scheduler,
-    forecast: Forecast,
+    /// What would happen without any change.
+    outcome: OnceCell<Outcome>,
 }
 
 /// A part of a list.
@@ -130,18 +132,19 @@ impl Mirror {
     }
 
     fn settled(&self) -> &Settled {
-        self.settled.get_or_init(|| self.settle(|_| {}))
+        self.settled.get_or_init(|| {
+            let mut scheduler = self.copy_scheduler();
+            scheduler.run_to_rest(self.control.store(), self.now);
+            Settled { at: self.now, scheduler, outcome: OnceCell::new() }
+        })
     }
 
     fn settled_context(&self) -> Context<'_> {
         Context { scheduler: &self.settled().scheduler, ..self.context() }
     }
 
-    fn settle(&self, change: impl FnOnce(&mut Scheduler)) -> Settled {
-        let mut scheduler = self.control.scheduler().copy(self.control.settings());
-        change(&mut scheduler);
-        let forecast = scheduler.run_to_rest(self.control.store(), self.now);
-        Settled { at: self.now, scheduler, forecast }
+    fn copy_scheduler(&self) -> Scheduler {
+        self.control.scheduler().copy(self.control.settings())
     }
 }
 

@@ -10,10 +10,9 @@ use berth_api::{Map, SmolStr, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Mirror, Window, in_units};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
 use crate::explain;
 use crate::explain::{Audience, Explainer, Explanation, JobName, Jobs, Reason};
-use crate::store::{Phase, WorkloadEntry};
+use crate::store::{JobState, JobStatus, WorkloadEntry};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Name {
@@ -22,19 +21,6 @@ pub struct Name {
     /// Holds the kind and name of the job that it stands for, or else its own.
     pub kind: SmolStr,
     pub title: SmolStr,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Stage {
-    Running,
-    Reserved,
-    Stopping,
-    Waiting,
-    Deactivated,
-    TimedOut,
-    Failed,
-    Finished,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
@@ -57,7 +43,7 @@ pub struct Selection<'a> {
     pub search: &'a str,
     pub cluster_queue: &'a str,
     pub local_queue: &'a str,
-    pub stage: Option<Stage>,
+    pub stage: Option<JobState>,
     pub order: Order,
     pub descending: bool,
 }
@@ -67,8 +53,10 @@ pub struct Selection<'a> {
 pub(super) struct Row {
     #[serde(flatten)]
     name: Name,
-    state: Stage,
+    state: JobState,
     since: Time,
+    until: Option<Time>,
+    cause: String,
     created: Time,
     local_queue: SmolStr,
     cluster_queue: SmolStr,
@@ -83,7 +71,7 @@ pub(super) struct Row {
 struct Listing {
     total: usize,
     /// Counts those that the selection would give without its stage.
-    counts: BTreeMap<Stage, usize>,
+    counts: BTreeMap<JobState, usize>,
     rows: Vec<Row>,
 }
 
@@ -116,31 +104,13 @@ impl Name {
     }
 }
 
-impl Stage {
-    /// Returns the stage, and the time since which it holds.
-    fn of(workload: &WorkloadEntry) -> (Self, Time) {
-        let status = &*workload.status;
-        let has_failed = || status.condition(FINISHED).is_some_and(|it| it.reason.starts_with("Failed"));
-        let (stage, condition) = match Phase::of(status) {
-            Phase::Waiting | Phase::Finished if workload.has_timed_out() => (Self::TimedOut, EVICTED),
-            Phase::Waiting if !workload.active => (Self::Deactivated, EVICTED),
-            Phase::Waiting => (Self::Waiting, EVICTED),
-            Phase::Reserved => (Self::Reserved, QUOTA_RESERVED),
-            Phase::Admitted => (Self::Running, ADMITTED),
-            Phase::Evicted => (Self::Stopping, EVICTED),
-            Phase::Finished if has_failed() => (Self::Failed, FINISHED),
-            Phase::Finished => (Self::Finished, FINISHED),
-        };
-        (stage, status.affirmed(condition).map_or(workload.created, |it| it.last_transition_time))
-    }
-}
-
 impl Mirror {
     /// The variants of concurrent admission are left out: their parents stand for them.
     pub fn workloads(&self, selection: &Selection, window: Window) -> impl Serialize {
         let mut counts = BTreeMap::new();
         let all = self.control.store().workloads().all().map(|(_, workload)| workload);
-        let staged = all.filter(|it| self.is_selected(it, selection)).map(|it| (it, Stage::of(it).0));
+        let staged =
+            all.filter(|it| self.is_selected(it, selection)).map(|it| (it, it.job_status(self.now).state));
         let mut chosen: Vec<_> = staged
             .inspect(|(_, stage)| *counts.entry(*stage).or_default() += 1)
             .filter(|(_, stage)| selection.stage.is_none_or(|wanted| wanted == *stage))
@@ -174,8 +144,8 @@ impl Mirror {
     fn compare(
         &self,
         order: Order,
-        (left, left_stage): &(&WorkloadEntry, Stage),
-        (right, right_stage): &(&WorkloadEntry, Stage),
+        (left, left_stage): &(&WorkloadEntry, JobState),
+        (right, right_stage): &(&WorkloadEntry, JobState),
     ) -> Ordering {
         let first = match order {
             Order::Name => job_of(left).1.cmp(job_of(right).1),
@@ -193,7 +163,8 @@ impl Mirror {
     }
 
     pub(super) fn row(&self, workload: &WorkloadEntry) -> Row {
-        let (context, (state, since)) = (self.context(), Stage::of(workload));
+        let (context, JobStatus { state, since, until, cause }) =
+            (self.context(), workload.job_status(self.now));
         let (mut totals, mut flavors, mut pods) = (BTreeMap::new(), Vec::new(), 0);
         match workload.status.admission.as_deref() {
             Some(admission) => {
@@ -213,7 +184,9 @@ impl Mirror {
         Row {
             name: Name::of(workload),
             state,
-            since,
+            since: since.unwrap_or(workload.created),
+            until,
+            cause,
             created: workload.created,
             local_queue: workload.local_queue.name().into(),
             cluster_queue: self.queue_of(workload).into(),
@@ -246,7 +219,7 @@ impl Mirror {
         let ((id, workload), context) = (self.control.store().workloads().find(key)?, self.context());
         Some(audience.map_or_else(
             || explain::namespace_answer(context, workload).into(),
-            |it| explain::explainer(context, id, workload, it),
+            |it| explain::explainer(context, (id, workload), it, true),
         ))
     }
 

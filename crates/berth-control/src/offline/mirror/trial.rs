@@ -1,4 +1,4 @@
-//! What `plan` would decide after a change of quota, tried on a copy of the engine.
+//! The outcome that `plan` would give after a change of quota, tried on a copy of the engine.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +9,12 @@ use berth_api::{Kind, SmolStr, admission};
 use serde::Serialize;
 use serde_json::json;
 
+use super::Mirror;
 use super::rows::{Name, Row};
-use super::{Mirror, Settled};
-use crate::scheduler::model;
+use crate::offline::Outcome;
+use crate::scheduler::{Scheduler, Wait, model};
 
-/// So many admissions are shown, and so many preemptions.
+/// So many admissions are shown, and so many stops.
 const MOST_SHOWN: usize = 100;
 
 /// It takes the place of the flavor's quota for the resource that it names.
@@ -25,13 +26,14 @@ pub struct QuotaChange {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome {
+struct Answer {
     admitted: usize,
     preempted: usize,
     waiting: usize,
     waiting_before: usize,
     admit: Vec<Verdict>,
     preempt: Vec<Verdict>,
+    unsettled: bool,
 }
 
 #[derive(Serialize)]
@@ -42,7 +44,8 @@ struct Verdict {
     anyway: bool,
     on: BTreeSet<SmolStr>,
     by: Option<Name>,
-    reason: &'static str,
+    /// The reason of its preemption, or else of its eviction.
+    reason: SmolStr,
 }
 
 fn apply(groups: &mut [ResourceGroup], changes: &[QuotaChange]) -> Result<(), String> {
@@ -58,54 +61,66 @@ fn apply(groups: &mut [ResourceGroup], changes: &[QuotaChange]) -> Result<(), St
 impl Mirror {
     /// Tries a change to a Cohort or a ClusterQueue. The error is what the webhook would answer to it.
     pub fn what_if(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<impl Serialize, String> {
-        let settled =
-            self.settle_with(kind, name, changes).map_err(|cause| format!("{kind} {name}: {cause}"))?;
-        let (before, after) = (&self.settled().forecast, &settled.forecast);
+        let changed =
+            self.scheduler_with(kind, name, changes).map_err(|cause| format!("{kind} {name}: {cause}"))?;
+        let before =
+            self.settled().outcome.get_or_init(|| Outcome::of(self.context(), self.copy_scheduler()));
+        let after = Outcome::of(self.context(), changed);
         let find = |text: &str| {
             let (namespace, name) = text.split_once('/')?;
             Some(self.control.store().workloads().find(&Key::new(namespace, name))?.1)
         };
-        let admit = after.admit.iter().take(MOST_SHOWN).filter_map(|it| {
-            let anyway = before.admit.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
+        let admit = after.start.iter().take(MOST_SHOWN).filter_map(|it| {
+            let anyway = before.start.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
             let on = it.admission.pod_set_assignments.iter().flat_map(|it| it.flavors.values().cloned());
             Some(Verdict {
                 row: self.row(find(&it.workload)?),
                 anyway,
                 on: on.collect(),
                 by: None,
-                reason: "",
+                reason: SmolStr::default(),
             })
         });
-        let preempt = after.preempt.iter().take(MOST_SHOWN).filter_map(|it| {
-            let anyway = before.preempt.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
-            let (row, by) = (self.row(find(&it.workload)?), find(&it.by).map(Name::of));
-            Some(Verdict { row, anyway, on: BTreeSet::new(), by, reason: it.reason })
+        let preempt = after.stop.iter().take(MOST_SHOWN).filter_map(|it| {
+            let anyway = before.stop.binary_search_by(|other| other.workload.cmp(&it.workload)).is_ok();
+            let (row, by) = (self.row(find(&it.workload)?), it.by.as_deref().and_then(find).map(Name::of));
+            Some(Verdict {
+                row,
+                anyway,
+                on: BTreeSet::new(),
+                by,
+                reason: it.preemption.as_ref().unwrap_or(&it.reason).clone(),
+            })
         });
         let pending: i32 = self.local_queues().keys().map(|key| self.context().store.pending_in(key)).sum();
         let waiting_before = usize::try_from(pending).unwrap_or(0);
-        Ok(Outcome {
-            admitted: after.admit.len(),
-            preempted: after.preempt.len(),
-            waiting: waiting_before.saturating_sub(after.admit.len()),
+        let is_queued = |it: &&Wait| find(&it.workload).is_some_and(|it| it.active);
+        Ok(Answer {
+            admitted: after.start.len(),
+            preempted: after.stop.len(),
+            waiting: after.waiting.iter().filter(is_queued).count(),
+            unsettled: after.unsettled,
             waiting_before,
             admit: admit.collect(),
             preempt: preempt.collect(),
         })
     }
 
-    fn settle_with(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<Settled, String> {
+    fn scheduler_with(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<Scheduler, String> {
         const ABSENT: &str = "there is no such object";
         let (store, settings) = (self.control.store(), self.control.settings());
         let check = |new, old| match admission::validate(kind, &new, Some(&old), &settings.gates) {
             faults if faults.is_empty() => Ok(()),
             faults => Err(summarize(&faults)),
         };
+        let mut copy = self.copy_scheduler();
         if kind == Kind::Cohort {
             let stored = store.cohorts().get(name).ok_or(ABSENT)?;
             let mut cohort = stored.clone();
             apply(&mut cohort.spec.resource_groups, changes)?;
             check(json!(cohort), json!(stored))?;
-            return Ok(self.settle(|copy| copy.suppose_cohort(name, model::cohort(&cohort.spec))));
+            copy.suppose_cohort(name, model::cohort(&cohort.spec));
+            return Ok(copy);
         }
         let stored = store.cluster_queues().get(name).ok_or(ABSENT)?;
         let mut queue = stored.object.clone();
@@ -113,6 +128,7 @@ impl Mirror {
         check(json!(queue), json!(stored.object))?;
         let policy =
             model::queue(&queue.spec, stored.inactive.is_none(), store.placed_later(stored), settings);
-        Ok(self.settle(|copy| copy.suppose_queue(name, policy)))
+        copy.suppose_queue(name, policy);
+        Ok(copy)
     }
 }

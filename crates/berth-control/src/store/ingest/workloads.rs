@@ -39,16 +39,18 @@ impl Store {
         self.workloads.remove(key, self.reclaims_pods())
     }
 
-    /// Stores a Workload that has no JSON, as a replay does.
+    /// Stores a Workload that has no JSON, as a replay does. A trace may tie it to a flavor, whatever the gates.
     pub(crate) fn insert_workload(&mut self, workload: Workload) -> Option<WorkloadId> {
         let key = Key::new(&workload.metadata.namespace, &workload.metadata.name);
-        let entry = WorkloadEntry::new(
+        let flavor = workload.metadata.annotations.get(berth_api::keys::WORKLOAD_ALLOWED_FLAVORS).cloned();
+        let mut entry = WorkloadEntry::new(
             key.clone(),
             workload.metadata.uid.clone(),
             workload,
             &self.sources,
             &self.settings,
         );
+        flavor.into_iter().for_each(|flavor| entry.allow_only(flavor));
         self.workloads.insert(entry, self.reclaims_pods());
         self.workloads.id(&key)
     }

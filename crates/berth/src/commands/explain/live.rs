@@ -12,7 +12,7 @@ use berth_api::{SmolStr, keys};
 use berth_control::explain::{Explanation, JobName, Jobs, Position, State};
 use berth_control::{Failure, Source};
 use berth_insight::Objects;
-use berth_insight::explain::{Extent, resource};
+use berth_insight::explain::{Extent, resource, unschedulable};
 use berth_runtime::{Client, SnapshotError, Watch};
 use serde_json::Value;
 
@@ -26,6 +26,22 @@ const MAX_OWNERS: usize = 8;
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Result<Explanation> {
+    let mut answer = ask_about_quota(cluster, question).await?;
+    if answer.state == State::Admitted {
+        let (namespace, labels) = (answer.job.namespace.clone(), keys::POD_SET_LABEL.into());
+        let (watch, mut pods) =
+            (Watch { namespace, labels, ..Watch::all(Source::Pod.resource()) }, Objects::default());
+        match cluster::read_into(&cluster.client, &watch, &mut pods).await {
+            Ok(_) => answer.unschedulable = unschedulable(&answer, &pods),
+            Err(error) => {
+                answer.missing_right = Some(format!("Whether its pods have nodes is not known: {error}"))
+            }
+        }
+    }
+    Ok(answer)
+}
+
+async fn ask_about_quota(cluster: &Cluster, question: &Question) -> anyhow::Result<Explanation> {
     let client = &cluster.client;
     let owner_chain = owner_chain(client, question).await?;
     let narrow = owner_chain.last().filter(|_| question.submissions.is_empty());
@@ -35,7 +51,11 @@ pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Resul
             from_namespace(client, question, &owner_chain, None).await?.map_err(|absence| anyhow!(absence))?
         }
     };
-    let is_stored = partial.stored && question.submissions.is_empty() && question.background.is_empty();
+    // Only the manager may be able to see that a class which the job names is missing.
+    let lacks_workload = partial.workload.is_empty() && !partial.local_queue.is_empty();
+    let is_stored = (partial.stored || lacks_workload)
+        && question.submissions.is_empty()
+        && question.background.is_empty();
     let mut reply = if is_stored { pending_workloads(cluster, &partial).await } else { Value::Null };
     if let Ok(answer) = serde_json::from_value(reply["explanation"].take()) {
         return Ok(answer);
@@ -120,7 +140,10 @@ async fn pending_workloads(cluster: &Cluster, about: &Explanation) -> Value {
         .collection(&resource, &about.job.namespace)
         .child(&about.local_queue)
         .child("pendingworkloads");
-    let call = route.with("explain", &about.workload).with("limit", 100_000);
+    let job = format!("{}/{}", about.job.kind, about.job.name);
+    let call = route
+        .with("explain", if about.workload.is_empty() { &job } else { about.workload.as_str() })
+        .with("limit", 100_000);
     tokio::time::timeout(MANAGER_TIMEOUT, call.get()).await.ok().and_then(Result::ok).unwrap_or_default()
 }
 

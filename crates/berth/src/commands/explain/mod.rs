@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use berth_control::JobState;
 use berth_control::explain::{Explanation, State, Subject};
 use berth_insight::Objects;
 use berth_insight::explain::{self, Extent};
@@ -143,7 +144,10 @@ impl Question {
 }
 
 fn render(answer: &Explanation, format: Format) -> anyhow::Result<String> {
+    let job_state = answer.job_status.as_ref().map(|it| it.state);
     let style = match answer.state {
+        _ if matches!(job_state, Some(JobState::Failed | JobState::TimedOut)) => BAD,
+        _ if job_state == Some(JobState::UnderNotice) || answer.unschedulable.is_some() => NOTABLE,
         State::Starting | State::Admitted | State::Finished => GOOD,
         State::NeverFits => BAD,
         _ => NOTABLE,

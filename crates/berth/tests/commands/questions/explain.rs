@@ -40,15 +40,18 @@ pub(crate) async fn a_suggestion_that_is_followed_starts_the_job(scene: &Scene, 
 
         What would help:
           With 2 pods, it would start now on plain.
+            kubectl patch job train -n default -p '{"spec":{"parallelism":2}}'
           With priority class high, it would start now on plain, preempting job/old.
+            kubectl label job train -n default --overwrite kueue.x-k8s.io/priority-class=high
           If an administrator added 2 cpu of plain to team, it would start now on plain.
+            kubectl patch clusterqueue team --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"10"}]'
     "#]]
     .assert_eq(&shell.ask("explain job/train").await);
 
     scene.job("train").patch(json!({}).labelled(PRIORITY, "high")).await;
     scene.workload("old").is("Evicted=True").await;
     expect![[r#"
-        job/train is about to start.
+        job/train starts once the jobs that it preempts have stopped.
           Queue: default/team, ClusterQueue team
           Asks: 4 cpu for 4 pods, at priority 100
           Gets: 4 pods on plain, preempting job/old
@@ -76,7 +79,9 @@ pub(crate) async fn a_suggestion_that_is_followed_starts_the_job(scene: &Scene, 
 
         What would help:
           With 4 pods, it would start now on plain.
+            kubectl patch job old -n default -p '{"spec":{"parallelism":4}}'
           If an administrator added 2 cpu of plain to team, it would start now on plain.
+            kubectl patch clusterqueue team --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"10"}]'
     "#]]
     .assert_eq(&shell.ask(&by_name).await);
 
@@ -134,6 +139,7 @@ pub(crate) async fn a_job_from_a_file_is_judged_and_not_created(scene: &Scene, s
         What would help:
           With 2 pods, it would start now on plain.
           If an administrator added 7 cpu of plain to team, it would start now on plain.
+            kubectl patch clusterqueue team --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"15"}]'
     "#]]
     .assert_eq(&shell.ask("explain -f new.json").await);
 

@@ -75,9 +75,11 @@ fn names_the_limit_in_the_tree_and_why_each_holder_is_safe() {
                   It may not preempt there: that quota is not borrowed.
 
             What would help:
-              With 1 pod, it would start now on plain.
-              With priority class high, it would start now on plain, preempting workload/greedy in other.
+              With 1 pod, it would start now on plain. That takes a new job, which gives up this one's place.
+              With priority class high, it would start now on plain, preempting workload/greedy in other. That takes a new job, which gives up this one's place.
+                labels: {kueue.x-k8s.io/priority-class: "high"}
               If an administrator added 3 cpu of plain to a, it would start now on plain.
+                kubectl patch clusterqueue a --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"9"}]'
         "#]],
     );
 }
@@ -106,8 +108,9 @@ fn a_borrower_is_told_that_it_may_not_reclaim() {
                   It may not preempt there: a has withinClusterQueue: Never.
 
             What would help:
-              With 1 pod, it would start now on plain, preempting workload/greedy.
+              With 1 pod, it would start now on plain, preempting workload/greedy. That takes a new job, which gives up this one's place.
               If an administrator added 2 cpu of plain to a, it would start now on plain.
+                kubectl patch clusterqueue a --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"6"}]'
         "#]],
     );
 }
@@ -129,8 +132,10 @@ fn a_strict_queue_names_its_head() {
               The queue is StrictFIFO, and its head, workload/huge, cannot start yet.
 
             What would help:
-              With priority class high, it would start now on plain.
-              In LocalQueue spare, it would start now on plain.
+              With priority class high, it would start now on plain. That takes a new job, which gives up this one's place.
+                labels: {kueue.x-k8s.io/priority-class: "high"}
+              In LocalQueue spare, it would start now on plain. That takes a new job, which gives up this one's place.
+                labels: {kueue.x-k8s.io/queue-name: "spare"}
         "#]],
     );
 }
@@ -155,9 +160,12 @@ fn what_can_never_fit_is_told_so_for_each_flavor() {
               It does not tolerate the taint spot of flavor spot.
 
             What would help:
-              With 4 cpu for each pod, it would start now on plain.
-              With a toleration of the taint spot, it would start now on spot.
+              With 4 cpu for each pod, it would start now on plain. That takes a new job, which gives up this one's place.
+                resources: {requests: {cpu: "4"}}
+              With a toleration of the taint spot, it would start now on spot. That takes a new job, which gives up this one's place.
+                tolerations: [{key: "spot", operator: Exists}]
               If an administrator added 2 cpu of plain to a, it would start now on plain.
+                kubectl patch clusterqueue a --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"6"}]'
         "#]],
     );
 }
@@ -182,16 +190,17 @@ fn a_hold_is_named_with_what_would_follow_it() {
     check(
         &[&queue("a", 4, json!({})), &[workload("mine", "typo", 1)]],
         expect![[r#"
-        workload/mine is held back.
-          Queue: default/typo
-          Asks: 1 cpu for 1 pod, at priority 0
+            workload/mine is held back.
+              Queue: default/typo
+              Asks: 1 cpu for 1 pod, at priority 0
 
-        Why:
-          LocalQueue typo doesn't exist.
+            Why:
+              LocalQueue typo doesn't exist.
 
-        What would help:
-          In LocalQueue a, it would start now on plain.
-    "#]],
+            What would help:
+              In LocalQueue a, it would start now on plain. That takes a new job, which gives up this one's place.
+                labels: {kueue.x-k8s.io/queue-name: "a"}
+        "#]],
     );
     check(
         &[&queue("a", 4, json!({"stopPolicy": "Hold"})), &[workload("mine", "a", 1)]],
@@ -240,37 +249,39 @@ fn rules_about_time_give_estimates_and_reasons_of_their_own() {
     check(
         &[&setup, &jobs],
         expect![[r#"
-        workload/mine is waiting.
-          Queue: default/a, ClusterQueue a
-          Asks: 1 cpu for 1 pod, at priority 0
-          Position: 2 of 2, behind workload/first
-          Starts: no later than 2026-01-01T03:01:00Z
+            workload/mine is waiting.
+              Queue: default/a, ClusterQueue a
+              Asks: 1 cpu for 1 pod, at priority 0
+              Position: 2 of 2, behind workload/first
+              Starts: no later than 2026-01-01T03:01:00Z
 
-        Why:
-          The unused cpu in flavor plain is booked for the first workload of ClusterQueue a, and this one would not end in time.
+            Why:
+              The unused cpu in flavor plain is booked for the first workload of ClusterQueue a, and this one would not end in time.
 
-        What would help:
-          With a time limit of 60 minutes, it would start now on plain.
-    "#]],
+            What would help:
+              With a time limit of 60 minutes, it would start now on plain. That takes a new job, which gives up this one's place.
+                labels: {kueue.x-k8s.io/max-exec-time-seconds: "3600"}
+        "#]],
     );
     check(
         &[&setup, &[old, workload("mine", "a", 2).with_spec(urgent)]],
         expect![[r#"
-        workload/mine is waiting.
-          Queue: default/a, ClusterQueue a
-          Asks: 2 cpu for 2 pods, at priority 5
-          Position: 1 of 1
-          Starts: no later than 2026-01-01T02:00:30Z
+            workload/mine is waiting.
+              Queue: default/a, ClusterQueue a
+              Asks: 2 cpu for 2 pods, at priority 5
+              Position: 1 of 1
+              Starts: no later than 2026-01-01T02:00:30Z
 
-        Why:
-          Flavor plain is 1 cpu short: it needs 2, with 1 free.
-            The limit is the quota of ClusterQueue a.
-            3 held in ClusterQueue a by workload/old.
-              It may not preempt there yet: the minimum runtime is not over.
+            Why:
+              Flavor plain is 1 cpu short: it needs 2, with 1 free.
+                The limit is the quota of ClusterQueue a.
+                3 held in ClusterQueue a by workload/old.
+                  It may not preempt there yet: the minimum runtime is not over.
 
-        What would help:
-          With 1 pod, it would start now on plain.
-          If an administrator added 1 cpu of plain to a, it would start now on plain.
-    "#]],
+            What would help:
+              With 1 pod, it would start now on plain. That takes a new job, which gives up this one's place.
+              If an administrator added 1 cpu of plain to a, it would start now on plain.
+                kubectl patch clusterqueue a --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"5"}]'
+        "#]],
     );
 }

@@ -108,9 +108,10 @@ pub(crate) async fn the_finished_workloads_of_a_cluster_are_a_trace(scene: &Scen
     scene.workload("done").is("Finished=True").await;
     scene.workload("waiting").exists().await;
     shell.ask("snapshot snapshot.json").await;
-    let answer: Value =
-        serde_json::from_str(&shell.ask("simulate -f snapshot.json --trace snapshot.json -o json").await)
-            .unwrap();
+    let answer: Value = serde_json::from_str(
+        &shell.ask("simulate -f snapshot.json --trace snapshot.json -o json 2>/dev/null").await,
+    )
+    .unwrap();
     let [job] = &answer["jobs"].as_array().unwrap()[..] else { panic!("{answer}") };
     assert!(job["name"].as_str().unwrap().starts_with("default/job-done-"), "{job}");
     assert_eq!((&job["pods"], &job["waitSeconds"], &answer["skipped"]), (&json!(3), &json!(0), &json!(1)));

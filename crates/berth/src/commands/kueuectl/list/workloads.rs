@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::Workload;
 use berth_api::{Kind, Time, keys};
+use berth_control::{JobState, JobStatus};
 use clap::{Args, ValueEnum};
 
 use super::{Namespaced, age, passes, since};
@@ -18,6 +19,7 @@ const VISIBLE_QUEUES: Resource =
     Resource::of("visibility.kueue.x-k8s.io/v1beta2", "LocalQueue", "localqueues");
 const MAX_POSITIONS: usize = 100_000;
 const MAX_TYPE_LENGTH: usize = 20;
+const MAX_CAUSE_LENGTH: usize = 60;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -46,31 +48,50 @@ enum Status {
     Admitted,
     Finished,
     TimedOut,
+    Failed,
 }
 
 impl Status {
-    fn reached(workload: &Workload) -> Self {
+    /// kueuectl's four states go by how far a Workload has come, so a failed one has finished too.
+    fn includes(self, workload: &Workload, now: Time) -> bool {
         let stages = [
             ("Finished", Self::Finished),
             ("Admitted", Self::Admitted),
             ("QuotaReserved", Self::QuotaReserved),
         ];
         let reached = stages.into_iter().find(|(kind, _)| since(&workload.status.conditions, kind).is_some());
-        reached.map_or(Self::Pending, |(_, status)| status)
+        match (self, job_status(workload, now).state) {
+            (Self::All, _) | (Self::TimedOut, JobState::TimedOut) | (Self::Failed, JobState::Failed) => true,
+            (Self::Pending, JobState::TimedOut) => false,
+            _ => self == reached.map_or(Self::Pending, |(_, status)| status),
+        }
     }
+}
 
-    fn of(workload: &Workload) -> Self {
-        let mut conditions = workload.status.conditions.iter();
-        let has_timed_out =
-            conditions.any(|it| it.kind == "Evicted" && it.is_true() && it.reason == keys::TIMED_OUT);
-        if has_timed_out && !workload.spec.active { Self::TimedOut } else { Self::reached(workload) }
-    }
+fn job_status(workload: &Workload, now: Time) -> JobStatus {
+    JobStatus::of(workload.spec.active, &workload.status, now.0)
+}
 
-    /// One that has timed out and then failed has finished too.
-    fn includes(self, workload: &Workload) -> bool {
-        self == Self::All
-            || self == Self::of(workload)
-            || (self == Self::Finished && self == Self::reached(workload))
+/// kueuectl's words are used where it has them.
+fn status_cell(status: &JobStatus) -> String {
+    let word = match status.state {
+        JobState::Waiting => "PENDING",
+        JobState::Reserved => "QUOTARESERVED",
+        JobState::Running => "ADMITTED",
+        JobState::UnderNotice => "NOTICE",
+        JobState::Stopping => "STOPPING",
+        JobState::Deactivated => "DEACTIVATED",
+        JobState::TimedOut => "TIMEDOUT",
+        JobState::Failed => "FAILED",
+        JobState::Finished => "FINISHED",
+    };
+    match (status.until, status.state) {
+        (Some(until), _) => format!("{word} (until {until})"),
+        (_, JobState::Reserved) if !status.cause.is_empty() => format!("{word} (waits for {})", status.cause),
+        (_, JobState::Failed) if !status.cause.is_empty() => {
+            format!("{word} ({})", shortened(&status.cause, MAX_CAUSE_LENGTH))
+        }
+        _ => word.to_owned(),
     }
 }
 
@@ -87,7 +108,7 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
                 &arguments.clusterqueue,
                 it.status.admission.as_ref().map_or("", |it| &it.cluster_queue),
             )
-            && (states.is_empty() || states.iter().any(|state| state.includes(it)))
+            && (states.is_empty() || states.iter().any(|state| state.includes(it, listing.now)))
             && job.as_ref().is_none_or(|job| belongs_to(it, text(&job["metadata"]["uid"])))
     };
     let Some(workloads) = listing.read(Kind::Workload, wanted).await? else { return Ok(()) };
@@ -97,18 +118,19 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
         let (metadata, mut types) = (&it.metadata, BTreeSet::new());
         for owner in &metadata.owner_references {
             let served = discovery.kind(&owner.api_version, &owner.kind).await?;
-            types.extend(served.map(|it| shortened(&it.singular_name)));
+            types.extend(served.map(|it| shortened(&it.singular_name, MAX_TYPE_LENGTH)));
         }
         let cluster_queue = it.status.admission.as_ref().map(|it| it.cluster_queue.to_string());
         let position = queues.positions.get(&Key::new(&metadata.namespace, &metadata.name));
+        let status = job_status(it, listing.now);
         let cells = [
             Vec::from_iter(types).join(", "),
             Vec::from_iter(BTreeSet::from_iter(metadata.owner_references.iter().map(|it| it.name.as_str())))
                 .join(", "),
             it.spec.queue_name.to_string(),
             cluster_queue.or_else(|| queues.targets.get(&local_queue(it)).cloned()).unwrap_or_default(),
-            format!("{:?}", Status::of(it)).to_uppercase(),
-            position.filter(|_| Status::of(it) == Status::Pending).cloned().unwrap_or_default(),
+            status_cell(&status),
+            position.filter(|_| status.state == JobState::Waiting).cloned().unwrap_or_default(),
             execution_time(it, listing.now).unwrap_or_default(),
         ];
         rows.push((metadata, cells));
@@ -120,8 +142,8 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
     }
     let estimated = workloads.iter().zip(rows).map(|(it, (metadata, cells))| {
         let estimate = queues.estimates.get(&Key::new(&metadata.namespace, &metadata.name));
-        let cell = |key: &str| match Status::of(it) {
-            Status::Pending => estimate.and_then(|it| it[key].as_str()).unwrap_or("unknown").to_owned(),
+        let cell = |key: &str| match job_status(it, listing.now).state {
+            JobState::Waiting => estimate.and_then(|it| it[key].as_str()).unwrap_or("unknown").to_owned(),
             _ => String::new(),
         };
         (metadata, widened(cells, [cell("likely"), cell("noLaterThan")]))
@@ -188,8 +210,8 @@ fn belongs_to(Workload { metadata, .. }: &Workload, uid: &str) -> bool {
         || metadata.owner_references.iter().any(|it| it.uid == uid)
 }
 
-fn shortened(name: &str) -> String {
-    match name.char_indices().nth(MAX_TYPE_LENGTH) {
+fn shortened(name: &str, length: usize) -> String {
+    match name.char_indices().nth(length) {
         Some((end, _)) => format!("{}...", &name[..end]),
         None => name.to_owned(),
     }

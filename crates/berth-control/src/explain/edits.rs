@@ -1,0 +1,103 @@
+//! How a user makes a change: with a command on the waiting job, or in the manifest of a new one.
+
+use berth_api::keys::{MAX_EXEC_TIME_LABEL, PRIORITY_CLASS_LABEL, QUEUE_LABEL};
+use berth_api::resource::Key;
+use berth_api::v1beta2::{ClusterQueue, PriorityClassKind};
+use berth_api::{ResourceList, SmolStr};
+use serde_json::json;
+
+use super::answer::Change;
+use crate::store::{Hold, WorkloadEntry};
+
+pub(super) enum Edit {
+    /// The job keeps its place.
+    Command(String),
+    /// The job must be submitted with this.
+    Manifest(String),
+    /// It is somebody else's to make.
+    Elsewhere,
+}
+
+/// What can be changed on one job while it waits.
+pub(super) struct Editor {
+    /// Names the job for kubectl. It is `None` for pods and bare Workloads, whose labels change nothing.
+    job: Option<String>,
+    can_scale: bool,
+    /// A priority that came from the pods' PriorityClass stays for the life of the Workload.
+    has_pod_class: bool,
+    release: Option<String>,
+}
+
+fn flags(key: &Key) -> String {
+    format!("{} -n {}", key.name(), key.namespace())
+}
+
+impl Editor {
+    /// `is_stored` is false for a job that has not been submitted.
+    pub(super) fn new(workload: &WorkloadEntry, hold: Option<&Hold>, is_stored: bool) -> Self {
+        let job = workload.job.as_ref().filter(|_| is_stored).map(|job| (job.source.resource(), &job.key));
+        let is_batch = job.as_ref().is_some_and(|(resource, _)| resource.is("batch/v1", "Job"));
+        let class = workload.priority_class.as_ref();
+        Self {
+            job: job.map(|(resource, key)| {
+                let group = if is_batch { String::new() } else { format!(".{}", resource.group()) };
+                format!("{}{group} {}", resource.kind.to_lowercase(), flags(key))
+            }),
+            can_scale: is_batch && workload.shapes.iter().all(|shape| shape.min_count.is_none()),
+            has_pod_class: class.is_some_and(|it| it.kind != PriorityClassKind::WorkloadPriorityClass),
+            release: match hold.filter(|_| is_stored) {
+                Some(Hold::Deactivated | Hold::TimedOut) => {
+                    Some(format!("berth resume workload {}", flags(&workload.key)))
+                }
+                Some(Hold::LocalQueueStopped(queue)) => {
+                    Some(format!("berth resume localqueue {}", flags(queue)))
+                }
+                _ => None,
+            },
+        }
+    }
+
+    pub(super) fn edit(&self, change: &Change) -> Edit {
+        let label = |key: &str, value: &str, is_mutable: bool| match self.job.as_ref().filter(|_| is_mutable)
+        {
+            Some(job) => Edit::Command(format!("kubectl label {job} --overwrite {key}={value}")),
+            None => Edit::Manifest(format!("labels: {{{key}: {}}}", json!(value))),
+        };
+        match change {
+            Change::Pods { count, .. } => match self.job.as_ref().filter(|_| self.can_scale) {
+                Some(job) => Edit::Command(format!(
+                    "kubectl patch {job} -p '{}'",
+                    json!({"spec": {"parallelism": count}})
+                )),
+                None => Edit::Elsewhere,
+            },
+            Change::Request { resource, per_pod } => {
+                // Kubernetes wants the limit of an extended resource to equal its request.
+                let field = if resource.contains('/') { "limits" } else { "requests" };
+                Edit::Manifest(format!("resources: {{{field}: {{{resource}: {}}}}}", json!(per_pod)))
+            }
+            Change::Toleration { key } => {
+                Edit::Manifest(format!("tolerations: [{{key: {}, operator: Exists}}]", json!(key)))
+            }
+            Change::TimeLimit { seconds } => label(MAX_EXEC_TIME_LABEL, &seconds.to_string(), true),
+            Change::PriorityClass { name } => label(PRIORITY_CLASS_LABEL, name, !self.has_pod_class),
+            Change::LocalQueue { name } => label(QUEUE_LABEL, name, true),
+            Change::Release => self.release.clone().map_or(Edit::Elsewhere, Edit::Command),
+            Change::Quota { .. } => Edit::Elsewhere,
+        }
+    }
+}
+
+/// Returns the command that adds those amounts to the nominal quota.
+pub(super) fn raise_quota(queue: &ClusterQueue, flavor: &SmolStr, more: &ResourceList) -> String {
+    let mut operations = Vec::new();
+    for (group, offered) in queue.spec.resource_groups.iter().enumerate() {
+        for (place, own) in offered.flavors.iter().enumerate().filter(|(_, it)| it.name == *flavor) {
+            operations.extend(own.resources.iter().enumerate().filter_map(|(index, quota)| {
+                let path = format!("/spec/resourceGroups/{group}/flavors/{place}/resources/{index}/nominalQuota");
+                Some(json!({"op": "replace", "path": path, "value": quota.nominal_quota.saturating_add(*more.get(&quota.name)?)}))
+            }));
+        }
+    }
+    format!("kubectl patch clusterqueue {} --type=json -p '{}'", queue.metadata.name, json!(operations))
+}

@@ -1,0 +1,283 @@
+//! What comes of the scheduler's decisions once every victim has left and queued again, while the clock stands still.
+//!
+//! The manager's own lifecycle makes each next status. Those are kept here, so the store stays as it is.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use berth_api::SmolStr;
+use berth_api::v1beta2::{Admission, CheckState};
+use berth_engine::{Decision, Waiting, WorkloadId};
+use serde::Serialize;
+
+use crate::base::Effects;
+use crate::base::conditions::{
+    ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+};
+use crate::explain::preemptor_uid;
+use crate::features::budgets::{Budgets, stop_if_exhausted};
+use crate::lifecycle::{JobFacts, Transition};
+use crate::owners::predecessor_of;
+use crate::reconcile::{Context, reason_for_waiting};
+use crate::scheduler::{EngineInput, Scheduler, Wait};
+use crate::store::{Phase, WorkloadEntry, is_on_hold};
+
+/// The longest way through the lifecycle without a decision is a timeout, its eviction and the release.
+const MAX_STEPS: usize = 8;
+/// Past this much of [`berth_engine::Engine::effort`], the outcome is given as it stands.
+const MAX_EFFORT: u64 = 400_000_000;
+/// So it is once one Workload has been given quota this often.
+const MAX_RESERVATIONS: usize = 32;
+
+/// Each list is sorted by Workload. One that is stopped, and then starts again or waits, is in two of them.
+#[derive(Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub start: Vec<Start>,
+    pub stop: Vec<Stop>,
+    pub waiting: Vec<Wait>,
+    /// The scheduler had not come to rest, so more would follow.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unsettled: bool,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Start {
+    pub workload: SmolStr,
+    pub admission: Admission,
+    /// The admission checks that must pass first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<SmolStr>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Stop {
+    pub workload: SmolStr,
+    /// The reason and the message of its Evicted condition.
+    pub reason: SmolStr,
+    pub message: SmolStr,
+    /// The reason of its Preempted condition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemption: Option<SmolStr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<SmolStr>,
+}
+
+struct Settling<'a> {
+    stored: Context<'a>,
+    scheduler: Scheduler,
+    /// This is a copy, made when a run first ends under a rule about time.
+    budgets: Option<Budgets>,
+    changed: BTreeMap<WorkloadId, WorkloadEntry>,
+    /// These are evicted and still hold quota. They leave one by one, the earliest first.
+    leaving: VecDeque<WorkloadId>,
+    /// Holds the first stop of each.
+    stops: BTreeMap<WorkloadId, Stop>,
+    reservations: BTreeMap<WorkloadId, usize>,
+    unsettled: bool,
+}
+
+impl Outcome {
+    /// `scheduler` is a copy that has not decided anything yet.
+    pub(super) fn of(stored: Context, scheduler: Scheduler) -> Self {
+        let (budgets, changed, leaving, stops, reservations, unsettled) = Default::default();
+        let mut settling =
+            Settling { stored, scheduler, budgets, changed, leaving, stops, reservations, unsettled };
+        settling.settle();
+        settling.outcome()
+    }
+}
+
+impl Settling<'_> {
+    fn context(&self) -> Context<'_> {
+        Context { scheduler: &self.scheduler, ..self.stored }
+    }
+
+    fn workload(&self, id: WorkloadId) -> Option<&WorkloadEntry> {
+        self.changed.get(&id).or_else(|| self.stored.store.workloads().get(id))
+    }
+
+    fn settle(&mut self) {
+        let last_effort = self.scheduler.engine().effort().saturating_add(MAX_EFFORT);
+        let may_move = |it: &WorkloadEntry| it.held().is_some() || it.status.denied(REQUEUED).is_some();
+        let mut due: Vec<_> =
+            self.stored.store.workloads().all().filter(|(_, it)| may_move(it) && !it.is_variant()).collect();
+        due.sort_by_key(|(_, it)| &it.key);
+        due.into_iter().for_each(|(id, _)| self.advance(id, None, false));
+        while !self.unsettled {
+            if self.decide(last_effort) {
+                continue;
+            }
+            let Some(id) = self.leaving.pop_front() else { return };
+            self.close_run(id);
+            self.advance(id, None, true);
+        }
+    }
+
+    /// Runs the engine until it rests, and then stores its decisions. Returns whether there were any.
+    fn decide(&mut self, last_effort: u64) -> bool {
+        let (mut decided, mut is_busy) = (Vec::new(), true);
+        while is_busy && !self.unsettled {
+            is_busy = self.scheduler.cycle(self.stored.now);
+            self.unsettled |= self.scheduler.engine().effort() > last_effort;
+            let decisions: Vec<_> = std::iter::from_fn(|| self.scheduler.poll_decision()).collect();
+            decided.extend(decisions.iter().filter_map(|decision| self.adopt(decision)));
+        }
+        decided.extend(self.scheduler.take_out_of_budget());
+        let mut has_changed = false;
+        for id in decided {
+            let (intents, store) = (self.scheduler.intents(), self.stored.store);
+            let admission = intents.reservation(id).map(|it| it.admission.clone());
+            let preemption = intents.preemption(id).map(|it| (it.reason, it.message.clone()));
+            let holder = self
+                .workload(id)
+                .filter(|it| matches!(Phase::of(&it.status), Phase::Reserved | Phase::Admitted));
+            let transition = match (&admission, &preemption, holder) {
+                (Some(admission), ..) => Some(Transition::Reserve(admission)),
+                (_, Some((reason, message)), Some(_)) => Some(Transition::Preempt { reason, message }),
+                (.., Some(holder)) => stop_if_exhausted(store, &self.scheduler, id, holder),
+                _ => None,
+            };
+            if transition.is_some() {
+                has_changed = true;
+                self.advance(id, transition, false);
+            }
+            if admission.is_some() {
+                self.supersede_predecessor(id);
+            }
+        }
+        has_changed
+    }
+
+    /// Returns the Workload whose status the decision changes.
+    fn adopt(&mut self, decision: &Decision) -> Option<WorkloadId> {
+        let basis = match *decision {
+            Decision::Refuse { .. } => return None,
+            Decision::Preempt { .. } => Waiting::default(),
+            Decision::Reserve { workload: id, .. } => {
+                match self.context().engine_input(id, self.workload(id)?) {
+                    EngineInput::Waiting(waiting) => waiting,
+                    _ => Waiting::default(),
+                }
+            }
+        };
+        let id = self.scheduler.adopt(decision, basis, self.stored.store);
+        let count = self.reservations.entry(id).or_default();
+        *count += usize::from(matches!(decision, Decision::Reserve { .. }));
+        self.unsettled |= *count >= MAX_RESERVATIONS;
+        if matches!(decision, Decision::Preempt { .. }) && self.scheduler.intents().reservation(id).is_some()
+        {
+            // A victim that has not started just does not get its quota.
+            self.place(id);
+            return None;
+        }
+        Some(id)
+    }
+
+    /// Takes the Workload through its lifecycle as far as it goes. Pods that start are taken to get ready.
+    fn advance(&mut self, id: WorkloadId, mut transition: Option<Transition>, stopped: bool) {
+        let Some(status) = self.workload(id).map(|it| Arc::clone(&it.status)) else { return };
+        let job = JobFacts {
+            stopped,
+            runs: status.holds(ADMITTED) && !stopped,
+            pods_ready: status.holds(PODS_READY) || matches!(transition, Some(Transition::Reserve(_))),
+            on_hold: is_on_hold(&status),
+        };
+        for _ in 0..MAX_STEPS {
+            let Some(workload) = self.workload(id) else { return };
+            let status = self.context().situation(workload, Some(job), transition.take()).next().status;
+            let active = workload.active && !status.holds(DEACTIVATION_TARGET);
+            if (active, &status) == (workload.active, &*workload.status) {
+                break;
+            }
+            let mut next = workload.clone();
+            (next.active, next.status) = (active, Arc::new(status));
+            self.changed.insert(id, next);
+        }
+        if status.holds(QUOTA_RESERVED) && !stopped {
+            self.note_stop(id);
+        }
+        self.place(id);
+    }
+
+    fn note_stop(&mut self, id: WorkloadId) {
+        let Some(workload) = self.workload(id) else { return };
+        let (status, phase) = (&*workload.status, Phase::of(&workload.status));
+        // A reservation that has not started is taken back without an eviction.
+        let Some(cause) = status.affirmed(EVICTED).or(status.denied(QUOTA_RESERVED)) else { return };
+        let preemption = status.affirmed(PREEMPTED).filter(|_| cause.reason == PREEMPTED);
+        let stop = Stop {
+            workload: workload.key.text().clone(),
+            reason: cause.reason.clone(),
+            message: cause.message.clone(),
+            preemption: preemption.map(|it| it.reason.clone()),
+            by: None,
+        };
+        self.leaving.extend((phase == Phase::Evicted).then_some(id));
+        self.stops.entry(id).or_insert(stop);
+    }
+
+    fn close_run(&mut self, id: WorkloadId) {
+        let Context { store, features, now, .. } = self.stored;
+        let workload = self.changed.get(&id).or_else(|| store.workloads().get(id));
+        if let Some(workload) = workload.filter(|_| self.scheduler.engine().has_time_rules()) {
+            let budgets = self.budgets.get_or_insert_with(|| features.budgets.clone());
+            budgets.close_run(store, &mut self.scheduler, workload, now, &mut Effects::default());
+        }
+    }
+
+    /// A slice takes over the quota of the one that it replaces, whose pods run on.
+    fn supersede_predecessor(&mut self, slice: WorkloadId) {
+        let store = self.stored.store;
+        let earlier =
+            self.workload(slice).and_then(|it| store.workloads().id(&predecessor_of(store, it)?.key));
+        if let Some((id, mut earlier)) = earlier.and_then(|id| Some((id, self.workload(id)?.clone()))) {
+            earlier.superseded = true;
+            self.changed.insert(id, earlier);
+            self.place(id);
+        }
+    }
+
+    fn place(&mut self, id: WorkloadId) {
+        let store = self.stored.store;
+        if let Some(workload) = self.changed.get(&id).or_else(|| store.workloads().get(id)) {
+            let input = self.context().engine_input(id, workload);
+            self.scheduler.place(id, workload, input, store);
+        }
+    }
+
+    fn outcome(mut self) -> Outcome {
+        let (store, now, mut stops) = (self.stored.store, self.stored.now, std::mem::take(&mut self.stops));
+        let mut outcome = Outcome { unsettled: self.unsettled, ..Outcome::default() };
+        for (id, before) in store.workloads().all().filter(|(_, it)| !it.is_variant()) {
+            let (after, name) = (self.changed.get(&id).unwrap_or(before), before.key.text().clone());
+            let stop = stops.remove(&id).filter(|_| before.held().is_some());
+            let is_new = before.held().is_none() || stop.is_some();
+            outcome.stop.extend(stop);
+            match (Phase::of(&after.status), after.held()) {
+                (Phase::Waiting, _) => {
+                    let reason = reason_for_waiting(store, &self.scheduler, id, after, now);
+                    outcome.waiting.push(Wait { workload: name, reason });
+                }
+                (Phase::Reserved | Phase::Admitted, Some(admission)) if is_new => {
+                    let unready =
+                        after.status.admission_checks.iter().filter(|it| it.state != CheckState::Ready);
+                    let checks = unready.map(|it| it.name.clone()).collect();
+                    outcome.start.push(Start { workload: name, admission: admission.clone(), checks });
+                }
+                _ => {}
+            }
+        }
+        let preemptors = store.workloads().all().filter(|_| !outcome.stop.is_empty());
+        let names: BTreeMap<_, _> = preemptors.map(|(_, it)| (it.uid.as_str(), it.key.text())).collect();
+        for stop in outcome.stop.iter_mut().filter(|it| it.preemption.is_some()) {
+            stop.by = preemptor_uid(&stop.message).and_then(|uid| names.get(uid).copied()).cloned();
+        }
+        outcome.start.sort_by(|a, b| a.workload.cmp(&b.workload));
+        outcome.stop.sort_by(|a, b| a.workload.cmp(&b.workload));
+        outcome.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));
+        outcome
+    }
+}
