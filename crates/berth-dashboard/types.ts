@@ -7,7 +7,11 @@ type Child = Tag | string | number | false | null | undefined | Child[];
 interface Fault { status: number; message: string; credential?: string }
 interface Reading<T> { data?: T; fault?: Fault }
 
-interface Session { user: string | null; seesAll: boolean; namespaces: string[] }
+interface Session {
+  user: string | null; seesAll: boolean; namespaces: string[];
+  /** The views that the visitor may not open, by namespace. The empty name stands for any other. */
+  closed: Record<string, string[]>;
+}
 interface Context {
   /** The variable parts of the path. */
   parts: string[];
@@ -18,7 +22,11 @@ interface Context {
 interface Page {
   /** The entry of the navigation that it belongs to. */
   section: string;
+  /** The chosen namespace narrows it. */
+  isNamespaced?: boolean;
   title(context: Context): string;
+  /** The parameters that the server chooses if they are absent. */
+  choices?(data: any): Record<string, string | undefined>;
   /** The parameters of each view that it polls. It is shown once the first has answered. */
   views(context: Context): Record<string, URLSearchParams>;
   render(data: any, context: Context, others: Record<string, Reading<any>>): Child;
@@ -36,68 +44,72 @@ interface Row extends Name {
   pods: number; asks: Record<string, number>; flavors: string[]; limitSeconds: number | null;
 }
 interface WorkloadEvent {
-  at: string; what: "reserved" | "admitted" | "preempted" | "evicted" | "finished"; workload: Name;
+  at: string; isApproximate: boolean; what: "reserved" | "admitted" | "preempted" | "evicted" | "stopped" | "finished"; workload: Name;
   clusterQueue: string; reason: string; message: string; waited: number | null; by: Name | null;
 }
 interface Quota { flavor: string; resource: string; nominal: number; used: number; borrowed: number; lent: number }
 interface Branch {
-  kind: string; name: string; depth: number; inactive: string | null; running: number; waiting: number; quotas: Quota[];
+  kind: string; name: string; depth: number; inactive: string | null; running: number; reserved: number; waiting: number; quotas: Quota[];
 }
 interface Listed {
   name: string; namespace: string; state: string; reason: string | null; parent: string | null; clusterQueue: string;
-  running: number; waiting: number; share: number | null; fullness: number;
+  running: number; reserved: number; waiting: number; share: number | null; fullness: number;
   labels: string; taints: string; topology: string | null;
 }
 interface Overview {
-  counts?: Counts; recent?: WorkloadEvent[]; totals?: Quota[]; tree?: Part<Branch>; localQueues?: Part<Listed>;
+  counts?: Counts; recent?: WorkloadEvent[]; totals?: Quota[]; tree?: Part<Branch>; localQueues?: Part<Listed>; budgets?: Budgets;
 }
 
 interface Place extends Row {
-  position: number; reason: string; booked: boolean; estimate: { likely: string; noLaterThan: string };
+  position: number | null; reason: string; booked: boolean; estimate: { likely: string; noLaterThan: string };
 }
 interface Sample {
-  at: number; waiting: number; running: number; used: number[]; waits: { count: number; sum: number; longest: number };
+  at: number; waiting: number; running: number; used: number[]; nominal: number[]; waits: { count: number; sum: number; longest: number };
 }
 interface Budget {
   kind: string; name: string; period: string; resource: string; flavor: string | null; from: string; until: string;
-  total: number; left: number; days: Record<string, number>;
+  total: number; spent: number; unpromised: number; days: { from: string; until: string; spent: number }[];
 }
+interface Budgets { rows: Budget[]; hidden: number }
 interface Queue {
   name: string; namespace?: string; clusterQueue?: string; cohort?: string; strategy?: string;
-  inactive: string | null; running: number; waiting: number; quotas: Quota[]; weight: number;
-  consumed?: Record<string, number> | null; peers: { kind: string; name: string; share: number }[]; budgets: Budget[];
+  inactive: string | null; running: number; reserved: number; waiting: number; quotas: Quota[]; weight: number;
+  consumed?: Record<string, number> | null; peers: { kind: string; name: string; share: number }[]; budgets: Budgets;
   history: { span: number; series: { quotas: [string, string][]; samples: Sample[] } | null };
   line: Part<Place> & { hidden?: string };
 }
 
 interface Condition { type: string; status: string; reason: string; message: string; lastTransitionTime: string }
 interface Check { name: string; state: string; message: string; lastTransitionTime: string }
+interface Step extends WorkloadEvent { state: Stage | null }
+interface Absence { absence: string; successor: Name | null }
 interface Life {
-  workload: Row & { conditions: Condition[]; checks: Check[]; placedIn: string | null };
-  happenings: WorkloadEvent[]; victims: Part<WorkloadEvent>; remembered: number;
+  workload: Row & { uid: string; conditions: Condition[]; checks: Check[]; placedIn: string | null };
+  timeline: { steps: Step[]; firstState: Stage | null; unknownEvictions: number };
+  successor: Name | null; victims: Part<WorkloadEvent>; remembered: number;
 }
 interface Explanation { state: string; paragraphs: { depth: number; text: string }[][] }
 interface Occurrence { at: string | null; type: string; reason: string; note: string }
 
 interface Bar extends Row { start: string | null; end: string | null; booked: boolean; backfilled: boolean }
 interface Timetable {
-  queue: string; queues: string[]; schedule?: { backfills: boolean; running: Part<Bar>; waiting: Part<Bar> };
+  queue: string; queues: string[]; schedule?: { backfills: boolean; reserved: number; running: Part<Bar>; waiting: Part<Bar> };
 }
 
 interface Domain {
-  name: string; nodes: number; unusable: number; capacity: number; used: number; pods: number; children?: Domain[];
+  name: string; nodes: number; unusable: number; capacity: number; used: number; free: number; pods: number; children?: Domain[];
 }
 interface Site {
   flavor: string; flavors: string[]; resource: string; resources: string[]; workload: string | null; workloads: Name[];
-  levels: string[]; within: string[]; depth: number; sum: Domain; domains: Part<Domain> & { limit: number };
+  levels: string[]; within: string[]; depth: number; sum: Domain; ended: { amount: number; chosen: number }; domains: Part<Domain> & { limit: number };
 }
 
-interface Verdict extends Row { anyway: boolean; on: string[]; by: Name | null; reason: string }
+interface Verdict extends Row { anyway: boolean; on: string[]; checks: string[]; by: Name | null; reason: string }
 interface Outcome {
-  admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[];
+  admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[]; unsettled: boolean;
 }
 interface Declared { name: string; nominalQuota: string; borrowingLimit?: string; lendingLimit?: string }
 interface Trial {
   of: string; queues: string[]; cohorts: string[]; flavors: { name: string; resources: Declared[] }[];
-  outcome?: Outcome; problem?: string;
+  tried: string[]; outcome?: Outcome; problem?: string;
 }

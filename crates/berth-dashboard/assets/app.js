@@ -1,11 +1,12 @@
 // The state of a tab. Every choice is in the URL, so any view can be bookmarked and shared.
 
+import { withoutClosedLinks } from "./access.js";
 import { h, render } from "./dom.js";
 import { clock } from "./format.js";
 import { call, follow, isPassing, keepCredential, server } from "./live.js";
 import { amended } from "./parts.js";
 import { route } from "./routes.js";
-import { placeholder, shell, signIn } from "./shell.js";
+import { namespaceFilter, placeholder, shell, signIn } from "./shell.js";
 
 const TYPING = 200;
 const RETRY = 1000;
@@ -19,6 +20,8 @@ let polling = new AbortController();
 let shownPath = "";
 let heardAt = 0;
 let typing = 0;
+/** Where to scroll once the page that the history has led to is drawn. @type {number | undefined} */
+let placeToRestore;
 
 function here() {
   const { page, parts } = route(location.pathname);
@@ -43,7 +46,26 @@ function draw() {
   const fault = page ? main.fault : { status: 404, message: "There is nothing at this address." };
   const content = page && main.data ? page.render(main.data, context, readings) : placeholder(title, fault);
   const state = { session: visitor.data, section: page?.section, namespace: context.query.get("namespace") ?? "", theme, trouble: trouble(main) };
-  render(root, shell(state, h("div.page", { key: location.pathname }, content)));
+  const filter = page?.isNamespaced && visitor.data && namespaceFilter(visitor.data, context.query);
+  const whole = shell(state, h("div.page", { key: location.pathname }, filter, content));
+  render(root, visitor.data ? withoutClosedLinks(whole, visitor.data, context) : whole);
+}
+
+/** Puts what the server has chosen in the address, so that it stays. @param {Record<string, string | undefined>} choices */
+function pin(choices) {
+  const { query } = here().context;
+  const missing = Object.entries(choices).filter(([name, value]) => value && !query.get(name));
+  if (missing.length === 0) return;
+  missing.forEach(([name, value]) => query.set(name, String(value)));
+  history.replaceState(history.state, "", `?${query}`);
+  open();
+}
+
+/** Drops what was typed, so that the fields say what the address says. @param {string} selector */
+function resetFields(selector) {
+  for (const field of document.querySelectorAll(selector)) {
+    if (field instanceof HTMLInputElement) field.value = field.defaultValue;
+  }
 }
 
 /** Starts to follow what the address asks for. */
@@ -66,6 +88,10 @@ function open() {
       if (!reading.fault) heardAt = Date.now();
       readings[view] = reading;
       draw();
+      if (!reading.data || view !== Object.keys(readings)[0]) return;
+      if (placeToRestore !== undefined) scrollTo(0, placeToRestore);
+      placeToRestore = undefined;
+      pin(page?.choices?.(reading.data) ?? {});
     });
   }
   draw();
@@ -99,8 +125,11 @@ function go(href, replaces = false) {
   const isElsewhere = url.pathname !== location.pathname;
   if (namespace && !href.startsWith("?") && !url.searchParams.has("namespace")) url.searchParams.set("namespace", namespace);
   clearTimeout(typing);
+  placeToRestore = undefined;
+  history.replaceState({ place: scrollY }, "");
   history[replaces ? "replaceState" : "pushState"](null, "", url);
   open();
+  resetFields(".page form input");
   if (isElsewhere) {
     document.getElementById("main")?.focus();
     scrollTo(0, 0);
@@ -120,6 +149,7 @@ document.addEventListener("click", (event) => {
   const href = target?.getAttribute("href");
   if (target instanceof HTMLButtonElement) {
     keepCredential(null);
+    history.replaceState(null, "", "/");
     leave({ status: 401, message: "", credential: "token" });
   } else if (href && !href.startsWith("#") && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {
     event.preventDefault();
@@ -161,6 +191,12 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-addEventListener("popstate", () => (location.hash.startsWith("#token=") ? enter() : open()));
+addEventListener("popstate", () => {
+  if (location.hash.startsWith("#token=")) return enter();
+  clearTimeout(typing);
+  placeToRestore = history.state?.place;
+  open();
+  resetFields(".shell input");
+});
 draw();
 enter();

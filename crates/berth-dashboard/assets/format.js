@@ -22,10 +22,13 @@ export const unitOf = (resource, value) =>
   countsBytes(resource) && value >= 1024 ? 1024 ** Math.min(5, Math.floor(Math.log2(value) / 10)) : 1;
 
 /** @param {string} resource @param {number} value */
-export function amount(resource, value) {
+export function amount(resource, value, format = number) {
   const unit = unitOf(resource, value);
-  return number(value / unit) + ["", "Ki", "Mi", "Gi", "Ti", "Pi"][Math.log2(unit) / 10];
+  return format(value / unit) + ["", "Ki", "Mi", "Gi", "Ti", "Pi"][Math.log2(unit) / 10];
 }
+
+/** With two decimals however large it is, as in `berth usage`. @param {string} resource @param {number} value */
+export const exactAmount = (resource, value) => amount(resource, value, (it) => decimal.format(it));
 
 /** Without its vendor. @param {string} resource */
 export const brief = (resource) => resource.slice(resource.lastIndexOf("/") + 1);
@@ -52,13 +55,15 @@ export function span(seconds) {
 /** @param {string} time @param {number} now */
 export const age = (time, now) => span((now - Date.parse(time)) / 1000);
 
+/** @param {number} time */
+export const day = (time) => new Date(time).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" });
+
 /**
- * In the browser's time zone, with the day unless that is today.
+ * In UTC, like the times in the cluster's own messages, and with the day unless that is today.
  * @param {number} time
  * @param {number} now
  */
 export function clock(time, now, withSeconds = true) {
-  const date = new Date(time);
-  const day = date.toDateString() === new Date(now).toDateString() ? "" : `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} `;
-  return day + date.toTimeString().slice(0, withSeconds ? 8 : 5);
+  const [text, today] = [time, now].map((it) => new Date(it).toISOString().split("T"));
+  return (text[0] === today[0] ? "" : `${day(time)} `) + text[1].slice(0, withSeconds ? 8 : 5);
 }

@@ -1,7 +1,7 @@
 // What pages are made of.
 
 import { h } from "./dom.js";
-import { age, amount, brief, number, share, span } from "./format.js";
+import { age, amount, brief, clock, number, share, span } from "./format.js";
 
 const RING = "M8 2.5a5.5 5.5 0 1 0 0 11a5.5 5.5 0 0 0 0-11";
 /** @type {Record<string, string>} */
@@ -18,6 +18,7 @@ const ICONS = {
   preempted: "M6 3L2.5 6.5L6 10M2.5 6.5H10a3.25 3.25 0 0 1 0 6.5H8",
   created: "M8 3v10M3 8h10",
   warning: "M8 2.5l6 11H2zM8 7v3M8 11.8v.1",
+  unknown: "M5.5 5.5a2.5 2.5 0 1 1 3.6 2.2C8.4 8.1 8 8.6 8 9.5M8 12.4v.1",
   overview: "M2.5 2.5h4.5v4.5H2.5zM9 2.5h4.5v4.5H9zM2.5 9H7v4.5H2.5zM9 9h4.5v4.5H9z",
   list: "M2.5 4h11M2.5 8h11M2.5 12h7",
   schedule: "M2.5 4h6M5.5 8h8M4 12h6",
@@ -37,6 +38,16 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1).re
 
 /** A state as a shape and a word, so that colour only repeats it. @param {string} state */
 export const pill = (state, text = capital(state)) => h(`span.pill.${state}`, {}, icon(state), text);
+
+/** A job under notice still runs. @param {Counts} counts @param {Stage} stage */
+export const countOf = (counts, stage) => (counts[stage] ?? 0) + (stage === "running" ? (counts.underNotice ?? 0) : 0);
+
+/** What a Workload's state leaves unsaid. @param {Row} row @param {number} now */
+export function circumstance({ state, until, cause }, now) {
+  if (until) return `until ${clock(Date.parse(until), now)}`;
+  if (state === "reserved") return cause ? `waits for ${cause.includes(",") ? "checks" : "check"} ${cause}` : "waits for its placement";
+  return cause;
+}
 
 /** @param {string} href @param {Child[]} content */
 export const link = (href, ...content) => h("a", { href }, content);
@@ -67,7 +78,7 @@ export const workloadCell = (workload) => [workloadLink(workload), h("small", {}
 export const memberLink = (kind, name) => h("a.name", { href: kind === "Cohort" ? address("/", { cohort: name }) : path("clusterqueues", name) }, name);
 
 /** @param {string} time @param {number} now */
-export const ago = (time, now) => h("time", { datetime: time, title: new Date(time).toLocaleString() }, `${age(time, now)} ago`);
+export const ago = (time, now) => h("time", { datetime: time, title: time }, `${age(time, now)} ago`);
 
 /** @param {Child} title @param {Child} about @param {Child[]} actions */
 export const heading = (title, about, ...actions) =>
@@ -164,7 +175,21 @@ const GROUNDS = {
 };
 
 /** @param {Name | null} by @param {string} reason */
-export const preemption = (by, reason) => ["for ", by ? workloadLink(by) : "a job that is gone or out of sight", `, ${GROUNDS[reason] ?? reason}`];
+export const preemption = (by, reason) => ["for ", by ? workloadLink(by) : "a job that is gone or out of sight", reason && `, ${GROUNDS[reason] ?? reason}`];
+
+/** @type {Record<string, string>} */
+const EVICTIONS = {
+  ClusterQueueStopped: "its ClusterQueue is drained",
+  LocalQueueStopped: "its LocalQueue is drained",
+  BudgetExhausted: "a budget is used up",
+  DeactivatedDueToMaximumExecutionTimeExceeded: "it is past its time limit",
+};
+
+/** Why a job is stopped, by a preemption or otherwise. @param {Name | null} by @param {string} reason */
+export const stop = (by, reason) => (by || Object.hasOwn(GROUNDS, reason) ? ["Preempted ", preemption(by, reason)] : `Evicted: ${EVICTIONS[reason] ?? reason}`);
+
+/** @param {{running: number, reserved: number}} counts */
+export const runningCell = ({ running, reserved }) => [number(running), reserved > 0 && h("small", {}, `+${number(reserved)} in checks`)];
 
 /** @param {WorkloadEvent} workloadEvent */
-export const admission = ({ clusterQueue, waited }) => `in ${clusterQueue}, ${waited ? `after waiting ${span(waited)}` : "at once"}`;
+export const admission = ({ clusterQueue, waited }) => `in ${clusterQueue}${waited === null ? "" : waited ? `, after waiting ${span(waited)}` : ", at once"}`;

@@ -1,7 +1,7 @@
 // What surrounds every page, and what stands in for one.
 
 import { h } from "./dom.js";
-import { choice, empty, heading, icon, link, warning } from "./parts.js";
+import { amended, choice, empty, heading, icon, link, warning } from "./parts.js";
 
 const NAVIGATION = [
   [["/", "Overview", "overview"], ["/workloads", "Workloads", "list"], ["/schedule", "Schedule", "schedule"],
@@ -25,7 +25,7 @@ function scope({ seesAll, namespaces }, namespace) {
  * @param {Child} content
  */
 export function shell({ session, section, namespace, theme, trouble }, content) {
-  const entry = (/** @type {string[]} */ [href, text, shape]) => h("a", { href, "aria-current": href === section && "page" }, icon(shape), text);
+  const entry = (/** @type {string[]} */ [href, text, shape]) => h("a.section", { href, "aria-current": href === section && "page" }, icon(shape), text);
   const themes = ["System", "Light", "Dark"].map((name) => h("option", { value: name.toLowerCase() }, name));
   return h("div.shell", { key: "shell" },
     h("a.skip", { href: "#main" }, "Skip to the content"),
@@ -35,9 +35,15 @@ export function shell({ session, section, namespace, theme, trouble }, content) 
         session && scope(session, namespace),
         h("label.field", {}, h("span", {}, "Theme"), h("select", { name: "theme", value: theme, "aria-label": "Theme" }, themes)),
         session?.user && h("p.user", {}, h("span", { title: session.user }, session.user), h("button", { name: "sign-out" }, "Sign out")),
-        h("p.pulse", { class: trouble ? "lost" : null }, trouble ? "Not live" : "Live · read-only"))),
+        h("p.pulse", { class: trouble ? "lost" : null }, trouble ? "Not live" : "Live · read-only"),
+        h("small", {}, "Times are in UTC"))),
     h("main", { id: "main", tabindex: -1, class: trouble ? "stale" : null }, h("div.notice", {}, trouble && warning(trouble)), content));
 }
+
+/** The filter goes along from page to page, so each page that it narrows says so. @param {Session} session @param {URLSearchParams} query */
+export const namespaceFilter = ({ seesAll }, query) =>
+  query.get("namespace") && h("p.filter", { role: "note" }, "Only namespace ", h("strong", {}, query.get("namespace")), " is shown. ",
+    seesAll && link(amended(query, { namespace: "" }), "Show all namespaces"));
 
 /** @param {Fault} fault */
 export function signIn({ credential, message }) {

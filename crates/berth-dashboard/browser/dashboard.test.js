@@ -8,37 +8,14 @@ import { after, afterEach, before, test } from "node:test";
 import { promisify } from "node:util";
 
 import { KUEUE, batch, job, training } from "./objects.js";
-import { BERTH, PATIENCE, launch, manager, sandbox, save, start, stopAll, until } from "./stage.js";
+import { BERTH, launch, manager, sandbox, save, start, stopAll, until } from "./stage.js";
+import { faults, landmarks, shows, signIn, visit } from "./visitor.js";
 
 const MARKUP = `<img src=x onerror="document.title='run'"><script>document.title='run'</script><b>bold</b>`;
 
 let browser, cluster, page, origin, served;
-const faults = [];
-
-/** A browser with no credentials. Any error of a script, breach of the policy or request elsewhere fails the test. */
-async function visitor(url) {
-  const context = await browser.newContext({ ignoreHTTPSErrors: true, viewport: { width: 1440, height: 900 } });
-  context.setDefaultTimeout(PATIENCE);
-  const tab = await context.newPage();
-  tab.on("pageerror", (error) => faults.push(error.stack));
-  tab.on("console", (message) => /Content.Security|Trusted/.test(message.text()) && faults.push(message.text()));
-  tab.on("request", (request) => request.url().startsWith(new URL(url).origin) || faults.push(request.url()));
-  await tab.goto(url);
-  return tab;
-}
-
-/** Waits until the text of `place`, with single spaces, has each of `patterns`. */
-async function shows(place, ...patterns) {
-  let text;
-  const has = (pattern) => (pattern instanceof RegExp ? pattern.test(text) : text.includes(pattern));
-  const read = async () => (text = (await place.allInnerTexts()).join(" ").replace(/\s+/g, " "));
-  await until(patterns, async () => (await read()) && patterns.every(has)).catch((error) => assert.fail(`${error.message} in: ${text}`));
-}
-
-const main = (tab = page) => tab.locator("main");
-const card = (name, tab = page) => tab.getByRole("region", { name, exact: true });
-const follow = (name, tab = page) => main(tab).getByRole("link", { name, exact: true }).first().click();
-const section = (name, tab = page) => tab.getByRole("navigation", { name: "Sections" }).getByRole("link", { name }).click();
+const { main, card, follow, section } = landmarks(() => page);
+const visitor = (url) => visit(browser, url);
 const berth = async (...words) => (await promisify(execFile)(BERTH, words)).stdout;
 
 /** `ada` is a batch user of namespace `batch`, and `root` may do anything. */
@@ -74,7 +51,7 @@ test("a queue has its line in order with reasons and estimates, its history, its
   await section("ClusterQueues");
   await follow("vision");
   await shows(card("Fair share"), /vision [1-9]\d* speech 0/);
-  await shows(card("Budget of ClusterQueue vision"), /of 20,000 gpu-hours are unspent this month/);
+  await shows(card("Budget of ClusterQueue vision"), "This month, in gpu-hours Budget 20,000");
   await section("LocalQueues");
   await follow("batch");
   await shows(main(), "LocalQueue in batch", /1 migration .* 2 cleanup/);
@@ -133,12 +110,12 @@ test("a what-if admits and preempts as berth plan does, and writes nothing", asy
     await page.getByLabel("Nominal quota of cpu in general").fill(quota);
     await page.keyboard.press("Enter");
   }
-  for (const [quota, expected] of [["12", /Would start 2 .* Would be preempted 0/], ["6", /Would be preempted 1 .* for migration, by priority/]]) {
+  for (const [quota, expected] of [["12", /Would start 2 .* Would stop 0/], ["6", /Would stop 1 .* for migration, by priority/]]) {
     await attempt(quota);
     await shows(main(), expected);
     const plan = JSON.parse(await berth("plan", "-o", "json", "-f", snapshot, "-f", save("change.json", batch(quota)[0])));
     const named = (title) => card(title).locator("td:first-child a").evaluateAll((links) => links.map((link) => link.title));
-    assert.deepEqual([await named("Admitted"), await named("Preempted")], [plan.outcome.start, plan.outcome.stop].map((list) => list.map((it) => it.workload)));
+    assert.deepEqual([await named("Starts"), await named("Stops")], [plan.outcome.start, plan.outcome.stop].map((list) => list.map((it) => it.workload)));
   }
   await attempt("plenty");
   await shows(page.getByRole("alert"), `nominalQuota of cpu in flavor general: "plenty" is not a quantity`);
@@ -204,6 +181,7 @@ test("markup in a condition's message stays text", async () => {
   await cluster.api("PATCH", `/apis/${KUEUE}/namespaces/interns/workloads/${name}/status?fieldManager=test&force=true`, patch, headers);
   const response = await page.goto(`${origin}/workloads/interns/${name}`);
   for (const title of ["Conditions", "Admission checks", "Timeline", "Explanation"]) await shows(card(title), MARKUP);
+  await shows(page.locator("h1"), `odd Failed ${MARKUP}`);
   assert.equal(await main().locator("img, script, b").count(), 0);
   assert.equal(await page.title(), `${name} · Berth`);
   assert.match(response.headers()["content-security-policy"], /^default-src 'none'; script-src 'self'; style-src 'self';/);
@@ -241,13 +219,9 @@ test("berth ui lets one browser in by each link, checks Host and Origin, and is 
 
 test("the manager keeps a restricted user out of other namespaces", async () => {
   const ada = await visitor(served.origin);
-  async function signIn(token) {
-    await ada.getByLabel("Token").fill(token);
-    await ada.keyboard.press("Enter");
-  }
-  await signIn("guess");
+  await signIn(ada, "guess");
   await shows(ada.getByRole("alert"), "The cluster does not know this token");
-  await signIn("ada-token");
+  await signIn(ada, "ada-token");
   await shows(main(ada), "Workloads are those of namespace batch", "report started");
   assert.doesNotMatch(await ada.content(), /vision|speech|segment/);
   await section("Workloads", ada);
@@ -266,8 +240,12 @@ test("the manager keeps a restricted user out of other namespaces", async () => 
     assert.deepEqual([view, await ask("root", view), await ask("ada", view)], [view, 200, 403]);
   }
 
-  await ada.goto(served.origin);
-  await shows(main(ada), "report started");
+  await ada.goto(`${served.origin}/workloads?namespace=batch`);
+  await ada.getByRole("button", { name: "Sign out" }).click();
+  await signIn(ada, "root-token");
+  await shows(card("Quota", ada), "company");
+  assert.equal(new URL(ada.url()).search, "", "the next visitor does not inherit the filter");
+
   served.cutOff();
   await shows(ada.getByRole("alert"), /API server/);
 });

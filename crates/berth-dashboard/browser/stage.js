@@ -59,10 +59,10 @@ export function launch() {
   return chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"], timeout: PATIENCE });
 }
 
-/** `berth sandbox` with the company's queues, once its jobs are decided. */
-export async function sandbox() {
+/** `berth sandbox` with those objects, once the jobs are decided. */
+export async function sandbox(objects = company, jobs = waves) {
   const kubeconfig = join(folder, "kubeconfig");
-  const berth = start("sandbox", "-f", save("company.json", { apiVersion: "v1", kind: "List", items: company }), "--kubeconfig", kubeconfig);
+  const berth = start("sandbox", "-f", save("company.json", { apiVersion: "v1", kind: "List", items: objects }), "--kubeconfig", kubeconfig);
   await berth.link();
   const config = await until("the kubeconfig", () => existsSync(kubeconfig) && readFileSync(kubeconfig, "utf8"));
   const [server, authority, token] = [/server: (\S+)/, /authority-data: (\S+)/, /token: "(.+)"/].map((pattern) => config.match(pattern)[1]);
@@ -78,6 +78,7 @@ export async function sandbox() {
     if (response.statusCode >= 300) throw new Error(body.message);
     return body;
   }
+  const patch = (path, fields) => api("PATCH", path, fields, { "content-type": "application/merge-patch+json" });
   /** Its Workload, once that has a verdict. */
   const workloadOf = (namespace, name) =>
     until(`a verdict on ${name}`, async () => {
@@ -88,12 +89,12 @@ export async function sandbox() {
     await api("POST", `/apis/batch/v1/namespaces/${job.metadata.namespace}/jobs`, job);
     return workloadOf(job.metadata.namespace, job.metadata.name);
   }
-  for (const wave of waves) {
+  for (const wave of jobs) {
     await Promise.all(wave.map(submit));
     // Ages have whole seconds.
     await sleep(1000);
   }
-  return { ...berth, kubeconfig, send, api, submit, workloadOf };
+  return { ...berth, kubeconfig, send, api, patch, submit, workloadOf };
 }
 
 /** Serves `handle`, and returns a kubeconfig that leads there. */

@@ -14,7 +14,9 @@ macro_rules! files {
 
 const PAGE: &str = include_str!("../assets/index.html");
 const FILES: &[(&str, &str)] = files![
+    "access.js",
     "app.js",
+    "budgets.js",
     "charts.js",
     "dom.js",
     "format.js",
@@ -30,6 +32,7 @@ const FILES: &[(&str, &str)] = files![
     "parts.js",
     "routes.js",
     "shell.js",
+    "timeline.js",
     "style.css",
 ];
 

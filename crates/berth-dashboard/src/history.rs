@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
+use berth_api::v1beta2::ResourceGroup;
 use berth_control::mirror::{Mirror, WorkloadEvent};
 use serde::Serialize;
 
@@ -34,6 +35,8 @@ struct Sample {
     waiting: i32,
     running: i32,
     used: Box<[f64]>,
+    /// The nominal quotas of that time, in the same places. A LocalQueue has none.
+    nominal: Box<[f64]>,
     waits: Waits,
 }
 
@@ -72,9 +75,12 @@ impl History {
         let room = (MAX_SAMPLES / queues.max(1)).clamp(*SAMPLES_PER_QUEUE.start(), *SAMPLES_PER_QUEUE.end());
         let mut before = std::mem::replace(&mut self.0, HashMap::with_capacity(queues));
         let mut record =
-            |key: Key, counts, used: &mut dyn Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>| {
+            |key: Key,
+             counts,
+             groups: &[ResourceGroup],
+             used: &mut dyn Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>| {
                 let mut series = before.remove(&key).unwrap_or_default();
-                series.record(at, counts, used, room);
+                series.record(at, counts, used, groups, room);
                 self.0.insert(key, series);
             };
         for queue in mirror.cluster_queues() {
@@ -82,17 +88,25 @@ impl History {
             let mut used = status.flavors_reservation.iter().flat_map(|flavor| {
                 flavor.resources.iter().map(|it| (&flavor.name, &it.name, it.total.to_f64()))
             });
-            let counts = (status.pending_workloads, status.reserving_workloads);
-            record(Key::cluster(&queue.metadata.name), counts, &mut used);
+            let counts = (status.pending_workloads, status.admitted_workloads);
+            record(Key::cluster(&queue.metadata.name), counts, &queue.spec.resource_groups, &mut used);
         }
         for (key, queue) in mirror.local_queues() {
             let status = &queue.status;
             let mut used = status.flavors_reservation.iter().flat_map(|flavor| {
                 flavor.resources.iter().map(|it| (&flavor.name, &it.name, it.total.to_f64()))
             });
-            record(key.clone(), (status.pending_workloads, status.reserving_workloads), &mut used);
+            record(key.clone(), (mirror.waiting_in(key), status.admitted_workloads), &[], &mut used);
         }
     }
+}
+
+fn nominal_quota(groups: &[ResourceGroup], flavor: &str, resource: &str) -> f64 {
+    let offered = groups.iter().flat_map(|group| &group.flavors).filter(|it| it.name == flavor);
+    offered
+        .flat_map(|it| &it.resources)
+        .find(|it| it.name == resource)
+        .map_or(0.0, |it| it.nominal_quota.to_f64())
 }
 
 impl Series {
@@ -101,6 +115,7 @@ impl Series {
         at: i64,
         (waiting, running): (i32, i32),
         amounts: impl Iterator<Item = (&'a SmolStr, &'a SmolStr, f64)>,
+        groups: &[ResourceGroup],
         room: usize,
     ) {
         let mut used = vec![0.0; self.quotas.len()];
@@ -114,11 +129,16 @@ impl Series {
                 None => {}
             }
         }
+        let quotas = self.quotas.iter().filter(|_| !groups.is_empty());
+        let nominal: Box<[_]> =
+            quotas.map(|(flavor, resource)| nominal_quota(groups, flavor, resource)).collect();
         let waits = std::mem::take(&mut self.waits);
-        let is_alike =
-            |last: &Sample| (last.waiting, last.running, &*last.used) == (waiting, running, &used[..]);
+        let is_alike = |last: &Sample| {
+            (last.waiting, last.running, &*last.used, &last.nominal)
+                == (waiting, running, &used[..], &nominal)
+        };
         if waits.count > 0 || !self.samples.last().is_some_and(is_alike) {
-            self.samples.push(Sample { at, waiting, running, used: used.into(), waits });
+            self.samples.push(Sample { at, waiting, running, used: used.into(), nominal, waits });
         }
         // The last sample before the span is kept, since it gives the state at the span's start.
         let expired = self.samples.partition_point(|it| it.at < at - SPAN_SECONDS);
@@ -150,7 +170,7 @@ mod tests {
     use super::*;
 
     fn record(series: &mut Series, at: i64, waiting: i32) {
-        series.record(at, (waiting, 0), [(&"plain".into(), &"cpu".into(), 2.0)].into_iter(), 40);
+        series.record(at, (waiting, 0), [(&"plain".into(), &"cpu".into(), 2.0)].into_iter(), &[], 40);
     }
 
     #[test]

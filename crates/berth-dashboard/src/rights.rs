@@ -52,7 +52,11 @@ impl Right {
     }
 
     fn scope(self, namespace: &str) -> &str {
-        if self <= Self::Positions { namespace } else { "" }
+        if self.is_namespaced() { namespace } else { "" }
+    }
+
+    pub(crate) fn is_namespaced(self) -> bool {
+        self <= Self::Positions
     }
 
     /// Returns the message for a caller who lacks the right.

@@ -1,6 +1,6 @@
 //! Routes each request to its reply.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_api::SmolStr;
@@ -129,8 +129,29 @@ impl Router {
                 namespaces.push(namespace);
             }
         }
-        Ok(json!({"user": caller.name(), "seesAll": sees_all, "namespaces": namespaces}))
+        let mut closed = BTreeMap::from([("", closed_views(caller, sees_all.then_some("")).await?)]);
+        for namespace in namespaces.iter().filter(|_| !sees_all) {
+            closed.insert(namespace.as_str(), closed_views(caller, Some(namespace)).await?);
+        }
+        Ok(json!({"user": caller.name(), "seesAll": sees_all, "namespaces": namespaces, "closed": closed}))
     }
+}
+
+/// Returns the views that the caller may not open in the namespace, or without one, in any namespace.
+async fn closed_views(
+    caller: &Caller<'_>,
+    namespace: Option<&str>,
+) -> Result<BTreeSet<&'static str>, Refusal> {
+    let mut closed = BTreeSet::new();
+    for view in views::all() {
+        for right in view.needed {
+            let is_decided = namespace.is_some() || !right.is_namespaced();
+            if is_decided && !caller.has(*right, namespace.unwrap_or_default()).await? {
+                closed.insert(view.name);
+            }
+        }
+    }
+    Ok(closed)
 }
 
 impl Responder for Router {

@@ -2,22 +2,23 @@
 
 import { h } from "../dom.js";
 import { age, amounts, number, percent } from "../format.js";
-import { address, amended, capital, empty, heading, link, memberLink, meter, pager, path, pill, table, workloadCell } from "../parts.js";
+import { address, amended, capital, circumstance, countOf, empty, heading, link, memberLink, meter, pager, path, pill, runningCell, table, workloadCell } from "../parts.js";
 
 /** @type {Stage[]} */
-const STAGES = ["running", "underNotice", "waiting", "reserved", "stopping", "deactivated", "timedOut", "finished", "failed"];
+const STAGES = ["running", "waiting", "underNotice", "reserved", "stopping", "deactivated", "timedOut", "finished", "failed"];
 const FILTERS = { q: "", state: "", clusterQueue: "", localQueue: "" };
 const ACTIVITY = [["active", "Active"], ["inactive", "Inactive"]];
 
 /**
  * @template {{namespace: string, name: string}} T
- * @param {{title: string, about: string, first: string, columns: (now: number) => Column<T>[], states: (data: any) => string[][]}} list
+ * @param {{title: string, about: string, first: string, isNamespaced?: boolean, columns: (now: number) => Column<T>[], states: (data: any) => string[][]}} list
  * @returns {Page}
  */
-function listing({ title, about, first, columns, states }) {
+function listing({ title, about, first, isNamespaced, columns, states }) {
   const view = title.toLowerCase();
   return {
     section: `/${view}`,
+    isNamespaced,
     title: () => title,
     views: ({ query }) => ({ [view]: query }),
     /** @param {Part<T>} data */
@@ -44,7 +45,7 @@ function listing({ title, about, first, columns, states }) {
 /** @type {Column<Listed>[]} */
 const ACTIVITY_COLUMNS = [
   { title: "State", sort: "state", cell: (row) => (row.state === "active" ? pill("finished", "Active") : pill("warning", row.reason ?? "Inactive")) },
-  { title: "Running", sort: "running", numeric: true, cell: (row) => number(row.running) },
+  { title: "Running", sort: "running", numeric: true, cell: runningCell },
   { title: "Waiting", sort: "waiting", numeric: true, cell: (row) => number(row.waiting) },
 ];
 
@@ -68,14 +69,15 @@ export const LOCAL_QUEUE_COLUMNS = [
 
 export const workloads = listing({
   title: "Workloads",
+  isNamespaced: true,
   about: "Every queued job, the newest first.",
   first: "A job gets one when it has the label kueue.x-k8s.io/queue-name.",
   states: (/** @type {{counts: Counts}} */ { counts }) =>
-    STAGES.filter((stage, place) => place < 2 || counts[stage]).map((stage) => [stage, capital(stage), number(counts[stage] ?? 0)]),
+    STAGES.filter((stage, place) => place < 2 || counts[stage]).map((stage) => [stage, capital(stage), number(countOf(counts, stage))]),
   /** @returns {Column<Row>[]} */
   columns: (now) => [
     { title: "Name", sort: "name", cell: workloadCell },
-    { title: "State", sort: "state", cell: (row) => [pill(row.state), h("span.faint", {}, ` ${age(row.since, now)}`)] },
+    { title: "State", sort: "state", cell: (row) => [pill(row.state), !row.until && h("span.faint.nowrap", {}, ` ${age(row.since, now)}`), h("small.brief", {}, circumstance(row, now))] },
     { title: "Queue", sort: "queue", cell: (row) => [link(path("localqueues", row.namespace, row.localQueue), row.localQueue), h("small", {}, row.clusterQueue !== row.localQueue && row.clusterQueue)] },
     { title: "Asks", cell: (row) => [amounts(row.asks), h("small", {}, row.flavors.join(", "))] },
     { title: "Pods", numeric: true, cell: (row) => number(row.pods) },
@@ -86,6 +88,7 @@ export const workloads = listing({
 
 export const localQueues = listing({
   title: "LocalQueues",
+  isNamespaced: true,
   about: "Where each namespace submits its jobs.",
   first: "Make one with berth create localqueue.",
   states: () => ACTIVITY,

@@ -1,21 +1,23 @@
 // The cohort tree, and what has just happened.
 
+import { budgetCards } from "../budgets.js";
 import { h } from "../dom.js";
 import { amount, brief, byScarcity, number, percent } from "../format.js";
-import { QUOTA_HEADS, QUOTA_LEGEND, admission, ago, card, empty, figure, heading, icon, link, memberLink, meter, pager } from "../parts.js";
-import { pill, preemption, quotaCells, table, workloadLink } from "../parts.js";
+import { QUOTA_HEADS, QUOTA_LEGEND, admission, ago, card, countOf, empty, figure, heading, icon, link, memberLink, meter, pager } from "../parts.js";
+import { pill, preemption, quotaCells, runningCell, table, workloadLink } from "../parts.js";
 import { LOCAL_QUEUE_COLUMNS } from "./lists.js";
 
 const DEEPEST = 8;
 
 /** @param {Branch} branch */
-function member({ kind, name, depth, inactive, running, waiting, quotas }) {
+function member({ kind, name, depth, inactive, running, reserved, waiting, quotas }) {
   const rowspan = Math.max(1, quotas.length);
   const lead = [
     h("th", { scope: "rowgroup", rowspan },
       h("span.member", { style: `--depth:${Math.min(depth, DEEPEST)}`, title: kind }, icon(kind === "Cohort" ? "cohort" : "queue"),
         memberLink(kind, name), h("span.unseen", {}, `, ${kind} at level ${depth + 1}`), inactive && pill("warning", inactive))),
-    [running, waiting].map((count) => h("td.numeric", { rowspan, class: count ? null : "faint" }, number(count))),
+    h("td.numeric", { rowspan, class: running ? null : "faint" }, runningCell({ running, reserved })),
+    h("td.numeric", { rowspan, class: waiting ? null : "faint" }, number(waiting)),
   ];
   const sorted = quotas.toSorted((left, right) => byScarcity(left.resource, right.resource));
   const lines = sorted.length > 0 ? sorted.map(quotaCells) : [h("td.faint", { colspan: 6 }, "No quota")];
@@ -44,9 +46,12 @@ function recent(happenings, now) {
   return card("Recent decisions", null, happenings.length > 0 ? h("ol.feed", {}, happenings.map(entry)) : nothing);
 }
 
+/** @param {[number, string][]} parts Each a count and what it counts. */
+const note = (...parts) => parts.filter(([count]) => count > 0).map(([count, words]) => `${number(count)} ${words}`).join(", ") || "workloads";
+
 /** @param {Counts} counts */
-const states = ({ running = 0, waiting = 0, reserved = 0, stopping = 0, deactivated = 0 }) => [
-  figure([icon("running"), "Running"], number(running), [reserved && `${number(reserved)} in checks`, stopping && `${number(stopping)} stopping`].filter(Boolean).join(", ") || "workloads", "/workloads?state=running"),
+const states = ({ running = 0, underNotice = 0, waiting = 0, reserved = 0, stopping = 0, deactivated = 0 }) => [
+  figure([icon("running"), "Running"], number(countOf({ running, underNotice }, "running")), note([underNotice, "of them under notice"], [reserved, "more in checks"], [stopping, "more stopping"]), "/workloads?state=running"),
   figure([icon("waiting"), "Waiting"], number(waiting), deactivated ? `and ${number(deactivated)} deactivated` : "workloads", "/workloads?state=waiting"),
 ];
 
@@ -61,7 +66,7 @@ export const overview = {
   title: ({ query }) => (query.get("cohort") ? `Cohort ${query.get("cohort")}` : "Overview"),
   views: ({ query }) => ({ overview: query }),
   /** @param {Overview} data */
-  render({ counts, recent: happenings, totals = [], tree, localQueues }, context) {
+  render({ counts, recent: happenings, totals = [], tree, localQueues, budgets }, context) {
     const { query, now } = context;
     const [cohort, namespace] = [query.get("cohort") && tree?.rows[0], query.get("namespace")];
     const about = cohort ? ["This cohort and all below it. ", link("/", "Show every cohort")] : "Who holds which quota, and what has just been decided.";
@@ -70,8 +75,9 @@ export const overview = {
       : empty("There is no LocalQueue here", "Jobs need one in their namespace. Ask an administrator for it."));
     return [
       heading(overview.title(context), [about, namespace && ` Workloads are those of namespace ${namespace}.`]),
-      h("div.figures", {}, !cohort && counts && states(counts), totals.slice(0, 4).map(usage)),
-      h("div.split", {}, tree ? quotaTree(tree, query) : own, !cohort && happenings && recent(happenings, now)),
+      h("div.figures", {}, !cohort && counts && states(counts), totals.map(usage)),
+      h("div.split.wide", {}, tree ? quotaTree(tree, query) : own, !cohort && happenings && recent(happenings, now)),
+      budgets && h("div.halves", {}, budgetCards(budgets, now)),
     ];
   },
 };

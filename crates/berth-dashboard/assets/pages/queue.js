@@ -1,12 +1,11 @@
 // One ClusterQueue or LocalQueue.
 
+import { budgetCards } from "../budgets.js";
 import { chart } from "../charts.js";
 import { h } from "../dom.js";
 import { age, amount, amounts, brief, byScarcity, clock, counted, number, share, span, unitOf } from "../format.js";
 import { QUOTA_HEADS, QUOTA_LEGEND, address, card, choice, empty, figure, heading, icon, keyOfName, legend, link } from "../parts.js";
 import { memberLink, pager, path, pill, quotaCells, table, warning, workloadCell } from "../parts.js";
-
-const DAY = 86_400_000;
 
 /** @param {Place} place @param {number} now */
 function estimate({ estimate: { likely, noLaterThan }, booked }, now) {
@@ -19,9 +18,9 @@ function estimate({ estimate: { likely, noLaterThan }, booked }, now) {
 function line({ line: part }, { query, now }) {
   /** @type {Column<Place>[]} */
   const columns = [
-    { title: "#", numeric: true, cell: (row) => number(row.position) },
+    { title: "#", numeric: true, cell: (row) => (row.position === null ? "–" : number(row.position)) },
     { title: "Workload", cell: workloadCell },
-    { title: "Asks", cell: (row) => h("div.nowrap", {}, amounts(row.asks), h("small", {}, `${counted(row.pods, "pod")}, priority ${row.priority}`)) },
+    { title: "Asks", cell: (row) => h("div", {}, amounts(row.asks), h("small.nowrap", {}, `${counted(row.pods, "pod")}, priority ${row.priority}`)) },
     { title: "Waited", cell: (row) => h("div.nowrap", {}, age(row.since, now)) },
     { title: "Starts", cell: (row) => estimate(row, now) },
     { title: "Reason", cell: (row) => h("div.message", {}, row.reason) },
@@ -31,7 +30,7 @@ function line({ line: part }, { query, now }) {
 }
 
 /** @param {Queue} queue @param {Context} context */
-function past({ history: { span: kept, series }, quotas }, { query, now }) {
+function past({ history: { span: kept, series } }, { query, now }) {
   if (!series?.samples.length) return card("Over time", null, empty("No history yet", "The first sample is taken within seconds."));
   const { samples } = series;
   const from = Math.max(samples[0].at * 1000, now - kept * 1000);
@@ -42,13 +41,13 @@ function past({ history: { span: kept, series }, quotas }, { query, now }) {
   const names = series.quotas.toSorted((left, right) => byScarcity(left[1], right[1])).map((it) => it.join(" "));
   const chosen = names.find((name) => name === query.get("usage")) ?? names[0];
   const place = series.quotas.findIndex((it) => it.join(" ") === chosen);
-  const [flavor, resource] = series.quotas[place] ?? ["", ""];
-  const nominal = quotas.find((it) => it.flavor === flavor && it.resource === resource)?.nominal;
+  const resource = series.quotas[place]?.[1] ?? "";
+  const nominal = trace((sample) => sample.nominal[place], samples.filter((sample) => sample.nominal[place] !== undefined));
   const used = trace((sample) => sample.used[place] ?? 0);
-  const unit = unitOf(resource, Math.max(nominal ?? 0, ...used.map((point) => point[1])));
+  const unit = unitOf(resource, Math.max(...[...used, ...nominal].map((point) => point[1])));
   const usage = chosen
     ? chart(`Usage of ${chosen} over time`, { ...axes, unit, value: (value) => amount(resource, value) },
-      [{ kind: "area", points: used }, { kind: "dashed", points: nominal === undefined ? [] : [[from, nominal]] }])
+      [{ kind: "area", points: used }, { kind: "dashed", points: nominal }])
     : empty("Nothing used yet");
 
   const admitting = samples.filter((sample) => sample.waits.count > 0 && sample.at * 1000 >= from);
@@ -62,7 +61,7 @@ function past({ history: { span: kept, series }, quotas }, { query, now }) {
   const picker = chosen && choice("Quota", "usage", chosen, names.map((name) => [name, `${name.split(" ")[0]} · ${brief(name.split(" ")[1])}`]));
   return [
     h("div.thirds", {},
-      card("Usage", [nominal !== undefined && legend(["dashed", "Nominal"]), picker], usage),
+      card("Usage", [nominal.length > 0 && legend(["dashed", "Nominal"]), picker], usage),
       card("Backlog", legend(["used", "Waiting"], ["dashed", "Running"]), backlog),
       card("Wait times", admitting.length > 0 && `Mean ${span(total("sum") / total("count"))}, longest ${span(longest)}`, waits)),
     h("p.footnote", {}, `History covers the last ${span((now - from) / 1000)}. It is kept in memory from the dashboard's start, for at most ${kept / 3600} hours.`),
@@ -98,25 +97,6 @@ function fairShare({ name, namespace, peers, consumed, weight }) {
   return card("Fair share", `Weight ${number(weight)}`, peers.length > 0 ? among : recent || empty("Fair sharing does not apply", `It takes ${setting}.`));
 }
 
-/** @param {Budget} budget @param {number} now */
-function burnDown({ kind, name, period, resource, flavor, total, left, days, ...bounds }, now) {
-  const [from, until] = [Date.parse(bounds.from), Date.parse(bounds.until)];
-  /** @type {[number, number][]} */
-  const points = [[from, total]];
-  let rest = total;
-  for (const [day, hours] of Object.entries(days).sort()) {
-    points.push([Date.parse(day), rest], [Math.min(now, Date.parse(day) + DAY), (rest -= hours)]);
-  }
-  points.push([now, rest]);
-  const time = (/** @type {number} */ at) => (period === "day" ? clock(at, now, false) : new Date(at).toLocaleDateString("en", { month: "short", day: "numeric", timeZone: "UTC" }));
-  const hours = (/** @type {number} */ value) => amount(resource, Math.max(0, value));
-  const unit = `${resource === "berth/cost" ? "in money" : `${brief(resource)}-hours`}${flavor ? ` on ${flavor}` : ""}`;
-  return card(`Budget of ${kind} ${name}`, legend(["used", "Unspent"], ["dashed", "Even pace"]),
-    h("p.padded", {}, h("strong", {}, `${hours(rest)} of ${hours(total)} ${unit}`), ` are unspent this ${period}; ${hours(left)} are not promised to running jobs.`),
-    chart(`Burn-down of ${resource}`, { from, until, time, value: hours, unit: unitOf(resource, total) },
-      [{ kind: "area", points, slopes: true }, { kind: "dashed", points: [[from, total], [until, 0]], slopes: true }]));
-}
-
 /** @param {Queue} queue @param {Context} context */
 function render(queue, context) {
   const { name, namespace, clusterQueue: parent = "", cohort, budgets } = queue;
@@ -128,22 +108,22 @@ function render(queue, context) {
     h("a.button", { href: address("/schedule", { queue: name }) }, icon("schedule"), "Schedule"),
     h("a.button", { href: address("/what-if", { of: `ClusterQueue/${name}` }) }, icon("trial"), "Try another quota"),
   ];
-  const noBudget = card("Budget", null, empty("No budget", "The annotation ", h("code", {}, "berth/budget-per-month"), " gives the queue one."));
   return [
     heading(name, about, tools),
     queue.inactive && warning(queue.inactive),
     h("div.lead", {},
-      figure([icon("running"), "Running"], number(queue.running), "workloads", members("running")),
+      figure([icon("running"), "Running"], number(queue.running), queue.reserved > 0 ? `${number(queue.reserved)} more in checks` : "workloads", members("running")),
       figure([icon("waiting"), "Waiting"], number(queue.waiting), "workloads", members("waiting")), quota(queue)),
     line(queue, context),
     past(queue, context),
-    h("div.halves", {}, fairShare(queue), budgets.length > 0 ? budgets.map((budget) => burnDown(budget, context.now)) : noBudget),
+    h("div.halves", {}, fairShare(queue), budgetCards(budgets, context.now)),
   ];
 }
 
 /** @type {Page} */
 export const clusterQueue = {
   section: "/clusterqueues",
+  isNamespaced: true,
   title: ({ parts }) => parts[0],
   views: ({ parts: [name], query }) => ({ clusterqueue: new URLSearchParams({ name, namespace: query.get("namespace") ?? "", offset: query.get("offset") ?? "" }) }),
   render,

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { amounts, byScarcity, clock, number, share, span } from "../format.js";
-import { card, choice, empty, heading, keyOfName, legend, link, pager, path, workloadLink } from "../parts.js";
+import { card, choice, circumstance, empty, heading, keyOfName, legend, link, pager, path, workloadLink } from "../parts.js";
 
 const MINUTE = 60_000;
 const STEPS = [0.25, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440].map((minutes) => minutes * MINUTE);
@@ -15,8 +15,7 @@ function axis(bars, now) {
   const ahead = Math.max(future || past, MINUTE) * 1.04;
   const [from, until] = [now - Math.max(Math.min(past, ahead), ahead / 25), now + ahead];
   const step = STEPS.find((it) => (until - from) / it <= MOST_TICKS) ?? Math.ceil((until - from) / MOST_TICKS / (1440 * MINUTE)) * 1440 * MINUTE;
-  const zone = new Date(now).getTimezoneOffset() * MINUTE;
-  const first = Math.ceil((from - zone) / step) * step + zone;
+  const first = Math.ceil(from / step) * step;
   const ticks = Array.from({ length: Math.ceil((until - first) / step) }, (_, place) => first + place * step);
   return { from, until, ticks, withSeconds: step < MINUTE };
 }
@@ -32,6 +31,7 @@ function gantt(running, waiting, now) {
   const resource = bars.flatMap((bar) => Object.keys(bar.asks)).sort(byScarcity)[0];
   const largest = Math.max(...bars.map((bar) => bar.asks[resource] ?? 0));
   const draw = (/** @type {Bar} */ bar) => {
+    if (bar.state === "reserved") return h("span.unplanned", { style: left(now) }, `Has quota, and ${circumstance(bar, now)}`);
     if (!bar.start) return h("span.unplanned", { style: left(now) }, bar.booked ? "Booked, behind a job without a time limit" : "No start can be told");
     const [start, end] = [Date.parse(bar.start), bar.end ? Date.parse(bar.end) : until];
     const words = `${kindOf(bar)} from ${clock(start, now)}, ${bar.end ? `until ${clock(end, now)} at the latest` : "with no time limit"}`;
@@ -41,30 +41,33 @@ function gantt(running, waiting, now) {
   const row = (/** @type {Bar} */ bar) =>
     h("li", { key: keyOfName(bar) },
       h("div", {}, workloadLink(bar), ["backfilled", "booked"].includes(kindOf(bar)) && h("span.flavor", {}, kindOf(bar)),
-        h("small", {}, `${amounts(bar.asks)} · ${bar.limitSeconds === null ? "no limit" : span(bar.limitSeconds)}`)),
+        h("small", {}, `${amounts(bar.asks)} · ${bar.limitSeconds === null ? "no limit" : span(bar.limitSeconds)}`),
+        bar.until && h("small", {}, `Under notice ${circumstance(bar, now)}`)),
       h("div.track", {}, draw(bar)));
   const booked = waiting.find((bar) => bar.booked)?.start;
   const rules = h("div.rules", { "aria-hidden": "true" },
     ticks.map((tick) => h("span", { style: left(tick) }, h("b", {}, clock(tick, now, withSeconds)))),
     h("span.now", { style: left(now) }, h("b", {}, "Now")),
-    booked && h("span.booking", { style: left(Date.parse(booked)) }, h("b", {}, `Booked for ${clock(Date.parse(booked), now, withSeconds)}`)));
+    booked && h("span.booking", { style: left(Date.parse(booked)), class: Date.parse(booked) > from + 0.8 * (until - from) ? "late" : null }, h("b", {}, `Booked for ${clock(Date.parse(booked), now, withSeconds)}`)));
   return h("div.scroll", {}, h("div.gantt", {}, rules, h("ol", { "aria-label": "Running" }, running.map(row)), h("ol", { "aria-label": "Waiting" }, waiting.map(row))));
 }
 
 /** @type {Page} */
 export const schedule = {
   section: "/schedule",
+  isNamespaced: true,
   title: () => "Schedule",
+  choices: ({ queue }) => ({ queue }),
   views: ({ query }) => ({ schedule: query }),
   /** @param {Timetable} data */
   render({ queue, queues, schedule: plan }, { query, now }) {
     const about = "When each job runs, if all take their whole time limit. A thicker bar asks for more.";
     if (!plan) return [heading("Schedule", about), h("section.card", {}, empty("There is no ClusterQueue yet", "Each one has a schedule here."))];
-    const { running, waiting, backfills } = plan;
+    const { running, reserved, waiting, backfills } = plan;
     const idle = empty("Nothing runs or waits in this queue", "Jobs with the label ", h("code", {}, "kueue.x-k8s.io/max-exec-time-seconds"), " are drawn up to their limit.");
     return [
       heading("Schedule", about, choice("ClusterQueue", "queue", queue, queues)),
-      card(`${number(running.total)} running, ${number(waiting.total)} waiting`,
+      card(`${number(running.total - reserved)} running, ${reserved > 0 ? `${number(reserved)} in checks, ` : ""}${number(waiting.total)} waiting`,
         legend(["used", "Running"], ["backfilled", "Backfilled"], ["booked", "Booked"], ["expected", "Expected"]),
         running.total + waiting.total > 0 ? gantt(running.rows, waiting.rows, now) : idle, pager(running, query)),
       h("p.footnote", {},

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { amounts, counted, number } from "../format.js";
-import { amended, card, choice, empty, figure, heading, icon, keyOfName, preemption, table, warning, workloadCell } from "../parts.js";
+import { amended, card, choice, empty, figure, heading, icon, keyOfName, stop, table, warning, workloadCell } from "../parts.js";
 
 /** @typedef {{id: string, flavor: string, resource: string, stored: string[], tried: string[]}} Line */
 
@@ -32,7 +32,7 @@ function form({ of, flavors }, query) {
 }
 
 /** @param {Outcome} result */
-function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt }) {
+function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled }) {
   /** @type {(title: string, total: number, rows: Verdict[], last: Column<Verdict>, nothing: string) => Child} */
   const list = (title, total, rows, last, nothing) => {
     /** @type {Column<Verdict>[]} */
@@ -43,22 +43,32 @@ function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt }
     ];
     return card(title, total > rows.length && `The first ${rows.length} of ${number(total)}`, total > 0 ? table(columns, rows, keyOfName) : empty(nothing));
   };
+  const place = (/** @type {Verdict} */ it) => [`${it.clusterQueue}, on ${it.on.join(" and ")}`, it.checks.length > 0 && h("small", {}, `After passing ${it.checks.join(", ")}`)];
   return [
+    unsettled && warning("The scheduler had not come to rest when the trial ended, so more jobs would start or stop than are shown."),
     h("div.figures", { role: "status" },
-      figure([icon("running"), "Would start"], number(admitted), "at once"),
-      figure([icon("preempted"), "Would be preempted"], number(preempted), "to make room for others"),
-      figure([icon("waiting"), "Would still wait"], number(waiting), `of ${counted(waitingBefore, "workload")} now, in all queues`)),
+      figure([icon("running"), "Would start"], number(admitted), "once those that stop have left"),
+      figure([icon("preempted"), "Would stop"], number(preempted), "preempted or evicted"),
+      figure([icon("waiting"), "Would wait"], number(waiting), `against ${counted(waitingBefore, "workload")} now, in all queues`)),
     h("div.halves", {},
-      list("Admitted", admitted, admit, { title: "Where", cell: (it) => `${it.clusterQueue}, on ${it.on.join(" and ")}` }, "Nothing more would start"),
-      list("Preempted", preempted, preempt, { title: "Why", cell: (it) => preemption(it.by, it.reason) }, "Nothing would be preempted")),
-    preempted > 0 && h("p.footnote", {}, "As in ", h("code", {}, "berth plan"), ", a victim keeps its quota until it has stopped, so its preemptor counts as waiting."),
+      list("Starts", admitted, admit, { title: "Where", cell: place }, "Nothing more would start"),
+      list("Stops", preempted, preempt, { title: "Why", cell: (it) => stop(it.by, it.reason) }, "Nothing would stop")),
   ];
+}
+
+/** The last answer stays while the next is on its way, and must not pass for that. @param {Trial} trial @param {URLSearchParams} query */
+function answer({ of, tried, problem, outcome: result }, query) {
+  if (!query.get("set")) return h("section.card", {}, empty("No change tried yet", "Edit a quota above and choose Try it. The answer then follows the cluster."));
+  const isCurrent = (query.get("of") ?? of) === of && String(tried) === String(query.getAll("set").filter(Boolean));
+  if (isCurrent && problem) return warning(problem);
+  return isCurrent && result ? outcome(result) : h("section.card", { "aria-busy": "true" }, empty("Trying it…"));
 }
 
 /** @type {Page} */
 export const whatIf = {
   section: "/what-if",
   title: () => "What-if",
+  choices: ({ of }) => ({ of }),
   views: ({ query }) => ({ "what-if": query }),
   submit(fields, { query }) {
     const next = new URLSearchParams(amended(query, { of: String(fields.get("of")), set: "" }));
@@ -71,14 +81,13 @@ export const whatIf = {
   },
   /** @param {Trial} trial */
   render(trial, { query }) {
-    const about = "Change a quota, and see what the scheduler would decide now. Nothing is written to the cluster.";
+    const about = "Change a quota, and see which jobs would start and stop. Nothing is written to the cluster.";
     if (!trial.of) return [heading("What-if", about), h("section.card", {}, empty("There is no ClusterQueue yet", "Once there is one, its quota can be tried here."))];
     const options = [...trial.queues.map((name) => [`ClusterQueue/${name}`, name]), ...trial.cohorts.map((name) => [`Cohort/${name}`, `${name} (cohort)`])];
-    const waitsForInput = h("section.card", {}, empty("No change tried yet", "Edit a quota above and choose Try it. The answer then follows the cluster."));
     return [
       heading("What-if", about, choice("Quota of", "of", trial.of, options, "set")),
       card(trial.of.replace("/", " "), null, form(trial, query)),
-      trial.problem ? warning(trial.problem) : trial.outcome ? outcome(trial.outcome) : waitsForInput,
+      answer(trial, query),
     ];
   },
 };

@@ -1,44 +1,31 @@
 // One Workload.
 
 import { h } from "../dom.js";
-import { age, amounts, clock, counted, number, span } from "../format.js";
-import { address, admission, ago, capital, card, empty, heading, icon, keyOfName, link, path, pill, preemption, table, workloadCell } from "../parts.js";
+import { age, amounts, counted, number, span } from "../format.js";
+import { address, ago, card, circumstance, empty, heading, icon, keyOfName, link, path, pill, table, warning, workloadCell } from "../parts.js";
+import { timeline } from "../timeline.js";
 
-/** @typedef {{at: number, what: string, detail: Child}} Step */
-
-/** @type {Record<string, string>} */
-const MILESTONES = { QuotaReserved: "reserved", Admitted: "admitted", Evicted: "evicted", Finished: "finished" };
-/** The shape of each step, and the phase that it begins. @type {Record<string, string[]>} */
-const STEPS = {
-  created: ["created", "waiting"],
-  reserved: ["reserved", "reserved"],
-  admitted: ["running", "running"],
-  preempted: ["preempted", "waiting"],
-  evicted: ["preempted", "waiting"],
-  finished: ["finished"],
-};
 /** @type {Record<string, string>} */
 const CHECKS = { Ready: "finished", Pending: "waiting", Retry: "preempted", Rejected: "failed" };
 
-/** The conditions fill in what the journal has forgotten. @param {Life} life @returns {Step[]} */
-function steps({ workload: { created, localQueue, conditions }, happenings }) {
-  const detail = (/** @type {WorkloadEvent} */ it) => (it.what === "preempted" ? preemption(it.by, it.reason) : it.what === "admitted" ? admission(it) : it.message);
-  const seen = happenings.toReversed().map((it) => ({ at: Date.parse(it.at), what: it.what, detail: detail(it) }));
-  const stored = conditions.filter((it) => it.status === "True" && Object.hasOwn(MILESTONES, it.type))
-    .map((it) => ({ at: Date.parse(it.lastTransitionTime), what: MILESTONES[it.type], detail: it.message }));
-  const all = [{ at: Date.parse(created), what: "created", detail: `in LocalQueue ${localQueue}` }, ...stored.filter((it) => !seen.some(({ at }) => at === it.at)), ...seen];
-  return all.sort((left, right) => left.at - right.at);
+/** The Workload that the page last showed. Another one may take its name. */
+let shown = { key: "", uid: "" };
+
+/** @param {Life["workload"]} it */
+function hasReplacedAnother(it) {
+  if (shown.key !== keyOfName(it)) shown = { key: keyOfName(it), uid: it.uid };
+  return shown.uid !== it.uid;
 }
 
-/** @param {Life} life @param {number} now */
-function timeline(life, now) {
-  const all = steps(life);
-  const phases = all.map(({ at, what }, place) => ({ phase: STEPS[what][1], seconds: ((all[place + 1]?.at ?? now) - at) / 1000 })).filter((it) => it.phase && it.seconds > 0);
-  const band = phases.map(({ phase, seconds }) => h("span", { class: phase, style: `flex-grow:${Math.ceil(seconds)}`, title: `${capital(phase)} for ${span(seconds)}` }, icon(phase), span(seconds)));
-  const entry = (/** @type {Step} */ { at, what, detail }) =>
-    h("li", {}, h(`span.mark.${STEPS[what][0]}`, {}, icon(STEPS[what][0])), h("div", {}, h("strong", {}, capital(what)), h("small", {}, detail)), h("time", {}, clock(at, now)));
-  return card("Timeline", null, band.length > 0 && h("div.band", {}, band), h("ol.feed.life", {}, all.map(entry)));
-}
+/** @param {Name} successor */
+const resubmission = (successor) => [`${successor.kind} ${successor.title} was submitted again. `, link(path("workloads", successor.namespace, successor.name), "Go to its new Workload")];
+
+/** @param {Absence} absence @param {string[]} parts */
+const absent = ({ absence, successor }, [namespace, name]) => [
+  heading(name, `Workload in ${namespace}`),
+  h("section.card", {}, empty(successor ? "Deleted" : "Not found", absence, " ",
+    successor ? resubmission(successor) : link(address("/workloads", { namespace }), `See the Workloads of ${namespace}`))),
+];
 
 /**
  * @template T
@@ -89,7 +76,7 @@ function records({ conditions, checks }, events, now) {
     all.length > 0 ? table(ofEvents, all, (it) => `${it.at} ${it.reason}`) : empty("No events", "A cluster keeps them for about an hour.");
   return [
     checks.length > 0 && card("Admission checks", null, table(ofChecks, checks, (it) => it.name)),
-    h("div.halves", {},
+    h("div.halves.wide", {},
       card("Conditions", null, conditions.length > 0 ? table(ofConditions, conditions, (it) => it.type) : empty("No condition yet", "The manager has not written a verdict.")),
       card("Events", null, once(events, listed))),
   ];
@@ -117,13 +104,16 @@ export const workload = {
     const key = new URLSearchParams({ namespace, name });
     return { workload: key, explanation: key, events: key, yaml: key };
   },
-  /** @param {Life} life */
-  render(life, { now }, { explanation, events, yaml }) {
+  /** @param {Life | Absence} life */
+  render(life, { parts, now }, { explanation, events, yaml }) {
+    if ("absence" in life) return absent(life, parts);
     const it = life.workload;
     const map = it.placedIn && h("a.button", { href: address("/topology", { flavor: it.placedIn, workload: keyOfName(it) }) }, icon("topology"), "Show its pods");
     const source = (/** @type {{text: string, cut: boolean}} */ { text, cut }) => h("pre", { tabindex: 0 }, text, cut && "\n# The rest is cut off.");
     return [
-      heading([it.title, pill(it.state)], `${it.kind} in ${it.namespace} · Workload ${it.name}`, map),
+      heading([it.title, pill(it.state), h("small", {}, circumstance(it, now))], `${it.kind} in ${it.namespace} · Workload ${it.name}`, map),
+      life.successor && warning(resubmission(life.successor)),
+      hasReplacedAnother(it) && warning("The Workload that this page showed was deleted. This is a new one of the same name."),
       facts(it, now),
       h("div.split", {}, card("Explanation", h("code", {}, "berth explain"), once(explanation, words)), timeline(life, now)),
       life.victims.total > 0 && victims(life, now),

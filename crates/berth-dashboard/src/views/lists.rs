@@ -36,7 +36,8 @@ pub(super) fn local_queues(cluster_state: &mut ClusterState, query: &Query, _: &
         json!({
             "name": key.name(), "namespace": key.namespace(), "clusterQueue": queue.spec.cluster_queue,
             "state": state(inactive), "reason": inactive,
-            "running": status.reserving_workloads, "waiting": status.pending_workloads,
+            "running": status.admitted_workloads, "reserved": status.reserving_workloads - status.admitted_workloads,
+            "waiting": cluster_state.mirror.waiting_in(key),
         })
     });
     page(rows, query)
@@ -81,19 +82,25 @@ fn member(tree_row: &TreeRow) -> Value {
     json!({
         "name": tree_row.name, "parent": tree_row.parent,
         "state": state(tree_row.inactive.as_ref()), "reason": tree_row.inactive,
-        "running": tree_row.running, "waiting": tree_row.waiting, "share": tree_row.share, "fullness": tree_row.fullness(),
+        "running": tree_row.running, "reserved": tree_row.reserved, "waiting": tree_row.waiting,
+        "share": tree_row.share, "fullness": tree_row.fullness(),
     })
 }
 
-/// Any text of a row but its state is searched, and any field sorts.
+/// Any text of a row but its state is searched, and any field sorts. An exact match comes first.
 fn page(rows: impl Iterator<Item = Value>, query: &Query) -> ViewResult {
     let (search, state) = (query.search(), query.text("state"));
+    let is_exact = |row: &Value| match search.split_once('/') {
+        Some((namespace, name)) => row["namespace"] == namespace && row["name"] == name,
+        None => row["name"] == search,
+    };
     let is_found = |row: &Value| {
         let fields = row.as_object().into_iter().flatten().filter(|(field, _)| *field != "state");
         fields.filter_map(|(_, value)| value.as_str()).any(|text| text.to_lowercase().contains(&search))
     };
-    let mut rows: Vec<_> =
-        rows.filter(|row| (state.is_empty() || row["state"] == state) && is_found(row)).collect();
+    let mut rows: Vec<_> = rows
+        .filter(|row| (state.is_empty() || row["state"] == state) && (is_exact(row) || is_found(row)))
+        .collect();
     let field = Some(query.text("sort")).filter(|field| !field.is_empty()).unwrap_or("name");
     if rows.first().is_some_and(|row| row.get(field).is_none()) {
         return Err(Refusal::bad("sort", format!("this list has no column {field:?}")));
@@ -102,6 +109,7 @@ fn page(rows: impl Iterator<Item = Value>, query: &Query) -> ViewResult {
         order if query.is_descending() => order.reverse(),
         order => order,
     });
+    rows.sort_by_key(|row| !is_exact(row));
     Ok(json!({"total": rows.len(), "rows": query.window(ROWS)?.of(&rows).collect::<Vec<_>>()}))
 }
 

@@ -1,5 +1,6 @@
 //! The views that pages poll, and the rights that each takes. None grows with the size of the cluster.
 
+mod budgets;
 mod lists;
 mod overview;
 mod queue;
@@ -66,7 +67,12 @@ static VIEWS: &[View] = &[
         &[Workloads, AllWorkloads, Positions, Cohorts],
         of(queue::of_cluster),
     ),
-    view("localqueue", &[LocalQueues], &[Workloads, AllWorkloads, Positions], of(queue::of_namespace)),
+    view(
+        "localqueue",
+        &[LocalQueues],
+        &[Workloads, AllWorkloads, Positions, ClusterQueues, Cohorts],
+        of(queue::of_namespace),
+    ),
     view("schedule", &[ClusterQueues, Workloads], &[], of(queue::schedule)),
     view("topology", &[Flavors, Topologies, Nodes], &[Workloads, ClusterQueues], of(topology::render)),
     view("what-if", &[AllWorkloads, ClusterQueues, Cohorts], &[], of(what_if::render)),
@@ -75,6 +81,10 @@ static VIEWS: &[View] = &[
     view("yaml", &[Workloads], &[], Work::Yaml),
     view("events", &[Workloads, Events], &[], Work::Events),
 ];
+
+pub(crate) fn all() -> &'static [View] {
+    VIEWS
+}
 
 pub(crate) fn find(name: &str) -> Option<&'static View> {
     VIEWS.iter().find(|view| view.name == name)

@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use super::tree::{Cell, TreeRow, tree_rows};
-use super::{ROWS, ViewResult, is_common, lists};
+use super::{ROWS, ViewResult, budgets, is_common, lists};
 use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::recent_events::redacted;
@@ -16,7 +16,7 @@ use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
 const MAX_RECENT: usize = 12;
-const MAX_TOTALS: usize = 8;
+const MAX_TOTALS: usize = 4;
 
 pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
     let (mirror, namespace) = (&cluster_state.mirror, query.namespace());
@@ -34,6 +34,10 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
     }
     if rights.contains(&Right::ClusterQueues) {
         let tree = subtree(tree_rows(mirror, rights.contains(&Right::Cohorts)), query.text("cohort"))?;
+        if !query.text("cohort").is_empty() {
+            let scopes = budgets::scopes_of_cohort(mirror, query.text("cohort"));
+            page["budgets"] = budgets::render(mirror, scopes, rights);
+        }
         page["totals"] = json!(totals(&tree));
         page["tree"] =
             json!({"total": tree.len(), "rows": query.window(ROWS)?.of(&tree).collect::<Vec<_>>()});
@@ -58,14 +62,21 @@ fn subtree(mut tree: Vec<TreeRow>, cohort: &str) -> Result<Vec<TreeRow>, Refusal
     Ok(tree)
 }
 
-/// Returns the totals over all trees, the scarce resources first.
+/// Returns the totals over all trees, the fullest first. Of those in use, scarce resources come before the others.
 fn totals(tree: &[TreeRow]) -> Vec<Cell> {
     let mut totals = BTreeMap::<_, Cell>::new();
     for cell in tree.iter().filter(|it| it.depth == 0).flat_map(|root| &root.quotas) {
-        let total = totals.entry((is_common(&cell.resource), &cell.resource, &cell.flavor)).or_default();
+        let total = totals.entry((&cell.resource, &cell.flavor)).or_default();
         (total.flavor, total.resource) = (cell.flavor.clone(), cell.resource.clone());
         total.nominal += cell.nominal;
         total.used += cell.used;
     }
-    totals.into_values().take(MAX_TOTALS).collect()
+    let mut totals: Vec<_> = totals.into_values().collect();
+    let class = |it: &Cell| (it.used <= 0.0, is_common(&it.resource));
+    let fullness = |it: &Cell| if it.nominal > 0.0 { it.used / it.nominal } else { 0.0 };
+    totals.sort_by(|left, right| {
+        class(left).cmp(&class(right)).then(fullness(right).total_cmp(&fullness(left)))
+    });
+    totals.truncate(MAX_TOTALS);
+    totals
 }

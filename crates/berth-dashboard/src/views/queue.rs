@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::lists::inactivity;
 use super::tree::tree_rows;
-use super::{ROWS, ViewResult, choices};
+use super::{ROWS, ViewResult, budgets, choices};
 use crate::cluster_cache::ClusterState;
 use crate::history::SPAN_SECONDS;
 use crate::query::Query;
@@ -31,18 +31,19 @@ pub(super) fn of_cluster(cluster_state: &mut ClusterState, query: &Query, rights
     peers.sort_by_key(|it| (it.name != name, std::cmp::Reverse(it.share)));
     let peers =
         peers.iter().take(MAX_PEERS).map(|it| json!({"kind": it.kind, "name": it.name, "share": it.share}));
-    let cohorts = mirror.cohorts_above(&name).into_iter().filter(|_| sees_cohorts).map(Scope::Cohort);
+    let members = mirror.local_queues().iter().filter(|(_, it)| it.spec.cluster_queue == name);
     Ok(json!({
         "name": name,
         "cohort": spec.cohort_name,
         "strategy": spec.queueing_strategy,
         "inactive": inactivity(&status.conditions).map(|it| &it.message),
-        "running": status.reserving_workloads,
-        "waiting": status.pending_workloads,
+        "running": status.admitted_workloads,
+        "reserved": status.reserving_workloads - status.admitted_workloads,
+        "waiting": members.map(|(key, _)| mirror.waiting_in(key)).sum::<i32>(),
         "quotas": own.map_or(&[][..], |it| &it.quotas),
         "weight": weight(spec.fair_sharing.as_ref()),
         "peers": peers.collect::<Vec<_>>(),
-        "budgets": mirror.budgets(&cohorts.chain([Scope::Queue(name.clone())]).collect::<Vec<_>>()),
+        "budgets": budgets::render(mirror, budgets::scopes_of_queue(mirror, &name), rights),
         "history": history(cluster_state, &Key::cluster(&name)),
         "line": line(cluster_state, &name, "", query, rights)?,
     }))
@@ -63,18 +64,21 @@ pub(super) fn of_namespace(cluster_state: &mut ClusterState, query: &Query, righ
             .map(|(name, amount)| (name.as_str(), amount.to_f64()))
             .collect::<Value>()
     });
+    let scopes =
+        budgets::scopes_of_queue(mirror, &spec.cluster_queue).chain([Scope::LocalQueue(key.text().clone())]);
     Ok(json!({
         "name": key.name(),
         "namespace": key.namespace(),
         "clusterQueue": spec.cluster_queue,
         "inactive": inactivity(&status.conditions).map(|it| &it.message),
-        "running": status.reserving_workloads,
-        "waiting": status.pending_workloads,
+        "running": status.admitted_workloads,
+        "reserved": status.reserving_workloads - status.admitted_workloads,
+        "waiting": mirror.waiting_in(&key),
         "quotas": quotas.collect::<Vec<_>>(),
         "weight": weight(spec.fair_sharing.as_ref()),
         "consumed": consumed,
         "peers": [],
-        "budgets": mirror.budgets(&[Scope::LocalQueue(key.text().clone())]),
+        "budgets": budgets::render(mirror, scopes, rights),
         "history": history(cluster_state, &key),
         "line": line(cluster_state, &spec.cluster_queue, key.name(), query, rights)?,
     }))

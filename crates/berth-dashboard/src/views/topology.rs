@@ -24,6 +24,7 @@ struct Domain {
     unusable: usize,
     capacity: f64,
     used: f64,
+    free: f64,
     pods: i64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     children: Vec<Domain>,
@@ -58,6 +59,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
     let within: Vec<SmolStr> =
         query.text("in").split_terminator('/').take(levels.len() - 1).map(Into::into).collect();
     leaf_domains.retain(|leaf| leaf.path.starts_with(&within));
+    leaf_domains.sort_by_cached_key(|leaf| leaf.path.iter().map(natural_key).collect::<Vec<_>>());
     let (top, depth) = (within.len(), depth(&leaf_domains, within.len(), levels.len()));
     let all: Vec<_> = split(&leaf_domains, top).collect();
     let shown = query.window(MAX_CELLS)?.of(&all).map(|leaf_domains| domain(leaf_domains, top, depth - 1));
@@ -66,6 +68,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
         "resource": resource, "resources": resources,
         "workload": chosen.as_ref().map(Key::text), "workloads": placed.collect::<Vec<_>>(),
         "levels": levels, "within": within, "depth": depth,
+        "ended": mirror.ended_pods(flavor, &resource, chosen.as_ref()),
         "sum": domain(&leaf_domains, top, 0),
         "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MAX_CELLS},
     }))
@@ -79,6 +82,19 @@ fn resources(mirror: &Mirror, flavor: &str, rights: &Rights) -> Vec<SmolStr> {
         offered.filter(|it| it.name == flavor).flat_map(|it| &it.resources).map(|it| it.name.as_str());
     let sorted: BTreeSet<_> = names.chain(["cpu", "memory", "pods"]).map(|it| (is_common(it), it)).collect();
     sorted.into_iter().map(|(_, name)| name.into()).collect()
+}
+
+/// Sorts `rack-2` before `rack-10`: each number has its length put before it. The name itself breaks ties.
+fn natural_key(name: &SmolStr) -> (Vec<u8>, SmolStr) {
+    let mut key = Vec::new();
+    for run in name.as_bytes().chunk_by(|left, right| left.is_ascii_digit() && right.is_ascii_digit()) {
+        let zeros = run.iter().take_while(|it| **it == b'0').count();
+        if run[0].is_ascii_digit() {
+            key.extend([b'0', u8::try_from(run.len() - zeros).unwrap_or(u8::MAX)]);
+        }
+        key.extend(&run[zeros..]);
+    }
+    (key, name.clone())
 }
 
 /// The domains at that level.
@@ -100,6 +116,7 @@ fn domain(leaf_domains: &[LeafDomain], level: usize, levels_below: usize) -> Dom
         unusable: leaf_domains.iter().map(|it| it.unusable).sum(),
         capacity: leaf_domains.iter().map(|it| it.capacity).sum(),
         used: leaf_domains.iter().map(|it| it.used).sum(),
+        free: leaf_domains.iter().map(|it| it.free).sum(),
         pods: leaf_domains.iter().map(|it| it.pods).sum(),
         children: children.map(|leaf_domains| domain(leaf_domains, level + 1, levels_below - 1)).collect(),
     }
@@ -115,6 +132,12 @@ mod tests {
         (0..nodes)
             .map(|node| LeafDomain { path: path(node), nodes: 1, used: 1.0, ..LeafDomain::default() })
             .collect()
+    }
+
+    #[test]
+    fn numbers_in_names_sort_by_value() {
+        let names = ["a", "rack-02", "rack-2", "rack-2b", "rack-10", "rack-b"].map(SmolStr::new);
+        assert!(names.iter().map(natural_key).is_sorted());
     }
 
     #[test]

@@ -16,6 +16,7 @@ pub(super) struct TreeRow {
     pub(super) inactive: Option<SmolStr>,
     pub(super) share: Option<i64>,
     pub(super) running: i64,
+    pub(super) reserved: i64,
     pub(super) waiting: i64,
     pub(super) quotas: Vec<Cell>,
 }
@@ -40,8 +41,18 @@ pub(super) struct Cell {
 
 impl TreeRow {
     fn new(member: Member) -> Self {
-        let Member { kind, name, parent, depth, inactive, weighted_share: share, running, waiting, .. } =
-            member;
+        let Member {
+            kind,
+            name,
+            parent,
+            depth,
+            inactive,
+            weighted_share: share,
+            running,
+            reserved,
+            waiting,
+            ..
+        } = member;
         let cell = |it: &berth_insight::Quota| Cell {
             flavor: it.flavor.clone(),
             resource: it.resource.clone(),
@@ -50,7 +61,7 @@ impl TreeRow {
             ..Cell::default()
         };
         let quotas = member.quotas.iter().map(cell).collect();
-        Self { kind, name, parent, depth, inactive, share, running, waiting, quotas }
+        Self { kind, name, parent, depth, inactive, share, running, reserved, waiting, quotas }
     }
 
     fn cell(&mut self, like: &Cell) -> Option<&mut Cell> {
@@ -126,7 +137,7 @@ mod tests {
     /// Each member is its depth, and for a queue its nominal quota, its usage and its lending limit.
     fn lent(members: &[(usize, Option<[i32; 3]>)]) -> Vec<f64> {
         let tree_row = |(place, &(depth, queue)): (usize, &(usize, Option<[i32; 3]>))| {
-            let (parent, inactive, share, running, waiting) = Default::default();
+            let (parent, inactive, share, running, reserved, waiting) = Default::default();
             let kind = if queue.is_some() { Kind::ClusterQueue } else { Kind::Cohort };
             let quotas = vec![Cell { used: queue.map_or(0, |it| it[1]).into(), ..Cell::default() }];
             TreeRow {
@@ -137,6 +148,7 @@ mod tests {
                 inactive,
                 share,
                 running,
+                reserved,
                 waiting,
                 quotas,
             }

@@ -35,6 +35,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, _: &Rights
         "of": format!("{kind}/{name}"),
         "queues": choices(mirror.cluster_queues().map(|it| it.metadata.name.as_str()), chosen(Kind::ClusterQueue)),
         "cohorts": choices(cohorts.map(|(name, _)| name.as_str()), chosen(Kind::Cohort)),
+        "tried": query.all("set").collect::<Vec<_>>(),
         "flavors": flavors.collect::<Vec<_>>(),
     });
     if query.all("set").next().is_some() {

@@ -16,15 +16,24 @@ const MAX_SHOWN: usize = 50;
 
 pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &Rights) -> ViewResult {
     let (key, sees_all) = (query.key()?, rights.contains(&Right::AllWorkloads));
-    let (uid, workload) =
-        cluster_state.mirror.workload(&key).ok_or_else(|| Refusal::no_such("Workload", &key))?;
+    let (mirror, successor) = (&cluster_state.mirror, cluster_state.mirror.successor(&key));
+    let Some((uid, workload)) = mirror.workload(&key) else {
+        return Ok(json!({"absence": Refusal::no_such("Workload", &key).message, "successor": successor}));
+    };
     let own = cluster_state.recent_events.newest_first().filter(|it| it.uid == uid).take(MAX_SHOWN);
+    let mut own: Vec<_> = own.cloned().collect();
+    own.reverse();
+    let mut timeline = mirror.timeline(&key, own);
+    for step in timeline.iter_mut().flat_map(|it| &mut it.steps) {
+        step.event = redacted(&step.event, sees_all);
+    }
     let victims: Vec<_> =
         cluster_state.recent_events.newest_first().filter(|it| it.by_uid.as_deref() == Some(uid)).collect();
     let is_named = |it: &&&WorkloadEvent| sees_all || it.workload.namespace == key.namespace();
     Ok(json!({
         "workload": workload,
-        "happenings": own.map(|it| redacted(it, sees_all)).collect::<Vec<_>>(),
+        "successor": successor,
+        "timeline": timeline,
         "victims": {"total": victims.len(), "rows": victims.iter().filter(is_named).take(MAX_SHOWN).collect::<Vec<_>>()},
         "remembered": CAPACITY,
     }))

@@ -78,10 +78,12 @@ pub struct Occupancy {
     /// Its value at every level.
     pub path: Vec<Name>,
     pub nodes: usize,
-    /// The nodes that are not ready, or are cordoned.
+    /// The nodes that are not ready, are cordoned, or have a taint that the flavor neither names nor tolerates.
     pub unusable: usize,
     pub capacity: Amount,
     pub used: Amount,
+    /// What is left on the other nodes.
+    pub free: Amount,
 }
 
 /// How close together a pod set's pods must be.

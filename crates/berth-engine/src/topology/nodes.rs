@@ -181,22 +181,34 @@ impl Nodes {
     pub(crate) fn occupancy(&mut self, flavor: FlavorId, resource: &Name, names: &Names) -> Vec<Occupancy> {
         self.tree(flavor, names);
         let Some(FlavorView { tree, .. }) = self.views.get(&flavor) else { return Vec::new() };
+        let Some(spec) = names.flavor(flavor) else { return Vec::new() };
+        let is_usable = |node: &Node| {
+            // Every job of the flavor tolerates the taints that it names.
+            let mut others = node.taints.chunks(1).filter(|it| !spec.taints.contains(&it[0]));
+            node.is_usable(false) && others.all(|it| Placement::default().untolerated(it, spec).is_none())
+        };
         let leaves = tree.nodes.iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
         let leaves = leaves.map(|(leaf, nodes)| {
-            let (path, mut free) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
-            let mut left = 0;
+            let (path, mut left) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
+            let (mut capacity, mut used, mut free, mut unusable) = (0, 0, 0, 0);
             for node in nodes {
-                self.node_usage.read(node, &tree.name, false, &mut free);
-                left += free[0].1;
+                self.node_usage.read(node, &tree.name, false, &mut left);
+                let allocatable = amount_of(&node.allocatable, resource);
+                capacity += allocatable;
+                used += allocatable - left[0].1;
+                match is_usable(node) {
+                    true => free += left[0].1.max(0),
+                    false => unusable += 1,
+                }
             }
             for (pod, count) in self.node_usage.in_area(&tree.name, path.clone(), false) {
                 let each =
                     whole_pod(&pod.requests).filter(|(name, _)| *name == resource).map(|(_, each)| each);
-                left -= each.sum::<Amount>() * Amount::from(count);
+                let unbound = each.sum::<Amount>() * Amount::from(count);
+                used += unbound;
+                free -= unbound;
             }
-            let capacity = nodes.iter().map(|node| amount_of(&node.allocatable, resource)).sum();
-            let unusable = nodes.iter().filter(|node| !node.is_usable(tree.has_hosts())).count();
-            Occupancy { path, nodes: nodes.len(), unusable, capacity, used: capacity - left }
+            Occupancy { path, nodes: nodes.len(), unusable, capacity, used, free: free.max(0) }
         });
         leaves.collect()
     }

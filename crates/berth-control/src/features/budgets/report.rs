@@ -54,6 +54,19 @@ impl Budgets {
         workloads: impl Iterator<Item = &'w WorkloadEntry>,
         now: Timestamp,
     ) -> Vec<UsageRow> {
+        self.usage_within(None, scheduler, period, days, workloads, now)
+    }
+
+    /// Like [`Self::usage`]. With a `cohort`, only what ran while its queue was below that one counts.
+    pub(crate) fn usage_within<'w>(
+        &self,
+        cohort: Option<&SmolStr>,
+        scheduler: &Scheduler,
+        period: Period,
+        days: Range<i64>,
+        workloads: impl Iterator<Item = &'w WorkloadEntry>,
+        now: Timestamp,
+    ) -> Vec<UsageRow> {
         let mut shown = BTreeMap::new();
         let up_to_now = Some((Cut::End(now.as_second()), now.as_second()));
         for workload in workloads {
@@ -69,7 +82,9 @@ impl Budgets {
         }
         let mut totals = BTreeMap::<_, (Amount, Amount)>::new();
         for ledger in self.accounts.values().map(Account::sums).chain(shown.values()) {
-            for series in &ledger.series {
+            for series in
+                ledger.series.iter().filter(|it| cohort.is_none_or(|name| it.cohorts.contains(name)))
+            {
                 let within = series.days.iter().filter(|(day, _)| days.contains(&(*day).into()));
                 for &(day, amount) in within {
                     let first = period.around(day.into()).start;

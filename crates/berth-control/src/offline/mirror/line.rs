@@ -2,19 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use berth_api::resource::Key;
 use berth_api::{SmolStr, Time};
 use berth_engine::WorkloadId;
 use serde::Serialize;
 
 use super::rows::Row;
 use super::{Mirror, Window, to_time};
-use crate::base::conditions::{ADMITTED, QUOTA_RESERVED};
+use crate::base::conditions::ADMITTED;
 use crate::explain;
 use crate::features::time;
 use crate::features::time::Estimate;
 use crate::reconcile::reason_for_waiting;
 use crate::scheduler::{latest_end, longest_run};
-use crate::store::WorkloadEntry;
+use crate::store::{WorkloadEntry, is_pending};
 
 /// Of those that wait, a schedule has only the first.
 const PLANNED: usize = 25;
@@ -29,8 +30,8 @@ struct Part<T> {
 struct Place {
     #[serde(flatten)]
     row: Row,
-    /// This is its position in its ClusterQueue, from 1.
-    position: usize,
+    /// This is its position in its ClusterQueue, from 1. The Workloads of a stopped LocalQueue have none.
+    position: Option<usize>,
     reason: String,
     estimate: Estimate,
     booked: bool,
@@ -51,6 +52,8 @@ struct Bar {
 #[derive(Serialize)]
 struct Schedule {
     backfills: bool,
+    /// Counts those among `running` that have quota, and have not been admitted.
+    reserved: usize,
     running: Part<Bar>,
     waiting: Part<Bar>,
 }
@@ -62,16 +65,29 @@ fn is_in(workload: &WorkloadEntry, namespace: &str, local_queue: &str) -> bool {
 }
 
 impl Mirror {
-    /// Returns each waiting Workload with its place in the whole queue.
+    /// Unlike its status, this counts them while the LocalQueue is stopped or has no ClusterQueue.
+    pub fn waiting_in(&self, local_queue: &Key) -> i32 {
+        self.control.store().workloads().totals().local_queue(local_queue).pending
+    }
+
+    /// Returns each waiting Workload with its place in the whole queue, and then those that have no place.
     fn waiting(
         &self,
         queue: &SmolStr,
         namespace: &str,
         local_queue: &str,
-    ) -> Vec<(usize, WorkloadId, &WorkloadEntry)> {
-        let in_order = explain::pending_in_order(self.settled_context(), queue).into_iter().zip(1..);
-        let entries =
-            in_order.filter_map(|(id, at)| Some((at, id, self.control.store().workloads().get(id)?)));
+    ) -> Vec<(Option<usize>, WorkloadId, &WorkloadEntry)> {
+        let (store, in_order) =
+            (self.control.store(), explain::pending_in_order(self.settled_context(), queue));
+        let placed: BTreeSet<_> = in_order.iter().copied().collect();
+        let members =
+            store.local_queues_of().get(queue).flat_map(|key| store.workloads().in_local_queue(key));
+        let mut held: Vec<_> = members.filter(|(id, it)| is_pending(it) && !placed.contains(id)).collect();
+        held.sort_by_key(|&(_, it)| (it.created, &it.key));
+        let in_order = in_order.into_iter().zip(1..);
+        let entries = in_order
+            .filter_map(|(id, at)| Some((Some(at), id, store.workloads().get(id)?)))
+            .chain(held.into_iter().map(|(id, it)| (None, id, it)));
         entries.filter(|(.., it)| is_in(it, namespace, local_queue)).collect()
     }
 
@@ -115,14 +131,12 @@ impl Mirror {
         let front = booking.and_then(|(id, _)| workloads.get(id));
 
         let holders = workloads.holding_in(queue).filter(|(_, it)| is_in(it, namespace, ""));
-        let mut holders: Vec<_> = holders
-            .map(|(_, it)| (it.since(ADMITTED).or(it.since(QUOTA_RESERVED)).and_then(to_time), it))
-            .collect();
-        holders.sort_by_key(|&(start, it)| (start, &it.key));
+        let mut holders: Vec<_> = holders.map(|(_, it)| (it.since(ADMITTED).and_then(to_time), it)).collect();
+        holders.sort_by_key(|&(start, it)| (start.is_none(), start, &it.key));
         let held = |&(start, workload): &(Option<Time>, &WorkloadEntry)| Bar {
             row: self.row(workload),
             start,
-            end: latest_end(context.store, context.scheduler, workload).and_then(to_time),
+            end: start.and(latest_end(context.store, context.scheduler, workload)).and_then(to_time),
             booked: false,
             backfilled: front.is_some_and(|front| {
                 Some(front.created) < start
@@ -133,7 +147,7 @@ impl Mirror {
         let is_planned = |id| waiting.iter().take(PLANNED).any(|it| it.1 == id);
         let starts = time::estimator_for(context.store, context.scheduler, queue, is_planned, context.now)
             .starts_by_limits();
-        let planned = |&(_, id, workload): &(usize, WorkloadId, &WorkloadEntry)| {
+        let planned = |&(_, id, workload): &(Option<usize>, WorkloadId, &WorkloadEntry)| {
             let booking = booking.filter(|(booked, _)| *booked == id);
             let start = booking.and_then(|(_, start)| start).or(starts.get(&id).copied());
             let end = start
@@ -144,6 +158,7 @@ impl Mirror {
         };
         Schedule {
             backfills: engine.rules_of(queue).backfill == Some(true),
+            reserved: holders.iter().filter(|(start, _)| start.is_none()).count(),
             running: Part { total: holders.len(), rows: window.of(&holders).map(held).collect() },
             waiting: Part { total: waiting.len(), rows: waiting.iter().take(PLANNED).map(planned).collect() },
         }

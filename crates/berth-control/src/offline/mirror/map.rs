@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use berth_api::SmolStr;
 use berth_api::resource::Key;
-use berth_engine::TopologyAssignment;
+use berth_engine::{Amount, TopologyAssignment};
+use serde::Serialize;
 
 use super::rows::Name;
 use super::{Mirror, in_units};
@@ -20,8 +21,18 @@ pub struct LeafDomain {
     pub unusable: usize,
     pub capacity: f64,
     pub used: f64,
+    /// What is left on the nodes that are usable.
+    pub free: f64,
     /// Counts the pods of the chosen Workload.
     pub pods: i64,
+}
+
+/// Pods that have ended while their job goes on. The scheduler gives their places to no other job.
+#[derive(Debug, Default, Serialize)]
+pub struct EndedPods {
+    amount: f64,
+    /// Counts those of the chosen Workload.
+    chosen: i32,
 }
 
 impl Mirror {
@@ -68,9 +79,28 @@ impl Mirror {
             unusable: leaf.unusable,
             capacity: in_units(resource, leaf.capacity),
             used: in_units(resource, leaf.used),
+            free: in_units(resource, leaf.free),
             path: leaf.path,
         });
         leaf_domains.collect()
+    }
+
+    pub fn ended_pods(&self, flavor: &str, resource: &SmolStr, chosen: Option<&Key>) -> EndedPods {
+        let (store, mut ended) = (self.control.store(), EndedPods::default());
+        for (_, workload) in store.workloads().holders() {
+            let reclaimable = &workload.status.reclaimable_pods;
+            let Some(admission) = workload.held().filter(|_| !reclaimable.is_empty()) else { continue };
+            let places = topology::assignments_by_pod_set(store, workload, admission);
+            for (pod_set, place) in admission.pod_set_assignments.iter().zip(places) {
+                let Some(place) = place.filter(|it| it.flavor == flavor) else { continue };
+                let count = reclaimable.iter().find(|it| it.name == pod_set.name).map_or(0, |it| it.count);
+                let each = place.per_pod.iter().find(|(name, _)| name == resource);
+                let each = each.map_or(Amount::from(resource == "pods"), |(_, each)| *each);
+                ended.amount += in_units(resource, each) * f64::from(count);
+                ended.chosen += if chosen == Some(&workload.key) { count } else { 0 };
+            }
+        }
+        ended
     }
 
     /// Returns the holders whose pods have places in the flavor; those of one `namespace` unless that is empty.

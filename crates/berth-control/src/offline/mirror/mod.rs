@@ -6,6 +6,8 @@ mod budgets;
 mod line;
 mod map;
 mod rows;
+mod search;
+mod timeline;
 mod trial;
 mod workload_events;
 
@@ -18,8 +20,9 @@ use berth_api::{Map, SmolStr};
 use berth_engine::{Amount, Seconds};
 use jiff::Timestamp;
 
-pub use self::map::LeafDomain;
+pub use self::map::{EndedPods, LeafDomain};
 pub use self::rows::{Name, Order, Selection};
+pub use self::timeline::{Step, Timeline};
 pub use self::trial::QuotaChange;
 pub use self::workload_events::{Milestone, WorkloadEvent};
 use super::Outcome;

@@ -9,6 +9,7 @@ use berth_api::v1beta2::AdmissionCheckState;
 use berth_api::{Map, SmolStr, Time};
 use serde::{Deserialize, Serialize};
 
+use super::search::{Match, rank};
 use super::{Mirror, Window, in_units};
 use crate::explain;
 use crate::explain::{Audience, Explainer, Explanation, JobName, Jobs, Reason};
@@ -39,7 +40,7 @@ pub enum Order {
 #[derive(Debug, Default)]
 pub struct Selection<'a> {
     pub namespace: &'a str,
-    /// It matches a part of the Workload's name, its job's, its namespace's or one of its queues', in lower case.
+    /// It matches the Workload, its job, a pod, its namespace or one of its queues, in lower case.
     pub search: &'a str,
     pub cluster_queue: &'a str,
     pub local_queue: &'a str,
@@ -87,7 +88,7 @@ struct WorkloadDetails<'a> {
     placed_in: Option<SmolStr>,
 }
 
-fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
+pub(super) fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
     match (&workload.job, workload.details().owners.as_slice()) {
         (Some(job), _) => (job.source.resource().kind, job.key.name()),
         (None, [owner]) if !workload.is_variant() && !workload.details().is_group => {
@@ -95,6 +96,11 @@ fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
         }
         _ => (SmolStr::new_static("Workload"), workload.key.name()),
     }
+}
+
+/// A job under notice still runs.
+fn counts_as(state: JobState, wanted: JobState) -> bool {
+    state == wanted || (state, wanted) == (JobState::UnderNotice, JobState::Running)
 }
 
 impl Name {
@@ -109,36 +115,36 @@ impl Mirror {
     pub fn workloads(&self, selection: &Selection, window: Window) -> impl Serialize {
         let mut counts = BTreeMap::new();
         let all = self.control.store().workloads().all().map(|(_, workload)| workload);
-        let staged =
-            all.filter(|it| self.is_selected(it, selection)).map(|it| (it, it.job_status(self.now).state));
+        let ranked = all.filter(|it| self.is_selected(it, selection));
+        let mut ranked: Vec<_> =
+            ranked.filter_map(|it| Some((rank(selection.search, it, self.queue_of(it))?, it))).collect();
+        if ranked.iter().any(|(rank, _)| *rank != Match::PodName) {
+            ranked.retain(|(rank, _)| *rank != Match::PodName);
+        }
+        let staged = ranked.into_iter().map(|(rank, it)| (rank, (it, it.job_status(self.now).state)));
         let mut chosen: Vec<_> = staged
-            .inspect(|(_, stage)| *counts.entry(*stage).or_default() += 1)
-            .filter(|(_, stage)| selection.stage.is_none_or(|wanted| wanted == *stage))
+            .inspect(|(_, (_, stage))| *counts.entry(*stage).or_default() += 1)
+            .filter(|(_, (_, stage))| selection.stage.is_none_or(|wanted| counts_as(*stage, wanted)))
             .collect();
         let (total, needed) = (chosen.len(), window.offset.saturating_add(window.limit));
-        let compare = |left: &_, right: &_| match self.compare(selection.order, left, right) {
-            order if selection.descending => order.reverse(),
-            order => order,
+        let compare = |(left_rank, left): &(Match, _), (right_rank, right): &(Match, _)| {
+            let order = self.compare(selection.order, left, right);
+            left_rank.cmp(right_rank).then(if selection.descending { order.reverse() } else { order })
         };
         if needed < total {
             chosen.select_nth_unstable_by(needed, compare);
             chosen.truncate(needed);
         }
         chosen.sort_unstable_by(compare);
-        Listing { total, counts, rows: window.of(chosen).map(|(it, _)| self.row(it)).collect() }
+        Listing { total, counts, rows: window.of(chosen).map(|(_, (it, _))| self.row(it)).collect() }
     }
 
     fn is_selected(&self, workload: &WorkloadEntry, selection: &Selection) -> bool {
         let (key, local_queue) = (&workload.key, workload.local_queue.name());
-        let found = |text: &str| text.contains(selection.search);
         (selection.namespace.is_empty() || key.namespace() == selection.namespace)
             && (selection.local_queue.is_empty() || local_queue == selection.local_queue)
             && (selection.cluster_queue.is_empty() || self.queue_of(workload) == selection.cluster_queue)
             && !workload.is_variant()
-            && (found(key.text())
-                || found(local_queue)
-                || found(job_of(workload).1)
-                || found(self.queue_of(workload)))
     }
 
     fn compare(
@@ -212,6 +218,20 @@ impl Mirror {
                 .map(|topology_assignment| topology_assignment.flavor.clone()),
         };
         Some((workload.uid.as_str(), details))
+    }
+
+    /// Returns the Workload of a later job of the same name. The one at `key` may be gone.
+    pub fn successor(&self, key: &Key) -> Option<Name> {
+        let workloads = self.control.store().workloads();
+        let own = workloads.find(key).map(|(_, workload)| workload);
+        // The names of a job's Workloads differ only in the hash at their end.
+        let (stem, _) = key.name().rsplit_once('-')?;
+        let namesakes = workloads.in_namespace(key.namespace()).map(|(_, workload)| workload).filter(|it| {
+            it.key.name().rsplit_once('-').is_some_and(|(other, _)| other == stem)
+                && job_of(it).0 != "Workload"
+                && own.is_none_or(|own| it.created > own.created && it.controller_uid != own.controller_uid)
+        });
+        namesakes.max_by_key(|it| it.created).map(Name::of)
     }
 
     /// Without an `audience`, the answer has only what the Workload's own namespace tells.

@@ -43,6 +43,8 @@ struct Verdict {
     /// It would also happen without the change.
     anyway: bool,
     on: BTreeSet<SmolStr>,
+    /// The admission checks that must pass before it starts.
+    checks: Vec<SmolStr>,
     by: Option<Name>,
     /// The reason of its preemption, or else of its eviction.
     reason: SmolStr,
@@ -77,6 +79,7 @@ impl Mirror {
                 row: self.row(find(&it.workload)?),
                 anyway,
                 on: on.collect(),
+                checks: it.checks.clone(),
                 by: None,
                 reason: SmolStr::default(),
             })
@@ -88,6 +91,7 @@ impl Mirror {
                 row,
                 anyway,
                 on: BTreeSet::new(),
+                checks: Vec::new(),
                 by,
                 reason: it.preemption.as_ref().unwrap_or(&it.reason).clone(),
             })

@@ -7,10 +7,11 @@ use berth_api::meta::Condition;
 use berth_api::resource::Key;
 use berth_api::v1beta2::WorkloadStatus;
 use berth_api::{SmolStr, Time};
+use berth_engine::Seconds;
 use serde::Serialize;
 
-use super::Mirror;
 use super::rows::Name;
+use super::{Mirror, to_time};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
 use crate::base::{Source, identify, shortened};
 use crate::explain::preemptor_uid;
@@ -29,7 +30,15 @@ pub enum Milestone {
     Admitted,
     Preempted,
     Evicted,
+    /// Its run has ended, some time after its eviction.
+    Stopped,
     Finished,
+}
+
+impl Milestone {
+    pub(super) fn is_eviction(self) -> bool {
+        matches!(self, Self::Preempted | Self::Evicted)
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +46,11 @@ pub enum Milestone {
 #[non_exhaustive]
 pub struct WorkloadEvent {
     pub at: Time,
+    /// The time is not recorded: it happened at `at` or before.
+    pub is_approximate: bool,
+    /// The change was seen as it happened, so the state before it is known.
+    #[serde(skip)]
+    pub is_witnessed: bool,
     pub what: Milestone,
     pub workload: Name,
     #[serde(skip)]
@@ -45,7 +59,7 @@ pub struct WorkloadEvent {
     pub cluster_queue: SmolStr,
     pub reason: SmolStr,
     pub message: SmolStr,
-    /// For an admission, these are the seconds since it was queued or last evicted.
+    /// For an admission, these are the seconds since it was queued or last stopped, if that is known.
     pub waited: Option<i64>,
     /// Holds the preemptor, if it still existed.
     pub by: Option<Name>,
@@ -67,16 +81,7 @@ impl Mirror {
         let found = self.control.store().workloads().find(key).map(|(_, workload)| workload);
         let Some(workload) = found.filter(|it| !it.is_variant()) else { return };
         let before = known.as_ref().filter(|(uid, _)| *uid == workload.uid).map(|(_, status)| &**status);
-        let is_new = |now: &&Condition| {
-            let earlier = before.and_then(|status| status.affirmed(&now.kind));
-            earlier.is_none_or(|it| it.last_transition_time != now.last_transition_time)
-        };
-        let requeued = before.and_then(|status| status.affirmed(EVICTED)).map(|it| it.last_transition_time);
-        let queued = queued_at(workload, self.control.settings()).max(requeued.unwrap_or_default());
-        let kinds = [QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED].into_iter();
-        let fresh = kinds.filter_map(|kind| workload.status.affirmed(kind)).filter(is_new);
-        let news: Vec<_> =
-            fresh.filter_map(|condition| self.workload_event(workload, condition, queued)).collect();
+        let news = self.events_since(workload, before);
         self.news.extend(news);
         if self.news.len() > MOST_UNTAKEN {
             self.news.sort_by_key(|it| it.at);
@@ -84,11 +89,61 @@ impl Mirror {
         }
     }
 
-    fn workload_event(
+    /// Without a status from `before`, these are all that the stored one tells.
+    pub(super) fn events_since(
+        &self,
+        workload: &WorkloadEntry,
+        before: Option<&WorkloadStatus>,
+    ) -> Vec<WorkloadEvent> {
+        let is_new = |now: &&Condition| {
+            let earlier = before.and_then(|status| status.affirmed(&now.kind));
+            earlier.is_none_or(|it| it.last_transition_time != now.last_transition_time)
+        };
+        let mut events = if before.is_none() { self.earlier_events(workload) } else { Vec::new() };
+        let kinds = [QUOTA_RESERVED, ADMITTED, EVICTED, FINISHED].into_iter();
+        let fresh = kinds.filter_map(|kind| workload.status.affirmed(kind)).filter(is_new);
+        events.extend(fresh.filter_map(|condition| self.event_of(workload, condition, before)));
+        let evicted = workload.status.affirmed(EVICTED).map(|it| it.last_transition_time);
+        let released = workload.status.denied(ADMITTED).map(|it| it.last_transition_time);
+        let is_news = before.is_none_or(|status| status.holds(ADMITTED));
+        let stopped = released.filter(|at| is_news && evicted.is_some_and(|evicted| evicted < *at));
+        events.extend(stopped.map(|at| self.event(workload, at, Milestone::Stopped)));
+        events.iter_mut().for_each(|event| event.is_witnessed = before.is_some());
+        events
+    }
+
+    /// Returns the last run that has ended, and an eviction whose condition is no longer true.
+    fn earlier_events(&self, workload: &WorkloadEntry) -> Vec<WorkloadEvent> {
+        let (status, run) = (&*workload.status, workload.earlier_run());
+        let start = run.and_then(|run| {
+            let admitted = self.event(workload, to_time(Seconds(run.start))?, Milestone::Admitted);
+            Some(WorkloadEvent { cluster_queue: run.cluster_queue, ..admitted })
+        });
+        let mut events = Vec::from_iter(start);
+        let end = end_of_earlier_run(workload);
+        let Some(evicted) = status.denied(EVICTED) else {
+            // A later eviction has overwritten the one that ended that run.
+            let latest = status.affirmed(EVICTED).map(|it| it.last_transition_time);
+            let unexplained = end.filter(|_| status.holds(ADMITTED) || latest > end);
+            events.extend(unexplained.map(|at| self.event(workload, at, Milestone::Stopped)));
+            return events;
+        };
+        let is_preempted = status.denied(PREEMPTED).is_some_and(|it| it.message == evicted.message);
+        // A Workload can also be evicted while it waits, and then its last run ended for another cause.
+        let has_ended_run = evictions(status) == 1 || (is_preempted && status.admission_checks.is_empty());
+        events.extend(end.filter(|_| !has_ended_run).map(|at| self.event(workload, at, Milestone::Stopped)));
+        let at = end.filter(|_| has_ended_run).unwrap_or(evicted.last_transition_time);
+        let what = if is_preempted { Milestone::Preempted } else { Milestone::Evicted };
+        let message = evicted.message.strip_prefix("Previously: ").unwrap_or(&evicted.message);
+        events.push(WorkloadEvent { is_approximate: true, ..self.event(workload, at, what).saying(message) });
+        events
+    }
+
+    fn event_of(
         &self,
         workload: &WorkloadEntry,
         condition: &Condition,
-        queued: Time,
+        before: Option<&WorkloadStatus>,
     ) -> Option<WorkloadEvent> {
         let (at, status) = (condition.last_transition_time, &*workload.status);
         let what = match condition.kind.as_str() {
@@ -101,29 +156,52 @@ impl Mirror {
             EVICTED => Milestone::Evicted,
             _ => Milestone::Finished,
         };
-        let is_preempted = what == Milestone::Preempted;
-        let cause = status.affirmed(PREEMPTED).filter(|_| is_preempted).unwrap_or(condition);
+        let cause = status.affirmed(PREEMPTED).filter(|_| what == Milestone::Preempted).unwrap_or(condition);
+        let queued = (what == Milestone::Admitted).then(|| self.waited_from(workload, before)).flatten();
         Some(WorkloadEvent {
+            reason: shortened(&cause.reason, LONGEST_MESSAGE),
+            waited: queued.map(|queued| (at.0.as_second() - queued.0.as_second()).max(0)),
+            ..self.event(workload, at, what).saying(&condition.message)
+        })
+    }
+
+    fn waited_from(&self, workload: &WorkloadEntry, before: Option<&WorkloadStatus>) -> Option<Time> {
+        if workload.status.denied(EVICTED).is_none() {
+            return Some(queued_at(workload, self.control.settings()));
+        }
+        let evicted = before.and_then(|status| status.affirmed(EVICTED)).map(|it| it.last_transition_time);
+        evicted.max(end_of_earlier_run(workload))
+    }
+
+    fn event(&self, workload: &WorkloadEntry, at: Time, what: Milestone) -> WorkloadEvent {
+        WorkloadEvent {
             at,
+            is_approximate: false,
+            is_witnessed: false,
             what,
             workload: Name::of(workload),
             uid: workload.uid.clone(),
             local_queue: workload.local_queue.name().into(),
             cluster_queue: self.queue_of(workload).into(),
-            reason: shortened(&cause.reason, LONGEST_MESSAGE),
-            message: shortened(&condition.message, LONGEST_MESSAGE),
-            waited: (what == Milestone::Admitted).then(|| (at.0.as_second() - queued.0.as_second()).max(0)),
+            reason: SmolStr::default(),
+            message: SmolStr::default(),
+            waited: None,
             by: None,
-            by_uid: preemptor_uid(&condition.message).filter(|_| is_preempted).map(|it| shortened(it, 64)),
-        })
+            by_uid: None,
+        }
     }
 
     /// Returns all since the last call, in order of time. The first call has what the stored conditions tell.
     pub fn take_workload_events(&mut self) -> Vec<WorkloadEvent> {
         let mut news = std::mem::take(&mut self.news);
         news.sort_by_key(|it| it.at);
+        self.name_preemptors(&mut news);
+        news
+    }
+
+    pub(super) fn name_preemptors(&self, events: &mut [WorkloadEvent]) {
         let mut preemptors: HashMap<_, _> =
-            news.iter().filter_map(|it| Some((it.by_uid.clone()?, None))).collect();
+            events.iter().filter_map(|it| Some((it.by_uid.clone()?, None))).collect();
         if !preemptors.is_empty() {
             for (_, workload) in self.control.store().workloads().all() {
                 if let Some(name) = preemptors.get_mut(&workload.uid) {
@@ -131,9 +209,29 @@ impl Mirror {
                 }
             }
         }
-        for workload_event in &mut news {
-            workload_event.by = workload_event.by_uid.as_ref().and_then(|uid| preemptors.get(uid)?.clone());
+        for event in events {
+            event.by = event.by_uid.as_ref().and_then(|uid| preemptors.get(uid)?.clone());
         }
-        news
     }
+}
+
+impl WorkloadEvent {
+    fn saying(self, message: &str) -> Self {
+        let by_uid = preemptor_uid(message).filter(|_| self.what == Milestone::Preempted);
+        Self {
+            message: shortened(message, LONGEST_MESSAGE),
+            by_uid: by_uid.map(|it| shortened(it, 64)),
+            ..self
+        }
+    }
+}
+
+fn end_of_earlier_run(workload: &WorkloadEntry) -> Option<Time> {
+    to_time(Seconds(workload.earlier_run()?.end?.at))
+}
+
+/// Returns how often it has been evicted in its life.
+pub(super) fn evictions(status: &WorkloadStatus) -> usize {
+    let counts = status.scheduling_stats.iter().flat_map(|it| &it.evictions);
+    counts.map(|it| usize::try_from(it.count).unwrap_or(0)).sum()
 }
