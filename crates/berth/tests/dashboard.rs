@@ -1,4 +1,4 @@
-//! The dashboard under real RBAC. `.ci/dashboard` tests its pages.
+//! The dashboard under real RBAC, started late. `.ci/dashboard` tests its pages on the sandbox.
 #![allow(clippy::unwrap_used)]
 
 use std::process::Command;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::manifests::SERVICE_ACCOUNT;
-use berth_testbed::fixtures::{With, cluster_queue, job};
+use berth_testbed::fixtures::{With, cluster_queue, job, priority_class};
 use berth_testbed::{Process, Scene, free_port, parse_yaml, reference};
 use serde_json::{Value, json};
 
@@ -71,11 +71,29 @@ async fn await_reply(port: u16, token: &str, view: &str, phrase: &str) {
     panic!("no {phrase:?} in the reply to {view}: {reply}");
 }
 
+/// Leaves `victim` running again after `hotfix` has preempted it and finished.
+async fn preempt_and_readmit(scene: &Scene) {
+    scene.create([priority_class("urgent", 100), job("victim", "team", 1)]).await;
+    scene.job("victim").runs().await;
+    // Conditions have whole seconds, and a run of no length leaves no record.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    scene.create([job("hotfix", "team", 1).labelled("kueue.x-k8s.io/priority-class", "urgent")]).await;
+    scene.job("victim").stops().await;
+    scene.job("hotfix").runs().await;
+    scene.job("hotfix").completes().await;
+    scene.job("victim").runs().await;
+}
+
 #[tokio::test]
-#[ignore = "needs etcd, kube-apiserver and curl"]
+#[ignore = "needs etcd, kube-apiserver, curl, Node and Chromium"]
 async fn under_the_installs_role_a_reader_sees_their_own_namespace_and_no_more() {
     let scene = Scene::on_cluster(BERTH.as_ref(), json!({})).await;
-    scene.queue(cluster_queue("team", &[("plain", 1)])).await;
+    let rules = json!({
+        "metadata": {"annotations": {"berth/budget-per-month": "cpu: 1000"}},
+        "spec": {"preemption": {"withinClusterQueue": "LowerPriority"}},
+    });
+    scene.queue(cluster_queue("team", &[("plain", 1)]).with(rules)).await;
+    preempt_and_readmit(&scene).await;
     scene.create([job("train", "team", 2)]).await;
     scene.workload("train").is("QuotaReserved=False").await;
     let workload: Value = scene.workload("train").now().await;
@@ -95,4 +113,10 @@ async fn under_the_installs_role_a_reader_sees_their_own_namespace_and_no_more()
         await_reply(port, &token, view, phrase).await;
     }
     await_reply(port, "guess", "session", "does not know this token").await;
+
+    let mut chromium = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/dashboard"));
+    chromium.arg("browser/real-server.test.js");
+    chromium.env("DASHBOARD", format!("https://127.0.0.1:{port}")).env("TOKEN", token);
+    let output = chromium.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
