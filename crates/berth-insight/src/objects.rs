@@ -38,13 +38,24 @@ pub(crate) struct Object {
 }
 
 impl Object {
-    /// Applying a manifest leaves an object its age and its status.
-    fn inherit(&mut self, mut stored: Self) {
+    /// Applying a manifest leaves an object its age and its status. Returns a warning about the settings that it drops.
+    fn inherit(&mut self, mut stored: Self) -> Option<String> {
         self.metadata.creation_timestamp =
             self.metadata.creation_timestamp.or(stored.metadata.creation_timestamp);
         if let Some(status) = stored.value.get_mut("status").filter(|_| self.value["status"].is_null()) {
             self.value["status"] = status.take();
         }
+        let is_dropped =
+            |key: &&SmolStr| key.starts_with("berth/") && !self.metadata.annotations.contains_key(*key);
+        let dropped: Vec<_> =
+            stored.metadata.annotations.keys().filter(is_dropped).map(SmolStr::as_str).collect();
+        (!dropped.is_empty()).then(|| {
+            format!(
+                "{} is taken without {}, which kubectl apply would keep if it did not set it",
+                self.origin,
+                dropped.join(" and ")
+            )
+        })
     }
 }
 
@@ -149,7 +160,7 @@ impl Objects {
     pub fn apply(&mut self, change: Self) {
         for (id, mut object) in change.objects {
             if let Some(stored) = self.objects.remove(&id).filter(|_| object.is_new && id.1 == GROUP) {
-                object.inherit(stored);
+                self.warnings.extend(object.inherit(stored));
             }
             self.objects.insert(id, object);
         }
@@ -228,7 +239,7 @@ impl Objects {
             Some(earlier) if earlier.is_new => {
                 self.warnings.push(format!("{} replaces {}", object.origin, earlier.origin))
             }
-            Some(stored) if object.is_new && id.1 == GROUP => object.inherit(stored),
+            Some(stored) if object.is_new && id.1 == GROUP => self.warnings.extend(object.inherit(stored)),
             _ => {}
         }
         self.objects.insert(id, object);

@@ -140,6 +140,13 @@ impl Objects {
         })
     }
 
+    /// Returns the value that a manifest gives the class. The manager would pass it on to the stored Workloads.
+    fn new_priority(&self, class: &Value) -> Option<&Value> {
+        let kind = class["kind"].as_str().filter(|kind| *kind == Kind::WorkloadPriorityClass.as_str())?;
+        let class = self.find(kind, berth_api::GROUP, "", class["name"].as_str()?)?;
+        class.value.get("value").filter(|_| class.is_new)
+    }
+
     /// Returns true if the manager would make the AdmissionCheck with this spec active.
     fn can_provision(&self, spec: &Value) -> bool {
         let (parameters, kind) = (&spec["parameters"], Kind::ProvisioningRequestConfig.as_str());
@@ -181,11 +188,17 @@ impl Objects {
         if source == Source::Namespace {
             metadata["labels"] = json!(self.namespace_labels(key.name()));
         }
+        if source == Source::Workload
+            && let Some(priority) =
+                self.new_priority(&value["spec"]["priorityClassRef"]).filter(|_| !object.is_new)
+        {
+            value["spec"]["priority"] = priority.clone();
+        }
         if !object.is_new {
             return Ok(value);
         }
         // UIDs break ties, so that objects of the same age queue by name.
-        metadata["uid"] = json!(key.text());
+        value["metadata"]["uid"] = json!(key.text());
         if source == Source::AdmissionCheck && value["status"].is_null() && self.can_provision(&value["spec"])
         {
             value["status"] = json!({"conditions": [{"type": "Active", "status": "True"}]});

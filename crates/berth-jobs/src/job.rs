@@ -26,6 +26,8 @@ pub struct Job {
     pub max_seconds: Option<i32>,
     /// What its own annotation says is to happen when it runs out of time.
     pub fails_on_timeout: Option<bool>,
+    /// Its `completions` must equal its `parallelism`.
+    pub completions_follow: bool,
     pub controller: Option<Box<OwnerReference>>,
     pub deleting: bool,
     /// The job is not to be queued, whatever its labels say.
@@ -137,6 +139,8 @@ impl Job {
                 .0
                 .limits
                 .fails_on_timeout,
+            completions_follow: (metadata.annotations.get(keys::JOB_COMPLETIONS_EQUAL_PARALLELISM))
+                .is_some_and(|text| json::parse_bool(text) == Some(true)),
             controller: metadata.controller().cloned().map(Box::new),
             deleting: metadata.deletion_timestamp.is_some() && !ignored,
             ignored,

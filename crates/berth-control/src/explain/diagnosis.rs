@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use berth_api::SmolStr;
 use berth_engine as engine;
-use berth_engine::{AllowanceExceeded, Amount, Cause, Engine, Exemption, QuotaHolder, Refusal, Waiting};
+use berth_engine::{
+    AllowanceExceeded, Amount, Cause, Engine, Exemption, NodeFindings, QuotaHolder, Refusal, Waiting,
+};
 
 use super::answer::{Explanation, Holders, Limit, Position, Protection, Reason, Shortage, State};
 use super::{Case, nodes};
@@ -33,9 +35,9 @@ impl Case {
             && !self.awaits_nodes(&mut alone, waiting)
         {
             answer.state = State::NeverFits;
-            answer.reasons.extend(self.reasons(&mut alone, waiting, &mut engine));
+            answer.reasons.extend(self.reasons(&mut alone, waiting, &mut engine, false));
         } else {
-            answer.reasons.extend(self.reasons(&mut engine.clone(), waiting, &mut engine));
+            answer.reasons.extend(self.reasons(&mut engine.clone(), waiting, &mut engine, true));
         }
     }
 
@@ -51,7 +53,13 @@ impl Case {
     }
 
     /// Returns the reasons by the verdict of `judging`, with the amounts of `present`.
-    fn reasons(&self, judging: &mut Engine, waiting: &Waiting, present: &mut Engine) -> Vec<Reason> {
+    fn reasons(
+        &self,
+        judging: &mut Engine,
+        waiting: &Waiting,
+        present: &mut Engine,
+        can_fit: bool,
+    ) -> Vec<Reason> {
         let (refusal, lacks) = (judging.why_waiting(self.id), judging.examine(self.id).unwrap_or_default());
         let mut reasons = Vec::new();
         match refusal.as_deref() {
@@ -79,6 +87,12 @@ impl Case {
             }));
         }
         for (flavor, findings) in nodes::findings(judging, waiting, &lacks) {
+            // The nodes that are out of service make no difference to a job that can never fit.
+            let findings = if can_fit {
+                findings
+            } else {
+                NodeFindings { lacking: findings.lacking, ..Default::default() }
+            };
             reasons.extend(nodes::reasons(&flavor, &findings));
         }
         reasons

@@ -7,7 +7,7 @@ use berth_api::{ResourceList, SmolStr};
 use serde_json::json;
 
 use super::answer::Change;
-use crate::store::{Hold, WorkloadEntry};
+use crate::store::{Hold, Store, WorkloadEntry};
 
 pub(super) enum Edit {
     /// The job keeps its place.
@@ -23,6 +23,7 @@ pub(super) struct Editor {
     /// Names the job for kubectl. It is `None` for pods and bare Workloads, whose labels change nothing.
     job: Option<String>,
     can_scale: bool,
+    completions_follow: bool,
     /// A priority that came from the pods' PriorityClass stays for the life of the Workload.
     has_pod_class: bool,
     release: Option<String>,
@@ -34,7 +35,7 @@ fn flags(key: &Key) -> String {
 
 impl Editor {
     /// `is_stored` is false for a job that has not been submitted.
-    pub(super) fn new(workload: &WorkloadEntry, hold: Option<&Hold>, is_stored: bool) -> Self {
+    pub(super) fn new(store: &Store, workload: &WorkloadEntry, hold: Option<&Hold>, is_stored: bool) -> Self {
         let job = workload.job.as_ref().filter(|_| is_stored).map(|job| (job.source.resource(), &job.key));
         let is_batch = job.as_ref().is_some_and(|(resource, _)| resource.is("batch/v1", "Job"));
         let class = workload.priority_class.as_ref();
@@ -44,6 +45,11 @@ impl Editor {
                 format!("{}{group} {}", resource.kind.to_lowercase(), flags(key))
             }),
             can_scale: is_batch && workload.shapes.iter().all(|shape| shape.min_count.is_none()),
+            completions_follow: workload
+                .job
+                .as_ref()
+                .and_then(|it| store.jobs().get(it))
+                .is_some_and(|it| it.job.completions_follow),
             has_pod_class: class.is_some_and(|it| it.kind != PriorityClassKind::WorkloadPriorityClass),
             release: match hold.filter(|_| is_stored) {
                 Some(Hold::Deactivated | Hold::TimedOut) => {
@@ -64,17 +70,22 @@ impl Editor {
             None => Edit::Manifest(format!("labels: {{{key}: {}}}", json!(value))),
         };
         match change {
-            Change::Pods { count, .. } => match self.job.as_ref().filter(|_| self.can_scale) {
-                Some(job) => Edit::Command(format!(
-                    "kubectl patch {job} -p '{}'",
-                    json!({"spec": {"parallelism": count}})
-                )),
-                None => Edit::Elsewhere,
-            },
+            Change::Pods { count, .. } => {
+                let Some(job) = self.job.as_ref().filter(|_| self.can_scale) else { return Edit::Elsewhere };
+                let mut patch = json!({"spec": {"parallelism": count}});
+                if self.completions_follow {
+                    patch["spec"]["completions"] = json!(count);
+                }
+                Edit::Command(format!("kubectl patch {job} -p '{patch}'"))
+            }
             Change::Request { resource, per_pod } => {
+                let amount = format!("{{{resource}: {}}}", json!(per_pod));
                 // Kubernetes wants the limit of an extended resource to equal its request.
-                let field = if resource.contains('/') { "limits" } else { "requests" };
-                Edit::Manifest(format!("resources: {{{field}: {{{resource}: {}}}}}", json!(per_pod)))
+                let limits =
+                    if resource.contains('/') { format!(", limits: {amount}") } else { String::new() };
+                Edit::Manifest(format!(
+                    "resources: {{requests: {amount}{limits}}}  # for a pod's containers together"
+                ))
             }
             Change::Toleration { key } => {
                 Edit::Manifest(format!("tolerations: [{{key: {}, operator: Exists}}]", json!(key)))

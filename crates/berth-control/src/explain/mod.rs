@@ -36,7 +36,7 @@ use crate::features::time::{Estimator, Runtimes};
 use crate::owners;
 use crate::reconcile::{Context, identity, reason_for_waiting, waiting};
 use crate::scheduler::EngineInput;
-use crate::store::{Hold, Phase, QueueEntry, WorkloadEntry, hold};
+use crate::store::{Hold, Phase, QueueEntry, WorkloadEntry, hold, is_pending};
 
 const MAX_NAMED_JOBS: usize = 5;
 const MAX_OTHER_QUEUES: usize = 8;
@@ -72,6 +72,8 @@ struct Case {
     beyond_limit: i64,
     /// Says whether lifting its hold leaves it in an active queue.
     can_be_released: bool,
+    /// Says how the others would wait that the same hold keeps back.
+    released_with_it: Vec<(WorkloadId, Waiting)>,
     /// It is `None` for a Workload that is held.
     estimator: Option<(Estimator, Runtimes)>,
     /// Says how it would wait in the other LocalQueues of its namespace.
@@ -188,7 +190,7 @@ pub(crate) fn explainer(
     let case = Case {
         id,
         is_stored,
-        editor: Editor::new(store.workloads().parent_or_self(workload), hold.as_ref(), is_stored),
+        editor: Editor::new(store, store.workloads().parent_or_self(workload), hold.as_ref(), is_stored),
         spent: spent.try_into().unwrap_or(0),
         engine: scheduler.engine().clone(),
         now: Seconds(now.as_second()),
@@ -196,6 +198,10 @@ pub(crate) fn explainer(
         waiting: waiting(store, workload, identity(store, scheduler, workload, now), route),
         is_held,
         beyond_limit: workload.grace_seconds() - i64::from(spent),
+        released_with_it: match hold {
+            Some(Hold::LocalQueueStopped(_)) => others_in_local_queue(context, id, workload),
+            _ => Vec::new(),
+        },
         can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
         queues: queues
             .filter_map(|name| Some((name.into(), store.cluster_queues().get(name)?.clone())))
@@ -236,6 +242,22 @@ fn other_queues(context: Context, workload: &WorkloadEntry) -> Vec<(SmolStr, Wai
         Some((key.name().into(), waiting(store, workload, identity, route)?))
     });
     found.take(MAX_OTHER_QUEUES).collect()
+}
+
+fn others_in_local_queue(
+    context: Context,
+    own: WorkloadId,
+    workload: &WorkloadEntry,
+) -> Vec<(WorkloadId, Waiting)> {
+    let Context { store, scheduler, now, .. } = context;
+    let route = store.route(&workload.local_queue, None);
+    let others = store
+        .workloads()
+        .in_local_queue(&workload.local_queue)
+        .filter(|(id, it)| *id != own && is_pending(it));
+    others
+        .filter_map(|(id, it)| Some((id, waiting(store, it, identity(store, scheduler, it, now), route)?)))
+        .collect()
 }
 
 fn requeued(context: Context) -> BTreeMap<WorkloadId, Waiting> {

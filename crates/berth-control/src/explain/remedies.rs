@@ -59,7 +59,11 @@ impl Case {
             (identity.queued_at, identity.uid) = (self.now, SmolStr::new_static("~"));
             identity.run = identity.run.map(|run| run.saturating_add(self.spent));
         }
-        Some(Suggestion { start: self.starts_as(waiting)?, change, resubmit, command, manifest })
+        let mut engine = self.engine.clone();
+        if change == Change::Release {
+            self.released_with_it.iter().for_each(|(id, other)| engine.set_waiting(*id, other.clone()));
+        }
+        Some(Suggestion { start: self.trial(&mut engine, waiting)?, change, resubmit, command, manifest })
     }
 
     /// Takes the pods from the largest pod set.

@@ -15,10 +15,6 @@ const MAX_ROUNDS: usize = 32;
 const MAX_EFFORT: u64 = 20_000_000;
 
 impl Case {
-    pub(super) fn starts_as(&self, waiting: Waiting) -> Option<Start> {
-        self.trial(&mut self.engine.clone(), waiting)
-    }
-
     /// Victims stop and queue again, until nothing more happens. It must then still hold its quota.
     pub(super) fn trial(&self, engine: &mut Engine, waiting: Waiting) -> Option<Start> {
         engine.set_waiting(self.id, waiting.clone());

@@ -25,8 +25,8 @@ pub(crate) fn reason_for_waiting(
     let route = store.route(&workload.local_queue, None);
     let detail = route.cluster.and_then(|queue| queue.inactive.as_ref());
     match (hold(workload, route, now), detail) {
-        (Some(hold @ Hold::ClusterQueueInactive(_)), Some(detail)) => {
-            format!("{}: {}", hold.message(), detail.message)
+        (Some(Hold::ClusterQueueInactive(_) | Hold::NotRequeued(_)), Some(detail)) => {
+            format!("{}: {}", Hold::ClusterQueueInactive(route.cluster_name.into()).message(), detail.message)
         }
         (Some(hold), _) => hold.message(),
         (None, _) => match scheduler.engine().why_waiting(id) {

@@ -323,7 +323,11 @@ impl Words<'_> {
         };
         let is_part = start.pods < whole && !matches!(change, Change::Pods { .. });
         let part = if is_part { format!(" with {}", counted(start.pods, "pod")) } else { String::new() };
-        let cost = if *resubmit { " That takes a new job, which gives up this one's place." } else { "" };
+        let cost = match change {
+            Change::Release => " Lifting it may take an administrator.",
+            _ if *resubmit => " That takes a new job, which gives up this one's place.",
+            _ => "",
+        };
         format!("{condition} it would start now{part}{}.{cost}", self.start(start))
     }
 }

@@ -178,7 +178,7 @@ impl Setup {
             Pods::Alike { count, requests } => {
                 let template = json!({"spec": {"containers": [{"resources": {"requests": requests}}]}});
                 let required = |level| PodSetTopologyRequest { required: Some(level), ..Default::default() };
-                let topology_request = self.level(job)?.map(required).map(Into::into);
+                let topology_request = self.level(job)?.map(required);
                 vec![PodSet { count: *count, template, topology_request, ..PodSet::default() }]
             }
         };

@@ -95,7 +95,7 @@ impl Record<'_> {
         covered: &[SmolStr],
         uncovered: &mut BTreeSet<String>,
     ) -> Result<Option<Job>, String> {
-        let time = |title| self.read(&[title], |it| CELLS.instant(it));
+        let time = |title| self.read(&[title], instant);
         let runtime = match self.read(&["elapsedraw", "elapsed"], |it| CELLS.duration(&with_hours(it)))? {
             Some(seconds) => seconds,
             None => time("start")?.zip(time("end")?).map_or(0, |(start, end)| end - start),
@@ -137,6 +137,16 @@ impl Record<'_> {
             pods: Pods::Alike { count, requests },
             ..Job::default()
         }))
+    }
+}
+
+/// Slurm writes a date or a Unix time, so a small number is what a spreadsheet has made of one.
+fn instant(text: &str) -> Result<i64, String> {
+    match text.replace(',', ".").parse::<f64>() {
+        Ok(..1e8) => {
+            Err(format!("{text:?} may be a spreadsheet's day number; use the file as sacct wrote it"))
+        }
+        _ => CELLS.instant(text),
     }
 }
 

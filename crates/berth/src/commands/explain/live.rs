@@ -33,9 +33,11 @@ pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Resul
             (Watch { namespace, labels, ..Watch::all(Source::Pod.resource()) }, Objects::default());
         match cluster::read_into(&cluster.client, &watch, &mut pods).await {
             Ok(_) => answer.unschedulable = unschedulable(&answer, &pods),
-            Err(error) => {
-                answer.missing_right = Some(format!("Whether its pods have nodes is not known: {error}"))
+            Err(error) if error.downcast_ref().is_some_and(SnapshotError::is_forbidden) => {
+                answer.missing_right =
+                    Some("To see whether its pods have nodes, you need the right to list pods.".into())
             }
+            Err(error) => return Err(error),
         }
     }
     Ok(answer)

@@ -161,7 +161,7 @@ fn what_can_never_fit_is_told_so_for_each_flavor() {
 
             What would help:
               With 4 cpu for each pod, it would start now on plain. That takes a new job, which gives up this one's place.
-                resources: {requests: {cpu: "4"}}
+                resources: {requests: {cpu: "4"}}  # for a pod's containers together
               With a toleration of the taint spot, it would start now on spot. That takes a new job, which gives up this one's place.
                 tolerations: [{key: "spot", operator: Exists}]
               If an administrator added 2 cpu of plain to a, it would start now on plain.
@@ -176,16 +176,16 @@ fn a_hold_is_named_with_what_would_follow_it() {
     check(
         &[&queue("a", 4, json!({})), &[gated]],
         expect![[r#"
-        workload/mine is held back.
-          Queue: default/a, ClusterQueue a
-          Asks: 1 cpu for 1 pod, at priority 0
+            workload/mine is held back.
+              Queue: default/a, ClusterQueue a
+              Asks: 1 cpu for 1 pod, at priority 0
 
-        Why:
-          Admission is gated by: example.com/budget.
+            Why:
+              Admission is gated by: example.com/budget.
 
-        What would help:
-          Once that is lifted, it would start now on plain.
-    "#]],
+            What would help:
+              Once that is lifted, it would start now on plain. Lifting it may take an administrator.
+        "#]],
     );
     check(
         &[&queue("a", 4, json!({})), &[workload("mine", "typo", 1)]],

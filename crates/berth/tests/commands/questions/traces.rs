@@ -86,6 +86,7 @@ fn a_bad_trace_gets_one_line() {
             b"submit,runtime,flavor\n0,5,plian",
             b"submit,runtime,topology\n0,5,rack",
             b"JobID|State\n1|FAILED",
+            b"JobID|Submit|Elapsed|AllocCPUS\n1|46083.33|00:01:00|1",
             b"1 0 -1 50 9",
             b"PK\x03\x04",
             &whole[..20],
@@ -120,6 +121,7 @@ fn a_bad_trace_gets_one_line() {
         line 2: flavor: queues.json has no ResourceFlavor "plian"; did you mean "plain"?
         line 2: topology: queues.json has no level "rack"
         it lacks a column; use sacct -P --format=JobID,User,Account,Partition,Submit,Elapsed,Timelimit,AllocTRES
+        line 2: submit: "46083.33" may be a spreadsheet's day number; use the file as sacct wrote it
         line 1: it has 5 fields, and a job needs at least 9
         it is a zip file or a workbook; save the table as CSV
         cannot read it: incomplete deflate stream

@@ -11,7 +11,7 @@ use berth_api::Kind;
 use berth_control::explain::Suggestion;
 use berth_control::mirror::QuotaChange;
 use berth_insight::explain::{Extent, explain, subject};
-use berth_testbed::fixtures::{With, named};
+use berth_testbed::fixtures::{With, named, priority_class};
 use berth_testbed::{Patch, Scene, parse_yaml, reference};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -72,7 +72,8 @@ async fn try_change(scene: &Scene, seed: u64) -> Result<(), String> {
     let mut queue = named("ClusterQueue", name).with(
         json!({"spec": stored["spec"], "metadata": {"annotations": stored["metadata"]["annotations"]}}),
     );
-    let kind = pick(dice, &["quota", "quota", "policy", "drain", "notice", "backfill", "min-runtime"]);
+    let kind =
+        pick(dice, &["quota", "quota", "policy", "drain", "notice", "backfill", "min-runtime", "class"]);
     let quota = &mut queue["spec"]["resourceGroups"][0]["flavors"][0]["resources"][0];
     if matches!(kind, "quota" | "notice" | "min-runtime") {
         quota["nominalQuota"] = json!(dice.random_range(0..10).to_string());
@@ -85,6 +86,7 @@ async fn try_change(scene: &Scene, seed: u64) -> Result<(), String> {
         "notice" => queue.annotated("berth/preemption-notice", "3s"),
         "backfill" => queue.annotated("berth/backfill", pick(dice, &["true", "false"])),
         "min-runtime" => queue.annotated("berth/min-runtime", "30m"),
+        "class" => priority_class(pick(dice, &["low", "middle"]), dice.random_range(0..4)),
         _ => queue,
     };
 
@@ -106,7 +108,7 @@ async fn try_change(scene: &Scene, seed: u64) -> Result<(), String> {
         assert_eq!(["admit", "preempt"].map(names), planned, "seed {seed}: the page differs from the plan");
     }
     let before = world.runs().await;
-    scene.object("ClusterQueue", name).patch(queue).await;
+    scene.subject(queue.clone()).patch(queue).await;
     match world.play_until(async || moves(&before, &world.runs().await) == planned).await {
         true => Ok(()),
         false => {
@@ -119,6 +121,11 @@ async fn follow_suggestion(scene: &Scene, seed: u64) -> Result<(), String> {
     let (world, dice) = (World(scene), &mut ChaCha8Rng::seed_from_u64(seed));
     world.populate(dice).await;
     let job = random_job(dice, "mine");
+    if dice.random_bool(0.2) {
+        let queue = job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"].as_str().unwrap();
+        scene.object("LocalQueue", queue).patch(json!({"spec": {"stopPolicy": "Hold"}})).await;
+        world.submit(vec![job.clone().with(json!({"metadata": {"name": "older"}}))]).await;
+    }
     world.submit(vec![job.clone()]).await;
     if dice.random_bool(0.1) {
         scene.workload("mine").patch(json!({"spec": {"active": false}})).await;
@@ -176,6 +183,9 @@ async fn run(scene: &Scene, command: &str) {
         }
         ["berth", "resume", "workload", name, "-n", "default"] => {
             (named("Workload", name), Patch::Merge(json!({"spec": {"active": true}})))
+        }
+        ["berth", "resume", "localqueue", name, "-n", "default"] => {
+            (named("LocalQueue", name), Patch::Merge(json!({"spec": {"stopPolicy": "None"}})))
         }
         _ => panic!("no user could run {command}"),
     };
