@@ -23,7 +23,6 @@ use berth_api::{Kind, SmolStr, admission};
 use berth_runtime::{Client, Handle};
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
-use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::{Mutex, Semaphore};
 
@@ -124,17 +123,15 @@ impl Webhooks {
 
     /// Returns the review's uid if it is for a Workload that passes unchanged. Most reviews are of this sort.
     fn plainly_allowed(&self, verb: Verb, body: &[u8]) -> Option<SmolStr> {
-        let gates = &self.settings.gates;
-        if verb == Verb::Mutate {
-            let request = review::Request::<BTreeMap<SmolStr, IgnoredAny>>::read(body).ok()?;
-            let passes = request.object.is_some() && admission::workloads_need_no_defaults(gates);
-            return passes.then_some(request.uid);
-        }
-        let request = review::Request::<Workload>::read(body).ok()?;
+        let (request, gates) = (review::Request::<Workload>::read(body).ok()?, &self.settings.gates);
         let (new, old) = (request.object.as_ref()?, request.old_object.as_ref());
         let extension = |it: &Workload| it.metadata.annotations.get(EXTENSION).cloned();
-        let passes =
-            extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates);
+        let passes = match verb {
+            Verb::Mutate => admission::workloads_need_no_defaults(gates),
+            Verb::Validate => {
+                extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates)
+            }
+        };
         passes.then_some(request.uid)
     }
 

@@ -249,9 +249,16 @@ pub(crate) async fn a_batch_user_hears_of_no_job_of_another_namespace(scene: &Sc
 
         What would help:
           With 3 pods, it would start now on plain.
+            kubectl patch job old -n default -p '{"spec":{"parallelism":3}}'
           If an administrator added 3 cpu of plain to team, it would start now on plain.
+            kubectl patch clusterqueue team --type=json -p '[{"op":"replace","path":"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota","value":"11"}]'
     "#]]
     .assert_eq(&shell.ask("explain job/old --as uma").await);
+    scene.create([job("typo", "team", 1).labelled(PRIORITY, "hihg")]).await;
+    let (mut watcher, mut output) = shell.start("explain job/typo --watch --as uma");
+    output.until("WorkloadPriorityClass hihg doesn't exist").await;
+    watcher.kill().unwrap();
+    watcher.wait().unwrap();
     assert!(!shell.ask("explain job/old -o json --as uma").await.contains("secret"));
     shell.save("new.json", &[job("new", "team", 1)]);
     expect![[r#"
