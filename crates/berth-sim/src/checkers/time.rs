@@ -44,6 +44,12 @@ fn cores(workload: &Value) -> i64 {
     workload.assignment()["resourceUsage"]["cpu"].int()
 }
 
+/// Returns its cores after any shrink. It had at least these for its whole run.
+fn last_cores(workload: &Value) -> i64 {
+    let granted = workload.assignment()["count"].int().max(1);
+    cores(workload) / granted * granted.min(workload.pod_set()["count"].int())
+}
+
 fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {
     let text =
         step.view.get(CLUSTER_QUEUES, queue)?["metadata"]["annotations"][format!("berth/{key}")].as_str()?;
@@ -71,8 +77,7 @@ impl Executions {
             let signs = [step.old, step.new].into_iter().filter_map(first_sign_of_end);
             let last_pod = step.history.executions.last_pod_seen.get(step.old.known_as()).copied();
             let least = (signs.min().min(last_pod).unwrap_or(start) - start).max(0);
-            let (most_cores, granted) = (cores(step.old), step.old.assignment()["count"].int().max(1));
-            let cores = most_cores / granted * granted.min(step.old.pod_set()["count"].int());
+            let (most_cores, cores) = (cores(step.old), last_cores(step.old));
             Execution {
                 queue: queue_of(step.old).to_owned(),
                 least: cores * least,
@@ -161,7 +166,7 @@ pub(super) fn a_reservation_is_within_cap_and_budget(step: &Step) -> Verdict {
         rule(step, reservation.queue, "budget-per-day").filter(|_| !executions.has_lost_a_queue)
     {
         let staying = holders.iter().filter(|it| first_sign_of_end(it).is_none());
-        let promised: i64 = staying.map(|it| cores(it) * seconds_left(step, it).unwrap_or(0)).sum();
+        let promised: i64 = staying.map(|it| last_cores(it) * seconds_left(step, it).unwrap_or(0)).sum();
         let total = executions.sum(reservation.queue, |execution| execution.allowed) + promised;
         require!(total <= budget * 3600 / 1000, "{name} brings its queue to {total} core-seconds");
     }
