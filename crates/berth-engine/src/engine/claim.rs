@@ -114,6 +114,11 @@ impl Engine {
         fits_without(&mut plan.assignment, &plan.victims).then_some(plan)
     }
 
+    /// Returns true if the queue has a record of who preempted the waiting Workload.
+    pub(super) fn was_victim(&self, queue: QuotaNodeId, id: WorkloadId) -> bool {
+        self.queue_states[&queue].preempted_by.contains_key(&self.entries[&id].identity.uid)
+    }
+
     /// Returns the UIDs of the evaluation's running victims that this Workload has preempted before.
     fn evicted_again(&self, id: WorkloadId, evaluation: &Evaluation) -> impl Iterator<Item = &Name> {
         let uid = &self.entries[&id].identity.uid;

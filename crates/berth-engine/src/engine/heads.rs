@@ -274,11 +274,11 @@ impl Engine {
         let fits_whole =
             evaluation.assignment.mode == Mode::Fit && evaluation.assignment.counts == demand.full_counts;
         // A past victim may reclaim a part from its preemptor. If it then took more, the two would take turns for ever.
-        let was_victim = self.queue_states[&queue].preempted_by.contains_key(&self.entries[&id].identity.uid);
+        let keeps_part = |engine: &Self, plan: &Evaluation| {
+            plan.assignment.counts != demand.full_counts && engine.was_victim(queue, id)
+        };
         match self.claimed_plan(queue, id, &evaluation) {
-            Some(plan) if !fits_whole || (was_victim && plan.assignment.counts != demand.full_counts) => {
-                (plan, None, true)
-            }
+            Some(plan) if !fits_whole || keeps_part(self, &plan) => (plan, None, true),
             plan => (evaluation, plan.map(Box::new), false),
         }
     }

@@ -257,8 +257,7 @@ impl Engine {
         if cycle.claims.is_empty() || head.follows_plan {
             return false;
         }
-        let was_victim =
-            self.queue_states[&head.queue].preempted_by.contains_key(&self.entries[&head.id].identity.uid);
+        let was_victim = self.was_victim(head.queue, head.id);
         let goes_before = |other| head.fallback.is_none() && head.precedence.is_some_and(|own| own < other);
         let feasible_claims = |forest: &mut Forest| {
             let is_feasible = |&(&queue, (plan, precedence)): &(&QuotaNodeId, &(Evaluation, Option<u64>))| {
