@@ -75,6 +75,8 @@ pub struct Progress {
     pub active: bool,
     /// Some of its pods have been told to end, and have not yet. `active` does not count those.
     pub terminating: bool,
+    /// It has been resumed, and its controller has not yet said so. Pods may be on their way that it does not count.
+    pub resuming: bool,
     pub pods_ready: bool,
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,

@@ -1,6 +1,7 @@
 //! A job of any kind: give it a Workload, start it when that is admitted, stop it when it is not.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use berth_api::annotations::Limits;
 use berth_api::v1beta2::CheckState;
@@ -25,6 +26,8 @@ use crate::store::{JobEntry, Mode, Phase, Store, WorkloadEntry};
 
 pub(super) const RETENTION_EXPIRED: &str = "Deleted job: deactivation retention period expired";
 pub(super) const CANNOT_COMPOSE: &str = "ErrWorkloadCompose";
+/// The longest that one webhook can hold up the creation of a pod.
+const RESUME_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) fn plan_job(store: &Store, scheduler: &Scheduler, entry: &JobEntry, now: Timestamp) -> Plan {
     let has_work_left = entry.job.progress.outcome.is_none() || workloads_of(store, entry).next().is_some();
@@ -92,9 +95,9 @@ fn follow_workload(
     workload: &WorkloadEntry,
     now: Timestamp,
 ) -> Plan {
-    if let Some(stop_at) =
-        notice_period_end(store, scheduler, workload, now).filter(|_| entry.job.state == RunState::Running)
-    {
+    let stop_at =
+        notice_period_end(store, scheduler, workload, now).or_else(|| resumed_by(entry, workload, now));
+    if let Some(stop_at) = stop_at.filter(|_| entry.job.state == RunState::Running) {
         return Plan { wake_at: Some(stop_at), ..Plan::default() };
     }
     let cause = match Phase::of(&workload.status) {
@@ -117,6 +120,14 @@ fn follow_workload(
         }
         Start::Next(next) => edit(entry, next).into(),
     }
+}
+
+/// Returns until when an evicted job waits for its controller to report the start. If it were suspended before that,
+/// its status would never change, and nothing would tell of the pods that are still being created.
+fn resumed_by(entry: &JobEntry, workload: &WorkloadEntry, now: Timestamp) -> Option<Timestamp> {
+    let is_due = entry.job.progress.resuming && Phase::of(&workload.status) == Phase::Evicted;
+    let evicted = workload.status.condition(EVICTED).filter(|_| is_due)?;
+    Some(later(evicted.last_transition_time.0, RESUME_PATIENCE)).filter(|end| *end > now)
 }
 
 /// Returns whether a job that is suspended already may have been started, and so gets its templates back. Before its

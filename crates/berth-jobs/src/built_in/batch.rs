@@ -66,6 +66,7 @@ struct Spec {
     completions: Option<i32>,
     completion_mode: Option<String>,
     suspend: Option<bool>,
+    managed_by: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -141,8 +142,12 @@ impl Adapter for Batch {
         let ends_it = |condition: &&Condition| {
             condition.status == "True" && matches!(&*condition.kind, "Complete" | "Failed")
         };
+        let says_suspended =
+            status.conditions.iter().flatten().any(|it| it.kind == "Suspended" && it.status == "True");
+        let runs_here = spec.managed_by.as_deref().is_none_or(|it| it == "kubernetes.io/job-controller");
         Ok(Progress {
             active: status.active != 0,
+            resuming: says_suspended && runs_here && spec.suspend != Some(true),
             terminating: status.terminating.is_some_and(|pods| pods != 0),
             pods_ready: pods_are_ready(&spec, &status),
             outcome: status.conditions.iter().flatten().find(ends_it).map(|condition| {

@@ -12,6 +12,7 @@ use crate::{PRIORITY, leave_waiting, preempting, run, team};
 
 crate::scenarios![
     a_victim_holds_its_quota_until_its_pod_has_ended,
+    a_victim_is_stopped_only_when_its_controller_has_reported_the_start,
     orphaned_pods_stay_charged_and_can_be_preempted,
     a_finished_job_holds_its_quota_for_a_pod_that_runs_on,
     a_victims_pod_gets_no_longer_than_its_own_grace_period,
@@ -74,6 +75,23 @@ pub(crate) async fn see_event(scene: &Scene, reason: &str, words: &str) {
         sleep(Duration::from_millis(100)).await;
     }
     panic!("there is no event {reason} with {words:?}");
+}
+
+async fn a_victim_is_stopped_only_when_its_controller_has_reported_the_start(scene: &mut Scene) {
+    let suspended = |status| json!([{"type": "Suspended", "status": status}]);
+    scene.queue(preempting(team(1))).await;
+    scene.create([priority_class("high", 10), job("train", "team", 1)]).await;
+    scene.job("train").until("started", |it| it["spec"]["suspend"] == false).await;
+    scene.job("train").patch_status(json!({"conditions": suspended("True")})).await;
+    scene.create([urgent()]).await;
+    stays_suspended(scene, "urgent").await;
+    assert_eq!(scene.job("train").now().await["spec"]["suspend"], false);
+
+    scene.job("train").patch_status(json!({"conditions": suspended("False"), "active": 1})).await;
+    scene.job("train").until("stopped", |it| it["spec"]["suspend"] == true).await;
+    stays_suspended(scene, "urgent").await;
+    scene.job("train").patch_status(json!({"active": 0})).await;
+    scene.job("urgent").until("started", |it| it["spec"]["suspend"] == false).await;
 }
 
 async fn a_victim_holds_its_quota_until_its_pod_has_ended(scene: &mut Scene) {
