@@ -84,7 +84,7 @@ interface Check { name: string; state: string; message: string; lastTransitionTi
 interface Step extends WorkloadEvent { state: Stage | null }
 interface Absence { absence: string; successor: Name | null }
 interface Life {
-  workload: Row & { uid: string; conditions: Condition[]; checks: Check[]; placedIn: string | null };
+  workload: Row & { uid: string; conditions: Condition[]; checks: Check[]; placedIn: string | null; hasLocalQueue: boolean };
   timeline: { steps: Step[]; firstState: Stage | null; unknownEvictions: number };
   successor: Name | null; victims: Part<WorkloadEvent>; remembered: number;
 }
@@ -107,6 +107,7 @@ interface Site {
 interface Verdict extends Row { anyway: boolean; on: string[]; checks: string[]; by: Name | null; reason: string }
 interface Outcome {
   admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[]; unsettled: boolean;
+  protectedUntil: string | null;
 }
 interface Declared { name: string; nominalQuota: string; borrowingLimit?: string; lendingLimit?: string }
 interface Trial {

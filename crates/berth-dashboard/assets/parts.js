@@ -80,6 +80,9 @@ export const memberLink = (kind, name) => h("a.name", { href: kind === "Cohort" 
 /** @param {string} time @param {number} now */
 export const ago = (time, now) => h("time", { datetime: time, title: time }, `${age(time, now)} ago`);
 
+/** @param {WorkloadEvent} workloadEvent @param {number} now */
+export const happened = ({ at, isApproximate }, now) => h("time", { datetime: at, title: at }, `${isApproximate ? "at least " : ""}${age(at, now)} ago`);
+
 /** @param {Child} title @param {Child} about @param {Child[]} actions */
 export const heading = (title, about, ...actions) =>
   h("header.heading", {}, h("div", {}, h("h1", {}, title), h("p", {}, about)), h("div.actions", {}, actions));

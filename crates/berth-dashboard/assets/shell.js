@@ -60,7 +60,7 @@ export function signIn({ credential, message }) {
 export function placeholder(title, fault) {
   /** @type {Record<number, string>} */
   const verdicts = { 0: "No connection", 403: "Not allowed", 404: "Not found", 503: "One moment" };
-  const help = fault?.status === 403 ? " Choose another namespace, or ask an administrator for the right." : [" ", link("/", "Go to the overview")];
+  const help = fault?.status === 403 ? ` ${fault.message.includes("in namespace") ? "Choose another namespace, or ask" : "Ask"} an administrator for the right.` : [" ", link("/", "Go to the overview")];
   const content = fault ? empty(verdicts[fault.status] ?? "This cannot be shown", fault.message, fault.status !== 503 && help) : empty("Loading…");
   return [heading(title, null), h("section.card", { "aria-busy": !fault && "true" }, content)];
 }

@@ -110,6 +110,10 @@ test("a stopped and an orphaned LocalQueue show their waiting jobs", async () =>
     await shows(main(), "Waiting 1 workloads");
     await shows(card("Waiting line"), `in-${queue}`, reason);
   }
+  await open("");
+  await shows(card("Quota"), /small ?, ClusterQueue at level 1 0 1 /);
+  await open("what-if?of=ClusterQueue/small&set=general-purpose-x86|cpu|1||");
+  await shows(main(), "against 3 workloads now");
 });
 
 test("a failed job is shown as failed, and its page links on when it is submitted again", async () => {
@@ -144,6 +148,8 @@ test("a dashboard that starts late shows the last run and its preemption, and a 
   await shows(card("Timeline", late), /Created .* Not known .* counts 1 more eviction. Admitted .* Preempted for hotfix-b by .* Admitted/);
   await card("Timeline", late).locator(".band .running").first().waitFor();
   if (process.env.SCREENSHOTS) await late.screenshot({ path: `${process.env.SCREENSHOTS}/late.png` });
+  await late.getByRole("link", { name: "Overview" }).click();
+  await shows(card("Recent decisions", late), /train was preempted for hotfix-b at least /);
   await late.context().close();
   ui.child.kill();
 });
@@ -154,6 +160,8 @@ test("search takes a kind, a namespace or a pod, and puts an exact match first",
   for (const [search, expected] of [
     ["train&sort=name&order=desc", /^train train-large$/],
     ["Job/train", /^train train-large$/],
+    ["jobs/train", /^train train-large$/],
+    ["train-large-kjtpl", /^train-large train$/],
     ["small/train-large", /^train-large$/],
     [(await until("a pod", pods)).metadata.name, new RegExp(`^${VICTIM}$`)],
   ]) {
@@ -168,6 +176,7 @@ test("a namespace filter that a link has set is named on other pages, and can be
   await section("ClusterQueues");
   await follow(VISION);
   await shows(page.getByRole("note"), "Only namespace small is shown");
+  await shows(card("Waiting line"), "Nothing of namespace small is waiting");
   await follow("Show all namespaces");
   await shows(card("Waiting line"), URGENT);
 });
@@ -200,11 +209,11 @@ test("a what-if names a stop that is no preemption, and says when it has not com
   const authorization = `Bearer ${await page.evaluate(() => localStorage.getItem("berth-credential"))}`;
   const json = await (await page.request.get(`${origin}/api/${query}`, { headers: { authorization } })).json();
   const { outcome } = json.whole;
-  Object.assign(outcome, { unsettled: true, preempted: 1, preempt: [{ ...outcome.admit[0], by: null, reason: "ClusterQueueStopped" }] });
+  Object.assign(outcome, { unsettled: true, protectedUntil: "2026-01-01T10:00:00Z", preempted: 1, preempt: [{ ...outcome.admit[0], by: null, reason: "ClusterQueueStopped" }] });
   await page.route(/api\/what-if/, (route) => route.fulfill({ json }));
   await open(query);
   await shows(card("Stops"), "Evicted: its ClusterQueue is drained");
-  await shows(page.getByRole("alert"), "had not come to rest");
+  await shows(page.getByRole("alert"), "had not come to rest", "A minimum runtime ends at Jan 1 10:00:00");
   await page.unrouteAll({ behavior: "wait" });
 });
 

@@ -88,7 +88,7 @@ impl History {
             let mut used = status.flavors_reservation.iter().flat_map(|flavor| {
                 flavor.resources.iter().map(|it| (&flavor.name, &it.name, it.total.to_f64()))
             });
-            let counts = (status.pending_workloads, status.admitted_workloads);
+            let counts = (mirror.waiting_for(&queue.metadata.name), status.admitted_workloads);
             record(Key::cluster(&queue.metadata.name), counts, &queue.spec.resource_groups, &mut used);
         }
         for (key, queue) in mirror.local_queues() {

@@ -59,6 +59,16 @@ fn each_run_counts_once_in_the_periods_that_it_spans() {
 }
 
 #[test]
+fn a_snapshot_counts_a_running_job_until_it_was_taken() {
+    let header = json!({"apiVersion": "berth/v1", "kind": "Snapshot", "takenAt": "2026-02-01T11:30:00Z"});
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, format!("{header}\n{}", ran("running", 3, "2026-02-01T09:30:00Z", None))).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    let output = command.args(["usage", "-o", "json", "-f"]).arg(file.path()).output().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["usage"][0]["hours"], 6.0);
+}
+
+#[test]
 fn csv_keeps_text_from_becoming_a_formula() {
     expect![[r#"
         period,clusterQueue,resource,hours

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use berth_api::SmolStr;
 use berth_api::v1beta2::{Admission, CheckState};
 use berth_engine::{Decision, Waiting, WorkloadId};
+use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::base::Effects;
@@ -31,6 +32,7 @@ const MAX_RESERVATIONS: usize = 32;
 
 /// Each list is sorted by Workload. One that is stopped, and then starts again or waits, is in two of them.
 #[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Outcome {
     pub start: Vec<Start>,
@@ -39,6 +41,9 @@ pub struct Outcome {
     /// The scheduler had not come to rest, so more would follow.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unsettled: bool,
+    /// A minimum runtime ends then, after which a waiting Workload may preempt more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected_until: Option<Timestamp>,
 }
 
 #[derive(Debug, Serialize)]
@@ -250,7 +255,9 @@ impl Settling<'_> {
 
     fn outcome(mut self) -> Outcome {
         let (store, now, mut stops) = (self.stored.store, self.stored.now, std::mem::take(&mut self.stops));
-        let mut outcome = Outcome { unsettled: self.unsettled, ..Outcome::default() };
+        let protected_until =
+            self.scheduler.engine().next_protection_end().and_then(|end| Timestamp::from_second(end.0).ok());
+        let mut outcome = Outcome { unsettled: self.unsettled, protected_until, ..Outcome::default() };
         for (id, before) in store.workloads().all().filter(|(_, it)| !it.is_variant()) {
             let (after, name) = (self.changed.get(&id).unwrap_or(before), before.key.text().clone());
             let stop = stops.remove(&id).filter(|_| before.held().is_some());

@@ -217,7 +217,10 @@ fn plan_finished(
 /// Returns the Event for a preemptor.
 fn preemption_event(store: &Store, victim: &WorkloadEntry, by: &WorkloadEntry) -> Event {
     let queue = victim.held().map_or("", |admission| &admission.cluster_queue);
-    let mut note = format!("Preempted workload {} (UID: {}) in ClusterQueue {queue}", victim.key, victim.uid);
+    // The preemptor's owner reads this, and is not to learn another tenant's names.
+    let is_own = victim.key.namespace() == by.key.namespace();
+    let name = if is_own { victim.key.text() } else { "of another namespace" };
+    let mut note = format!("Preempted workload {name} (UID: {}) in ClusterQueue {queue}", victim.uid);
     if store.settings().gates.enabled(Gate::PriorityBoost) {
         for (role, it) in [("preemptor", by), ("preemptee", victim)] {
             let (base, boost) = (it.priority, it.details().boost);

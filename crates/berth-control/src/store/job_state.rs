@@ -71,7 +71,11 @@ impl JobStatus {
             (JobState::Failed, Some(condition)) => condition.message.to_string(),
             _ => String::new(),
         };
-        Self { state, since: condition.map(|it| it.last_transition_time), until, cause }
+        // A victim runs on through its notice and its grace period, and waits only from then.
+        let released =
+            status.denied(QUOTA_RESERVED).filter(|_| state == JobState::Waiting && condition.is_some());
+        let since = condition.into_iter().chain(released).map(|it| it.last_transition_time).max();
+        Self { state, since, until, cause }
     }
 }
 
@@ -86,6 +90,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_victim_waits_from_its_release() {
+        let at = |kind, status, second| json!({"type": kind, "status": status, "lastTransitionTime": Timestamp::constant(second, 0)});
+        let status = json!({"conditions": [at("Evicted", "True", 10), at("QuotaReserved", "False", 70)]});
+        let told = JobStatus::of(true, &serde_json::from_value(status).unwrap(), Timestamp::constant(80, 0));
+        assert_eq!(told.since, Some(Time(Timestamp::constant(70, 0))));
+    }
 
     #[test]
     fn each_state_is_told_by_the_conditions() {

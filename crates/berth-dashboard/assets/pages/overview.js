@@ -3,7 +3,7 @@
 import { budgetCards } from "../budgets.js";
 import { h } from "../dom.js";
 import { amount, brief, byScarcity, number, percent } from "../format.js";
-import { QUOTA_HEADS, QUOTA_LEGEND, admission, ago, card, countOf, empty, figure, heading, icon, link, memberLink, meter, pager } from "../parts.js";
+import { QUOTA_HEADS, QUOTA_LEGEND, admission, card, countOf, empty, figure, happened, heading, icon, link, memberLink, meter, pager } from "../parts.js";
 import { pill, preemption, quotaCells, runningCell, table, workloadLink } from "../parts.js";
 import { LOCAL_QUEUE_COLUMNS } from "./lists.js";
 
@@ -40,7 +40,7 @@ function recent(happenings, now) {
     const shape = isPreempted ? "preempted" : "running";
     return h("li", { key: `${it.workload.namespace}/${it.workload.name} ${it.what} ${it.at}` }, h(`span.mark.${shape}`, {}, icon(shape)),
       h("div", {}, workloadLink(it.workload), isPreempted ? " was preempted" : " started",
-        h("small", {}, isPreempted ? preemption(it.by, it.reason) : admission(it))), ago(it.at, now));
+        h("small", {}, isPreempted ? preemption(it.by, it.reason) : admission(it))), happened(it, now));
   };
   const nothing = empty("Nothing has started yet", "Admissions and preemptions appear here as they happen.");
   return card("Recent decisions", null, happenings.length > 0 ? h("ol.feed", {}, happenings.map(entry)) : nothing);

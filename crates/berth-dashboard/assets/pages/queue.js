@@ -15,7 +15,7 @@ function estimate({ estimate: { likely, noLaterThan }, booked }, now) {
 }
 
 /** @param {Queue} queue @param {Context} context */
-function line({ line: part }, { query, now }) {
+function line({ line: part, waiting, namespace }, { query, now }) {
   /** @type {Column<Place>[]} */
   const columns = [
     { title: "#", numeric: true, cell: (row) => (row.position === null ? "–" : number(row.position)) },
@@ -25,7 +25,10 @@ function line({ line: part }, { query, now }) {
     { title: "Starts", cell: (row) => estimate(row, now) },
     { title: "Reason", cell: (row) => h("div.message", {}, row.reason) },
   ];
-  const nothing = part.hidden ? empty("Not allowed", part.hidden) : empty("Nothing is waiting", "A job that cannot start at once appears here, with its reason.");
+  const idle = waiting > 0 && !namespace && query.get("namespace")
+    ? empty(`Nothing of namespace ${query.get("namespace")} is waiting`, `Other namespaces have ${counted(waiting, "workload")} in this line.`)
+    : empty("Nothing is waiting", "A job that cannot start at once appears here, with its reason.");
+  const nothing = part.hidden ? empty("Not allowed", part.hidden) : idle;
   return card("Waiting line", "In the order in which they are tried", part.total > 0 ? table(columns, part.rows, keyOfName) : nothing, pager(part, query, 25));
 }
 

@@ -64,7 +64,8 @@ export const schedule = {
     const about = "When each job runs, if all take their whole time limit. A thicker bar asks for more.";
     if (!plan) return [heading("Schedule", about), h("section.card", {}, empty("There is no ClusterQueue yet", "Each one has a schedule here."))];
     const { running, reserved, waiting, backfills } = plan;
-    const idle = empty("Nothing runs or waits in this queue", "Jobs with the label ", h("code", {}, "kueue.x-k8s.io/max-exec-time-seconds"), " are drawn up to their limit.");
+    const idle = empty(`Nothing ${query.get("namespace") ? `of namespace ${query.get("namespace")} ` : ""}runs or waits in this queue`,
+      "Jobs with the label ", h("code", {}, "kueue.x-k8s.io/max-exec-time-seconds"), " are drawn up to their limit.");
     return [
       heading("Schedule", about, choice("ClusterQueue", "queue", queue, queues)),
       card(`${number(running.total - reserved)} running, ${reserved > 0 ? `${number(reserved)} in checks, ` : ""}${number(waiting.total)} waiting`,

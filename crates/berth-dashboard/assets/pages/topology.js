@@ -59,7 +59,7 @@ export const topology = {
       heading("Topology", [trail, ` · each square is one ${unit}`, workload && ` · ${counted(sum.pods, "pod")} of the chosen job`, ended.chosen > 0 && `, of which ${ended.chosen} ended`],
         choice("Flavor", "flavor", flavor, flavors, "in workload resource"),
         choice("Resource", "resource", resource, resources),
-        choice("Mark a job", "workload", workload ?? "", [["", "None"], ...jobs, ...(workload && !jobs.some(([key]) => key === workload) ? [workload] : [])])),
+        choice(query.get("namespace") ? `Mark a job of ${query.get("namespace")}` : "Mark a job", "workload", workload ?? "", [["", "None"], ...jobs, ...(workload && !jobs.some(([key]) => key === workload) ? [workload] : [])])),
       card(summary, legend(["used", "In use"], ["idle", "Free"], ["chosen", "The job's pods"], ["down", "Unusable"]),
         domains.total > 0 ? map(site, query) : empty("No node is here", "A node needs the flavor's labels, and one for each level: ", h("code", {}, levels.join(", "))),
         pager(domains, query, domains.limit)),

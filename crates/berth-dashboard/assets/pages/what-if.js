@@ -1,7 +1,7 @@
 // Trying another quota.
 
 import { h } from "../dom.js";
-import { amounts, counted, number } from "../format.js";
+import { amounts, clock, counted, number } from "../format.js";
 import { amended, card, choice, empty, figure, heading, icon, keyOfName, stop, table, warning, workloadCell } from "../parts.js";
 
 /** @typedef {{id: string, flavor: string, resource: string, stored: string[], tried: string[]}} Line */
@@ -31,8 +31,8 @@ function form({ of, flavors }, query) {
     h("div.toolbar", {}, h("button.primary", {}, "Try it"), h("a.button", { href: amended(query, { set: "" }) }, "Start over")));
 }
 
-/** @param {Outcome} result */
-function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled }) {
+/** @param {Outcome} result @param {number} now */
+function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled, protectedUntil }, now) {
   /** @type {(title: string, total: number, rows: Verdict[], last: Column<Verdict>, nothing: string) => Child} */
   const list = (title, total, rows, last, nothing) => {
     /** @type {Column<Verdict>[]} */
@@ -46,6 +46,7 @@ function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, 
   const place = (/** @type {Verdict} */ it) => [`${it.clusterQueue}, on ${it.on.join(" and ")}`, it.checks.length > 0 && h("small", {}, `After passing ${it.checks.join(", ")}`)];
   return [
     unsettled && warning("The scheduler had not come to rest when the trial ended, so more jobs would start or stop than are shown."),
+    protectedUntil && warning(`A minimum runtime ends at ${clock(Date.parse(protectedUntil), now)}. From then on, more jobs may be preempted than are shown.`),
     h("div.figures", { role: "status" },
       figure([icon("running"), "Would start"], number(admitted), "once those that stop have left"),
       figure([icon("preempted"), "Would stop"], number(preempted), "preempted or evicted"),
@@ -56,12 +57,12 @@ function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, 
   ];
 }
 
-/** The last answer stays while the next is on its way, and must not pass for that. @param {Trial} trial @param {URLSearchParams} query */
-function answer({ of, tried, problem, outcome: result }, query) {
+/** The last answer stays while the next is on its way, and must not pass for that. @param {Trial} trial @param {Context} context */
+function answer({ of, tried, problem, outcome: result }, { query, now }) {
   if (!query.get("set")) return h("section.card", {}, empty("No change tried yet", "Edit a quota above and choose Try it. The answer then follows the cluster."));
   const isCurrent = (query.get("of") ?? of) === of && String(tried) === String(query.getAll("set").filter(Boolean));
   if (isCurrent && problem) return warning(problem);
-  return isCurrent && result ? outcome(result) : h("section.card", { "aria-busy": "true" }, empty("Trying it…"));
+  return isCurrent && result ? outcome(result, now) : h("section.card", { "aria-busy": "true" }, empty("Trying it…"));
 }
 
 /** @type {Page} */
@@ -80,14 +81,14 @@ export const whatIf = {
     return next;
   },
   /** @param {Trial} trial */
-  render(trial, { query }) {
+  render(trial, context) {
     const about = "Change a quota, and see which jobs would start and stop. Nothing is written to the cluster.";
     if (!trial.of) return [heading("What-if", about), h("section.card", {}, empty("There is no ClusterQueue yet", "Once there is one, its quota can be tried here."))];
     const options = [...trial.queues.map((name) => [`ClusterQueue/${name}`, name]), ...trial.cohorts.map((name) => [`Cohort/${name}`, `${name} (cohort)`])];
     return [
       heading("What-if", about, choice("Quota of", "of", trial.of, options, "set")),
-      card(trial.of.replace("/", " "), null, form(trial, query)),
-      answer(trial, query),
+      card(trial.of.replace("/", " "), null, form(trial, context.query)),
+      answer(trial, context),
     ];
   },
 };

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { age, amounts, counted, number, span } from "../format.js";
-import { address, ago, card, circumstance, empty, heading, icon, keyOfName, link, path, pill, table, warning, workloadCell } from "../parts.js";
+import { address, ago, card, circumstance, empty, happened, heading, icon, keyOfName, link, path, pill, table, warning, workloadCell } from "../parts.js";
 import { timeline } from "../timeline.js";
 
 /** @type {Record<string, string>} */
@@ -23,7 +23,7 @@ const resubmission = (successor) => [`${successor.kind} ${successor.title} was s
 /** @param {Absence} absence @param {string[]} parts */
 const absent = ({ absence, successor }, [namespace, name]) => [
   heading(name, `Workload in ${namespace}`),
-  h("section.card", {}, empty(successor ? "Deleted" : "Not found", absence, " ",
+  h("section.card", {}, empty(successor ? "Deleted" : "Not found", !successor && absence, " ",
     successor ? resubmission(successor) : link(address("/workloads", { namespace }), `See the Workloads of ${namespace}`))),
 ];
 
@@ -44,7 +44,7 @@ function victims({ victims: { total, rows }, remembered }, now) {
   const columns = [
     { title: "Workload", cell: (it) => workloadCell(it.workload) },
     { title: "ClusterQueue", cell: (it) => it.clusterQueue },
-    { title: "When", numeric: true, cell: (it) => ago(it.at, now) },
+    { title: "When", numeric: true, cell: (it) => happened(it, now) },
   ];
   return card("It has preempted", `Among the last ${number(remembered)} changes`, rows.length > 0 && table(columns, rows, (it) => keyOfName(it.workload) + it.at),
     total > rows.length && h("p.padded.faint", {}, `${counted(total - rows.length, "other workload")} not named here.`));
@@ -85,7 +85,7 @@ function records({ conditions, checks }, events, now) {
 /** @param {Life["workload"]} it @param {number} now */
 function facts(it, now) {
   const entries = [
-    ["LocalQueue", link(path("localqueues", it.namespace, it.localQueue), it.localQueue)],
+    ["LocalQueue", it.hasLocalQueue ? link(path("localqueues", it.namespace, it.localQueue), it.localQueue) : `${it.localQueue} (missing)`],
     ["ClusterQueue", it.clusterQueue ? link(path("clusterqueues", it.clusterQueue), it.clusterQueue) : "–"],
     ["Asks", `${amounts(it.asks) || "nothing"} in ${counted(it.pods, "pod")}`],
     ["Flavor", it.flavors.join(", ") || "–"],

@@ -31,7 +31,6 @@ pub(super) fn of_cluster(cluster_state: &mut ClusterState, query: &Query, rights
     peers.sort_by_key(|it| (it.name != name, std::cmp::Reverse(it.share)));
     let peers =
         peers.iter().take(MAX_PEERS).map(|it| json!({"kind": it.kind, "name": it.name, "share": it.share}));
-    let members = mirror.local_queues().iter().filter(|(_, it)| it.spec.cluster_queue == name);
     Ok(json!({
         "name": name,
         "cohort": spec.cohort_name,
@@ -39,7 +38,7 @@ pub(super) fn of_cluster(cluster_state: &mut ClusterState, query: &Query, rights
         "inactive": inactivity(&status.conditions).map(|it| &it.message),
         "running": status.admitted_workloads,
         "reserved": status.reserving_workloads - status.admitted_workloads,
-        "waiting": members.map(|(key, _)| mirror.waiting_in(key)).sum::<i32>(),
+        "waiting": mirror.waiting_for(&name),
         "quotas": own.map_or(&[][..], |it| &it.quotas),
         "weight": weight(spec.fair_sharing.as_ref()),
         "peers": peers.collect::<Vec<_>>(),

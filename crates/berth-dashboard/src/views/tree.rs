@@ -83,6 +83,7 @@ pub(super) fn tree_rows(mirror: &Mirror, with_cohorts: bool) -> Vec<TreeRow> {
     let cohorts = if with_cohorts { mirror.cohorts() } else { &none };
     let members = berth_insight::tree(cohorts, mirror.cluster_queues());
     let mut tree_rows: Vec<_> = members.into_iter().map(TreeRow::new).collect();
+    count_waiting(&mut tree_rows, mirror);
     attribute_loans(&mut tree_rows, |kind, name, cell| {
         let groups = match kind {
             Kind::Cohort => &cohorts.get(name)?.spec.resource_groups,
@@ -94,14 +95,33 @@ pub(super) fn tree_rows(mirror: &Mirror, with_cohorts: bool) -> Vec<TreeRow> {
     tree_rows
 }
 
-/// A loan has no one lender, so each is taken to give in proportion to what it offers.
-fn attribute_loans(tree_rows: &mut [TreeRow], declared: impl Fn(Kind, &str, &Cell) -> Option<ResourceQuota>) {
+/// Returns the place of each row's parent.
+fn parents_of(tree_rows: &[TreeRow]) -> Vec<Option<usize>> {
     let (mut parents, mut path) = (Vec::new(), Vec::new());
     for (place, tree_row) in tree_rows.iter().enumerate() {
         path.truncate(tree_row.depth);
         parents.push(path.last().copied());
         path.push(place);
     }
+    parents
+}
+
+/// A ClusterQueue's status leaves out the jobs of its stopped LocalQueues.
+fn count_waiting(tree_rows: &mut [TreeRow], mirror: &Mirror) {
+    for tree_row in tree_rows.iter_mut() {
+        tree_row.waiting =
+            if tree_row.kind == Kind::Cohort { 0 } else { mirror.waiting_for(&tree_row.name).into() };
+    }
+    for (place, parent) in parents_of(tree_rows).into_iter().enumerate().rev() {
+        if let Some(parent) = parent {
+            tree_rows[parent].waiting += tree_rows[place].waiting;
+        }
+    }
+}
+
+/// A loan has no one lender, so each is taken to give in proportion to what it offers.
+fn attribute_loans(tree_rows: &mut [TreeRow], declared: impl Fn(Kind, &str, &Cell) -> Option<ResourceQuota>) {
+    let parents = parents_of(tree_rows);
     for (place, parent) in parents.iter().enumerate().rev() {
         let (above, [tree_row, ..]) = tree_rows.split_at_mut(place) else { continue };
         for cell in &mut tree_row.quotas {

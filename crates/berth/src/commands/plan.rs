@@ -57,6 +57,9 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if answer.outcome.unsettled {
         warn("the scheduler did not come to rest, so the outcome is not complete");
     }
+    if let Some(end) = answer.outcome.protected_until {
+        warn(&format!("a minimum runtime ends at {end}, and more jobs may be preempted from then on"));
+    }
     Ok(print(&arguments.output.render(&answer, || table(&answer.outcome))?)?)
 }
 

@@ -64,7 +64,8 @@ pub(crate) async fn a_snapshot_keeps_no_secret_and_plans_a_change(scene: &Scene,
         grep -c hunter2 saved.json
         grep -o '"kind":"\(Job\|Node\|Pod\|Snapshot\|Workload\)","m' saved.json
         berth plan --config config.json > live.txt; berth plan -f saved.json | diff live.txt -; cat live.txt
-        berth plan -f saved.json -f larger.json
+        berth plan -f saved.json -f larger.json | tee offline.txt
+        berth plan --config config.json --live -f larger.json | diff offline.txt -
         berth plan -f saved.json -f urgent.json
         berth plan -f saved.json -f free.json | cut -c-25
         berth top -f saved.json

@@ -70,6 +70,11 @@ impl Mirror {
         self.control.store().workloads().totals().local_queue(local_queue).pending
     }
 
+    /// Counts those of all its LocalQueues, also of stopped ones.
+    pub fn waiting_for(&self, cluster_queue: &SmolStr) -> i32 {
+        self.control.store().local_queues_of().get(cluster_queue).map(|key| self.waiting_in(key)).sum()
+    }
+
     /// Returns each waiting Workload with its place in the whole queue, and then those that have no place.
     fn waiting(
         &self,

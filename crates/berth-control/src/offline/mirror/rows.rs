@@ -86,6 +86,7 @@ struct WorkloadDetails<'a> {
     checks: &'a [AdmissionCheckState],
     /// Holds the flavor in whose topology its pods have their places.
     placed_in: Option<SmolStr>,
+    has_local_queue: bool,
 }
 
 pub(super) fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
@@ -118,8 +119,8 @@ impl Mirror {
         let ranked = all.filter(|it| self.is_selected(it, selection));
         let mut ranked: Vec<_> =
             ranked.filter_map(|it| Some((rank(selection.search, it, self.queue_of(it))?, it))).collect();
-        if ranked.iter().any(|(rank, _)| *rank != Match::PodName) {
-            ranked.retain(|(rank, _)| *rank != Match::PodName);
+        if ranked.iter().any(|(rank, _)| *rank <= Match::Part) {
+            ranked.retain(|(rank, _)| *rank <= Match::Part);
         }
         let staged = ranked.into_iter().map(|(rank, it)| (rank, (it, it.job_status(self.now).state)));
         let mut chosen: Vec<_> = staged
@@ -212,6 +213,7 @@ impl Mirror {
             uid: &workload.uid,
             conditions: &workload.status.conditions,
             checks: &workload.status.admission_checks,
+            has_local_queue: self.local_queues().contains_key(&workload.local_queue),
             placed_in: self
                 .topology_assignments(workload)
                 .first()

@@ -1,5 +1,7 @@
 //! How well a Workload matches what someone has typed.
 
+use std::cmp::Reverse;
+
 use super::rows::job_of;
 use crate::store::WorkloadEntry;
 
@@ -9,7 +11,8 @@ pub(super) enum Match {
     Exact,
     Part,
     /// The text could name one of its job's pods. Pods are not followed, so this counts only if nothing else matches.
-    PodName,
+    /// The job with the longest name is the likeliest.
+    PodName(Reverse<usize>),
 }
 
 /// `text` is in lower case: `NAME`, `KIND/NAME` or `NAMESPACE/NAME`.
@@ -19,8 +22,10 @@ pub(super) fn rank(text: &str, workload: &WorkloadEntry, cluster_queue: &str) ->
     }
     let (key, (kind, title)) = (&workload.key, job_of(workload));
     let (scope, name) = text.split_once('/').unwrap_or(("", text));
-    // kubectl writes a kind with its group, as in `job.batch/train`.
-    let is_kind = |kind: &str| scope.split('.').next().is_some_and(|it| it.eq_ignore_ascii_case(kind));
+    // kubectl takes a kind in the plural and with its group, as in `jobs.batch/train`.
+    let typed = scope.split('.').next().unwrap_or_default();
+    let is_kind =
+        |kind: &str| [typed, typed.trim_end_matches('s')].iter().any(|it| it.eq_ignore_ascii_case(kind));
     let is_scoped = |kind: &str| scope.is_empty() || scope == key.namespace() || is_kind(kind);
     let owners = workload.details().owners.iter().map(|it| (it.kind.as_str(), it.name.as_str()));
     let names = [(kind.as_str(), title), ("Workload", key.name())].into_iter().chain(owners);
@@ -34,7 +39,7 @@ pub(super) fn rank(text: &str, workload: &WorkloadEntry, cluster_queue: &str) ->
     {
         Some(Match::Part)
     } else {
-        (is_scoped("Pod") && could_be_pod_of(title, name)).then_some(Match::PodName)
+        (is_scoped("Pod") && could_be_pod_of(title, name)).then_some(Match::PodName(Reverse(title.len())))
     }
 }
 

@@ -6,6 +6,7 @@ use berth_api::field::summarize;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{ResourceGroup, ResourceQuota};
 use berth_api::{Kind, SmolStr, admission};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
@@ -13,6 +14,7 @@ use super::Mirror;
 use super::rows::{Name, Row};
 use crate::offline::Outcome;
 use crate::scheduler::{Scheduler, Wait, model};
+use crate::store::JobState;
 
 /// So many admissions are shown, and so many stops.
 const MOST_SHOWN: usize = 100;
@@ -34,6 +36,7 @@ struct Answer {
     admit: Vec<Verdict>,
     preempt: Vec<Verdict>,
     unsettled: bool,
+    protected_until: Option<Timestamp>,
 }
 
 #[derive(Serialize)]
@@ -96,14 +99,16 @@ impl Mirror {
                 reason: it.preemption.as_ref().unwrap_or(&it.reason).clone(),
             })
         });
-        let pending: i32 = self.local_queues().keys().map(|key| self.context().store.pending_in(key)).sum();
-        let waiting_before = usize::try_from(pending).unwrap_or(0);
+        let workloads = self.control.store().workloads().all().filter(|(_, it)| !it.is_variant());
+        let waiting_before =
+            workloads.filter(|(_, it)| it.job_status(self.now).state == JobState::Waiting).count();
         let is_queued = |it: &&Wait| find(&it.workload).is_some_and(|it| it.active);
         Ok(Answer {
             admitted: after.start.len(),
             preempted: after.stop.len(),
             waiting: after.waiting.iter().filter(is_queued).count(),
             unsettled: after.unsettled,
+            protected_until: after.protected_until,
             waiting_before,
             admit: admit.collect(),
             preempt: preempt.collect(),

@@ -108,6 +108,8 @@ impl Mirror {
         let is_news = before.is_none_or(|status| status.holds(ADMITTED));
         let stopped = released.filter(|at| is_news && evicted.is_some_and(|evicted| evicted < *at));
         events.extend(stopped.map(|at| self.event(workload, at, Milestone::Stopped)));
+        // A job that has timed out is stopped before it fails, within the same second.
+        events.sort_by_key(|event| event.what == Milestone::Finished);
         events.iter_mut().for_each(|event| event.is_witnessed = before.is_some());
         events
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::backlog::{ClassId, Rank};
 use crate::engine::{Engine, WaitingEntry, effort};
 use crate::forest::QuotaNodeId;
-use crate::holders::Holder;
+use crate::holders::{Cutoff, Holder};
 use crate::timing::{QueueRules, TimeKey, Timing};
 use crate::{Seconds, WorkloadId};
 
@@ -77,6 +77,30 @@ impl Engine {
             .into_iter()
             .flatten()
             .min()
+    }
+
+    /// Returns when the next minimum runtime ends that keeps a holder from a waiting Workload that could preempt it.
+    pub fn next_protection_end(&self) -> Option<Seconds> {
+        let (timing, forest) = (&self.inputs.timing, &self.forest);
+        let fronts =
+            self.queue_states.iter().filter(|(queue, _)| timing.is_on() && !forest.is_halted(**queue));
+        let ends = fronts.filter_map(|(&queue, state)| {
+            let policy = state.policy.as_ref().filter(|policy| policy.active && policy.preempts())?;
+            let priority = state.backlog.sizes().map(|(key, _)| key.priority).max()?;
+            let others = forest.queues_below(forest.root(queue)).into_iter();
+            let ends = others.flat_map(|other| {
+                let victims = if other == queue { policy.within_queue } else { policy.reclaim };
+                let (cutoff, seconds) =
+                    (Cutoff::new(victims, priority, Seconds(0)), timing.protection(queue, other));
+                let holders = self.inputs.holders.preemptible(other, None, cutoff, Seconds::NEVER);
+                let protected = holders.take_while(move |_| seconds > 0).map(|(_, holder)| holder);
+                protected
+                    .filter(move |it| it.is_protected(seconds, timing.now))
+                    .map(move |it| it.protected_until(seconds))
+            });
+            ends.min()
+        });
+        ends.min()
     }
 
     /// Returns true if aging could let a Workload start. That needs a queue whose head blocks others, since aging

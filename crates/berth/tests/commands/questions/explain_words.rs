@@ -285,3 +285,67 @@ fn rules_about_time_give_estimates_and_reasons_of_their_own() {
         "#]],
     );
 }
+
+fn answer(objects: &[&[Value]], question: &str) -> Value {
+    let shell = Shell::without_cluster();
+    shell.save("cluster.json", &[&[flavor("plain")], &objects.concat()[..]].concat());
+    serde_json::from_str(
+        &shell.pipe(b"", &format!("{question} cluster.json --now 2026-01-01T01:00:00Z -o json 2>/dev/null")),
+    )
+    .unwrap()
+}
+
+const MINE: &str = "explain workload/mine --snapshot";
+
+#[test]
+fn the_nearest_local_queue_is_suggested_first() {
+    let queues = ["alpha", "vision", "zeta"].map(|name| queue(name, 1, json!({}))).concat();
+    let answer = answer(&[&queues, &[workload("mine", "visoin", 1)]], MINE);
+    assert!(answer["suggestions"][0].to_string().contains("vision"), "{answer}");
+}
+
+#[test]
+fn a_position_follows_the_order_of_backfill() {
+    let [team, local] = queue("a", 2, json!({}));
+    let limited = |name, seconds, age| {
+        aged(workload(name, "a", 1).with_spec(json!({"maximumExecutionTimeSeconds": seconds})), age)
+    };
+    let jobs =
+        [running("full", "a", 2), limited("first", 900, 9), limited("long", 800, 8), limited("mine", 60, 7)];
+    let position = |backfill| {
+        let queue = [team.clone().annotated("berth/backfill", backfill), local.clone()];
+        answer(&[&queue, &jobs], MINE)["position"]["ahead"]["count"].take()
+    };
+    assert_eq!([position("false"), position("true")], [2, 1]);
+}
+
+#[test]
+fn a_running_job_names_its_pods_that_find_no_node() {
+    let refusal = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes are available"});
+    let pod = berth_testbed::reference("v1", "Pod", "default", "stuck")
+        .annotated("kueue.x-k8s.io/workload", "mine")
+        .labelled("kueue.x-k8s.io/podset", "main")
+        .with(berth_testbed::fixtures::pod_template())
+        .with(json!({"metadata": {"uid": "stuck"}, "status": {"phase": "Pending", "conditions": [refusal]}}));
+    let about =
+        serde_json::from_value(answer(&[&queue("a", 2, json!({})), &[running("mine", "a", 1)]], MINE));
+    let mut pods = berth_insight::Objects::default();
+    pods.add_stored(pod);
+    let told = json!(berth_insight::explain::unschedulable(&about.unwrap(), &pods));
+    assert_eq!([&told["pods"]["named"][0]["name"], &told["message"]], ["stuck", "0/3 nodes are available"]);
+}
+
+#[test]
+fn a_plan_tells_when_a_minimum_runtime_stops_protecting_a_victim() {
+    let [team, local] = queue("a", 2, json!({"preemption": {"withinClusterQueue": "LowerPriority"}}));
+    let queue = [team.annotated("berth/min-runtime", "20m"), local];
+    let end = |priority| {
+        let jobs =
+            [running("low", "a", 2), workload("mine", "a", 1).with_spec(json!({"priority": priority}))];
+        let shell = Shell::without_cluster();
+        shell.save("cluster.json", &[&[flavor("plain")], &queue[..], &jobs].concat());
+        let plan = shell.pipe(b"", "plan -f cluster.json --now 2026-01-01T00:10:00Z -o json 2>/dev/null");
+        serde_json::from_str::<Value>(&plan).unwrap()["outcome"]["protectedUntil"].take()
+    };
+    assert_eq!([end(0), end(1)], [Value::Null, json!("2026-01-01T00:20:00Z")]);
+}

@@ -35,6 +35,26 @@ fn the_two_strategies_order_a_blocked_queue_differently() {
 }
 
 #[test]
+fn a_job_keeps_to_its_flavor_and_its_topology() {
+    let shell = Shell::without_cluster();
+    let level = json!({"levels": [{"nodeLabel": "example.com/rack"}]});
+    let racked = flavor("racked").with_spec(json!({"topologyName": "racks"}));
+    let node = |name| {
+        let status = json!({"allocatable": {"cpu": 2, "pods": 9}, "conditions": [{"type": "Ready", "status": "True"}]});
+        let node = berth_testbed::reference("v1", "Node", "", name).with(json!({"status": status}));
+        node.labelled("flavor", "racked").labelled("example.com/rack", name)
+    };
+    let queue = cluster_queue("team", &[("plain", 4), ("racked", 4)]);
+    let racks = berth_testbed::fixtures::named("Topology", "racks").with_spec(level);
+    shell.save(
+        "queues.json",
+        &[flavor("plain"), racked, racks, node("r1"), node("r2"), queue, local_queue("team")],
+    );
+    let trace = "name,submit,runtime,pods,flavor,topology\na,0,10,4,plain,\nb,1,10,1,plain,\nc,2,10,2,,rack\nd,3,10,3,,rack\n";
+    assert_eq!(jobs(&shell, trace, &["start"]), "a 0, b 10, c 2, d null");
+}
+
+#[test]
 fn the_ends_and_arrivals_of_a_second_all_come_before_its_scheduling() {
     let trace = "name,submit,runtime,pods,priority\na,0,10,4,\nb,5,10,4,\nz,10,10,4,high\ny,10,10,4,9\n";
     assert_eq!(jobs(&shell(json!({})), trace, &["start"]), "a 0, b 30, z 10, y 20");
