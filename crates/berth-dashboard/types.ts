@@ -106,7 +106,7 @@ interface Site {
 
 interface Verdict extends Row { anyway: boolean; on: string[]; checks: string[]; by: Name | null; reason: string }
 interface Outcome {
-  admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[]; unsettled: boolean;
+  admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[]; unsettled: boolean; uncertain: number;
   protectedUntil: string | null;
 }
 interface Declared { name: string; nominalQuota: string; borrowingLimit?: string; lendingLimit?: string }

@@ -15,6 +15,7 @@ pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 pub const JOB_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";
 pub const JOB_COMPLETIONS_EQUAL_PARALLELISM: &str = "kueue.x-k8s.io/job-completions-equal-parallelism";
+pub const WAIT_FOR_PODS_READY: &str = "kueue.x-k8s.io/wait-for-pods-ready";
 pub const STOPPING: &str = "kueue.x-k8s.io/stopping";
 pub const RAYCLUSTER_GENERATION: &str = "kueue.x-k8s.io/raycluster-generation";
 pub const RAYCLUSTER_POD_SET_REPLICA_SIZES: &str = "kueue.x-k8s.io/raycluster-podset-replica-sizes";
@@ -54,11 +55,17 @@ pub const POD_GROUP_POD_INDEX_LABEL: &str = "kueue.x-k8s.io/pod-group-pod-index"
 pub const POD_GROUP_POD_INDEX_SOURCE: &str = "kueue.x-k8s.io/pod-group-pod-index-label";
 pub const POD_GROUP_TOTAL_COUNT: &str = "kueue.x-k8s.io/pod-group-total-count";
 pub const POD_GROUP_FAST_ADMISSION: &str = "kueue.x-k8s.io/pod-group-fast-admission";
+pub const POD_GROUP_MAX_NOT_READY: &str = "kueue.x-k8s.io/pod-group-max-not-ready-count";
 pub const POD_GROUP_SERVING: &str = "kueue.x-k8s.io/pod-group-serving";
 pub const RETRIABLE_IN_GROUP: &str = "kueue.x-k8s.io/retriable-in-group";
 pub const ROLE_HASH: &str = "kueue.x-k8s.io/role-hash";
 pub const POD_SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const SAFE_TO_FORCEFULLY_DELETE: &str = "kueue.x-k8s.io/safe-to-forcefully-delete";
+/// The webhook notes it on a Deployment's pod, whose owner is only a ReplicaSet.
+pub const DEPLOYMENT_UID: &str = "berth/deployment-uid";
+
+// An annotation on ClusterQueues.
+pub const PREEMPTION_CONFIG_NAME: &str = "kueue.x-k8s.io/preemption-config-name";
 
 // MultiKueue.
 pub const MULTIKUEUE_ORIGIN_LABEL: &str = "kueue.x-k8s.io/multikueue-origin";
@@ -99,6 +106,9 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 pub const JOB_COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
 pub const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
+
+/// KubeRay's label, with its value, on the pod that clears Redis after a cluster has stopped.
+pub const REDIS_CLEANUP_LABEL: (&str, &str) = ("ray.io/node-type", "redis-cleanup");
 
 /// The reason of the Evicted condition of a Workload that has run out of time.
 pub const TIMED_OUT: &str = "DeactivatedDueToMaximumExecutionTimeExceeded";

@@ -21,21 +21,26 @@ pub mod manifests;
 pub mod meta;
 pub mod names;
 mod panics;
+mod pods_ready;
 mod quantity;
 mod record;
 pub mod resource;
 mod schema;
 mod selector;
 mod time;
+pub mod v1alpha1;
 pub mod v1beta2;
+mod version;
 
 pub use duration::{DurationError, GoDuration};
 pub use kind::{GROUP, Kind};
 pub use managed_fields::WithoutManagedFields;
 pub use panics::{catch_panic, is_catching_panic};
+pub use pods_ready::PodsReadyTimeouts;
 pub use quantity::{Quantity, QuantityError};
 pub use smol_str::SmolStr;
 pub use time::Time;
+pub use version::KueueVersion;
 
 /// A map with string keys, in key order.
 pub type Map<V> = std::collections::BTreeMap<SmolStr, V>;

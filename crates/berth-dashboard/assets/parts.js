@@ -174,6 +174,7 @@ const GROUNDS = {
   InClusterQueue: "by priority",
   InCohortReclamation: "to take back lent quota",
   InCohortFairSharing: "for fair sharing",
+  ConfigurablePreemption: "by a preemption rule",
   InCohortReclaimWhileBorrowing: "by priority, in the cohort",
 };
 

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::Mutex;
 
 use berth_api::config::Settings;
-use berth_api::manifests;
+use berth_api::{KueueVersion, manifests};
 use berth_runtime::Client;
 use berth_runtime::{BoxError, ResponseBody, Transport};
 use berth_sandbox::Sandbox;
@@ -36,9 +36,9 @@ pub struct Embedded {
 
 impl Embedded {
     /// Installs the CRDs, roles and webhooks for a manager in `namespace`.
-    pub async fn install(sandbox: Sandbox, namespace: &str) -> Result<Self, Refusal> {
+    pub async fn install(sandbox: Sandbox, namespace: &str, version: KueueVersion) -> Result<Self, Refusal> {
         let embedded = Self::around(sandbox);
-        for object in manifests::install(namespace) {
+        for object in manifests::install(namespace, version) {
             embedded.load(object).await?;
         }
         Ok(embedded)

@@ -14,7 +14,7 @@ use crate::demand::Demand;
 use crate::timing::TimeKey;
 use crate::wake::{Signal, WakeCondition};
 use crate::wake_index::WakeIndex;
-use crate::{Amount, Identity, Name, Obstacle, PodSet, Pool, Refusal, Seconds, WorkloadId};
+use crate::{Amount, Identity, Name, Obstacle, PodSet, Pool, Refusal, Seconds, Traits, WorkloadId};
 
 /// A Workload's position in its queue. The lowest rank goes first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,6 +54,7 @@ pub(crate) struct EquivalenceKey {
     /// This is set for a Workload that must be evaluated alone.
     pub alone: Option<WorkloadId>,
     pub time_key: Option<Box<TimeKey>>,
+    pub traits: Option<Arc<Traits>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,6 +114,12 @@ impl Backlog {
     /// Returns the numbers of active and of parked members.
     pub(crate) fn counts(&self) -> (usize, usize) {
         (self.members.len() - self.parked_members, self.parked_members)
+    }
+
+    /// Returns the numbers of active and of parked classes.
+    pub(crate) fn class_counts(&self) -> (usize, usize) {
+        let parked = self.classes.iter().filter(|(_, class)| class.parked.is_some()).count();
+        (self.classes.len() - parked, parked)
     }
 
     pub(crate) fn has_sub_queue(&self, sub_queue: &str) -> bool {

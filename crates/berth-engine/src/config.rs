@@ -1,6 +1,6 @@
 //! What an administrator sets up: settings, flavors, cohorts and queues.
 
-use crate::{Amount, Name, Taint, Toleration, Topology};
+use crate::{Amount, Name, PreemptionRule, Taint, Toleration, Topology};
 
 /// The options of the scheduler. The defaults are Kueue's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -36,6 +36,10 @@ pub struct Settings {
     pub preemptors_first: bool,
     /// If an earlier head took a head's victims, that head searches for others in the same cycle.
     pub seeks_victims_again: bool,
+    /// Under fair sharing, a search that fails is made again with the queue's own victims taken first.
+    pub own_victims_first: bool,
+    /// Under fair sharing, the next Workload of a queue that has just reserved competes with the heads still unserved.
+    pub refills: bool,
 }
 
 impl Default for Settings {
@@ -58,6 +62,8 @@ impl Default for Settings {
             age_margin_seconds: 0,
             preemptors_first: false,
             seeks_victims_again: false,
+            own_victims_first: false,
+            refills: false,
         }
     }
 }
@@ -125,6 +131,8 @@ pub struct Queue {
     pub within_queue: Victims,
     pub reclaim: Victims,
     pub borrow_within_cohort: Option<BorrowWithinCohort>,
+    /// They are used when the policies above free too little.
+    pub preemption_rules: Vec<PreemptionRule>,
     pub try_next_when_borrowing: bool,
     pub try_next_when_preempting: bool,
     /// Ranks a flavor that preempts without borrowing above one that fits by borrowing.
@@ -145,6 +153,7 @@ impl Default for Queue {
             within_queue: Victims::Never,
             reclaim: Victims::Never,
             borrow_within_cohort: None,
+            preemption_rules: Vec::new(),
             try_next_when_borrowing: false,
             try_next_when_preempting: true,
             prefers_preemption: false,
@@ -155,7 +164,11 @@ impl Default for Queue {
 
 impl Queue {
     pub(crate) fn preempts(&self) -> bool {
-        self.within_queue != Victims::Never || self.reclaim != Victims::Never
+        self.within_queue != Victims::Never || self.reclaim != Victims::Never || self.has_rules()
+    }
+
+    pub(crate) fn has_rules(&self) -> bool {
+        !self.preemption_rules.is_empty()
     }
 
     /// Returns true if two Workloads that differ only in age can have different victims.

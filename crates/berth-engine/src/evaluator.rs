@@ -36,6 +36,7 @@ impl QueueView<'_> {
     /// Returns true if a request above the queue's nominal quota may search for victims.
     pub(crate) fn preempts_while_borrowing(&self) -> bool {
         self.policy.borrow_within_cohort.is_some()
+            || self.policy.has_rules()
             || (self.settings.fair_sharing.is_some() && self.policy.reclaim != Victims::Never)
     }
 }

@@ -15,6 +15,7 @@ mod obtainable;
 mod placement;
 mod pool;
 mod preempt;
+mod preemption_rule;
 mod quota;
 mod refusal;
 mod share;
@@ -29,9 +30,12 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::{Availability, Engine, Exemption, ExpectedRun, QuotaHolder, StartEstimator};
+pub use engine::{Availability, Engine, Exemption, ExpectedRun, QuotaHolder, Recomputations, StartEstimator};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use pool::Pool;
+pub use preemption_rule::{
+    CandidateScope, CandidateSelector, Comparison, NumericLabel, PreemptionRule, Traits, Trigger,
+};
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{
     Aging, AllowanceExceeded, Budget, COST, Calendar, Period, Price, Prices, Rules, RunTimes, Scope,

@@ -27,6 +27,9 @@ impl Obtainable {
         at: Seconds,
     ) -> Amount {
         let QueueView { queue, policy, holders, .. } = view;
+        if policy.has_rules() {
+            return forest.potential(queue, flavor_resource).amount;
+        }
         let available = forest.available(queue, flavor_resource).amount;
         let own = holders.preemptible_amount(
             queue,

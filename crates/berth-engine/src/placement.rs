@@ -103,7 +103,7 @@ impl Requirement {
     /// The one key of `matchFields`.
     const NODE_NAME: &str = "metadata.name";
 
-    fn holds(&self, label: &Name) -> bool {
+    pub(crate) fn holds(&self, label: &Name) -> bool {
         match (self.operator.as_str(), self.values.as_slice()) {
             ("In", values) => values.contains(label),
             ("NotIn", values) => !values.contains(label),

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use crate::timing::RunTimes;
-use crate::{Amount, Name, Placement, Refusal, Seconds, TopologyAssignment, TopologyRequest};
+use crate::{Amount, Name, Placement, Refusal, Seconds, TopologyAssignment, TopologyRequest, Traits};
 
 /// A dense index, chosen by the caller, who may reuse it after removing the Workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -51,6 +51,8 @@ pub struct Identity {
     pub local_queue: Name,
     /// The most seconds for which it holds quota once it starts, including its grace period.
     pub run: Option<NonZeroU32>,
+    /// This is needed only while some queue has preemption rules.
+    pub traits: Option<Arc<Traits>>,
 }
 
 /// A reason to refuse a Workload that only the caller can see.
@@ -119,6 +121,7 @@ pub enum PreemptionReason {
     InCohortReclamation,
     InCohortFairSharing,
     InCohortReclaimWhileBorrowing,
+    ConfigurablePreemption,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_api::documents;
 use berth_insight::simulate::{JobRecord, Observer, Setup, simulate};
@@ -34,7 +35,7 @@ pub(crate) const CONFIGURATION: Target = Target {
     },
     accepts: |input| {
         let text = documents::to_text(input).unwrap_or_default();
-        let loaded = Settings::load(Some(&text), None, None);
+        let loaded = Settings::load(KueueVersion::V0_19, Some(&text), None, None);
         loaded.inspect_err(|error| assert_ne!(error.to_string(), "")).is_ok()
     },
 };

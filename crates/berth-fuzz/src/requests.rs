@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use berth_api::KueueVersion;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use berth_api::config::Settings;
@@ -44,7 +46,8 @@ impl Stage {
             scene.create([job("train", "team", 2), workload("train", "team", 2)]).await;
             scene
         });
-        let settings = Settings::from_value(configuration, None, None).expect("the Configuration is valid");
+        let settings = Settings::from_value(KueueVersion::V0_19, configuration, None, None)
+            .expect("the Configuration is valid");
         let (embedded, replica) = scene.embedded().expect("it is a sandbox");
         let webhooks = Webhooks::new(Arc::new(settings), embedded.client(), replica.handle().clone());
         Self { scene, webhooks, runtime }

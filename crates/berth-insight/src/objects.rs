@@ -8,8 +8,9 @@ use berth_api::frameworks::Framework;
 use berth_api::manifests::CONFIG_FILE;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
+use berth_api::v1alpha1::{self, AlphaKind};
 use berth_api::v1beta2::API_VERSION;
-use berth_api::{GROUP, Kind, SmolStr, documents};
+use berth_api::{GROUP, Kind, KueueVersion, SmolStr, documents};
 use serde_json::{Value, json};
 
 /// The message names the file, the document and the field.
@@ -69,6 +70,11 @@ pub struct Objects {
     pub(crate) warnings: Vec<String>,
     /// The document that `settings` were read from.
     pub(crate) configuration: Value,
+    /// The namespace of the ConfigMap that held it.
+    configuration_namespace: Option<String>,
+    /// The user's choice goes before that of a snapshot or a cluster.
+    given_version: Option<KueueVersion>,
+    found_version: Option<KueueVersion>,
     /// A snapshot's Configuration gives way to any other.
     pub(crate) settings_are_fallback: bool,
     pub(crate) taken_at: Option<jiff::Timestamp>,
@@ -78,6 +84,25 @@ pub struct Objects {
 }
 
 impl Objects {
+    pub fn new(given_version: Option<KueueVersion>) -> Self {
+        Self { given_version, ..Self::default() }
+    }
+
+    pub fn version(&self) -> KueueVersion {
+        self.given_version.or(self.found_version).unwrap_or(KueueVersion::LATEST)
+    }
+
+    /// Takes the version of the snapshot or cluster that the objects come from, and reads their Configuration by it.
+    pub fn set_found_version(&mut self, version: KueueVersion) -> Result<(), config::ConfigError> {
+        self.found_version = Some(version);
+        if !self.configuration.is_null() {
+            let namespace = self.configuration_namespace.as_deref();
+            self.settings =
+                Some(Settings::from_value(self.version(), self.configuration.clone(), None, namespace)?);
+        }
+        Ok(())
+    }
+
     /// Reads YAML or JSON: one or many documents, Lists too.
     pub fn add_file(&mut self, name: &str, content: &[u8]) -> Result<(), InputError> {
         let documents = documents::read(content).map_err(|error| InputError::new(name, error))?;
@@ -120,7 +145,7 @@ impl Objects {
     }
 
     pub fn settings_or_default(&self) -> Settings {
-        self.in_manager_namespace(self.settings.clone().unwrap_or_default())
+        self.in_manager_namespace(self.settings.clone().unwrap_or_else(|| Settings::of(self.version())))
     }
 
     pub(crate) fn in_manager_namespace(&self, mut settings: Settings) -> Settings {
@@ -143,6 +168,11 @@ impl Objects {
 
     /// Adds the objects of `base` that these do not replace.
     pub fn laid_over(mut self, base: &Self) -> Self {
+        if let Some(version) = base.found_version.filter(|_| self.found_version.is_none()) {
+            let outcome = self.set_found_version(version);
+            self.warnings
+                .extend(outcome.err().map(|error| format!("the Configuration, under {version}: {error}")));
+        }
         for (id, object) in &base.objects {
             self.objects.entry(id.clone()).or_insert_with(|| object.clone());
         }
@@ -169,7 +199,12 @@ impl Objects {
 
     /// Returns no objects but the Configuration.
     pub fn settings_alone(&self) -> Self {
-        Self { settings: self.settings.clone(), configuration: self.configuration.clone(), ..Self::default() }
+        Self {
+            settings: self.settings.clone(),
+            configuration: self.configuration.clone(),
+            configuration_namespace: self.configuration_namespace.clone(),
+            ..Self::new(self.given_version)
+        }
     }
 
     pub fn has_kind(&self, kind: &str) -> bool {
@@ -179,7 +214,7 @@ impl Objects {
     /// Without a Configuration, every kind is enabled, since a job that names a queue is meant to be queued.
     pub(crate) fn effective_settings(&self) -> Settings {
         self.in_manager_namespace(self.settings.clone().unwrap_or_else(|| {
-            let mut settings = Settings::default();
+            let mut settings = Settings::of(self.version());
             settings.integrations.frameworks = Framework::ALL.iter().map(|it| it.name.into()).collect();
             settings
         }))
@@ -201,13 +236,19 @@ impl Objects {
             return self.add(place, crate::kinds::as_config_map(&value), from_file);
         }
         if group == config::GROUP {
-            return self.configure(&place, Settings::from_value(value.clone(), None, None), value);
+            return self.configure(
+                &place,
+                Settings::from_value(self.version(), value.clone(), None, None),
+                value,
+            );
         }
         if let Some(text) = value["data"][CONFIG_FILE]
             .as_str()
             .filter(|text| kind == "ConfigMap" && text.contains(config::GROUP))
         {
-            let settings = Settings::load(Some(text), None, value["metadata"]["namespace"].as_str());
+            let namespace = value["metadata"]["namespace"].as_str();
+            let settings = Settings::load(self.version(), Some(text), None, namespace);
+            self.configuration_namespace = namespace.map(str::to_owned);
             let document =
                 documents::read_values(text.as_bytes()).ok().and_then(|all| all.into_iter().next());
             return self.configure(&place, settings, document.unwrap_or_default());
@@ -223,7 +264,14 @@ impl Objects {
             value["metadata"]["name"] = json!(metadata.name);
         }
         let origin = format!("{place} ({kind} {:?})", metadata.name);
-        if group == GROUP {
+        if AlphaKind::parse(&kind).is_some() && group == GROUP {
+            if api_version != v1alpha1::API_VERSION {
+                return Err(InputError::new(
+                    &origin,
+                    format!("apiVersion: must be {}", v1alpha1::API_VERSION),
+                ));
+            }
+        } else if group == GROUP {
             Kind::parse(&kind)
                 .ok_or_else(|| InputError::new(&place, format!("kind: {GROUP} has no kind {kind:?}")))?;
             value = convert(value, API_VERSION).map_err(|error| InputError::new(&origin, error))?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_api::field::{FieldError, summarize};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
+use berth_api::v1alpha1::{self, AlphaKind};
 use berth_api::{Kind, Map, SmolStr, Time, admission, keys, v1beta2};
 use berth_control::{Forecast, Outcome, Snapshot, Source};
 use berth_jobs::{Kinds, Owner, WebhookContext, pods};
@@ -65,7 +66,7 @@ pub(crate) fn load(
     }
     let (mut sources, mut namespaces) = (snapshot.sources(), BTreeSet::new());
     sources.retain(|source| *source != Source::KindDescription);
-    let (mut schemas, mut unmanaged) = (Schemas::default(), BTreeMap::<_, Vec<_>>::new());
+    let (mut schemas, mut unmanaged) = (Schemas::of(settings.version()), BTreeMap::<_, Vec<_>>::new());
     for ((kind, _, key), object) in &objects.objects {
         let Some(source) =
             sources.iter().copied().find(|source| source.resource().is(&object.api_version, kind))
@@ -76,6 +77,8 @@ pub(crate) fn load(
                     _ => "its kind is neither enabled nor described",
                 };
                 warnings.push(format!("{} is left out: {cause}", object.origin));
+            } else if let Some(kind) = AlphaKind::parse(kind) {
+                warnings.push(format!("{} is left out: the gate {} is off", object.origin, kind.gate()));
             }
             continue;
         };
@@ -265,6 +268,10 @@ pub(crate) fn unknown_fields(source: Source, object: &Value) -> Vec<String> {
         Source::LocalQueue => of::<v1beta2::LocalQueueSpec>(spec),
         Source::Flavor => of::<v1beta2::ResourceFlavorSpec>(spec),
         Source::Workload => of::<v1beta2::WorkloadSpec>(spec),
+        Source::Alpha(AlphaKind::DynamicQuotaOrchestrator) => {
+            of::<v1alpha1::DynamicQuotaOrchestratorSpec>(spec)
+        }
+        Source::Alpha(AlphaKind::PreemptionConfig) => of::<v1alpha1::PreemptionConfigSpec>(spec),
         _ => Vec::new(),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_api::config::DEFAULT_NAMESPACE;
-use berth_api::v1beta2::API_VERSION;
+use berth_api::{KueueVersion, v1alpha1, v1beta2};
 use berth_sandbox::Validator;
 use serde_json::Value;
 
@@ -12,14 +12,21 @@ const MAX_TOLD: usize = 8;
 /// Each kind's schema is compiled when it is first needed.
 #[derive(Default)]
 pub(crate) struct Schemas {
+    version: KueueVersion,
     definitions: Vec<Value>,
     by_kind: BTreeMap<String, Validator>,
 }
 
 impl Schemas {
-    /// An object of Kueue's group must be in v1beta2.
+    pub(crate) fn of(version: KueueVersion) -> Self {
+        Self { version, ..Self::default() }
+    }
+
+    /// An object of Kueue's group must be in its stored version.
     pub(crate) fn check(&mut self, object: &Value) -> Result<(), String> {
-        let faults = match object["kind"].as_str().filter(|_| object["apiVersion"] == API_VERSION) {
+        let is_own =
+            [v1beta2::API_VERSION, v1alpha1::API_VERSION].iter().any(|it| object["apiVersion"] == *it);
+        let faults = match object["kind"].as_str().filter(|_| is_own) {
             Some(kind) => self.validator(kind).faults(object),
             None => Validator::default().faults(object),
         };
@@ -28,7 +35,7 @@ impl Schemas {
 
     fn validator(&mut self, kind: &str) -> &Validator {
         if self.definitions.is_empty() {
-            self.definitions = berth_api::manifests::crds(DEFAULT_NAMESPACE);
+            self.definitions = berth_api::manifests::crds(DEFAULT_NAMESPACE, self.version);
         }
         self.by_kind.entry(kind.to_owned()).or_insert_with(|| {
             let definition = self.definitions.iter().find(|it| it["spec"]["names"]["kind"] == kind);

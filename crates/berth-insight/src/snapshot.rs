@@ -3,7 +3,7 @@
 //! Fields are kept by name, never dropped by name, so that one which Kubernetes adds later cannot leak.
 
 use berth_api::config::Settings;
-use berth_api::{GROUP, documents};
+use berth_api::{GROUP, KueueVersion, documents};
 use berth_control::Source;
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -33,6 +33,8 @@ const SECTIONS: [&str; 11] = [
 #[serde(rename_all = "camelCase")]
 struct Header {
     taken_at: Timestamp,
+    #[serde(default)]
+    kueue_version: KueueVersion,
     manager_namespace: Option<String>,
     configuration: Option<Value>,
 }
@@ -65,10 +67,13 @@ impl Objects {
         }
         let header: Header = documents::decode(document).map_err(|error| error.to_string())?;
         self.taken_at = Some(header.taken_at);
+        self.set_found_version(header.kueue_version)
+            .map_err(|error| format!("the Configuration, under {}: {error}", header.kueue_version))?;
         if let Some(document) =
             header.configuration.filter(|_| self.settings.is_none() || self.settings_are_fallback)
         {
-            let settings = Settings::from_value(document, None, header.manager_namespace.as_deref());
+            let settings =
+                Settings::from_value(self.version(), document, None, header.manager_namespace.as_deref());
             self.settings = Some(settings.map_err(|error| format!("configuration: {error}"))?);
             self.settings_are_fallback = true;
         }
@@ -83,6 +88,7 @@ impl Objects {
             "apiVersion": VERSION,
             "kind": KIND,
             "takenAt": berth_api::Time(now),
+            "kueueVersion": self.version(),
             "managerNamespace": self.manager_namespace.as_ref().or(self.settings.as_ref().map(|it| &it.namespace)),
             "configuration": project(&self.configuration, &sections),
         });
@@ -135,6 +141,7 @@ fn shapes() -> Value {
         "ResourceSlice": all("spec"),
         "AdmissionCheck": whole, "ClusterQueue": whole, "Cohort": whole, "LocalQueue": whole,
         "ResourceFlavor": whole, "Topology": whole,
+        "CapacityProvider": whole, "DynamicQuotaOrchestrator": whole, "PreemptionConfig": whole,
     })
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::v1beta2::{ClusterQueue, Cohort, ResourceGroup};
+use berth_api::gates::Gate;
+use berth_api::v1beta2::{ClusterQueue, Cohort, EffectiveQuotas, ResourceGroup};
 use berth_api::{Kind, Map, Quantity, SmolStr};
 use berth_control::as_reported;
 use serde::Serialize;
@@ -41,8 +42,17 @@ pub struct Quota {
 
 /// Each cohort comes before its members, and a tree is never split.
 pub fn top(objects: &Objects) -> Vec<Member> {
-    let (cohorts, queues) =
+    let (mut cohorts, mut queues) =
         (objects.decoded::<Cohort>(Kind::Cohort), objects.decoded::<ClusterQueue>(Kind::ClusterQueue));
+    // Without a Configuration, the field itself is the best sign that its gate is on.
+    if objects.settings().is_none_or(|it| it.gates.enabled(Gate::DynamicQuotaOrchestration)) {
+        cohorts
+            .values_mut()
+            .for_each(|it| EffectiveQuotas::apply(&it.status.effective_quotas, &mut it.spec.resource_groups));
+        queues
+            .values_mut()
+            .for_each(|it| EffectiveQuotas::apply(&it.status.effective_quotas, &mut it.spec.resource_groups));
+    }
     tree(&cohorts, queues.values())
 }
 

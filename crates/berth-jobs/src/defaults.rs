@@ -8,6 +8,7 @@ use berth_api::{Map, SmolStr, keys};
 use serde_json::Value;
 
 use crate::ancestors::is_managed_kind;
+use crate::dependency::Dependency;
 use crate::job::label;
 use crate::json;
 use crate::kind::{Elastic, JobInput, JobKind};
@@ -43,6 +44,7 @@ pub fn apply_defaults(
     kinds: &Kinds,
 ) -> Result<(), FieldError> {
     let (metadata, settings) = (json::metadata(job)?, kinds.settings());
+    ungate_cleanup(job, &metadata);
     let it = JobInput { kind, job, dependency: None, gates: &settings.gates };
     if kind.adapter.is_ignored(it) {
         return Ok(());
@@ -81,6 +83,17 @@ pub fn apply_defaults(
     Ok(())
 }
 
+/// KubeRay makes the Job that clears Redis from the head's template. By then no Workload is left to open its gates.
+fn ungate_cleanup(job: &mut Value, metadata: &ObjectMeta) {
+    let (cluster, (label, cleanup)) = (Dependency::RayCluster.resource(), keys::REDIS_CLEANUP_LABEL);
+    if metadata.controller().is_some_and(|owner| cluster.is(&owner.api_version, &owner.kind))
+        && job["spec"]["template"]["metadata"]["labels"][label] == cleanup
+        && let Some(Value::Array(gates)) = job.pointer_mut("/spec/template/spec/schedulingGates")
+    {
+        gates.retain(|gate| keys::SCHEDULING_GATES.iter().all(|own| gate["name"] != *own));
+    }
+}
+
 /// Adds the default queue and priority class, unless another job controls this one. Returns true if it is to be queued.
 pub(crate) fn default_labels(
     job: &mut Value,
@@ -98,7 +111,8 @@ pub(crate) fn default_labels(
     };
     let has_queue = default_label(keys::QUEUE_LABEL, context.has_default_queue && context.namespace_in_scope);
     let queued = has_queue || (settings.manage_jobs_without_queue_name && context.namespace_in_scope);
-    let class_defaults = settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting);
+    let class_defaults =
+        settings.gates.enabled(Gate::WorkloadPriorityClassDefaulting) && context.namespace_in_scope;
     default_label(keys::PRIORITY_CLASS_LABEL, queued && class_defaults && context.has_default_class);
     queued
 }

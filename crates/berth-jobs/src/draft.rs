@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::digest::JobDigest;
 use crate::fingerprint::distinct_variables;
-use crate::job::{gated_by, label, max_seconds};
+use crate::job::{gated_by, label, max_seconds, pods_ready_timeouts};
 use crate::job_pod_set::JobPodSet;
 use crate::kind::{JobInput, JobKind};
 use crate::{json, topology};
@@ -88,6 +88,9 @@ pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: 
     });
     if let Some(gate) = Some(gated_by(source, &settings.gates)).filter(|gate| !gate.is_empty()) {
         annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
+    }
+    if let Some(text) = Some(pods_ready_timeouts(source, &settings.gates)).filter(|text| !text.is_empty()) {
+        annotations.insert(keys::WAIT_FOR_PODS_READY.into(), text);
     }
     let metadata = ObjectMeta {
         name: workload_name(resource, &source.name, &source.uid, "", &settings.gates),

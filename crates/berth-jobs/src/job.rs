@@ -23,6 +23,7 @@ pub struct Job {
     pub priority_class: SmolStr,
     pub prebuilt_workload: SmolStr,
     pub gated_by: SmolStr,
+    pub pods_ready_timeouts: SmolStr,
     pub max_seconds: Option<i32>,
     /// What its own annotation says is to happen when it runs out of time.
     pub fails_on_timeout: Option<bool>,
@@ -136,6 +137,7 @@ impl Job {
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
             prebuilt_workload: prebuilt_name(&metadata),
             gated_by: gated_by(&metadata, gates),
+            pods_ready_timeouts: pods_ready_timeouts(&metadata, gates),
             max_seconds: max_seconds(&metadata),
             fails_on_timeout: annotations::read(&kind.resource.kind, &metadata.annotations)
                 .0
@@ -249,6 +251,12 @@ pub(crate) fn label(metadata: &ObjectMeta, key: &str) -> SmolStr {
 pub(crate) fn prebuilt_name(metadata: &ObjectMeta) -> SmolStr {
     let annotated = metadata.annotations.get(keys::PREBUILT_WORKLOAD).filter(|name| !name.is_empty());
     annotated.cloned().unwrap_or_else(|| label(metadata, keys::PREBUILT_WORKLOAD))
+}
+
+/// Returns the text of its own timeouts, or the empty one if it has none or their gate is off.
+pub fn pods_ready_timeouts(metadata: &ObjectMeta, gates: &Gates) -> SmolStr {
+    let text = metadata.annotations.get(keys::WAIT_FOR_PODS_READY);
+    text.filter(|_| gates.enabled(Gate::WorkloadLevelWaitForPodsReady)).cloned().unwrap_or_default()
 }
 
 pub(crate) fn gated_by(metadata: &ObjectMeta, gates: &Gates) -> SmolStr {

@@ -112,8 +112,7 @@ pub(crate) fn topology_request(
     let request = PodSetTopologyRequest {
         required: reader.value(REQUIRED_TOPOLOGY, level),
         preferred: reader.value(PREFERRED_TOPOLOGY, level),
-        unconstrained: reader
-            .value(UNCONSTRAINED_TOPOLOGY, |text| parse_bool(text).ok_or("must be true or false".to_owned())),
+        unconstrained: reader.value(UNCONSTRAINED_TOPOLOGY, |text| unconstrained(text, gates)),
         pod_set_group_name: reader.value(POD_SET_GROUP_NAME, group_name),
         pod_set_slice_required_topology: reader.value(SLICE_REQUIRED_TOPOLOGY, level),
         pod_set_slice_size: reader.value(SLICE_SIZE, slice_size),
@@ -124,7 +123,7 @@ pub(crate) fn topology_request(
         sub_group_index_label: pod_set.ranks.sub_group_label.clone(),
         sub_group_count: pod_set.ranks.sub_group_count,
     };
-    reader.check_combination();
+    reader.check_combination(gates);
     let outer_layer = request.podset_slice_required_topology_constraints.first().map(|layer| layer.size);
     for (key, size) in
         [(SLICE_SIZE, request.pod_set_slice_size), (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, outer_layer)]
@@ -154,7 +153,7 @@ impl Reader {
             .ok()
     }
 
-    fn check_combination(&mut self) {
+    fn check_combination(&mut self, gates: &Gates) {
         let has = |key: &str| self.annotations.contains_key(key);
         let mut forbid =
             |key, cause: String| self.errors.push(FieldError::forbidden(self.path.key(key), cause));
@@ -168,7 +167,11 @@ impl Reader {
             (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_REQUIRED_TOPOLOGY),
             (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE),
         ];
-        for (key, other) in exclusive.into_iter().filter(|(key, other)| has(key) && has(other)) {
+        let is_allowed =
+            |key: &str| key == POD_SET_GROUP_NAME && gates.enabled(Gate::TASGroupedPodSetSlicing);
+        for (key, other) in
+            exclusive.into_iter().filter(|(key, other)| has(key) && has(other) && !is_allowed(key))
+        {
             forbid(key, format!("may not be set together with {other}"));
         }
         if has(POD_SET_GROUP_NAME) && !has(REQUIRED_TOPOLOGY) && !has(PREFERRED_TOPOLOGY) {
@@ -181,6 +184,15 @@ impl Reader {
             let cause = format!("must be set together with {SLICE_REQUIRED_TOPOLOGY}");
             self.errors.push(FieldError::required(self.path.key(SLICE_SIZE), cause));
         }
+    }
+}
+
+fn unconstrained(text: &str, gates: &Gates) -> Result<bool, String> {
+    match parse_bool(text).ok_or("must be true or false")? {
+        false if gates.enabled(Gate::TASRejectFalseUnconstrainedTopology) => {
+            Err("must be true, or left out".to_owned())
+        }
+        value => Ok(value),
     }
 }
 

@@ -5,10 +5,10 @@ use berth_api::field::{ErrorKind, FieldError, Path};
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Resource;
-use berth_api::{admission, keys, names};
+use berth_api::{PodsReadyTimeouts, admission, keys, names};
 use serde_json::Value;
 
-use crate::job::{RunState, label, max_seconds, prebuilt_name, run_state};
+use crate::job::{RunState, label, max_seconds, pods_ready_timeouts, prebuilt_name, run_state};
 use crate::job_pod_set::JobPodSet;
 use crate::json;
 use crate::kind::{JobInput, JobKind};
@@ -130,6 +130,10 @@ fn gates(metadata: &ObjectMeta) -> Option<&str> {
     metadata.annotations.get(keys::ADMISSION_GATED_BY).map(|gates| gates.as_str())
 }
 
+fn timeouts_path() -> Path {
+    Path::root("metadata.annotations").key(keys::WAIT_FOR_PODS_READY)
+}
+
 pub(crate) fn label_path(key: &str) -> Path {
     Path::root("metadata.labels").key(key)
 }
@@ -162,6 +166,14 @@ pub(crate) fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<Fiel
     if settings.gates.enabled(Gate::AdmissionGatedBy) {
         errors.extend(admission::validate_gated_by(gates(metadata)));
     }
+    // A copy was checked against the limit of its management cluster.
+    let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
+    let timeouts = pods_ready_timeouts(metadata, &settings.gates);
+    if let Some(policy) = settings.wait_for_pods_ready.as_ref().filter(|_| !timeouts.is_empty() && !is_copy)
+        && let Err(cause) = PodsReadyTimeouts::parse(&timeouts, policy.max_timeout_on_workload)
+    {
+        errors.push(FieldError::invalid(timeouts_path(), timeouts, cause));
+    }
     errors
 }
 
@@ -190,6 +202,14 @@ pub(crate) fn check_change(
         refuse(keys::PRIORITY_CLASS_LABEL, &after, "cannot be removed");
     } else if before != after && before.is_empty() && !new.suspended {
         refuse(keys::PRIORITY_CLASS_LABEL, &after, "cannot be added while the job is not suspended");
+    }
+    let [before, after] = [old, new].map(|it| pods_ready_timeouts(&it.metadata, &settings.gates));
+    if before != after && !new.suspended {
+        errors.push(FieldError::invalid(
+            timeouts_path(),
+            after,
+            "field is immutable while the job is not suspended",
+        ));
     }
     let prebuilt = prebuilt_name(&new.metadata);
     if prebuilt != prebuilt_name(&old.metadata) && !new.suspended && !old.is_elastic() {

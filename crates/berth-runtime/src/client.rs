@@ -119,6 +119,7 @@ impl Client {
             Verb::Create => (Method::POST, JSON),
             Verb::Update | Verb::PatchByUpdate => (Method::PUT, JSON),
             Verb::Patch => (Method::PATCH, "application/json-patch+json"),
+            Verb::MergePatch => (Method::PATCH, "application/merge-patch+json"),
             Verb::Apply(_) => (Method::PATCH, "application/apply-patch+yaml"),
             Verb::Delete => (Method::DELETE, JSON),
         };

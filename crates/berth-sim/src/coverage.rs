@@ -215,4 +215,16 @@ pub const MODES: &[Mode] = &[
             "serving: a new image started within an admission",
         ],
     },
+    Mode {
+        name: "latest",
+        fewest_seeds: 40,
+        most_seeds: 200,
+        multikueue: false,
+        features: Features { latest: true, ..Features::NONE },
+        must_happen: &[
+            "latest: effective quotas changed",
+            "latest: preempted by a rule",
+            "latest: evicted while unscheduled",
+        ],
+    },
 ];

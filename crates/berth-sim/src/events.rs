@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::placement::Placed;
-use crate::view::{PODS, PROVISIONING_REQUESTS, Read, View, WORKLOADS};
+use crate::view::{CLUSTER_QUEUES, PODS, PROVISIONING_REQUESTS, Read, View, WORKLOADS};
 use crate::world::provisioning::PROVISIONING_CHECK;
 
 fn happened<const N: usize>(cases: [(&'static str, bool); N]) -> Vec<&'static str> {
@@ -16,9 +16,17 @@ pub(crate) fn of_features(resource: &str, old: &Value, new: &Value, view: &View)
             of_variant(old, new, view),
             of_provisioning(old, new),
             of_devices(old, new),
+            of_latest(old, new),
             of_serving_group(old, new, view),
         ]
         .concat(),
+        CLUSTER_QUEUES => {
+            let [before, after] = [old, new].map(|it| &it["status"]["effectiveQuotas"]);
+            happened([(
+                "latest: effective quotas changed",
+                before.is_object() && after.is_object() && before != after,
+            )])
+        }
         PODS => of_serving_pod(old, new, view),
         PROVISIONING_REQUESTS => happened([
             ("provisioning: a second attempt", old.is_null() && new.name().ends_with("-2")),
@@ -103,6 +111,17 @@ fn of_devices(old: &Value, new: &Value) -> Vec<&'static str> {
         ("devices: refused for quota", is_told("example.com/gpu in flavor")),
         ("devices: refused for a selector", is_told("device(s) match")),
         ("devices: refused for a missing object", is_told("resourceClaims") && is_told("doesn't exist")),
+    ])
+}
+
+fn of_latest(old: &Value, new: &Value) -> Vec<&'static str> {
+    let reason =
+        |kind| new.condition(kind).filter(|_| gained(old, new, kind)).map_or("", |it| it["reason"].text());
+    let awaited_nodes = old.condition("PodsScheduled").is_none()
+        && new["status"]["conditions"].items().any(|it| it["reason"] == "WaitForScheduling");
+    happened([
+        ("latest: preempted by a rule", reason("Preempted") == "ConfigurablePreemption"),
+        ("latest: evicted while unscheduled", reason("Evicted") == "PodsReadyTimeout" && awaited_nodes),
     ])
 }
 

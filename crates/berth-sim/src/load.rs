@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_embedded::{Direct, Embedded, dispatcher_objects, worker_objects};
 use berth_runtime::{BoxError, Client, ResponseBody, Transport};
@@ -91,7 +92,8 @@ impl Load {
         let waited = Arc::<AtomicU64>::default();
         let (mut clusters, mut parts) = (Vec::new(), Vec::new());
         for seed in 0..=self.workers as u64 {
-            let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, 50)).await;
+            let cluster =
+                installed_sandbox(KueueVersion::V0_19, |it| (it.seed, it.watch_history) = (seed, 50)).await;
             let fields = json!({"leaderElection": {"leaderElect": false}, "multiKueue": {"dispatcherName": self.dispatcher}});
             let client = Client::new(CountingTransport(Direct(cluster.sandbox().clone()), Arc::default()));
             let stand_ins = StandIns { imaginary_node: Some("node"), ..StandIns::default() };

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::Live;
 use berth_api::config::Settings;
 use berth_sandbox::StandIns;
@@ -49,6 +50,9 @@ pub struct Features {
     /// Give every run Deployments, StatefulSets and LeaderWorkerSets
     #[arg(long)]
     pub serving: bool,
+    /// Follow Kueue 0.20, with some of its alpha features
+    #[arg(long)]
+    pub latest: bool,
 }
 
 impl Features {
@@ -59,7 +63,12 @@ impl Features {
         provisioning: false,
         devices: false,
         serving: false,
+        latest: false,
     };
+
+    pub(crate) fn version(self) -> KueueVersion {
+        if self.latest { KueueVersion::LATEST } else { KueueVersion::V0_19 }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -125,14 +134,16 @@ impl Run {
             options.plant.map_or(options.features, |plant| plant.add_its_feature(options.features));
         let setup = Arc::new(Setup::new(seed, &mut random, features, options.plant));
         let watch_history = random.one_of([3, 1000]);
-        let cluster = installed_sandbox(|it| (it.seed, it.watch_history) = (seed, watch_history)).await;
+        let cluster =
+            installed_sandbox(features.version(), |it| (it.seed, it.watch_history) = (seed, watch_history))
+                .await;
         let (sandbox, journal) = (cluster.sandbox().clone(), SharedJournal::new(options.trace));
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));
         journal.lock().note(format_args!("configuration {}", setup.configuration));
 
-        let mut settings =
-            Settings::from_value(setup.configuration.clone(), None, None).expect("a valid Configuration");
+        let mut settings = Settings::from_value(features.version(), setup.configuration.clone(), None, None)
+            .expect("a valid Configuration");
         settings.live = features.time.then(|| Live { config_map: LIVE_CONFIG.into(), ..Live::default() });
         let Setup { fault_rate, samples_usage, .. } = *setup;
         let network = Network {

@@ -14,6 +14,7 @@ pub(crate) const WORKLOADS: &str = "workloads.kueue.x-k8s.io";
 pub(crate) const LOCAL_QUEUES: &str = "localqueues.kueue.x-k8s.io";
 pub(crate) const CLUSTER_QUEUES: &str = "clusterqueues.kueue.x-k8s.io";
 pub(crate) const COHORTS: &str = "cohorts.kueue.x-k8s.io";
+pub(crate) const PROVIDERS: &str = "capacityproviders.kueue.x-k8s.io";
 pub(crate) const FLAVORS: &str = "resourceflavors.kueue.x-k8s.io";
 pub(crate) const CHECKS: &str = "admissionchecks.kueue.x-k8s.io";
 pub(crate) const CLASSES: &str = "workloadpriorityclasses.kueue.x-k8s.io";
@@ -148,6 +149,11 @@ pub(crate) trait Read {
     /// Reads a number or a whole quantity.
     fn number(&self) -> Option<i64> {
         self.json().as_i64().or_else(|| self.text().parse().ok())
+    }
+
+    /// Reads a share of capacity too, such as `1500m`.
+    fn thousandths(&self) -> Option<i64> {
+        self.number().map(|whole| whole * 1000).or_else(|| self.text().strip_suffix('m')?.parse().ok())
     }
 
     fn int(&self) -> i64 {
@@ -347,7 +353,8 @@ pub(crate) trait Read {
 
     /// Returns each flavor of a ClusterQueue or Cohort with its quotas, of which the first is for cores.
     fn quotas(&self) -> impl Iterator<Item = (&str, &Value)> {
-        let flavors = self.json()["spec"]["resourceGroups"][0]["flavors"].items();
+        let in_force = self.json()["status"].get("effectiveQuotas").unwrap_or(&self.json()["spec"]);
+        let flavors = in_force["resourceGroups"][0]["flavors"].items();
         flavors.map(|flavor| (flavor["name"].text(), &flavor["resources"]))
     }
 

@@ -166,7 +166,8 @@ fn manifests_can_be_limited_to_the_crds() {
         let documents = berth_api::documents::read(berth(arguments, "").stdout.as_bytes()).unwrap();
         documents.into_iter().map(|(_, object)| object["kind"].clone()).collect::<Vec<_>>()
     };
-    assert_eq!(kinds(&["manifests", "--crds"]), vec![json!("CustomResourceDefinition"); 11]);
+    assert_eq!(kinds(&["manifests", "--crds"]), vec![json!("CustomResourceDefinition"); 14]);
+    assert_eq!(kinds(&["manifests", "--crds", "--kueue-version", "0.19"]).len(), 11);
     assert!(kinds(&["manifests"]).contains(&json!("ValidatingWebhookConfiguration")));
 }
 

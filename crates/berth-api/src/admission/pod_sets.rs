@@ -55,6 +55,11 @@ pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList
         {
             slice_sizes(request, &path.child("topologyRequest"), errors);
         }
+        if pod_set.topology_request.as_ref().is_some_and(|request| request.unconstrained == Some(false))
+            && gates.enabled(Gate::TASRejectFalseUnconstrainedTopology)
+        {
+            errors.invalid(path.child("topologyRequest.unconstrained"), false, "must be true, or left out");
+        }
     }
     let partial = pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
     if partial > 1 {

@@ -11,12 +11,11 @@ use crate::v1beta2::{
     ConcurrentAdmissionMigration, ConcurrentAdmissionMigrationMode, FairSharing, FlavorFungibilityPolicy,
     PreemptionPolicy, QueueingStrategy, ResourceGroup, ResourceQuota,
 };
-use crate::{Quantity, SmolStr, names};
+use crate::{KueueVersion, Quantity, SmolStr, names};
 
 const MAX_FLAVORS: usize = 256;
 const MAX_RESOURCES: usize = 256;
 const MAX_QUOTAS_PER_GROUP: usize = 512;
-const MAX_CONCURRENT_FLAVORS: usize = 16;
 
 /// A ClusterQueue or Cohort that declares quota.
 #[derive(Clone, Copy)]
@@ -52,7 +51,7 @@ pub(super) fn cluster_queue(
     check_flavors(spec, old.filter(|_| !gates.enabled(Gate::RejectUpdatesToCQWithInvalidOnFlavors)), errors);
     let policy = &spec.concurrent_admission_policy;
     if let Some(policy) = policy.as_ref().filter(|_| gates.enabled(Gate::ConcurrentAdmission)) {
-        concurrent_admission(spec, &policy.migration, errors);
+        concurrent_admission(spec, &policy.migration, gates, errors);
     }
     if old.is_some_and(|old| old.concurrent_admission_policy != *policy) {
         errors.push(FieldError::immutable("spec.concurrentAdmissionPolicy", policy));
@@ -179,12 +178,12 @@ fn check_flavors(spec: &ClusterQueueSpec, excused: Option<&ClusterQueueSpec>, er
 fn concurrent_admission(
     spec: &ClusterQueueSpec,
     migration: &ConcurrentAdmissionMigration,
+    gates: Gates,
     errors: &mut ErrorList,
 ) {
+    let most_flavors = if gates.version() >= KueueVersion::V0_20 { 32 } else { 16 };
     match &spec.resource_groups[..] {
-        [only] => {
-            errors.at_most("spec.resourceGroups[0].flavors", only.flavors.len(), MAX_CONCURRENT_FLAVORS)
-        }
+        [only] => errors.at_most("spec.resourceGroups[0].flavors", only.flavors.len(), most_flavors),
         groups => errors.invalid(
             "spec.resourceGroups",
             groups.len(),

@@ -15,7 +15,12 @@ impl Settings {
     /// Returns these settings with the changes in `text` that need no restart, and the changed keys that do need one.
     pub fn reloaded(&self, text: &str) -> Result<(Self, Vec<&'static str>), ConfigError> {
         let live = self.live.clone().unwrap_or_default();
-        let new = Self::load(Some(text), live.gates_flag.as_deref(), live.own_namespace.as_deref())?;
+        let new = Self::load(
+            self.version(),
+            Some(text),
+            live.gates_flag.as_deref(),
+            live.own_namespace.as_deref(),
+        )?;
         // Which devices are watched depends on the mappings.
         let device_class_mappings = self.resources.device_class_mappings.clone();
         let differences = [

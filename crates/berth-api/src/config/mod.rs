@@ -23,7 +23,7 @@ use crate::documents::{self, DocumentError, take};
 use crate::field::{FieldError, Path, summarize};
 use crate::gates::{Gate, GateError, Gates};
 use crate::meta::{LabelSelector, LabelSelectorRequirement};
-use crate::{Map, SmolStr, keys};
+use crate::{KueueVersion, Map, SmolStr, keys};
 
 /// The API group of a Configuration.
 pub const GROUP: &str = "config.kueue.x-k8s.io";
@@ -92,10 +92,22 @@ pub fn blank() -> Value {
 }
 
 impl Settings {
+    /// The defaults of that version.
+    pub fn of(version: KueueVersion) -> Self {
+        let mut settings = Self { gates: Gates::of(version), ..Self::default() };
+        settings.fill_dependent_defaults(&blank(), None);
+        settings
+    }
+
+    pub fn version(&self) -> KueueVersion {
+        self.gates.version()
+    }
+
     /// Resolves the text of `--config` and the value of `--feature-gates`.
     ///
     /// `own_namespace` is that of the ServiceAccount, when the manager runs in a pod.
     pub fn load(
+        version: KueueVersion,
         text: Option<&str>,
         gates_flag: Option<&str>,
         own_namespace: Option<&str>,
@@ -108,17 +120,18 @@ impl Settings {
                 value
             }
         };
-        Self::from_value(value, gates_flag, own_namespace)
+        Self::from_value(version, value, gates_flag, own_namespace)
     }
 
     /// Like [`Settings::load`], for a Configuration that is already parsed.
     pub fn from_value(
+        version: KueueVersion,
         mut value: Value,
         gates_flag: Option<&str>,
         own_namespace: Option<&str>,
     ) -> Result<Self, ConfigError> {
         let is_v1beta1 = take_version(&mut value)? == V1BETA1;
-        let gates = read_gates(&take(&mut value, "featureGates"), gates_flag)?;
+        let gates = read_gates(version, &take(&mut value, "featureGates"), gates_flag)?;
         let switched_off =
             if is_v1beta1 { v1beta1::upgrade(&mut value)? } else { v1beta1::SwitchedOff::default() };
         let mut settings: Self = decode_strictly(&value)?;
@@ -154,6 +167,14 @@ impl Settings {
         }
         if self.multi_kueue.dispatcher_name == keys::INCREMENTAL_DISPATCHER {
             self.multi_kueue.incremental_dispatcher_config.get_or_insert_default();
+        }
+        if self.version() >= KueueVersion::V0_20 {
+            if is_unset("/clientConnection/qps") {
+                self.client_connection.qps = 1000.0;
+            }
+            if is_unset("/clientConnection/burst") {
+                self.client_connection.burst = 1000;
+            }
         }
         // A zero would block every request. client-go reads it as its own default.
         if self.client_connection.qps == 0.0 {
@@ -200,15 +221,15 @@ fn take_version(value: &mut Value) -> Result<Value, FieldError> {
     Ok(version)
 }
 
-fn read_gates(in_file: &Value, flag: Option<&str>) -> Result<Gates, ConfigError> {
+fn read_gates(version: KueueVersion, in_file: &Value, flag: Option<&str>) -> Result<Gates, ConfigError> {
     let path = Path::root("featureGates");
     let in_file: Option<Map<bool>> = documents::decode_at(in_file, &path)?;
     let gates = match (in_file, flag.filter(|flag| !flag.is_empty())) {
         (Some(_), Some(_)) => {
             return Err(FieldError::forbidden(path, "may not be set together with --feature-gates").into());
         }
-        (None, Some(flag)) => Gates::from_flag(flag),
-        (values, None) => Gates::from_map(&values.unwrap_or_default()),
+        (None, Some(flag)) => Gates::from_flag(version, flag),
+        (values, None) => Gates::from_map(version, &values.unwrap_or_default()),
     };
     gates.map_err(ConfigError::Gates)
 }

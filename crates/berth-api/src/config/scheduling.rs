@@ -24,6 +24,10 @@ section! {
         timeout: Duration = Duration::from_mins(30) => "positive_duration",
         /// For pods that were ready and are no longer. `None` is no limit.
         recovery_timeout: Option<Duration> = Some(Duration::from_mins(30)) => "duration",
+        /// For pods that have no node yet. `None` and zero leave them to `timeout`.
+        unscheduled_timeout: Option<Duration> => "duration",
+        /// The longest timeout that a job may give itself.
+        max_timeout_on_workload: Duration = Duration::from_hours(2) => "positive_duration",
         block_admission: bool,
         requeuing_strategy: RequeuingStrategy,
     }

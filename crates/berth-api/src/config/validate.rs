@@ -28,6 +28,7 @@ pub(super) fn validate(settings: &Settings) -> Vec<FieldError> {
     let mut errors = ErrorList::default();
     integrations(settings, &mut errors);
     managed_namespaces(settings, &mut errors);
+    unscheduled_timeout(settings, &mut errors);
     backoff(settings, &mut errors);
     sharing(settings, &mut errors);
     resources(settings, &mut errors);
@@ -77,6 +78,19 @@ fn managed_namespaces(settings: &Settings, errors: &mut ErrorList) {
     }
 }
 
+fn unscheduled_timeout(settings: &Settings, errors: &mut ErrorList) {
+    const PATH: &str = "waitForPodsReady.unscheduledTimeout";
+    let Some(wait) = &settings.wait_for_pods_ready else { return };
+    match wait.unscheduled_timeout {
+        Some(_) if !settings.gates.enabled(Gate::WaitForPodsReadyUnscheduledTimeout) => errors
+            .push(FieldError::forbidden(PATH, "needs the feature gate WaitForPodsReadyUnscheduledTimeout")),
+        Some(own) if own > wait.timeout => {
+            errors.invalid(PATH, GoDuration::from(own), "must not exceed timeout")
+        }
+        _ => {}
+    }
+}
+
 fn backoff(settings: &Settings, errors: &mut ErrorList) {
     let Some(strategy) = settings.wait_for_pods_ready.as_ref().map(|wait| &wait.requeuing_strategy) else {
         return;
@@ -121,7 +135,15 @@ fn resources(settings: &Settings, errors: &mut ErrorList) {
         Path::root("resources.transformations").index(index).child("input")
     });
     for (index, transformation) in resources.transformations.iter().enumerate() {
-        let outputs = Path::root("resources.transformations").index(index).child("outputs");
+        let path = Path::root("resources.transformations").index(index);
+        if settings.gates.enabled(Gate::ReservedResourceNameValidation) {
+            chargeable(&transformation.input, path.child("input"), errors);
+            transformation
+                .multiply_by
+                .iter()
+                .for_each(|name| chargeable(name, path.child("multiplyBy"), errors));
+        }
+        let outputs = path.child("outputs");
         transformation.outputs.keys().for_each(|name| chargeable(name, outputs.child(name), errors));
     }
     for (index, mapping) in resources.device_class_mappings.iter().enumerate() {

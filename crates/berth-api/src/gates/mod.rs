@@ -5,13 +5,14 @@ mod table;
 use std::fmt;
 
 pub use table::Gate;
-use table::{LIBRARY_GATES, ROWS, Row, Stage};
+use table::{LIBRARY_GATES, ROWS, Row, Stage, UNSUPPORTED};
 
-use crate::{Map, SmolStr};
+use crate::{KueueVersion, Map, SmolStr};
 
 /// Which gates are on.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Gates {
+    version: KueueVersion,
     /// A bit for each gate that differs from its default.
     flipped: u128,
 }
@@ -25,8 +26,8 @@ pub enum GateError {
     Malformed(SmolStr),
     #[error("unrecognized feature gate {0:?}")]
     Unknown(SmolStr),
-    #[error("feature gate {0} is locked to {default}", default = .0.row().default)]
-    Locked(Gate),
+    #[error("feature gate {0} is locked to {1}")]
+    Locked(Gate, bool),
     /// Pairs of a gate that is on and a gate it needs that is off.
     #[error("{}", describe_needs(.0))]
     UnmetNeeds(Vec<(Gate, Gate)>),
@@ -52,6 +53,10 @@ impl Gate {
         &ROWS[self as usize]
     }
 
+    fn default_and_stage(self, version: KueueVersion) -> (bool, Stage) {
+        self.row().by_version[version as usize]
+    }
+
     fn bit(self) -> u128 {
         1 << self as u32
     }
@@ -64,14 +69,23 @@ impl fmt::Display for Gate {
 }
 
 impl Gates {
+    /// The defaults of that version.
+    pub fn of(version: KueueVersion) -> Self {
+        Self { version, flipped: 0 }
+    }
+
+    pub fn version(self) -> KueueVersion {
+        self.version
+    }
+
     pub fn enabled(self, gate: Gate) -> bool {
-        gate.row().default != (self.flipped & gate.bit() != 0)
+        gate.default_and_stage(self.version).0 != (self.flipped & gate.bit() != 0)
     }
 
     /// Sets one gate, without regard to locks or needs.
     #[must_use]
     pub fn with(self, gate: Gate, enabled: bool) -> Self {
-        if self.enabled(gate) == enabled { self } else { Self { flipped: self.flipped ^ gate.bit() } }
+        if self.enabled(gate) == enabled { self } else { Self { flipped: self.flipped ^ gate.bit(), ..self } }
     }
 
     /// The gates that differ from their defaults, with their values.
@@ -80,44 +94,58 @@ impl Gates {
         flipped.map(move |&gate| (gate, self.enabled(gate)))
     }
 
+    /// The gates that are on, although Berth lacks their features.
+    pub fn unsupported(self) -> impl Iterator<Item = Gate> {
+        UNSUPPORTED.into_iter().filter(move |gate| self.enabled(*gate))
+    }
+
     /// Reads the value of `--feature-gates`, such as `A=true,B=false`. The last mention wins.
-    pub fn from_flag(flag: &str) -> Result<Self, GateError> {
+    pub fn from_flag(version: KueueVersion, flag: &str) -> Result<Self, GateError> {
         let entries = flag.split(',').filter(|entry| !entry.trim().is_empty());
         let values = entries.map(|entry| read_entry(entry).ok_or_else(|| GateError::Malformed(entry.into())));
-        Self::from_map(&values.collect::<Result<_, _>>()?)
+        Self::from_map(version, &values.collect::<Result<_, _>>()?)
     }
 
     /// Reads a Configuration's `featureGates`. A gate's own entry beats `AllAlpha` and `AllBeta`.
-    pub(crate) fn from_map(values: &Map<bool>) -> Result<Self, GateError> {
+    pub(crate) fn from_map(version: KueueVersion, values: &Map<bool>) -> Result<Self, GateError> {
         if let Some(unknown) = values.keys().find(|name| !is_known(name)) {
             return Err(GateError::Unknown(unknown.clone()));
         }
-        let mut gates = Self::default();
+        let mut gates = Self::of(version);
         for &gate in Gate::ALL {
-            let row = gate.row();
-            let of_stage = match row.stage {
+            let (default, stage) = gate.default_and_stage(version);
+            let of_stage = match stage {
                 Stage::Alpha => values.get("AllAlpha"),
                 Stage::Beta => values.get("AllBeta"),
-                Stage::Deprecated | Stage::Locked => None,
+                Stage::Later | Stage::Deprecated | Stage::Locked => None,
             };
-            let enabled = *values.get(row.name).or(of_stage).unwrap_or(&row.default);
-            if row.stage == Stage::Locked && enabled != row.default {
-                return Err(GateError::Locked(gate));
+            let enabled = *values.get(gate.as_str()).or(of_stage).unwrap_or(&default);
+            if stage == Stage::Locked && enabled != default {
+                return Err(GateError::Locked(gate, default));
             }
             gates = gates.with(gate, enabled);
         }
-        let unmet: Vec<_> = Gate::ALL
-            .iter()
-            .flat_map(|&gate| gate.row().needs.iter().map(move |&need| (gate, need)))
-            .filter(|&(gate, need)| gates.enabled(gate) && !gates.enabled(need))
-            .collect();
+        // A Configuration that was written before a gate existed must not fail because of it.
+        let is_implied = |gate: Gate| {
+            gate.default_and_stage(KueueVersion::V0_19).1 == Stage::Later
+                && !values.contains_key(gate.as_str())
+        };
+        while let Some((gate, _)) = gates.unmet_needs().find(|(gate, _)| is_implied(*gate)) {
+            gates = gates.with(gate, false);
+        }
+        let unmet: Vec<_> = gates.unmet_needs().collect();
         if unmet.is_empty() { Ok(gates) } else { Err(GateError::UnmetNeeds(unmet)) }
+    }
+
+    fn unmet_needs(self) -> impl Iterator<Item = (Gate, Gate)> {
+        let needs = Gate::ALL.iter().flat_map(|&gate| gate.row().needs.iter().map(move |&need| (gate, need)));
+        needs.filter(move |&(gate, need)| self.enabled(gate) && !self.enabled(need))
     }
 }
 
 impl fmt::Debug for Gates {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_map().entries(self.changed()).finish()
+        formatter.debug_map().entry(&"version", &self.version).entries(self.changed()).finish()
     }
 }
 

@@ -80,6 +80,12 @@ fn cert_manager(namespace: &str) -> Addition {
     }
 }
 
+/// cert-manager puts its authority into the Secret, so the scraper can check whom it gives its token.
+pub(super) fn verified_tls(namespace: &str) -> Value {
+    let authority = json!({"secret": {"name": WEBHOOK_SECRET, "key": "ca.crt"}});
+    json!({"serverName": format!("{METRICS_SERVICE}.{namespace}.svc"), "ca": authority})
+}
+
 fn prometheus(namespace: &str) -> Vec<Value> {
     const SCRAPER: &str = "berth-metrics-scraper";
     let own = |version, kind, name, body| object(version, kind, Some(namespace), name, body);

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::own::{SERVING, config_map, with_match_conditions};
 use super::{Addon, DEFAULT_IMAGE, Subject, configuration_for, default_frameworks, deployment, webhooks};
+use crate::KueueVersion;
 use crate::documents::to_yaml;
 use crate::frameworks::Framework;
 
@@ -20,6 +21,7 @@ pub fn chart() -> [(&'static str, String); 4] {
     let deployment = deployment::deployment(NAMESPACE, DEFAULT_IMAGE, 1);
     let mut values = json!({
         "image": DEFAULT_IMAGE,
+        "kueueVersion": KueueVersion::LATEST,
         "replicas": 1,
         "resources": deployment["spec"]["template"]["spec"]["containers"][0]["resources"],
         "configuration": configuration_for(&default_frameworks()),
@@ -33,13 +35,18 @@ pub fn chart() -> [(&'static str, String); 4] {
         Subject::Job(framework) => Some((it.path(), Value::from(framework.name))),
         Subject::Own(_) => None,
     };
-    let mut objects = with_match_conditions(NAMESPACE, |_| true);
-    objects.retain(|object| object["kind"] != "Namespace");
+    let of_version = |&version: &KueueVersion| {
+        let mut objects = with_match_conditions(NAMESPACE, version, |_| true);
+        objects.retain(|object| object["kind"] != "Namespace");
+        (version.to_string(), Value::from(objects))
+    };
+    let objects: Map<_, _> = KueueVersion::ALL.iter().map(of_version).collect();
     let parts = json!({
         "objects": objects, "configMap": config_map(NAMESPACE, ""), "deployment": deployment, "addons": addons,
         "frameworkOfPath": webhooks().filter_map(framework).collect::<Map<_, _>>(), "serving": SERVING,
-    "frameworkOfPlural": Framework::ALL.iter().map(|it| (it.plural(), it.name.into())).collect::<Map<_, _>>(),
-    "disruptionBudget": super::outage::disruption_budget(NAMESPACE),
+        "frameworkOfPlural": Framework::ALL.iter().map(|it| (it.plural(), it.name.into())).collect::<Map<_, _>>(),
+        "disruptionBudget": super::outage::disruption_budget(NAMESPACE),
+        "verifiedTls": super::addons::verified_tls(NAMESPACE),
     });
     let yaml = |value| to_yaml(&[value]).expect("JSON is always YAML");
     [

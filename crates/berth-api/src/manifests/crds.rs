@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::webhooks::{CONVERT_PATH, client_config};
 use super::{object, rules, v1beta1};
-use crate::{GROUP, Kind, v1beta2};
+use crate::documents::take;
+use crate::v1alpha1::{self, AlphaKind};
+use crate::{GROUP, Kind, KueueVersion, v1beta2};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Version {
@@ -24,34 +26,55 @@ impl Version {
     }
 }
 
-/// The CRD of every kind, in both versions. The conversion webhook is sought in `namespace`.
-pub fn crds(namespace: &str) -> Vec<Value> {
-    Kind::ALL.iter().map(|&kind| crd(kind, namespace)).collect()
+/// The CRD of every kind that the release has. A conversion webhook is sought in `namespace`.
+pub fn crds(namespace: &str, release: KueueVersion) -> Vec<Value> {
+    let alpha = AlphaKind::ALL.iter().filter(|_| release >= KueueVersion::V0_20).map(|&kind| alpha_crd(kind));
+    Kind::ALL.iter().map(|&kind| crd(kind, namespace, release)).chain(alpha).collect()
 }
 
-fn crd(kind: Kind, namespace: &str) -> Value {
-    let mut spec = json!({
-        "group": GROUP,
-        "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
-        "names": {
-            "kind": kind,
-            "listKind": format!("{kind}List"),
-            "plural": kind.plural(),
-            "singular": kind.as_str().to_ascii_lowercase(),
-            "shortNames": short_names(kind),
-        },
-        "versions": [version(kind, Version::V1beta1), version(kind, Version::V1beta2)],
-    });
-    if kind.has_conversion_webhook() {
+fn crd(kind: Kind, namespace: &str, release: KueueVersion) -> Value {
+    // v1beta1 is left out, and not merely unserved. The API server then refuses the CRD while it may hold objects of
+    // that version, which it would misread without the webhook.
+    let older = release.serves_v1beta1().then_some(Version::V1beta1);
+    let versions = older.into_iter().chain([Version::V1beta2]).map(|it| version(kind, it, release));
+    let scope = if kind.is_namespaced() { "Namespaced" } else { "Cluster" };
+    let mut crd = definition(kind.as_str(), kind.plural(), short_names(kind), scope, versions.collect());
+    if kind.has_conversion_webhook() && release.serves_v1beta1() {
         let webhook = json!({"clientConfig": client_config(namespace, CONVERT_PATH), "conversionReviewVersions": ["v1"]});
-        spec["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+        crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
     }
-    let name = format!("{}.{GROUP}", kind.plural());
+    crd
+}
+
+fn alpha_crd(kind: AlphaKind) -> Value {
+    let (mut schema, short_name) = match kind {
+        AlphaKind::CapacityProvider => (schema_of::<v1alpha1::CapacityProvider>(), "cp"),
+        AlphaKind::DynamicQuotaOrchestrator => (schema_of::<v1alpha1::DynamicQuotaOrchestrator>(), "dqo"),
+        AlphaKind::PreemptionConfig => (schema_of::<v1alpha1::PreemptionConfig>(), "preempcfg"),
+    };
+    rules::add_alpha(kind, &mut schema);
+    let entry = with_schema(json!({"name": "v1alpha1", "served": true, "storage": true}), schema);
+    definition(kind.as_str(), kind.plural(), &[short_name], "Cluster", vec![entry])
+}
+
+fn definition(kind: &str, plural: &str, short_names: &[&str], scope: &str, versions: Vec<Value>) -> Value {
+    let names = json!({
+        "kind": kind,
+        "listKind": format!("{kind}List"),
+        "plural": plural,
+        "singular": kind.to_ascii_lowercase(),
+        "shortNames": short_names,
+    });
+    let spec = json!({"group": GROUP, "scope": scope, "names": names, "versions": versions});
+    let name = format!("{plural}.{GROUP}");
     object("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &name, json!({"spec": spec}))
 }
 
-fn version(kind: Kind, version: Version) -> Value {
+fn version(kind: Kind, version: Version, release: KueueVersion) -> Value {
     let mut schema = stored_schema(kind);
+    if release == KueueVersion::V0_19 {
+        as_in_v0_19(kind, &mut schema);
+    }
     let mut entry = json!({"name": "v1beta2", "served": true, "storage": true});
     if version == Version::V1beta1 {
         v1beta1::derive(kind, &mut schema);
@@ -62,20 +85,46 @@ fn version(kind: Kind, version: Version) -> Value {
     } else if kind == Kind::Workload {
         entry["selectableFields"] = json!([{"jsonPath": ".status.admission.clusterQueue"}]);
     }
-    rules::add(kind, version, &mut schema);
-    if schema["properties"].get("status").is_some() {
-        entry["subresources"] = json!({"status": {}});
-    }
-    let columns = columns(kind, version);
+    rules::add(kind, version, release, &mut schema);
+    let columns = columns(kind, version, release);
     if !columns.is_empty() {
         entry["additionalPrinterColumns"] = columns.into();
+    }
+    with_schema(entry, schema)
+}
+
+fn with_schema(mut entry: Value, mut schema: Value) -> Value {
+    let properties = &mut schema["properties"];
+    properties["apiVersion"] = json!({"type": "string"});
+    properties["kind"] = json!({"type": "string"});
+    // The API server owns the schema of metadata.
+    properties["metadata"] = json!({"type": "object"});
+    if properties.get("status").is_some() {
+        entry["subresources"] = json!({"status": {}});
     }
     entry["schema"] = json!({"openAPIV3Schema": schema});
     entry
 }
 
+/// The types are those of the latest release.
+fn as_in_v0_19(kind: Kind, schema: &mut Value) {
+    match kind {
+        Kind::ClusterQueue | Kind::Cohort => {
+            drop(take(&mut at(schema, "status")["properties"], "effectiveQuotas"))
+        }
+        Kind::Workload => {
+            let pod_set = at(schema, "spec.podSets[]");
+            at(pod_set, "minCount")["minimum"] = 1.into();
+            for field in ["topologyRequest.podSetSliceSize", "topologyRequest.subGroupCount"] {
+                take(at(pod_set, field), "minimum");
+            }
+        }
+        _ => {}
+    }
+}
+
 fn stored_schema(kind: Kind) -> Value {
-    let mut schema = match kind {
+    match kind {
         Kind::AdmissionCheck => schema_of::<v1beta2::AdmissionCheck>(),
         Kind::ClusterQueue => schema_of::<v1beta2::ClusterQueue>(),
         Kind::Cohort => schema_of::<v1beta2::Cohort>(),
@@ -87,13 +136,7 @@ fn stored_schema(kind: Kind) -> Value {
         Kind::Topology => schema_of::<v1beta2::Topology>(),
         Kind::Workload => schema_of::<v1beta2::Workload>(),
         Kind::WorkloadPriorityClass => schema_of::<v1beta2::WorkloadPriorityClass>(),
-    };
-    let properties = &mut schema["properties"];
-    properties["apiVersion"] = json!({"type": "string"});
-    properties["kind"] = json!({"type": "string"});
-    // The API server owns the schema of metadata.
-    properties["metadata"] = json!({"type": "object"});
-    schema
+    }
 }
 
 /// A structural schema may have no references, so every type is written out in place.
@@ -137,7 +180,7 @@ fn short_names(kind: Kind) -> &'static [&'static str] {
     }
 }
 
-fn columns(kind: Kind, version: Version) -> Vec<Value> {
+fn columns(kind: Kind, version: Version, release: KueueVersion) -> Vec<Value> {
     let column = |name: &str, sort: &str, path: &str| json!({"name": name, "type": sort, "jsonPath": path});
     let condition = |name, condition| {
         column(name, "string", &format!(".status.conditions[?(@.type=='{condition}')].status"))
@@ -149,7 +192,7 @@ fn columns(kind: Kind, version: Version) -> Vec<Value> {
     let pending = column("Pending Workloads", "integer", ".status.pendingWorkloads");
     let admitted = column("Admitted Workloads", "integer", ".status.admittedWorkloads");
     let age = column("Age", "date", ".metadata.creationTimestamp");
-    match kind {
+    let mut columns = match kind {
         Kind::ClusterQueue => vec![
             column("Cohort", "string", &format!(".spec.{}", version.cohort_field())),
             wide_only(column("Strategy", "string", ".spec.queueingStrategy")),
@@ -167,5 +210,10 @@ fn columns(kind: Kind, version: Version) -> Vec<Value> {
         ],
         Kind::WorkloadPriorityClass => vec![column("Value", "integer", ".value")],
         _ => Vec::new(),
+    };
+    if matches!(kind, Kind::ClusterQueue | Kind::LocalQueue) && release >= KueueVersion::V0_20 {
+        let reason = column("Reason", "string", ".status.conditions[?(@.type=='Active')].reason");
+        columns.extend([condition("Active", "Active"), reason].map(wide_only));
     }
+    columns
 }

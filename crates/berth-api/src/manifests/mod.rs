@@ -20,6 +20,7 @@ pub use own::{Addon, DEFAULT_IMAGE, Install, config_map, configuration_for, defa
 use serde_json::{Value, json};
 pub use webhooks::{CONVERT_PATH, Subject, Verb, Webhook, webhooks};
 
+use crate::KueueVersion;
 use crate::config::{WEBHOOK_SECRET, WEBHOOK_SERVICE};
 
 /// The ServiceAccount that the manager runs as.
@@ -37,24 +38,25 @@ const VISIBILITY_SERVICE: &str = "kueue-visibility-server";
 
 /// Returns the objects that a manager needs, in an order that can be applied. As in Kueue's install, every webhook is
 /// always called. [`Install`] builds on this.
-pub fn install(namespace: &str) -> Vec<Value> {
+pub fn install(namespace: &str, version: KueueVersion) -> Vec<Value> {
     let mut objects = vec![object("v1", "Namespace", None, namespace, json!({}))];
-    objects.extend(crds(namespace));
+    objects.extend(crds(namespace, version));
     objects.push(object("v1", "ServiceAccount", Some(namespace), SERVICE_ACCOUNT, json!({})));
-    objects.extend(rbac::for_manager(namespace));
-    objects.extend(rbac::for_people());
+    objects.extend(rbac::for_manager(namespace, version));
+    objects.extend(rbac::for_people(version));
     objects.push(object("v1", "Secret", Some(namespace), WEBHOOK_SECRET, json!({})));
     objects.extend([
         service(namespace, METRICS_SERVICE, "metrics", 8443, 8443),
         service(namespace, VISIBILITY_SERVICE, "visibility", 443, 8082),
         service(namespace, WEBHOOK_SERVICE, "webhook", 443, 9443),
     ]);
-    objects.extend(visibility_api_services(namespace));
+    objects
+        .extend(visibility_api_services(namespace).into_iter().skip(usize::from(!version.serves_v1beta1())));
     objects.extend([Verb::Mutate, Verb::Validate].map(|verb| webhooks::configuration(verb, namespace)));
     objects
 }
 
-/// The APIServices that send the visibility API to the manager. [`install`] includes them.
+/// The APIServices that send the visibility API to the manager, oldest first.
 fn visibility_api_services(namespace: &str) -> Vec<Value> {
     let api_service = |version| {
         let spec = json!({

@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::addons::CERTIFICATE;
+use super::addons::{CERTIFICATE, verified_tls};
 use super::{
     CONFIG_FILE, CONFIG_MAP, SERVICE_ACCOUNT, Subject, Verb, Webhook, deployment, object, outage, webhooks,
 };
 use crate::config::{ConfigError, Integrations, Settings, WEBHOOK_SECRET};
 use crate::frameworks::Framework;
-use crate::{Kind, documents};
+use crate::{Kind, KueueVersion, documents};
 
 /// The tag that the manual gives the Dockerfile's build.
 pub const DEFAULT_IMAGE: &str = concat!("berth:v", env!("CARGO_PKG_VERSION"));
@@ -26,6 +26,7 @@ pub enum Addon {
 }
 
 pub struct Install {
+    pub version: KueueVersion,
     pub namespace: String,
     pub image: String,
     pub replicas: u16,
@@ -52,9 +53,10 @@ impl Install {
     /// Returns the objects in an order that can be applied.
     pub fn objects(&self) -> Result<Vec<Value>, ConfigError> {
         let (namespace, mut configuration) = (self.namespace.as_str(), self.configuration.clone());
-        let settings = Settings::from_value(configuration.clone(), None, Some(namespace))?;
-        let mut objects =
-            with_match_conditions(namespace, |subject| is_enabled(subject, &settings.integrations));
+        let settings = Settings::from_value(self.version, configuration.clone(), None, Some(namespace))?;
+        let mut objects = with_match_conditions(namespace, self.version, |subject| {
+            is_enabled(subject, &settings.integrations)
+        });
         outage::configure(&mut objects, &configuration);
         objects.extend((self.replicas > 1).then(|| outage::disruption_budget(namespace)));
         if self.addons.contains(&Addon::CertManager) {
@@ -81,6 +83,15 @@ impl Install {
                 list.extend(more);
             }
         }
+        let is_certified = self.addons.contains(&Addon::CertManager);
+        for monitor in objects.iter_mut().filter(|it| is_certified && it["kind"] == "ServiceMonitor") {
+            monitor["spec"]["endpoints"][0]["tlsConfig"] = verified_tls(namespace);
+        }
+        // The manager reads the version when it starts, so a change of version must restart it.
+        if self.version > KueueVersion::V0_19 {
+            deployment["spec"]["template"]["metadata"]["annotations"] =
+                json!({"berth/kueue-version": self.version});
+        }
         objects.push(deployment);
         Ok(objects)
     }
@@ -102,8 +113,12 @@ fn is_enabled(subject: Subject, integrations: &Integrations) -> bool {
 }
 
 /// [`super::install`], with the webhooks of the wanted kinds only, each under its match condition.
-pub(super) fn with_match_conditions(namespace: &str, wanted: impl Fn(Subject) -> bool) -> Vec<Value> {
-    let mut objects = super::install(namespace);
+pub(super) fn with_match_conditions(
+    namespace: &str,
+    version: KueueVersion,
+    wanted: impl Fn(Subject) -> bool,
+) -> Vec<Value> {
+    let mut objects = super::install(namespace, version);
     for object in &mut objects {
         let Some(entries) = object.get_mut("webhooks").and_then(Value::as_array_mut) else { continue };
         let tune = |entry: Value| {

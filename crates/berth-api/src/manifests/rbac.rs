@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{SERVICE_ACCOUNT, Subject, VISIBILITY_GROUP, Verb, object};
 use crate::frameworks::Framework;
-use crate::{GROUP, Kind};
+use crate::v1alpha1::AlphaKind;
+use crate::{GROUP, Kind, KueueVersion};
 
 const RBAC_GROUP: &str = "rbac.authorization.k8s.io";
 const RBAC_VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -35,6 +36,10 @@ const MANAGER: &[Grant] = &[
     ("resource.k8s.io", "deviceclasses resourceclaims resourceclaimtemplates resourceslices", READ),
     ("scheduling.k8s.io", "priorityclasses", READ),
     ("trainer.kubeflow.org", "clustertrainingruntimes trainingruntimes", READ),
+];
+const MANAGER_OF_ALPHA_KINDS: &[Grant] = &[
+    (GROUP, "capacityproviders dynamicquotaorchestrators preemptionconfigs", READ),
+    (GROUP, "dynamicquotaorchestrators/status", WRITE_STATUS),
 ];
 const LEADER_ELECTION: &[Grant] =
     &[("", "configmaps", EDIT), ("coordination.k8s.io", "leases", EDIT), ("", "events", "create patch")];
@@ -81,13 +86,16 @@ fn kind_rules(subject: Subject, verbs: [&str; 3]) -> Vec<Value> {
     granted.map(|(subresource, verbs)| rule(group, &format!("{plural}{subresource}"), verbs)).collect()
 }
 
-fn manager_rules() -> Vec<Value> {
+fn manager_rules(version: KueueVersion) -> Vec<Value> {
     let named = |group, resource: &str, verbs, names: Value| {
         let mut rule = rule(group, resource, verbs);
         rule["resourceNames"] = names;
         rule
     };
     let mut all = rules(MANAGER);
+    if version >= KueueVersion::V0_20 {
+        all.extend(rules(MANAGER_OF_ALPHA_KINDS));
+    }
     all.extend(subjects().flat_map(|subject| kind_rules(subject, manager_verbs(subject))));
     // Updates of these carry the CA bundle, so the right is limited to the manager's own objects.
     for (kind, name) in [Verb::Mutate, Verb::Validate].map(Verb::configuration) {
@@ -124,10 +132,10 @@ pub(super) fn bound_role(scope: Option<&str>, name: &str, rules: Vec<Value>, nam
 }
 
 /// Roles for the ServiceAccount in `namespace`, with their bindings.
-pub(super) fn for_manager(namespace: &str) -> Vec<Value> {
+pub(super) fn for_manager(namespace: &str, version: KueueVersion) -> Vec<Value> {
     let mut objects = Vec::new();
     for (scope, name, rules) in [
-        (None, "kueue-manager-role", manager_rules()),
+        (None, "kueue-manager-role", manager_rules(version)),
         (None, "kueue-metrics-auth-role", rules(METRICS_AUTH)),
         (Some(namespace), "kueue-leader-election-role", rules(LEADER_ELECTION)),
         (Some(namespace), "kueue-manager-clusterprofiles-role", rules(CLUSTER_PROFILES)),
@@ -161,7 +169,7 @@ fn viewers(subject: Subject) -> Option<(Audience, &'static str)> {
         Subject::Own(Kind::LocalQueue | Kind::Workload) => Some((EVERYONE, "get")),
         Subject::Own(_) => Some((ADMINS, "")),
         Subject::Job(framework) => match framework.kind {
-            "Pod" | "Deployment" | "StatefulSet" | "AppWrapper" => None,
+            "Pod" | "Deployment" | "StatefulSet" => None,
             "RayCluster" | "RayService" => Some((ALL_BUT_BATCH_USERS, "get")),
             _ => Some((EVERYONE, "get")),
         },
@@ -178,7 +186,7 @@ fn aggregated_role(name: &str, audience: Audience, rules: Vec<Value>) -> Value {
 }
 
 /// The roles that administrators bind to people and to their monitoring.
-pub(super) fn for_people() -> Vec<Value> {
+pub(super) fn for_people(version: KueueVersion) -> Vec<Value> {
     let cluster_role = |name, body| object(RBAC_VERSION, "ClusterRole", None, name, body);
     let gathering = |label: &str| json!({"aggregationRule": {"clusterRoleSelectors": [{"matchLabels": {label: "true"}}]}});
     let pending = |queues| vec![rule(VISIBILITY_GROUP, &format!("{queues}/pendingworkloads"), READ)];
@@ -205,6 +213,12 @@ pub(super) fn for_people() -> Vec<Value> {
                 audience,
                 kind_rules(subject, [verbs, on_status, ""]),
             ));
+        }
+    }
+    for kind in AlphaKind::ALL.iter().filter(|_| version >= KueueVersion::V0_20) {
+        for (role, audience, verbs) in [("editor", &[BATCH_ADMIN][..], EDIT), ("viewer", ADMINS, READ)] {
+            let name = format!("{}-{role}", kind.as_str().to_ascii_lowercase());
+            roles.push(aggregated_role(&name, audience, vec![rule(GROUP, kind.plural(), verbs)]));
         }
     }
     roles

@@ -3,15 +3,16 @@
 use serde_json::{Value, json};
 
 use super::crds::{Version, append, at};
-use crate::Kind;
 use crate::convert::WORKLOAD_CLASS_SOURCE;
+use crate::v1alpha1::AlphaKind;
+use crate::{Kind, KueueVersion};
 
 const TAINT_EFFECTS: &str = "['NoSchedule', 'PreferNoSchedule', 'NoExecute']";
 const EFFECT_MESSAGE: &str = "effect must be NoSchedule, PreferNoSchedule or NoExecute";
 
 struct Rules<'a>(&'a mut Value);
 
-pub(super) fn add(kind: Kind, version: Version, schema: &mut Value) {
+pub(super) fn add(kind: Kind, version: Version, release: KueueVersion, schema: &mut Value) {
     let mut rules = Rules(schema);
     match (kind, version) {
         (Kind::AdmissionCheck, _) => rules.immutable("spec.controllerName"),
@@ -22,8 +23,8 @@ pub(super) fn add(kind: Kind, version: Version, schema: &mut Value) {
             rules.one_of("spec.clusterSource", "kubeConfig", "clusterProfileRef");
         }
         (Kind::MultiKueueConfig, Version::V1beta2) => rules.unique("spec.clusters"),
-        (Kind::ResourceFlavor, _) => rules.flavor(),
-        (Kind::Topology, _) => rules.topology(),
+        (Kind::ResourceFlavor, _) => rules.flavor(release),
+        (Kind::Topology, _) => rules.topology(release),
         (Kind::Workload, Version::V1beta1) => {
             rules.workload();
             rules.priority_class_name();
@@ -34,6 +35,19 @@ pub(super) fn add(kind: Kind, version: Version, schema: &mut Value) {
             rules.topology_assignment();
         }
         _ => {}
+    }
+}
+
+pub(super) fn add_alpha(kind: AlphaKind, schema: &mut Value) {
+    let mut rules = Rules(schema);
+    match kind {
+        AlphaKind::CapacityProvider => rules.immutable("spec.controllerName"),
+        AlphaKind::DynamicQuotaOrchestrator => {}
+        AlphaKind::PreemptionConfig => rules.require(
+            "spec.rules[].candidateSelectors[].numericLabels[]",
+            "!has(self.minValue) || !has(self.maxValue) || self.minValue <= self.maxValue",
+            "minValue must not exceed maxValue",
+        ),
     }
 }
 
@@ -123,13 +137,17 @@ impl Rules<'_> {
         }
     }
 
-    fn flavor(&mut self) {
+    fn flavor(&mut self, release: KueueVersion) {
         self.require(
             "spec",
             "!has(self.topologyName) || has(self.nodeLabels) && self.nodeLabels.size() > 0",
             "a flavor with a topologyName needs at least one of nodeLabels",
         );
-        for field in ["nodeLabels", "tolerations", "topologyName"] {
+        let fixed: &[_] = match release {
+            KueueVersion::V0_19 => &["nodeLabels", "tolerations", "topologyName"],
+            KueueVersion::V0_20 => &["topologyName"],
+        };
+        for field in fixed {
             let message = format!("{field} is immutable once the flavor has a topologyName");
             self.require("spec", &format!("!has(oldSelf.topologyName) || {}", unchanged(field)), &message);
         }
@@ -141,8 +159,17 @@ impl Rules<'_> {
         self.tolerations("spec.tolerations");
     }
 
-    fn topology(&mut self) {
-        self.immutable("spec.levels");
+    fn topology(&mut self, release: KueueVersion) {
+        match release {
+            KueueVersion::V0_19 => self.immutable("spec.levels"),
+            // An assignment then names only hosts, so it stays valid.
+            KueueVersion::V0_20 => self.require(
+                "spec.levels",
+                "self == oldSelf || (self[self.size() - 1].nodeLabel == 'kubernetes.io/hostname' \
+                 && oldSelf[oldSelf.size() - 1].nodeLabel == 'kubernetes.io/hostname')",
+                "levels can change only if the lowest is kubernetes.io/hostname, before and after",
+            ),
+        }
         self.unique("spec.levels");
         self.require(
             "spec.levels",

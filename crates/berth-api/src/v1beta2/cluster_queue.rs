@@ -1,6 +1,6 @@
 //! ClusterQueues and their policies.
 
-use super::{FairSharing, FairSharingStatus, ResourceGroup};
+use super::{EffectiveQuotas, FairSharing, FairSharingStatus, ResourceGroup};
 use crate::meta::{Condition, LabelSelector, ObjectMeta};
 use crate::record::{choice, record};
 use crate::schema::Rule::{AtomicMap, DefaultsToEmpty, Each, MaxItems, MaxLength, MinItems, OneOf, Set};
@@ -117,6 +117,7 @@ record! {
         /// How many Workloads are admitted and unfinished.
         admitted_workloads?: i32,
         fair_sharing?: Option<FairSharingStatus>,
+        effective_quotas?: Option<EffectiveQuotas>,
     }
 
     /// A ClusterQueue's use of one flavor.

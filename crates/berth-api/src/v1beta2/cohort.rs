@@ -2,8 +2,8 @@
 
 use crate::meta::ObjectMeta;
 use crate::record::record;
-use crate::schema::Rule::{DefaultsToOne, MaxItems, MinItems};
-use crate::schema::{BY_NAME, SUBDOMAIN};
+use crate::schema::Rule::{DefaultsToOne, MaxItems, MaxLength, MinItems};
+use crate::schema::{BY_NAME, NON_EMPTY, SUBDOMAIN};
 use crate::{Quantity, SmolStr};
 
 record! {
@@ -26,6 +26,24 @@ record! {
     /// What the manager reports about a cohort.
     pub struct CohortStatus {
         fair_sharing?: Option<FairSharingStatus>,
+        effective_quotas?: Option<EffectiveQuotas>,
+    }
+
+    /// Quota that takes the place of the spec's, while the gate DynamicQuotaOrchestration is on.
+    pub struct EffectiveQuotas {
+        orchestrator_ref: OrchestratorRef,
+        /// The quota. An empty list is none at all.
+        resource_groups?: Option<Vec<ResourceGroup>> => [MaxItems(16)],
+    }
+
+    /// The object that has set the quota.
+    pub struct OrchestratorRef {
+        /// Its API group.
+        api_group: SmolStr => [NON_EMPTY, SUBDOMAIN],
+        /// Its kind.
+        kind: SmolStr => [NON_EMPTY, MaxLength(63)],
+        /// Its name.
+        name: SmolStr => [NON_EMPTY, SUBDOMAIN],
     }
 
     /// Resources that a pod set must take from one flavor together.
@@ -66,5 +84,16 @@ record! {
     pub struct FairSharingStatus {
         /// The largest share borrowed of any resource, in thousandths, divided by the weight.
         weighted_share: i64,
+    }
+}
+
+impl EffectiveQuotas {
+    pub fn groups(&self) -> &[ResourceGroup] {
+        self.resource_groups.as_deref().unwrap_or_default()
+    }
+
+    /// Replaces a spec's groups, if its status has effective quotas.
+    pub fn apply(quotas: &Option<Self>, declared: &mut Vec<ResourceGroup>) {
+        quotas.iter().for_each(|quotas| *declared = quotas.groups().to_vec());
     }
 }

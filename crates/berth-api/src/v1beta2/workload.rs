@@ -46,7 +46,7 @@ record! {
         /// How many pods are wanted.
         count?: i32 = 1 => [Minimum(0)],
         /// The fewest pods worth starting with. Only one pod set may have it.
-        min_count?: Option<i32> => [Minimum(1)],
+        min_count?: Option<i32> => [Minimum(0)],
         topology_request?: Option<PodSetTopologyRequest>,
     }
 
@@ -63,13 +63,13 @@ record! {
         /// The pod label that holds the number of a pod's subgroup.
         sub_group_index_label?: Option<SmolStr> => [MaxLength(317)],
         /// How many subgroups there are.
-        sub_group_count?: Option<i32>,
+        sub_group_count?: Option<i32> => [Minimum(0)],
         /// Pod sets with the same group name are placed together.
         pod_set_group_name?: Option<SmolStr> => [MaxLength(256)],
         /// The level at which each slice must share one domain.
         pod_set_slice_required_topology?: Option<SmolStr> => [MaxLength(63)],
         /// How many pods make a slice.
-        pod_set_slice_size?: Option<i32>,
+        pod_set_slice_size?: Option<i32> => [Minimum(1)],
         /// Slices within slices, widest first.
         podset_slice_required_topology_constraints?: Vec<PodsetSliceRequiredTopologyConstraint> => [MaxItems(3)],
     }

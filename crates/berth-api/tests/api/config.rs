@@ -1,11 +1,13 @@
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::{ConfigError, PreemptionStrategy, QuotaCheckStrategy, Settings, Tls};
 use berth_api::gates::Gate;
 use berth_api::{Map, keys};
 
 fn load(version: &str, body: &str) -> Result<Settings, ConfigError> {
     Settings::load(
+        KueueVersion::V0_19,
         Some(&format!("apiVersion: config.kueue.x-k8s.io/{version}\nkind: Configuration\n{body}")),
         None,
         None,
@@ -27,7 +29,7 @@ fn check_refusals(version: &str, cases: &str) {
 #[test]
 fn no_file_and_empty_sections_give_the_defaults() {
     let default = Settings::default();
-    assert_eq!(Settings::load(None, Some(""), None).unwrap(), default);
+    assert_eq!(Settings::load(KueueVersion::V0_19, None, Some(""), None).unwrap(), default);
     let empty = "webhook: {certDir: ''}\nwaitForPodsReady: {timeout: 0s}\nintegrations: {frameworks: []}\ntls:\nfairSharing:";
     assert_eq!(settings(empty), default);
     assert!(default.leader_election.leader_elect && default.metrics.local_queue_metrics.enable);
@@ -37,7 +39,7 @@ fn no_file_and_empty_sections_give_the_defaults() {
 
 #[test]
 fn defaults_follow_the_settings_they_depend_on() {
-    let own = Settings::load(None, None, Some("ops")).unwrap();
+    let own = Settings::load(KueueVersion::V0_19, None, None, Some("ops")).unwrap();
     assert_eq!((own.namespace.as_str(), own.leader_election.resource_namespace.as_str()), ("ops", "ops"));
     let manages = |name: &str| {
         own.managed_jobs_namespace_selector
@@ -76,7 +78,9 @@ fn gates_switch_their_sections_off() {
 
 #[test]
 fn the_file_is_one_configuration_and_gates_come_from_one_place() {
-    let refusal = |text: &str, flag| Settings::load(Some(text), flag, None).unwrap_err().to_string();
+    let refusal = |text: &str, flag| {
+        Settings::load(KueueVersion::V0_19, Some(text), flag, None).unwrap_err().to_string()
+    };
     let head = "apiVersion: config.kueue.x-k8s.io/v1beta2\nkind: Configuration\n";
     assert!(
         refusal(&format!("{head}featureGates: {{}}"), Some("MultiKueue=false"))

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use berth_api::KueueVersion;
 use berth_api::documents::{read, to_yaml};
 use berth_api::frameworks::Framework;
 use berth_api::manifests::{crds, install, webhooks};
@@ -29,7 +30,7 @@ fn check_structural(schema: &Value, path: &str) {
 
 #[test]
 fn every_schema_is_structural() {
-    let crds = crds("ops");
+    let crds = crds("ops", KueueVersion::V0_19);
     assert_eq!(crds.len(), 11);
     for crd in &crds {
         let stored: Vec<_> = list(&crd["spec"]["versions"]).map(|version| &version["storage"]).collect();
@@ -44,8 +45,20 @@ fn every_schema_is_structural() {
 }
 
 #[test]
+fn the_latest_install_has_one_version_of_each_kind_and_converts_nothing() {
+    let crds = crds("ops", KueueVersion::V0_20);
+    assert_eq!(crds.len(), 14);
+    for crd in &crds {
+        let [only] = &list(&crd["spec"]["versions"]).collect::<Vec<_>>()[..] else { panic!("{crd}") };
+        check_structural(&only["schema"]["openAPIV3Schema"], &crd["metadata"]["name"].to_string());
+    }
+    let text = to_yaml(&install("ops", KueueVersion::V0_20)).unwrap();
+    assert!(!text.contains("conversion") && !text.contains("v1beta1.visibility"));
+}
+
+#[test]
 fn schemas_carry_the_limits_and_defaults_of_the_types() {
-    let crds = crds("ops");
+    let crds = crds("ops", KueueVersion::V0_19);
     let workload = crds.iter().find(|crd| crd["spec"]["names"]["kind"] == "Workload").unwrap();
     let [older, newer] = [0, 1]
         .map(|index| &workload["spec"]["versions"][index]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
@@ -65,7 +78,7 @@ fn schemas_carry_the_limits_and_defaults_of_the_types() {
 
 #[test]
 fn the_install_follows_its_namespace_and_survives_yaml() {
-    let objects = install("ops");
+    let objects = install("ops", KueueVersion::V0_19);
     let text = to_yaml(&objects).unwrap();
     assert!(!text.contains("kueue-system"));
     assert!(read(text.as_bytes()).unwrap().iter().map(|(_, object)| object).eq(&objects));
@@ -85,7 +98,7 @@ fn the_install_follows_its_namespace_and_survives_yaml() {
 
 #[test]
 fn the_install_calls_exactly_the_paths_in_the_table() {
-    let objects = install("ops");
+    let objects = install("ops", KueueVersion::V0_19);
     let hooks = objects.iter().flat_map(|object| list(&object["webhooks"]));
     let called: BTreeSet<_> =
         hooks.map(|hook| hook["clientConfig"]["service"]["path"].as_str().unwrap().to_owned()).collect();
@@ -96,7 +109,7 @@ fn the_install_calls_exactly_the_paths_in_the_table() {
 
 #[test]
 fn the_manager_may_change_only_its_own_webhooks_crds_and_secrets() {
-    let objects = install("ops");
+    let objects = install("ops", KueueVersion::V0_19);
     let role = objects.iter().find(|object| object["metadata"]["name"] == "kueue-manager-role").unwrap();
     let sensitive = |rule: &&Value| {
         ["admissionregistration.k8s.io", "apiextensions.k8s.io"].iter().any(|it| rule["apiGroups"][0] == *it)
@@ -118,7 +131,7 @@ fn allowed<'a>(roles: impl Iterator<Item = &'a Value>, verb: &str) -> BTreeSet<&
 
 #[test]
 fn the_manager_may_delete_every_job_that_retention_covers() {
-    let objects = install("ops");
+    let objects = install("ops", KueueVersion::V0_19);
     let deletable =
         allowed(objects.iter().filter(|it| it["metadata"]["name"] == "kueue-manager-role"), "delete");
     let serving = ["Deployment", "StatefulSet", "LeaderWorkerSet"];
@@ -133,16 +146,17 @@ fn the_manager_may_delete_every_job_that_retention_covers() {
 
 #[test]
 fn batch_admins_manage_every_kind_of_the_api_and_batch_users_none() {
-    let objects = install("ops");
+    let objects = install("ops", KueueVersion::V0_19);
     let of = |audience: &str| {
         let label = format!("rbac.kueue.x-k8s.io/{audience}");
         objects.iter().filter(move |it| it["metadata"]["labels"][&label] == "true")
     };
-    for crd in crds("ops") {
+    for crd in crds("ops", KueueVersion::V0_19) {
         let plural = crd["spec"]["names"]["plural"].as_str().unwrap();
         for verb in ["create", "delete", "list", "patch"] {
             assert!(allowed(of("batch-admin"), verb).contains(plural), "{verb} {plural}");
         }
         assert!(!allowed(of("batch-user"), "patch").contains(plural), "{plural}");
     }
+    assert!(["create", "list"].iter().all(|verb| allowed(of("batch-user"), verb).contains("appwrappers")));
 }

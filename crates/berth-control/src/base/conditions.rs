@@ -15,6 +15,7 @@ pub(crate) const REQUEUED: &str = "Requeued";
 pub(crate) const DEACTIVATION_TARGET: &str = "DeactivationTarget";
 pub(crate) const FINISHED: &str = "Finished";
 pub(crate) const PODS_READY: &str = "PodsReady";
+pub(crate) const PODS_SCHEDULED: &str = "PodsScheduled";
 pub(crate) const BLOCKED_ON_PREEMPTION_GATES: &str = "BlockedOnPreemptionGates";
 pub(crate) const WAITING_FOR_REPLACEMENT_PODS: &str = "WaitingForReplacementPods";
 /// Berth's own: the default time limit that binds the Workload.
@@ -25,7 +26,7 @@ pub(crate) const LAST_RUN: &str = "berth/LastRun";
 pub(crate) const NOTICE: &str = "berth/Notice";
 
 /// The conditions that the field manager `kueue-admission` owns.
-pub(crate) const OWNED: [&str; 12] = [
+pub(crate) const OWNED: [&str; 13] = [
     QUOTA_RESERVED,
     ADMITTED,
     EVICTED,
@@ -34,6 +35,7 @@ pub(crate) const OWNED: [&str; 12] = [
     DEACTIVATION_TARGET,
     FINISHED,
     PODS_READY,
+    PODS_SCHEDULED,
     BLOCKED_ON_PREEMPTION_GATES,
     TIME_LIMIT,
     LAST_RUN,

@@ -34,4 +34,4 @@ pub use self::source::{Change, LEDGER_LABEL, Selection, Source};
 pub(crate) use self::versions::{ObjectVersion, Versions};
 pub use self::work_queue::Lane;
 pub(crate) use self::work_queue::{Failures, LONGEST_RETRY, SubQueue, WorkQueue, later};
-pub(crate) use self::write::{Action, Write, activity_write, add, removal, remove};
+pub(crate) use self::write::{Action, Write, activity_write, add, changes, removal, remove};

@@ -26,6 +26,9 @@ impl Reason {
 
     pub(crate) const MISCONFIGURED: Self = Self { plain: INADMISSIBLE, detailed: "Misconfigured" };
 
+    pub(crate) const DEVICES_UNRESOLVED: Self =
+        Self { plain: INADMISSIBLE, detailed: "DRAResourcesUnresolved" };
+
     pub(crate) const INVALID: Self = Self::pending(Self::MISCONFIGURED.detailed);
 
     pub(crate) const SUSPENDED: Self = Self { plain: INADMISSIBLE, detailed: "Suspended" };

@@ -40,6 +40,8 @@ pub enum Verb {
     Update,
     /// The body is a JSON patch.
     Patch,
+    /// The body is a JSON merge patch.
+    MergePatch,
     /// The JSON patch is sent as a read and an update, for kinds on which Kueue's role has no right to patch.
     PatchByUpdate,
     /// This is a forced server-side apply under that field manager.

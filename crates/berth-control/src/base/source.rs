@@ -7,6 +7,7 @@ use berth_api::config::Settings;
 use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
 use berth_api::resource::{Key, Resource};
+use berth_api::v1alpha1::AlphaKind;
 use berth_api::{Kind, SmolStr};
 use berth_jobs::pods::ServingKind;
 use berth_jobs::{DESCRIPTION_LABEL, Dependency, Kinds, pods};
@@ -25,6 +26,7 @@ pub enum Source {
     Topology,
     Flavor,
     AdmissionCheck,
+    Alpha(AlphaKind),
     Cohort,
     ClusterQueue,
     LocalQueue,
@@ -106,6 +108,9 @@ impl Source {
         }
         let settings = kinds.settings();
         all.extend(DeviceKind::needed(settings).iter().copied().map(Self::Devices));
+        all.extend(
+            AlphaKind::ALL.iter().copied().filter(|it| settings.gates.enabled(it.gate())).map(Self::Alpha),
+        );
         // A Deployment is known only by its pods.
         all.extend(
             ServingKind::enabled(settings).filter(|kind| *kind != ServingKind::Deployment).map(Self::Serving),
@@ -133,6 +138,7 @@ impl Source {
             Self::ClusterQueue => Kind::ClusterQueue.resource(),
             Self::LocalQueue => Kind::LocalQueue.resource(),
             Self::Workload => Kind::Workload.resource(),
+            Self::Alpha(kind) => kind.resource(),
             Self::Devices(kind) => kind.resource(),
             Self::Provisioning(part) => part.resource(),
             Self::MultiKueue(part) => part.resource(),
@@ -168,7 +174,7 @@ impl Source {
     pub fn is_optional(self) -> bool {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
-            Self::KindDescription | Self::Devices(_) | Self::MultiKueue(_) => true,
+            Self::KindDescription | Self::Alpha(_) | Self::Devices(_) | Self::MultiKueue(_) => true,
             Self::UsageLedger | Self::LiveSettings => true,
             _ => matches!(
                 self,

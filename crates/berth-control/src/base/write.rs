@@ -52,8 +52,8 @@ pub(crate) enum Action {
         reserves: bool,
         /// An outside dispatcher may own the list, and then leaving it out would not remove it.
         clears_nominations: bool,
-        /// The whole status is replaced, whoever owns its fields.
-        as_patch: bool,
+        /// With the stored status, what differs from it is patched, whoever owns those fields.
+        patches: Option<Arc<WorkloadStatus>>,
     },
     /// Applies the part of a status that this field manager owns.
     ApplyPart {
@@ -71,6 +71,8 @@ pub(crate) enum Action {
     /// Applies the JSON patch that gives a pod its domain.
     AssignDomain(Vec<Value>),
     PatchStatus(Vec<Value>),
+    /// Merges this into the status, so that fields which Berth does not know stay.
+    MergeStatus(Value),
     /// Takes the finalizer from that place of a pod, whatever else has changed in it.
     ReleaseLoosely(usize),
     /// Gives a job the whole status of its copy.
@@ -87,6 +89,22 @@ pub(crate) fn add(path: &str, value: impl Serialize) -> Value {
 
 pub(crate) fn remove(path: &str) -> Value {
     json!({"op": "remove", "path": path})
+}
+
+/// Returns the merge patch from one status to another. Numbers and texts are always in it, since a stored zero cannot
+/// be told from a field that was never written.
+pub(crate) fn changes<T: Serialize>(stored: &T, next: &T) -> Value {
+    fn between(stored: &Value, next: Value) -> Value {
+        let (Value::Object(stored), Value::Object(mut next)) = (stored, next.clone()) else { return next };
+        for (key, before) in stored {
+            match next.remove(key) {
+                Some(after) if after == *before && (after.is_array() || after.is_object()) => None,
+                after => next.insert(key.clone(), after.map_or(Value::Null, |after| between(before, after))),
+            };
+        }
+        next.into()
+    }
+    between(&json!(stored), json!(next))
 }
 
 impl Write {
@@ -120,6 +138,9 @@ impl Write {
                 std::iter::once(guard).chain(operations.as_array().into_iter().flatten().cloned()).collect();
             (if may_patch { Verb::Patch } else { Verb::PatchByUpdate }, status, body)
         };
+        let merge = |status: &Value| {
+            (Verb::MergePatch, true, json!({"metadata": {"resourceVersion": version}, "status": status}))
+        };
         let (verb, status, body) = match &self.action {
             Action::Read => (Verb::Get, false, Value::Null),
             Action::ReadOwner { resource, key, whole } => {
@@ -137,9 +158,10 @@ impl Write {
             Action::Create { draft, priority } => {
                 (Verb::Create, false, object(json!(draft.workload(priority))))
             }
-            Action::ApplyStatus { status, as_patch: true, .. } => {
-                patch(true, json!([add("/status", status)]))
+            Action::ApplyStatus { status, patches: Some(stored), .. } => {
+                merge(&changes(&**stored, &**status))
             }
+            Action::MergeStatus(status) => merge(status),
             Action::ApplyStatus { status, clears_nominations, .. } => {
                 let mut owned = owned_part(status);
                 if *clears_nominations {
@@ -196,7 +218,7 @@ pub(crate) fn activity_write(
     let at = Moment { time: Time::truncated(now), generation: metadata.generation };
     at.set(&mut conditions, ACTIVE, active, reason, message);
     let status = (conditions != stored).then(|| serde_json::json!({"conditions": conditions}))?;
-    Some(Write::new(Lane::Tidy, target.clone(), Action::PatchStatus(vec![add("/status", status)])))
+    Some(Write::new(Lane::Tidy, target.clone(), Action::MergeStatus(status)))
 }
 
 /// Removes only Berth's finalizer. The patch is bound to one version, so the place cannot have moved.
@@ -215,6 +237,21 @@ pub(super) fn loose_removal(place: usize, uid: &str) -> Vec<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_changed_status_keeps_what_was_not_read_of_it() {
+        let (read, next) = (
+            json!({"list": [1], "gone": 1, "inner": {"a": 1}}),
+            json!({"list": [1], "zero": 0, "inner": {"b": 2}}),
+        );
+        let mut stored =
+            json!({"list": [1, "more"], "gone": 1, "inner": {"a": 1, "new": true}, "later": "x"});
+        json_patch::merge(&mut stored, &changes(&read, &next));
+        assert_eq!(
+            stored,
+            json!({"list": [1, "more"], "zero": 0, "inner": {"b": 2, "new": true}, "later": "x"})
+        );
+    }
 
     #[test]
     fn a_loose_removal_fits_any_version_of_its_pod_in_which_ours_has_not_moved() {

@@ -136,6 +136,7 @@ impl Control {
             }
             _ => {}
         }
+        self.features.orchestration.before_plan(target, &mut self.effects);
         self.features.workers.before_plan(&self.store, target, now, &mut self.effects);
     }
 

@@ -3,6 +3,7 @@
 use berth_api::SmolStr;
 use berth_api::field::{FieldError, Path};
 use berth_api::resource::Key;
+use berth_api::v1alpha1::AlphaKind;
 use berth_jobs::Owner;
 use jiff::Timestamp;
 
@@ -98,6 +99,10 @@ impl Control {
 
     /// Starts work once every object of a fixed set has been added.
     pub(crate) fn finish_loading(&mut self, now: Timestamp) {
+        let Self { store, scheduler, features, effects, .. } = self;
+        for (member, quotas) in features.orchestration.final_shares() {
+            queues::suppose_effective_quotas(store, scheduler, &member, quotas, effects);
+        }
         self.store.assume_loaded();
         self.enqueue_everything();
         self.reconcile_all(now);
@@ -179,6 +184,7 @@ impl Control {
         features.budgets.on_change(store, scheduler, target, raw, effects)?;
         features.provisioning.on_change(store, target, raw, effects)?;
         features.workers.on_change(store, target, raw, effects)?;
+        features.orchestration.on_change(store, target, raw, effects)?;
         fault.map_or(Ok(()), Err)
     }
 
@@ -221,8 +227,18 @@ impl Control {
                 features.topology.on_change(store, scheduler, target, raw, effects)?;
             }
             (Source::LiveSettings, _) => self.set_live_settings(raw),
+            (Source::Alpha(AlphaKind::PreemptionConfig), _) => {
+                if store.put_preemption_config(key.text(), decoded(raw)?) && store.is_current() {
+                    queues::reconsider(store, scheduler, effects);
+                    self.enqueue_everything();
+                }
+            }
             (
-                Source::UsageLedger | Source::Provisioning(_) | Source::MultiKueue(_) | Source::Dependency(_),
+                Source::UsageLedger
+                | Source::Alpha(_)
+                | Source::Provisioning(_)
+                | Source::MultiKueue(_)
+                | Source::Dependency(_),
                 _,
             ) => {}
         }
@@ -237,6 +253,7 @@ impl Control {
         meters.count_transition(store, scheduler, key, before.as_deref(), raw.now);
         features.budgets.on_workload_change(store, scheduler, key, before.as_deref(), raw.now, effects);
         if let Some(before) = &before {
+            meters.count_remote_eviction((store, scheduler, &features.workers), before, raw.now);
             log_status_change(store, before);
             store.enqueue_around(before, effects);
         }

@@ -5,8 +5,8 @@ use berth_api::field::FieldError;
 use berth_api::meta::LabelSelector;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{
-    AdmissionCheck, AdmissionChecksStrategy, ClusterQueue, Cohort, LocalQueue, ResourceFlavor,
-    ResourceFlavorSpec, StopPolicy, Topology,
+    AdmissionCheck, AdmissionChecksStrategy, ClusterQueue, Cohort, EffectiveQuotas, LocalQueue,
+    ResourceFlavor, ResourceFlavorSpec, StopPolicy, Topology,
 };
 
 use crate::base::{Effects, Source, Target};
@@ -108,8 +108,8 @@ pub(super) fn set_cohort(
     cohort: Option<Cohort>,
     effects: &mut Effects,
 ) {
-    let spec = cohort.as_ref().map(|cohort| cohort.spec.clone());
-    if store.put_cohort(key.text(), cohort).map(|cohort| cohort.spec) != spec {
+    let before = store.put_cohort(key.text(), cohort);
+    if before.as_ref().map(|it| &it.spec) != store.cohorts().get(key.text()).map(|it| &it.spec) {
         scheduler.sync_cohort(key.name(), store);
         reconsider(store, scheduler, effects);
         reassess_queues(store, scheduler, |queue| !queue.object.spec.cohort_name.is_empty(), effects);
@@ -126,6 +126,17 @@ pub(super) fn set_cluster_queue(
 ) {
     let name = key.text();
     let before = store.put_cluster_queue(name, queue);
+    let marks =
+        |queue: &QueueEntry| (queue.object.metadata.labels.clone(), queue.preemption_config().cloned());
+    if store.has_preemption_configs()
+        && before.as_ref().map(marks) != store.cluster_queues().get(name).map(marks)
+    {
+        // A rule may select queues by their labels.
+        reconsider(store, scheduler, effects);
+        let is_concerned =
+            |it: &QueueEntry| it.preemption_config().is_some() || it.object.metadata.name == *name;
+        reassess_queues(store, scheduler, is_concerned, effects);
+    }
     let after = store.cluster_queues().get(name);
     let terms_changed = before.as_ref().map(terms) != after.map(terms);
     let basis = |queue: &'_ QueueEntry| (queue.object.spec.clone(), queue.fault.clone());
@@ -149,6 +160,24 @@ pub(super) fn set_cluster_queue(
     let activity_changed = reassess_queue(store, scheduler, name);
     store.enqueue_dependents(name, terms_changed || activity_changed, effects);
     store.enqueue_shares(effects);
+}
+
+/// A fixed set of objects gets no writes, so it is given at once what they would come to.
+pub(super) fn suppose_effective_quotas(
+    store: &mut Store,
+    scheduler: &mut Scheduler,
+    Target { source, key }: &Target,
+    quotas: EffectiveQuotas,
+    effects: &mut Effects,
+) {
+    if *source == Source::Cohort {
+        let mut cohort = store.cohorts().get(key.name()).cloned();
+        cohort.iter_mut().for_each(|it| it.status.effective_quotas = Some(quotas.clone()));
+        set_cohort(store, scheduler, key, cohort, effects);
+    } else if let Some(mut queue) = store.cluster_queues().get(key.name()).map(|it| it.object.clone()) {
+        queue.status.effective_quotas = Some(quotas);
+        set_cluster_queue(store, scheduler, key, Some((queue, None)), effects);
+    }
 }
 
 pub(super) fn set_local_queue(

@@ -33,6 +33,21 @@ fn flags(key: &Key) -> String {
     format!("{} -n {}", key.name(), key.namespace())
 }
 
+/// A deactivated Workload may be in a LocalQueue that is stopped too.
+fn release(store: &Store, workload: &WorkloadEntry, hold: Option<&Hold>) -> Option<String> {
+    let (own, queue) = (flags(&workload.key), flags(&workload.local_queue));
+    match hold? {
+        Hold::Deactivated | Hold::TimedOut
+            if store.route(&workload.local_queue, None).is_stopped_locally() =>
+        {
+            Some(format!("berth resume localqueue {queue} && berth resume workload {own}"))
+        }
+        Hold::Deactivated | Hold::TimedOut => Some(format!("berth resume workload {own}")),
+        Hold::LocalQueueStopped(_) => Some(format!("berth resume localqueue {queue}")),
+        _ => None,
+    }
+}
+
 impl Editor {
     /// `is_stored` is false for a job that has not been submitted.
     pub(super) fn new(store: &Store, workload: &WorkloadEntry, hold: Option<&Hold>, is_stored: bool) -> Self {
@@ -51,15 +66,7 @@ impl Editor {
                 .and_then(|it| store.jobs().get(it))
                 .is_some_and(|it| it.job.completions_follow),
             has_pod_class: class.is_some_and(|it| it.kind != PriorityClassKind::WorkloadPriorityClass),
-            release: match hold.filter(|_| is_stored) {
-                Some(Hold::Deactivated | Hold::TimedOut) => {
-                    Some(format!("berth resume workload {}", flags(&workload.key)))
-                }
-                Some(Hold::LocalQueueStopped(queue)) => {
-                    Some(format!("berth resume localqueue {}", flags(queue)))
-                }
-                _ => None,
-            },
+            release: release(store, workload, hold.filter(|_| is_stored)),
         }
     }
 

@@ -198,9 +198,9 @@ pub(crate) fn explainer(
         waiting: waiting(store, workload, identity(store, scheduler, workload, now), route),
         is_held,
         beyond_limit: workload.grace_seconds() - i64::from(spent),
-        released_with_it: match hold {
-            Some(Hold::LocalQueueStopped(_)) => others_in_local_queue(context, id, workload),
-            _ => Vec::new(),
+        released_with_it: match route.is_stopped_locally() {
+            true => others_in_local_queue(context, id, workload),
+            false => Vec::new(),
         },
         can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
         queues: queues

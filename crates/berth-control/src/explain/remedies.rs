@@ -139,6 +139,10 @@ impl Case {
 
     fn more_quota(&self, shortages: &[&Shortage]) -> Option<Suggestion> {
         let waiting = self.waiting.as_ref()?;
+        // Its spec then only gives it a share of what providers report.
+        if self.queues.get(&waiting.queue).is_some_and(|it| it.object.status.effective_quotas.is_some()) {
+            return None;
+        }
         let mut flavors: Vec<&SmolStr> = shortages.iter().map(|shortage| &shortage.flavor).collect();
         flavors.dedup();
         flavors.into_iter().take(MAX_TRIED).find_map(|flavor| {

@@ -2,6 +2,7 @@
 
 pub(crate) mod budgets;
 pub(crate) mod multikueue;
+pub(crate) mod orchestration;
 pub(crate) mod provisioning;
 pub(crate) mod recovery;
 pub(crate) mod time;
@@ -9,6 +10,7 @@ pub(crate) mod topology;
 
 use self::budgets::Budgets;
 use self::multikueue::Workers;
+use self::orchestration::Orchestration;
 use self::provisioning::ProvisioningState;
 use self::recovery::Recovery;
 use self::topology::TopologyState;
@@ -21,4 +23,5 @@ pub(crate) struct Features {
     pub(crate) workers: Workers,
     pub(crate) provisioning: ProvisioningState,
     pub(crate) recovery: Recovery,
+    pub(crate) orchestration: Orchestration,
 }

@@ -35,13 +35,19 @@ impl Step<'_> {
         self.status().admission_checks.iter().all(|check| check.state == CheckState::Ready)
     }
 
+    /// Acts on a Rejected, and returns whether there was one.
+    pub(super) fn follow_rejection(&mut self) -> bool {
+        let Some(rejected) = self.describe_checks(CheckState::Rejected) else { return false };
+        self.next
+            .events
+            .push(Event::warning("AdmissionCheckRejected", format!("Deactivated due to {rejected}")));
+        self.call_for_deactivation(EvictionReason::AdmissionCheck.as_str(), &rejected);
+        true
+    }
+
     /// Acts on a Rejected or Retry, and returns whether there was one.
     pub(super) fn follow_failed_checks(&mut self) -> bool {
-        if let Some(rejected) = self.describe_checks(CheckState::Rejected) {
-            self.next
-                .events
-                .push(Event::warning("AdmissionCheckRejected", format!("Deactivated due to {rejected}")));
-            self.call_for_deactivation(EvictionReason::AdmissionCheck.as_str(), &rejected);
+        if self.follow_rejection() {
             return true;
         }
         let Some(retrying) = self.describe_checks(CheckState::Retry) else { return false };

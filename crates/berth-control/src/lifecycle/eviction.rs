@@ -138,7 +138,9 @@ impl Step<'_> {
     }
 
     pub(super) fn while_evicted(&mut self) {
-        self.follow_deactivation();
+        if !self.follow_deactivation() && self.follow_rejection() {
+            return;
+        }
         let Some(evicted) = self.status().affirmed(EVICTED).cloned() else { return };
         if self.situation.job.is_some_and(|job| job.stopped) {
             let at_once = EvictionReason::of(&evicted.reason).requeue() == Requeue::AtOnce;

@@ -63,8 +63,9 @@ eviction_reasons! {
     ClusterQueueStopped => WhenClusterQueueRestarts,
     /// The stored text may go on with `DueTo` and a cause.
     Deactivated => WhenReactivated,
-    /// Kueue leaves this on a Workload whose devices it could not count.
+    /// Kueue leaves one of these two on a Workload whose devices it could not count.
     Inadmissible => WhenReevaluated,
+    DRAResourcesUnresolved => WhenReevaluated,
 }
 
 impl EvictionReason {

@@ -1,22 +1,17 @@
 //! Holding quota: the reservation, admission, and every cause that ends them.
 
-use berth_api::config::{RequeuingStrategy, WaitForPodsReady};
-use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy};
+use berth_api::v1beta2::{Admission, DelayedTopologyRequestState, StopPolicy, UnhealthyNode};
 
 use super::EvictionReason;
 use super::eviction::{Eviction, FAILS, OUT_OF_TIME};
 use super::{AssignmentUpdate, Step, Transition, after_seconds};
 use crate::base::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED,
-    QUOTA_RESERVED, REQUEUED,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, REQUEUED,
 };
-use crate::base::{Event, Lane, Reason, has_detailed_reasons, later};
+use crate::base::{Event, Lane, Reason, has_detailed_reasons};
 use crate::store::{ADMITTED_AS, record_default_limit};
 
-const WAIT_FOR_START: &str = "WaitForStart";
-const WAIT_FOR_RECOVERY: &str = "WaitForRecovery";
-
-impl<'a> Step<'a> {
+impl Step<'_> {
     pub(super) fn reserve(&mut self, admission: &Admission) {
         let message = format!("Quota reserved in ClusterQueue {}", admission.cluster_queue);
         let queued = self
@@ -52,6 +47,10 @@ impl<'a> Step<'a> {
     pub(super) fn while_holding(&mut self) {
         self.add_missing_checks();
         self.report_pods_ready();
+        if let Some(hosts) = self.situation.unhealthy_hosts {
+            self.next.status.unhealthy_nodes =
+                hosts.iter().map(|name| UnhealthyNode { name: name.clone() }).collect();
+        }
         let ended = self.follow_deactivation()
             || self.follow_failed_checks()
             || self.follow_preemption()
@@ -212,69 +211,6 @@ impl<'a> Step<'a> {
             &format!("exceeding the maximum execution time{consequence}"),
         );
         true
-    }
-
-    /// A variant has no pods of its own.
-    fn readiness_policy(&self) -> Option<&'a WaitForPodsReady> {
-        self.situation.settings.wait_for_pods_ready.as_ref().filter(|_| !self.situation.workload.is_variant())
-    }
-
-    fn enforce_readiness(&mut self) -> bool {
-        let (Some(policy), Some(admitted)) = (self.readiness_policy(), self.status().affirmed(ADMITTED))
-        else {
-            return false;
-        };
-        let (cause, since, timeout) = match self.status().condition(PODS_READY) {
-            Some(ready) if ready.is_true() => return false,
-            Some(lost) if lost.reason == WAIT_FOR_RECOVERY => {
-                (WAIT_FOR_RECOVERY, lost.last_transition_time, policy.recovery_timeout)
-            }
-            _ => (WAIT_FOR_START, admitted.last_transition_time, Some(policy.timeout)),
-        };
-        if !timeout.is_some_and(|timeout| self.is_due(later(since.0, timeout))) {
-            return false;
-        }
-        let attempt =
-            self.status().requeue_state.as_ref().and_then(|state| state.count).unwrap_or(0).saturating_add(1);
-        if policy.requeuing_strategy.backoff_limit_count.is_some_and(|limit| attempt > limit) {
-            self.call_for_deactivation(
-                "RequeuingLimitExceeded",
-                "exceeding the maximum number of re-queuing retries",
-            );
-            return true;
-        }
-        let RequeuingStrategy { backoff_base_seconds, backoff_max_seconds, .. } = policy.requeuing_strategy;
-        let wait = backoff_seconds(backoff_base_seconds, backoff_max_seconds, attempt);
-        self.back_off_until(after_seconds(self.at.time, wait.into()));
-        self.next.status.requeue_state.get_or_insert_default().count = Some(attempt);
-        let message = format!("Exceeded the PodsReady timeout {}", self.situation.workload.key);
-        self.evict(Eviction { reason: EvictionReason::PodsReadyTimeout, cause, message: &message });
-        true
-    }
-
-    pub(super) fn report_pods_ready(&mut self) {
-        let Some(job) = self.situation.job.filter(|_| self.readiness_policy().is_some()) else {
-            return;
-        };
-        let (admitted, before) = (self.status().holds(ADMITTED), self.status().condition(PODS_READY));
-        let had_started = before.is_some_and(|before| before.is_true() || before.reason == WAIT_FOR_RECOVERY);
-        let had_lost_pods =
-            before.is_some_and(|before| matches!(before.reason.as_str(), WAIT_FOR_RECOVERY | "Recovered"));
-        let ready = admitted && job.pods_ready;
-        let (reason, message) = if ready {
-            (
-                if had_lost_pods { "Recovered" } else { "Started" },
-                "All pods reached readiness and the workload is running",
-            )
-        } else if admitted && had_started {
-            (WAIT_FOR_RECOVERY, "At least one pod has failed, waiting for recovery")
-        } else {
-            (WAIT_FOR_START, "Not all pods are ready or succeeded")
-        };
-        if before.is_none_or(|before| before.reason != reason || before.is_true() != ready) {
-            self.set(PODS_READY, ready, reason, message);
-            self.raise_lane(if admitted { Lane::Tidy } else { Lane::Inform });
-        }
     }
 }
 

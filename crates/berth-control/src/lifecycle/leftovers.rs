@@ -28,6 +28,10 @@ pub(crate) fn leftovers(situation: &Situation) -> Vec<String> {
     if status.admission.is_some() && status.denied(QUOTA_RESERVED).is_some() {
         pointers.push("/status/admission".to_owned());
     }
+    let is_failed = |name| situation.unhealthy_hosts.is_none_or(|hosts| hosts.contains(name));
+    if status.unhealthy_nodes.iter().any(|node| !is_failed(&node.name)) {
+        pointers.push("/status/unhealthyNodes".to_owned());
+    }
     let evicted = status.affirmed(EVICTED).filter(|_| !workload.active);
     let target = status.conditions.iter().position(|condition| condition.kind == DEACTIVATION_TARGET);
     if let (Some(evicted), Some(index)) = (evicted, target)

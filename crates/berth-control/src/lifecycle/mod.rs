@@ -14,6 +14,7 @@ mod eviction;
 mod eviction_reason;
 mod holding;
 mod leftovers;
+mod readiness;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -51,6 +52,10 @@ pub(crate) struct Situation<'a> {
     pub(crate) notice_until: Option<Time>,
     /// It is `None` if no ledger is kept of its runs.
     pub(crate) billing: Option<Billing>,
+    /// Says whether every pod has a node. It is `None` while there is no pod.
+    pub(crate) pods_scheduled: Option<bool>,
+    /// Its failed hosts that have no replacement yet. It is `None` while the nodes are not known.
+    pub(crate) unhealthy_hosts: Option<&'a [SmolStr]>,
     pub(crate) job: Option<JobFacts>,
     pub(crate) transition: Option<Transition<'a>>,
 }

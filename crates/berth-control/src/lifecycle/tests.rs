@@ -28,6 +28,8 @@ fn step(store: &mut Store, job: JobFacts, transition: Option<Transition>) -> Arc
         notice_until: None,
         billing: None,
         job: Some(job),
+        pods_scheduled: None,
+        unhealthy_hosts: None,
         transition,
     }
     .next();
@@ -68,6 +70,7 @@ fn each_eviction_reason_leads_back_to_the_queue() {
         ("ClusterQueueStopped", "ClusterQueueRestarted"),
         ("Deactivated", "Reactivated"),
         ("Inadmissible", "Reevaluated"),
+        ("DRAResourcesUnresolved", "Reevaluated"),
     ];
     assert_eq!(table.map(|(stored, _)| EvictionReason::of(stored)), EvictionReason::KNOWN);
     for (stored, requeued) in table {
@@ -127,4 +130,16 @@ fn a_reservation_is_an_admission_unless_a_check_is_open() {
         store.add_workload(&json!({}));
         assert_eq!(Phase::of(&step(&mut store, STOPPED, Some(Transition::Reserve(&admission)))), expected);
     }
+}
+
+#[test]
+fn a_rejection_during_an_eviction_deactivates_at_once() {
+    let check = json!({"name": "check", "state": "Rejected", "message": "", "lastTransitionTime": ago(5)});
+    let evicted =
+        merged(status("QuotaReserved Admitted Evicted=Preempted"), &json!({"admissionChecks": [check]}));
+    let mut store = store_with(&json!({}), &json!({"status": evicted}));
+    assert_eq!(
+        step(&mut store, RUNNING, None).affirmed("DeactivationTarget").unwrap().reason,
+        "AdmissionCheck"
+    );
 }

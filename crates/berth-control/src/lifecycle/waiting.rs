@@ -100,7 +100,9 @@ impl Step<'_> {
         let was_gated = told == GATED && !self.status().holds(BLOCKED_ON_PREEMPTION_GATES);
         let was_held = was_gated
             || told == INADMISSIBLE
-            || [Reason::MISCONFIGURED, Reason::SUSPENDED, Reason::DEACTIVATED].iter().any(|it| it.is(&told));
+            || [Reason::MISCONFIGURED, Reason::DEVICES_UNRESOLVED, Reason::SUSPENDED, Reason::DEACTIVATED]
+                .iter()
+                .any(|it| it.is(&told));
         match (&hold, was_gated) {
             (Some(Hold::Gated(gates)), false) => {
                 self.next

@@ -31,6 +31,8 @@ const PAIR: &[&str] = &["flavor", "resource"];
 const COHORT_PAIR: &[&str] = &["cohort", "flavor", "resource"];
 const BUDGET: &[&str] = &["kind", "name", "period", "resource"];
 const LINEAGE: &[&str] = &["parent_cohort", "root_cohort"];
+/// From 0.20 on, the metrics with these take the place of those with [`LINEAGE`].
+const ORCHESTRATED_LINEAGE: &[&str] = &["parent_cohort", "root_cohort", "dynamic_quota_orchestrator"];
 
 macro_rules! catalog {
     ($($metric:ident: $name:literal, $kind:expr, $labels:expr, $help:literal;)*) => {
@@ -80,6 +82,10 @@ catalog! {
         "From queueing until all pods are ready.";
     AdmittedUntilReady: "kueue_admitted_until_ready_wait_time_seconds", Histogram(WAIT), CLASS,
         "From admission until all pods are ready.";
+    RecoveryWait: "kueue_workload_recovery_wait_time_seconds", Histogram(WAIT), CLASS,
+        "From the loss of a ready pod until all are ready again.";
+    ExecutionTime: "kueue_execution_time_seconds", Histogram(LONG_WAIT), CLASS,
+        "For how long a Workload that finished while admitted has run, over all its admissions.";
     Finishes: "kueue_finished_workloads_total", Counter, CLASS,
         "Workloads seen to finish.";
     Evictions: "kueue_evicted_workloads_total", Counter, EVICTION,
@@ -93,11 +99,18 @@ catalog! {
         "From an eviction to the release of its quota.";
     Preemptions: "kueue_preempted_workloads_total", Counter, &["reason"],
         "Workloads preempted, by the ClusterQueue that they made room for.";
+    Recomputations: "kueue_preemption_target_recomputations_total", Counter, &["result"],
+        "Heads that were evaluated again, because an earlier head had taken their victims.";
 
+    WorkerStatus: "multikueue_cluster_status", Gauge, &["cluster", "active"],
+        "1 for the status of the Active condition of a worker cluster that the ClusterQueue sends to, and 0 for the others.";
+    RemoteEvictions: "multikueue_workloads_evicted_total", Counter, &["cluster", "reason"], "Copies that a worker cluster has evicted.";
     Dispatches: "multikueue_workloads_dispatched_total", Counter, &["cluster"], "Copies of Workloads made on a worker cluster.";
     RemoteAdmissions: "multikueue_workloads_admitted_total", Counter, &["cluster"], "Workloads that a worker cluster has admitted.";
     Pending: "kueue_pending_workloads", Gauge, &["status"],
         "Workloads that want quota. The inadmissible ones are not tried until something changes.";
+    PendingClasses: "kueue_pending_scheduling_hashes", Gauge, &["status"],
+        "Classes of equal Workloads that want quota. Each class is evaluated as one.";
     Unadmitted: "kueue_unadmitted_workloads", Gauge, &["reason", "underlying_cause"],
         "Workloads that are not admitted, by the reasons of their Admitted and QuotaReserved conditions.";
     LocalUnadmitted: "kueue_local_queue_unadmitted_workloads", Gauge, &["cluster_queue", "reason", "underlying_cause"],
@@ -114,6 +127,8 @@ catalog! {
         "1 for the ClusterQueue's status, and 0 for the others.";
     QueueInfo: "kueue_cluster_queue_info", Gauge, LINEAGE,
         "Always 1. The labels give the ClusterQueue's place in its cohort tree.";
+    OrchestratedQueueInfo: "kueue_cluster_queue_info", Gauge, ORCHESTRATED_LINEAGE,
+        "Always 1. The labels give the ClusterQueue's place in its cohort tree, and who sets its quota.";
     QueueReservation: "kueue_cluster_queue_resource_reservation", Gauge, COHORT_PAIR,
         "Quota that is reserved.";
     QueueUsage: "kueue_cluster_queue_resource_usage", Gauge, COHORT_PAIR,
@@ -140,6 +155,8 @@ catalog! {
 
     CohortInfo: "kueue_cohort_info", Gauge, LINEAGE,
         "Always 1. The labels give the cohort's place in its tree.";
+    OrchestratedCohortInfo: "kueue_cohort_info", Gauge, ORCHESTRATED_LINEAGE,
+        "Always 1. The labels give the cohort's place in its tree, and who sets its quota.";
     CohortAdmissions: "kueue_cohort_subtree_admitted_workloads_total", Counter, CLASS,
         "Admissions in all queues below the cohort.";
     CohortAdmitted: "kueue_cohort_subtree_admitted_active_workloads", Gauge, &[],

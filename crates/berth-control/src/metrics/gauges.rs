@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_api::SmolStr;
 use berth_api::config::SourceKind;
 use berth_api::gates::Gate;
 use berth_api::meta::ConditionStatus;
 use berth_api::resource::Key;
-use berth_api::v1beta2::{LocalQueue, ResourceQuota};
+use berth_api::v1beta2::{EffectiveQuotas, LocalQueue, ResourceQuota};
+use berth_api::{KueueVersion, SmolStr};
 use berth_engine::Amount;
 
 use super::catalog::Metric;
@@ -88,8 +88,14 @@ impl<'a> Scrape<'a> {
         series_set.one_of(Metric::QueueStatus, &["pending", "active", "terminating"], status);
         let cohorts = scheduler.engine().cohort_path(name);
         if settings.gates.enabled(Gate::MetricsForCohorts) {
-            let parent = &queue.object.spec.cohort_name;
-            series_set.add(Metric::QueueInfo, &[parent, cohorts.last().map_or("", SmolStr::as_str)], 1.0);
+            let lineage =
+                [queue.object.spec.cohort_name.as_str(), cohorts.last().map_or("", SmolStr::as_str)];
+            let metrics = [Metric::QueueInfo, Metric::OrchestratedQueueInfo];
+            self.info(&mut series_set, metrics, lineage, queue.object.status.effective_quotas.as_ref());
+        }
+        if settings.version() >= KueueVersion::V0_20 {
+            self.scheduling(name, &mut series_set);
+            self.workers(name, queue);
         }
         if settings.metrics.enable_cluster_queue_resources {
             self.resources(name, queue, &mut series_set);
@@ -102,6 +108,52 @@ impl<'a> Scrape<'a> {
             *self.admitted_below.entry((cohort, custom.clone())).or_default() +=
                 ledger.cluster_queue(name).admitted;
         }
+    }
+
+    fn info(
+        &self,
+        series_set: &mut SeriesSet,
+        [plain, orchestrated]: [Metric; 2],
+        [parent, root]: [&str; 2],
+        quotas: Option<&EffectiveQuotas>,
+    ) {
+        match self.context.store.settings().version() {
+            KueueVersion::V0_19 => series_set.add(plain, &[parent, root], 1.0),
+            KueueVersion::V0_20 => series_set.add(
+                orchestrated,
+                &[parent, root, quotas.map_or("", |it| &it.orchestrator_ref.name)],
+                1.0,
+            ),
+        }
+    }
+
+    fn scheduling(&self, queue: &str, series_set: &mut SeriesSet) {
+        let engine = self.context.scheduler.engine();
+        let ((active, parked), recomputed) = (engine.class_counts(queue), engine.recomputations(queue));
+        series_set.add(Metric::PendingClasses, &["active"], active as f64);
+        series_set.add(Metric::PendingClasses, &["inadmissible"], parked as f64);
+        let results = [
+            ("new_targets", recomputed.new_victims),
+            ("deferred_fit", recomputed.fits_later),
+            ("skipped", recomputed.skipped),
+        ];
+        for (result, count) in results.into_iter().filter(|(_, count)| *count > 0) {
+            series_set.add(Metric::Recomputations, &[result], count.into());
+        }
+    }
+
+    fn workers(&mut self, name: &SmolStr, queue: &QueueEntry) {
+        let mut series_set = SeriesSet::default();
+        for (cluster, conditions) in self.context.features.workers.clusters_of(self.context.store, queue) {
+            for status in STATUSES {
+                series_set.add(
+                    Metric::WorkerStatus,
+                    &[cluster, status],
+                    (status == activity(conditions)).into(),
+                );
+            }
+        }
+        self.add(&Subject::Dispatcher(name.clone()), series_set);
     }
 
     /// Returns the reason and its underlying cause for each Workload that is not admitted.
@@ -193,12 +245,7 @@ impl<'a> Scrape<'a> {
         series_set.add(Metric::Reserving, &[], tally.reserving.into());
         series_set.add(Metric::Admitted, &[], tally.admitted.into());
         series_set.add(Metric::Finished, &[], tally.finished.into());
-        let active = match queue.status.conditions.condition(ACTIVE).map(|condition| condition.status) {
-            Some(ConditionStatus::True) => "True",
-            Some(ConditionStatus::False) => "False",
-            Some(ConditionStatus::Unknown) | None => "Unknown",
-        };
-        series_set.one_of(Metric::LocalStatus, &["True", "False", "Unknown"], active);
+        series_set.one_of(Metric::LocalStatus, &STATUSES, activity(&queue.status.conditions));
         for (flavor, quota) in
             self.context.store.cluster_queues().get(&queue.spec.cluster_queue).into_iter().flat_map(quotas)
         {
@@ -224,7 +271,14 @@ impl<'a> Scrape<'a> {
             let mut series_set = SeriesSet::default();
             if settings.gates.enabled(Gate::MetricsForCohorts) {
                 let parent = ancestors.first().map_or("", SmolStr::as_str);
-                series_set.add(Metric::CohortInfo, &[parent, ancestors.last().unwrap_or(&name)], 1.0);
+                let quotas = self
+                    .context
+                    .store
+                    .cohorts()
+                    .get(&name)
+                    .and_then(|it| it.status.effective_quotas.as_ref());
+                let metrics = [Metric::CohortInfo, Metric::OrchestratedCohortInfo];
+                self.info(&mut series_set, metrics, [parent, ancestors.last().unwrap_or(&name)], quotas);
             }
             for (flavor, resource, quota, reserved) in engine.cohort_totals(&name) {
                 let totals = [(Metric::CohortQuota, quota), (Metric::CohortReservation, reserved)];
@@ -242,6 +296,16 @@ impl<'a> Scrape<'a> {
             add_custom(self.context.store, &mut labels, SourceKind::ClusterQueue, &custom);
             self.add_labelled(labels, single(Metric::CohortAdmitted, count));
         }
+    }
+}
+
+const STATUSES: [&str; 3] = ["True", "False", "Unknown"];
+
+fn activity(conditions: &impl Conditions) -> &'static str {
+    match conditions.condition(ACTIVE).map(|condition| condition.status) {
+        Some(ConditionStatus::True) => "True",
+        Some(ConditionStatus::False) => "False",
+        Some(ConditionStatus::Unknown) | None => "Unknown",
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! So an event counts once, and only when it is stored, however many tries its write took.
 
-use berth_api::SmolStr;
 use berth_api::config::SourceKind;
 use berth_api::gates::Gate;
 use berth_api::meta::Condition;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{WorkloadSchedulingStatsEviction, WorkloadStatus};
+use berth_api::{KueueVersion, SmolStr};
 use jiff::Timestamp;
 
 use super::catalog::Metric;
@@ -17,6 +17,7 @@ use crate::base::Source;
 use crate::base::conditions::{
     ADMITTED, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
 };
+use crate::features::multikueue::Workers;
 use crate::owners::REPLACED;
 use crate::scheduler::Scheduler;
 use crate::store::{GateRemoval, Mode, Store, WorkloadEntry};
@@ -101,6 +102,9 @@ impl Meters {
             }
             self.count_readiness(store, scheduler, &change);
             self.count_eviction(store, scheduler, &change);
+            if store.settings().version() >= KueueVersion::V0_20 && !is_variant {
+                self.count_durations(store, scheduler, &change);
+            }
             if change.gained(FINISHED).is_some_and(|finished| finished.reason == REPLACED) {
                 self.count(store, scheduler, &change.queues[0], Metric::ReplacedSlices, &[], 1.0);
             }
@@ -196,6 +200,42 @@ impl Meters {
         {
             self.count_in_both(store, scheduler, change, Metric::ReadyWait, change.since_queued());
             self.count_in_both(store, scheduler, change, Metric::AdmittedUntilReady, change.since(admitted));
+        }
+    }
+
+    fn count_durations(&mut self, store: &Store, scheduler: &Scheduler, change: &StatusChange) {
+        if change.gained(PODS_READY).is_some_and(|ready| ready.reason == "Recovered")
+            && let Some(lost) = change.before.denied(PODS_READY)
+        {
+            self.count_in_both(store, scheduler, change, Metric::RecoveryWait, change.since(lost));
+        }
+        if let Some((finished, admitted)) = change.gained(FINISHED).zip(change.after.affirmed(ADMITTED))
+            && finished.reason != REPLACED
+        {
+            let earlier = f64::from(change.after.accumulated_past_execution_time_seconds.unwrap_or(0));
+            let last = seconds_between(admitted.last_transition_time.0, finished.last_transition_time.0);
+            self.count_in_both(store, scheduler, change, Metric::ExecutionTime, earlier + last);
+        }
+    }
+
+    /// A Workload leaves its worker once for each eviction there, so that is when one is counted.
+    pub(crate) fn count_remote_eviction(
+        &mut self,
+        (store, scheduler, workers): (&Store, &Scheduler, &Workers),
+        before: &WorkloadEntry,
+        now: Timestamp,
+    ) {
+        let Some((worker, admission)) = before.status.cluster_name.as_ref().zip(before.held()) else {
+            return;
+        };
+        let has_left =
+            store.workloads().find(&before.key).is_some_and(|(_, it)| it.status.cluster_name.is_none());
+        if has_left
+            && store.settings().version() >= KueueVersion::V0_20
+            && let Some(reason) = workers.eviction_on(store, worker, before, now)
+        {
+            let subject = Subject::Dispatcher(admission.cluster_queue.clone());
+            self.count(store, scheduler, &subject, Metric::RemoteEvictions, &[worker, &reason], 1.0);
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! The manager's own lifecycle makes each next status. Those are kept here, so the store stays as it is.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use berth_api::SmolStr;
@@ -44,6 +44,9 @@ pub struct Outcome {
     /// A minimum runtime ends then, after which a waiting Workload may preempt more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected_until: Option<Timestamp>,
+    /// Whether these start or stop depends on the order in which the pods of stopped jobs end.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub uncertain: BTreeSet<SmolStr>,
 }
 
 #[derive(Debug, Serialize)]
@@ -70,13 +73,21 @@ pub struct Stop {
     pub by: Option<SmolStr>,
 }
 
+/// The order in which Workloads that are evicted at one time give their quota back.
+#[derive(Clone, Copy)]
+enum Departure {
+    EarliestFirst,
+    LatestFirst,
+    Together,
+}
+
 struct Settling<'a> {
     stored: Context<'a>,
     scheduler: Scheduler,
     /// This is a copy, made when a run first ends under a rule about time.
     budgets: Option<Budgets>,
     changed: BTreeMap<WorkloadId, WorkloadEntry>,
-    /// These are evicted and still hold quota. They leave one by one, the earliest first.
+    /// These are evicted and still hold quota.
     leaving: VecDeque<WorkloadId>,
     /// Holds the first stop of each.
     stops: BTreeMap<WorkloadId, Stop>,
@@ -87,11 +98,36 @@ struct Settling<'a> {
 impl Outcome {
     /// `scheduler` is a copy that has not decided anything yet.
     pub(super) fn of(stored: Context, scheduler: Scheduler) -> Self {
+        let settings = stored.store.settings();
+        let (mut outcome, had_choice) =
+            Self::after(stored, scheduler.copy(settings), Departure::EarliestFirst);
+        if had_choice && !outcome.unsettled {
+            for departure in [Departure::LatestFirst, Departure::Together] {
+                let (other, _) = Self::after(stored, scheduler.copy(settings), departure);
+                let differing: Vec<_> = outcome
+                    .moves()
+                    .symmetric_difference(&other.moves())
+                    .map(|(name, _)| (*name).clone())
+                    .collect();
+                outcome.uncertain.extend(differing);
+            }
+        }
+        outcome
+    }
+
+    /// Also returns whether several Workloads were ever leaving at once.
+    fn after(stored: Context, scheduler: Scheduler, departure: Departure) -> (Self, bool) {
         let (budgets, changed, leaving, stops, reservations, unsettled) = Default::default();
         let mut settling =
             Settling { stored, scheduler, budgets, changed, leaving, stops, reservations, unsettled };
-        settling.settle();
-        settling.outcome()
+        let had_choice = settling.settle(departure);
+        (settling.outcome(), had_choice)
+    }
+
+    /// Returns each Workload that starts, with true, and each that stops, with false.
+    fn moves(&self) -> BTreeSet<(&SmolStr, bool)> {
+        let starts = self.start.iter().map(|it| (&it.workload, true));
+        starts.chain(self.stop.iter().map(|it| (&it.workload, false))).collect()
     }
 }
 
@@ -104,21 +140,31 @@ impl Settling<'_> {
         self.changed.get(&id).or_else(|| self.stored.store.workloads().get(id))
     }
 
-    fn settle(&mut self) {
+    fn settle(&mut self, departure: Departure) -> bool {
         let last_effort = self.scheduler.engine().effort().saturating_add(MAX_EFFORT);
         let may_move = |it: &WorkloadEntry| it.held().is_some() || it.status.denied(REQUEUED).is_some();
         let mut due: Vec<_> =
             self.stored.store.workloads().all().filter(|(_, it)| may_move(it) && !it.is_variant()).collect();
         due.sort_by_key(|(_, it)| &it.key);
         due.into_iter().for_each(|(id, _)| self.advance(id, None, false));
+        let mut had_choice = false;
         while !self.unsettled {
             if self.decide(last_effort) {
                 continue;
             }
-            let Some(id) = self.leaving.pop_front() else { return };
-            self.close_run(id);
-            self.advance(id, None, true);
+            let Some(last) = self.leaving.len().checked_sub(1) else { break };
+            had_choice |= last > 0;
+            let next = match departure {
+                Departure::EarliestFirst => 0..=0,
+                Departure::LatestFirst => last..=last,
+                Departure::Together => 0..=last,
+            };
+            for id in self.leaving.drain(next).collect::<Vec<_>>() {
+                self.close_run(id);
+                self.advance(id, None, true);
+            }
         }
+        had_choice
     }
 
     /// Runs the engine until it rests, and then stores its decisions. Returns whether there were any.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::annotations::Limits;
+use berth_api::gates::Gate;
 use berth_api::v1beta2::CheckState;
 use berth_api::{SmolStr, Time};
 use berth_engine::WorkloadId;
@@ -84,7 +86,10 @@ fn hold_child(store: &Store, entry: &JobEntry, ancestor: &SmolStr) -> Option<Wri
     // Its controller would only replace the pods that Berth has to delete.
     let covered = covered && !unfinished().any(|it| store.live_pods().of(it).has_abandoned_pods());
     let cleans_up = berth_jobs::cleans_up(entry.job.controller.as_deref(), &entry.owners);
-    (entry.job.state == RunState::Running && !covered && !cleans_up).then(|| suspend(entry))
+    // With this gate, a child is left to its parent's controller for as long as the parent has any quota.
+    let is_left = store.settings().gates.enabled(Gate::SkipChildJobSuspension)
+        && unfinished().any(|it| it.held().is_some() && !store.live_pods().of(it).has_abandoned_pods());
+    (entry.job.state == RunState::Running && !is_left && !covered && !cleans_up).then(|| suspend(entry))
 }
 
 fn follow_workload(
@@ -231,6 +236,8 @@ fn provide_workload(store: &Store, entry: &JobEntry) -> Plan {
         return write.into();
     }
     match entry.prebuilt() {
+        // Its management cluster makes and deletes its Workload, in writes of their own.
+        Some(_) if entry.job.is_copy => Plan::default(),
         Some(key) if !has_others => prebuilt_is_missing(key.name()).into(),
         // The others are corrected or deleted first.
         _ if has_others || entry.job.progress.active => Plan::default(),
@@ -264,9 +271,11 @@ pub(super) fn with_priority(
     class: &SmolStr,
     plan: impl FnOnce(Priority) -> Plan,
 ) -> Plan {
+    let has_own_reason = !class.is_empty() && store.settings().version() >= KueueVersion::V0_20;
+    let reason = if has_own_reason { "WorkloadPriorityClassNotFound" } else { CANNOT_COMPOSE };
     store
         .priority(class, &draft.pod_class)
-        .map_or_else(|missing| Event::warning(CANNOT_COMPOSE, missing).into(), plan)
+        .map_or_else(|missing| Event::warning(reason, missing).into(), plan)
 }
 
 /// Plans with the job's draft, or for getting it.

@@ -3,7 +3,7 @@
 use berth_api::annotations::JOB_DIGEST;
 use berth_api::meta::OwnerReference;
 use berth_api::resource::{Key, Resource};
-use berth_api::v1beta2::{PriorityClassKind, PriorityClassRef, ReclaimablePod, Workload};
+use berth_api::v1beta2::{PriorityClassKind, PriorityClassRef, ReclaimablePod, Workload, WorkloadSpec};
 use berth_api::{SmolStr, keys};
 use berth_jobs::{Job, RunState, controller_reference, pointer_to};
 use serde_json::{Value, json};
@@ -55,8 +55,20 @@ pub(crate) fn follow_job(store: &Store, workload: &WorkloadEntry, entry: &JobEnt
             job.progress.reclaimable.iter().filter(|_| !job.progress.may_restart).map(within).collect();
         (job.state != RunState::Stopping).then(|| report_reclaimable(store, workload, &reclaimable))?
     });
-    plan.write = plan.write.or_else(|| note_digest(store, workload, job));
+    plan.write =
+        plan.write.or_else(|| note_digest(store, workload, job)).or_else(|| follow_timeouts(workload, job));
     plan
+}
+
+fn follow_timeouts(workload: &WorkloadEntry, job: &Job) -> Option<Write> {
+    let own = Some(&job.pods_ready_timeouts).filter(|own| **own != workload.details().pods_ready_timeouts)?;
+    let operation = match own.is_empty() {
+        true => remove(&pointer_to("/metadata/annotations", keys::WAIT_FOR_PODS_READY)),
+        false => add_annotation(workload, keys::WAIT_FOR_PODS_READY, own),
+    };
+    job.prebuilt_workload
+        .is_empty()
+        .then(|| Write::new(Lane::Create, workload.target(), Action::Patch(vec![operation])))
 }
 
 /// Notes the digest on a Workload that another manager has made, so that an edit of its job shows even after a
@@ -65,7 +77,11 @@ fn note_digest(store: &Store, workload: &WorkloadEntry, job: &Job) -> Option<Wri
     let is_due = store.is_live() && workload.status.holds(ADMITTED) && job.state != RunState::Stopping;
     let digest = is_due.then(|| job.digest())?.filter(|own| workload.job_digest != Some(*own))?;
     let note = digest.note(workload.pod_sets.iter().map(|pod_set| pod_set.fingerprint));
-    Some(Write::new(Lane::Tidy, workload.target(), Action::Patch(vec![add_digest(workload, &note)])))
+    Some(Write::new(
+        Lane::Tidy,
+        workload.target(),
+        Action::Patch(vec![add_annotation(workload, JOB_DIGEST, &note)]),
+    ))
 }
 
 /// Each Workload follows on its own, so no sibling has a say in its priority.
@@ -176,10 +192,11 @@ pub(crate) fn rewrite_outdated(store: &Store, workload: &WorkloadEntry, entry: &
             if priority.class.as_ref() == workload.priority_class.as_deref() {
                 priority.value = workload.priority;
             }
-            let Workload { metadata, mut spec, .. } = draft.workload(&priority);
-            spec.active = workload.active;
-            let mut operations = vec![add("/spec", spec)];
-            operations.extend(metadata.annotations.get(JOB_DIGEST).map(|note| add_digest(workload, note)));
+            let Workload { metadata, spec, .. } = draft.workload(&priority);
+            let mut operations = replace_fields(&spec);
+            operations.extend(
+                metadata.annotations.get(JOB_DIGEST).map(|note| add_annotation(workload, JOB_DIGEST, note)),
+            );
             let event = Event::normal(
                 UPDATED,
                 format!("Updated not matching Workload for suspended job: {}", workload.key),
@@ -189,6 +206,18 @@ pub(crate) fn rewrite_outdated(store: &Store, workload: &WorkloadEntry, entry: &
                 .into()
         })
     })
+}
+
+/// Sets the fields that come from the job one by one, so that any which Berth does not know stay.
+fn replace_fields(spec: &WorkloadSpec) -> Vec<Value> {
+    let (spec, mut operations) = (json!(spec), Vec::new());
+    for field in ["podSets", "queueName", "priorityClassRef", "priority", "maximumExecutionTimeSeconds"] {
+        let path = pointer_to("/spec", field);
+        operations.push(add(&path, &spec[field]));
+        // Only a field that exists can be removed.
+        operations.extend(spec[field].is_null().then(|| remove(&path)));
+    }
+    operations
 }
 
 pub(super) fn add_owners(workload: &WorkloadEntry, owners: &[OwnerReference]) -> Vec<Value> {
@@ -205,10 +234,10 @@ pub(super) fn add_label(workload: &WorkloadEntry, key: &str, value: &str) -> Val
     }
 }
 
-fn add_digest(workload: &WorkloadEntry, note: &str) -> Value {
+fn add_annotation(workload: &WorkloadEntry, key: &str, value: &str) -> Value {
     match workload.has_annotations {
-        true => add(&pointer_to("/metadata/annotations", JOB_DIGEST), note),
-        false => add("/metadata/annotations", json!({JOB_DIGEST: note})),
+        true => add(&pointer_to("/metadata/annotations", key), value),
+        false => add("/metadata/annotations", json!({key: value})),
     }
 }
 

@@ -20,7 +20,7 @@ use self::finalizers::{guard_cluster_queue, guard_referenced};
 use self::populator::populate;
 use self::queue_status::{cohort_status, plan_local_queue};
 pub(crate) use self::status::reason_for_waiting;
-use crate::base::{Plan, Source, TURN, Target};
+use crate::base::{Event, Plan, Source, TURN, Target};
 use crate::features::{Features, time};
 use crate::owners;
 use crate::scheduler::Scheduler;
@@ -57,17 +57,25 @@ impl<'a> Context<'a> {
                 .get(&target.key)
                 .map(|queue| plan_local_queue(store, scheduler, target, queue, now)),
             Source::ClusterQueue => store.cluster_queues().get(name).map(|queue| {
-                guard_cluster_queue(store, scheduler, target, queue)
+                let write = guard_cluster_queue(store, scheduler, target, queue)
+                    .or_else(|| features.orchestration.plan_member(target))
                     .or_else(|| features.workers.automate_quota(store, target, queue, now))
-                    .or_else(|| self.cluster_queue_status(target, queue))
-                    .into()
+                    .or_else(|| self.cluster_queue_status(target, queue));
+                let fault = store.preemption_rules(queue).err();
+                Plan {
+                    write,
+                    wake_at: None,
+                    blocking_event: fault.map(|it| Event::warning("PreemptionConfigUnusable", it)),
+                }
             }),
             Source::KindDescription => plan_description(store, target),
             Source::UsageLedger => features.budgets.plan(store, scheduler, target, now),
             Source::LiveSettings => store.live_settings().cloned().map(Plan::from),
             Source::Cohort => {
-                store.cohorts().get(name).map(|cohort| cohort_status(store, scheduler, target, cohort).into())
+                let status = || cohort_status(store, scheduler, target, store.cohorts().get(name)?);
+                Some(features.orchestration.plan_member(target).or_else(status).into())
             }
+            Source::Alpha(_) => Some(features.orchestration.plan_orchestrator(target, now).into()),
             Source::Flavor => Some(
                 guard_referenced(store, target)
                     .or_else(|| features.budgets.plan_prices(store, target))

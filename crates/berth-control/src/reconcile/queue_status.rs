@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::Context;
 use crate::base::conditions::{ACTIVE, Moment};
-use crate::base::{Action, Lane, Plan, Target, Write, add};
+use crate::base::{Action, Lane, Plan, Target, Write, changes};
 use crate::scheduler::Scheduler;
 use crate::store::{QueueEntry, Store, Totals, to_amount, to_quantity};
 
@@ -39,6 +39,7 @@ impl<'a> Context<'a> {
             reserving_workloads: tally.reserving,
             admitted_workloads: tally.admitted,
             fair_sharing: fair_sharing(store, scheduler.engine().queue_share(name)),
+            effective_quotas: object.status.effective_quotas.clone(),
         };
         features.workers.report_automation(store, queue, &mut status.conditions, now);
         status_write(target, &status, &object.status, status.conditions != object.status.conditions)
@@ -53,6 +54,7 @@ pub(super) fn cohort_status(
 ) -> Option<Write> {
     let status = CohortStatus {
         fair_sharing: fair_sharing(store, scheduler.engine().cohort_share(&cohort.metadata.name)),
+        effective_quotas: cohort.status.effective_quotas.clone(),
     };
     status_write(target, &status, &cohort.status, false)
 }
@@ -132,8 +134,7 @@ fn status_write<T: PartialEq + Serialize>(
     activity_changed: bool,
 ) -> Option<Write> {
     let lane = if activity_changed { Lane::Tidy } else { Lane::Inform };
-    (status != stored)
-        .then(|| Write::new(lane, target.clone(), Action::PatchStatus(vec![add("/status", status)])))
+    (status != stored).then(|| Write::new(lane, target.clone(), Action::MergeStatus(changes(stored, status))))
 }
 
 fn flavor_usage(queue: &QueueEntry, totals: &Totals) -> Vec<FlavorUsage> {

@@ -1,7 +1,7 @@
 //! The one write that carries a Workload's next status, and its reason for waiting.
 
-use berth_api::Time;
 use berth_api::gates::Gate;
+use berth_api::{KueueVersion, Time};
 use berth_engine::{Obstacle, Refusal, WorkloadId};
 use berth_jobs::RunState;
 use jiff::Timestamp;
@@ -71,9 +71,15 @@ pub(crate) fn verdict_outside_engine(
         .map(|(step, cause)| (Reason::INVALID, step.message(cause)));
     let breach =
         || Some((Reason::INVALID, store.breach(workload, store.route(&workload.local_queue, None))?));
-    if let Some((reason, message)) =
-        refused.or_else(breach).or_else(|| Some((Reason::MISCONFIGURED, store.uncountable(workload)?)))
-    {
+    let uncountable = || {
+        let (message, gates) = (store.uncountable(workload)?, store.settings().gates);
+        // No object that comes later can mend a template that is past a limit or names a claim.
+        let awaits_objects = gates.version() >= KueueVersion::V0_20
+            && gates.enabled(Gate::KueueDRAIntegration)
+            && !workload.shapes.iter().any(|shape| shape.is_past_limits() || shape.names_a_claim());
+        Some((if awaits_objects { Reason::DEVICES_UNRESOLVED } else { Reason::MISCONFIGURED }, message))
+    };
+    if let Some((reason, message)) = refused.or_else(breach).or_else(uncountable) {
         let evaluated = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
         return Some(Verdict { reason, message, requests: Vec::new(), evaluated, is_gated: false });
     }
@@ -94,7 +100,7 @@ impl<'a> Context<'a> {
         job: Option<JobFacts>,
         transition: Option<Transition<'a>>,
     ) -> Situation<'a> {
-        let Self { store, scheduler, now, .. } = *self;
+        let Self { store, scheduler, features, now } = *self;
         let admission = match transition {
             Some(Transition::Reserve(admission) | Transition::TakeOver { admission, .. }) => Some(admission),
             _ => workload.status.admission.as_deref(),
@@ -113,6 +119,8 @@ impl<'a> Context<'a> {
             fails_on_timeout: false,
             notice_until: notice.map(|notice| Time(notice.stop_at)),
             billing: None,
+            pods_scheduled: store.live_pods().of(workload).are_scheduled(),
+            unhealthy_hosts: features.topology.unhealthy_hosts(store, workload),
         }
     }
 
@@ -160,10 +168,11 @@ impl<'a> Context<'a> {
             let clears_nominations = next.status.nominated_cluster_names.is_empty()
                 && !workload.status.nominated_cluster_names.is_empty();
             let as_patch = store.settings().gates.enabled(Gate::WorkloadRequestUseMergePatch);
+            let patches = as_patch.then(|| workload.status.clone());
             let mut write = Write::new(
                 next.lane,
                 target.clone(),
-                Action::ApplyStatus { status: Box::new(next.status), reserves, clears_nominations, as_patch },
+                Action::ApplyStatus { status: Box::new(next.status), reserves, clears_nominations, patches },
             );
             write.events.extend(next.events.into_iter().map(|event| (target.clone(), event)));
             let event_subject =

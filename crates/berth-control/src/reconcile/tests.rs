@@ -85,9 +85,14 @@ fn a_cluster_queue_outlives_its_deletion_while_it_holds_quota() {
             "in use",
             json!({"metadata": {"finalizers": finalizers}}),
             ADMITTED,
-            r#"Patch ClusterQueue: "admittedWorkloads":1"#,
+            r#"MergePatch ClusterQueue: "admittedWorkloads":1"#,
         ),
-        ("deleted and in use", deleted.clone(), ADMITTED, r#"Patch ClusterQueue: "reservingWorkloads":1"#),
+        (
+            "deleted and in use",
+            deleted.clone(),
+            ADMITTED,
+            r#"MergePatch ClusterQueue: "reservingWorkloads":1"#,
+        ),
         ("deleted and idle", deleted, "", "PatchByUpdate ClusterQueue: /metadata/finalizers/0"),
     ];
     for (case, queue, conditions, expected) in table {

@@ -159,7 +159,8 @@ impl<'a> Context<'a> {
                 .chain(pods_stay_until(workload, owner))
                 .chain(features.topology.next_review(id))
                 .min(),
-            blocking_event: spec.blocking_event.or(variant_set.blocking_event),
+            blocking_event: (spec.blocking_event.or(variant_set.blocking_event))
+                .or_else(|| features.topology.placement_warning(id)),
         }
     }
 

@@ -47,7 +47,14 @@ impl UsageHistory {
         Some(later(self.accounts.get(queue)?.last_update.0, interval))
     }
 
-    pub(super) fn sample_if_due(&mut self, queue: &Key, admitted: &Totals, now: Timestamp) {
+    /// Each of `covered` gets an entry, even if it has never been used.
+    pub(super) fn sample_if_due<'a>(
+        &mut self,
+        queue: &Key,
+        admitted: &Totals,
+        covered: impl IntoIterator<Item = &'a SmolStr>,
+        now: Timestamp,
+    ) {
         if self.next_sample(queue).is_some_and(|due| due > now) {
             return;
         }
@@ -59,6 +66,7 @@ impl UsageHistory {
         let consumed = &mut account.consumed_resources;
         consumed.values_mut().for_each(|old| *old = scaled(*old, if forgets { 0.0 } else { 1.0 - gain }));
         add(consumed, scaled_list(admitted.iter().map(|((_, resource), amount)| (resource, *amount)), gain));
+        add(consumed, covered.into_iter().map(|resource| (resource.clone(), Quantity::ZERO)));
         account.last_update = time;
     }
 
@@ -149,7 +157,7 @@ mod tests {
     ) {
         let admitted = Totals::from([(("flavor".into(), "cpu".into()), milli_cpu)]);
         seconds.for_each(|second| {
-            history.sample_if_due(queue, &admitted, Timestamp::from_second(second).unwrap())
+            history.sample_if_due(queue, &admitted, [], Timestamp::from_second(second).unwrap())
         });
     }
 

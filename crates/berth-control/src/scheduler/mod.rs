@@ -11,6 +11,7 @@ mod log;
 pub(crate) mod model;
 mod placement;
 mod policies;
+mod preemption_rules;
 mod settle;
 mod time_limits;
 mod usage;
@@ -152,11 +153,10 @@ impl Scheduler {
     }
 
     pub(crate) fn sync_queue(&mut self, name: &str, active: bool, store: &Store) {
-        let settings = store.settings();
         let queue = store.cluster_queues().get(name);
         self.engine.set_queue(
             name,
-            queue.map(|queue| model::queue(&queue.object.spec, active, store.placed_later(queue), settings)),
+            queue.map(|queue| model::stored_queue(store, queue, &queue.object.spec, active)),
         );
     }
 
@@ -206,9 +206,10 @@ impl Scheduler {
             }
             _ => drop(self.intents.preemptions.remove(&id)),
         }
-        let admitted = workload.status.holds(ADMITTED);
-        if admitted || !matches!(input, EngineInput::Holding(_)) {
-            self.settle_penalty(id, &workload.local_queue, admitted, store);
+        let is_holding = matches!(input, EngineInput::Holding(_));
+        let is_used = workload.status.holds(ADMITTED) || (is_holding && usage::counts_reservations(store));
+        if is_used || !is_holding {
+            self.settle_penalty(id, &workload.local_queue, is_used, store);
         }
         match input {
             // It may have been left the charge of a variant that has gone.

@@ -10,7 +10,7 @@ use berth_api::{SmolStr, config, v1beta2 as api};
 use berth_engine as engine;
 use berth_engine::{FairStrategy, MAX_REQUEST, PreemptionReason, TopologyAssignment, Victims};
 
-use crate::store::{engine_taint, engine_toleration, to_amount, to_quantity};
+use crate::store::{QueueEntry, Store, engine_taint, engine_toleration, to_amount, to_quantity};
 
 pub(crate) fn settings(settings: &config::Settings) -> engine::Settings {
     let strategy = |strategy: &PreemptionStrategy| match strategy {
@@ -40,6 +40,8 @@ pub(crate) fn settings(settings: &config::Settings) -> engine::Settings {
         age_margin_seconds: if gates.enabled(Gate::SchedulerTimestampPreemptionBuffer) { 5 * 60 } else { 0 },
         preemptors_first: gates.enabled(Gate::PrioritizePreemptorWorkloads),
         seeks_victims_again: gates.enabled(Gate::RecomputeAssignmentUponPreemptionTargetsOverlap),
+        own_victims_first: gates.enabled(Gate::FairSharingReevaluatePreemptionCandidates),
+        refills: gates.enabled(Gate::FairSharingRefill),
     }
 }
 
@@ -88,6 +90,20 @@ pub(crate) fn queue(
         prefers_preemption: fungibility.preference
             == Some(FlavorFungibilityPreference::PreemptionOverBorrowing),
         placed_later,
+        preemption_rules: Vec::new(),
+    }
+}
+
+/// Like [`queue`], with what other objects of the store say about it. `spec` may differ from the stored one.
+pub(crate) fn stored_queue(
+    store: &Store,
+    stored: &QueueEntry,
+    spec: &api::ClusterQueueSpec,
+    active: bool,
+) -> engine::Queue {
+    engine::Queue {
+        preemption_rules: super::preemption_rules::of(store, stored),
+        ..queue(spec, active, store.placed_later(stored), store.settings())
     }
 }
 
@@ -166,6 +182,9 @@ pub(super) fn preemption_reason(reason: PreemptionReason) -> (&'static str, &'st
     match reason {
         PreemptionReason::InClusterQueue => ("InClusterQueue", "prioritization in the ClusterQueue"),
         PreemptionReason::InCohortReclamation => ("InCohortReclamation", "reclamation within the cohort"),
+        PreemptionReason::ConfigurablePreemption => {
+            ("ConfigurablePreemption", "a rule of its PreemptionConfig")
+        }
         PreemptionReason::InCohortFairSharing => ("InCohortFairSharing", "Fair Sharing within the cohort"),
         PreemptionReason::InCohortReclaimWhileBorrowing => {
             ("InCohortReclaimWhileBorrowing", "reclamation within the cohort while borrowing")

@@ -1,11 +1,17 @@
 //! Feeds the usage history from the store, and the engine from the history.
 
+use berth_api::gates::Gate;
 use berth_api::resource::Key;
 use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
 use super::{Scheduler, model};
 use crate::store::Store;
+
+/// Returns true if quota counts as used from its reservation, and not only from admission.
+pub(super) fn counts_reservations(store: &Store) -> bool {
+    store.settings().gates.enabled(Gate::AdmissionFairSharingAnchorAtQuotaReservation)
+}
 
 impl Scheduler {
     /// A leader's own figures are newer than the stored ones; a follower has only those.
@@ -21,7 +27,16 @@ impl Scheduler {
 
     pub(crate) fn sample_usage(&mut self, key: &Key, store: &Store, now: Timestamp) {
         if let Some(history) = self.history.as_mut().filter(|_| store.local_queues().contains_key(key)) {
-            history.sample_if_due(key, &store.workloads().totals().local_queue(key).admitted_usage, now);
+            let (tally, queue) =
+                (store.workloads().totals().local_queue(key), store.route(key, None).cluster);
+            let by_usage = queue.is_some_and(|queue| model::orders_by_usage(&queue.object.spec));
+            let usage = if by_usage && counts_reservations(store) {
+                &tally.reserved_usage
+            } else {
+                &tally.admitted_usage
+            };
+            let groups = queue.iter().flat_map(|it| &it.object.spec.resource_groups);
+            history.sample_if_due(key, usage, groups.flat_map(|it| &it.covered_resources), now);
             self.publish_usage(key, store);
         }
     }

@@ -47,6 +47,10 @@ pub(crate) struct Details {
     /// The seconds that an administrator has added to its time limit.
     pub(crate) extension: i32,
     pub(crate) deleted_at: Option<Time>,
+    /// They are kept only while preemption rules may ask for them.
+    pub(crate) labels: Map<SmolStr>,
+    /// The text of its own timeouts for its pods, while that has an effect.
+    pub(crate) pods_ready_timeouts: SmolStr,
 }
 
 static NONE: Details = Details {
@@ -68,6 +72,8 @@ static NONE: Details = Details {
     is_exempt_from_time_sharing: false,
     extension: 0,
     deleted_at: None,
+    labels: Map::new(),
+    pods_ready_timeouts: SmolStr::new_static(""),
 };
 
 impl Details {
@@ -120,6 +126,11 @@ impl Details {
                 .extension
                 .map_or(0, u32::cast_signed),
             deleted_at: metadata.deletion_timestamp,
+            labels: match settings.gates.enabled(Gate::ConfigurablePreemptions) {
+                true => metadata.labels.clone(),
+                false => Map::new(),
+            },
+            pods_ready_timeouts: berth_jobs::pods_ready_timeouts(metadata, &settings.gates),
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             preemption_gates: spec
                 .preemption_gates

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::KueueVersion;
 use berth_api::Time;
 use berth_api::config::Settings;
 use berth_api::resource::Key;
@@ -93,7 +94,8 @@ impl Store {
     /// `configuration` and `queue` are merged into an empty Configuration and into the ClusterQueue.
     pub(crate) fn for_test(configuration: &Value, queue: &Value) -> Self {
         let base = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "integrations": {"frameworks": ["batch/job"]}});
-        let settings = Settings::from_value(merged(base, configuration), None, None).unwrap();
+        let settings =
+            Settings::from_value(KueueVersion::V0_19, merged(base, configuration), None, None).unwrap();
         let mut store = Self::new(Arc::new(settings), Mode::Leading);
         store.assume_loaded();
         store

@@ -18,6 +18,7 @@ mod limits;
 mod live_pods;
 mod phase;
 mod pod_groups;
+mod preemption_configs;
 mod queues;
 mod requests;
 mod runs;
@@ -61,6 +62,7 @@ pub(crate) use self::phase::Phase;
 pub(crate) use self::pod_groups::{
     GateRemoval, PodEntry, PodGroup, PodGroupId, Pods, RunningPod, ServingEntry,
 };
+use self::preemption_configs::PreemptionConfigs;
 pub(crate) use self::queues::{QueueEntry, Route, parameters_of};
 pub use self::runs::last_run_seconds;
 pub(crate) use self::runs::{RunEnd, ShownRun};
@@ -91,6 +93,7 @@ pub(crate) struct Store {
     topologies: Map<Topology>,
     flavors: Map<ResourceFlavor>,
     checks: Map<AdmissionCheck>,
+    preemption_configs: PreemptionConfigs,
     cohorts: Map<Cohort>,
     cluster_queues: Map<QueueEntry>,
     local_queues: BTreeMap<Key, LocalQueue>,
@@ -139,6 +142,7 @@ impl Store {
             topologies: Map::default(),
             flavors: Map::default(),
             checks: Map::default(),
+            preemption_configs: PreemptionConfigs::default(),
             cohorts: Map::default(),
             cluster_queues: Map::default(),
             local_queues: BTreeMap::default(),

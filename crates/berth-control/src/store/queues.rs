@@ -9,7 +9,7 @@ use berth_api::v1beta2::{
     Admission, AdmissionCheck, AdmissionCheckStrategyRule, ClusterQueue, LocalQueue, ResourceGroup,
     StopPolicy,
 };
-use berth_api::{GROUP, Kind, Map, SmolStr};
+use berth_api::{GROUP, Kind, KueueVersion, Map, SmolStr};
 
 use super::Store;
 use super::sources::NodeSync;
@@ -36,6 +36,12 @@ pub(crate) struct Route<'a> {
     pub(crate) local: Option<&'a LocalQueue>,
     pub(crate) cluster_name: &'a str,
     pub(crate) cluster: Option<&'a QueueEntry>,
+}
+
+impl Route<'_> {
+    pub(crate) fn is_stopped_locally(self) -> bool {
+        self.local.is_some_and(|it| it.spec.stop_policy != StopPolicy::None)
+    }
 }
 
 pub(crate) fn flavor_names(groups: &[ResourceGroup]) -> impl Iterator<Item = &SmolStr> {
@@ -128,7 +134,9 @@ impl Store {
                 ));
             }
         }
-        causes.list("CohortCycle", "is below a cycle of Cohorts: ", cycle.into_iter().flatten());
+        let reason =
+            if gates.version() >= KueueVersion::V0_20 { "CohortCycleDetected" } else { "CohortCycle" };
+        causes.list(reason, "is below a cycle of Cohorts: ", cycle.into_iter().flatten());
         let messages: Vec<_> = causes.0.iter().map(|(_, message)| message.as_str()).collect();
         Some(Inactive {
             reason: causes.0.first()?.0,

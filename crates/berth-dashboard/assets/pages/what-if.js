@@ -32,7 +32,7 @@ function form({ of, flavors }, query) {
 }
 
 /** @param {Outcome} result @param {number} now */
-function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled, protectedUntil }, now) {
+function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled, uncertain, protectedUntil }, now) {
   /** @type {(title: string, total: number, rows: Verdict[], last: Column<Verdict>, nothing: string) => Child} */
   const list = (title, total, rows, last, nothing) => {
     /** @type {Column<Verdict>[]} */
@@ -46,6 +46,7 @@ function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, 
   const place = (/** @type {Verdict} */ it) => [`${it.clusterQueue}, on ${it.on.join(" and ")}`, it.checks.length > 0 && h("small", {}, `After passing ${it.checks.join(", ")}`)];
   return [
     unsettled && warning("The scheduler had not come to rest when the trial ended, so more jobs would start or stop than are shown."),
+    uncertain > 0 && warning(`${counted(uncertain, "workload")} may fare otherwise, depending on which of the stopped jobs' pods end first.`),
     protectedUntil && warning(`A minimum runtime ends at ${clock(Date.parse(protectedUntil), now)}. From then on, more jobs may be preempted than are shown.`),
     h("div.figures", { role: "status" },
       figure([icon("running"), "Would start"], number(admitted), "once those that stop have left"),

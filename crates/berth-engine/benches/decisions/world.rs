@@ -89,6 +89,7 @@ impl World {
             queued_at: Seconds(self.clock),
             local_queue: queue.clone(),
             run: self.has_limits.then(|| NonZeroU32::new(self.dice.random_range(600..86_400))).flatten(),
+            traits: None,
         };
         let requests = vec![("cpu".into(), shape.millicores), ("memory".into(), shape.gibibytes * GIB)];
         let pod_set = PodSet { name: "main".into(), count: 1, requests, ..PodSet::default() };

@@ -15,6 +15,8 @@ pub(super) type Position = Vec<(WorkloadId, Cursor, Option<bool>)>;
 /// The scheduling activity of one cohort tree.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Activity {
+    /// How many of its cycles in a row were cut short.
+    pub refills: u8,
     pub counters: ChangeCounters,
     /// The queues that may have a head.
     pub contenders: BTreeSet<QuotaNodeId>,

@@ -7,7 +7,7 @@ use crate::forest::QuotaNodeId;
 use crate::holders::{Cutoff, Holder};
 use crate::names::FlavorResource;
 use crate::obtainable::{Obtainable, entitlement};
-use crate::{Amount, Name, PodSetRefusal, Queue, Victims, Waiting, WorkloadId};
+use crate::{Amount, Name, PodSetRefusal, Queue, Trigger, Victims, Waiting, WorkloadId};
 
 /// How much of one flavor resource a waiting Workload could use, and who holds the rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -154,7 +154,19 @@ impl Evaluator<'_> {
             forest.path(holder.queue).take_while(|node| forest.path(own).all(|ours| ours != *node));
         let would_borrow = is_outside && need > entitlement(forest, own, flavor_resource);
         let priority = self.identity.priority;
-        if victims == Victims::Never {
+        let is_protected =
+            holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now);
+        let has_rule = policy.preemption_rules.iter().any(|rule| {
+            rule.trigger != Trigger::LacksOnlyNodes && rule.allows(forest, own, self.identity, holder)
+        });
+        if has_rule && forest[holder.queue].active && self.may_preempt() && !self.only_reclaims() {
+            match self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid)) {
+                _ if is_protected => Exemption::MinimumRuntime,
+                true => Exemption::PreviousPreemptor,
+                false if holder.unstoppable => Exemption::Unstoppable,
+                false => Exemption::None,
+            }
+        } else if victims == Victims::Never {
             if is_outside { Exemption::NoReclaim } else { Exemption::NoPreemptionInQueue }
         } else if !forest[holder.queue].active {
             Exemption::InactiveQueue
@@ -162,7 +174,7 @@ impl Evaluator<'_> {
             Exemption::WithinQuota
         } else if !self.view.cutoff(victims, priority, self.identity.queued_at).allows(&holder.identity) {
             Exemption::Priority
-        } else if holder.is_protected(self.view.timing.protection(own, holder.queue), self.view.timing.now) {
+        } else if is_protected {
             Exemption::MinimumRuntime
         } else if !self.may_preempt()
             || (!is_outside && self.only_reclaims())

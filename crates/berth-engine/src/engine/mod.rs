@@ -25,6 +25,7 @@ use self::claim::Claim;
 pub use self::explain::{Availability, Exemption, QuotaHolder};
 use self::promises::Promises;
 use self::serve::Outcome;
+pub use self::serve::Recomputations;
 pub use self::time::{ExpectedRun, StartEstimator};
 use self::topology::Neighbours;
 use crate::assign::Cursor;
@@ -146,6 +147,7 @@ struct QueueState {
     blocked_head: Option<(WorkloadId, Arc<Refusal>)>,
     /// The last head, if it had victims but was skipped for another head.
     skipped_preemptor: Option<WorkloadId>,
+    recomputations: Recomputations,
     /// For each victim's uid, the uids of its preemptors and of theirs.
     preempted_by: HashMap<Name, BTreeSet<Name>>,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Engine, QueueState};
+use super::{Engine, QueueState, Recomputations};
 use crate::forest::QuotaNodeId;
 use crate::quota::Account;
 use crate::{Amount, Name, Refusal, WorkloadId};
@@ -32,6 +32,15 @@ impl Engine {
     /// Returns the queue's waiting Workloads in order, including the parked ones.
     pub fn waiting_in_order(&self, queue: &str) -> Vec<WorkloadId> {
         self.waiting_in_order_among(queue, &[])
+    }
+
+    /// Returns the numbers of active and of parked classes of equal Workloads.
+    pub fn class_counts(&self, queue: &str) -> (usize, usize) {
+        self.queue_state_named(queue).map_or((0, 0), |queue_state| queue_state.backlog.class_counts())
+    }
+
+    pub fn recomputations(&self, queue: &str) -> Recomputations {
+        self.queue_state_named(queue).map(|queue_state| queue_state.recomputations).unwrap_or_default()
     }
 
     /// Returns the numbers of active and of parked Workloads.

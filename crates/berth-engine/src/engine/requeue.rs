@@ -20,6 +20,7 @@ impl Engine {
         let Nominee { id, queue, evaluation, early_refusal, scan, .. } = head;
         let was_skipped = matches!(outcome, Outcome::Skipped(_)) && !evaluation.victims.is_empty();
         self.queue_state(queue).skipped_preemptor = was_skipped.then_some(id);
+        let began_at = matches!(outcome, Outcome::Deferred).then(|| scan.clone());
         let mut scan = Scan { cursor: evaluation.assignment.cursor, attempts: scan.attempts + 1, ..scan };
         let unassigned = Refusal::Unassigned {
             pod_sets: evaluation.assignment.refusals,
@@ -35,7 +36,12 @@ impl Engine {
                 self.queue_state(queue).blocked_head = Some((id, refusal.clone()));
                 self.report_refusal(id, &refusal, true);
             }
-            Outcome::AwaitingVictims => {
+            Outcome::Deferred => {
+                let unfinished = began_at.filter(|scan| !scan.cursor.is_at_start());
+                self.queue_state(queue).scans.extend(unfinished.map(|scan| (id, scan)));
+            }
+            // The quota that it waits for is on its way, so its scan must not move on to another flavor.
+            Outcome::AwaitingVictims | Outcome::Skipped(Refusal::FitsAfterPreemptions) => {
                 self.keep_head(id, queue, Refusal::FitsAfterPreemptions, Scan::default())
             }
             Outcome::AwaitingPodsReady => {

@@ -28,6 +28,30 @@ pub(super) enum Outcome {
     /// The head could have started, but another head came first.
     Skipped(Refusal),
     AwaitingPodsReady,
+    /// The cycle ended before its turn, so that the next head of a queue that was served can compete with it.
+    Deferred,
+}
+
+/// After so many cycles in a row that were cut short, one is served to its end.
+const MAX_REFILLS: u8 = 8;
+
+/// How often a queue's head was evaluated again because an earlier head had taken its victims, by the result.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Recomputations {
+    pub new_victims: u32,
+    pub fits_later: u32,
+    pub skipped: u32,
+}
+
+impl Recomputations {
+    fn count(&mut self, evaluation: &Evaluation) {
+        let count = match evaluation.assignment.mode {
+            Mode::Fit => &mut self.fits_later,
+            _ if evaluation.is_viable() => &mut self.new_victims,
+            _ => &mut self.skipped,
+        };
+        *count = count.saturating_add(1);
+    }
 }
 
 /// What the heads of one cohort tree have claimed or assumed so far in this cycle.
@@ -39,6 +63,7 @@ struct CycleState {
     victim_ids: FxHashSet<WorkloadId>,
     /// This usage counts as in use until the cycle ends.
     assumed: Vec<(QuotaNodeId, Amounts)>,
+    is_cut_short: bool,
 }
 
 impl Engine {
@@ -64,6 +89,10 @@ impl Engine {
             let winner = tournaments.get_mut(&root).and_then(|tournament| tournament.next(&mut self.forest));
             let index = winner.unwrap_or(turn);
             let (head, cycle) = (&mut heads[index], cycles.entry(root).or_default());
+            if cycle.is_cut_short {
+                outcomes[index] = Outcome::Deferred;
+                continue;
+            }
             if head.fallback.is_some()
                 && (self.conflict(head, cycle).is_some() || !self.keeps_nodes(&head.evaluation, &placements))
                 && let Some(plan) = head.fallback.take()
@@ -75,6 +104,7 @@ impl Engine {
                 && head.evaluation.victims.iter().any(|victim| cycle.victim_ids.contains(&victim.id))
             {
                 self.evaluate_without(head, &cycle.victims);
+                self.queue_state(head.queue).recomputations.count(&head.evaluation);
                 if head.evaluation.assignment.mode == Mode::Fit {
                     self.assume_placement(&head.evaluation, &mut placements);
                     self.assume_usage(cycle, head.queue, head.evaluation.assignment.usage.clone());
@@ -103,12 +133,32 @@ impl Engine {
             } else {
                 self.serve_one(head, cycle, &mut placements)
             };
+            cycle.is_cut_short =
+                matches!(outcomes[index], Outcome::Reserved) && self.refills(root, head.queue);
+        }
+        if self.inputs.settings.refills {
+            let whole = cycles.iter().filter(|(_, cycle)| !cycle.is_cut_short);
+            whole.for_each(|(root, _)| self.tree(*root).refills = 0);
         }
         self.forget_assumed(placements);
         for (queue, usage) in cycles.into_values().flat_map(|cycle| cycle.assumed) {
             self.forest.simulate_remove(queue, &usage);
         }
         outcomes
+    }
+
+    /// Returns true if the tree's cycle is to end, now that the queue has reserved.
+    fn refills(&mut self, root: QuotaNodeId, queue: QuotaNodeId) -> bool {
+        let settings = &self.inputs.settings;
+        let is_due = settings.refills
+            && settings.fair_sharing.is_some()
+            && !settings.block_admission
+            && self.queue_states[&queue].backlog.counts().0 > 0
+            && self.tree(root).refills < MAX_REFILLS;
+        if is_due {
+            self.tree(root).refills += 1;
+        }
+        is_due
     }
 
     /// Under fair sharing this order only breaks ties, and interleaves the trees.

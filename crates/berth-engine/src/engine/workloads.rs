@@ -193,8 +193,8 @@ impl Engine {
         let alone = (is_alone || obstacle.is_some() || queue_state.preempted_by.contains_key(&identity.uid))
             .then_some(id);
         let rank = Rank::new(id, &identity);
-        let key =
-            EquivalenceKey { sub_queue, priority: identity.priority, pod_sets, obstacle, alone, time_key };
+        let (priority, traits) = (identity.priority, identity.traits.clone());
+        let key = EquivalenceKey { sub_queue, priority, pod_sets, obstacle, alone, time_key, traits };
         let class = queue_state.backlog.insert(key, rank.clone(), &mut self.pod_sets);
         if queue_state.policy.as_ref().is_some_and(Queue::preempts_by_age)
             && queue_state.backlog.class(class).first == rank

@@ -102,8 +102,11 @@ impl<'a> VictimSearch<'a> {
             }
             fronts.extend(front(index, &mut streams[index]));
         }
-        trial.undo();
-        None
+        let is_found = self.take_by_rules(trial, fits);
+        if is_found {
+            trial.minimize(fits);
+        }
+        Some(trial.undo()).filter(|_| is_found)
     }
 
     fn stream(self, source: &Source, borrowing: bool) -> Candidates<'a> {

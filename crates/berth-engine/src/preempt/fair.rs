@@ -20,21 +20,39 @@ impl<'a> VictimSearch<'a> {
             given => given,
         };
         trial.forest.simulate_add(self.view.queue, self.request);
-        let mut fits = self.take_fairly(trial, strategies, self.view.policy.reclaim);
+        let mut fits = self.take_fairly(trial, strategies, self.view.policy.reclaim, false);
+        // Our own victims lower our share, so holders that were passed over may be fair to take after them.
+        if !fits
+            && self.view.settings.own_victims_first
+            && trial.victims.iter().any(|it| it.queue == self.view.queue)
+        {
+            trial.undo();
+            fits = self.take_fairly(trial, strategies, self.view.policy.reclaim, true);
+        }
         if fits && !self.is_still_fair(trial, strategies) {
             trial.undo();
-            fits = self.take_fairly(trial, strategies, Victims::Never);
+            fits = self.take_fairly(trial, strategies, Victims::Never, false);
         }
         let victims = trial.undo();
         trial.forest.simulate_remove(self.view.queue, self.request);
         if fits { victims } else { Vec::new() }
     }
 
-    fn take_fairly(self, trial: &mut Trial, strategies: &[FairStrategy], reclaim: Victims) -> bool {
+    fn take_fairly(
+        self,
+        trial: &mut Trial,
+        strategies: &[FairStrategy],
+        reclaim: Victims,
+        own_first: bool,
+    ) -> bool {
         let (own, least_share) = (self.view.queue, self.least_share(trial.forest));
+        let mut queue_order = QueueOrder::new(self, trial.forest);
+        let within_queue = self.cutoff(self.view.policy.within_queue);
+        match own_first {
+            true => self.candidates(own, within_queue).for_each(|it| trial.take(it, InClusterQueue)),
+            false => queue_order.offer(own, within_queue),
+        }
         let forest = &*trial.forest;
-        let mut queue_order = QueueOrder::new(self, forest);
-        queue_order.offer(own, self.cutoff(self.view.policy.within_queue));
         if reclaim != Victims::Never {
             // No strategy takes from a sibling whose share is lower than ours.
             let is_safe = |queue: QuotaNodeId| {
@@ -49,7 +67,8 @@ impl<'a> VictimSearch<'a> {
         }
         let mut set_aside = QueueOrder::new(self, forest);
         let fits = self.first_pass(trial, queue_order, strategies[0], &mut set_aside)
-            || (strategies.len() > 1 && self.second_pass(trial, set_aside));
+            || (strategies.len() > 1 && self.second_pass(trial, set_aside))
+            || self.take_by_rules(trial, |forest| self.fits(forest));
         if fits {
             trial.minimize(|forest| self.fits(forest));
         }
@@ -80,7 +99,10 @@ impl<'a> VictimSearch<'a> {
         set_aside: &mut QueueOrder<'a>,
     ) -> bool {
         let own = self.view.queue;
-        let within_nominal = self.view.settings.preempt_within_nominal && !self.borrows(trial.forest, own);
+        // Victims that are already taken may yet be spared, so they give no right to reclaim.
+        let within_nominal = self.view.settings.preempt_within_nominal
+            && trial.victims.is_empty()
+            && !self.borrows(trial.forest, own);
         while let Some((queue, mut candidates)) = queue_order.next(trial.forest) {
             let taken = if queue == own {
                 candidates.next().map(|candidate| (candidate, InClusterQueue))

@@ -1,5 +1,6 @@
 //! The parts of the search for victims that classical and fair sharing preemption share.
 
+mod by_rules;
 mod classical;
 mod fair;
 mod queue_order;
@@ -82,6 +83,7 @@ impl Evaluator<'_> {
         let search = VictimSearch {
             visited: &visited,
             only_reclaims: self.only_reclaims(),
+            uses_rules: false,
             view,
             identity: self.identity,
             spared: self.spared,
@@ -93,10 +95,14 @@ impl Evaluator<'_> {
         };
         let mut trial =
             Trial { forest: self.forest, nodes: self.nodes, gangs, names: view.names, victims: Vec::new() };
-        let victims = match &view.settings.fair_sharing {
+        let mut run = |search: VictimSearch| match &view.settings.fair_sharing {
             Some(strategies) => search.fair(&mut trial, strategies),
             None => search.classical(&mut trial),
         };
+        let mut victims = run(search);
+        if victims.is_empty() && view.policy.has_rules() && !search.only_reclaims {
+            victims = run(VictimSearch { uses_rules: true, ..search });
+        }
         self.forest.moves += MOVES_PER_VISIT * visited.get();
         victims
     }
@@ -110,6 +116,8 @@ struct VictimSearch<'a> {
     /// The whole request fits in the queue's own quota, which it may take back even from a past preemptor.
     is_within_nominal: bool,
     only_reclaims: bool,
+    /// Once the policies' candidates are used up, the search goes on with those of the queue's rules.
+    uses_rules: bool,
     in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,

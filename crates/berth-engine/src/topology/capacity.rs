@@ -176,19 +176,28 @@ impl CapacityCache {
             );
         }
         let Shape { worker, leader, preferences, .. } = &*self.shape;
-        let admitted = |node: &&Arc<Node>| node.is_usable(true) && worker.may_run_on(node, &tree.flavor);
-        let Some(node) = tree.nodes[leaf].first().filter(admitted) else { return Capacity::default() };
+        let usable = tree.nodes[leaf].first().filter(|node| node.is_usable(true));
+        let Some(node) = usable else { return Capacity::default() };
+        // A host that the workers cannot use may still take their leader.
+        let takes_workers = worker.may_run_on(node, &tree.flavor);
+        if !takes_workers && leader.is_none() {
+            return Capacity::default();
+        }
+        let workers = |free: &[(Name, Amount)]| Count {
+            pods: if takes_workers { fitting(worker, free) } else { 0 },
+            slices: 0,
+        };
         node_usage.read(node, &tree.name, self.ignore_holders, free);
-        let alone = Count { pods: fitting(worker, free), slices: 0 };
+        let alone = workers(free);
         let with_leader = match leader {
             None => Some(alone),
             Some(leader) if !leader.may_run_on(node, &tree.flavor) || fitting(leader, free) == 0 => None,
             Some(leader) => {
                 take(leader, 1, free);
-                Some(Count { pods: fitting(worker, free), slices: 0 })
+                Some(workers(free))
             }
         };
-        let met = preferences.iter().filter(|(_, term)| node.meets(term));
+        let met = preferences.iter().filter(|(_, term)| takes_workers && node.meets(term));
         let score = met.fold(0, |sum, (weight, _)| weight.saturating_add(sum));
         self.sliced(tree.lowest(), Capacity { alone, with_leader, score })
     }

@@ -24,17 +24,26 @@ pub(super) struct DomainSearch<'a> {
 
 impl DomainSearch<'_> {
     pub(super) fn fits(&self) -> bool {
+        self.fits_in_full_slices() || self.with_short_slice().is_some()
+    }
+
+    /// Returns the allocations of the leaves, in the order of the pods' ranks.
+    pub(super) fn allocations(&self) -> Option<Vec<Allocation>> {
+        self.in_full_slices().or_else(|| self.with_short_slice())
+    }
+
+    fn fits_in_full_slices(&self) -> bool {
         let (gang, slices) = (self.gang, self.gang.pods.div_ceil(self.gang.shape.layers[0].size));
         match gang.scope {
             _ if self.room.slices < slices.into() => false,
-            _ if gang.shape.leader.is_some() || slices == 0 => self.allocations().is_some(),
+            _ if gang.shape.leader.is_some() || slices == 0 => self.in_full_slices().is_some(),
             DomainScope::One | DomainScope::Given(_) => self.smallest_fit(gang.level, slices).is_some(),
             DomainScope::Nearest | DomainScope::Any => true,
         }
     }
 
-    /// Returns the allocations of the leaves, in order. A last slice that is not full is placed as if it were.
-    pub(super) fn allocations(&self) -> Option<Vec<Allocation>> {
+    /// A last slice that is not full is placed as if it were.
+    fn in_full_slices(&self) -> Option<Vec<Allocation>> {
         let (gang, widest) = (self.gang, self.gang.shape.layers[0]);
         let pods = gang.pods.div_ceil(widest.size) * widest.size;
         let has_leader = gang.shape.leader.is_some();
@@ -64,6 +73,50 @@ impl DomainSearch<'_> {
         for allocation in allocations.iter_mut().rev() {
             let cut = excess.min(allocation.pods);
             (allocation.pods, excess) = (allocation.pods - cut, excess - cut);
+        }
+        Some(allocations)
+    }
+
+    /// Where the last slice does not fit as a full one, every place for a slice is needed, and it takes what is left
+    /// over in one domain. That domain comes last, so that ranks fall into whole slices.
+    fn with_short_slice(&self) -> Option<Vec<Allocation>> {
+        let (gang, tree) = (self.gang, self.tree);
+        let ([layer], None) = (&gang.shape.layers[..], &gang.shape.leader) else { return None };
+        let (whole, rest) = (gang.pods / layer.size, gang.pods % layer.size);
+        let capacities = &self.room.levels[layer.level];
+        let scopes: Vec<_> = match gang.scope {
+            _ if rest == 0 => return None,
+            DomainScope::One | DomainScope::Given(_) => {
+                let below = |domains: Range<usize>, level: usize| {
+                    let (first, last) =
+                        (&tree.levels[level][domains.start], &tree.levels[level][domains.end - 1]);
+                    first.children.start..last.children.end
+                };
+                self.candidates(gang.level)
+                    .map(|it| (gang.level..layer.level).fold(it..it + 1, below))
+                    .collect()
+            }
+            DomainScope::Nearest | DomainScope::Any => std::iter::once(0..capacities.len()).collect(),
+        };
+        let left_over = |domain: &usize| capacities[*domain].alone.pods % layer.size;
+        let (scope, last) = scopes.into_iter().find_map(|scope| {
+            let slices: u64 = capacities[scope.clone()].iter().map(|it| u64::from(it.alone.slices)).sum();
+            let last = scope.clone().filter(|it| left_over(it) >= rest).min_by_key(left_over)?;
+            (slices == u64::from(whole)).then_some((scope, last))
+        })?;
+        let share = |domain: usize| Allocation {
+            domain,
+            pods: capacities[domain].alone.slices * layer.size + if domain == last { rest } else { 0 },
+            has_leader: false,
+        };
+        let mut allocations: Vec<_> =
+            scope.filter(|it| *it != last).chain([last]).map(share).filter(|it| it.pods > 0).collect();
+        for level in layer.level + 1..tree.levels.len() {
+            let split = |it: &Allocation| {
+                let children = [tree.levels[level - 1][it.domain].children.clone()];
+                self.domain_set(level, &children).fill(it.pods, false, false)
+            };
+            allocations = allocations.iter().map(split).collect::<Option<Vec<_>>>()?.concat();
         }
         Some(allocations)
     }

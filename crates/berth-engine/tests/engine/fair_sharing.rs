@@ -178,3 +178,59 @@ fn victim_must_still_be_fair_once_spare_ones_are_restored() {
         "#]],
     );
 }
+
+#[test]
+fn with_its_own_victims_first_a_preemptor_reaches_the_borrowers() {
+    let script = |settings| {
+        format!(
+            "settings {settings}
+             queue a cohort=lab cpu=4 within=lower reclaim=any
+             queue b cohort=lab cpu=0
+             hold a1 in=a cpu=1
+             hold a2 in=a cpu=1
+             hold b1 in=b cpu=1
+             hold b2 in=b cpu=1
+             submit large in=a cpu=4 priority=5"
+        )
+    };
+    check(&script("fair"), expect![""]);
+    check(
+        &script("fair own-first"),
+        expect![[r#"
+        preempt a2 for large: InClusterQueue
+        preempt a1 for large: InClusterQueue
+        preempt b2 for large: InCohortFairSharing
+        preempt b1 for large: InCohortFairSharing
+    "#]],
+    );
+}
+
+#[test]
+fn with_refill_a_queue_of_low_share_does_not_wait_a_cycle_for_each_job() {
+    let script = |settings| {
+        format!(
+            "settings {settings}
+             cohort lab cpu=6
+             queue poor cohort=lab cpu=0
+             queue rich cohort=lab cpu=0
+             hold old in=rich cpu=4
+             submit p1 in=poor cpu=1
+             submit p2 in=poor cpu=1
+             submit r1 in=rich cpu=1"
+        )
+    };
+    check(
+        &script("fair"),
+        expect![[r#"
+        admit p1: cpu=1
+        admit r1: cpu=1
+    "#]],
+    );
+    check(
+        &script("fair refill"),
+        expect![[r#"
+        admit p1: cpu=1
+        admit p2: cpu=1
+    "#]],
+    );
+}

@@ -12,6 +12,7 @@ mod odd_input;
 mod options;
 mod ordering;
 mod preemption;
+mod preemption_rules;
 mod preemptor_claims;
 mod properties;
 mod quota;

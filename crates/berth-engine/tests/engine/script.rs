@@ -92,6 +92,8 @@ impl<'a> Words<'a> {
             age_margin_seconds: self.get("age-margin").unwrap_or(0),
             preemptors_first: self.has("preemptors-first"),
             seeks_victims_again: self.has("seek-again"),
+            own_victims_first: self.has("own-first"),
+            refills: self.has("refill"),
             ..Settings::default()
         }
     }
@@ -107,9 +109,24 @@ impl<'a> Words<'a> {
         self.pairs("tolerate:").into_iter().map(toleration).collect()
     }
 
+    /// `rule=spot` lets every Workload preempt those in its tree that have `class=spot`.
+    fn rules(self) -> Vec<PreemptionRule> {
+        let rule = |class: Name| {
+            let labels =
+                vec![Requirement { key: "class".into(), operator: "In".into(), values: vec![class] }];
+            let candidates =
+                vec![CandidateSelector { scope: CandidateScope::Tree, labels, ..Default::default() }];
+            let trigger =
+                if self.has("only-for-nodes") { Trigger::LacksOnlyNodes } else { Trigger::LacksQuota };
+            PreemptionRule { candidates, trigger, ..Default::default() }
+        };
+        self.get("rule").map(rule).into_iter().collect()
+    }
+
     fn queue(self) -> Queue {
         Queue {
             placed_later: Vec::new(),
+            preemption_rules: self.rules(),
             cohort: self.get("cohort"),
             groups: self.groups(),
             weight: self.get("weight").unwrap_or(1.0),
@@ -228,6 +245,9 @@ impl Runner {
             queued_at: Seconds(words.get("at").unwrap_or(id.0.into())),
             local_queue: words.get("from").unwrap_or_default(),
             run: words.get("limit"),
+            traits: words
+                .get("class")
+                .map(|class| Traits { labels: vec![("class".into(), class)], ..Traits::default() }.into()),
         };
         let queue: Name = words.get("in").unwrap();
         let parts = words.0.split(|word| *word == "+").filter(|_| !words.has("empty"));

@@ -1,7 +1,7 @@
 //! The rules that give each pod its LocalQueue.
 
 use berth_api::meta::{ObjectMeta, validate_labels};
-use berth_api::{Map, SmolStr, documents};
+use berth_api::{Map, ResourceList, SmolStr, documents};
 use serde::Deserialize;
 
 /// The first rule that matches a pod decides.
@@ -21,6 +21,8 @@ struct Rule {
 struct Match {
     priority_class_name: SmolStr,
     labels: Option<Map<SmolStr>>,
+    /// The pod must ask for some of each.
+    resources: Option<Vec<SmolStr>>,
 }
 
 impl Mapping {
@@ -66,12 +68,18 @@ impl Mapping {
         &self,
         pod: &ObjectMeta,
         priority_class: &str,
+        requests: &ResourceList,
     ) -> Result<Option<&SmolStr>, &'static str> {
         let matches = |it: &Match| {
             let has =
                 |(key, value): (&SmolStr, &SmolStr)| pod.labels.get(key).map_or("", SmolStr::as_str) == value;
             (it.priority_class_name.is_empty() || it.priority_class_name == priority_class)
                 && it.labels.iter().flatten().all(has)
+                && it
+                    .resources
+                    .iter()
+                    .flatten()
+                    .all(|name| requests.get(name).is_some_and(|it| !it.is_zero()))
         };
         let rule = self
             .0
@@ -79,5 +87,24 @@ impl Mapping {
             .find(|rule| rule.r#match.as_ref().is_none_or(matches))
             .ok_or("no rule of the mapping matches it")?;
         Ok((!rule.skip).then_some(&rule.to_local_queue))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_about_resources_needs_some_of_each() {
+        let rules =
+            "[{match: {resources: [cpu, example.com/gpu]}, toLocalQueue: gpus}, {toLocalQueue: rest}]";
+        let mapping = Mapping::read(rules.as_bytes()).unwrap();
+        let queue = |requests: &str| {
+            let requests = serde_json::from_str(requests).unwrap();
+            mapping.queue_for(&ObjectMeta::default(), "", &requests).unwrap().unwrap().as_str()
+        };
+        assert_eq!(queue(r#"{"cpu": "1", "example.com/gpu": "2"}"#), "gpus");
+        assert_eq!(queue(r#"{"cpu": "1", "example.com/gpu": "0"}"#), "rest");
+        assert_eq!(queue(r#"{"example.com/gpu": "2"}"#), "rest");
     }
 }

@@ -2,7 +2,6 @@
 
 mod mapping;
 
-use berth_api::config::Settings;
 use berth_api::meta::{Condition, ObjectMeta};
 use berth_api::v1beta2::{
     Admission, ClusterQueue, PodSetAssignment, PriorityClassRef, Workload, WorkloadStatus,
@@ -40,7 +39,8 @@ impl Importer {
             return Ok(None);
         }
         let class = pod["spec"]["priorityClassName"].as_str().unwrap_or_default();
-        let Some(queue) = self.mapping.queue_for(&metadata, class)? else { return Ok(None) };
+        let requests = berth_control::pod_requests(pod).map_err(|error| error.to_string())?;
+        let Some(queue) = self.mapping.queue_for(&metadata, class, &requests)? else { return Ok(None) };
         if let Some(other) = metadata.labels.get(keys::QUEUE_LABEL).filter(|own| *own != queue) {
             return Err(format!(
                 "its label {} names {other:?}, but the mapping gives {queue:?}",
@@ -59,7 +59,7 @@ impl Importer {
         )?;
         let cluster: ClusterQueue = documents::decode(cluster).map_err(|error| error.to_string())?;
 
-        let settings = self.objects.settings().cloned().unwrap_or_else(Settings::default);
+        let settings = self.objects.settings_or_default();
         let mut workload =
             berth_jobs::pods::draft_for_pod(pod, &settings).map_err(|error| error.to_string())?;
         let prebuilt = metadata

@@ -5,6 +5,7 @@ use berth_api::gates::{Gate, Gates};
 use berth_api::keys;
 use serde_json::Value;
 
+use crate::job::prebuilt_name;
 use crate::job_pod_set::JobPodSet;
 use crate::json;
 use crate::kind::{Adapter, JobInput};
@@ -23,6 +24,24 @@ fn end_pods_with_job(job: &mut Value) {
 pub(super) struct Mpi;
 
 impl Adapter for Mpi {
+    /// Only a new job is defaulted, so a `kubectl replace` would drop the offset of its ranks.
+    fn validate(&self, it: JobInput, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+        const ANNOTATIONS: &str = "/spec/mpiReplicaSpecs/Worker/template/metadata/annotations";
+        let mut errors = it.kind.rules.refusals(it.job);
+        let offset =
+            |job: &Value| job.pointer(&json::pointer_to(ANNOTATIONS, keys::POD_INDEX_OFFSET)).cloned();
+        let mut defaulted = it.job.clone();
+        self.add_defaults(&mut defaulted, it.gates);
+        // A stop gives a job the annotations of its prebuilt Workload, which may lack this one.
+        let is_prebuilt = !prebuilt_name(&json::metadata(it.job)?).is_empty();
+        let (now, due) = (offset(it.job), offset(&defaulted));
+        if now != due && !is_prebuilt && old.is_some_and(|old| offset(old) == due) {
+            let path = json::path(ANNOTATIONS).key(keys::POD_INDEX_OFFSET);
+            errors.push(FieldError::forbidden(path, "must stay 1 while the launcher works too"));
+        }
+        Ok(errors)
+    }
+
     fn job_pod_sets<'a>(&self, it: JobInput<'a>) -> Result<Vec<JobPodSet<'a>>, FieldError> {
         let mut job_pod_sets = it.kind.rules.job_pod_sets(it.job)?;
         // This is the only operator whose default is zero workers.

@@ -19,6 +19,7 @@ use serde_json::Value;
 
 pub use self::pod::{Group, Membership, Phase, Pod, draft_for_pod};
 pub use self::pod_rules::{default_pod, validate_pod};
+pub use self::role::role_hash;
 pub(crate) use self::role::shape_changes;
 pub use self::serving::{ServingKind, ServingWorkload, draft_for_serving};
 pub use self::serving_rules::{context_for_update, default_serving, required_creator, validate_serving};

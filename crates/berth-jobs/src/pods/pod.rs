@@ -7,7 +7,7 @@ use berth_api::field::FieldError;
 use berth_api::gates::Gate;
 use berth_api::meta::ObjectMeta;
 use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, PodSet, Workload};
-use berth_api::{Map, SmolStr, Time, keys};
+use berth_api::{Map, SmolStr, Time, keys, names};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -77,6 +77,8 @@ pub struct Group {
     pub fast_admission: bool,
     pub serving: bool,
     pub retriable: bool,
+    /// So many of its pods need not be ready.
+    pub max_not_ready: i32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -199,6 +201,9 @@ impl Group {
             fast_admission: annotation(metadata, keys::POD_GROUP_FAST_ADMISSION) == "true",
             serving: annotation(metadata, keys::POD_GROUP_SERVING) == "true",
             retriable: annotation(metadata, keys::RETRIABLE_IN_GROUP) != "false",
+            max_not_ready: (annotation(metadata, keys::POD_GROUP_MAX_NOT_READY).parse().ok())
+                .filter(|count| *count > 0 && settings.gates.enabled(Gate::WaitForPodsReadyMaxNotReady))
+                .unwrap_or(0),
         })
     }
 }
@@ -212,7 +217,13 @@ pub(super) fn job_pod_set(pod: &Value) -> JobPodSet<'_> {
 
 /// Builds the Workload of this pod alone. A group's Workload is assembled from these.
 pub fn draft_for_pod(pod: &Value, settings: &Settings) -> Result<Workload, FieldError> {
-    let mut workload = base_workload(&POD, &json::metadata(pod)?, settings);
+    let metadata = json::metadata(pod)?;
+    let mut workload = base_workload(&POD, &metadata, settings);
+    if let Some(uid) =
+        metadata.annotations.get(keys::DEPLOYMENT_UID).filter(|uid| names::label_value(uid).is_ok())
+    {
+        workload.metadata.labels.insert(keys::JOB_UID_LABEL.into(), uid.clone());
+    }
     let mut pod_set = pod_set(&job_pod_set(pod), &[], &settings.gates)?;
     pod_set.template = serde_json::json!({"spec": pod_set.template["spec"].take()});
     workload.spec.pod_sets.push(PodSet { count: 1, ..pod_set });

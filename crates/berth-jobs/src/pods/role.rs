@@ -22,7 +22,7 @@ const FIELDS: [&str; 11] = [
     "topologySpreadConstraints",
 ];
 
-pub(super) fn role_hash(spec: &Value) -> SmolStr {
+pub fn role_hash(spec: &Value) -> SmolStr {
     let present = FIELDS.into_iter().filter(|field| *field != "resources" || !spec[field].is_null());
     let shape = object(present.map(|field| (field, shape_of(spec, field))));
     let hash = digest(&SHA256, object([("spec", shape)]).as_bytes());

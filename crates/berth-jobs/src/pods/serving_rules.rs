@@ -57,6 +57,16 @@ pub fn default_serving(
         kind.job_pod_sets(object)?.into_iter().map(|job_pod_set| job_pod_set.place.pointer).collect();
     for template in &templates {
         set_annotation(object, template, keys::POD_SUSPENDING_PARENT, kind.framework());
+        if kind == ServingKind::Deployment && settings.gates.enabled(Gate::WorkloadLevelWaitForPodsReady) {
+            // Each of its pods has a Workload of its own.
+            match metadata.annotations.get(keys::WAIT_FOR_PODS_READY) {
+                Some(text) => set_annotation(object, template, keys::WAIT_FOR_PODS_READY, text),
+                None => json::remove(
+                    object,
+                    &json::pointer_to(&format!("{template}/metadata/annotations"), keys::WAIT_FOR_PODS_READY),
+                ),
+            }
+        }
         match kind {
             ServingKind::StatefulSet => continue,
             ServingKind::Deployment => set_label(object, template, keys::MANAGED_LABEL, "true"),

@@ -1,3 +1,4 @@
+use berth_api::KueueVersion;
 use berth_api::field::summarize;
 use berth_api::v1beta2::PodSetUpdate;
 use serde_json::json;
@@ -17,7 +18,7 @@ const LWS: ServingKind = ServingKind::LeaderWorkerSet;
 fn enabling(frameworks: &[&str]) -> Settings {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration",
         "integrations": {"frameworks": frameworks}});
-    Settings::from_value(config, None, None).unwrap()
+    Settings::from_value(KueueVersion::V0_19, config, None, None).unwrap()
 }
 
 fn settings() -> Settings {

@@ -11,6 +11,7 @@ mod webhooks;
 
 use std::sync::{Arc, LazyLock};
 
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_api::documents;
 use berth_api::field::summarize;
@@ -32,8 +33,13 @@ static SAMPLES: LazyLock<Vec<Value>> = LazyLock::new(|| {
 static KINDS: LazyLock<Kinds> = LazyLock::new(|| {
     let frameworks: Vec<_> = Framework::ALL.iter().map(|it| it.name).collect();
     let configuration = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "integrations": {"frameworks": frameworks}});
-    let settings =
-        Settings::from_value(configuration, Some("SparkApplicationIntegration=true"), None).unwrap();
+    let settings = Settings::from_value(
+        KueueVersion::V0_19,
+        configuration,
+        Some("SparkApplicationIntegration=true"),
+        None,
+    )
+    .unwrap();
     let described = [SANDBOX, MACHINE].map(|text| Arc::new(JobKind::describe(text.as_bytes()).unwrap()));
     Kinds::new(Arc::new(settings)).with_described(described.into())
 });

@@ -1,5 +1,6 @@
 //! Defaults and refusals.
 
+use berth_api::KueueVersion;
 use berth_jobs::{RunState, WebhookContext};
 use serde_json::{Value, json};
 
@@ -183,7 +184,7 @@ fn workers_count_from_one_beside_a_launcher_that_works() {
 #[test]
 fn without_its_gate_only_ray_and_spark_may_leave_their_queue_while_they_run() {
     let gates = Some("ValidateRayAndSparkJobUpdates=false");
-    let settings = berth_api::config::Settings::load(None, gates, None).unwrap();
+    let settings = berth_api::config::Settings::load(KueueVersion::V0_19, None, gates, None).unwrap();
     for (kind, is_refused) in [("RayCluster", false), ("SparkApplication", false), ("JobSet", true)] {
         let running = with(sample(kind), json!({"spec": {"suspend": false}}));
         let left = labelled(running.clone(), QUEUE, None);
@@ -191,4 +192,67 @@ fn without_its_gate_only_ray_and_spark_may_leave_their_queue_while_they_run() {
             berth_jobs::validate(crate::kind_of(&left), &left, Some(&running), None, false, &settings);
         assert_eq!(!errors.is_empty(), is_refused, "{kind}");
     }
+}
+
+#[test]
+fn the_job_that_clears_redis_loses_the_gates_of_its_head() {
+    let owner =
+        json!({"apiVersion": "ray.io/v1", "kind": "RayCluster", "name": "r", "uid": "u", "controller": true});
+    let gates = json!([{"name": ELASTIC}, {"name": "kueue.x-k8s.io/topology"}, {"name": "example.com/own"}]);
+    let left = |role: &str| {
+        let template =
+            json!({"metadata": {"labels": {"ray.io/node-type": role}}, "spec": {"schedulingGates": gates}});
+        let child = json!({"metadata": {"ownerReferences": [owner]}, "spec": {"template": template}});
+        created(with(labelled(sample("Job"), QUEUE, None), child))["spec"]["template"]["spec"]["schedulingGates"].take()
+    };
+    assert_eq!(left("redis-cleanup"), json!([{"name": "example.com/own"}]));
+    assert_eq!(left("head"), gates);
+}
+
+#[test]
+fn no_ray_kind_autoscales_under_multikueue() {
+    for (kind, cluster) in [("RayJob", "rayClusterSpec"), ("RayService", "rayClusterConfig")] {
+        let spec =
+            json!({"managedBy": "kueue.x-k8s.io/multikueue", cluster: {"enableInTreeAutoscaling": true}});
+        let job = annotated(with(sample(kind), json!({"spec": spec})), ELASTIC, "true");
+        assert_refused(job, &format!("spec.{cluster}.enableInTreeAutoscaling"));
+    }
+}
+
+#[test]
+fn an_mpijob_keeps_the_offset_of_its_ranks() {
+    let old = created(with(sample("MPIJob"), json!({"spec": {"runLauncherAsWorker": true}})));
+    for value in [Value::Null, json!("2")] {
+        let worker =
+            json!({"template": {"metadata": {"annotations": {"kueue.x-k8s.io/pod-index-offset": value}}}});
+        let new = with(old.clone(), json!({"spec": {"mpiReplicaSpecs": {"Worker": worker}}}));
+        assert!(refusal(&new, Some(&old)).contains("pod-index-offset"));
+    }
+}
+
+#[test]
+fn the_default_class_is_only_for_a_managed_namespace() {
+    let kinds = berth_jobs::Kinds::new(berth_api::config::Settings::of(KueueVersion::V0_20).into());
+    for (namespace_in_scope, class) in [(true, "default"), (false, "")] {
+        let mut job = sample("Job");
+        let context =
+            WebhookContext { namespace_in_scope, has_default_class: true, ..WebhookContext::default() };
+        berth_jobs::apply_defaults(crate::kind_of(&job), &mut job, context, &kinds).unwrap();
+        assert_eq!(read(&job).priority_class, class);
+    }
+}
+
+#[test]
+fn from_0_20_a_rayservice_must_say_that_it_upgrades_in_place() {
+    let faults = |version, strategy: Value| {
+        let job =
+            created(with(sample("RayService"), json!({"spec": {"upgradeStrategy": {"type": strategy}}})));
+        let settings = berth_api::config::Settings::of(version);
+        berth_jobs::validate(crate::kind_of(&job), &job, None, None, false, &settings).len()
+    };
+    assert_eq!(
+        [Value::Null, json!("NewCluster"), json!("None")].map(|it| faults(KueueVersion::V0_20, it)),
+        [1, 1, 0]
+    );
+    assert_eq!(faults(KueueVersion::V0_19, Value::Null), 0);
 }

@@ -7,7 +7,7 @@ use berth_api::field::FieldError;
 use berth_api::frameworks::Framework;
 use berth_api::gates::Gate;
 use berth_api::keys;
-use berth_api::resource::Key;
+use berth_api::resource::{Key, Resource};
 use berth_control::{Source, Verb};
 use berth_jobs::pods::{self, ServingKind};
 use berth_jobs::{JobKind, Update, WebhookContext, built_kind};
@@ -38,7 +38,12 @@ impl Webhooks {
         let kinds = self.manager.view().kinds();
         match handling {
             Handling::Job(kind) => berth_jobs::apply_defaults(&kind, &mut object, context, &kinds)?,
-            Handling::Pod => pods::default_pod(&mut object, context, &self.settings)?,
+            Handling::Pod => {
+                pods::default_pod(&mut object, context, &self.settings)?;
+                if let Some(uid) = self.deployment_of(review).await? {
+                    object["metadata"]["annotations"][keys::DEPLOYMENT_UID] = uid;
+                }
+            }
             Handling::Serving(kind) => {
                 let context =
                     review.old_object.as_ref().map_or(context, |old| pods::context_for_update(old, context));
@@ -46,6 +51,23 @@ impl Webhooks {
             }
         }
         Ok(Some(object))
+    }
+
+    /// Returns the UID of the queued Deployment that a new pod runs for, if its Workload is to have that.
+    async fn deployment_of(&self, review: &Review) -> Result<Option<Value>, Denial> {
+        const REPLICA_SET: Resource = Resource::of("apps/v1", "ReplicaSet", "replicasets");
+        let parent = &review.object["metadata"]["annotations"][keys::POD_SUSPENDING_PARENT];
+        if !self.settings.gates.enabled(Gate::DeploymentJobUIDLabel) || parent != "deployment" {
+            return Ok(None);
+        }
+        let pod = metadata(&review.object)?;
+        let Some(owner) = pod.controller().filter(|it| REPLICA_SET.is(&it.api_version, &it.kind)) else {
+            return Ok(None);
+        };
+        let replica_set =
+            self.read(Verb::GetMetadata, &REPLICA_SET, &Key::new(&review.namespace, &owner.name)).await?;
+        let replica_set = replica_set.as_ref().map(metadata).transpose()?.filter(|it| it.uid == owner.uid);
+        Ok(replica_set.and_then(|it| Some(it.controller()?.uid.as_str().into())))
     }
 
     pub(super) async fn validate_job(

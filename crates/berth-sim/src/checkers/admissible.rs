@@ -177,10 +177,9 @@ fn way_to_start(view: &View, queue: &Value, workload: &Value) -> Option<String> 
             return None;
         }
         // A Workload that borrows devices may not preempt as freely as one within its queue's quota.
-        let owns_devices = devices <= 0 || device_tree.used(name) + devices <= device_tree.pool(name);
-        let is_own_and_free = |tree: QuotaTree| {
-            owns_devices && tree.used(name) + whole <= tree.pool(name) && tree.has_room(name, whole)
-        };
+        let owns_devices = devices <= 0 || device_tree.owns(name, devices);
+        let is_own_and_free =
+            |tree: QuotaTree| owns_devices && tree.owns(name, whole) && tree.has_room(name, whole);
         let is_lesser = |holder: &Value, reservation: &Reservation| {
             reservation.queue == name
                 && priority(holder) < priority(workload)
@@ -253,7 +252,7 @@ fn may_be_kept_off_nodes(view: &View, queue: &str) -> bool {
 /// Returns whether `cores` are within the queue's own quota, and every borrower of them can be preempted.
 fn is_only_lent<'a>(view: &'a View, tree: &QuotaTree<'a>, name: &'a str, cores: i64) -> bool {
     let mut relatives = view.all(CLUSTER_QUEUES).filter(|queue| tree.root(queue.name()) == tree.root(name));
-    tree.used(name) + cores <= tree.pool(name)
+    tree.owns(name, cores)
         && relatives.all(|queue| {
             queue.name() == name
                 || (is_active(view, queue) && booked(view, name, "").all(|it| it.queue != queue.name()))

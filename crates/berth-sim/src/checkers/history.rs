@@ -121,7 +121,10 @@ impl History {
         self.admitted_variants.follow(new);
         self.requests.follow(&change.resource, old, new);
         let is_new_version = match &*change.resource {
-            CLUSTER_QUEUES | COHORTS | FLAVORS => old["spec"] != new["spec"],
+            CLUSTER_QUEUES | COHORTS | FLAVORS => {
+                old["spec"] != new["spec"]
+                    || old["status"]["effectiveQuotas"] != new["status"]["effectiveQuotas"]
+            }
             NODES | PROVISIONING_CONFIGS | DEVICE_CLASSES | CLAIM_TEMPLATES | RESOURCE_SLICES => true,
             PODS => [old, new].iter().any(|pod| pod.is_foreign_on(pod["spec"]["nodeName"].text())),
             WORKLOADS => {

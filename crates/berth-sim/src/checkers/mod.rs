@@ -7,6 +7,7 @@ mod admission_checks;
 mod devices;
 mod history;
 mod hosts;
+mod latest;
 mod live_pods;
 mod pods;
 mod provisioning;
@@ -91,6 +92,10 @@ pub enum Checker {
     Devices,
     /// Each group of a serving object has one Workload, and its pods start within that Workload's admission.
     Serving,
+    /// At rest, the effective quotas share the reported capacity in proportion to the specs.
+    Orchestration,
+    /// A preemption rule takes only its candidates, and only for its preemptors.
+    PreemptionRules,
     /// The manager does not panic.
     Alive,
 }
@@ -160,6 +165,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Provisioning, provisioning::a_job_starts_on_its_request),
         (Checker::Devices, devices::a_reservation_pays_for_its_claims),
         (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
+        (Checker::PreemptionRules, latest::a_rule_takes_only_its_candidates),
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),
         (Checker::OneWorkload, running::at_most_one_workload),
@@ -183,6 +189,7 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Variants, variants::each_parent_has_its_variants),
         (Checker::Provisioning, provisioning::requests_follow_reservations),
         (Checker::Devices, devices::an_uncountable_claim_is_reported),
+        (Checker::Orchestration, latest::capacity_is_shared_by_weight),
         (Checker::Serving, serving::each_group_has_its_workload),
         (Checker::LivePods, live_pods::live_pods_are_within_each_queues_charge),
         (Checker::OneWorkload, settled::each_job_has_its_workload),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Step, Verdict, require};
 use crate::view::{CPU, Read, Reservation, WORKLOADS};
 
-/// The tree has the quotas and usage of one resource in one flavor. Queues and cohorts never share a name.
+/// The tree has the quotas and usage of one resource in one flavor, in thousandths. Queues and cohorts never share a name.
 pub(super) struct QuotaTree<'a> {
     /// These are the ClusterQueues and Cohorts.
     pub(super) objects: &'a [&'a Value],
@@ -27,7 +27,7 @@ impl<'a> QuotaTree<'a> {
 
     fn setting(&self, name: &str, field: &str) -> Option<i64> {
         let (_, quotas) = self.object(name)?.quotas().find(|(flavor, _)| *flavor == self.flavor)?;
-        quotas.items().find(|quota| quota["name"] == self.resource)?[field].number()
+        quotas.items().find(|quota| quota["name"] == self.resource)?[field].thousandths()
     }
 
     fn children(&self, name: &str) -> BTreeSet<&'a str> {
@@ -43,7 +43,7 @@ impl<'a> QuotaTree<'a> {
     }
 
     /// Returns its own quota, and what those below it lend.
-    pub(super) fn pool(&self, name: &str) -> i64 {
+    fn pool(&self, name: &str) -> i64 {
         let lent = self.children(name).into_iter().map(|child| self.pool(child) - self.kept(child));
         self.setting(name, "nominalQuota").unwrap_or(0) + lent.sum::<i64>()
     }
@@ -54,12 +54,12 @@ impl<'a> QuotaTree<'a> {
     }
 
     /// Returns what is taken from its pool.
-    pub(super) fn used(&self, name: &str) -> i64 {
+    fn used(&self, name: &str) -> i64 {
         let own = self
             .reservations
             .iter()
             .filter(|it| it.queue == name && it.flavor == self.flavor)
-            .map(|it| it.amount(self.resource));
+            .map(|it| it.amount(self.resource) * 1000);
         own.chain(self.children(name).into_iter().map(|child| (self.used(child) - self.kept(child)).max(0)))
             .sum()
     }
@@ -74,7 +74,12 @@ impl<'a> QuotaTree<'a> {
 
     /// Returns whether `amount` more may be used there.
     pub(super) fn has_room(&self, name: &str, amount: i64) -> bool {
-        amount <= self.room(name).max(0)
+        amount * 1000 <= self.room(name).max(0)
+    }
+
+    /// Returns whether `amount` more may be used there without borrowing.
+    pub(super) fn owns(&self, name: &str, amount: i64) -> bool {
+        self.used(name) + amount * 1000 <= self.pool(name)
     }
 
     pub(super) fn admits(&self, reservation: Reservation) -> bool {

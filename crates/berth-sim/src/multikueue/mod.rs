@@ -6,6 +6,7 @@ mod checkers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::{DEFAULT_NAMESPACE, Settings};
 use berth_embedded::{Embedded, Replica, dispatcher_objects, worker_objects};
 use berth_runtime::Client;
@@ -58,12 +59,14 @@ struct Run {
 
 pub(crate) fn settings(fields: Value) -> Arc<Settings> {
     let configuration = berth_api::config::blank().with(fields);
-    Arc::new(Settings::from_value(configuration, None, None).expect("a valid Configuration"))
+    Arc::new(
+        Settings::from_value(KueueVersion::V0_19, configuration, None, None).expect("a valid Configuration"),
+    )
 }
 
 impl Cluster {
     async fn new(seed: u64, fault_rate: u32, options: Options) -> Self {
-        let embedded = installed_sandbox(|it| it.seed = seed).await;
+        let embedded = installed_sandbox(KueueVersion::V0_19, |it| it.seed = seed).await;
         let (sandbox, journal) = (embedded.sandbox().clone(), SharedJournal::new(options.trace));
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));

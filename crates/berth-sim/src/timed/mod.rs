@@ -7,6 +7,7 @@ mod stories;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_embedded::{Embedded, Replica, dispatcher_objects, worker_objects};
 use berth_sandbox::{RunningStandIns, StandIns};
@@ -58,7 +59,7 @@ struct Run {
 
 impl Cluster {
     async fn new(seed: u64, trace: bool) -> Self {
-        let embedded = installed_sandbox(|it| it.seed = seed).await;
+        let embedded = installed_sandbox(KueueVersion::V0_19, |it| it.seed = seed).await;
         let (sandbox, journal) = (embedded.sandbox().clone(), SharedJournal::new(trace));
         let observer = journal.clone();
         sandbox.observe(move |change| observer.lock().observe(change));

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use berth_api::KueueVersion;
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_runtime::Client;
 use berth_sandbox::Sandbox;
@@ -66,7 +67,7 @@ impl Turns {
             Sandbox::new(berth_sandbox::Settings { start: jiff::Timestamp::now(), ..Default::default() });
         let (api, holders, mut random) =
             (Api::in_process(&sandbox), follow_holders(&sandbox), Random::new(1));
-        let mut install = berth_api::manifests::install(DEFAULT_NAMESPACE);
+        let mut install = berth_api::manifests::install(DEFAULT_NAMESPACE, KueueVersion::V0_19);
         install.retain(|object| object.get("webhooks").is_none());
         api.install(&install).await?;
         let mut made = self.waiting + self.running;

@@ -2,6 +2,7 @@
 
 pub(crate) mod check_controller;
 pub(crate) mod devices;
+pub(crate) mod latest;
 mod nodes;
 mod pods;
 pub(crate) mod provisioning;

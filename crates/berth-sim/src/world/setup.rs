@@ -30,13 +30,13 @@ pub(crate) struct Setup {
     /// Such a run has queued pods and elastic Jobs, which both wait behind scheduling gates.
     pub(super) has_gates: bool,
     pub(super) queues: &'static [&'static str],
-    flavors: &'static [&'static str],
+    pub(super) flavors: &'static [&'static str],
     /// The first flavor, all flavors or none have a topology.
     pub(super) topology_flavors: &'static [&'static str],
     /// A Workload is then evicted when no other host can take its pods.
     pub(crate) fails_fast: bool,
     /// A queue may join any of these cohorts. Without any, every queue stands alone.
-    cohorts: &'static [&'static str],
+    pub(super) cohorts: &'static [&'static str],
     has_checks: bool,
     pub(crate) features: Features,
     pub(crate) script: Option<Script>,
@@ -96,6 +96,9 @@ impl Setup {
         }
         if features.serving {
             setup.add_serving();
+        }
+        if features.latest {
+            setup.add_latest(&mut feature_random);
         }
         setup
     }

@@ -21,8 +21,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::Live;
 use berth_api::config::{DEFAULT_NAMESPACE, Settings};
+use berth_api::v1alpha1::{self, AlphaKind};
 use berth_embedded::{Embedded, Replica};
 use berth_sandbox::Sandbox;
 use serde_json::{Value, json};
@@ -38,12 +40,16 @@ use crate::{Api, Patch, reference};
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// A sandbox with Berth installed and no replica, made by copying one that the whole process shares.
-pub async fn installed_sandbox(change: impl FnOnce(&mut berth_sandbox::Settings)) -> Embedded {
-    static ORIGINAL: OnceCell<Embedded> = OnceCell::const_new();
+pub async fn installed_sandbox(
+    version: KueueVersion,
+    change: impl FnOnce(&mut berth_sandbox::Settings),
+) -> Embedded {
+    static ORIGINALS: [OnceCell<Embedded>; KueueVersion::ALL.len()] =
+        [const { OnceCell::const_new() }; KueueVersion::ALL.len()];
     let start = jiff::Timestamp::constant(1_767_225_600, 0);
     let mut settings = berth_sandbox::Settings { start, ..Default::default() };
-    let install = || Embedded::install(Sandbox::new(settings.clone()), DEFAULT_NAMESPACE);
-    let original = ORIGINAL.get_or_try_init(install).await.expect("the install is valid");
+    let install = || Embedded::install(Sandbox::new(settings.clone()), DEFAULT_NAMESPACE, version);
+    let original = ORIGINALS[version as usize].get_or_try_init(install).await.expect("the install is valid");
     change(&mut settings);
     original.fork(settings)
 }
@@ -51,6 +57,7 @@ pub async fn installed_sandbox(change: impl FnOnce(&mut berth_sandbox::Settings)
 pub struct Scene {
     /// A client with every right.
     pub api: Api,
+    version: KueueVersion,
     configuration: Value,
     stage: Stage,
 }
@@ -63,10 +70,19 @@ enum Stage {
 impl Scene {
     /// Among the fields of a Configuration, it stands for the flag.
     pub const LIVE_CONFIG: &str = "--live-config";
+    /// Among the fields of the first Configuration, it chooses the install. Without it, that is the oldest.
+    pub const KUEUE_VERSION: &str = "--kueue-version";
+
+    fn version_in(configuration: &Value) -> KueueVersion {
+        let given = configuration[Self::KUEUE_VERSION].as_str();
+        given.map(|text| text.parse().expect("bad version")).unwrap_or_default()
+    }
 
     /// `configuration` holds fields of the manager's Configuration.
     pub async fn in_sandbox(configuration: Value) -> Self {
-        let embedded = installed_sandbox(|settings| settings.collect_garbage = false).await;
+        let embedded =
+            installed_sandbox(Self::version_in(&configuration), |settings| settings.collect_garbage = false)
+                .await;
         let api = Api::in_process(embedded.sandbox());
         Self::open(api, configuration, Stage::Sandbox(embedded, None)).await
     }
@@ -74,7 +90,9 @@ impl Scene {
     /// Starts a real control plane, installs what `binary manifests` prints, and runs `binary` under that
     /// install's ServiceAccount.
     pub async fn on_cluster(binary: &Path, configuration: Value) -> Self {
-        let deployment = Deployment::install(binary).await.expect("cannot install Berth");
+        let deployment = Deployment::install(binary, Self::version_in(&configuration))
+            .await
+            .expect("cannot install Berth");
         let scene =
             Self::open(deployment.cluster.api(), configuration, Stage::Real(Box::new(deployment))).await;
         scene.await_watches().await;
@@ -92,7 +110,7 @@ impl Scene {
     }
 
     async fn open(api: Api, configuration: Value, stage: Stage) -> Self {
-        let mut scene = Self { api, configuration, stage };
+        let mut scene = Self { api, version: Self::version_in(&configuration), configuration, stage };
         scene.start_manager().await;
         scene
     }
@@ -142,11 +160,11 @@ impl Scene {
         let live = self.configuration[Self::LIVE_CONFIG].as_str();
         let configuration = berth_api::config::blank()
             .with(self.configuration.clone())
-            .with(json!({Self::LIVE_CONFIG: null}));
+            .with(json!({Self::LIVE_CONFIG: null, Self::KUEUE_VERSION: null}));
         match &mut self.stage {
             Stage::Sandbox(embedded, replica) => {
                 let mut settings =
-                    Settings::from_value(configuration, None, None).expect("bad Configuration");
+                    Settings::from_value(self.version, configuration, None, None).expect("bad Configuration");
                 settings.live = live.map(|name| Live { config_map: name.into(), ..Live::default() });
                 *replica = Some(embedded.start(Arc::new(settings)));
             }
@@ -168,6 +186,8 @@ impl Scene {
         let owners = [("batch/v1", "Job"), ("apps/v1", "StatefulSet"), ("apps/v1", "Deployment")];
         let [jobs, pods] = [&owners[..], &[("v1", "Pod")]]
             .map(|kinds| kinds.iter().map(|(version, kind)| reference(version, kind, "default", "")));
+        let alpha = AlphaKind::ALL.iter().filter(|_| self.version >= KueueVersion::V0_20);
+        let own = alpha.map(|kind| reference(v1alpha1::API_VERSION, kind.as_str(), "", "")).chain(own);
         // A Workload that is gone does not wait for its pods to be replaced.
         for collection in jobs.chain(own).chain(pods).chain([reference("v1", "Node", "", "")]) {
             let emptied = async || {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use berth_api::KueueVersion;
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::manifests::SERVICE_ACCOUNT;
 use serde_json::{Value, json};
@@ -23,8 +24,10 @@ pub(super) struct Deployment {
 }
 
 impl Deployment {
-    pub(super) async fn install(binary: &Path) -> Result<Self> {
-        let printed = Command::new(binary).args(["manifests", "--all-kinds"]).output()?;
+    pub(super) async fn install(binary: &Path, version: KueueVersion) -> Result<Self> {
+        let printed = Command::new(binary)
+            .args(["manifests", "--all-kinds", "--kueue-version", version.as_str()])
+            .output()?;
         ensure!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
         let mut objects = parse_yaml(str::from_utf8(&printed.stdout)?)?;
         // A scenario gives the manager its Configuration as a file.

@@ -18,8 +18,14 @@ pub(super) async fn read_setup(client: &Client, objects: &mut Objects) -> anyhow
     read_source(client, Source::KindDescription, objects).await.map(drop)
 }
 
-/// Reads the Configuration, unless `objects` has one.
+/// Reads the version of the install, and its Configuration unless `objects` has one.
 pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
+    // A cluster that cannot be asked fails the next read too, with a better message.
+    if let Ok(Some(version)) = berth_runtime::installed_version(client).await
+        && let Err(error) = objects.set_found_version(version)
+    {
+        warn(&format!("the Configuration is not valid under Kueue {version}: {error}"));
+    }
     let named = objects.settings().map(|it| it.namespace.to_string()).filter(|it| it != DEFAULT_NAMESPACE);
     let namespace = match named {
         Some(namespace) => namespace,
@@ -131,7 +137,7 @@ pub(super) async fn read_into(
         }
     });
     match listed.await {
-        Err(error) if error.is_absent() && resource.group() == berth_api::GROUP => {
+        Err(error) if error.is_absent() && resource.api_version == berth_api::v1beta2::API_VERSION => {
             anyhow::bail!(NOT_INSTALLED)
         }
         listed => Ok(listed.map(|()| count)?),

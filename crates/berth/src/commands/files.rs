@@ -7,6 +7,8 @@ use anyhow::{Context, bail, ensure};
 use berth_api::documents::MAX_BYTES;
 use berth_insight::Objects;
 
+use super::kueue_version::VersionFlag;
+
 type Each<'a> = dyn FnMut(&str, &[u8]) -> anyhow::Result<()> + 'a;
 
 /// Hands `each` the name and content of the file, of each manifest in the folder, or of standard input for `-`.
@@ -40,8 +42,11 @@ pub(super) fn read(path: &Path, each: &mut Each) -> anyhow::Result<()> {
 }
 
 /// Later files override earlier ones.
-pub(super) fn objects<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<Objects> {
-    let mut objects = Objects::default();
+pub(super) fn objects<'a>(
+    version: VersionFlag,
+    paths: impl IntoIterator<Item = &'a PathBuf>,
+) -> anyhow::Result<Objects> {
+    let mut objects = Objects::new(version.given()?);
     for path in paths {
         read(path, &mut |name, content| Ok(objects.add_file(name, content)?))?;
     }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{BAD, Format, Table, paint};
 use super::{cluster, files, print, warn};
 
@@ -26,11 +27,13 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
+    let mut objects = files::objects(arguments.version, arguments.config.iter().chain(&arguments.files))?;
     if arguments.files.is_empty() {
         runtime()?.block_on(async {
             let client = arguments.connection.open().await?.client;

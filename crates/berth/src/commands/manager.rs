@@ -4,11 +4,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use berth_api::config::Live;
 use berth_api::config::Settings;
-use berth_api::names;
+use berth_api::{KueueVersion, names};
 use berth_runtime::{Client, Clock, Manager};
 use berth_server::Servers;
 use clap::Args;
@@ -17,6 +18,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::extras::{self, ExtraFlags};
 use super::interruption::interruption;
+use super::kueue_version::VersionFlag;
 use crate::logging::{self, LogFlags};
 
 #[derive(Debug, Args)]
@@ -37,6 +39,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "ADDRESS", default_value = "0")]
     dashboard_bind_address: String,
     #[command(flatten)]
+    pub(super) version: VersionFlag,
+    #[command(flatten)]
     extras: ExtraFlags,
     #[command(flatten)]
     logging: LogFlags,
@@ -52,7 +56,7 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
         tracing::error!(target: logging::FATAL, %panic, "the manager has a bug");
         std::process::exit(1);
     }));
-    match load_settings(arguments).and_then(|settings| manage(Arc::new(settings), arguments)) {
+    match manage(arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!(target: logging::FATAL, error = format!("{error:#}"), "the manager cannot go on");
@@ -61,11 +65,11 @@ pub(crate) fn run(arguments: &Arguments) -> ExitCode {
     }
 }
 
-fn load_settings(arguments: &Arguments) -> anyhow::Result<Settings> {
+fn load_settings(arguments: &Arguments, version: KueueVersion) -> anyhow::Result<Settings> {
     let path = arguments.config.as_deref().filter(|path| !path.is_empty());
     let read = |path| anyhow::Ok(berth_api::documents::to_text(&std::fs::read(path)?)?);
     let text = path.map(|path| read(path).with_context(|| format!("cannot read {path}"))).transpose()?;
-    arguments.settings(text.as_deref(), berth_runtime::own_namespace()).with_context(|| {
+    arguments.settings(version, text.as_deref(), berth_runtime::own_namespace()).with_context(|| {
         path.map_or("invalid settings".to_owned(), |path| format!("invalid settings ({path})"))
     })
 }
@@ -74,10 +78,12 @@ impl Arguments {
     /// `text` is that of the Configuration.
     pub(super) fn settings(
         &self,
+        version: KueueVersion,
         text: Option<&str>,
         own_namespace: Option<String>,
     ) -> anyhow::Result<Settings> {
-        let mut settings = Settings::load(text, self.feature_gates.as_deref(), own_namespace.as_deref())?;
+        let mut settings =
+            Settings::load(version, text, self.feature_gates.as_deref(), own_namespace.as_deref())?;
         berth_jobs::check_device_selectors(&settings.resources)?;
         settings.extras = self.extras.resolve(&settings)?;
         if let Some(name) = &self.live_config {
@@ -90,16 +96,58 @@ impl Arguments {
     }
 }
 
-fn manage(settings: Arc<Settings>, arguments: &Arguments) -> anyhow::Result<()> {
+/// Waits until the API server tells which release is installed.
+async fn await_install(client: &Client) -> KueueVersion {
+    const PAUSE: Duration = Duration::from_millis(500);
+    const PATIENCE: Duration = Duration::from_secs(10);
+    let mut attempts = 0u64;
+    loop {
+        let cause = match tokio::time::timeout(PATIENCE, berth_runtime::installed_version(client)).await {
+            Ok(Ok(Some(version))) => return version,
+            Ok(Ok(None)) => super::cluster::NOT_INSTALLED.to_owned(),
+            Ok(Err(failure)) => failure.to_string(),
+            Err(_) => "the API server does not answer".to_owned(),
+        };
+        attempts += 1;
+        if attempts.is_power_of_two() {
+            tracing::warn!(cause, "cannot tell which release of Kueue's API is installed; retrying");
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}
+
+fn manage(arguments: &Arguments) -> anyhow::Result<()> {
+    let given = arguments.version.given()?;
+    // A mistake shows at once, even with no server to ask.
+    let mut settings = load_settings(arguments, given.unwrap_or_default());
+    if settings.is_err() && given.is_none() {
+        settings = load_settings(arguments, KueueVersion::LATEST).or(settings);
+    }
+    settings?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
     // The servers and the Lease each have a thread and a connection, so that neither waits for the scheduler.
     let thread =
         |name| runtime::Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build();
     let (serving, electing) = (thread("servers")?, thread("lease")?);
     let result = runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let shutdown = shutdown_signal()?;
-        let limit = &settings.client_connection;
+        let mut shutdown = Box::pin(shutdown_signal()?);
         let server = berth_runtime::connect(arguments.kubeconfig.as_deref()).await?;
+        let version = match given {
+            Some(version) => version,
+            None => {
+                let client = Client::new(server.connection());
+                tokio::select! {
+                    version = await_install(&client) => version,
+                    () = &mut shutdown => return Ok(()),
+                }
+            }
+        };
+        let settings = Arc::new(load_settings(arguments, version)?);
+        tracing::info!(%version, "following Kueue");
+        for gate in settings.gates.unsupported() {
+            tracing::warn!(%gate, "Berth does not have this gate's feature, and behaves as if it were off");
+        }
+        let limit = &settings.client_connection;
         let connect = || Client::new(server.connection()).limited(limit.qps, limit.burst);
         let client = connect();
         extras::check_rights(&settings.extras, client.clone()).await?;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use berth_api::frameworks::Framework;
 use berth_api::manifests::{self, Addon, Install};
-use berth_api::{config, documents, names};
+use berth_api::{KueueVersion, config, documents, names};
 use clap::Args;
 use serde_json::Value;
 
 use super::files;
+use super::kueue_version::VersionFlag;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -49,6 +50,8 @@ pub(crate) struct Arguments {
     /// Add a ServiceMonitor, alert rules and a Grafana dashboard
     #[arg(long)]
     prometheus: bool,
+    #[command(flatten)]
+    version: VersionFlag,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
@@ -65,6 +68,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         (arguments.prometheus, Addon::Prometheus),
     ];
     let install = Install {
+        version: arguments.version.given()?.unwrap_or(KueueVersion::LATEST),
         namespace: namespace.clone(),
         image: arguments.image.clone(),
         replicas: arguments.replicas,
@@ -72,7 +76,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         addons: addons.into_iter().filter_map(|(wanted, addon)| wanted.then_some(addon)).collect(),
     };
     let objects = match arguments.crds {
-        true => manifests::crds(namespace),
+        true => manifests::crds(namespace, install.version),
         false => install.objects().context("invalid Configuration")?,
     };
     Ok(super::print(&documents::to_yaml(&objects)?)?)

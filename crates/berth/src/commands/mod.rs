@@ -13,6 +13,7 @@ mod files;
 pub(crate) mod import;
 mod interruption;
 pub(crate) mod kinds;
+mod kueue_version;
 pub(crate) mod kueuectl;
 pub(crate) mod lint;
 pub(crate) mod manager;

@@ -11,6 +11,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::connection::{Connection, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{BAD, Format, GOOD, NOTABLE, Table, paint};
 use super::{cluster, files, print, warn};
 
@@ -31,11 +32,13 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
+    let objects = files::objects(arguments.version, arguments.config.iter().chain(&arguments.files))?;
     let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
     let answer = if arguments.files.is_empty() || arguments.live {
         plan_live(objects, now, &arguments.connection)?
@@ -56,6 +59,13 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     answer.warnings.iter().for_each(|warning| warn(warning));
     if answer.outcome.unsettled {
         warn("the scheduler did not come to rest, so the outcome is not complete");
+    }
+    if !answer.outcome.uncertain.is_empty() {
+        let names = Vec::from_iter(answer.outcome.uncertain.iter().map(|name| name.as_str()));
+        warn(&format!(
+            "these may fare otherwise, depending on which stopped job's pods end first: {}",
+            names.join(", ")
+        ));
     }
     if let Some(end) = answer.outcome.protected_until {
         warn(&format!("a minimum runtime ends at {end}, and more jobs may be preempted from then on"));

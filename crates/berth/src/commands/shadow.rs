@@ -11,6 +11,7 @@ use clap::Args;
 
 use super::connection::{Connection, runtime};
 use super::interruption::interruption;
+use super::kueue_version::VersionFlag;
 use super::output::{Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, print_to_stderr};
 use super::plan::placement;
 use super::values::duration;
@@ -33,11 +34,13 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut objects = files::objects(&arguments.config)?;
+    let mut objects = files::objects(arguments.version, &arguments.config)?;
     runtime()?.block_on(async {
         let client = arguments.connection.open().await?.client;
         cluster::check_right(&client, Source::Workload).await?;

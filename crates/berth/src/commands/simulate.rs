@@ -11,6 +11,7 @@ use berth_insight::simulate::{JobRecord, Observer, Setup, Simulation, page, simu
 use clap::{Args, ValueEnum};
 
 use super::files;
+use super::kueue_version::VersionFlag;
 use super::output::{Table, print, print_to_stderr, printable, warn};
 
 #[derive(Debug, Args)]
@@ -35,6 +36,8 @@ pub(crate) struct Arguments {
     report: Option<PathBuf>,
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    version: VersionFlag,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -78,8 +81,10 @@ fn setups(arguments: &Arguments) -> anyhow::Result<Vec<Setup>> {
         let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
         Setup::new(&names.join("+"), objects, arguments.queue.as_deref())
     };
-    let base = files::objects(&arguments.files)?;
-    let other = (!arguments.against.is_empty()).then(|| files::objects(&arguments.against)).transpose()?;
+    let base = files::objects(arguments.version, &arguments.files)?;
+    let other = (!arguments.against.is_empty())
+        .then(|| files::objects(arguments.version, &arguments.against))
+        .transpose()?;
     let other = other.map(|other| if other.has_kind("LocalQueue") { other } else { other.laid_over(&base) });
     let setups = [setup(&arguments.files, base)]
         .into_iter()

@@ -8,6 +8,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::connection::{Connection, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::document;
 use super::{cluster, files, print};
 
@@ -19,11 +20,13 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let mut objects = files::objects(&arguments.config)?;
+    let mut objects = files::objects(arguments.version, &arguments.config)?;
     runtime()?.block_on(async {
         let client = arguments.connection.open().await?.client;
         cluster::read_only(&client, &mut objects, berth_insight::is_in_snapshots).await?;

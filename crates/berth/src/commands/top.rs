@@ -11,6 +11,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{BAD, Cell, Format, GOOD, NOTABLE, Table, is_terminal, paint, print_if_read};
 use super::{cluster, files, print, warn};
 
@@ -41,7 +42,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         arguments.output.render(&json!({"members": members}), || table(&members))
     };
     if !arguments.files.is_empty() {
-        let objects = files::objects(&arguments.files)?;
+        let objects = files::objects(VersionFlag::default(), &arguments.files)?;
         files::require_some(&objects)?;
         return Ok(print(&render(objects)?)?);
     }

@@ -14,6 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::connection::Connection;
 use super::interruption::interruption;
+use super::kueue_version::VersionFlag;
 use super::{cluster, files, print};
 
 #[derive(Debug, Args)]
@@ -25,12 +26,14 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     crate::logging::start_with_warnings_only();
-    let mut objects = files::objects(&arguments.config)?;
+    let mut objects = files::objects(arguments.version, &arguments.config)?;
     runtime()?.block_on(async {
         let client = arguments.connection.open().await?.client;
         cluster::check_right(&client, Source::Workload).await?;

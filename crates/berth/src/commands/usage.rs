@@ -11,6 +11,7 @@ use jiff::civil::Date;
 use serde_json::{Map, Value, json};
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{Table, print, printable, warn};
 use super::{cluster, files};
 
@@ -111,7 +112,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let day = |date: Date| date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24;
     let days = arguments.from.map_or(i64::MIN, day)..arguments.to.map_or(i64::MAX, |last| day(last) + 1);
     ensure!(!days.is_empty(), "--to is before --from");
-    let mut objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
+    let mut objects =
+        files::objects(VersionFlag::default(), arguments.config.iter().chain(&arguments.files))?;
     if arguments.files.is_empty() {
         runtime()?.block_on(async {
             let is_needed = |source| {

@@ -1,5 +1,6 @@
 //! `berth manifests`, and the chart that must give the same.
 
+use berth_api::KueueVersion;
 use berth_api::documents::read;
 use berth_testbed::fixtures::With;
 use berth_testbed::{Cluster, program, reference};
@@ -62,18 +63,33 @@ async fn two_replicas_get_a_disruption_budget_and_a_slow_loop_has_an_alert() {
 
 #[tokio::test]
 async fn cert_manager_takes_over_every_certificate() {
-    let objects = printed(&Shell::without_cluster(), "berth manifests --cert-manager -n ops").await;
+    let objects =
+        printed(&Shell::without_cluster(), "berth manifests --cert-manager -n ops --kueue-version 0.19")
+            .await;
     assert!(objects.iter().all(|object| object["kind"] != "Secret"));
     let injected = |it: &&Value| {
         it["metadata"]["annotations"]["cert-manager.io/inject-ca-from"] == "ops/kueue-serving-cert"
     };
     assert_eq!(objects.iter().filter(injected).count(), 2 + 5);
     let text = of_kind(&objects, "ConfigMap")["data"]["controller_manager_config.yaml"].as_str();
-    assert!(!berth_api::config::Settings::load(text, None, None).unwrap().internal_cert_management.enable);
+    assert!(
+        !berth_api::config::Settings::load(KueueVersion::V0_19, text, None, None)
+            .unwrap()
+            .internal_cert_management
+            .enable
+    );
     let mounts =
         &of_kind(&objects, "Deployment")["spec"]["template"]["spec"]["containers"][0]["volumeMounts"];
     let volumes: Vec<_> = mounts.as_array().unwrap().iter().map(|mount| &mount["name"]).collect();
     assert_eq!(volumes, ["manager-config", "cert", "cert", "cert", "cert"]);
+}
+
+#[tokio::test]
+async fn with_cert_manager_the_scraper_checks_whom_it_gives_its_token() {
+    let objects = printed(&Shell::without_cluster(), "berth manifests --cert-manager --prometheus").await;
+    let tls = &of_kind(&objects, "ServiceMonitor")["spec"]["endpoints"][0]["tlsConfig"];
+    assert_eq!(tls["serverName"], "kueue-controller-manager-metrics-service.kueue-system.svc");
+    assert!(tls["insecureSkipVerify"].is_null());
 }
 
 /// Without what only Helm needs, with the Configuration parsed, and in one order.
@@ -117,7 +133,11 @@ async fn the_chart_gives_what_is_printed_and_installs() {
         shell.write(name, configuration.to_string());
         shell.write(format!("{name}-values"), json!({"configuration": configuration}).to_string());
     }
-    let configured = [("-f some-values", "--config some"), ("-f all-values", "--config all")];
+    let configured = [
+        ("--set kueueVersion=0.19", "--kueue-version 0.19"),
+        ("-f some-values", "--config some"),
+        ("-f all-values", "--config all"),
+    ];
     for (values, flags) in [("", ""), (&all_values, all_flags)].into_iter().chain(configured) {
         let rendered =
             printed(&shell, &format!("{helm} template berth chart -n ops --kube-version 1.34.0 {values}"))

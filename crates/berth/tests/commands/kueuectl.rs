@@ -71,6 +71,7 @@ pub(crate) async fn workloads_are_listed_stopped_and_deleted_with_their_jobs(
         berth list kwl -A --status=Admitted
         berth list kwl --status pending -q team -o name
         berth list kwl -c team -o name
+        berth list kwl -c team --status pending -o name
         berth list kwl --for jobs.batch/tune -o name
         berth list kwl --for job/tuen
         berth list kwl --for jbo/tune

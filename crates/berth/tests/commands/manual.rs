@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_api::documents::read_values;
 use berth_jobs::JobKind;
@@ -91,7 +92,7 @@ async fn transcripts_of_the_examples_are_true() {
 
 #[tokio::test(start_paused = true)]
 async fn every_object_and_setting_is_accepted() {
-    let scene = Scene::in_sandbox(json!({})).await;
+    let scene = Scene::in_sandbox(json!({Scene::KUEUE_VERSION: "0.20"})).await;
     let documents = blocks("yaml").into_iter().flat_map(|(_, block)| read_values(block.as_bytes()).unwrap());
     for document in documents {
         let is_setting = ["resources", "featureGates"].iter().any(|key| document.get(key).is_some());
@@ -101,7 +102,9 @@ async fn every_object_and_setting_is_accepted() {
             }
             _ if is_setting => {
                 let blank = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration"});
-                Settings::from_value(blank.with(document.clone()), None, None).err().map(|it| it.to_string())
+                Settings::from_value(KueueVersion::V0_20, blank.with(document.clone()), None, None)
+                    .err()
+                    .map(|it| it.to_string())
             }
             Some(_) => {
                 let object =

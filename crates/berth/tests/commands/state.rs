@@ -62,7 +62,8 @@ pub(crate) async fn a_snapshot_keeps_no_secret_and_plans_a_change(scene: &Scene,
             r#"
         berth snapshot --config config.json saved.json
         grep -c hunter2 saved.json
-        grep -o '"kind":"\(Job\|Node\|Pod\|Snapshot\|Workload\)","m' saved.json
+        grep -o '"kind":"Snapshot","kueueVersion":"[0-9.]*"' saved.json
+        grep -o '"kind":"\(Job\|Node\|Pod\|Workload\)","m' saved.json
         berth plan --config config.json > live.txt; berth plan -f saved.json | diff live.txt -; cat live.txt
         berth plan -f saved.json -f larger.json | tee offline.txt
         berth plan --config config.json --live -f larger.json | diff offline.txt -

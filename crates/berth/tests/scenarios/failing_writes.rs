@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_embedded::{Direct, Replica};
 use berth_runtime::{BoxError, Client, ResponseBody, Transport};
 use berth_testbed::Scene;
@@ -61,7 +62,8 @@ async fn open_with(configuration: Value, queue: Value) -> (Scene, Replica, Rule)
     scene.kill_manager().await;
     let client = Client::new(Barrier(Direct(embedded.sandbox().clone()), Arc::clone(&rule)));
     let configuration = berth_api::config::blank().with(configuration);
-    let settings = berth_api::config::Settings::from_value(configuration, None, None).unwrap();
+    let settings =
+        berth_api::config::Settings::from_value(KueueVersion::V0_19, configuration, None, None).unwrap();
     let replica = embedded.start_over(Arc::new(settings), client);
     scene.create([priority_class("urgent", 100)]).await;
     scene.queue(preempting(queue)).await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::{Extras, LocalQueueName, Settings, TimeSharing};
 use berth_testbed::fixtures::{With, admission_check, cluster_queue, job};
 use berth_testbed::{Scene, reference};
@@ -81,7 +82,10 @@ async fn with_extras(extras: Extras) -> (Scene, impl Sized) {
     let mut scene = Scene::in_sandbox(json!({})).await;
     let embedded = scene.embedded().unwrap().0.clone();
     scene.kill_manager().await;
-    let settings = Settings { extras, ..Settings::load(None, Some("PriorityBoost=true"), None).unwrap() };
+    let settings = Settings {
+        extras,
+        ..Settings::load(KueueVersion::V0_19, None, Some("PriorityBoost=true"), None).unwrap()
+    };
     (scene, embedded.start(Arc::new(settings)))
 }
 

@@ -12,6 +12,7 @@ mod failing_writes;
 mod gates;
 mod jobs;
 mod kinds;
+mod latest;
 mod lifecycle;
 mod limits;
 mod live_pods;
@@ -55,7 +56,10 @@ macro_rules! scenarios {
         #[tokio::test]
         #[ignore = "needs etcd and kube-apiserver"]
         async fn on_a_real_server() {
-            let mut scene = Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), json!({})).await;
+            let configurations = [$(crate::scenarios!(@ $($configuration)?)),+];
+            let install = json!({Scene::KUEUE_VERSION: configurations[0][Scene::KUEUE_VERSION]});
+            let install = berth_testbed::fixtures::With::with(json!({}), install);
+            let mut scene = Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), install).await;
             $(
                 println!("{}", stringify!($scenario));
                 scene.clear(crate::scenarios!(@ $($configuration)?)).await;
@@ -106,4 +110,9 @@ async fn see_evicted(scene: &Scene, name: &str, reason: &str) {
 async fn full_queue(scene: &Scene) {
     scene.queue(team(2)).await;
     run(scene, job("train", "team", 2)).await;
+}
+
+async fn was_never_told(scene: &Scene, reason: &str) {
+    let events = scene.api.list(&berth_testbed::reference("v1", "Event", "default", "")).await.unwrap();
+    assert!(!events.is_empty() && events.iter().all(|it| it["reason"] != reason), "{events:?}");
 }

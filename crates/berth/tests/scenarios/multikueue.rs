@@ -39,6 +39,7 @@ macro_rules! fleet_scenarios {
 }
 
 fleet_scenarios![
+    a_workers_own_class_leaves_a_copys_priority_alone with {},
     a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back with {},
     an_evicted_job_stops_on_its_worker_before_its_quota_is_free with {},
     a_workers_own_job_of_the_same_name_sends_ours_elsewhere with {},
@@ -110,6 +111,7 @@ async fn a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back(clust
     clusters.home.workload("train").is("Finished=True/Succeeded").await;
     clusters.east.job("train").is_gone().await;
     clusters.east.object("Workload", &workload).is_gone().await;
+    crate::was_never_told(&clusters.east, "ErrWorkloadCompose").await;
 }
 
 async fn an_evicted_job_stops_on_its_worker_before_its_quota_is_free(clusters: &Clusters) {
@@ -327,4 +329,18 @@ async fn an_external_job_is_copied_with_the_workload_that_its_own_controller_mad
     copy.has("/spec/managedBy", Value::Null).await;
     copy.patch_status(json!({"created": true})).await;
     clusters.home.subject(machine).has("/status/created", true).await;
+}
+
+/// The management cluster would undo a change, so the test looks at the generation.
+async fn a_workers_own_class_leaves_a_copys_priority_alone(clusters: &Clusters) {
+    for scene in [&clusters.home, &clusters.east] {
+        scene.create([priority_class("urgent", 9)]).await;
+    }
+    clusters.open([4, 2, 0]).await;
+    let workload = clusters.runs_on_east(job("train", "team", 2).labelled(PRIORITY, "urgent")).await;
+    let before = clusters.east.object("Workload", &workload).exists().await;
+    clusters.east.object("WorkloadPriorityClass", "urgent").patch(json!({"value": 1})).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    let after = clusters.east.object("Workload", &workload).now().await;
+    assert_eq!(after["metadata"]["generation"], before["metadata"]["generation"]);
 }

@@ -190,6 +190,7 @@ async fn a_group_starts_whole_and_gives_quota_back_pod_by_pod(scene: &mut Scene)
     }
     crew.is("Finished=True/Succeeded").await;
     pod(scene, "a").has(FINALIZERS, Value::Null).await;
+    crate::was_never_told(scene, "WorkloadNameConflict").await;
 }
 
 async fn a_failed_member_is_replaced_and_a_surplus_one_deleted(scene: &mut Scene) {

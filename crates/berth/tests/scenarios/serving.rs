@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_embedded::Direct;
 use berth_runtime::{BoxError, Client, ResponseBody, Transport};
 use berth_testbed::fixtures::{With, named, pod_template, priority_class, quotas};
@@ -341,7 +342,8 @@ async fn a_pod_that_is_heard_of_before_its_recreated_statefulset_starts() {
     let embedded = scene.embedded().unwrap().0.clone();
     scene.kill_manager().await;
     let configuration = berth_api::config::blank().with(queueing_pods());
-    let settings = berth_api::config::Settings::from_value(configuration, None, None).unwrap();
+    let settings =
+        berth_api::config::Settings::from_value(KueueVersion::V0_19, configuration, None, None).unwrap();
     let client = Client::new(LaggingWatch(Direct(embedded.sandbox().clone()), Arc::clone(&lock)));
     let _replica = embedded.start_over(Arc::new(settings), client);
     scene.queue(team(1)).await;

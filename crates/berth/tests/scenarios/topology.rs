@@ -257,11 +257,12 @@ async fn a_victim_is_not_placed_again_beside_a_preemptor_with_a_short_slice() {
     scene.queue(guest.with_spec(json!({"cohortName": "lab"}))).await;
     scene.create([job("old", "guest", 1)]).await;
     scene.job("old").runs().await;
+    // With several layers, a short slice needs the room of a whole one.
+    let layers = json!([{"topology": "example.com/rack", "size": 2}, {"topology": HOST, "size": 2}]);
     let owner = crate::pods::bare_pod("owner")
         .labelled("kueue.x-k8s.io/queue-name", "team")
-        .annotated("kueue.x-k8s.io/podset-required-topology", HOST)
-        .annotated("kueue.x-k8s.io/podset-slice-required-topology", HOST)
-        .annotated("kueue.x-k8s.io/podset-slice-size", "2");
+        .annotated("kueue.x-k8s.io/podset-required-topology", "example.com/rack")
+        .annotated("kueue.x-k8s.io/podset-slice-required-topology-constraints", &layers.to_string());
     scene.create([owner]).await;
     scene.workload("old").is("Evicted=True/Preempted").await;
     scene.create([job("new", "guest", 1)]).await;

@@ -1,17 +1,41 @@
 //! The Active conditions of MultiKueueClusters, and of the checks that dispatch to them.
 
-use berth_api::Kind;
+use berth_api::meta::Condition;
 use berth_api::v1beta2::{AdmissionCheck, MultiKueueConfigSpec};
+use berth_api::{Kind, SmolStr};
 use jiff::Timestamp;
 
 use super::Workers;
-use crate::base::conditions::{ACTIVE, Conditions};
+use crate::base::conditions::{ACTIVE, Conditions, EVICTED};
 use crate::base::{CLUSTER, Target, Write, activity_write};
-use crate::store::{Store, parameters_of};
+use crate::store::{QueueEntry, Store, WorkloadEntry, parameters_of};
 
 impl Workers {
     pub(super) fn config_of_check(&self, check: &AdmissionCheck) -> Result<&MultiKueueConfigSpec, String> {
         parameters_of(check, Kind::MultiKueueConfig, &self.configs)
+    }
+
+    /// Returns the worker clusters that the queue sends to, each with its conditions.
+    pub(crate) fn clusters_of(
+        &self,
+        store: &Store,
+        queue: &QueueEntry,
+    ) -> impl Iterator<Item = (&SmolStr, &Vec<Condition>)> {
+        let config = store.dispatcher_of(queue).and_then(|check| self.config_of_check(check).ok());
+        let names = config.into_iter().flat_map(|config| &config.clusters);
+        names.filter_map(|name| Some((name, &self.clusters.get(name)?.status.conditions)))
+    }
+
+    /// Returns why the worker has evicted its copy of the Workload, if it has.
+    pub(crate) fn eviction_on<'a>(
+        &'a self,
+        store: &'a Store,
+        worker: &'a SmolStr,
+        workload: &'a WorkloadEntry,
+        now: Timestamp,
+    ) -> Option<SmolStr> {
+        let worker_view = self.worker_view(store, worker, now)?;
+        Some(worker_view.copy_of(workload)?.entry.status.affirmed(EVICTED)?.reason.clone())
     }
 
     pub(crate) fn plan_cluster(&self, target: &Target, now: Timestamp) -> Option<Write> {

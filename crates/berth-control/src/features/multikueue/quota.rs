@@ -92,6 +92,8 @@ impl Workers {
         now: Timestamp,
     ) -> Option<Write> {
         let Automation::Quotas(quotas) = self.automation_of(store, queue, now) else { return None };
+        // Effective quotas leave the spec without effect.
+        let queue = Some(queue).filter(|it| it.object.status.effective_quotas.is_none())?;
         let stored = &queue.object.spec.resource_groups.first()?.flavors.first()?.resources;
         let operation =
             (*stored != quotas).then(|| add("/spec/resourceGroups/0/flavors/0/resources", quotas))?;

@@ -112,13 +112,14 @@ pub(super) fn health_of(
 
 #[cfg(test)]
 mod tests {
+    use berth_api::KueueVersion;
     use berth_api::config::Settings;
 
     use super::*;
 
     /// The host is tainted, tolerated for a while, and not ready since second 100.
     fn seconds(gates: &str, is_in_use: bool) -> [Option<i64>; 3] {
-        let gates = Settings::load(None, Some(gates), None).unwrap().gates;
+        let gates = Settings::load(KueueVersion::V0_19, None, Some(gates), None).unwrap().gates;
         [Health::Tainted, Health::Expiring, Health::NotReady(Seconds(100))]
             .map(|health| fails_at(health, is_in_use, &gates).map(|time| time.as_second().max(0)))
     }

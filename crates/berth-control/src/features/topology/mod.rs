@@ -22,8 +22,8 @@ use jiff::Timestamp;
 
 pub(crate) use self::assignments::{assignments_by_pod_set, limit_elastic, topology_assignments};
 use self::pod::WorkloadPod;
-use crate::base::{Multimap, Sent};
-use crate::store::{RunningPod, WorkloadEntry};
+use crate::base::{Event, Multimap, Sent};
+use crate::store::{Mode, NodeSync, RunningPod, Store, WorkloadEntry};
 
 #[derive(Default)]
 pub(crate) struct TopologyState {
@@ -37,11 +37,32 @@ pub(crate) struct TopologyState {
     /// These holders wait for room. They were last tried at the engine's `capacity_generation` below.
     unplaced: BTreeSet<WorkloadId>,
     capacity_generation: u64,
+    /// Holds why the last placement of a holder failed, until one succeeds or is no longer needed.
+    failed_placements: BTreeMap<WorkloadId, FailedPlacement>,
     /// Says when an assignment needs another reconcile, even if nothing changes.
     reviews: BTreeMap<WorkloadId, Timestamp>,
 }
 
+struct FailedPlacement {
+    /// It is empty for a delayed placement.
+    hosts: Vec<SmolStr>,
+    cause: String,
+}
+
 impl TopologyState {
+    /// Returns the Workload's failed hosts that have no replacement yet, or `None` if that is not known.
+    pub(crate) fn unhealthy_hosts(&self, store: &Store, workload: &WorkloadEntry) -> Option<&[SmolStr]> {
+        if store.node_sync() != NodeSync::Complete || store.mode() != Mode::Leading {
+            return None;
+        }
+        let id = (!self.failed_placements.is_empty()).then(|| store.workloads().id(&workload.key)).flatten();
+        Some(id.and_then(|id| self.failed_placements.get(&id)).map_or(&[], |it| &it.hosts))
+    }
+
+    pub(crate) fn placement_warning(&self, id: WorkloadId) -> Option<Event> {
+        self.failed_placements.get(&id).map(|it| Event::warning("SecondPassFailed", &it.cause))
+    }
+
     pub(crate) fn sent(&mut self, pod: &Key) -> Option<&mut Sent> {
         Some(&mut self.workload_pods.get_mut(pod)?.sent)
     }
@@ -80,6 +101,7 @@ impl TopologyState {
         self.set_hosts(id, Vec::new());
 
         self.unplaced.remove(&id);
+        self.failed_placements.remove(&id);
         self.reviews.remove(&id);
     }
 }

@@ -10,8 +10,8 @@ use berth_api::v1beta2::{CheckState, DelayedTopologyRequestState as Delay};
 use berth_engine::{TopologyAssignment, WorkloadId};
 use jiff::Timestamp;
 
-use super::TopologyState;
 use super::assignments::{Layout, layout_of, topology_flavor};
+use super::{FailedPlacement, TopologyState};
 use crate::base::{Effects, later};
 use crate::lifecycle::AssignmentUpdate;
 use crate::owners;
@@ -21,6 +21,9 @@ use crate::store::{Mode, NodeSync, Store, WorkloadEntry, keeps_quota};
 
 /// New room brings a retry at once. This one finds new victims, as after a change of priority or policy.
 const RETRY: Duration = Duration::from_secs(30);
+
+/// The limit of `status.unhealthyNodes`.
+const MOST_FAILED_HOSTS: usize = 8;
 
 enum Need {
     /// Holds the flavor of each pod set that is still to be placed.
@@ -54,6 +57,7 @@ impl TopologyState {
                 layout.iter().flat_map(|layout| layout.topology_assignments.iter().flatten());
             self.set_hosts(id, topology_assignments.flat_map(TopologyAssignment::hosts).cloned().collect());
             self.unplaced.remove(&id);
+            self.failed_placements.remove(&id);
             if !matches!(
                 scheduler.assignment_update(id),
                 Some(AssignmentUpdate::Placed(_) | AssignmentUpdate::Trimmed(_))
@@ -107,11 +111,13 @@ impl TopologyState {
         let (need, gates) =
             (self.need_of(store, scheduler, workload, layout, failed)?, &store.settings().gates);
         let can_wait = !gates.enabled(Gate::TASFailedNodeReplacementFailFast);
+        let most_hosts =
+            if gates.enabled(Gate::TASReplaceMultipleFailedNodes) { MOST_FAILED_HOSTS } else { 1 };
         let outcome = match &need {
             Need::Trimming(topology_assignments) => Ok(topology_assignments.clone()),
             Need::Placement(flavors) => scheduler.place_pods(id, &layout.pod_sets, flavors),
-            Need::Replacement(hosts) if hosts.len() > 1 => {
-                let hosts: Vec<_> = hosts.iter().map(SmolStr::as_str).take(8).collect();
+            Need::Replacement(hosts) if hosts.len() > most_hosts => {
+                let hosts: Vec<_> = hosts.iter().map(SmolStr::as_str).take(MOST_FAILED_HOSTS).collect();
                 let message = format!(
                     "Workload eviction triggered due to multiple TAS assigned node failures, including: {}",
                     hosts.join(", ")
@@ -149,7 +155,10 @@ impl TopologyState {
                     "Workload was evicted as there was no replacement for unhealthy node {host}: {cause}"
                 )))
             }
-            (Err(_), _) => {
+            (Err(refusal), need) => {
+                let hosts =
+                    if let Need::Replacement(hosts) = need { Vec::from_iter(hosts) } else { Vec::new() };
+                self.failed_placements.insert(id, FailedPlacement { hosts, cause: describe(&refusal) });
                 self.unplaced.insert(id);
                 None
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use berth_api::field::summarize;
 use berth_api::resource::Key;
-use berth_api::v1beta2::{ResourceGroup, ResourceQuota};
+use berth_api::v1beta2::{EffectiveQuotas, ResourceGroup, ResourceQuota};
 use berth_api::{Kind, SmolStr, admission};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -36,6 +36,8 @@ struct Answer {
     admit: Vec<Verdict>,
     preempt: Vec<Verdict>,
     unsettled: bool,
+    /// So many Workloads may fare otherwise, by the order in which pods end.
+    uncertain: usize,
     protected_until: Option<Timestamp>,
 }
 
@@ -108,6 +110,7 @@ impl Mirror {
             preempted: after.stop.len(),
             waiting: after.waiting.iter().filter(is_queued).count(),
             unsettled: after.unsettled,
+            uncertain: after.uncertain.len(),
             protected_until: after.protected_until,
             waiting_before,
             admit: admit.collect(),
@@ -122,9 +125,18 @@ impl Mirror {
             faults if faults.is_empty() => Ok(()),
             faults => Err(summarize(&faults)),
         };
+        let is_its_own =
+            |quotas: &Option<EffectiveQuotas>| match quotas.as_ref().map(|it| &it.orchestrator_ref) {
+                Some(by) => Err(format!(
+                    "{} {} sets its quota; try a change with `berth plan --live`",
+                    by.kind, by.name
+                )),
+                None => Ok(()),
+            };
         let mut copy = self.copy_scheduler();
         if kind == Kind::Cohort {
             let stored = store.cohorts().get(name).ok_or(ABSENT)?;
+            is_its_own(&stored.status.effective_quotas)?;
             let mut cohort = stored.clone();
             apply(&mut cohort.spec.resource_groups, changes)?;
             check(json!(cohort), json!(stored))?;
@@ -132,12 +144,11 @@ impl Mirror {
             return Ok(copy);
         }
         let stored = store.cluster_queues().get(name).ok_or(ABSENT)?;
+        is_its_own(&stored.object.status.effective_quotas)?;
         let mut queue = stored.object.clone();
         apply(&mut queue.spec.resource_groups, changes)?;
         check(json!(queue), json!(stored.object))?;
-        let policy =
-            model::queue(&queue.spec, stored.inactive.is_none(), store.placed_later(stored), settings);
-        copy.suppose_queue(name, policy);
+        copy.suppose_queue(name, model::stored_queue(store, stored, &queue.spec, stored.inactive.is_none()));
         Ok(copy)
     }
 }

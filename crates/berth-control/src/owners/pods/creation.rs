@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use berth_api::gates::Gate;
 use berth_api::meta::OwnerReference;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{PodSet, Workload};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::controller_reference;
-use berth_jobs::pods::{Group, POD, Phase};
+use berth_jobs::pods::{Group, POD, Phase, role_hash};
 
 use super::serving::{create_surge_workload, replace_stranded_pod};
 use super::sizes::largest_pod;
@@ -106,6 +107,10 @@ fn compose(store: &Store, pod_group: &PodGroup, lead: Creator, group: &Group) ->
             count,
             ..pod_set
         }));
+    }
+    // Flavors are assigned in this order, so it must not hang on names that the pods' author can choose.
+    if store.settings().gates.enabled(Gate::PodGroupSchedulingShapeOrdering) {
+        workload.spec.pod_sets.sort_by_cached_key(|it| (role_hash(&it.template["spec"]), it.count));
     }
     let metadata = &mut workload.metadata;
     (metadata.name, metadata.labels) = (group.name.clone(), labels);

@@ -152,7 +152,7 @@ fn evaluate_queued(
     }
 }
 
-fn workload_of<'a>(
+pub(super) fn workload_of<'a>(
     store: &'a Store,
     key: &Key,
     PodEntry { uid, pod, .. }: &PodEntry,
@@ -263,9 +263,12 @@ fn evaluate_with_workload(
             && !matches!(member.action, PodAction::Stray | PodAction::Oversized | PodAction::Discard)
     };
     let size = workload.shapes.iter().fold(0i32, |sum, shape| sum.saturating_add(shape.count));
+    let tolerated =
+        members.0.iter().filter(|it| belongs(it)).map(|it| it.pod.group().map_or(0, |it| it.max_not_ready));
+    let needed = size - tolerated.min().filter(|count| *count < size).unwrap_or(0);
     // A pod that has done its part is no longer ready, and need not be.
     group_status.pods_ready =
-        members.count(|it| belongs(it) && (it.pod.ready || it.pod.phase == PodPhase::Succeeded)) >= size;
+        members.count(|it| belongs(it) && (it.pod.ready || it.pod.phase == PodPhase::Succeeded)) >= needed;
     let Some(group) = lead.group() else { return };
     let present = members.by_role(belongs);
     let lacks = |name: &SmolStr, count: i32| {

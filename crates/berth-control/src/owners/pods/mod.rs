@@ -59,6 +59,10 @@ pub(crate) fn plan_pod(
         PodAction::JoinGroup => join_group(store, &target.key, &entry.pod, workload)
             .map(|edit| write(Lane::Create, Action::EditJob(edit)))
             .into(),
+        // The group is evaluated again only after its new Workload has been stored.
+        PodAction::CreateWorkload if evaluation::workload_of(store, &target.key, entry).is_some() => {
+            Plan::default()
+        }
         PodAction::CreateWorkload => plan_creation(store, pod_group, target, entry),
         PodAction::Ungate => match workload.map(|workload| (workload, ungating(store, &entry.pod, workload)))
         {

@@ -49,7 +49,8 @@ impl PodSetShape {
             excess: berth_api::limits::check_pod_template(&pod_set.template).err().map(SmolStr::from),
             sizing: LastSizing::default(),
         };
-        shape.min_count = shape.min_count.map(|count| shape.startable(count));
+        // A job that has pods to run cannot start with none.
+        shape.min_count = shape.min_count.map(|count| shape.startable(count.max(shape.count.min(1))));
         shape
     }
 
@@ -86,6 +87,10 @@ impl PodSetShape {
 
     pub(crate) fn claims_devices(&self) -> bool {
         self.pod.as_ref().is_ok_and(|pod| !pod.claims.is_empty())
+    }
+
+    pub(crate) fn names_a_claim(&self) -> bool {
+        self.pod.iter().flat_map(|pod| &pod.claims).any(|claim| claim.shared.is_some())
     }
 
     pub(crate) fn uses_runtime_class(&self, name: &str) -> bool {
@@ -152,10 +157,10 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &ChargeContext)
     };
     let on_node = context.places.then(|| to_amounts(&total));
     let devices = context.devices.charge(context.namespace, &pod.claims, &total, context.settings, &path);
-    let mut requests = transform::apply(total, &context.settings.resources);
+    let replaced = devices.as_ref().map_or(&[][..], |it| it.replaced.as_slice());
+    let mut requests = transform::apply(total, replaced, &context.settings.resources);
     let fault = match devices {
         Ok(devices) => {
-            requests.retain(|name, _| !devices.replaced.contains(name));
             add(&mut requests, &devices.amounts);
             fault.map(Fault::Invalid)
         }
@@ -179,7 +184,7 @@ pub(crate) fn charge_of_pod(
 ) -> Result<(Vec<(SmolStr, Amount)>, usize), FieldError> {
     let pod = PodShape::read(pod).map_err(|cause| FieldError::malformed("spec", cause.to_string()))?;
     let total = pod.with_defaults(&Limits::default()).total_requests(&pod.overhead);
-    Ok((to_amounts(&transform::apply(total, &settings.resources)), pod.lasting_containers()))
+    Ok((to_amounts(&transform::apply(total, &[], &settings.resources)), pod.lasting_containers()))
 }
 
 /// Returns what it takes of its node, for a pod that is taken into a queue as it runs.

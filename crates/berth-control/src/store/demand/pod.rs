@@ -193,7 +193,9 @@ impl PodShape {
         let mut peak = self.container_requests();
         for (name, quantity) in self.pod_level.iter().flat_map(|resources| &resources.requests) {
             if matches!(name.as_str(), "cpu" | "memory") || name.starts_with("hugepages-") {
-                peak.insert(name.clone(), (*quantity).max(Quantity::ZERO));
+                // The API server refuses less than the containers need, or else drops the pod's own request.
+                let own = peak.entry(name.clone()).or_insert(Quantity::ZERO);
+                *own = (*own).max(*quantity);
             }
         }
         add(&mut peak, overhead);

@@ -1,3 +1,4 @@
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use serde_json::{Value, json};
 
@@ -6,7 +7,7 @@ use super::*;
 /// Returns the charge for a pod with this spec, or its fault.
 fn charged(spec: Value, limit: Value, resources: Value) -> String {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "resources": resources});
-    let settings = Settings::from_value(config, None, None).unwrap();
+    let settings = Settings::from_value(KueueVersion::V0_19, config, None, None).unwrap();
     let range: LimitRange = serde_json::from_value(json!({"spec": {"limits": [limit]}})).unwrap();
     let sandbox =
         json!({"overhead": {"podFixed": {"cpu": "250m"}}, "scheduling": {"nodeSelector": {"pool": "boxed"}}});
@@ -133,4 +134,12 @@ fn a_shape_is_sized_once_for_each_set_of_limits() {
     };
     assert!(std::sync::Arc::ptr_eq(&size(1), &size(1)));
     assert_eq!(to_amounts(&size(2).total), [("cpu".into(), 2000)]);
+}
+
+#[test]
+fn a_pod_level_request_cannot_undercut_the_containers() {
+    let containers = [asking(json!({"cpu": 8, "memory": "1Gi"}))];
+    let own = json!({"requests": {"cpu": 0, "memory": "2Gi"}});
+    let spec = json!({"containers": containers, "resources": own, "runtimeClassName": "sandbox"});
+    assert_eq!(plain(spec), "cpu=8250m memory=2Gi");
 }

@@ -33,7 +33,7 @@ pub(crate) struct Claim {
     #[serde(rename = "resourceClaimTemplateName")]
     pub(crate) template: Option<SmolStr>,
     #[serde(rename = "resourceClaimName")]
-    shared: Option<SmolStr>,
+    pub(crate) shared: Option<SmolStr>,
 }
 
 #[derive(Default)]

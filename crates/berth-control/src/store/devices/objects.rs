@@ -35,9 +35,11 @@ impl Template {
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Request {
     /// It is `None` for a list of alternatives.
     pub(super) exactly: Option<Exactly>,
+    pub(super) first_available: Option<Vec<Exactly>>,
 }
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

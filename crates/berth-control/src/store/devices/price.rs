@@ -5,7 +5,8 @@
 use std::collections::BTreeSet;
 
 use berth_api::config::{DeviceClassSource, DeviceClassSourceConfig, Settings};
-use berth_api::{Quantity, ResourceList, SmolStr};
+use berth_api::gates::Gate;
+use berth_api::{KueueVersion, Quantity, ResourceList, SmolStr};
 
 use super::objects::{Capacity, Device, Exactly, Request, expressions};
 use super::{Devices, mappings_of};
@@ -22,14 +23,10 @@ impl Exactly {
     fn wanted(&self) -> u64 {
         self.count.max(1)
     }
-}
 
-impl Request {
-    fn countable(&self) -> Result<&Exactly, String> {
-        let exactly = self.exactly.as_ref().ok_or("only `exactly` is supported, not `firstAvailable`")?;
-        match exactly.allocation_mode.as_str() {
-            _ if exactly.admin_access == Some(true) => Err("adminAccess is not supported".to_owned()),
-            "" | "ExactCount" => Ok(exactly),
+    fn countable(&self) -> Result<&Self, String> {
+        match self.allocation_mode.as_str() {
+            "" | "ExactCount" => Ok(self),
             mode => Err(format!("allocationMode {mode} is not supported")),
         }
     }
@@ -39,9 +36,22 @@ impl Devices {
     pub(super) fn price(&self, requests: &[Request], settings: &Settings) -> Result<ResourceList, String> {
         let (mut total, mut candidates_so_far) = (ResourceList::new(), Candidates::default());
         for (index, request) in requests.iter().enumerate() {
-            let price = request
-                .countable()
-                .and_then(|request| self.price_one(request, settings, &mut candidates_so_far));
+            let price = match (&request.exactly, &request.first_available) {
+                // It only looks at devices, and takes none from others.
+                (Some(Exactly { admin_access: Some(true), .. }), _) => match settings.version() {
+                    KueueVersion::V0_19 => Err("adminAccess is not supported".to_owned()),
+                    KueueVersion::V0_20 => Ok(ResourceList::new()),
+                },
+                (Some(exactly), _) => {
+                    exactly.countable().and_then(|it| self.price_one(it, settings, &mut candidates_so_far))
+                }
+                (None, Some(alternatives))
+                    if settings.gates.enabled(Gate::KueueDRAIntegrationPrioritizedList) =>
+                {
+                    price_of_each(alternatives, settings)
+                }
+                (None, _) => Err("only `exactly` is supported, not `firstAvailable`".to_owned()),
+            };
             add(&mut total, &price.map_err(|cause| format!("devices.requests[{index}]: {cause}"))?);
         }
         enough(candidates_so_far.devices.len(), candidates_so_far.wanted, "its requests together")?;
@@ -67,7 +77,7 @@ impl Devices {
             );
         }
         if price.is_empty() {
-            return Err(format!("DeviceClass {class} is not mapped in resources.deviceClassMappings"));
+            return Err(not_mapped(class));
         }
         if expressions(&request.selectors).next().is_some() {
             let devices = self.candidates(request, None)?;
@@ -123,6 +133,38 @@ impl Devices {
         let granted = offers.filter_map(|(_, capacity)| capacity.granted(asked)).max();
         granted.ok_or_else(|| format!("the requestPolicy of no matching device allows that much of {name:?}"))
     }
+}
+
+/// kube-scheduler chooses among the alternatives only after admission, so all must cost the same.
+fn price_of_each(alternatives: &[Exactly], settings: &Settings) -> Result<ResourceList, String> {
+    let price = |request: &Exactly| {
+        let (class, count) =
+            (&request.countable()?.device_class_name, Quantity::from_units(request.wanted().into()));
+        let mappings: Vec<_> = mappings_of(class, settings).collect();
+        match mappings.iter().any(|mapping| !mapping.sources.is_empty()) {
+            _ if mappings.is_empty() => Err(not_mapped(class)),
+            true => Err(format!(
+                "DeviceClass {class} is charged by counter or capacity, so it cannot be an alternative"
+            )),
+            false => {
+                Ok(mappings.iter().map(|mapping| (mapping.name.clone(), count)).collect::<ResourceList>())
+            }
+        }
+    };
+    let mut first = None;
+    for (index, request) in alternatives.iter().enumerate() {
+        let own = price(request).map_err(|cause| format!("firstAvailable[{index}]: {cause}"))?;
+        if *first.get_or_insert_with(|| own.clone()) != own {
+            return Err(format!(
+                "firstAvailable[{index}]: every alternative must have the first one's count and mapped resource"
+            ));
+        }
+    }
+    first.ok_or_else(|| "firstAvailable must list at least one alternative".to_owned())
+}
+
+fn not_mapped(class: &str) -> String {
+    format!("DeviceClass {class} is not mapped in resources.deviceClassMappings")
 }
 
 fn unqualified<'a>(name: &'a str, driver: &str) -> &'a str {

@@ -1,3 +1,4 @@
+use berth_api::KueueVersion;
 use serde_json::{Value, json};
 
 use super::*;
@@ -18,7 +19,8 @@ fn source(kind: &str, name: &str) -> Value {
 
 fn settings(resources: Value, gates: &str) -> Settings {
     let config = json!({"apiVersion": "config.kueue.x-k8s.io/v1beta2", "kind": "Configuration", "resources": resources});
-    Settings::from_value(config, Some(gates).filter(|gates| !gates.is_empty()), None).unwrap()
+    Settings::from_value(KueueVersion::V0_19, config, Some(gates).filter(|gates| !gates.is_empty()), None)
+        .unwrap()
 }
 
 impl Site {
@@ -237,4 +239,30 @@ fn gates_and_mappings_decide_what_is_followed_and_refused() {
         let charged = site.claim(&[json!({"deviceClassName": "whole"})]);
         assert!(charged.ends_with(told) && charged.is_empty() == told.is_empty(), "{charged}");
     }
+}
+
+#[test]
+fn an_output_with_the_name_of_a_backed_resource_is_still_charged() {
+    use crate::store::demand::{ChargeContext, Limits, PodSetShape, charge};
+
+    let rule = json!({"input": "v/slice", "strategy": "Replace", "outputs": {"v/card": 1}});
+    let mut site =
+        Site { devices: Devices::default(), settings: settings(json!({"transformations": [rule]}), "") };
+    site.store(
+        DeviceKind::Class,
+        "whole",
+        json!({"metadata": {}, "spec": {"extendedResourceName": "v/card"}}),
+    );
+    let context = ChargeContext {
+        places: false,
+        limits: Limits::default(),
+        runtime_classes: &Map::new(),
+        namespace: "team",
+        devices: &site.devices,
+        settings: &site.settings,
+    };
+    let template =
+        json!({"spec": {"containers": [{"resources": {"requests": {"v/card": 1, "v/slice": 4}}}]}});
+    let shape = PodSetShape::new(&berth_api::v1beta2::PodSet { template, ..Default::default() });
+    assert_eq!(charge(0, &shape, &context).requests, [("v/card".into(), 5)]);
 }

@@ -89,7 +89,10 @@ impl Store {
                 .priority_class
                 .as_ref()
                 .filter(|class| class.kind == PriorityClassKind::WorkloadPriorityClass);
-            class.is_some_and(|class| changed(&class.name)) && !workload.is_finished()
+            // A copy has the priority that its management cluster gives it.
+            class.is_some_and(|class| changed(&class.name))
+                && !workload.is_finished()
+                && !workload.details().is_copy
         });
         for id in &members {
             if let Some(workload) = self.workloads.get_mut(*id) {

@@ -2,9 +2,13 @@
 
 use berth_api::SmolStr;
 use berth_api::field::FieldError;
+use berth_api::gates::Gate;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
-use berth_api::v1beta2::{AdmissionCheck, ClusterQueue, Cohort, LocalQueue, ResourceFlavor, Topology};
+use berth_api::v1beta2::{
+    AdmissionCheck, ClusterQueue, Cohort, EffectiveQuotas, LocalQueue, ResourceFlavor, ResourceGroup,
+    Topology,
+};
 
 use crate::base::put;
 use crate::store::Store;
@@ -16,6 +20,12 @@ fn slim(metadata: &mut ObjectMeta) {
 }
 
 impl Store {
+    /// A stored spec has the quota that is in force, and a stored status has effective quotas only if they are.
+    fn follow_effective_quotas(&self, quotas: &mut Option<EffectiveQuotas>, groups: &mut Vec<ResourceGroup>) {
+        quotas.take_if(|_| !self.settings.gates.enabled(Gate::DynamicQuotaOrchestration));
+        EffectiveQuotas::apply(quotas, groups);
+    }
+
     pub(crate) fn put_topology(&mut self, name: &SmolStr, topology: Option<Topology>) -> Option<Topology> {
         put(&mut self.topologies, name.clone(), topology)
     }
@@ -37,7 +47,10 @@ impl Store {
     }
 
     pub(crate) fn put_cohort(&mut self, name: &SmolStr, mut cohort: Option<Cohort>) -> Option<Cohort> {
-        cohort.iter_mut().for_each(|cohort| slim(&mut cohort.metadata));
+        if let Some(Cohort { metadata, spec, status }) = &mut cohort {
+            slim(metadata);
+            self.follow_effective_quotas(&mut status.effective_quotas, &mut spec.resource_groups);
+        }
         put(&mut self.cohorts, name.clone(), cohort)
     }
 
@@ -48,6 +61,10 @@ impl Store {
     ) -> Option<QueueEntry> {
         let entry = queue.map(|(mut object, fault)| {
             slim(&mut object.metadata);
+            self.follow_effective_quotas(
+                &mut object.status.effective_quotas,
+                &mut object.spec.resource_groups,
+            );
             let inactive = self.cluster_queues.get(name).and_then(|before| before.inactive.clone());
             QueueEntry { object, fault: fault.map(|fault| fault.to_string().into()), inactive }
         });

@@ -15,8 +15,8 @@ use crate::store::demand::charge_of_pod;
 
 /// A job's controller gets this long to delete a pod, before Berth does.
 const CONTROLLER_SECONDS: u16 = 10;
-/// KubeRay starts this pod when a cluster has stopped, and gives it five minutes.
-const REDIS_CLEANUP: (&str, &str, u16) = ("ray.io/node-type", "redis-cleanup", 300);
+/// KubeRay starts a pod to clear Redis when a cluster has stopped, and gives it five minutes.
+const REDIS_CLEANUP_SECONDS: u16 = 300;
 
 /// By resource, in the terms in which quota is counted.
 pub(super) type Requests = Vec<(SmolStr, Amount)>;
@@ -81,7 +81,7 @@ impl Pod {
         let mut gates = spec["schedulingGates"].as_array().into_iter().flatten();
         let grace = object["metadata"]["deletionGracePeriodSeconds"].as_i64().unwrap_or(0).max(0);
         let own_grace = spec["terminationGracePeriodSeconds"].as_i64().map(|seconds| seconds.max(1));
-        let (label, cleanup, cleanup_seconds) = REDIS_CLEANUP;
+        let (label, cleanup) = keys::REDIS_CLEANUP_LABEL;
         let cleans_up = metadata.labels.get(label).is_some_and(|value| value == cleanup);
         Ok(Some(Self {
             pod_set: metadata.labels.get(keys::POD_SET_LABEL).cloned().unwrap_or_default(),
@@ -93,7 +93,7 @@ impl Pod {
             queued: metadata.labels.contains_key(keys::MANAGED_LABEL),
             patience: metadata
                 .controller()
-                .map(|_| if cleans_up { cleanup_seconds } else { CONTROLLER_SECONDS }),
+                .map(|_| if cleans_up { REDIS_CLEANUP_SECONDS } else { CONTROLLER_SECONDS }),
             deletion: metadata.deletion_timestamp.map(|deadline| Deletion {
                 began: deadline.0.as_second().saturating_sub(grace),
                 presumed_gone_at: berth_jobs::pods::presumed_gone_at(deadline, grace),

@@ -57,6 +57,7 @@ pub(crate) struct Summary {
     /// Says how many pods were created larger than their charge, and what is wrong with the first.
     oversized: Option<(usize, String)>,
     growth: Option<String>,
+    are_scheduled: Option<bool>,
     /// Says what the pods take beyond the admission.
     excess: Vec<Usage>,
     surplus_since: Option<i64>,
@@ -90,6 +91,11 @@ impl Summary {
     /// Returns how the job has grown past its admission, once that is reason to stop it.
     pub(crate) fn growth(&self) -> Option<&str> {
         self.growth.as_deref()
+    }
+
+    /// Returns whether each pod set has all its pods on nodes, or `None` if there is no pod.
+    pub(crate) fn are_scheduled(&self) -> Option<bool> {
+        self.are_scheduled
     }
 
     pub(crate) fn excess(&self) -> &[Usage] {
@@ -141,10 +147,14 @@ impl Summary {
             let Some((pod_set, count)) = pod_sets.find(|(it, _)| it.name == pod.pod_set) else { continue };
             review.check_size(key, pod, pod_set);
             count.all += 1;
+            count.bound += i32::from(!pod.node.is_empty() && pod.deletion.is_none());
             let stays =
                 pod.deletion.is_none_or(|it| review.has_come(it.began.saturating_add(OVERLAP_SECONDS)));
             count.staying += i32::from(stays);
         }
+        let are_bound =
+            terms.pod_sets.iter().zip(&counts).all(|(pod_set, count)| count.bound >= pod_set.pods);
+        review.next.are_scheduled = pods.values().any(|pod| pod.deletion.is_none()).then_some(are_bound);
         for (pod_set, count) in terms.pod_sets.iter().zip(counts) {
             review.check_count(pod_set, count, self.surplus_since);
         }
@@ -155,6 +165,7 @@ impl Summary {
 #[derive(Clone, Copy, Default)]
 struct Count {
     all: i32,
+    bound: i32,
     /// Counts those that are not shutting down, or have been for too long.
     staying: i32,
 }

@@ -48,9 +48,11 @@ fn a_pod_counts_until_it_is_written_off() {
 }
 
 #[test]
-fn a_gated_pod_counts_for_nothing() {
+fn a_gated_pod_counts_only_as_one_without_a_node() {
     let gated = Pod { gated: true, ..pod(9000) };
-    assert_eq!(review(&[gated.clone(), gated], Stage::Running, &[0, 60]), Summary::default());
+    let many = review(&[gated.clone(), gated.clone(), gated], Stage::Running, &[0, 60]);
+    assert_eq!((many.are_scheduled(), many.live_pods("main"), many.review_at()), (Some(false), 0, None));
+    assert_eq!(many, review(&[Pod { gated: true, ..pod(1) }], Stage::Running, &[0]));
 }
 
 #[test]

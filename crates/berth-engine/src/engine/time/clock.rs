@@ -89,7 +89,8 @@ impl Engine {
             let priority = state.backlog.sizes().map(|(key, _)| key.priority).max()?;
             let others = forest.queues_below(forest.root(queue)).into_iter();
             let ends = others.flat_map(|other| {
-                let victims = if other == queue { policy.within_queue } else { policy.reclaim };
+                let by_policy = if other == queue { policy.within_queue } else { policy.reclaim };
+                let victims = if policy.has_rules() { crate::Victims::Any } else { by_policy };
                 let (cutoff, seconds) =
                     (Cutoff::new(victims, priority, Seconds(0)), timing.protection(queue, other));
                 let holders = self.inputs.holders.preemptible(other, None, cutoff, Seconds::NEVER);

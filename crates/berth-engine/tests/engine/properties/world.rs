@@ -33,7 +33,15 @@ impl World {
         ];
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let fair_sharing = strategies.choose(&mut rng).filter(|_| seed % 2 == 1).cloned();
-        let model = Model { settings: Settings { fair_sharing, ..Settings::default() }, ..Model::default() };
+        let model = Model {
+            settings: Settings {
+                fair_sharing,
+                own_victims_first: seed % 8 == 3,
+                refills: seed % 8 == 5,
+                ..Settings::default()
+            },
+            ..Model::default()
+        };
         let (engine, allows_strict) = (Engine::default(), rng.random_bool(0.4));
         let mut world = Self { seed, rng, engine, model, plain, allows_strict, clock: 0 };
         world.model.flavors.extend(FLAVORS.map(|name| (name.into(), Flavor::default())));
@@ -121,6 +129,7 @@ impl World {
         let reclaim = *[Never, LowerPriority, Any, Any].choose(&mut self.rng).unwrap();
         Queue {
             placed_later: Vec::new(),
+            preemption_rules: Vec::new(),
             cohort: self.sometimes(0.9, |world| world.pick(&COHORTS)).flatten(),
             groups: self.groups(8),
             weight: self.weight(),
@@ -163,6 +172,7 @@ impl World {
             queued_at: Seconds(now - self.rng.random_range(0..20)),
             local_queue: self.pick(&LOCAL_QUEUES).unwrap(),
             run: None,
+            traits: None,
         };
         let sets = if self.plain || self.rng.random_bool(0.8) { 1 } else { 2 };
         let pod_sets = (0..sets).map(|_| self.pod_set()).collect();

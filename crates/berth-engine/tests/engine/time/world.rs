@@ -108,6 +108,7 @@ impl World {
             queued_at: self.now,
             local_queue: format!("ns/{queue}").into(),
             run: NonZeroU32::new(dice.random_range(5..120)),
+            traits: None,
         };
         let constraint = if dice.random_bool(0.5) {
             TopologyConstraint::Required("rack".into())

@@ -293,3 +293,22 @@ fn the_victim_among_those_stored_in_one_second_does_not_depend_on_which_came_fir
         assert!(outcome(&mut engine).starts_with("evict 0"), "{order:?}");
     }
 }
+
+#[test]
+fn a_leader_may_take_a_host_that_its_workers_cannot_use() {
+    let mut group = with_leader(pods(2, required("rack"), &[]), 1);
+    for (pod_set, host) in group.iter_mut().zip(["a", "c"]) {
+        pod_set.placement.node_selector = vec![(HOST.into(), host.into())];
+    }
+    assert_eq!(submit(&mut cluster("b/r/a:4 b/r/c:4"), 0, &group), "a:1 + c:2");
+}
+
+#[test]
+fn a_short_slice_needs_only_its_own_room_and_comes_last() {
+    assert_eq!(alone("b/r/a:4 b/r/c:2", pods(6, required("rack"), &[(HOST, 4)])), "a:4 c:2");
+    assert_eq!(alone("b/r/a:2 b/r/c:4", pods(6, required("rack"), &[(HOST, 4)])), "c:4 a:2");
+    assert_eq!(
+        alone("b/r/a:1 b/r/c:1 b/s/d:3 b/s/e:1", pods(6, required("block"), &[("rack", 4)])),
+        "e:1 d:3 a:1 c:1"
+    );
+}

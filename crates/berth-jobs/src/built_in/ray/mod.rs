@@ -5,7 +5,7 @@ mod progress;
 
 use berth_api::field::FieldError;
 use berth_api::gates::Gate;
-use berth_api::{SmolStr, keys};
+use berth_api::{KueueVersion, SmolStr, keys};
 use serde_json::{Value, json};
 
 use self::pods::default_submitter;
@@ -117,11 +117,19 @@ impl Adapter for Ray {
                 "a queued job can autoscale only if it is annotated {}=true",
                 keys::ELASTIC_JOB
             ));
-        } else if self.autoscales(it.job)
-            && *self == Self::Cluster
-            && it.job["spec"]["managedBy"] == keys::MULTIKUEUE_CONTROLLER
+        } else if self.autoscales(it.job) && it.job["spec"]["managedBy"] == keys::MULTIKUEUE_CONTROLLER {
+            refuse_autoscaling(&format!("a {} cannot autoscale under MultiKueue", it.kind.resource.kind));
+        }
+        if *self == Self::Service
+            && it.gates.enabled(Gate::RayServiceValidateUpgradeStrategy)
+            && !it.is_elastic()
+            && it.job["spec"]["upgradeStrategy"]["type"] != "None"
         {
-            refuse_autoscaling("a RayCluster cannot autoscale under MultiKueue");
+            let cause = format!(
+                "must be None unless it is annotated {}=true, since an upgrade runs a second cluster without quota",
+                keys::ELASTIC_JOB
+            );
+            errors.push(FieldError::forbidden("spec.upgradeStrategy.type", cause));
         }
         let others = 1 + usize::from(self.submission_mode(it.job) == Some("K8sJobMode"));
         if json::items(groups).count() + others > MAX_POD_SETS {
@@ -162,7 +170,8 @@ impl Adapter for Ray {
     /// A RayService that is being deleted keeps its Workload for the Job that cleans up Redis.
     fn is_ignored(&self, it: JobInput) -> bool {
         let cleans_up = *self == Self::Service
-            && it.gates.enabled(Gate::DeferRayServiceFinalizationForRedisCleanup)
+            && (it.gates.enabled(Gate::DeferRayServiceFinalizationForRedisCleanup)
+                || it.gates.version() >= KueueVersion::V0_20)
             && !it.job["metadata"]["deletionTimestamp"].is_null()
             && self.tolerates_faults(it);
         cleans_up || it.kind.rules.ignores(it.job)

@@ -1,6 +1,7 @@
 //! Whether Berth can take Kueue's place.
 
 use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT};
+use berth_api::{GROUP, KueueVersion};
 
 use super::Finding;
 use super::Level::{Blocker, Note, Ok as Fine};
@@ -11,9 +12,20 @@ const OLDEST_KUBERNETES: u32 = 30;
 
 pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<String>>) -> Vec<Finding> {
     let mut all = vec![kubernetes(facts), manager(facts)];
+    all.extend(stored_versions(facts));
     match facts.settings() {
         Err(error) => all.push(Blocker.about("settings", format!("Berth would not start: {error:#}"))),
         Ok(settings) => {
+            let (version, installed) = (settings.version(), facts.installed);
+            all.push(match version == installed {
+                true => {
+                    Fine.about("version", format!("Berth follows Kueue {version}, whose CRDs are installed"))
+                }
+                false => Note.about(
+                    "version",
+                    format!("checked as Kueue {version}, but the CRDs are those of {installed}"),
+                ),
+            });
             all.push(match facts.configuration {
                 Some(_) => Fine.about("settings", "the flags and the Configuration are valid"),
                 None => Note.about(
@@ -26,6 +38,11 @@ pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<
                 "gates",
                 if changed.is_empty() { "the defaults".to_owned() } else { changed.join(", ") },
             ));
+            all.extend(settings.gates.unsupported().map(|gate| {
+                Blocker
+                    .about(format!("gate {gate}"), "Berth does not have its feature")
+                    .with_remedy("turn it off if no job relies on it")
+            }));
         }
     }
     all.push(match missing_rights {
@@ -46,6 +63,22 @@ pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<
     all
 }
 
+/// Objects that are stored as v1beta1 can be read only through the conversion webhook, which 0.20 has no more.
+fn stored_versions(facts: &ClusterFacts) -> Vec<Finding> {
+    const SUBJECT: &str = "stored versions";
+    let drops_v1beta1 = !facts.asked.unwrap_or(facts.installed).serves_v1beta1();
+    match &facts.stored_as_v1beta1 {
+        Err(cause) => vec![Note.about(SUBJECT, format!("cannot be checked: {cause}"))],
+        Ok(kinds) if kinds.is_empty() => vec![Fine.about(SUBJECT, "nothing is stored as v1beta1")],
+        Ok(kinds) => Vec::from_iter(kinds.iter().map(|kind| {
+            let (level, name) = (if drops_v1beta1 { Blocker } else { Note }, format!("{}.{GROUP}", kind.plural()));
+            level.about(SUBJECT, format!("{name} may be stored as v1beta1, which 0.20 cannot read")).with_remedy(format!(
+                r#"under 0.19: kubectl get {name} -A -o json | kubectl replace -f - && kubectl patch crd {name} --subresource=status --type=merge -p '{{"status":{{"storedVersions":["v1beta2"]}}}}'"#
+            ))
+        })),
+    }
+}
+
 fn kubernetes(facts: &ClusterFacts) -> Finding {
     let version = text(&facts.version["gitVersion"]);
     match text(&facts.version["minor"]).trim_end_matches('+').parse::<u32>() {
@@ -63,9 +96,12 @@ fn manager(facts: &ClusterFacts) -> Finding {
     let file = image.split('@').next().and_then(|it| it.rsplit('/').next()).unwrap_or_default();
     match file.split_once(':').unwrap_or((file, "")) {
         ("berth", _) => Fine.about("manager", format!("{image} is Berth already")),
-        (_, "v0.19.2") => Fine.about("manager", image),
+        (_, tag) if tag.parse::<KueueVersion>().is_ok() => Fine.about("manager", image),
         _ => Note
-            .about("manager", format!("{image} is not known to be Kueue v0.19.2, whose place Berth takes"))
-            .with_remedy("bring Kueue to v0.19.2 first"),
+            .about(
+                "manager",
+                format!("{image} is not known to be Kueue v0.19 or v0.20, whose place Berth takes"),
+            )
+            .with_remedy("bring Kueue to one of those first"),
     }
 }

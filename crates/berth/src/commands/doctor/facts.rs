@@ -5,13 +5,14 @@ use berth_api::config::Settings;
 use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP, DEPLOYMENT, OUTAGE_POLICY, SERVICE_ACCOUNT};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
-use berth_api::{GROUP, Kind, annotations, documents};
+use berth_api::{GROUP, Kind, KueueVersion, annotations, documents};
 use berth_control::{LEDGER_LABEL, Source};
 use berth_jobs::{DESCRIPTION_LABEL, Kinds};
 use serde_json::Value;
 
 use crate::commands::api::{items, text, unless_absent};
 use crate::commands::connection::Cluster;
+use crate::commands::kueue_version::VARIABLE;
 use crate::commands::rights::Right;
 use crate::invocation::Invocation;
 
@@ -20,8 +21,16 @@ const POLICY_BINDING: Resource = Resource::of(
     "ValidatingAdmissionPolicyBinding",
     "validatingadmissionpolicybindings",
 );
+const DEFINITION: Resource =
+    Resource::of("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 
 pub(super) struct ClusterFacts {
+    /// The release whose CRDs are installed.
+    pub(super) installed: KueueVersion,
+    /// The release that the user asks about.
+    pub(super) asked: Option<KueueVersion>,
+    /// The kinds that may have objects stored as v1beta1, or why that is not known.
+    pub(super) stored_as_v1beta1: Result<Vec<Kind>, String>,
     pub(super) namespace: String,
     /// The API server's version.
     pub(super) version: Value,
@@ -39,7 +48,11 @@ pub(super) struct ClusterFacts {
 }
 
 impl ClusterFacts {
-    pub(super) async fn take(cluster: &Cluster, namespace: &str) -> anyhow::Result<Self> {
+    pub(super) async fn take(
+        cluster: &Cluster,
+        namespace: &str,
+        asked: Option<KueueVersion>,
+    ) -> anyhow::Result<Self> {
         let mut found = Vec::new();
         for kind in [Kind::Cohort, Kind::ClusterQueue, Kind::LocalQueue] {
             for object in cluster.all(kind, "").items().await? {
@@ -56,6 +69,11 @@ impl ClusterFacts {
         let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
         let config_map = unless_absent(config_maps.child(CONFIG_MAP).get().await)?.unwrap_or_default();
         Ok(Self {
+            installed: berth_runtime::installed_version(&cluster.client)
+                .await?
+                .context(crate::commands::cluster::NOT_INSTALLED)?,
+            asked,
+            stored_as_v1beta1: stored_as_v1beta1(cluster).await.map_err(|failure| failure.to_string()),
             namespace: namespace.to_owned(),
             version: cluster.at("/version").get().await?,
             pod: deployment["spec"]["template"]["spec"].clone(),
@@ -84,10 +102,11 @@ impl ClusterFacts {
         let parsed = crate::cli::parse(&line).map_err(|error| {
             anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
         });
-        parsed
-            .context("its flags")?
-            .manager
-            .settings(self.configuration.as_deref(), Some(self.namespace.clone()))
+        let manager = parsed.context("its flags")?.manager;
+        let variable = items(&self.container()["env"]).iter().find(|it| it["name"] == VARIABLE);
+        let given = manager.version.or_variable(variable.map_or("", |it| text(&it["value"])))?;
+        let version = self.asked.or(given).unwrap_or(self.installed);
+        manager.settings(version, self.configuration.as_deref(), Some(self.namespace.clone()))
     }
 
     /// Returns the required rights that the manager lacks.
@@ -129,4 +148,16 @@ impl ClusterFacts {
         missing.dedup();
         Ok(missing)
     }
+}
+
+async fn stored_as_v1beta1(cluster: &Cluster) -> Result<Vec<Kind>, berth_control::Failure> {
+    let mut kinds = Vec::new();
+    for &kind in Kind::ALL {
+        let name = Key::cluster(&format!("{}.{GROUP}", kind.plural()));
+        let definition = cluster.client.find(&DEFINITION, &name).await?.unwrap_or_default();
+        kinds.extend(
+            items(&definition["status"]["storedVersions"]).iter().any(|it| it == "v1beta1").then_some(kind),
+        );
+    }
+    Ok(kinds)
 }

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use self::facts::ClusterFacts;
 use super::connection::{Connection, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{BAD, Format, GOOD, NOTABLE, Table, paint};
 use super::print;
 
@@ -21,6 +22,8 @@ pub(crate) struct Arguments {
     leaving: bool,
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    #[command(flatten)]
+    version: VersionFlag,
     #[command(flatten)]
     connection: Connection,
 }
@@ -67,7 +70,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             Some(namespace) => namespace.to_owned(),
             None => super::manager_namespace::find(&cluster.client).await,
         };
-        let facts = ClusterFacts::take(&cluster, &namespace).await?;
+        let facts = ClusterFacts::take(&cluster, &namespace, arguments.version.given()?).await?;
         anyhow::Ok(match arguments.leaving {
             true => leaving::findings(&facts),
             false => arriving::findings(&facts, facts.missing_rights(&cluster).await),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
+use berth_api::KueueVersion;
 use berth_control::JobState;
 use berth_control::explain::{Explanation, State, Subject};
 use berth_insight::Objects;
@@ -15,6 +16,7 @@ use jiff::Timestamp;
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
 use super::files;
+use super::kueue_version::VersionFlag;
 use super::output::{BAD, Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, warn};
 
 /// A watch leaves the cluster alone for this many times as long as the last answer took.
@@ -46,6 +48,8 @@ pub(crate) struct Arguments {
     #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     output: Format,
     #[command(flatten)]
+    version: VersionFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -54,6 +58,7 @@ struct Question {
     subject: Subject,
     namespace: String,
     now: Option<Timestamp>,
+    version: Option<KueueVersion>,
     background: Vec<(String, Vec<u8>)>,
     submissions: Vec<(String, Vec<u8>)>,
 }
@@ -122,11 +127,18 @@ impl Question {
                 first.clone()
             }
         };
-        Ok(Self { subject, namespace: namespace.to_owned(), now: arguments.now, background, submissions })
+        Ok(Self {
+            subject,
+            namespace: namespace.to_owned(),
+            now: arguments.now,
+            version: arguments.version.given()?,
+            background,
+            submissions,
+        })
     }
 
     fn objects(&self) -> anyhow::Result<Objects> {
-        let mut objects = Objects::default();
+        let mut objects = Objects::new(self.version);
         self.background.iter().try_for_each(|(name, content)| objects.add_file(name, content))?;
         Ok(objects)
     }

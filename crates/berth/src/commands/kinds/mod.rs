@@ -11,6 +11,7 @@ use berth_insight::{KnownKind, Objects};
 use clap::{Args, Subcommand};
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::Table;
 use super::{cluster, files, print, warn};
 
@@ -39,7 +40,8 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if let Some(Command::Check(arguments)) = &arguments.command {
         return check::run(arguments);
     }
-    let mut objects = files::objects(arguments.config.iter().chain(&arguments.files))?;
+    let mut objects =
+        files::objects(VersionFlag::default(), arguments.config.iter().chain(&arguments.files))?;
     let mut absent = Vec::new();
     if arguments.files.is_empty() {
         absent = runtime()?.block_on(ask_cluster(arguments, &mut objects))?;

@@ -137,7 +137,10 @@ pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
 async fn version(connection: &Connection) -> anyhow::Result<()> {
     print(concat!("Client Version: v", env!("CARGO_PKG_VERSION"), "\n"))?;
     let cluster = connection.open().await?;
-    let namespace = super::manager_namespace::find(&cluster.client).await;
+    let namespace = match connection.namespace() {
+        Some(given) => given.to_owned(),
+        None => super::manager_namespace::find(&cluster.client).await,
+    };
     let deployments = cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), &namespace);
     let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
     let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);

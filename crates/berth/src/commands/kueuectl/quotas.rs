@@ -27,12 +27,22 @@ pub(super) fn amounts(text: &str) -> anyhow::Result<Amounts> {
     Ok(Amounts { flavor: flavor.into(), resources })
 }
 
-/// Flavors with the same resources share a group. What has only a limit has a nominal quota of zero.
+/// Flavors with the same resources share a group.
 pub(super) fn resource_groups(
     nominal: &[Amounts],
     borrowing: &[Amounts],
     lending: &[Amounts],
 ) -> anyhow::Result<Vec<ResourceGroup>> {
+    for (flag, limits) in [("--borrowing-limit", borrowing), ("--lending-limit", lending)] {
+        for Amounts { flavor, resources } in limits {
+            let owned = || nominal.iter().filter(|it| it.flavor == *flavor).flat_map(|it| &it.resources);
+            if let Some((name, _)) = resources.iter().find(|(name, _)| owned().all(|it| it.0 != *name)) {
+                bail!(
+                    "{flag} gives {name} of flavor {flavor:?}, which --nominal-quota lacks; it may be 0 there"
+                );
+            }
+        }
+    }
     let mut flavors = Vec::new();
     fill(&mut flavors, "--nominal-quota", nominal, |quota, amount| quota.nominal_quota = amount)?;
     fill(&mut flavors, "--borrowing-limit", borrowing, |quota, amount| quota.borrowing_limit = Some(amount))?;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use berth_api::config::{self, Settings};
-use berth_api::documents;
 use berth_api::manifests::config_map;
+use berth_api::{KueueVersion, documents};
 use berth_insight::Objects;
 use serde_json::Value;
 
@@ -18,9 +18,9 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
+    pub(super) fn read(paths: &[PathBuf], version: Option<KueueVersion>) -> anyhow::Result<Self> {
         // `Objects` finds a Configuration in any of its forms, as for `berth plan`.
-        let (mut checked, mut objects) = (Objects::default(), Vec::new());
+        let (mut checked, mut objects) = (Objects::new(version), Vec::new());
         for path in paths {
             files::read(path, &mut |name, content| {
                 checked.add_file(name, content)?;
@@ -36,7 +36,7 @@ impl Input {
             !object["apiVersion"].as_str().is_some_and(|it| it.starts_with(config::GROUP))
         });
         objects.sort_by_key(|(_, object)| rank(kind(object)));
-        let settings = checked.settings().cloned().map_or_else(|| Settings::load(None, None, None), Ok)?;
+        let settings = checked.settings_or_default();
         let blank = config::blank();
         let text = Some(checked.configuration()).filter(|it| !it.is_null()).unwrap_or(&blank).to_string();
         objects.insert(0, ("the Configuration".to_owned(), config_map(config::DEFAULT_NAMESPACE, &text)));

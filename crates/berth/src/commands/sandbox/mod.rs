@@ -23,6 +23,7 @@ use self::input::Input;
 use self::kubeconfig::Kubeconfig;
 use super::connection::runtime;
 use super::interruption::interruption;
+use super::kueue_version::VersionFlag;
 use super::values::duration;
 
 #[derive(Debug, Default, Args)]
@@ -48,6 +49,8 @@ pub(crate) struct Arguments {
     /// Serve no dashboard
     #[arg(long, conflicts_with = "dashboard_port")]
     no_dashboard: bool,
+    #[command(flatten)]
+    version: VersionFlag,
 }
 
 const NOTICE: &str = "\
@@ -57,7 +60,7 @@ It keeps nothing, its pods only pretend to run, and it is not for production.
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     crate::logging::start_with_warnings_only();
-    let input = Input::read(&arguments.files)?;
+    let input = Input::read(&arguments.files, arguments.version.given()?)?;
     runtime()?.block_on(async {
         let interrupted = interruption()?;
         run_sandbox(arguments, input, interrupted, super::print).await
@@ -73,7 +76,8 @@ async fn run_sandbox(
     let kubeconfig = arguments.kubeconfig.as_deref().map(Kubeconfig::claim).transpose()?;
     let shows_demo = !arguments.empty && arguments.files.is_empty();
     let sandbox = Sandbox::new(berth_sandbox::Settings::default());
-    let cluster = Embedded::install(sandbox.clone(), &input.settings.namespace).await?;
+    let cluster =
+        Embedded::install(sandbox.clone(), &input.settings.namespace, input.settings.version()).await?;
     let (sender, mut changes) = mpsc::unbounded_channel();
     sandbox.observe(move |change| drop(sender.send(change.clone())));
     let _stand_ins =
@@ -161,7 +165,9 @@ mod tests {
             output.push_str(text);
             Ok(())
         };
-        run_sandbox(&arguments, Input::read(&[]).unwrap(), std::future::pending(), print).await.unwrap();
+        run_sandbox(&arguments, Input::read(&[], None).unwrap(), std::future::pending(), print)
+            .await
+            .unwrap();
         expect_test::expect_file!["demo.txt"].assert_eq(&output);
     }
 }

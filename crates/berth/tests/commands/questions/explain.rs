@@ -1,5 +1,6 @@
 //! On a real server the manager answers. On the sandbox, as beside Kueue, the command works it out itself.
 
+use berth_api::KueueVersion;
 use berth_api::resource::Key;
 use berth_control::NoAnswer;
 use berth_control::explain::Audience;
@@ -190,7 +191,7 @@ pub(crate) async fn what_cannot_be_explained_gets_one_line(scene: &Scene, shell:
 
 /// The rules that the aggregation controller would gather.
 fn batch_user_rules() -> Vec<Value> {
-    let mut roles = berth_api::manifests::install("kueue-system");
+    let mut roles = berth_api::manifests::install("kueue-system", KueueVersion::V0_19);
     roles.retain(|role| role["metadata"]["labels"]["rbac.kueue.x-k8s.io/batch-user"] == "true");
     roles.iter().flat_map(|role| role["rules"].as_array().unwrap().clone()).collect()
 }

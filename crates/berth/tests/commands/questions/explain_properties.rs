@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_control::explain::{Change, Reason, State};
 use berth_control::{Snapshot, Step};
@@ -127,7 +128,8 @@ impl World {
 
     /// Whether the subject runs once the scheduler rests and every victim has stopped.
     fn starts(&self) -> bool {
-        let settings = Settings::from_value(self.configuration.clone(), None, None).unwrap();
+        let settings =
+            Settings::from_value(KueueVersion::V0_19, self.configuration.clone(), None, None).unwrap();
         let mut snapshot = Snapshot::new(Arc::new(settings), NOW);
         for object in &self.setup {
             let source =

@@ -2,6 +2,7 @@
 
 mod autoscaler;
 
+use berth_api::KueueVersion;
 use berth_testbed::fixtures::{With, job, pod_template, workload};
 use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
@@ -287,7 +288,7 @@ async fn a_new_leader_that_does_not_list_the_backlog_again_follows_the_requests(
     scene.kill_manager().await;
     report(&request_named(&scene, name(&made)), &["Provisioned=True"]).await;
     // With pages this small, one Workload is a long backlog.
-    let settings = berth_api::config::Settings::load(None, None, None).unwrap();
+    let settings = berth_api::config::Settings::load(KueueVersion::V0_19, None, None, None).unwrap();
     let _replica = embedded.start_over(settings.into(), embedded.client().paged(1));
     scene.job("train").runs().await;
 }

@@ -41,6 +41,9 @@ pub(crate) enum Noun {
         /// Only those that feed this ClusterQueue
         #[arg(short, long, value_name = "NAME", add = names_of(Kind::ClusterQueue))]
         clusterqueue: Option<String>,
+        /// Only those that take jobs, or only those that do not
+        #[arg(long, value_name = "BOOL", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+        active: Option<bool>,
         #[command(flatten)]
         flags: Namespaced,
     },
@@ -98,21 +101,23 @@ pub(super) async fn run(noun: &Noun, connection: &Connection) -> anyhow::Result<
             });
             listing.show(["COHORT", "PENDING WORKLOADS", "ADMITTED WORKLOADS", "ACTIVE"], rows)
         }
-        Noun::Localqueue { clusterqueue, flags } => {
+        Noun::Localqueue { clusterqueue, active, flags } => {
+            let is_active = |it: &LocalQueue| since(&it.status.conditions, "Active").is_some();
             let listing = flags.listing(cluster)?;
-            let wanted = |it: &LocalQueue| passes(clusterqueue, &it.spec.cluster_queue);
+            let wanted = |it: &LocalQueue| {
+                passes(clusterqueue, &it.spec.cluster_queue)
+                    && active.is_none_or(|wanted| is_active(it) == wanted)
+            };
             let Some(queues) = listing.read(Kind::LocalQueue, wanted).await? else { return Ok(()) };
-            let rows = queues.iter().map(|LocalQueue { metadata, spec, status }| {
+            let rows = queues.iter().map(|it: &LocalQueue| {
+                let [pending, admitted] =
+                    [it.status.pending_workloads, it.status.admitted_workloads].map(|it| it.to_string());
                 (
-                    metadata,
-                    [
-                        spec.cluster_queue.to_string(),
-                        status.pending_workloads.to_string(),
-                        status.admitted_workloads.to_string(),
-                    ],
+                    &it.metadata,
+                    [it.spec.cluster_queue.to_string(), pending, admitted, is_active(it).to_string()],
                 )
             });
-            listing.show(["CLUSTERQUEUE", "PENDING WORKLOADS", "ADMITTED WORKLOADS"], rows)
+            listing.show(["CLUSTERQUEUE", "PENDING WORKLOADS", "ADMITTED WORKLOADS", "ACTIVE"], rows)
         }
         Noun::Resourceflavor(flags) => {
             let listing = Listing::new(cluster, flags, None)?;

@@ -23,7 +23,7 @@ const MAX_CAUSE_LENGTH: usize = 60;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
-    /// Only those that hold quota in this ClusterQueue
+    /// Only those that hold quota in this ClusterQueue, or wait for it
     #[arg(short, long, value_name = "NAME", add = names_of(Kind::ClusterQueue))]
     clusterqueue: Option<String>,
     /// Only those of this LocalQueue
@@ -101,13 +101,22 @@ pub(super) async fn run(arguments: &Arguments, cluster: &Cluster) -> anyhow::Res
         Some(reference) => Some(discovery.object(reference, listing.namespace.unwrap_or_default()).await?),
         None => None,
     };
+    let local_queues = match arguments.clusterqueue.as_ref().filter(|name| !name.is_empty()) {
+        Some(_) => cluster.all(Kind::LocalQueue, listing.namespace.unwrap_or_default()).items().await?,
+        None => Vec::new(),
+    };
+    let key_of =
+        |it: &serde_json::Value| Key::new(text(&it["metadata"]["namespace"]), text(&it["metadata"]["name"]));
+    let targets: BTreeMap<_, _> =
+        local_queues.iter().map(|it| (key_of(it), text(&it["spec"]["clusterQueue"]))).collect();
     let wanted = |it: &Workload| {
         let states = &arguments.status;
+        let cluster_queue = match &it.status.admission {
+            Some(admission) => admission.cluster_queue.as_str(),
+            None => targets.get(&local_queue(it)).copied().unwrap_or_default(),
+        };
         passes(&arguments.localqueue, &it.spec.queue_name)
-            && passes(
-                &arguments.clusterqueue,
-                it.status.admission.as_ref().map_or("", |it| &it.cluster_queue),
-            )
+            && passes(&arguments.clusterqueue, cluster_queue)
             && (states.is_empty() || states.iter().any(|state| state.includes(it, listing.now)))
             && job.as_ref().is_none_or(|job| belongs_to(it, text(&job["metadata"]["uid"])))
     };

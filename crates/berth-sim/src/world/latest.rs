@@ -1,0 +1,77 @@
+//! This module turns on the alpha features of Kueue 0.20.
+
+use berth_api::v1alpha1::API_VERSION;
+use berth_testbed::fixtures::{With, named};
+use berth_testbed::reference;
+use serde_json::{Value, json};
+
+use super::Setup;
+use super::setup::PRIORITY_LABEL;
+use crate::random::Random;
+
+/// The provider, the orchestrator and the PreemptionConfig all have this name.
+pub(crate) const NAME: &str = "site";
+
+impl Setup {
+    pub(super) fn add_latest(&mut self, random: &mut Random) {
+        for gate in [
+            "FairSharingRefill",
+            "FairSharingReevaluatePreemptionCandidates",
+            "TASReplaceMultipleFailedNodes",
+        ] {
+            self.configuration["featureGates"][gate] = random.percent(50).into();
+        }
+        if self.waits_for_pods && random.percent(60) {
+            self.configuration["featureGates"]["WaitForPodsReadyUnscheduledTimeout"] = true.into();
+            self.configuration["waitForPodsReady"]["unscheduledTimeout"] = "3s".into();
+        }
+        if !self.cohorts.is_empty() && random.percent(50) {
+            self.add_orchestrator(random);
+        }
+        if random.percent(50) {
+            self.add_preemption_rule();
+        }
+    }
+
+    fn add_orchestrator(&mut self, random: &mut Random) {
+        self.configuration["featureGates"]["DynamicQuotaOrchestration"] = true.into();
+        let flavors = self
+            .flavors
+            .iter()
+            .map(|name| json!({"name": name, "resources": {"cpu": random.number(2..=12).to_string()}}));
+        let synchronized = json!({"type": "CapacitySynchronized", "status": "True", "reason": "Synchronized",
+            "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        let provider = json!({
+            "spec": {"controllerName": "example.com/site", "orchestratedFlavors": self.flavors.iter().map(|name| json!({"name": name})).collect::<Value>()},
+            "status": {"capacity": {"flavors": flavors.collect::<Value>()}, "conditions": [synchronized]},
+        });
+        let orchestrator = json!({
+            "capacityDiscovery": {"providers": [{"name": NAME}]},
+            "capacityDistribution": {"subtreeRootQuotaRef": {"kind": "Cohort", "name": "lab"}},
+        });
+        self.objects.extend((self.cohorts.len() == 1).then(|| named("Cohort", "lab")));
+        self.objects.extend([
+            alpha("CapacityProvider").with(provider),
+            alpha("DynamicQuotaOrchestrator").with_spec(orchestrator),
+        ]);
+    }
+
+    /// Jobs that were submitted as `high` may preempt those that were submitted as `low`, anywhere in their tree.
+    fn add_preemption_rule(&mut self) {
+        self.configuration["featureGates"]["ConfigurablePreemptions"] = true.into();
+        self.configuration["integrations"]["labelKeysToCopy"] = json!([PRIORITY_LABEL]);
+        let of_class = |class| json!({"matchLabels": {PRIORITY_LABEL: class}});
+        let rule = json!({
+            "name": "urgent", "preemptorSelector": of_class("high"), "activationPolicy": {"trigger": "Always"},
+            "candidateSelectors": [{"scope": "WithinCohortTree", "labelSelector": of_class("low")}],
+        });
+        for queue in self.objects.iter_mut().filter(|object| object["kind"] == "ClusterQueue") {
+            *queue = queue.take().annotated("kueue.x-k8s.io/preemption-config-name", NAME);
+        }
+        self.objects.push(alpha("PreemptionConfig").with_spec(json!({"rules": [rule]})));
+    }
+}
+
+fn alpha(kind: &str) -> Value {
+    reference(API_VERSION, kind, "", NAME)
+}

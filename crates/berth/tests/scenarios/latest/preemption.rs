@@ -1,0 +1,68 @@
+//! Preemption by the rules of a PreemptionConfig.
+
+use berth_testbed::fixtures::{With, cluster_queue, job};
+use berth_testbed::{Scene, reference};
+use serde_json::{Value, json};
+
+use super::latest;
+use crate::{run, see_evicted, team};
+
+crate::scenarios![
+    a_new_rule_lets_a_waiting_job_take_the_least_valuable with with_rules(),
+    a_rule_reaches_only_the_queues_that_it_selects with with_rules(),
+];
+
+const CONFIG: &str = "kueue.x-k8s.io/preemption-config-name";
+
+fn with_rules() -> Value {
+    latest(&["ConfigurablePreemptions"]).with(json!({"integrations": {"labelKeysToCopy": ["value"]}}))
+}
+
+fn config(candidates: Value) -> Value {
+    let rule = json!({"name": "cheap", "activationPolicy": {"trigger": "InsufficientQuota"}, "candidateSelectors": [candidates]});
+    reference(berth_api::v1alpha1::API_VERSION, "PreemptionConfig", "", "rules")
+        .with_spec(json!({"rules": [rule]}))
+}
+
+async fn a_new_rule_lets_a_waiting_job_take_the_least_valuable(scene: &mut Scene) {
+    scene.queue(team(3).annotated(CONFIG, "rules")).await;
+    run(scene, job("cheap", "team", 1).labelled("value", "1")).await;
+    run(scene, job("dear", "team", 1).labelled("value", "9")).await;
+    run(scene, job("unvalued", "team", 1)).await;
+    // They differ only in the label, and the first must not stand for the second.
+    scene
+        .create([
+            job("worthless", "team", 1).labelled("value", "0"),
+            job("middling", "team", 1).labelled("value", "5"),
+        ])
+        .await;
+    scene.workload("middling").is("QuotaReserved=False").await;
+
+    let cheaper =
+        json!({"scope": "WithinClusterQueue", "numericLabels": [{"key": "value", "comparison": "LessThan"}]});
+    scene.create([config(cheaper)]).await;
+    scene.workload("cheap").is("Preempted=True/ConfigurablePreemption").await;
+    see_evicted(scene, "cheap", "Preempted").await;
+    scene.job("middling").runs().await;
+    for name in ["dear", "unvalued"] {
+        scene.workload(name).has("/status/schedulingStats", Value::Null).await;
+    }
+}
+
+async fn a_rule_reaches_only_the_queues_that_it_selects(scene: &mut Scene) {
+    let member =
+        |name, cores| cluster_queue(name, &[("plain", cores)]).with_spec(json!({"cohortName": "lab"}));
+    scene
+        .create([config(
+            json!({"scope": "WithinParentCohort", "clusterQueueSelector": {"matchLabels": {"tier": "spot"}}}),
+        )])
+        .await;
+    scene.queue(member("urgent", 0).annotated(CONFIG, "rules")).await;
+    scene.queue(member("other", 2)).await;
+    run(scene, job("train", "other", 2)).await;
+    scene.create([job("fix", "urgent", 2)]).await;
+    scene.workload("fix").is("QuotaReserved=False/WaitingForQuota").await;
+    scene.object("ClusterQueue", "other").patch(json!({}).labelled("tier", "spot")).await;
+    see_evicted(scene, "train", "Preempted").await;
+    scene.job("fix").runs().await;
+}
