@@ -5,7 +5,6 @@
 mod world;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use berth_api::Kind;
 use berth_control::explain::Suggestion;
@@ -19,16 +18,17 @@ use serde_json::{Value, json};
 
 use self::world::{QUEUES, Runs, World, pick, random_job, random_preemption};
 
-fn seeds() -> Range<u64> {
+/// Each of `known` has shown a fault.
+fn seeds(known: &[u64]) -> impl Iterator<Item = u64> {
     let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let first = number("BERTH_FIRST_SEED", 0);
-    first..first + number("BERTH_SEEDS", 12)
+    (first..first + number("BERTH_SEEDS", 12)).chain(known.iter().copied())
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_change_starts_and_stops_what_was_planned() {
     let mut surprises = Vec::new();
-    for seed in seeds() {
+    for seed in seeds(&[203, 430, 447, 764, 1348, 1860, 1955]) {
         surprises.extend(try_change(&Scene::in_sandbox(json!({})).await, seed).await.err());
     }
     assert_eq!(surprises, [""; 0]);
@@ -37,7 +37,7 @@ async fn a_change_starts_and_stops_what_was_planned() {
 #[tokio::test(start_paused = true)]
 async fn a_suggestion_that_is_pasted_starts_the_job() {
     let mut surprises = Vec::new();
-    for seed in seeds() {
+    for seed in seeds(&[283, 746]) {
         surprises.extend(follow_suggestion(&Scene::in_sandbox(json!({})).await, seed).await.err());
     }
     assert_eq!(surprises, [""; 0]);
@@ -109,7 +109,13 @@ async fn try_change(scene: &Scene, seed: u64) -> Result<(), String> {
     }
     let before = world.runs().await;
     scene.subject(queue.clone()).patch(queue).await;
-    match world.play_until(async || moves(&before, &world.runs().await) == planned).await {
+    let certain = |moves: Moves| {
+        moves.map(|names| {
+            Vec::from_iter(names.into_iter().filter(|it| !outcome.uncertain.contains(it.as_str())))
+        })
+    };
+    let expected = certain(planned.clone());
+    match world.play_until(async || certain(moves(&before, &world.runs().await)) == expected).await {
         true => Ok(()),
         false => {
             Err(format!("seed {seed} ({kind}): {planned:?} became {:?}", moves(&before, &world.runs().await)))
@@ -141,7 +147,11 @@ async fn follow_suggestion(scene: &Scene, seed: u64) -> Result<(), String> {
     }
     let suggestion = &answer.suggestions[dice.random_range(0..answer.suggestions.len())];
     match suggestion {
-        Suggestion { command: Some(command), resubmit: false, .. } => run(scene, command).await,
+        Suggestion { command: Some(command), resubmit: false, .. } => {
+            for command in command.split(" && ") {
+                run(scene, command).await;
+            }
+        }
         Suggestion { manifest: Some(text), resubmit: true, .. } => {
             let (mut job, fields) = (job, parse_yaml(text).unwrap().remove(0));
             let place = match fields.as_object().unwrap().keys().next().unwrap().as_str() {
