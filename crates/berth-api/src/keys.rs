@@ -62,7 +62,8 @@ pub const ROLE_HASH: &str = "kueue.x-k8s.io/role-hash";
 pub const POD_SUSPENDING_PARENT: &str = "kueue.x-k8s.io/pod-suspending-parent";
 pub const SAFE_TO_FORCEFULLY_DELETE: &str = "kueue.x-k8s.io/safe-to-forcefully-delete";
 /// The webhook notes it on a Deployment's pod, whose owner is only a ReplicaSet.
-pub const DEPLOYMENT_UID: &str = "berth/deployment-uid";
+/// It has no `berth/`, for the reason that [`crate::annotations::JOB_DIGEST`] has none.
+pub const DEPLOYMENT_UID: &str = "berth-deployment-uid";
 
 // An annotation on ClusterQueues.
 pub const PREEMPTION_CONFIG_NAME: &str = "kueue.x-k8s.io/preemption-config-name";

@@ -16,7 +16,7 @@ impl PodsReadyTimeouts {
     /// Refuses a timeout above `longest`.
     pub fn parse(text: &str, longest: Duration) -> Result<Self, String> {
         #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
+        #[serde(rename_all = "camelCase", deny_unknown_fields)]
         struct Given {
             timeout_seconds: i64,
             recovery_timeout_seconds: Option<i64>,

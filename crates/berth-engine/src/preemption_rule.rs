@@ -15,6 +15,8 @@ pub struct Traits {
     pub labels: Vec<(Name, Name)>,
     /// The part of its priority that is a boost.
     pub boost: i32,
+    /// The UID of the preemptor whose rule it has waited because of, since its last run.
+    pub lost_to: Option<Name>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -98,11 +100,25 @@ impl PreemptionRule {
         preemptor: &Identity,
         holder: &Holder,
     ) -> bool {
+        let (own, other) = ((queue, preemptor), (holder.queue, &holder.identity));
+        // Rules may let two Workloads preempt each other. Unlike the engine's memory, this outlasts a restart.
+        let would_strike_back =
+            |winner: &Name| *winner == holder.identity.uid || self.selects(forest, other, own);
+        self.selects(forest, own, other)
+            && !preemptor.traits.as_ref().and_then(|it| it.lost_to.as_ref()).is_some_and(would_strike_back)
+    }
+
+    fn selects(
+        &self,
+        forest: &Forest,
+        (queue, preemptor): (QuotaNodeId, &Identity),
+        (other, candidate): (QuotaNodeId, &Identity),
+    ) -> bool {
         preemptor.meets(&self.preemptor)
             && self
                 .candidates
                 .iter()
-                .any(|it| it.reaches(forest, queue, holder.queue) && it.matches(preemptor, &holder.identity))
+                .any(|it| it.reaches(forest, queue, other) && it.matches(preemptor, candidate))
     }
 
     /// Returns false if no holder of `other` can match.

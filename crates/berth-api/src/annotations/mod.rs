@@ -24,6 +24,12 @@ pub const REVIEWED: &str = "berth/reviewed";
 /// still answer here or on a worker, refuses such keys that it does not know.
 pub const JOB_DIGEST: &str = "berth-job-digest";
 
+/// Returns whether one of the object's annotations may name another object.
+pub fn may_name_others(kind: &str, annotations: &Map<SmolStr>) -> bool {
+    in_use(kind, annotations).next().is_some()
+        || annotations.contains_key(crate::keys::PREEMPTION_CONFIG_NAME)
+}
+
 /// Returns what an object's valid annotations set, and an error for each invalid one that shows the accepted form.
 pub fn read(kind: &str, annotations: &Map<SmolStr>) -> (Policy, Vec<FieldError>) {
     let (mut policy, mut faults) = (Policy::default(), Vec::new());

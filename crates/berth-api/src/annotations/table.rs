@@ -80,6 +80,7 @@ pub(super) const TABLE: &[Annotation] = &[
     mark(PRICE_HISTORY),
     mark(REVIEWED),
     mark(STOP_AT),
+    mark("berth/kueue-version"),
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),
     mark("berth/node-selector"),

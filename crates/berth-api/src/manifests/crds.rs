@@ -53,7 +53,11 @@ fn alpha_crd(kind: AlphaKind) -> Value {
         AlphaKind::PreemptionConfig => (schema_of::<v1alpha1::PreemptionConfig>(), "preempcfg"),
     };
     rules::add_alpha(kind, &mut schema);
-    let entry = with_schema(json!({"name": "v1alpha1", "served": true, "storage": true}), schema);
+    let mut entry = with_schema(json!({"name": "v1alpha1", "served": true, "storage": true}), schema);
+    if kind == AlphaKind::DynamicQuotaOrchestrator {
+        let column = |name| json!({"name": name, "type": "string", "jsonPath": format!(".status.conditions[?(@.type=='{name}')].status")});
+        entry["additionalPrinterColumns"] = json!(["EffectiveCapacityComputed", "Distributed"].map(column));
+    }
     definition(kind.as_str(), kind.plural(), &[short_name], "Cluster", vec![entry])
 }
 

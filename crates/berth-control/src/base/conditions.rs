@@ -112,3 +112,8 @@ impl Moment {
         }
     }
 }
+
+/// The message of an eviction is the only record of the preemptor.
+pub(crate) fn preemptor_uid(message: &str) -> Option<&str> {
+    message.split_once("(UID: ")?.1.split([',', ')']).next()
+}

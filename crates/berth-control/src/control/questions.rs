@@ -53,7 +53,11 @@ impl Control {
             ["cohortName", "parentName", "clusterQueue"].into_iter().find_map(|field| spec[field].as_str());
         let (policy, _) = annotations::read(&kind, &metadata.annotations);
         let object = Annotated { metadata: &metadata, parent: parent.unwrap_or_default(), groups: &groups };
-        self.store.dangling_references(&source.named(&metadata.name), object, &policy)
+        let mut faults = self.store.dangling_references(&source.named(&metadata.name), object, &policy);
+        if source == Source::ClusterQueue {
+            faults.extend(self.store.preemption_config_faults(&metadata));
+        }
+        faults
     }
 
     /// Plans every object again, and describes each write that the work queue does not know of. There is none unless

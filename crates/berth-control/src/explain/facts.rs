@@ -8,7 +8,9 @@ use jiff::Timestamp;
 
 use super::Audience;
 use super::answer::{Ask, Eviction, EvictionCount, Explanation, JobName, Jobs, Reason, Start, State};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
+use crate::base::conditions::{
+    ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, preemptor_uid,
+};
 use crate::reconcile::Context;
 use crate::scheduler::{seconds_left, total_requests};
 use crate::store::{Hold, Phase, WorkloadEntry, hold, workload_hold};
@@ -122,11 +124,6 @@ fn eviction_of(context: Context, workload: &WorkloadEntry, audience: Audience) -
         message: evicted.message.clone(),
         times: counts.map(|it| i64::from(it.count)).sum::<i64>().max(1),
     })
-}
-
-/// The message of an eviction is the only record of the preemptor.
-pub(crate) fn preemptor_uid(message: &str) -> Option<&str> {
-    message.split_once("(UID: ")?.1.split([',', ')']).next()
 }
 
 /// A check that is pending holds nothing up until there is quota.

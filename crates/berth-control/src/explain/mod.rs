@@ -23,7 +23,7 @@ use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
 pub use self::answer::*;
 use self::edits::Editor;
 use self::facts::facts_of;
-pub(crate) use self::facts::{namespace_answer, preemptor_uid};
+pub(crate) use self::facts::namespace_answer;
 pub use self::pending::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkload, QueueName};
 pub(crate) use self::pending::{
     active_in, page_estimator, pending_in_order, pending_requests, pending_workloads,
@@ -36,7 +36,7 @@ use crate::features::time::{Estimator, Runtimes};
 use crate::owners;
 use crate::reconcile::{Context, identity, reason_for_waiting, waiting};
 use crate::scheduler::EngineInput;
-use crate::store::{Hold, Phase, QueueEntry, WorkloadEntry, hold, is_pending};
+use crate::store::{Hold, Phase, QueueEntry, Store, WorkloadEntry, hold, is_pending};
 
 const MAX_NAMED_JOBS: usize = 5;
 const MAX_OTHER_QUEUES: usize = 8;
@@ -65,6 +65,8 @@ struct Case {
     is_held: bool,
     /// It is false for a job that has not been submitted.
     is_stored: bool,
+    /// Says where its ClusterQueue does not go by its spec.
+    queue_notes: Vec<String>,
     editor: Editor,
     /// The seconds of its limit that its earlier runs have taken.
     spent: u32,
@@ -131,6 +133,9 @@ impl Explainer {
             }
             if facts.state != State::Starting {
                 facts.suggestions = case.remedies(&facts.reasons);
+                facts.reasons.extend(
+                    case.queue_notes.iter().map(|note| Reason::Told { message: note.as_str().into() }),
+                );
             }
         }
         facts
@@ -190,6 +195,7 @@ pub(crate) fn explainer(
     let case = Case {
         id,
         is_stored,
+        queue_notes: route.cluster.map(|queue| notes_on(store, queue)).unwrap_or_default(),
         editor: Editor::new(store, store.workloads().parent_or_self(workload), hold.as_ref(), is_stored),
         spent: spent.try_into().unwrap_or(0),
         engine: scheduler.engine().clone(),
@@ -213,6 +219,19 @@ pub(crate) fn explainer(
         names: job_names(context, workload, audience),
     };
     Explainer { facts, case: Some(case) }
+}
+
+fn notes_on(store: &Store, queue: &QueueEntry) -> Vec<String> {
+    let name = &queue.object.metadata.name;
+    let by = queue.object.status.effective_quotas.as_ref().map(|it| &it.orchestrator_ref);
+    let quota = by.map(|by| {
+        format!("ClusterQueue {name} has its quota from {} {}, so it may change", by.kind, by.name)
+    });
+    let rules = store
+        .preemption_rules(queue)
+        .err()
+        .map(|cause| format!("ClusterQueue {name} has no preemption rules: {cause}"));
+    quota.into_iter().chain(rules).collect()
 }
 
 /// Returns one LocalQueue for each other ClusterQueue that would take the Workload. After a typo, the nearest name is first.

@@ -14,8 +14,8 @@ use serde::Serialize;
 use crate::base::Effects;
 use crate::base::conditions::{
     ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+    preemptor_uid,
 };
-use crate::explain::preemptor_uid;
 use crate::features::budgets::{Budgets, stop_if_exhausted};
 use crate::lifecycle::{JobFacts, Transition};
 use crate::owners::predecessor_of;

@@ -183,7 +183,7 @@ impl Words<'_> {
             Some("InClusterQueue") => "which goes first in their ClusterQueue",
             Some("InCohortReclamation") => "which took back quota that this job's ClusterQueue had borrowed",
             Some("InCohortFairSharing") => "whose ClusterQueue had a smaller share of the cohort",
-            Some("ConfigurablePreemption") => "which a rule of its PreemptionConfig allows that",
+            Some("ConfigurablePreemption") => "whose PreemptionConfig has a rule that allows it",
             Some("InCohortReclaimWhileBorrowing") => "which borrows too, at a higher priority",
             Some(other) => other,
         };

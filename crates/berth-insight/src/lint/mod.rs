@@ -82,8 +82,7 @@ pub fn lint(mut objects: Objects, now: Timestamp) -> Result<(Vec<Finding>, Vec<S
 fn annotated(objects: &Objects) -> Vec<(Source, Object)> {
     let of_source = |source: Source| {
         let kind = source.resource().kind;
-        let is_annotated =
-            |it: &&Object| annotations::in_use(&kind, &it.metadata.annotations).next().is_some();
+        let is_annotated = |it: &&Object| annotations::may_name_others(&kind, &it.metadata.annotations);
         objects
             .of(GROUP, &kind)
             .map(|(_, it)| it)

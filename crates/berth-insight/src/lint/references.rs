@@ -21,6 +21,7 @@ impl Linter<'_> {
         self.cohorts();
         self.cluster_queues();
         self.local_queues();
+        self.orchestrators();
         // Jobs that come without any queues are meant for queues that are somewhere else.
         if self.objects.has_kind("LocalQueue") {
             self.jobs();
@@ -66,6 +67,28 @@ impl Linter<'_> {
                 Some(_) => {
                     let message = complaint.and_then(|it| it["message"].as_str()).filter(|_| !object.is_new);
                     message.into_iter().for_each(|message| self.report(object, MISSING, FIELD, message));
+                }
+            }
+        }
+    }
+
+    fn orchestrators(&mut self) {
+        let objects = self.objects;
+        for (_, object) in objects.of(GROUP, "DynamicQuotaOrchestrator") {
+            let spec = &object.value["spec"];
+            let root = &spec["capacityDistribution"]["subtreeRootQuotaRef"];
+            if let Some((kind, name)) =
+                Kind::ALL.iter().copied().find(|it| root["kind"] == it.as_str()).zip(root["name"].as_str())
+            {
+                self.require(object, "spec.capacityDistribution.subtreeRootQuotaRef.name", kind, name);
+            }
+            for (index, provider) in
+                spec["capacityDiscovery"]["providers"].as_array().into_iter().flatten().enumerate()
+            {
+                let name = provider["name"].as_str().unwrap_or_default();
+                if objects.of(GROUP, "CapacityProvider").all(|(key, _)| key.name() != name) {
+                    let field = format!("spec.capacityDiscovery.providers[{index}].name");
+                    self.report(object, MISSING, &field, format!("there is no CapacityProvider {name:?}"));
                 }
             }
         }

@@ -84,7 +84,7 @@ impl Webhooks {
         };
         let parts = |object: &Value| (object["metadata"]["annotations"].clone(), object["spec"].clone());
         let has_settings = metadata(&review.object)
-            .is_ok_and(|it| annotations::in_use(kind.as_str(), &it.annotations).next().is_some());
+            .is_ok_and(|it| annotations::may_name_others(kind.as_str(), &it.annotations));
         if !has_settings || review.old_object.as_ref().map(parts) == Some(parts(&review.object)) {
             return Vec::new();
         }

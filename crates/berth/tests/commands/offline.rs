@@ -21,6 +21,14 @@ async fn lint_names_each_mistake_in_files() {
 }
 
 #[tokio::test]
+async fn the_alpha_kinds_are_linted_and_explained() {
+    let mut shell = Shell::without_cluster();
+    shell.write("alpha.yaml", include_str!("alpha.yaml"));
+    shell.run("berth lint -f alpha.yaml\nberth explain job/large -n default --snapshot alpha.yaml --now 2026-01-01T00:00:00Z").await;
+    shell.check(expect_file!["transcripts/alpha.txt"]);
+}
+
+#[tokio::test]
 async fn manifests_are_made_without_a_cluster() {
     let mut shell = Shell::without_cluster();
     shell.write("names.tmpl", "\u{feff}{.kind}/{.metadata.name}");

@@ -12,9 +12,10 @@ use serde::Serialize;
 
 use super::rows::Name;
 use super::{Mirror, to_time};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED};
+use crate::base::conditions::{
+    ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, preemptor_uid,
+};
 use crate::base::{Source, identify, shortened};
-use crate::explain::preemptor_uid;
 use crate::lifecycle::queued_at;
 use crate::store::WorkloadEntry;
 

@@ -32,6 +32,7 @@ async fn only_a_job_whose_pods_have_no_node_gets_the_shorter_timeout(scene: &mut
         .await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     scene.workload("pulling").has("/status/schedulingStats", Value::Null).await;
+    crate::pods::end(scene, "pulling", "Failed").await;
 }
 
 async fn a_job_has_its_own_timeout_within_the_clusters_limit(scene: &mut Scene) {

@@ -10,6 +10,7 @@ use crate::{run, see_evicted, team};
 crate::scenarios![
     a_new_rule_lets_a_waiting_job_take_the_least_valuable with with_rules(),
     a_rule_reaches_only_the_queues_that_it_selects with with_rules(),
+    jobs_that_may_preempt_each_other_stay_as_they_are_across_a_restart with with_rules(),
 ];
 
 const CONFIG: &str = "kueue.x-k8s.io/preemption-config-name";
@@ -65,4 +66,23 @@ async fn a_rule_reaches_only_the_queues_that_it_selects(scene: &mut Scene) {
     scene.object("ClusterQueue", "other").patch(json!({}).labelled("tier", "spot")).await;
     see_evicted(scene, "train", "Preempted").await;
     scene.job("fix").runs().await;
+}
+
+async fn jobs_that_may_preempt_each_other_stay_as_they_are_across_a_restart(scene: &mut Scene) {
+    scene.create([config(json!({"scope": "WithinClusterQueue"}))]).await;
+    scene.queue(team(2).annotated(CONFIG, "rules")).await;
+    run(scene, job("large", "team", 2)).await;
+    scene.create([job("first", "team", 1)]).await;
+    see_evicted(scene, "large", "Preempted").await;
+    scene.job("first").runs().await;
+    run(scene, job("second", "team", 1)).await;
+    scene.job("first").completes().await;
+
+    scene.kill_manager().await;
+    scene.start_manager().await;
+    run(scene, job("third", "team", 1)).await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    for name in ["second", "third"] {
+        scene.workload(name).has("/status/schedulingStats", Value::Null).await;
+    }
 }

@@ -42,7 +42,9 @@ async fn a_running_job_is_not_disturbed() {
     }
     let mut objects = manifests::install("kueue-system", KueueVersion::V0_20);
     objects.retain(|it| it["kind"] == "CustomResourceDefinition" || it["kind"] == "ClusterRole");
-    scene.api.install(&objects).await.unwrap();
+    for object in &objects {
+        scene.api.force().apply(object).await.unwrap();
+    }
     scene.kill_manager().await;
     scene.start_manager().await;
 
