@@ -227,7 +227,7 @@ test("the manager keeps a restricted user out of other namespaces", async () => 
   await section("Workloads", ada);
   await follow("cleanup", ada);
   await shows(card("Explanation", ada), "job/cleanup is waiting", "by job/report");
-  await shows(card("Events", ada), "Pending");
+  await shows(card("Events", ada), "WaitingForQuota");
 
   const { name } = (await cluster.workloadOf("vision", "segment")).metadata;
   await ada.goto(`${served.origin}/workloads/vision/${name}`);
