@@ -133,7 +133,7 @@ async fn the_kubeconfig_is_private_and_its_token_is_needed() {
 #[ignore = "needs kubectl"]
 fn kubectl_drives_it() {
     let folder = tempfile::tempdir().unwrap();
-    let process = start(folder.path(), "--empty --kubeconfig config");
+    let process = start(folder.path(), "--empty --kubeconfig config --kueue-version 0.19");
     let command = |arguments: &str| {
         let mut command = Command::new(fs::canonicalize(program("kubectl").unwrap()).unwrap());
         command
