@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_control::mirror::Mirror;
 use berth_control::{Change, Outcome};
@@ -21,6 +22,8 @@ use crate::PRIORITY;
 pub(super) const QUEUES: [&str; 3] = ["a", "b", "c"];
 const KINDS: [&str; 5] =
     ["ResourceFlavor", "WorkloadPriorityClass", "ClusterQueue", "LocalQueue", "Workload"];
+/// A scene's manager follows this version. The commands would learn it from the cluster.
+const VERSION: KueueVersion = KueueVersion::V0_19;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// For each Workload, whether it is admitted, and how often it has been evicted.
@@ -124,7 +127,7 @@ impl World<'_> {
     }
 
     pub(super) async fn objects(&self) -> Objects {
-        let mut objects = Objects::default();
+        let mut objects = Objects::new(Some(VERSION));
         self.stored().await.into_iter().for_each(|object| objects.add_stored(object));
         objects
     }
@@ -145,7 +148,7 @@ impl World<'_> {
     /// Returns what a dashboard that starts now would know.
     pub(super) async fn mirror(&self) -> Mirror {
         let (mut mirror, now, stored) =
-            (Mirror::new(&Settings::default()), self.now().await, self.stored().await);
+            (Mirror::new(&Settings::of(VERSION)), self.now().await, self.stored().await);
         for source in mirror.control().sources() {
             mirror.observe(now, source, Change::<&[u8]>::ListBegan);
             for object in stored.iter().filter(|it| it["kind"] == source.resource().kind.as_str()) {
