@@ -115,6 +115,11 @@ impl Outcome {
         outcome
     }
 
+    /// Tries one order alone, for a caller that does not ask what is uncertain.
+    pub(super) fn in_first_order(stored: Context, scheduler: Scheduler) -> Self {
+        Self::after(stored, scheduler, Departure::EarliestFirst).0
+    }
+
     /// Also returns whether several Workloads were ever leaving at once.
     fn after(stored: Context, scheduler: Scheduler, departure: Departure) -> (Self, bool) {
         let (budgets, changed, leaving, stops, reservations, unsettled) = Default::default();

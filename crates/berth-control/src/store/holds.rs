@@ -1,7 +1,7 @@
 //! What keeps a Workload from the scheduler, or its job from starting.
 
 use berth_api::resource::Key;
-use berth_api::v1beta2::{CheckState, StopPolicy, WorkloadStatus};
+use berth_api::v1beta2::{CheckState, WorkloadStatus};
 use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
@@ -125,9 +125,7 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
 fn queue_hold(workload: &WorkloadEntry, route: Route) -> Option<Hold> {
     match route.local {
         None => Some(Hold::NoLocalQueue(workload.local_queue.clone())),
-        Some(local) if local.spec.stop_policy != StopPolicy::None => {
-            Some(Hold::LocalQueueStopped(workload.local_queue.clone()))
-        }
+        Some(_) if route.is_stopped_locally() => Some(Hold::LocalQueueStopped(workload.local_queue.clone())),
         Some(_) => route.cluster.is_none().then(|| Hold::NoClusterQueue(route.cluster_name.into())),
     }
 }

@@ -70,8 +70,10 @@ impl Mirror {
     pub fn what_if(&self, kind: Kind, name: &str, changes: &[QuotaChange]) -> Result<impl Serialize, String> {
         let changed =
             self.scheduler_with(kind, name, changes).map_err(|cause| format!("{kind} {name}: {cause}"))?;
-        let before =
-            self.settled().outcome.get_or_init(|| Outcome::of(self.context(), self.copy_scheduler()));
+        let before = self
+            .settled()
+            .outcome
+            .get_or_init(|| Outcome::in_first_order(self.context(), self.copy_scheduler()));
         let after = Outcome::of(self.context(), changed);
         let find = |text: &str| {
             let (namespace, name) = text.split_once('/')?;
