@@ -75,7 +75,7 @@ interface Queue {
   name: string; namespace?: string; clusterQueue?: string; cohort?: string; strategy?: string;
   inactive: string | null; running: number; reserved: number; waiting: number; quotas: Quota[]; weight: number;
   consumed?: Record<string, number> | null; peers: { kind: string; name: string; share: number }[]; budgets: Budgets;
-  history: { span: number; series: { quotas: [string, string][]; samples: Sample[] } | null };
+  history: { span: number; series: { quotas: [string, string][]; samples: Sample[]; gaps: [number, number][] } | null };
   line: Part<Place> & { hidden?: string };
 }
 
@@ -113,4 +113,17 @@ interface Declared { name: string; nominalQuota: string; borrowingLimit?: string
 interface Trial {
   of: string; queues: string[]; cohorts: string[]; flavors: { name: string; resources: Declared[] }[];
   tried: string[]; outcome?: Outcome; problem?: string;
+}
+
+interface Gap { from: string; until: string; cause: string }
+interface PastRun { start: string; end: string | null; nodes: string[]; cost: number | null; stopped: { reason: string; by?: string } | null }
+interface PastJob {
+  namespace: string; name: string; kind: string; uid: string; user: string; localQueue: string; clusterQueue: string;
+  state: string; cause: string; submitted: string; ended: string | null; requests: Record<string, string>; runs: PastRun[];
+}
+interface PastJobs { isOff?: boolean; jobs: PastJob[]; gaps: Gap[]; next?: string }
+type ReportRow = [string, { hours: number; lostHours: number; cost: number | null; jobs: number; waitSeconds: number; longestWaitSeconds: number }];
+interface PeriodReport {
+  isOff?: boolean; from: string; to: string; resource: string; resources: string[]; gaps: Gap[];
+  all: Part<ReportRow>; teams: Part<ReportRow>; users: Part<ReportRow>; flavors: Part<ReportRow>;
 }

@@ -13,6 +13,7 @@ mod error_list;
 pub mod field;
 pub mod frameworks;
 pub mod gates;
+pub mod history;
 pub mod keys;
 mod kind;
 pub mod limits;

@@ -23,6 +23,8 @@ const ICONS = {
   list: "M2.5 4h11M2.5 8h11M2.5 12h7",
   schedule: "M2.5 4h6M5.5 8h8M4 12h6",
   topology: "M2.5 3h11v4h-11zM2.5 9h11v4h-11zM5 5h.1M5 11h.1",
+  report: "M3.5 13.5V8M8 13.5v-11M12.5 13.5V6",
+  deleted: "M3 4.5h10M6 2.5h4M4.5 4.5l.5 9h6l.5-9",
   trial: "M6 2.5h4M6.5 2.5v4L3 13.5h10L9.5 6.5v-4",
   queue: "M8 2.5L14 5.5L8 8.5L2 5.5zM2 10l6 3l6-3",
   local: "M2.5 9l2-5.5h7l2 5.5v4h-11zM2.5 9H6l.7 1.5h2.6L10 9h3.5",

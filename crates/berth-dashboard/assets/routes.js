@@ -2,6 +2,7 @@
 
 import { clusterQueues, cohorts, flavors, localQueues, workloads } from "./pages/lists.js";
 import { overview } from "./pages/overview.js";
+import { pastJobs, report } from "./pages/past.js";
 import { clusterQueue, localQueue } from "./pages/queue.js";
 import { schedule } from "./pages/schedule.js";
 import { topology } from "./pages/topology.js";
@@ -16,6 +17,8 @@ const PAGES = {
   schedule,
   topology,
   "what-if": whatIf,
+  history: pastJobs,
+  report,
   clusterqueues: clusterQueues,
   "clusterqueues/*": clusterQueue,
   localqueues: localQueues,

@@ -6,6 +6,7 @@ import { amended, choice, empty, heading, icon, link, warning } from "./parts.js
 const NAVIGATION = [
   [["/", "Overview", "overview"], ["/workloads", "Workloads", "list"], ["/schedule", "Schedule", "schedule"],
     ["/topology", "Topology", "topology"], ["/what-if", "What-if", "trial"]],
+  [["/history", "History", "waiting"], ["/report", "Report", "report"]],
   [["/clusterqueues", "ClusterQueues", "queue"], ["/localqueues", "LocalQueues", "local"], ["/cohorts", "Cohorts", "cohort"],
     ["/flavors", "Flavors", "flavor"]],
 ];

@@ -57,6 +57,18 @@ test("a queue has its line in order with reasons and estimates, its history, its
   await shows(main(), "LocalQueue in batch", /1 migration .* 2 cleanup/);
 });
 
+test("a deleted job is found in the history, and the report has its team", async () => {
+  await cluster.submit(job("interns", "bygone", 1, { cpu: "1" }));
+  await page.goto(`${origin}/history?q=bygone`);
+  await shows(card("History"), /bygone Job in interns .* Running/);
+  await cluster.api("DELETE", "/apis/batch/v1/namespaces/interns/jobs/bygone?propagationPolicy=Background");
+  await shows(card("History"), /bygone Job in interns .* Deleted/);
+  await page.goto(`${origin}/history?user=${encodeURIComponent(MARKUP)}`);
+  await shows(card("History"), "Nothing matches");
+  await page.goto(`${origin}/report`);
+  await shows(card("By team"), "vision");
+});
+
 test("a submitted job goes from waiting to running, and the page is never loaded again", async () => {
   await page.goto(`${origin}/workloads?namespace=interns`);
   await shows(main(), "There are no Workloads here");

@@ -24,6 +24,7 @@ const FILES: &[(&str, &str)] = files![
     "live.js",
     "pages/lists.js",
     "pages/overview.js",
+    "pages/past.js",
     "pages/queue.js",
     "pages/schedule.js",
     "pages/topology.js",

@@ -26,7 +26,7 @@ pub(crate) struct ClusterState {
     pub(crate) recent_events: RecentEvents,
     pub(crate) history: History,
     began: Timestamp,
-    sampled: Option<u64>,
+    sampled: Option<(u64, bool)>,
 }
 
 pub(crate) struct ClusterCache {
@@ -83,7 +83,7 @@ impl ClusterState {
     }
 
     fn sample(&mut self) {
-        let generation = Some(self.mirror.generation());
+        let generation = Some((self.mirror.generation(), self.history.is_restored()));
         if self.sampled != generation && self.refresh().is_ok() {
             self.sampled = generation;
             self.history.sample(&self.mirror, Timestamp::now().as_second());
@@ -92,7 +92,12 @@ impl ClusterState {
 }
 
 impl ClusterCache {
-    pub(crate) fn start(settings: &Settings, client: Client, tasks: &mut JoinSet<()>) -> Self {
+    pub(crate) fn start(
+        settings: &Settings,
+        client: Client,
+        past: Option<&crate::Past>,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
         let (recent_events, history, sampled) = Default::default();
         let cluster_state = ClusterState {
             mirror: Mirror::new(settings),
@@ -104,6 +109,7 @@ impl ClusterCache {
         let cluster_state = Arc::new(Mutex::new(cluster_state));
         tasks.spawn(follow(Arc::clone(&cluster_state), Feed::new(client)));
         tasks.spawn(keep_history(Arc::clone(&cluster_state)));
+        past.into_iter().for_each(|past| past.start(&cluster_state, tasks));
         Self { cluster_state, questions: Throttle::new(), trials: Throttle::new() }
     }
 

@@ -6,7 +6,7 @@ use berth_api::SmolStr;
 use berth_api::resource::Key;
 use berth_api::v1beta2::ResourceGroup;
 use berth_control::mirror::{Mirror, WorkloadEvent};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) const SPAN_SECONDS: i64 = 24 * 3600;
 /// The limit for all queues together, unless that leaves each queue fewer than its minimum.
@@ -16,20 +16,32 @@ const MAX_QUOTAS: usize = 16;
 
 /// A ClusterQueue's key has no namespace.
 #[derive(Default)]
-pub(crate) struct History(HashMap<Key, Series>);
+pub(crate) struct History(HashMap<Key, Series>, bool);
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Series {
     /// The flavor and resource of each place in a sample's `used`.
     quotas: Vec<(SmolStr, SmolStr)>,
     samples: Vec<Sample>,
+    /// The periods in which no dashboard ran.
+    gaps: Vec<(i64, i64)>,
     /// The waits since the last sample.
     #[serde(skip)]
     waits: Waits,
 }
 
+const SAVED_VERSION: u64 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Saved<S> {
+    version: u64,
+    at: i64,
+    /// Each has its namespace and its name.
+    queues: Vec<(String, String, S)>,
+}
+
 /// A sample is valid until the next one.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Sample {
     at: i64,
     waiting: i32,
@@ -41,7 +53,7 @@ struct Sample {
 }
 
 /// The waits of the Workloads that were admitted, in seconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Waits {
     count: i64,
     sum: i64,
@@ -59,6 +71,36 @@ impl Waits {
 impl History {
     pub(crate) fn of(&self, queue: &Key) -> Option<&Series> {
         self.0.get(queue)
+    }
+
+    /// Returns true once saved charts have been put in place, whose last samples are out of date.
+    pub(crate) fn is_restored(&self) -> bool {
+        self.1
+    }
+
+    pub(crate) fn saved(&self, at: i64) -> String {
+        let queues = self
+            .0
+            .iter()
+            .map(|(key, series)| (key.namespace().to_owned(), key.name().to_owned(), series))
+            .collect();
+        serde_json::to_string(&Saved { version: SAVED_VERSION, at, queues }).unwrap_or_default()
+    }
+
+    /// Puts what was [saved](Self::saved) in place of the few samples since the start.
+    pub(crate) fn restore(&mut self, text: &str) {
+        let Some(saved) =
+            serde_json::from_str::<Saved<Series>>(text).ok().filter(|it| it.version == SAVED_VERSION)
+        else {
+            return;
+        };
+        let now = jiff::Timestamp::now().as_second();
+        self.1 = true;
+        for (namespace, name, mut series) in saved.queues {
+            series.gaps.retain(|(_, until)| *until > now - SPAN_SECONDS);
+            series.gaps.push((saved.at, now));
+            self.0.insert(Key::new(&namespace, &name), series);
+        }
     }
 
     pub(crate) fn note(&mut self, workload_event: &WorkloadEvent) {
@@ -178,6 +220,16 @@ mod tests {
         let mut series = Series::default();
         (0..100).for_each(|at| record(&mut series, at, 3));
         assert_eq!((series.samples.len(), &*series.samples[0].used), (1, &[2.0][..]));
+    }
+
+    #[test]
+    fn saved_charts_come_back_with_a_gap() {
+        let (mut series, key) = (Series::default(), Key::cluster("team"));
+        record(&mut series, 5, 3);
+        let mut restarted = History::default();
+        restarted.restore(&History([(key.clone(), series)].into(), false).saved(9));
+        let series = restarted.of(&key).unwrap();
+        assert_eq!((series.samples[0].waiting, series.gaps[0].0), (3, 9));
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod assets;
 mod authenticator;
 mod cluster_cache;
 mod history;
+mod past;
 mod query;
 mod recent_events;
 mod refusal;
@@ -27,6 +28,7 @@ use tokio::task::JoinSet;
 
 pub use self::authenticator::Links;
 use self::authenticator::{Authenticator, LoginLinks};
+pub use self::past::Past;
 use self::router::Router;
 
 /// Where something else may put a certificate, as it does for the metrics.
@@ -43,10 +45,11 @@ impl Dashboard {
         settings: &Settings,
         client: Client,
         port: u16,
+        past: Option<Past>,
     ) -> std::io::Result<(Self, Links)> {
         let (listener, mut tasks) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?, JoinSet::new());
         let (login_links, links) = LoginLinks::new(listener.local_addr()?)?;
-        let router = Router::start(settings, client, Authenticator::ByLink(login_links), &mut tasks);
+        let router = Router::start(settings, client, Authenticator::ByLink(login_links), past, &mut tasks);
         tasks.spawn(berth_server::serve(listener, None, Arc::new(router)));
         Ok((Self { _tasks: tasks }, links))
     }
@@ -57,9 +60,10 @@ impl Dashboard {
         settings: &Settings,
         client: Client,
         place: (&'static str, &str),
+        past: Option<Past>,
     ) -> Result<Self, ServeError> {
         let (authenticator, mut tasks) = (Authenticator::reviewing(&client), JoinSet::new());
-        let router = Arc::new(Router::start(settings, client, authenticator, &mut tasks));
+        let router = Arc::new(Router::start(settings, client, authenticator, past, &mut tasks));
         let address = berth_server::serve_tls(settings, place, CERTIFICATES, router, &mut tasks).await?;
         tracing::info!(%address, "serving the dashboard");
         Ok(Self { _tasks: tasks })

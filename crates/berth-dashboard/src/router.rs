@@ -34,6 +34,7 @@ pub(crate) struct Router {
     authenticator: Authenticator,
     cluster_cache: ClusterCache,
     answers: Answers,
+    past: Option<crate::Past>,
     /// This client has a small rate limit of its own, since callers cause its requests.
     client: Client,
     is_cut_off: watch::Receiver<bool>,
@@ -45,13 +46,15 @@ impl Router {
         settings: &Settings,
         client: Client,
         authenticator: Authenticator,
+        past: Option<crate::Past>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
         let (verdicts, is_cut_off) = watch::channel(false);
         tasks.spawn(stored::probe(client.limited(1.0, 1), verdicts));
         Self {
             authenticator,
-            cluster_cache: ClusterCache::start(settings, client.clone(), tasks),
+            cluster_cache: ClusterCache::start(settings, client.clone(), past.as_ref(), tasks),
+            past,
             answers: Answers::default(),
             client: client.limited(10.0, 20),
             is_cut_off,
@@ -99,7 +102,8 @@ impl Router {
         let question = format!("{} {rights:?} {query:?}", view.name);
         let lifetime = match view.work {
             Work::ClusterState(_) | Work::Explanation => Duration::from_millis(750),
-            Work::Yaml | Work::Events => Duration::from_secs(3),
+            Work::Yaml | Work::Events | Work::PastJobs => Duration::from_secs(3),
+            Work::Report => Duration::from_secs(15),
         };
         let answer = self.answers.get(question, &known, lifetime, self.work(view, query, rights)).await?;
         let (now, is_cut_off) = (Timestamp::now().as_millisecond(), *self.is_cut_off.borrow());
@@ -112,6 +116,16 @@ impl Router {
                 self.cluster_cache.ask(move |cluster_state| render(cluster_state, &query, &rights)).await
             }
             Work::Explanation => views::explanation(&self.cluster_cache, query.key()?, &rights).await,
+            Work::PastJobs | Work::Report => {
+                let Some(past) = &self.past else { return Ok(json!({"isOff": true})) };
+                let cluster = self.cluster_cache.ask(|it| Ok(it.mirror.control().cluster_uid())).await?;
+                let own = (!rights.contains(&Right::AllWorkloads)).then(|| vec![query.namespace().into()]);
+                let visible = berth_history::Visible { cluster: Some(cluster), namespaces: own };
+                match view.work {
+                    Work::Report => views::past::report(&past.database, &query, &visible).await,
+                    _ => views::past::jobs(&past.database, &query, &visible).await,
+                }
+            }
             Work::Yaml => stored::yaml(&self.client, &query.key()?).await,
             Work::Events => stored::events(&self.client, &query.key()?).await,
         }

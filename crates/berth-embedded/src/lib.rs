@@ -30,6 +30,7 @@ pub use workers::{dispatcher_objects, worker_objects};
 pub struct Embedded {
     sandbox: Sandbox,
     service: Service,
+    history: Option<berth_api::history::Sink>,
     /// The workers' clients, by the URL of their server.
     workers: Arc<Mutex<BTreeMap<String, Client>>>,
 }
@@ -53,11 +54,27 @@ impl Embedded {
         let service = Service::default();
         let callee = service.clone();
         sandbox.set_webhook_caller(move |call| callee.clone().review(call));
-        Self { sandbox, service, workers: Arc::default() }
+        Self { sandbox, service, history: None, workers: Arc::default() }
     }
 
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
+    }
+
+    /// The replicas that this starts record their history there, if their settings ask for that.
+    #[must_use]
+    pub fn recording(self, sink: berth_api::history::Sink) -> Self {
+        Self { history: Some(sink), ..self }
+    }
+
+    /// Has the replica answer the visibility API.
+    pub fn serve_visibility(&self, replica: &Replica, history: Option<berth_history::Database>) {
+        let server =
+            Arc::new(berth_server::Visibility::in_process(&self.client(), replica.handle().clone(), history));
+        self.sandbox.set_extension(manifests::VISIBILITY_GROUP, move |request| {
+            let server = Arc::clone(&server);
+            async move { server.answer_administrator(request).await }
+        });
     }
 
     /// Starts a replica on the current runtime. Its webhooks answer at once.

@@ -41,6 +41,10 @@ impl Replica {
         let number = embedded.service.next_number();
         let manager = Manager::new(settings.clone(), connect(), clock, format!("sandbox_{number}"))
             .dialling(embedded.dialer());
+        let manager = embedded
+            .history
+            .iter()
+            .fold(manager, |it, sink| it.recording_on(tokio::runtime::Handle::current(), Arc::clone(sink)));
         let (handle, shutdown) = (manager.handle(), Arc::new(Notify::new()));
         let webhooks = Webhooks::new(settings.clone(), connect(), handle.clone());
         let (endpoint, asked) = (embedded.service.join(number, webhooks), shutdown.clone());

@@ -46,7 +46,7 @@ impl Rank {
 /// What all members of an equivalence class have in common.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct EquivalenceKey {
-    /// The LocalQueue if the queue orders by usage. Otherwise it is empty.
+    /// It tells apart the LocalQueues and the users whose usage orders the queue. Otherwise it is empty.
     pub sub_queue: Name,
     pub priority: i32,
     pub pod_sets: Arc<[PodSet]>,

@@ -27,6 +27,8 @@ pub(crate) struct QuotaNode {
     pub defined: bool,
     pub active: bool,
     pub weight: f64,
+    /// The part of its tree's quota that it has borrowed lately, in thousandths.
+    pub past_borrowing: f64,
     pub parent: Option<QuotaNodeId>,
     wanted_parent: Option<QuotaNodeId>,
     pub cohorts: Vec<QuotaNodeId>,
@@ -69,6 +71,11 @@ impl IndexMut<QuotaNodeId> for Forest {
 }
 
 impl Forest {
+    /// Returns true if that is a change.
+    pub(crate) fn set_past_borrowing(&mut self, id: QuotaNodeId, thousandths: f64) -> bool {
+        std::mem::replace(&mut self.nodes[id.0].past_borrowing, thousandths) != thousandths
+    }
+
     pub(crate) fn queue(&self, name: &str) -> Option<QuotaNodeId> {
         self.queues.get(name).copied()
     }

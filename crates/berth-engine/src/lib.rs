@@ -39,7 +39,7 @@ pub use preemption_rule::{
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{
     Aging, AllowanceExceeded, Budget, COST, Calendar, Period, Price, Prices, Rules, RunTimes, Scope,
-    Spending, Spent, Window, counts_bytes,
+    Spending, Spent, UserCap, Window, counts_bytes,
 };
 pub use topology::{
     Health, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,

@@ -51,6 +51,18 @@ impl Forest {
         self.share_by(id, Account::usage)
     }
 
+    pub(crate) fn past_share(&self, id: QuotaNodeId) -> f64 {
+        let node = &self[id];
+        if node.weight > 0.0 { node.past_borrowing / node.weight } else { node.past_borrowing }
+    }
+
+    /// Returns a borrower's share, raised by what its past exceeds `rival_past`. Nominal quota has no share.
+    pub(crate) fn share_with_past(&self, id: QuotaNodeId, rival_past: f64) -> Share {
+        let share = self.share(id);
+        let past = if share.value > 0.0 { (self.past_share(id) - rival_past).max(0.0) } else { 0.0 };
+        Share { value: share.value + past, ..share }
+    }
+
     pub(crate) fn share_by(&self, id: QuotaNodeId, usage: impl Fn(&Account) -> Amount) -> Share {
         let node = &self[id];
         let Some(parent) = node.parent else { return Share::default() };

@@ -93,7 +93,7 @@ impl Tournament {
             precedence: precedence.unwrap_or(u64::MAX),
             borrows: self.prefers_non_borrowing
                 && forest.borrows_any(node, usage.positive().map(|entry| entry.0)),
-            share: forest.share(node),
+            share: forest.share_with_past(node, 0.0),
             participant,
         };
         forest.simulate_remove(*queue, usage);

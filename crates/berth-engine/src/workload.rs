@@ -49,6 +49,8 @@ pub struct Identity {
     pub queued_at: Seconds,
     /// The name has the form `namespace/name`.
     pub local_queue: Name,
+    /// Workloads whose submitter is unknown count as those of one user.
+    pub user: Name,
     /// The most seconds for which it holds quota once it starts, including its grace period.
     pub run: Option<NonZeroU32>,
     /// This is needed only while some queue has preemption rules.

@@ -25,4 +25,4 @@ pub use span::span;
 pub use spelling::did_you_mean;
 pub use top::{Member, Quota, top, tree};
 pub use trace::Trace;
-pub use usage::usage;
+pub use usage::{shares, usage};

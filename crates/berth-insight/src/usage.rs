@@ -20,3 +20,11 @@ pub fn usage(
     warnings.extend(gaps);
     Ok((rows, warnings))
 }
+
+/// The recent use of teams and users, and warnings about the objects.
+pub fn shares(
+    objects: Objects,
+    now: Timestamp,
+) -> Result<(Vec<berth_control::ShareRow>, Vec<String>), InputError> {
+    crate::plan::load(objects, now, |_, _| None).map(|(snapshot, warnings)| (snapshot.shares(), warnings))
+}

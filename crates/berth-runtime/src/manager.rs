@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::config::Settings;
+use berth_api::history::Sink;
 use berth_api::resource::Key;
 use berth_control::{AdmissionView, Control};
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
@@ -40,6 +41,7 @@ pub struct Handle {
     /// Its waiters wake in order, which those of a `watch` channel do not. A simulated run depends on that order.
     loaded: Arc<SetOnce<()>>,
     questions: mpsc::Sender<Question>,
+    clock: Clock,
     heartbeat: Heartbeat,
 }
 
@@ -65,6 +67,17 @@ impl Handle {
         &self,
         question: impl FnOnce(&Control) -> T + Send + 'static,
     ) -> Option<T> {
+        self.call(move |control| question(control)).await
+    }
+
+    pub fn now(&self) -> jiff::Timestamp {
+        self.clock.now()
+    }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Control) -> T + Send + 'static,
+    ) -> Option<T> {
         let (answer, answered) = oneshot::channel();
         self.questions.send(Box::new(move |control| drop(answer.send(question(control))))).await.ok()?;
         answered.await.ok()
@@ -76,6 +89,8 @@ pub struct Manager {
     elector: Option<Elector>,
     /// Where the election runs, if not beside the loop.
     election_runtime: Option<tokio::runtime::Handle>,
+    /// Where the history goes, and the runtime that takes it there.
+    history: Option<(Sink, tokio::runtime::Handle)>,
     handle: Handle,
 }
 
@@ -113,6 +128,7 @@ impl Manager {
             view: control.view(),
             loaded: Arc::clone(&loaded),
             questions: ask,
+            clock,
             heartbeat: heartbeat.clone(),
         };
         let writer = Writer::new(client.clone());
@@ -132,6 +148,7 @@ impl Manager {
             },
             elector,
             election_runtime: None,
+            history: None,
             handle,
         }
     }
@@ -150,6 +167,12 @@ impl Manager {
         Self { election_runtime: Some(runtime), ..self }
     }
 
+    /// The settings must ask for history too.
+    #[must_use]
+    pub fn recording_on(self, runtime: tokio::runtime::Handle, sink: Sink) -> Self {
+        Self { history: Some((sink, runtime)), ..self }
+    }
+
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
@@ -164,6 +187,15 @@ impl Manager {
             let runtime = self.election_runtime.unwrap_or_else(tokio::runtime::Handle::current);
             election.spawn_on(elector.run(terms, self.state.heartbeat.clone(), resigned), &runtime);
         }
+        let mut recorder = JoinSet::new();
+        if let Some((sink, runtime)) = &self.history {
+            let handle = self.handle.clone();
+            let next = move |has_stored| {
+                let (handle, now) = (handle.clone(), handle.now());
+                async move { handle.call(move |control| control.next_history(now, has_stored, false)).await? }
+            };
+            recorder.spawn_on(crate::record_history(Arc::clone(sink), next), runtime);
+        }
         tokio::select! {
             biased;
             () = shutdown => {}
@@ -171,6 +203,10 @@ impl Manager {
             () = self.state.serve(contending) => {}
         }
         let _ = timeout(SHUTDOWN_STEP, self.state.drain()).await;
+        drop(recorder);
+        if let Some((sink, _)) = &self.history {
+            let _ = timeout(SHUTDOWN_STEP, self.state.finish_history(sink)).await;
+        }
         // A write that may still land must do so before a successor reads the state.
         if self.state.writer.is_settled() && self.state.links.is_settled() && resign.send(()).is_ok() {
             election.join_next().await;
@@ -252,6 +288,17 @@ impl State {
             .into_iter()
             .flatten()
             .fold(Instant::now() + heartbeat::INTERVAL, Ord::min)
+    }
+
+    async fn finish_history(&mut self, sink: &Sink) {
+        let mut has_stored = false;
+        while let Some(batch) = self.control.next_history(self.clock.now(), has_stored, true) {
+            let is_last = batch.is_last;
+            has_stored = sink(batch).await.is_ok();
+            if is_last || !has_stored {
+                return;
+            }
+        }
     }
 
     async fn drain(&mut self) {

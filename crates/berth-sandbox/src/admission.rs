@@ -177,7 +177,7 @@ impl Admission<'_> {
             "kind": endpoint.group_version_kind(), "resource": resource(endpoint),
             "requestKind": call.endpoint.group_version_kind(), "requestResource": resource(&call.endpoint),
             "operation": self.operation, "dryRun": call.dry_run,
-            "userInfo": {"username": "sandbox-admin", "groups": ["system:masters", "system:authenticated"]},
+            "userInfo": {"username": crate::USER, "groups": ["system:masters", "system:authenticated"]},
             "options": {"apiVersion": "meta.k8s.io/v1", "kind": self.options_kind()},
         });
         let subresource = call.subresource();

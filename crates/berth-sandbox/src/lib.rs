@@ -38,3 +38,6 @@ pub use standins::{RunningStandIns, StandIns};
 pub use store::Change;
 pub use validator::Validator;
 pub use webhook::{WebhookCall, WebhookTarget};
+
+/// The name by which webhooks know the one user.
+pub const USER: &str = "sandbox-admin";

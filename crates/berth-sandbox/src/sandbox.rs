@@ -47,6 +47,8 @@ impl Default for Settings {
     }
 }
 
+pub(crate) type Extension = Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Response<Bytes>> + Send + Sync>;
+
 /// An API server in this process. Clones share it. It starts no task or thread of its own.
 ///
 /// It is also a `tower` service, which is all that `kube::Client::new` needs.
@@ -67,7 +69,24 @@ impl Sandbox {
 
     /// Answers one request, with no authentication. The body of a watch streams until it is dropped.
     pub async fn handle(&self, request: Request<Bytes>) -> Response<Body> {
-        rest::respond(self, request).boxed().await
+        let extension =
+            self.state().extension.clone().filter(|(prefix, _)| request.uri().path().starts_with(prefix));
+        match extension {
+            Some((_, serve)) => serve(request)
+                .await
+                .map(|body| http_body_util::BodyExt::boxed_unsync(http_body_util::Full::new(body))),
+            None => rest::respond(self, request).boxed().await,
+        }
+    }
+
+    /// Passes the requests for an API group on to `serve`, as an APIService does.
+    pub fn set_extension<F, R>(&self, group: &str, serve: F)
+    where
+        F: Fn(Request<Bytes>) -> R + Send + Sync + 'static,
+        R: Future<Output = Response<Bytes>> + Send + 'static,
+    {
+        self.state().extension =
+            Some((format!("/apis/{group}/"), Arc::new(move |request| serve(request).boxed())));
     }
 
     /// Sets what answers admission and conversion reviews. Until then, every webhook is unreachable.

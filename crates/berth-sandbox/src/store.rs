@@ -98,6 +98,8 @@ pub(crate) struct State {
     pub hooks: Arc<Hooks>,
     pub collector: Collector,
     pub caller: Option<Caller>,
+    /// The beginning of the paths that another server answers.
+    pub extension: Option<(String, crate::sandbox::Extension)>,
     pub observers: Vec<Observer>,
     collections: BTreeMap<Arc<str>, Collection>,
     origin: Instant,
@@ -128,6 +130,7 @@ impl State {
             hooks: Arc::default(),
             collector: Collector::default(),
             caller: None,
+            extension: None,
             observers: Vec::new(),
             collections: BTreeMap::new(),
             origin: Instant::now(),

@@ -15,4 +15,5 @@ mod webhooks;
 pub use access::{Access, CacheTtls, Denial, User, Wanted, bearer_token};
 pub use listen::{Responder, reply, serve};
 pub use servers::{ServeError, Servers, serve_tls};
+pub use visibility::Visibility;
 pub use webhooks::Webhooks;

@@ -45,7 +45,12 @@ pub struct Servers {
 
 impl Servers {
     /// Fails at once if a port is taken. Certificates follow in the background, and readiness with them.
-    pub async fn start(settings: Arc<Settings>, client: Client, manager: Handle) -> Result<Self, ServeError> {
+    pub async fn start(
+        settings: Arc<Settings>,
+        client: Client,
+        manager: Handle,
+        history: Option<berth_history::Database>,
+    ) -> Result<Self, ServeError> {
         let (mut tasks, ready) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let address = &settings.health.health_probe_bind_address;
         if address != OFF {
@@ -78,7 +83,7 @@ impl Servers {
             serve_tls(&settings, place, METRICS_CERTIFICATES, Arc::new(scrapes), &mut tasks).await?;
         }
         if settings.gates.enabled(Gate::VisibilityOnDemand) {
-            start_visibility(&settings, &client, manager.clone(), &mut tasks).await?;
+            start_visibility(&settings, &client, manager.clone(), history, &mut tasks).await?;
         }
         let webhooks = Arc::new(Webhooks::new(settings, client, manager));
         tasks.spawn(async move {
@@ -111,6 +116,7 @@ async fn start_visibility(
     settings: &Settings,
     client: &Client,
     manager: Handle,
+    history: Option<berth_history::Database>,
     tasks: &mut JoinSet<()>,
 ) -> Result<(), ServeError> {
     let address =
@@ -121,7 +127,7 @@ async fn start_visibility(
     let acceptor = tls::acceptor(&settings.tls, &identity, Clients::MayShowCertificates)?;
     let trust = ClientCertificates::default();
     tasks.spawn(trust.clone().follow(client.clone()));
-    let visibility = Arc::new(Visibility::new(client, trust.clone(), manager));
+    let visibility = Arc::new(Visibility::new(client, trust.clone(), manager).with_history(history));
     tasks.spawn(async move {
         // If it were refused, the API server would mark the API unavailable for a while. Tokens work regardless.
         let _ = tokio::time::timeout(Duration::from_secs(3), trust.loaded()).await;

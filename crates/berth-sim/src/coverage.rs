@@ -227,4 +227,18 @@ pub const MODES: &[Mode] = &[
             "latest: evicted while unscheduled",
         ],
     },
+    Mode {
+        name: "users",
+        fewest_seeds: 30,
+        most_seeds: 200,
+        multikueue: false,
+        features: Features { users: true, ..Features::NONE },
+        must_happen: &[
+            "history: a gap",
+            "history: a reply was lost",
+            "history: the database was down",
+            "preempted: InClusterQueue",
+            "refused: user \"ada\"",
+        ],
+    },
 ];

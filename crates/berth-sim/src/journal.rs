@@ -13,6 +13,7 @@ use crate::checkers::{self, History, SeenRevisions, Violation};
 use crate::events;
 use crate::placement::{HOST, Placed};
 use crate::view::{JOBS, PODS, Read, View, WORKLOADS};
+use crate::world::submitters::Database;
 
 /// This counts how often each event has happened.
 pub type Counts = BTreeMap<String, u64>;
@@ -24,6 +25,7 @@ const LACKS_PODS: &str = "WaitingForReplacementPods";
 pub(crate) struct Journal {
     pub(crate) view: View,
     pub(crate) history: History,
+    pub(crate) database: Database,
     /// Each write that the server is working on has an entry, since it is judged by what its sender had seen.
     pub(crate) writing: Vec<SeenRevisions>,
     /// This is false once the run waits for rest.
@@ -47,6 +49,7 @@ impl SharedJournal {
         Self(Arc::new(Mutex::new(Journal {
             view: View::default(),
             history: History::default(),
+            database: Database::default(),
             writing: Vec::new(),
             injects_faults: false,
             leader: None,
@@ -153,7 +156,7 @@ impl Journal {
                 self.count(&format!("{verb}: {}", condition["reason"].text()));
             }
         }
-        for words in ["is booked", "kept by a reservation", "may run only", "budget of"] {
+        for words in ["is booked", "kept by a reservation", "may run only", "budget of", "user \"ada\""] {
             if new.reason_for_waiting().contains(words)
                 && old.reason_for_waiting() != new.reason_for_waiting()
             {

@@ -19,7 +19,7 @@ use crate::random::Random;
 use crate::replicas::{self, ReplicaFault};
 use crate::world::time::LIVE_CONFIG;
 use crate::world::users::{self, Action};
-use crate::world::{Setup, check_controller, provisioning, serving};
+use crate::world::{Setup, check_controller, provisioning, serving, submitters};
 
 /// This is longer than any timer of a run, and than the manager's longest wait between two tries.
 const QUIET: Duration = Duration::from_secs(12);
@@ -53,6 +53,9 @@ pub struct Features {
     /// Follow Kueue 0.20, with some of its alpha features
     #[arg(long)]
     pub latest: bool,
+    /// Give every run submitters, caps for each of them, and a history whose database fails
+    #[arg(long)]
+    pub users: bool,
 }
 
 impl Features {
@@ -64,6 +67,7 @@ impl Features {
         devices: false,
         serving: false,
         latest: false,
+        users: false,
     };
 
     pub(crate) fn version(self) -> KueueVersion {
@@ -145,6 +149,10 @@ impl Run {
         let mut settings = Settings::from_value(features.version(), setup.configuration.clone(), None, None)
             .expect("a valid Configuration");
         settings.live = features.time.then(|| Live { config_map: LIVE_CONFIG.into(), ..Live::default() });
+        let cluster = match features.users {
+            true => submitters::record(cluster, &mut settings, &journal, random.split()),
+            false => cluster,
+        };
         let Setup { fault_rate, samples_usage, .. } = *setup;
         let network = Network {
             sandbox: sandbox.clone(),
@@ -198,6 +206,7 @@ impl Run {
                 view: &it.view,
                 executions: &it.history.executions,
                 setup: &self.setup,
+                database: &it.database,
             })
         })
         .await?;

@@ -6,12 +6,14 @@
 mod api;
 mod cluster;
 pub mod fixtures;
+mod postgres;
 mod programs;
 mod scene;
 mod transport;
 
 pub use api::{Api, ApiError, Patch, Reply, Watch, reference};
 pub use cluster::Cluster;
+pub use postgres::Postgres;
 pub use programs::{Process, free_port, program};
 pub use scene::{Scene, Subject, installed_sandbox};
 use serde_json::Value;

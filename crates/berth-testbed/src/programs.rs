@@ -24,6 +24,13 @@ pub fn program(name: &str) -> Result<PathBuf> {
     if let Some(path) = on_path("KUBEBUILDER_ASSETS", name).or_else(|| on_path("PATH", name)) {
         return Ok(path);
     }
+    // Debian keeps the server's programs off the path.
+    let mut in_debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    if let Some(path) =
+        in_debian.find_map(|it| Some(it.path().join("bin").join(name)).filter(|it| it.is_file()))
+    {
+        return Ok(path);
+    }
     let home_cache = || Some(env::home_dir()?.join(".cache"));
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
@@ -36,6 +43,8 @@ pub fn program(name: &str) -> Result<PathBuf> {
     lock.lock()?;
     let (prefix, packages) = match name {
         "helm" => (cache.join("helm"), vec!["kubernetes-helm".to_owned()]),
+        // The server may run as another user, who cannot read this one's cache.
+        "initdb" | "pg_ctl" => (env::temp_dir().join("berth-postgresql"), vec!["postgresql".to_owned()]),
         _ => {
             let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
             (cache.join(format!("kubernetes-{KUBERNETES}")), vec![server, client, "etcd".to_owned()])

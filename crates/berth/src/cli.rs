@@ -40,7 +40,7 @@ pub(crate) enum Command {
     Simulate(simulate::Arguments),
     /// Show the cohort tree with usage, borrowing, shares and waiting counts
     Top(top::Arguments),
-    /// Serve the live dashboard on this machine, with your own credentials; writes nothing
+    /// Serve the live dashboard on this machine, with your own credentials; writes nothing to the cluster
     Ui(ui::Arguments),
     /// Find mistakes that the API server accepts; fails if there are any
     Lint(lint::Arguments),
@@ -50,6 +50,10 @@ pub(crate) enum Command {
     Import(import::Arguments),
     /// Report the resource-hours used, by queue, namespace and period
     Usage(crate::commands::usage::Arguments),
+    /// List past and present jobs: who ran what, where, and how it ended
+    History(crate::commands::history::Arguments),
+    /// Show each team's and user's recent use, entitlement and rank
+    Share(crate::commands::share::Arguments),
     #[command(flatten)]
     Kueuectl(kueuectl::Command),
     /// Print the script that completes commands and names in a shell

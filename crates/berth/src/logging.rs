@@ -77,6 +77,8 @@ pub(crate) fn start_with_warnings_only() {
 fn install(level: LevelFilter, lines: Lines) {
     let targets = Targets::new()
         .with_default(level.min(LevelFilter::WARN))
+        // The driver would log parts of a URL, which may hold a password.
+        .with_target("sqlx", LevelFilter::OFF)
         .with_target("berth", level)
         .with_target(FATAL, LevelFilter::ERROR);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(lines).with(targets));

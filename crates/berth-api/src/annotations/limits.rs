@@ -12,6 +12,8 @@ pub struct Limits {
     pub max_time: Option<u32>,
     pub priority_classes: Option<Arc<[SmolStr]>>,
     pub fails_on_timeout: Option<bool>,
+    /// Some setting needs to know who has submitted each job.
+    pub tells_users_apart: bool,
 }
 
 impl Limits {
@@ -23,6 +25,7 @@ impl Limits {
             max_time: self.max_time.or(above.max_time),
             priority_classes: self.priority_classes.or_else(|| above.priority_classes.clone()),
             fails_on_timeout: self.fails_on_timeout.or(above.fails_on_timeout),
+            tells_users_apart: self.tells_users_apart || above.tells_users_apart,
         }
     }
 
@@ -40,6 +43,7 @@ impl Limits {
             max_time: shorter(self.max_time, local.max_time),
             priority_classes,
             fails_on_timeout: local.fails_on_timeout.or(self.fails_on_timeout),
+            tells_users_apart: self.tells_users_apart || local.tells_users_apart,
         }
     }
 

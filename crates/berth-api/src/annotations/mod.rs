@@ -4,7 +4,7 @@ mod forms;
 mod limits;
 mod table;
 
-pub use self::forms::{Aging, Policy, Reservation, budget_subject};
+pub use self::forms::{Aging, Policy, Reservation, budget_subject, time_zone};
 pub use self::limits::Limits;
 use self::table::{Annotation, TABLE};
 use crate::field::{FieldError, Path};
@@ -16,6 +16,8 @@ pub const EXTENSION: &str = "berth/time-limit-extension";
 pub const PRICE_PER_HOUR: &str = "berth/price-per-hour";
 /// On a ResourceFlavor: the prices that it has had. The manager writes it.
 pub const PRICE_HISTORY: &str = "berth/price-history";
+/// On a job and its Workload: the user who submitted it. The webhook writes it.
+pub const SUBMITTER: &str = "berth/submitter";
 /// On a pod: when it will be stopped.
 pub const STOP_AT: &str = "berth/stop-at";
 /// On a job or pod that a namespace which queues everything has not queued: the webhook has seen it.
@@ -39,6 +41,9 @@ pub fn read(kind: &str, annotations: &Map<SmolStr>) -> (Policy, Vec<FieldError>)
             faults.push(fault);
         }
     }
+    policy.limits.tells_users_apart = policy.shares_by_user == Some(true)
+        || policy.max_running_jobs_per_user.is_some()
+        || policy.max_running_resources_per_user.is_some();
     (policy, faults)
 }
 

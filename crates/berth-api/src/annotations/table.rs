@@ -1,6 +1,6 @@
 //! Every `berth/` annotation.
 
-use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, forms};
+use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, SUBMITTER, forms};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
@@ -42,6 +42,7 @@ const TREE: &[&str] = &["ClusterQueue", "Cohort"];
 const ANY_QUEUE: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue"];
 
 const SWITCH: &str = r#""true" or "false""#;
+const COUNT: &str = "a whole number";
 const DURATION: &str = "a duration such as 90s, 1h30m or 7d";
 const AGING: &str = r#""step: 10, every: 1h, max: 100""#;
 const AMOUNTS: &str = r#"amounts such as "cpu: 64, nvidia.com/gpu: 8""#;
@@ -61,8 +62,17 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/budget-per-week", ANY_QUEUE, HOURS, budget_per_week = budget),
     setting!("berth/default-time-limit", ANY_QUEUE, DURATION, limits.default_time = seconds),
     setting!(EXTENSION, &["Workload"], DURATION, extension = seconds),
-    setting!("berth/max-running-jobs", ANY_QUEUE, "a whole number", max_running_jobs = count),
+    setting!("berth/fair-share-by", TREE, "User or None", shares_by_user = fair_share_by),
+    setting!("berth/fair-share-half-life", TREE, DURATION, half_life = positive_seconds),
+    setting!("berth/max-running-jobs", ANY_QUEUE, COUNT, max_running_jobs = count),
+    setting!("berth/max-running-jobs-per-user", ANY_QUEUE, COUNT, max_running_jobs_per_user = count),
     setting!("berth/max-running-resources", ANY_QUEUE, AMOUNTS, max_running_resources = resources),
+    setting!(
+        "berth/max-running-resources-per-user",
+        ANY_QUEUE,
+        AMOUNTS,
+        max_running_resources_per_user = resources
+    ),
     setting!("berth/max-time-limit", ANY_QUEUE, DURATION, limits.max_time = seconds),
     setting!("berth/min-runtime", TREE, DURATION, min_runtime = seconds),
     setting!("berth/on-timeout", TIMEOUT_KINDS, "Fail or Deactivate", limits.fails_on_timeout = on_timeout),
@@ -80,6 +90,7 @@ pub(super) const TABLE: &[Annotation] = &[
     mark(PRICE_HISTORY),
     mark(REVIEWED),
     mark(STOP_AT),
+    mark(SUBMITTER),
     mark("berth/kueue-version"),
     mark("berth/last-good-job-kind"),
     mark("berth/leader"),

@@ -1,4 +1,4 @@
-//! Options of the manager that Kueue ships as separate controllers. They come from flags.
+//! Options of the manager that are not in Kueue's Configuration. They come from flags.
 
 use std::time::Duration;
 
@@ -10,6 +10,9 @@ pub struct Extras {
     /// Each managed namespace gets a LocalQueue for the ClusterQueues that select it.
     pub populator: Option<LocalQueueName>,
     pub time_sharing: Option<TimeSharing>,
+    pub records_history: bool,
+    /// These accounts may submit a job in another user's name.
+    pub trusted_submitters: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -23,6 +23,7 @@ pub fn chart() -> [(&'static str, String); 4] {
         "image": DEFAULT_IMAGE,
         "kueueVersion": KueueVersion::LATEST,
         "replicas": 1,
+        "history": {"enabled": false, "size": super::history::VOLUME_SIZE, "url": "", "passwordSecret": ""},
         "resources": deployment["spec"]["template"]["spec"]["containers"][0]["resources"],
         "configuration": configuration_for(&default_frameworks()),
     });
@@ -46,6 +47,7 @@ pub fn chart() -> [(&'static str, String); 4] {
         "frameworkOfPath": webhooks().filter_map(framework).collect::<Map<_, _>>(), "serving": SERVING,
         "frameworkOfPlural": Framework::ALL.iter().map(|it| (it.plural(), it.name.into())).collect::<Map<_, _>>(),
         "disruptionBudget": super::outage::disruption_budget(NAMESPACE),
+        "historyClaim": super::History::claim(NAMESPACE),
         "verifiedTls": super::addons::verified_tls(NAMESPACE),
     });
     let yaml = |value| to_yaml(&[value]).expect("JSON is always YAML");

@@ -32,6 +32,7 @@ pub struct Install {
     pub replicas: u16,
     pub configuration: Value,
     pub addons: Vec<Addon>,
+    pub history: Option<super::History>,
 }
 
 /// Every built-in kind that needs no gate.
@@ -83,6 +84,7 @@ impl Install {
                 list.extend(more);
             }
         }
+        objects.extend(self.history.as_ref().and_then(|it| it.add_to(&mut deployment, namespace)));
         let is_certified = self.addons.contains(&Addon::CertManager);
         for monitor in objects.iter_mut().filter(|it| is_certified && it["kind"] == "ServiceMonitor") {
             monitor["spec"]["endpoints"][0]["tlsConfig"] = verified_tls(namespace);
@@ -120,12 +122,14 @@ pub(super) fn with_match_conditions(
 ) -> Vec<Value> {
     let mut objects = super::install(namespace, version);
     for object in &mut objects {
+        let mutates = object["kind"] == Verb::Mutate.configuration().0;
         let Some(entries) = object.get_mut("webhooks").and_then(Value::as_array_mut) else { continue };
         let tune = |entry: Value| {
             let found = webhooks().find(|it| entry["clientConfig"]["service"]["path"] == it.path());
             found.filter(|it| wanted(it.subject)).map(|webhook| entries_for(webhook, entry, namespace))
         };
         *entries = std::mem::take(entries).into_iter().filter_map(tune).flatten().collect();
+        entries.extend(super::history::cronjob_webhooks(namespace).into_iter().filter(|_| mutates));
         object["metadata"]["labels"][outage::OUTAGE_POLICY_LABEL] = "true".into();
     }
     let frameworks: Vec<_> = Framework::ALL.iter().filter(|it| wanted(Subject::Job(it))).collect();

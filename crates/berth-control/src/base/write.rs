@@ -112,6 +112,18 @@ impl Write {
         Self { lane, subject, action, events: Vec::new(), dry_run: false }
     }
 
+    /// Returns true if its subject goes with this write, or may go at any time after it.
+    pub(crate) fn lets_go(&self, has_finalizer: bool) -> bool {
+        let frees = |operation: &Value| {
+            operation["path"].as_str().is_some_and(|it| it.starts_with("/metadata/finalizers"))
+        };
+        match &self.action {
+            Action::Patch(operations) => operations.iter().any(frees),
+            Action::Delete => !has_finalizer,
+            _ => false,
+        }
+    }
+
     pub(crate) fn with(mut self, about: &Target, event: Event) -> Self {
         self.events.push((about.clone(), event));
         self

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::Control;
 use crate::base::{Event, Lane, Plan, Source, SubQueue, Target};
+use crate::features::history::Sighting;
 use crate::features::time;
 use crate::owners;
 use crate::store::{Store, WorkloadEntry};
@@ -26,6 +27,7 @@ impl Control {
         }
         self.work_queue.fire_timers(now);
         self.scheduler.pass_time(now);
+        self.fade_use(now);
         let (mut budget, last_effort) =
             (RECONCILES_AT_ONCE, self.scheduler.engine().effort() + EFFORT_AT_ONCE);
         // The engine must not decide while a change is still on its way to it.
@@ -48,6 +50,10 @@ impl Control {
             }
             self.meters.note_cycle(succeeded);
         }
+    }
+
+    pub(crate) fn fade_use(&mut self, now: Timestamp) {
+        self.scheduler.fade_use(&self.store, now);
     }
 
     /// Returns true if the cycle has reserved quota or preempted.
@@ -106,6 +112,8 @@ impl Control {
         if plan.write.is_none() {
             self.note_settled(target);
         }
+        let sighting = Sighting { store: &self.store, scheduler: &self.scheduler, now };
+        let is_held = self.features.history.holds_back(sighting, target, &mut plan);
         self.features.budgets.hold_write(
             &self.store,
             &mut self.scheduler,
@@ -114,6 +122,7 @@ impl Control {
             now,
             &mut self.effects,
         );
+        plan.write.take_if(|_| is_held);
         self.apply_effects();
         self.note_blocking_event(target, plan.blocking_event.take(), now);
         self.work_queue.schedule(target, plan.write.as_ref().map(|write| write.lane), plan.wake_at, now);
@@ -242,8 +251,14 @@ impl Control {
         match self.store.is_current() {
             true if has_more || self.work_queue.has_dirty() => Some(Timestamp::UNIX_EPOCH),
             true => {
-                let of_engine =
-                    self.scheduler.engine().next_deadline().and_then(|it| Timestamp::from_second(it.0).ok());
+                let of_engine = self
+                    .scheduler
+                    .engine()
+                    .next_deadline()
+                    .map(|it| it.0)
+                    .into_iter()
+                    .chain(self.scheduler.recent_use().next_deadline())
+                    .filter_map(|it| Timestamp::from_second(it).ok());
                 self.work_queue.next_deadline().into_iter().chain(of_engine).min()
             }
             false => None,

@@ -11,6 +11,7 @@ use super::{Control, queues};
 use crate::base::{
     Change, Head, ObjectVersion, RawObject, Source, Target, decoded, identify, report_unreadable,
 };
+use crate::features::history::Sighting;
 use crate::features::multikueue::LinkFault;
 use crate::owners;
 use crate::scheduler::{EngineInput, log_status_change};
@@ -19,6 +20,7 @@ use crate::store::{NodeSync, PodGroupId};
 impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
         self.features.budgets.note_start(now);
+        self.scheduler.note_time(now);
         let ends_node_sync = self.store.follow_node_sync(source, &change);
         let Some(versions) = self.store.versions_mut(source) else { return };
         let was_loaded = versions.is_loaded();
@@ -105,6 +107,7 @@ impl Control {
         }
         self.store.assume_loaded();
         self.enqueue_everything();
+        self.scheduler.fade_use(&self.store, now);
         self.reconcile_all(now);
     }
 
@@ -181,6 +184,7 @@ impl Control {
         queues::follow_rules(store, scheduler, &mut features.budgets, target, effects);
         meters.on_change(store, scheduler, target);
         view.on_change(store, target);
+        features.history.on_change(Sighting { store, scheduler, now }, target);
         features.budgets.on_change(store, scheduler, target, raw, effects)?;
         features.provisioning.on_change(store, target, raw, effects)?;
         features.workers.on_change(store, target, raw, effects)?;
@@ -252,6 +256,8 @@ impl Control {
         let before = store.set_workload(raw, workload, fault.as_ref());
         meters.count_transition(store, scheduler, key, before.as_deref(), raw.now);
         features.budgets.on_workload_change(store, scheduler, key, before.as_deref(), raw.now, effects);
+        let replaced = before.as_deref().and_then(|before| Some((store.workloads().id(key)?, before)));
+        features.history.on_workload_change(Sighting { store, scheduler, now: raw.now }, key, replaced);
         if let Some(before) = &before {
             meters.count_remote_eviction((store, scheduler, &features.workers), before, raw.now);
             log_status_change(store, before);
@@ -272,6 +278,7 @@ impl Control {
         }
         let Self { store, scheduler, features, effects, .. } = self;
         features.budgets.on_workload_change(store, scheduler, key, Some(&before), now, effects);
+        features.history.on_workload_change(Sighting { store, scheduler, now }, key, Some((id, &before)));
         features.topology.forget(id);
         store.enqueue_reconsidered(scheduler.forget(id, &before, store), effects);
         store.enqueue_around(&before, effects);
@@ -298,8 +305,12 @@ impl Control {
             store.remove_pod(&target.key, effects);
             return Ok(fault);
         };
+        let awaits_node = features.history.is_on(store) && store.live_pods().place_of(&target.key).is_none();
         if let Some(removal) = store.set_pod(raw, effects)? {
             meters.count_gate_removal(store, scheduler, removal, now);
+        }
+        if awaits_node {
+            features.history.on_binding(Sighting { store, scheduler, now }, &target.key);
         }
         Ok(fault)
     }

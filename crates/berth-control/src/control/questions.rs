@@ -68,7 +68,9 @@ impl Control {
         }
         let checks = self.store.workloads().all().map(|(_, workload)| TURN.at(&workload.key));
         let is_held = |target: &Target| {
-            target.source == Source::Workload && self.features.budgets.holds_write_of(&target.key)
+            target.source == Source::Workload
+                && (self.features.budgets.holds_write_of(&target.key)
+                    || self.features.history.holds_write_of(&target.key))
         };
         let idle = self
             .store
@@ -98,6 +100,32 @@ impl Control {
             ))
         };
         idle.filter_map(describe).collect()
+    }
+
+    /// Returns the recent use of the teams and users for which a setting has it remembered.
+    pub fn shares(&self) -> Vec<crate::scheduler::ShareRow> {
+        self.scheduler.recent_use().shares(&self.store, self.scheduler.engine())
+    }
+
+    /// Returns what tells this cluster's history from another's. It is empty until the namespaces are listed.
+    pub fn cluster_uid(&self) -> SmolStr {
+        self.store.cluster_uid()
+    }
+
+    /// Returns what the history's database is to store next. `has_stored` says that it has the batch before.
+    pub fn next_history(
+        &mut self,
+        now: Timestamp,
+        has_stored: bool,
+        is_ending: bool,
+    ) -> Option<std::sync::Arc<berth_api::history::Batch>> {
+        if has_stored {
+            self.features.history.note_stored(&mut self.effects);
+            self.apply_effects();
+        }
+        let sighting =
+            crate::features::history::Sighting { store: &self.store, scheduler: &self.scheduler, now };
+        self.features.history.next_batch(sighting, is_ending)
     }
 
     /// Decides all that it can about a fixed set of objects.

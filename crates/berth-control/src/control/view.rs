@@ -78,6 +78,18 @@ impl AdmissionView {
             .unwrap_or_default()
     }
 
+    /// Returns whether a setting of any of the namespace's queues needs to know who submits each job.
+    pub fn tells_users_apart(&self, namespace: &str) -> bool {
+        let facts = self.read();
+        let mut routes = crate::base::in_namespace(&facts.routes, namespace);
+        routes.any(|(key, queue)| facts.limits.in_force(key, queue).tells_users_apart)
+    }
+
+    /// Returns the namespaces that have a LocalQueue.
+    pub fn queued_namespaces(&self) -> BTreeSet<SmolStr> {
+        self.read().routes.keys().map(|key| key.namespace().into()).collect()
+    }
+
     /// Returns whether pods get that PriorityClass without naming it.
     pub fn is_default_pod_class(&self, name: &str) -> bool {
         self.read().default_pod_classes.contains(name)

@@ -23,7 +23,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    fn is(&self, kind: &str, name: &str) -> bool {
+    pub fn is(&self, kind: &str, name: &str) -> bool {
         self.key.name() == name && self.kind.eq_ignore_ascii_case(kind)
     }
 

@@ -1,6 +1,7 @@
 //! The optional features. None imports another: `control` and `reconcile` call each of them by name.
 
 pub(crate) mod budgets;
+pub(crate) mod history;
 pub(crate) mod multikueue;
 pub(crate) mod orchestration;
 pub(crate) mod provisioning;
@@ -20,6 +21,7 @@ use self::topology::TopologyState;
 pub(crate) struct Features {
     pub(crate) topology: TopologyState,
     pub(crate) budgets: Budgets,
+    pub(crate) history: history::History,
     pub(crate) workers: Workers,
     pub(crate) provisioning: ProvisioningState,
     pub(crate) recovery: Recovery,

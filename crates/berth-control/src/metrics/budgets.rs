@@ -5,8 +5,8 @@ use berth_engine::{Period, Scope, Seconds};
 use super::catalog::Metric;
 use super::series::SeriesSet;
 use crate::features::budgets;
-use crate::features::budgets::hours;
 use crate::reconcile::Context;
+use crate::store::hours;
 
 pub(super) fn gauges(context: Context) -> SeriesSet {
     let Context { store, scheduler, features, now } = context;

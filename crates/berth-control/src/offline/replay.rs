@@ -103,6 +103,7 @@ impl Replay {
     pub fn pass_time(&mut self, now: Timestamp) {
         self.now = now;
         let Self { store, scheduler, .. } = self;
+        scheduler.fade_use(store, now);
         if self.next_sample.is_some_and(|due| due <= now) {
             store.local_queues().keys().for_each(|key| scheduler.sample_usage(key, store, now));
             let due = |key| scheduler.history()?.next_sample(key);

@@ -24,7 +24,7 @@ use crate::features::budgets::UsageRow;
 use crate::owners;
 use crate::owners::Role;
 use crate::reconcile::{Context, reason_for_waiting};
-use crate::scheduler::{Forecast, Wait};
+use crate::scheduler::{Forecast, ShareRow, Wait};
 use crate::store::{JobEntry, Phase, PodAction, WorkloadEntry};
 
 /// The manager's own store and engine, loaded once and never written back.
@@ -117,6 +117,11 @@ impl Snapshot {
         let mut rows = features.budgets.usage(scheduler, period, days, workloads, now);
         rows.retain(|row| is_asked(&row.namespace, &row.cluster_queue));
         (rows, gaps)
+    }
+
+    pub fn shares(mut self) -> Vec<ShareRow> {
+        self.start();
+        self.control.shares()
     }
 
     /// Returns the annotations of a queue, cohort or flavor that have no effect.

@@ -29,6 +29,7 @@ pub(crate) fn identity(
         )),
         queued_at: Seconds(queued_at(parent_or_self, store.settings()).0.as_second()),
         local_queue: workload.local_queue.text().clone(),
+        user: parent_or_self.submitter.clone(),
         run: scheduler.engine().has_time_rules().then(|| longest_run(store, workload)).flatten(),
         traits: store.traits(workload),
     }

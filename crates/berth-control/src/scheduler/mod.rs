@@ -12,6 +12,7 @@ pub(crate) mod model;
 mod placement;
 mod policies;
 mod preemption_rules;
+mod recent_use;
 mod settle;
 mod time_limits;
 mod usage;
@@ -34,6 +35,9 @@ use self::history::UsageHistory;
 use self::intents::{Intents, Preemption, Reservation};
 pub(crate) use self::log::log_status_change;
 use self::policies::Policies;
+use self::recent_use::RecentUse;
+pub use self::recent_use::ShareRow;
+pub(crate) use self::recent_use::{Average, Member};
 pub(crate) use self::settle::settle;
 pub(crate) use self::time_limits::{
     is_accounted, latest_end, longest_run, notice_for, notice_period_end, policy_for, seconds_left,
@@ -52,6 +56,7 @@ pub(crate) struct Scheduler {
     /// Each stands, and is charged, until its Workload's version has moved on.
     assignment_updates: BTreeMap<WorkloadId, AssignmentUpdate>,
     policies: Policies,
+    recent_use: RecentUse,
 }
 
 impl Scheduler {
@@ -64,6 +69,7 @@ impl Scheduler {
             failed_writes: FailedWrites::default(),
             assignment_updates: BTreeMap::new(),
             policies: Policies::default(),
+            recent_use: RecentUse::default(),
         }
     }
 
@@ -211,6 +217,9 @@ impl Scheduler {
         if is_used || !is_holding {
             self.settle_penalty(id, &workload.local_queue, is_used, store);
         }
+        let holding =
+            if let EngineInput::Holding(it) = &input { Some((&it.queue, &it.usage[..])) } else { None };
+        self.recent_use.follow(id, workload, holding, store, &mut self.engine);
         match input {
             // It may have been left the charge of a variant that has gone.
             EngineInput::Outside if workload.is_parent() && workload.sent.may_land() => {}
@@ -264,6 +273,7 @@ impl Scheduler {
         );
         self.intents.end_reservation(id);
         self.settle_penalty(id, &workload.local_queue, false, store);
+        self.recent_use.follow(id, workload, None, store, &mut self.engine);
         self.evaluated.remove(&id);
         self.failed_writes.review(id, None);
         self.engine.remove(id);
@@ -293,6 +303,7 @@ impl Scheduler {
         let id = match *decision {
             Decision::Reserve { workload, ref reservation } => {
                 self.penalize(workload, reservation, store);
+                self.count_reservation(workload, reservation, store);
                 let admission = model::admission(reservation, &store.settings().gates);
                 let placed = reservation.pod_sets.iter().filter(|_| inherits(&basis));
                 let topology_assignments =

@@ -61,6 +61,12 @@ fn rules(policy: Policy) -> Rules {
         aging: policy.aging.map(|it| Aging { step: it.step, every: it.every, max: it.max }),
         max_jobs: policy.max_running_jobs,
         max_resources: policy.max_running_resources.as_ref().map(to_amounts),
+        user_cap: berth_engine::UserCap {
+            jobs: policy.max_running_jobs_per_user,
+            resources: policy.max_running_resources_per_user.as_ref().map(to_amounts).unwrap_or_default(),
+        },
+        shares_by_user: policy.shares_by_user,
+        half_life: policy.half_life,
         budgets: [
             hours(Period::Day, &policy.budget_per_day),
             hours(Period::Week, &policy.budget_per_week),
@@ -111,6 +117,7 @@ impl Scheduler {
         if !(has_new_rules || (has_moved && had_time_rules)) {
             return None;
         }
+        self.recent_use.outdate();
         let is_switched = had_time_rules != self.engine.has_time_rules();
         let queues = match scope {
             Scope::Queue(_) if !is_switched => vec![name],
@@ -131,6 +138,7 @@ impl Scheduler {
         let policy = QueuePolicy {
             notice: rules.notice.unwrap_or(0).into(),
             is_unaccounted: rules.accounting == Some(false)
+                && !super::recent_use::is_remembered(&rules)
                 && !self.engine.has_budget(queue, &SmolStr::default()),
         };
         let kept = Some(policy).filter(|it| *it != QueuePolicy::default());

@@ -29,7 +29,7 @@ impl Scheduler {
     /// Returns a copy to put questions to. It has none of the decisions that are not stored yet.
     pub(crate) fn copy(&self, settings: &Settings) -> Self {
         let (engine, history, policies) = (self.engine.clone(), self.history.clone(), self.policies.clone());
-        Self { engine, history, policies, ..Self::new(settings) }
+        Self { engine, history, policies, recent_use: self.recent_use.clone(), ..Self::new(settings) }
     }
 
     pub(crate) fn suppose_cohort(&mut self, name: &str, cohort: berth_engine::Cohort) {

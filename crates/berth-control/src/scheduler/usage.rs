@@ -14,6 +14,40 @@ pub(super) fn counts_reservations(store: &Store) -> bool {
 }
 
 impl Scheduler {
+    pub(crate) fn recent_use(&self) -> &super::RecentUse {
+        &self.recent_use
+    }
+
+    /// Sets the time at which a Workload that starts or ends next does so.
+    pub(crate) fn note_time(&mut self, now: Timestamp) {
+        self.recent_use.set_time(now.as_second());
+    }
+
+    /// Brings the engine's figures of recent use up to date.
+    pub(crate) fn fade_use(&mut self, store: &Store, now: Timestamp) {
+        self.note_time(now);
+        self.recent_use.fade(store, &mut self.engine);
+    }
+
+    /// Takes in the averages of a ledger.
+    pub(crate) fn restore_use(&mut self, averages: &[(super::Member, super::Average)]) {
+        self.recent_use.restore(averages);
+    }
+
+    pub(super) fn count_reservation(
+        &mut self,
+        id: WorkloadId,
+        reservation: &berth_engine::Reservation,
+        store: &Store,
+    ) {
+        if let Some(workload) = store.workloads().get(id).filter(|_| self.engine.has_time_rules()) {
+            let usage =
+                reservation.pod_sets.iter().flat_map(|it| &it.usage).filter(|it| !it.flavor.is_empty());
+            let usage = Vec::from_iter(usage.cloned());
+            self.recent_use.follow(id, workload, Some((&reservation.queue, &usage)), store, &mut self.engine);
+        }
+    }
+
     /// A leader's own figures are newer than the stored ones; a follower has only those.
     pub(crate) fn sync_usage(&mut self, key: &Key, leading: bool, store: &Store) {
         let queue = store.local_queues().get(key);

@@ -51,6 +51,8 @@ pub(crate) struct Details {
     pub(crate) labels: Map<SmolStr>,
     /// The text of its own timeouts for its pods, while that has an effect.
     pub(crate) pods_ready_timeouts: SmolStr,
+    /// The UID of the job that it had, if that was deleted without its dependents.
+    pub(crate) former_job_uid: Option<SmolStr>,
 }
 
 static NONE: Details = Details {
@@ -74,6 +76,7 @@ static NONE: Details = Details {
     deleted_at: None,
     labels: Map::new(),
     pods_ready_timeouts: SmolStr::new_static(""),
+    former_job_uid: None,
 };
 
 impl Details {
@@ -131,6 +134,11 @@ impl Details {
                 false => Map::new(),
             },
             pods_ready_timeouts: berth_jobs::pods_ready_timeouts(metadata, &settings.gates),
+            former_job_uid: metadata
+                .labels
+                .get(keys::JOB_UID_LABEL)
+                .filter(|it| owners.is_empty() && !it.is_empty())
+                .cloned(),
             is_copy: metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL),
             preemption_gates: spec
                 .preemption_gates

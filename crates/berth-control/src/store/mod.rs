@@ -65,12 +65,12 @@ pub(crate) use self::pod_groups::{
 use self::preemption_configs::PreemptionConfigs;
 pub(crate) use self::queues::{QueueEntry, Route, parameters_of};
 pub use self::runs::last_run_seconds;
-pub(crate) use self::runs::{RunEnd, ShownRun};
+pub(crate) use self::runs::{RunEnd, ShownRun, hours};
 use self::sources::wanted_sources;
 pub(crate) use self::sources::{Mode, NodeSync};
 pub(crate) use self::totals::Totals;
 pub(crate) use self::variants::{ADMITTED_AS, VariantLink};
-pub(crate) use self::workload::{MARKER, WorkloadEntry, is_marker};
+pub(crate) use self::workload::{MARKER, WorkloadEntry, is_marker, job_of};
 use self::workloads::Workloads;
 use crate::base::{Event, Multimap, Priority, Source, Target, Versions};
 

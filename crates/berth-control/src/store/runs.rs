@@ -130,6 +130,16 @@ impl WorkloadEntry {
         self.earlier_run().into_iter().chain(self.current_run())
     }
 
+    /// Returns when its run ended, if `next` no longer shows that run. `next` is what has replaced this version.
+    pub(crate) fn end_of_erased(&self, run: &ShownRun, next: Option<&Self>, now: i64) -> i64 {
+        // The news of a release may come late.
+        let released = next.filter(|it| it.uid == self.uid).and_then(|it| it.status.denied(ADMITTED));
+        released
+            .map(|it| it.last_transition_time.0.as_second())
+            .filter(|at| (run.start..now).contains(at))
+            .unwrap_or(now)
+    }
+
     /// Returns until when this manager saw the run on its admission go on, if it saw that at all.
     pub(crate) fn seen_running_until(&self) -> Option<i64> {
         self.marks.ran_until.filter(|until| Some(*until) >= self.run_start())
@@ -142,4 +152,10 @@ impl Store {
             *until = if runs { Some(STILL_RUNS) } else { until.map(|until| until.min(now)) };
         }
     }
+}
+
+/// Converts an amount times seconds to hours, or for a cost to money.
+pub(crate) fn hours(resource: &str, amount: Amount) -> f64 {
+    let unit = if resource == berth_engine::COST { 1e-9 } else { super::to_quantity(resource, 1).to_f64() };
+    unit * amount as f64 / 3600.0
 }

@@ -142,6 +142,13 @@ impl Store {
         self.versions.get(&target.source)?.get(&target.key)
     }
 
+    /// Returns what tells this cluster from others: the UID of a namespace that is never deleted.
+    pub(crate) fn cluster_uid(&self) -> berth_api::SmolStr {
+        self.object_version(&Source::Namespace.named("kube-system"))
+            .map(|it| it.uid.clone())
+            .unwrap_or_default()
+    }
+
     /// Follows Nodes and all pods from now on.
     pub(crate) fn begin_node_sync(&mut self) {
         if self.node_sync != NodeSync::Unneeded || !self.settings.gates.enabled(Gate::TopologyAwareScheduling)

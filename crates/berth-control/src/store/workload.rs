@@ -39,6 +39,8 @@ pub(crate) struct WorkloadEntry {
     /// This is its controller, if that is of a kind that a description may come or go for.
     pub(crate) custom_owner: Option<Box<OwnerReference>>,
     pub(crate) gated_by: SmolStr,
+    /// It is empty if none was recorded.
+    pub(crate) submitter: SmolStr,
     pub(crate) local_queue: Key,
     pub(crate) priority: i32,
     pub(crate) priority_class: Option<Box<PriorityClassRef>>,
@@ -133,6 +135,11 @@ impl WorkloadEntry {
             job,
             custom_owner: controller.filter(is_custom).cloned().map(Box::new),
             gated_by: gated_by.cloned().unwrap_or_default(),
+            submitter: metadata
+                .annotations
+                .get(berth_api::annotations::SUBMITTER)
+                .cloned()
+                .unwrap_or_default(),
             local_queue: key.sibling(&spec.queue_name),
             priority: spec.priority.unwrap_or_default(),
             active: spec.active,
@@ -237,4 +244,14 @@ pub(crate) const MARKER: &str = "berth-takeover-marker";
 
 pub(crate) fn is_marker(workload: &Key, settings: &Settings) -> bool {
     workload.name() == MARKER && workload.namespace() == settings.namespace
+}
+
+pub(crate) fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
+    match (&workload.job, workload.details().owners.as_slice()) {
+        (Some(job), _) => (job.source.resource().kind, job.key.name()),
+        (None, [owner]) if !workload.is_variant() && !workload.details().is_group => {
+            (owner.kind.clone(), &owner.name)
+        }
+        _ => (SmolStr::new_static("Workload"), workload.key.name()),
+    }
 }

@@ -67,7 +67,8 @@ function past({ history: { span: kept, series } }, { query, now }) {
       card("Usage", [nominal.length > 0 && legend(["dashed", "Nominal"]), picker], usage),
       card("Backlog", legend(["used", "Waiting"], ["dashed", "Running"]), backlog),
       card("Wait times", admitting.length > 0 && `Mean ${span(total("sum") / total("count"))}, longest ${span(longest)}`, waits)),
-    h("p.footnote", {}, `History covers the last ${span((now - from) / 1000)}. It is kept in memory from the dashboard's start, for at most ${kept / 3600} hours.`),
+    h("p.footnote", {}, `History covers the last ${span((now - from) / 1000)}. It is kept for at most ${kept / 3600} hours, and over a restart only with a database.`,
+      series.gaps.map(([first, last]) => ` Nothing was sampled from ${clock(first * 1000, now)} to ${clock(last * 1000, now)}.`)),
   ];
 }
 

@@ -24,7 +24,8 @@ const resubmission = (successor) => [`${successor.kind} ${successor.title} was s
 const absent = ({ absence, successor }, [namespace, name]) => [
   heading(name, `Workload in ${namespace}`),
   h("section.card", {}, empty(successor ? "Deleted" : "Not found", !successor && absence, " ",
-    successor ? resubmission(successor) : link(address("/workloads", { namespace }), `See the Workloads of ${namespace}`))),
+    successor ? resubmission(successor) : link(address("/workloads", { namespace }), `See the Workloads of ${namespace}`),
+    " · ", link(address("/history", { namespace }), "Look in the history"))),
 ];
 
 /**

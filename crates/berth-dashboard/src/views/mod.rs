@@ -3,6 +3,7 @@
 mod budgets;
 mod lists;
 mod overview;
+pub(crate) mod past;
 mod queue;
 mod topology;
 mod tree;
@@ -39,6 +40,8 @@ pub(crate) enum Work {
     Explanation,
     Yaml,
     Events,
+    PastJobs,
+    Report,
 }
 
 const fn view(name: &'static str, needed: &'static [Right], useful: &'static [Right], work: Work) -> View {
@@ -78,6 +81,8 @@ static VIEWS: &[View] = &[
     view("what-if", &[AllWorkloads, ClusterQueues, Cohorts], &[], of(what_if::render)),
     view("workload", &[Workloads], &[AllWorkloads], of(workload::render)),
     view("explanation", &[Workloads], &[Positions, AllWorkloads, ClusterQueues], Work::Explanation),
+    view("history", &[Workloads], &[AllWorkloads], Work::PastJobs),
+    view("report", &[Workloads], &[AllWorkloads], Work::Report),
     view("yaml", &[Workloads], &[], Work::Yaml),
     view("events", &[Workloads, Events], &[], Work::Events),
 ];

@@ -84,6 +84,7 @@ impl World {
         self.clock += 1;
         let queue = self.queues[queue % self.queues.len()].clone();
         let identity = Identity {
+            user: Default::default(),
             uid: format!("{:036}", self.clock).into(),
             priority: shape.priority,
             queued_at: Seconds(self.clock),

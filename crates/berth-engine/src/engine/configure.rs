@@ -103,7 +103,7 @@ impl Engine {
             let sub_queues = self
                 .sub_queues
                 .range((name.clone(), QuotaNodeId::FIRST)..)
-                .take_while(|sub_queue| sub_queue.0 == name);
+                .take_while(|sub_queue| sub_queue.0.split(' ').next() == Some(&name));
             let has_choice = |queue: &QuotaNodeId| self.queue_states[queue].backlog.counts().0 > 0;
             let queues: Vec<_> = sub_queues.map(|sub_queue| sub_queue.1).filter(has_choice).collect();
             queues.into_iter().for_each(|queue| self.head_changed(queue));

@@ -122,7 +122,7 @@ impl Engine {
     ) -> Option<WorkloadId> {
         let queue_state = self.queue_states.get_mut(&queue)?;
         let policy = queue_state.policy.as_ref().filter(|policy| policy.active)?;
-        if let Some(claimant) = queue_state.claimant_in_front() {
+        if let Some(claimant) = queue_state.claimant_in_front(self.inputs.has_sub_queues(queue)) {
             return Some(claimant);
         }
         let class = if self
@@ -286,12 +286,9 @@ impl Engine {
 
 impl QueueState {
     /// Returns the preemptor that stays the head. Under a strict order by priority there is none.
-    pub(super) fn claimant_in_front(&self) -> Option<WorkloadId> {
+    pub(super) fn claimant_in_front(&self, has_sub_queues: bool) -> Option<WorkloadId> {
         let policy = self.policy.as_ref()?;
-        self.claim
-            .as_ref()
-            .filter(|_| !policy.strict_fifo || policy.orders_by_usage)
-            .map(|claim| claim.workload)
+        self.claim.as_ref().filter(|_| !policy.strict_fifo || has_sub_queues).map(|claim| claim.workload)
     }
 }
 
@@ -302,10 +299,5 @@ impl Inputs {
         classes: impl Iterator<Item = ClassId>,
     ) -> Option<ClassId> {
         classes.min_by_key(|&id| self.place(&backlog.class(id).key.sub_queue, &backlog.class(id).first))
-    }
-
-    /// Returns the sort key within a queue. Usage is never negative, so its bits sort as its value does.
-    pub(super) fn place<'a>(&self, sub_queue: &str, rank: &'a Rank) -> (u64, &'a Rank) {
-        (self.usage_of(sub_queue).to_bits(), rank)
     }
 }

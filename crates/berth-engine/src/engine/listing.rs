@@ -16,15 +16,11 @@ impl Engine {
     /// Under backfill, those behind the booked Workload are in the order in which they are tried.
     pub fn waiting_in_order_among(&self, queue: &str, others: &[(WorkloadId, Identity)]) -> Vec<WorkloadId> {
         let Some(queue_state) = self.queue_state_named(queue) else { return Vec::new() };
-        let by_usage = queue_state.policy.as_ref().is_some_and(|policy| policy.orders_by_usage);
+        let node = self.forest.queue(queue).unwrap_or(crate::forest::QuotaNodeId::FIRST);
         let held_back: BTreeMap<_, _> = others.iter().map(|(id, identity)| (*id, identity)).collect();
-        let others: Vec<_> = others
-            .iter()
-            .map(|(id, it)| {
-                (if by_usage { it.local_queue.clone() } else { Name::default() }, Rank::new(*id, it))
-            })
-            .collect();
-        let claimant = queue_state.claimant_in_front();
+        let others: Vec<_> =
+            others.iter().map(|(id, it)| (self.inputs.sub_queue(node, it), Rank::new(*id, it))).collect();
+        let claimant = queue_state.claimant_in_front(self.inputs.has_sub_queues(node));
         let mut members: Vec<_> = queue_state
             .backlog
             .members()

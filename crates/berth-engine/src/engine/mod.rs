@@ -9,6 +9,7 @@ mod heads;
 mod listing;
 mod promises;
 mod queries;
+mod recent_use;
 mod requeue;
 mod serve;
 mod time;
@@ -84,7 +85,7 @@ pub struct Engine {
     reconfigured: BTreeSet<QuotaNodeId>,
     /// The queues whose head fits, but waits because of `block_admission`.
     awaiting_pods_ready: BTreeSet<QuotaNodeId>,
-    /// Each LocalQueue that has a sub-queue, with its ClusterQueue.
+    /// Each sub-queue, with its ClusterQueue.
     sub_queues: BTreeSet<(Name, QuotaNodeId)>,
     /// The Workloads that joined a parked class since the last cycle.
     new_members: Vec<WorkloadId>,
@@ -106,13 +107,14 @@ struct Inputs {
     names: Names,
     holders: Holders,
     local_usage: HashMap<Name, f64>,
+    user_usage: recent_use::UserUsage,
     orders_by_usage: BTreeSet<QuotaNodeId>,
     timing: Timing,
 }
 
 impl Inputs {
     fn view<'a>(&'a self, queue: QuotaNodeId, policy: &'a Queue) -> QueueView<'a> {
-        let Self { settings, names, holders, local_usage, orders_by_usage, timing } = self;
+        let Self { settings, names, holders, local_usage, orders_by_usage, timing, .. } = self;
         QueueView {
             settings,
             names,
@@ -124,10 +126,6 @@ impl Inputs {
             queue,
             policy,
         }
-    }
-
-    fn usage_of(&self, sub_queue: &str) -> f64 {
-        if sub_queue.is_empty() { 0.0 } else { self.local_usage.get(sub_queue).copied().unwrap_or(0.0) }
     }
 }
 

@@ -170,6 +170,7 @@ impl Engine {
         (
             self.serving_precedence(head).unwrap_or(u64::MAX),
             borrow_level,
+            if self.has_time_rules() { self.past_borrowing(head) } else { Default::default() },
             priority,
             head.rank.queued_at,
             head.rank.clone(),

@@ -7,7 +7,7 @@ use super::{Engine, WaitingEntry};
 use crate::backlog::{EquivalenceKey, Rank};
 use crate::forest::QuotaNodeId;
 use crate::holders::{Holder, Standing};
-use crate::{Holding, Identity, MAX_REQUEST, Name, Obstacle, PodSet, Queue, Waiting, WorkloadId};
+use crate::{Holding, Identity, MAX_REQUEST, Obstacle, PodSet, Queue, Waiting, WorkloadId};
 
 impl Engine {
     /// Makes the Workload wait, releasing any quota that it holds.
@@ -183,10 +183,7 @@ impl Engine {
     ) {
         let time_key = self.time_key(queue, &identity).map(Box::new);
         let queue_state = self.queue_states.entry(queue).or_default();
-        let sub_queue = match self.inputs.orders_by_usage.contains(&queue) {
-            true => identity.local_queue.clone(),
-            false => Name::default(),
-        };
+        let sub_queue = self.inputs.sub_queue(queue, &identity);
         if !sub_queue.is_empty() {
             self.sub_queues.insert((sub_queue.clone(), queue));
         }

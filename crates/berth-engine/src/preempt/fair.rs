@@ -182,7 +182,9 @@ struct ShareComparison {
 impl ShareComparison {
     fn new(queue_order: &QueueOrder, forest: &Forest, queue: QuotaNodeId) -> Self {
         let (our_branch, their_branch) = queue_order.branches(forest, queue);
-        Self { queue, their_branch, ours: forest.share(our_branch), theirs: forest.share(their_branch) }
+        // The past only ever prevents a preemption. If it caused one, two teams would stop each other in turn.
+        let ours = forest.share_with_past(our_branch, forest.past_share(their_branch));
+        Self { queue, their_branch, ours, theirs: forest.share(their_branch) }
     }
 
     fn allows(&self, forest: &mut Forest, victim: &Amounts, strategy: FairStrategy) -> bool {

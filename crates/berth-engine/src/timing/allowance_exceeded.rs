@@ -16,6 +16,13 @@ pub enum AllowanceExceeded {
         resource: Name,
         cap: Amount,
     },
+    /// Without a resource, the cap is on jobs.
+    UserCap {
+        scope: Box<Scope>,
+        user: Name,
+        resource: Option<Name>,
+        cap: Amount,
+    },
     /// The amounts are in the budget's unit. `is_later` says that the period is one of those to come.
     Budget {
         scope: Scope,
@@ -38,6 +45,17 @@ impl AllowanceExceeded {
             }
             Self::ResourceCap { local_queue, resource, cap } => {
                 format!("LocalQueue {local_queue} may use only {} {resource} at once", format(resource, *cap))
+            }
+            Self::UserCap { scope, user, resource, cap } => {
+                let who = match user.as_str() {
+                    "" => "jobs without a known submitter".to_owned(),
+                    user => format!("user {user:?}"),
+                };
+                let what = match resource {
+                    Some(resource) => format!("use only {} {resource}", format(resource, *cap)),
+                    None => format!("run only {cap} job(s)"),
+                };
+                format!("{who} may {what} at once in {}", scope.describe())
             }
             Self::Budget { scope, budget, is_later, need, left } => {
                 let [need, left, whole] = [*need, *left, budget.amount].map(|amount| budget.format(amount));

@@ -6,6 +6,7 @@ use std::ops::Range;
 use indexmap::IndexMap;
 
 use super::accounts::{Accounts, MAX_SPENDING};
+use super::user_caps::{CapId, UserAllowance, UserCaps};
 use super::{AllowanceExceeded, Budget, QueueRules, Rules, Scope, TimeKey};
 use crate::demand::{Demand, DemandItem, GroupDemand};
 use crate::holders::{Holder, Holders};
@@ -19,6 +20,7 @@ pub(crate) struct LocalId(usize);
 pub(crate) enum Allowance {
     Jobs(LocalId),
     Resource(LocalId, ResourceId),
+    User(UserAllowance),
     /// The value is the index of an account.
     Budget(usize),
 }
@@ -28,6 +30,7 @@ struct LocalQueueState {
     max_jobs: Option<Amount>,
     max_resources: Option<Vec<(Name, Amount)>>,
     accounts: Range<usize>,
+    user_cap: Option<CapId>,
     jobs: Amount,
     usage: BTreeMap<ResourceId, Amount>,
 }
@@ -36,6 +39,7 @@ struct LocalQueueState {
 pub(crate) struct Allowances {
     locals: IndexMap<Name, LocalQueueState>,
     pub accounts: Accounts,
+    pub user_caps: UserCaps,
 }
 
 impl Allowances {
@@ -49,15 +53,22 @@ impl Allowances {
     /// Replaces the caps and the accounts. The caller must then count the holders again.
     pub(crate) fn apply_rules(&mut self, rules: &BTreeMap<Scope, Rules>) {
         self.accounts.apply_rules(rules);
+        self.user_caps.apply_rules(rules);
         self.locals.values_mut().for_each(|local| *local = LocalQueueState::default());
         for (scope, rules) in rules {
             if let Scope::LocalQueue(name) = scope {
                 let (max_jobs, max_resources) =
                     (rules.max_jobs.map(Amount::from), rules.max_resources.clone());
-                let accounts = self.accounts.of(scope);
+                let (accounts, user_cap) = (self.accounts.of(scope), self.user_caps.of(scope));
                 self.locals.insert(
                     name.clone(),
-                    LocalQueueState { max_jobs, max_resources, accounts, ..LocalQueueState::default() },
+                    LocalQueueState {
+                        max_jobs,
+                        max_resources,
+                        accounts,
+                        user_cap,
+                        ..LocalQueueState::default()
+                    },
                 );
             }
         }
@@ -66,6 +77,7 @@ impl Allowances {
     /// Resets the counts. The caller must then count the holders again.
     pub(crate) fn restart(&mut self, now: Seconds) {
         self.accounts.restart(now);
+        self.user_caps.restart();
         self.locals.values_mut().for_each(|local| (local.jobs, local.usage) = Default::default());
     }
 
@@ -96,6 +108,8 @@ impl Allowances {
         for (flavor_resource, amount) in holder.capped_usage().positive() {
             *local.usage.entry(flavor_resource.resource).or_default() += sign * amount;
         }
+        let user_caps = queue_rules.into_iter().flat_map(|it| it.user_caps.iter().copied());
+        self.user_caps.count(holder, user_caps.chain(local.user_cap), sign);
         let (notice, indexes) =
             (queue_rules.map_or(0, QueueRules::notice), self.accounts_of(holder, queue_rules));
         self.accounts.count(id, holder, notice, indexes, sign);
@@ -135,6 +149,16 @@ impl Allowances {
             allowances.extend(self.cap(queue_rules, Allowance::Jobs(id), names).map(|_| Allowance::Jobs(id)));
             allowances.extend(capped.map(|resource| Allowance::Resource(id, resource)));
         }
+        if let Some(user) = time_key.user {
+            let caps = queue_rules
+                .user_caps
+                .iter()
+                .copied()
+                .chain(time_key.local.and_then(|id| self.locals[id.0].user_cap));
+            allowances.extend(
+                caps.flat_map(|cap| self.user_caps.allowances(cap, user, names)).map(Allowance::User),
+            );
+        }
         allowances
     }
 
@@ -155,6 +179,7 @@ impl Allowances {
                 let (name, caps) = (names.resource_name(resource), self.max_resources(queue_rules, id));
                 caps.binary_search_by(|cap| cap.0.cmp(&name)).ok().map(|index| caps[index].1)
             }
+            Allowance::User(it) => self.user_caps.cap(it, names),
             Allowance::Budget(_) => None,
         }
     }
@@ -165,6 +190,7 @@ impl Allowances {
         let left = match allowance {
             Allowance::Jobs(id) => cap - self.locals[id.0].jobs,
             Allowance::Resource(id, resource) => cap - self.locals[id.0].usage.get(&resource).unwrap_or(&0),
+            Allowance::User(it) => cap - self.user_caps.held(it),
             Allowance::Budget(index) => self.accounts.left(index),
         };
         left.max(0)
@@ -184,8 +210,11 @@ impl Allowances {
             items.filter_map(|item| if let DemandItem::Covered(item) = item { Some(item) } else { None });
         match allowance {
             // A slice takes the place of the one that it replaces.
-            Allowance::Jobs(_) => demand.pod_sets.iter().all(|pod_set| pod_set.inheritance.is_none()).into(),
-            Allowance::Resource(_, resource) => {
+            Allowance::Jobs(_) | Allowance::User(UserAllowance { resource: None, .. }) => {
+                demand.pod_sets.iter().all(|pod_set| pod_set.inheritance.is_none()).into()
+            }
+            Allowance::Resource(_, resource)
+            | Allowance::User(UserAllowance { resource: Some(resource), .. }) => {
                 let requests = items.flat_map(|item| &item.resources).filter(|(own, _)| *own == resource);
                 requests.map(|(_, request)| request.total(counts)).sum()
             }
@@ -265,6 +294,7 @@ impl Allowances {
                 resource: names.resource_name(resource),
                 cap,
             },
+            Allowance::User(it) => self.user_caps.exceeded(it, names),
             Allowance::Budget(index) => self.accounts.exceeded(index, amounts),
         }
     }

@@ -49,6 +49,11 @@ impl Calendar {
         Self(Some(zone))
     }
 
+    /// Returns the empty name for UTC.
+    pub fn zone_name(&self) -> &str {
+        self.0.as_ref().and_then(TimeZone::iana_name).unwrap_or_default()
+    }
+
     pub fn day(&self, time: Seconds) -> i64 {
         let offset =
             self.0.as_ref().and_then(|zone| Some(zone.to_offset(Timestamp::from_second(time.0).ok()?)));

@@ -12,6 +12,7 @@ mod prices;
 mod released_usage;
 mod rules;
 mod timeline;
+mod user_caps;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,8 +26,9 @@ pub use self::calendar::{Calendar, Period};
 pub(crate) use self::ceilings::{Role, StartCandidate};
 pub use self::prices::{COST, Price, Prices};
 pub(crate) use self::released_usage::ReleasedUsage;
-pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, Window};
+pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window};
 pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};
+pub(crate) use self::user_caps::{CapId, UserId};
 use crate::forest::QuotaNodeId;
 use crate::holders::Holder;
 use crate::names::Names;
@@ -54,11 +56,14 @@ pub(crate) struct Timing {
 /// The rules in force for one queue.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct QueueRules {
+    pub name: crate::Name,
     pub rules: Rules,
     /// The queue and the cohorts above it, each with its minimum runtime against reclaim.
     pub path: Vec<(QuotaNodeId, u32)>,
     /// The budgets of the queue and the cohorts above it.
     pub accounts: Vec<usize>,
+    /// Their caps for users.
+    pub user_caps: Vec<CapId>,
     /// This is `None` if nothing is booked or reserved.
     pub timeline: Option<usize>,
 }
@@ -84,6 +89,8 @@ pub(crate) struct TimeKey {
     pub run: Option<u32>,
     /// This is set only if the LocalQueue can affect the result.
     pub local: Option<LocalId>,
+    /// This is set only under a cap for users.
+    pub user: Option<UserId>,
     pub backfills: bool,
     /// The notice that it would get when a budget runs out.
     pub notice: u32,

@@ -32,6 +32,12 @@ pub struct Rules {
     /// This cap and the next apply to each LocalQueue separately.
     pub max_jobs: Option<u32>,
     pub max_resources: Option<Vec<(Name, Amount)>>,
+    /// It counts each user over the whole scope, and is not inherited.
+    pub user_cap: UserCap,
+    /// The user with the least usage goes first.
+    pub shares_by_user: Option<bool>,
+    /// The engine only passes this down the tree.
+    pub half_life: Option<u32>,
     pub budgets: Vec<Budget>,
     /// The scope has a budget that cannot be read, so nothing starts.
     pub unreadable_budget: bool,
@@ -49,6 +55,8 @@ impl Rules {
             min_runtime: self.min_runtime.or(above.min_runtime),
             reclaim_min_runtime: self.reclaim_min_runtime.or(above.reclaim_min_runtime),
             aging: self.aging.or(above.aging),
+            shares_by_user: self.shares_by_user.or(above.shares_by_user),
+            half_life: self.half_life.or(above.half_life),
             max_jobs: self.max_jobs.or(above.max_jobs),
             max_resources: self.max_resources.or_else(|| above.max_resources.clone()),
             ..self
@@ -58,6 +66,13 @@ impl Rules {
     pub(crate) fn has_budget(&self) -> bool {
         self.unreadable_budget || !self.budgets.is_empty()
     }
+}
+
+/// The most that one user may hold at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct UserCap {
+    pub jobs: Option<u32>,
+    pub resources: Vec<(Name, Amount)>,
 }
 
 /// A Workload gains `step` priority for each `every` seconds that it waits, up to `max`.

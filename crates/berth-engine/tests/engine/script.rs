@@ -240,6 +240,7 @@ impl Runner {
         let fresh = u32::try_from(self.workloads.len()).unwrap();
         let id = *self.ids.entry(name.into()).or_insert(WorkloadId(fresh));
         let identity = Identity {
+            user: words.get("user").unwrap_or_default(),
             uid: name.into(),
             priority: words.get("priority").unwrap_or(0),
             queued_at: Seconds(words.get("at").unwrap_or(id.0.into())),

@@ -183,13 +183,18 @@ impl Setup {
             }
         };
         let name = SmolStr::from(format!("{number:010}"));
-        let flavor = Some(&job.flavor).filter(|it| !it.is_empty());
+        let annotations =
+            [(WORKLOAD_ALLOWED_FLAVORS, &job.flavor), (berth_api::annotations::SUBMITTER, &job.user)];
         let metadata = ObjectMeta {
             uid: name.clone(),
             name,
             namespace: queue.namespace().into(),
             creation_timestamp: Some(Time(now)),
-            annotations: flavor.map(|it| (WORKLOAD_ALLOWED_FLAVORS.into(), it.clone())).into_iter().collect(),
+            annotations: annotations
+                .into_iter()
+                .filter(|(_, it)| !it.is_empty())
+                .map(|(key, it)| (key.into(), it.clone()))
+                .collect(),
             ..ObjectMeta::default()
         };
         let spec = WorkloadSpec {

@@ -82,6 +82,7 @@ fn job(Workload { metadata, spec, .. }: Workload, runtime: i64) -> Option<Job> {
     Some(Job {
         name: Key::new(namespace, &metadata.name).text().clone(),
         queue: Key::new(namespace, &spec.queue_name).text().clone(),
+        user: metadata.annotations.get(berth_api::annotations::SUBMITTER).cloned().unwrap_or_default(),
         submit: metadata.creation_timestamp?.0.as_second(),
         runtime,
         limit: spec.maximum_execution_time_seconds,

@@ -3,6 +3,7 @@
 mod documents;
 mod estimates;
 mod explain;
+mod history;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -35,7 +36,8 @@ const MAX_WAITING: usize = 64;
 /// Sorting a queue holds up scheduling, so the manager is then left alone for this many times as long.
 const REST_FACTOR: u32 = 9;
 
-pub(crate) struct Visibility {
+pub struct Visibility {
+    database: Option<berth_history::Database>,
     access: Access,
     certificates: ClientCertificates,
     manager: Handle,
@@ -57,10 +59,27 @@ struct Refusal {
 }
 
 impl Visibility {
+    /// Serves a server in the same process, which has no other user than its administrator.
+    pub fn in_process(client: &Client, manager: Handle, database: Option<berth_history::Database>) -> Self {
+        Self::new(client, ClientCertificates::default(), manager).with_history(database)
+    }
+
+    pub async fn answer_administrator(&self, request: Request<Bytes>) -> Response<Bytes> {
+        let user = User { groups: vec!["system:masters".to_owned()], ..User::default() };
+        self.answer_user(&user, Route::of(request.uri().path()), &request)
+            .await
+            .unwrap_or_else(Refusal::into_response)
+    }
+
+    pub(crate) fn with_history(self, database: Option<berth_history::Database>) -> Self {
+        Self { database, ..self }
+    }
+
     pub(crate) fn new(client: &Client, certificates: ClientCertificates, manager: Handle) -> Self {
         let access = Access::new(client, CacheTtls { identity: REUSE, allowed: REUSE, denied: REUSE });
         let next_turn = Arc::new(Mutex::new(Instant::now()));
         Self {
+            database: None,
             access,
             certificates,
             manager,
@@ -104,20 +123,28 @@ impl Visibility {
         if route == Route::Health {
             return Ok(text(StatusCode::OK, "ok"));
         }
-        let user = self.admit(request, &route).await?;
+        self.answer_user(&self.admit(request, &route).await?, route, request).await
+    }
+
+    async fn answer_user(
+        &self,
+        user: &User,
+        route: Route,
+        request: &Request<Bytes>,
+    ) -> Result<Response<Bytes>, Refusal> {
+        let query = request.uri().query().unwrap_or_default();
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "this API can only be read"));
         }
         let body = match route {
             Route::Pending { version, queue } => {
-                let query = request.uri().query().unwrap_or_default();
                 let page = route::page(queue, query)
                     .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, cause))?;
                 let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
                 let summary = Summary::new(version);
                 match route::parameter(query, "explain") {
                     Some(workload) => {
-                        let explanation = Some(self.explain(&user, page.queue, workload).await?);
+                        let explanation = Some(self.explain(user, page.queue, workload).await?);
                         Summary { explanation, ..summary }.into_json().await?
                     }
                     None => {
@@ -130,6 +157,11 @@ impl Visibility {
                     }
                 }
             }
+            Route::Document(documents::Document::Resources(_))
+                if let Some(answer) = self.answer_question(user, query).await? =>
+            {
+                answer
+            }
             Route::Document(document) => document.content().to_string(),
             Route::Health | Route::Unknown => {
                 return Err(Refusal::new(
@@ -139,6 +171,18 @@ impl Visibility {
             }
         };
         Ok(reply(StatusCode::OK, JSON, body))
+    }
+
+    /// Returns `None` if the query asks none of Berth's own questions.
+    async fn answer_question(&self, user: &User, query: &str) -> Result<Option<String>, Refusal> {
+        let asked =
+            ["history", "report"].into_iter().find_map(|name| Some((name, route::parameter(query, name)?)));
+        let Some((name, text)) = asked else { return Ok(None) };
+        let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
+        Ok(Some(match name {
+            "history" => self.history(user, history::parse(name, &text)?).await?,
+            _ => self.report(user, history::parse(name, &text)?).await?,
+        }))
     }
 
     async fn list(&self, page: Page, wants_estimates: bool, summary: Summary) -> Result<String, Refusal> {

@@ -8,13 +8,14 @@ mod limits;
 mod outage;
 mod owners;
 mod review;
+mod submitter;
 mod tenants;
 mod weight;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::annotations::{EXTENSION, new_faults};
+use berth_api::annotations::{EXTENSION, SUBMITTER, new_faults};
 use berth_api::config::Settings;
 use berth_api::keys::QUEUE_LABEL;
 use berth_api::manifests::{CONVERT_PATH, Subject, Verb, webhooks};
@@ -51,7 +52,7 @@ pub struct Webhooks {
     routes: BTreeMap<String, Route>,
     reviews: Semaphore,
     large_conversion: Arc<Mutex<()>>,
-    has_outage_policy: TtlCache<bool>,
+    install_facts: TtlCache<bool>,
 }
 
 impl Webhooks {
@@ -67,7 +68,7 @@ impl Webhooks {
             routes: own.chain(described).collect(),
             reviews: Semaphore::new(REVIEWS_AT_ONCE as usize),
             large_conversion: Arc::default(),
-            has_outage_policy: TtlCache::default(),
+            install_facts: TtlCache::default(),
         }
     }
 
@@ -125,11 +126,13 @@ impl Webhooks {
     fn plainly_allowed(&self, verb: Verb, body: &[u8]) -> Option<SmolStr> {
         let (request, gates) = (review::Request::<Workload>::read(body).ok()?, &self.settings.gates);
         let (new, old) = (request.object.as_ref()?, request.old_object.as_ref());
-        let extension = |it: &Workload| it.metadata.annotations.get(EXTENSION).cloned();
+        let guarded =
+            |it: &Workload| [EXTENSION, SUBMITTER].map(|key| it.metadata.annotations.get(key).cloned());
         let passes = match verb {
             Verb::Mutate => admission::workloads_need_no_defaults(gates),
             Verb::Validate => {
-                extension(new) == old.and_then(extension) && admission::is_plainly_valid(new, old, gates)
+                guarded(new) == old.map(guarded).unwrap_or_default()
+                    && admission::is_plainly_valid(new, old, gates)
             }
         };
         passes.then_some(request.uid)
@@ -144,7 +147,9 @@ impl Webhooks {
                 Ok(Some(object))
             }
             Subject::Job(framework) => {
-                Ok(self.mark_reviewed(review, self.mutate_job(framework, review).await?).await)
+                let changed =
+                    self.record_submitter(review, self.mutate_job(framework, review).await?).await?;
+                Ok(self.mark_reviewed(review, changed).await)
             }
         }
     }
@@ -160,11 +165,13 @@ impl Webhooks {
                 );
                 if kind == Kind::Workload {
                     errors.extend(self.guard_extension(review).await?);
+                    errors.extend(self.guard_workload_submitter(review).await?);
                 }
                 errors
             }
             Subject::Job(framework) => {
                 let mut errors = self.validate_job(framework, review).await?;
+                errors.extend(self.guard_submitter(review));
                 if review.object["metadata"]["labels"][QUEUE_LABEL].is_string() {
                     errors.extend(new_faults(framework.kind, &review.object, review.old_object.as_ref()));
                 }

@@ -13,7 +13,7 @@ use super::Webhooks;
 use super::review::Review;
 use crate::certificates::MUTATING;
 
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
+pub(super) const ASK_AGAIN_AFTER: Duration = Duration::from_secs(5);
 
 impl Webhooks {
     /// `changed` and the result are the object as it should be stored, or `None` to leave it unchanged.
@@ -33,14 +33,14 @@ impl Webhooks {
     /// Returns true if in doubt, since a needless mark does no harm.
     async fn has_outage_policy(&self) -> bool {
         let (_, name) = WebhookVerb::Mutate.configuration();
-        if let Some(known) = self.has_outage_policy.get(name) {
+        if let Some(known) = self.install_facts.get(name) {
             return known;
         }
         let Ok(found) = self.read(Verb::GetMetadata, &MUTATING, &Key::cluster(name)).await else {
             return true;
         };
         let has_policy = found.is_some_and(|it| it["metadata"]["labels"][OUTAGE_POLICY_LABEL] == "true");
-        self.has_outage_policy.put(name, has_policy, ASK_AGAIN_AFTER);
+        self.install_facts.put(name, has_policy, ASK_AGAIN_AFTER);
         has_policy
     }
 }

@@ -87,7 +87,9 @@ pub(super) fn nothing_waits_in_vain(Rest { view, setup, .. }: &Rest) -> Verdict 
     }
     // These rules make a Workload wait though it fits, or change the order. The engine's own tests check them.
     let has_cap_or_budget = |queue: &Value| {
-        ["max-running-jobs", "budget-per-day"].iter().any(|key| setup.rule(queue.name(), key).is_some())
+        ["max-running-jobs", "max-running-jobs-per-user", "budget-per-day"]
+            .iter()
+            .any(|key| setup.rule(queue.name(), key).is_some())
     };
     let is_booked = |queue: &Value| {
         setup.has_rule("backfill")
@@ -119,7 +121,9 @@ pub(super) fn an_unwritable_workload_says_why(Rest { view, setup, .. }: &Rest) -
     if is_blocked_by_unready_pods(view, setup) {
         return Ok(());
     }
-    let is_plain = |queue: &&Value| is_active(view, queue) && !is_strict(queue) && !setup.features.time;
+    let is_plain = |queue: &&Value| {
+        is_active(view, queue) && !is_strict(queue) && !setup.features.time && !setup.features.users
+    };
     for queue in view
         .all(CLUSTER_QUEUES)
         .filter(is_plain)

@@ -16,6 +16,7 @@ mod room;
 mod running;
 mod serving;
 mod settled;
+mod submitters;
 mod time;
 mod variants;
 
@@ -96,6 +97,10 @@ pub enum Checker {
     Orchestration,
     /// A preemption rule takes only its candidates, and only for its preemptors.
     PreemptionRules,
+    /// A Workload has its job's submitter, and no user holds more than the cap for each.
+    Users,
+    /// At rest, the history has each run once, or a gap where it lay, and its hours are the ledger's.
+    History,
     /// The manager does not panic.
     Alive,
 }
@@ -153,6 +158,7 @@ pub(crate) struct Rest<'a> {
     pub(crate) view: &'a View,
     pub(crate) setup: &'a Setup,
     pub(crate) executions: &'a Executions,
+    pub(crate) database: &'a crate::world::submitters::Database,
 }
 
 type Table<'a, T> = &'a [(Checker, fn(&T) -> Verdict)];
@@ -179,6 +185,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_protected_job_is_not_preempted),
         (Checker::Time, time::a_victim_has_its_notice),
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
+        (Checker::Users, submitters::a_user_keeps_to_the_cap),
         (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
@@ -204,6 +211,9 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),
         (Checker::Time, time::default_limits_have_run_out),
+        (Checker::Users, submitters::each_workload_has_its_jobs_submitter),
+        (Checker::History, submitters::the_history_has_each_run_once),
+        (Checker::History, submitters::its_hours_are_the_ledgers),
     ];
     judge(table, rest)
 }

@@ -19,6 +19,9 @@ pub(crate) struct Executions {
 
 /// Amounts are core-seconds. They are bounds, since the manager may notice an end at any time between them.
 struct Execution {
+    workload: String,
+    /// The seconds of its admission and of its release.
+    held: (i64, i64),
     queue: String,
     /// This counts up to the first sign of the end or to the end of its pods, at its last size.
     least: i64,
@@ -32,7 +35,7 @@ fn second(time: &Value) -> Option<i64> {
     Some(time.text().parse::<jiff::Timestamp>().ok()?.as_second())
 }
 
-fn since(workload: &Value, kind: &str) -> Option<i64> {
+pub(super) fn since(workload: &Value, kind: &str) -> Option<i64> {
     second(&workload.condition(kind)?["lastTransitionTime"])
 }
 
@@ -50,7 +53,7 @@ fn last_cores(workload: &Value) -> i64 {
     cores(workload) / granted * granted.min(workload.pod_set()["count"].int())
 }
 
-fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {
+pub(super) fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {
     let text =
         step.view.get(CLUSTER_QUEUES, queue)?["metadata"]["annotations"][format!("berth/{key}")].as_str()?;
     text.trim_matches(|it: char| !it.is_ascii_digit()).parse().ok()
@@ -79,6 +82,8 @@ impl Executions {
             let least = (signs.min().min(last_pod).unwrap_or(start) - start).max(0);
             let (most_cores, cores) = (cores(step.old), last_cores(step.old));
             Execution {
+                workload: step.old.name().to_owned(),
+                held: (start, step.second),
                 queue: queue_of(step.old).to_owned(),
                 least: cores * least,
                 allowed: cores * least.min(seconds_left(step, step.old).unwrap_or(0)),
@@ -100,6 +105,15 @@ impl Executions {
         self.ended.extend(more.ended);
         self.last_pod_seen.extend(more.last_pod_seen);
         self.has_lost_a_queue |= more.has_lost_a_queue;
+    }
+
+    /// Returns the Workload of each execution, with the seconds of its admission and of its release.
+    pub(super) fn spans(&self) -> impl Iterator<Item = (&str, i64, i64)> {
+        self.ended.iter().map(|it| (it.workload.as_str(), it.held.0, it.held.1))
+    }
+
+    pub(super) fn has_lost_a_queue(&self) -> bool {
+        self.has_lost_a_queue
     }
 
     fn sum(&self, queue: &str, part: fn(&Execution) -> i64) -> i64 {

@@ -5,10 +5,11 @@
 mod stories;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::KueueVersion;
-use berth_api::config::DEFAULT_NAMESPACE;
+use berth_api::config::{DEFAULT_NAMESPACE, Settings};
 use berth_embedded::{Embedded, Replica, dispatcher_objects, worker_objects};
 use berth_sandbox::{RunningStandIns, StandIns};
 use berth_testbed::fixtures::{self, With, named};
@@ -22,6 +23,7 @@ use crate::multikueue::settings;
 use crate::random::Random;
 use crate::run::Report;
 use crate::view::{PODS, Read, WORKLOADS};
+use crate::world::submitters;
 use crate::world::users::Action;
 
 /// The manager, the stand-ins and a restart together may add this many seconds to any wait.
@@ -33,6 +35,7 @@ struct Cluster {
     embedded: Embedded,
     api: Api,
     journal: SharedJournal,
+    settings: Arc<Settings>,
     replica: Option<Replica>,
     _stand_ins: RunningStandIns,
 }
@@ -65,8 +68,10 @@ impl Cluster {
         sandbox.observe(move |change| observer.lock().observe(change));
         let stand_ins =
             sandbox.start_stand_ins(StandIns { imaginary_node: Some("node"), ..StandIns::default() });
-        let mut cluster =
-            Self { embedded, api: Api::in_process(&sandbox), journal, replica: None, _stand_ins: stand_ins };
+        let mut settings = Arc::unwrap_or_clone(settings(json!({"leaderElection": {"leaderElect": false}})));
+        let embedded = submitters::record(embedded, &mut settings, &journal, Random::new(seed));
+        let (api, settings) = (Api::in_process(&sandbox), Arc::new(settings));
+        let mut cluster = Self { embedded, api, journal, settings, replica: None, _stand_ins: stand_ins };
         cluster.restart().await;
         cluster
             .create(named("ResourceFlavor", "plain").with_spec(json!({"nodeLabels": {"plain": "flavor"}})))
@@ -77,7 +82,7 @@ impl Cluster {
 
     async fn restart(&mut self) {
         self.replica = None;
-        self.replica = Some(self.embedded.start(settings(json!({"leaderElection": {"leaderElect": false}}))));
+        self.replica = Some(self.embedded.start(self.settings.clone()));
         sleep(Duration::from_millis(100)).await;
     }
 
@@ -185,6 +190,11 @@ impl Run {
         let journal = self.worker.as_ref().unwrap_or(&self.cluster).journal.lock();
         let billed: i64 =
             ["owner", "guest"].map(|queue| checkers::billed_core_seconds(&journal.view, queue)).iter().sum();
+        let recorded: i64 = ["owner", "guest"].map(|queue| journal.database.core_seconds(queue)).iter().sum();
+        checkers::require!(
+            recorded == billed,
+            "the ledgers have {billed} core-seconds, and the history {recorded}"
+        );
         // Both counts are in whole seconds, and a pod starts a moment after its admission.
         let cores: i64 = self.admitted_cores.values().sum();
         match (self.recount - cores..=self.recount + 3 * cores).contains(&billed) {

@@ -9,6 +9,7 @@ pub(crate) mod provisioning;
 mod scripts;
 pub(crate) mod serving;
 mod setup;
+pub(crate) mod submitters;
 pub(crate) mod time;
 pub(crate) mod users;
 mod variants;

@@ -1,5 +1,6 @@
 //! A seed picks its Configuration, queues and jobs here. Every timer must run out before a run counts as at rest.
 
+use berth_api::annotations::SUBMITTER;
 use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
@@ -29,7 +30,7 @@ pub(crate) struct Setup {
     pub(crate) samples_usage: bool,
     /// Such a run has queued pods and elastic Jobs, which both wait behind scheduling gates.
     pub(super) has_gates: bool,
-    pub(super) queues: &'static [&'static str],
+    pub(crate) queues: &'static [&'static str],
     pub(super) flavors: &'static [&'static str],
     /// The first flavor, all flavors or none have a topology.
     pub(super) topology_flavors: &'static [&'static str],
@@ -99,6 +100,9 @@ impl Setup {
         }
         if features.latest {
             setup.add_latest(&mut feature_random);
+        }
+        if features.users {
+            setup.add_users(&mut feature_random);
         }
         setup
     }
@@ -261,6 +265,9 @@ impl Setup {
         }
         if self.features.devices && random.percent(70) {
             pod["resourceClaims"] = devices::resource_claims(random);
+        }
+        if self.features.users {
+            job = job.annotated(SUBMITTER, random.one_of(["ada", "ada", "bob"]));
         }
         if self.features.time { super::time::limit(job, random) } else { job }
     }

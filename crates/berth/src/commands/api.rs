@@ -69,6 +69,20 @@ impl Cluster {
         api_version.split('/').fold(root, |call, part| call.child(part))
     }
 
+    /// Puts one of Berth's own questions to the manager, through the visibility API.
+    pub(super) async fn ask_manager<T: serde::de::DeserializeOwned>(
+        &self,
+        question: &'static str,
+        details: &impl serde::Serialize,
+    ) -> anyhow::Result<T> {
+        let root = self.group_version(&format!("{}/v1beta2", berth_api::manifests::VISIBILITY_GROUP));
+        let reply = unless_absent(root.with(question, serde_json::to_string(details)?).get().await)?;
+        let reply = reply.filter(|it| it["kind"] != "APIResourceList");
+        let reply = reply.context("no Berth manager answers the visibility API of this cluster")?;
+        serde_json::from_value(reply)
+            .context("the manager's answer cannot be read; is it of another version?")
+    }
+
     /// An empty namespace is all of them, or none.
     pub(super) fn collection(&self, resource: &Resource, namespace: &str) -> Call<'_> {
         let root = self.group_version(&resource.api_version);

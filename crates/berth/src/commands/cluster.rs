@@ -50,6 +50,22 @@ pub(super) async fn read_all(client: &Client, objects: &mut Objects) -> anyhow::
     read_only(client, objects, |_| true).await
 }
 
+/// Reads the queues and what has run in them. The ledgers come last, so a run that ends meanwhile is in one or the other.
+pub(super) async fn read_usage(client: &Client, objects: &mut Objects) -> anyhow::Result<()> {
+    let is_needed = |source| {
+        matches!(
+            source,
+            Source::Flavor
+                | Source::Cohort
+                | Source::ClusterQueue
+                | Source::LocalQueue
+                | Source::Workload
+                | Source::UsageLedger
+        )
+    };
+    read_only(client, objects, is_needed).await
+}
+
 /// Like [`read_all`], for the sources that are `wanted`.
 pub(super) async fn read_only(
     client: &Client,

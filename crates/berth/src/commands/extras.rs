@@ -1,4 +1,4 @@
-//! The manager's flags for the LocalQueue populator and for time-sharing.
+//! The manager's flags for what Kueue's Configuration has no key for.
 
 use std::time::Duration;
 
@@ -36,6 +36,11 @@ pub(crate) struct ExtraFlags {
     /// Leave Workloads without these labels alone
     #[arg(long, value_name = "KEY=VALUE", requires = "time_sharing", value_delimiter = ',', value_parser = label)]
     time_sharing_selector: Vec<(String, String)>,
+    /// Accounts that may submit jobs in another user's name, such as a workflow engine's
+    #[arg(long, value_name = "USERS", value_delimiter = ',')]
+    trusted_submitters: Vec<String>,
+    #[command(flatten)]
+    pub(super) history: super::history::HistoryFlags,
 }
 
 impl ExtraFlags {
@@ -59,7 +64,12 @@ impl ExtraFlags {
             time_sharing.is_none() || settings.gates.enabled(Gate::PriorityBoost),
             "--time-sharing needs the gate PriorityBoost"
         );
-        Ok(Extras { populator, time_sharing })
+        Ok(Extras {
+            populator,
+            time_sharing,
+            records_history: self.history.is_given(),
+            trusted_submitters: self.trusted_submitters.clone(),
+        })
     }
 }
 

@@ -124,11 +124,13 @@ fn manage(arguments: &Arguments) -> anyhow::Result<()> {
         settings = load_settings(arguments, KueueVersion::LATEST).or(settings);
     }
     settings?;
+    let history = arguments.extras.history.database()?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting Berth");
     // The servers and the Lease each have a thread and a connection, so that neither waits for the scheduler.
     let thread =
         |name| runtime::Builder::new_multi_thread().worker_threads(1).thread_name(name).enable_all().build();
     let (serving, electing) = (thread("servers")?, thread("lease")?);
+    let recording = history.as_ref().map(|_| thread("history")).transpose()?;
     let result = runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut shutdown = Box::pin(shutdown_signal()?);
         let server = berth_runtime::connect(arguments.kubeconfig.as_deref()).await?;
@@ -153,17 +155,23 @@ fn manage(arguments: &Arguments) -> anyhow::Result<()> {
         extras::check_rights(&settings.extras, client.clone()).await?;
         let manager = Manager::new(Arc::clone(&settings), client, Clock::System, identity())
             .electing_on(electing.handle().clone(), &connect());
-        let _servers =
-            serving.spawn(Servers::start(Arc::clone(&settings), connect(), manager.handle())).await??;
+        let recorder = recording.iter().zip(&history);
+        let manager = recorder.fold(manager, |it, (runtime, database)| {
+            it.recording_on(runtime.handle().clone(), database.sink())
+        });
+        let _servers = serving
+            .spawn(Servers::start(Arc::clone(&settings), connect(), manager.handle(), history.clone()))
+            .await??;
         let _dashboard = match arguments.dashboard_bind_address.as_str() {
             "" | "0" => None,
-            address => Some(super::ui::beside_manager(&settings, address, connect()).await?),
+            address => Some(super::ui::beside_manager(&settings, address, connect(), history.clone()).await?),
         };
         // As a task, the manager is woken without another system call.
         Ok(tokio::spawn(manager.run(shutdown)).await??)
     });
     serving.shutdown_background();
     electing.shutdown_background();
+    recording.into_iter().for_each(runtime::Runtime::shutdown_background);
     result
 }
 

@@ -47,6 +47,12 @@ pub(crate) struct Arguments {
     /// Give each namespace that a ClusterQueue selects a LocalQueue named default
     #[arg(long)]
     populator: bool,
+    /// Record every job: in SQLite on a volume, or with a URL in PostgreSQL
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "")]
+    history: Option<String>,
+    /// The Secret whose key `password` has the password of that URL
+    #[arg(long, value_name = "NAME", requires = "history")]
+    history_secret: Option<String>,
     /// Add a ServiceMonitor, alert rules and a Grafana dashboard
     #[arg(long)]
     prometheus: bool,
@@ -73,6 +79,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         image: arguments.image.clone(),
         replicas: arguments.replicas,
         configuration: configuration(arguments)?,
+        history: arguments.history.as_deref().map(|url| history(url, arguments)).transpose()?,
         addons: addons.into_iter().filter_map(|(wanted, addon)| wanted.then_some(addon)).collect(),
     };
     let objects = match arguments.crds {
@@ -80,6 +87,23 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         false => install.objects().context("invalid Configuration")?,
     };
     Ok(super::print(&documents::to_yaml(&objects)?)?)
+}
+
+fn history(url: &str, arguments: &Arguments) -> anyhow::Result<manifests::History> {
+    if url.is_empty() {
+        anyhow::ensure!(arguments.replicas <= 1, "--history: several replicas need PostgreSQL; give its URL");
+        return Ok(manifests::History::Volume);
+    }
+    let location = super::history::location("--history", url)?;
+    anyhow::ensure!(
+        !location.is_sqlite(),
+        "--history: for SQLite give no URL, and the install gets a volume"
+    );
+    anyhow::ensure!(
+        !location.has_password(),
+        "--history: put the password in a Secret, and name that with --history-secret"
+    );
+    Ok(manifests::History::Postgres { url: url.to_owned(), secret: arguments.history_secret.clone() })
 }
 
 fn configuration(arguments: &Arguments) -> anyhow::Result<Value> {

@@ -53,6 +53,15 @@ pub(crate) fn printable(text: &str) -> String {
     shown
 }
 
+/// Returns a cell that no spreadsheet takes for a formula.
+pub(crate) fn csv_text(cell: &str) -> String {
+    format!(
+        "{}{}",
+        if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" },
+        printable(cell)
+    )
+}
+
 /// Output that is meant for programs: exact in a pipe, and [`printable`] but for its layout on a terminal.
 pub(crate) fn document(text: String) -> String {
     let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");

@@ -11,6 +11,7 @@ use berth_insight::simulate::{JobRecord, Observer, Setup, Simulation, page, simu
 use clap::{Args, ValueEnum};
 
 use super::files;
+use super::history;
 use super::kueue_version::VersionFlag;
 use super::output::{Table, print, print_to_stderr, printable, warn};
 
@@ -20,8 +21,17 @@ pub(crate) struct Arguments {
     #[arg(short, long = "filename", value_name = "FILE|DIR|-", required = true)]
     files: Vec<PathBuf>,
     /// The jobs: CSV, the output of sacct -P, the Standard Workload Format or a snapshot, gzipped or not, or - for standard input
-    #[arg(long, value_name = "FILE|-")]
-    trace: PathBuf,
+    #[arg(long, value_name = "FILE|-", required_unless_present = "history")]
+    trace: Option<PathBuf>,
+    /// Take the jobs from the history instead: through the manager, or from the database at this URL
+    #[arg(long, value_name = "URL", num_args = 0..=1, default_missing_value = "", conflicts_with = "trace")]
+    history: Option<String>,
+    /// With --history, only the jobs since then: 30d, 2026-01-31 or 2026-01-31T10:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = super::values::moment, requires = "history")]
+    since: Option<berth_api::Time>,
+    /// With --history, only the jobs that were submitted before then
+    #[arg(long, value_name = "TIME", value_parser = super::values::moment, requires = "history")]
+    until: Option<berth_api::Time>,
     /// The LocalQueue of jobs that name none [default: the only one]
     #[arg(long, value_name = "NAMESPACE/NAME")]
     queue: Option<String>,
@@ -38,6 +48,10 @@ pub(crate) struct Arguments {
     output: Format,
     #[command(flatten)]
     version: VersionFlag,
+    #[command(flatten)]
+    source: history::SourceFlag,
+    #[command(flatten)]
+    connection: super::connection::Connection,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -49,7 +63,10 @@ enum Format {
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut setups = setups(arguments)?;
     setups.iter_mut().for_each(|setup| setup.estimate_every = arguments.estimates);
-    let (name, file) = open_trace(&arguments.trace)?;
+    let (name, file) = match &arguments.trace {
+        Some(path) => open_trace(path)?,
+        None => ("the history".to_owned(), trace_of_history(arguments)?),
+    };
     let open = || {
         (&file).rewind()?;
         Ok(Box::new(&file) as Box<dyn Read>)
@@ -90,6 +107,25 @@ fn setups(arguments: &Arguments) -> anyhow::Result<Vec<Setup>> {
         .into_iter()
         .chain(other.map(|other| setup(&arguments.against, other)));
     Ok(setups.collect::<Result<_, _>>()?)
+}
+
+fn trace_of_history(arguments: &Arguments) -> anyhow::Result<File> {
+    let namespace = arguments.connection.namespace().map(Into::into);
+    let filter = berth_history::Filter {
+        namespace,
+        since: arguments.since,
+        until: arguments.until,
+        ..Default::default()
+    };
+    let page = super::connection::runtime()?.block_on(async {
+        let source = match arguments.history.as_deref().filter(|url| !url.is_empty()) {
+            Some(url) => history::Source::at("--history", url)?,
+            None => arguments.source.open(&arguments.connection).await?,
+        };
+        source.jobs(filter, usize::MAX).await
+    })?;
+    history::warn_of(&page.gaps);
+    history::as_trace(page.jobs)
 }
 
 /// A trace is read twice, so what comes through a pipe is kept in a temporary file.

@@ -7,7 +7,7 @@ use anyhow::Context;
 use berth_api::config::Settings;
 use berth_control::Source;
 use berth_control::mirror::Mirror;
-use berth_dashboard::{Dashboard, Links};
+use berth_dashboard::{Dashboard, Links, Past};
 use berth_runtime::Client;
 use clap::Args;
 use tokio::runtime::{Builder, Runtime};
@@ -26,6 +26,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    history: super::history::HistoryFlags,
+    #[command(flatten)]
     version: VersionFlag,
     #[command(flatten)]
     connection: Connection,
@@ -34,14 +36,16 @@ pub(crate) struct Arguments {
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     crate::logging::start_with_warnings_only();
     let mut objects = files::objects(arguments.version, &arguments.config)?;
+    let past = arguments.history.database()?.map(|database| Past { database, records_jobs: true });
     runtime()?.block_on(async {
         let client = arguments.connection.open().await?.client;
         cluster::check_right(&client, Source::Workload).await?;
         cluster::read_configuration(&client, &mut objects).await;
-        let (settings, port) = (objects.settings_or_default(), arguments.port);
+        let (mut settings, port) = (Settings::clone(&objects.settings_or_default()), arguments.port);
+        settings.extras.records_history = past.is_some();
         cluster::check_rights(&client, Mirror::new(&settings).control().sources()).await?;
         let mut interrupted = std::pin::pin!(interruption()?);
-        let served = Dashboard::on_loopback(&settings, client, port).await;
+        let served = Dashboard::on_loopback(&settings, client, port, past).await;
         let (_dashboard, mut links) =
             served.with_context(|| format!("--port: cannot listen on port {port}"))?;
         loop {
@@ -79,12 +83,21 @@ pub(super) async fn beside_manager(
     settings: &Arc<Settings>,
     address: &str,
     client: Client,
+    history: Option<berth_history::Database>,
 ) -> anyhow::Result<DashboardThread> {
     let runtime = runtime()?;
     let (settings, address) = (Arc::clone(settings), address.to_owned());
     let started = runtime.spawn(async move {
         let place = ("--dashboard-bind-address", address.as_str());
-        anyhow::Ok(Dashboard::for_cluster(&settings, client, place).await?)
+        anyhow::Ok(
+            Dashboard::for_cluster(
+                &settings,
+                client,
+                place,
+                history.map(|database| Past { database, records_jobs: false }),
+            )
+            .await?,
+        )
     });
     match started.await.map_err(anyhow::Error::from).flatten() {
         Ok(dashboard) => Ok(DashboardThread { _dashboard: dashboard, runtime: Some(runtime) }),

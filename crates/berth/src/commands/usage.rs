@@ -4,15 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_control::{Period, Source, UsageRow, counts_bytes};
+use berth_control::{Period, counts_bytes};
+use berth_history::{ReportFilter, UsageRow};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use serde_json::{Map, Value, json};
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::history::{SourceFlag, warn_of};
 use super::kueue_version::VersionFlag;
-use super::output::{Table, print, printable, warn};
+use super::output::{Table, csv_text, print, warn};
 use super::{cluster, files};
 
 #[derive(Debug, Args)]
@@ -44,6 +46,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(flatten)]
+    source: SourceFlag,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -62,6 +66,8 @@ enum Column {
     Namespace,
     LocalQueue,
     Flavor,
+    /// It needs the history
+    User,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -94,6 +100,7 @@ impl Column {
             Self::Namespace => "namespace",
             Self::LocalQueue => "localQueue",
             Self::Flavor => "flavor",
+            Self::User => "user",
         }
     }
 
@@ -104,38 +111,24 @@ impl Column {
             Self::LocalQueue => row.local_queue.to_string(),
             Self::Flavor if row.flavor.is_empty() => "unknown".to_owned(),
             Self::Flavor => row.flavor.to_string(),
+            Self::User if row.user.is_empty() => "unknown".to_owned(),
+            Self::User => row.user.to_string(),
         }
     }
 }
 
-pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let day = |date: Date| date.duration_since(Date::constant(1970, 1, 1)).as_hours() / 24;
-    let days = arguments.from.map_or(i64::MIN, day)..arguments.to.map_or(i64::MAX, |last| day(last) + 1);
-    ensure!(!days.is_empty(), "--to is before --from");
+fn from_ledgers(
+    arguments: &Arguments,
+    period: Period,
+    days: std::ops::Range<i64>,
+) -> anyhow::Result<Vec<UsageRow>> {
     let mut objects =
         files::objects(VersionFlag::default(), arguments.config.iter().chain(&arguments.files))?;
     if arguments.files.is_empty() {
         runtime()?.block_on(async {
-            let is_needed = |source| {
-                matches!(
-                    source,
-                    Source::Flavor
-                        | Source::Cohort
-                        | Source::ClusterQueue
-                        | Source::LocalQueue
-                        | Source::Workload
-                        | Source::UsageLedger
-                )
-            };
-            // The ledgers are read last, so a run that ends meanwhile is in one or the other.
-            cluster::read_only(&arguments.connection.open().await?.client, &mut objects, is_needed).await
+            cluster::read_usage(&arguments.connection.open().await?.client, &mut objects).await
         })?;
     }
-    let period = match arguments.period {
-        Length::Day => Period::Day,
-        Length::Week => Period::Week,
-        Length::Month => Period::Month,
-    };
     let is_asked = |namespace: &str, queue: &str| {
         arguments.connection.namespace().is_none_or(|it| it == namespace)
             && arguments.clusterqueue.as_ref().is_none_or(|it| it == queue)
@@ -143,7 +136,64 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
     let (rows, warnings) = berth_insight::usage(objects, now, period, days, &is_asked)?;
     warnings.iter().for_each(|warning| warn(warning));
+    Ok(rows.into_iter().map(without_user).collect())
+}
 
+fn without_user(row: berth_control::UsageRow) -> UsageRow {
+    let berth_control::UsageRow {
+        period,
+        cluster_queue,
+        namespace,
+        local_queue,
+        flavor,
+        resource,
+        hours,
+        cost,
+        ..
+    } = row;
+    UsageRow {
+        period,
+        namespace,
+        local_queue,
+        cluster_queue,
+        user: "".into(),
+        flavor,
+        resource,
+        hours,
+        lost_hours: 0.0,
+        cost,
+    }
+}
+
+fn from_history(arguments: &Arguments, filter: &ReportFilter) -> anyhow::Result<Vec<UsageRow>> {
+    ensure!(
+        arguments.files.is_empty() && arguments.now.is_none(),
+        "--by user and --database read the history, and take no -f or --now"
+    );
+    let report = runtime()?
+        .block_on(async { arguments.source.open(&arguments.connection).await?.report(filter).await })?;
+    warn_of(&report.gaps);
+    Ok(report.usage)
+}
+
+pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let period = match arguments.period {
+        Length::Day => Period::Day,
+        Length::Week => Period::Week,
+        Length::Month => Period::Month,
+    };
+    let filter = ReportFilter {
+        from: arguments.from,
+        to: arguments.to,
+        period: period.as_str().into(),
+        namespace: arguments.connection.namespace().map(Into::into),
+        cluster_queue: arguments.clusterqueue.as_deref().map(Into::into),
+    };
+    ensure!(!filter.days().is_empty(), "--to is before --from");
+    let rows = match arguments.source.is_given() || arguments.by.iter().any(|it| matches!(it, Column::User)) {
+        true => from_history(arguments, &filter)?,
+        false => from_ledgers(arguments, period, filter.days())?,
+    };
     let mut totals = Totals::new();
     for row in &rows {
         let cells = arguments.by.iter().map(|column| column.of(row));
@@ -197,20 +247,14 @@ fn json(keys: &[&str], totals: Totals) -> anyhow::Result<String> {
 }
 
 fn csv(keys: &[&str], totals: Totals) -> anyhow::Result<String> {
-    // A spreadsheet would take these for the start of a formula.
-    let text = |cell: &String| {
-        format!(
-            "{}{}",
-            if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" },
-            printable(cell)
-        )
-    };
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(keys)?;
     let has_costs = has_costs(&totals);
     for (cells, Total { hours, cost, .. }) in totals {
         let cost = has_costs.then(|| cost.map(|cost| format!("{cost:.6}")).unwrap_or_default());
-        writer.write_record(cells.iter().map(text).chain([format!("{hours:.6}")]).chain(cost))?;
+        writer.write_record(
+            cells.iter().map(|cell| csv_text(cell)).chain([format!("{hours:.6}")]).chain(cost),
+        )?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
 }

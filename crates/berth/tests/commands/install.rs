@@ -30,7 +30,8 @@ async fn only_enabled_kinds_have_webhooks_and_every_new_job_is_mutated() {
     let own = ["clusterqueue", "resourceflavor", "workload"].map(|kind| format!("m{kind}.kb.io Fail"));
     let of_jobs = ["job", "pod", "deployment"]
         .map(|kind| [format!("m{kind}.kb.io Fail"), format!("unqueued.m{kind}.kb.io Ignore")]);
-    assert_eq!(described, [&own[..], &of_jobs.concat()].concat());
+    let of_cronjobs = ["mcronjob.kb.io Fail", "unmarked.mcronjob.kb.io Ignore"].map(String::from);
+    assert_eq!(described, [&own[..], &of_jobs.concat(), &of_cronjobs].concat());
     for pair in hooks[own.len()..].chunks(2) {
         let [one, other] =
             [0, 1].map(|index| pair[index]["matchConditions"][0]["expression"].as_str().unwrap());
@@ -39,7 +40,7 @@ async fn only_enabled_kinds_have_webhooks_and_every_new_job_is_mutated() {
     let all = printed(&shell, "berth manifests --all-kinds").await;
     assert_eq!(
         of_kind(&all, "MutatingWebhookConfiguration")["webhooks"].as_array().unwrap().len(),
-        3 + 2 * 18
+        3 + 2 * 19
     );
     let refusal = shell.output("berth manifests --kinds batch/jobs").await;
     assert!(

@@ -93,7 +93,7 @@ async fn with_extras(extras: Extras) -> (Scene, impl Sized) {
 async fn equal_jobs_take_turns() {
     let turn = Duration::from_secs(20);
     let sharing = TimeSharing { turn, penalty: 7, max_priority: None, selector: Default::default() };
-    let (scene, _manager) = with_extras(Extras { time_sharing: Some(sharing), populator: None }).await;
+    let (scene, _manager) = with_extras(Extras { time_sharing: Some(sharing), ..Extras::default() }).await;
     scene.queue(preempting(team(2))).await;
     run(&scene, job("train", "team", 2)).await;
     leave_waiting(&scene, job("tune", "team", 2)).await;
@@ -113,7 +113,7 @@ async fn a_selected_namespace_gets_its_local_queues() {
     for (naming, name) in
         [(LocalQueueName::Fixed("default".into()), "default"), (LocalQueueName::OfClusterQueue, "team")]
     {
-        let (scene, _manager) = with_extras(Extras { populator: Some(naming), time_sharing: None }).await;
+        let (scene, _manager) = with_extras(Extras { populator: Some(naming), ..Extras::default() }).await;
         let namespace = |name| reference("v1", "Namespace", "", name);
         let queue_in =
             |namespace| scene.subject(reference("kueue.x-k8s.io/v1beta2", "LocalQueue", namespace, name));

@@ -32,6 +32,7 @@ mod stepping_down;
 mod tenants;
 mod time;
 mod topology;
+mod users;
 mod variants;
 mod visibility;
 mod webhooks;

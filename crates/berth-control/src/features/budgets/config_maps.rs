@@ -50,6 +50,7 @@ impl Budgets {
         let account = self.accounts.entry(key.name().into()).or_default();
         let stored = object.map(|it| read(it["data"][ENTRY].as_str()));
         let waiting = account.set_stored(stored, scheduler.engine(), raw.map(|raw| raw.now));
+        scheduler.restore_use(&account.sums().recent_use);
         let fault = account.fault().cloned();
         let mut queues = store.local_queues().keys();
         let queue = split(&account.sums().local_queue)
@@ -140,8 +141,11 @@ impl Budgets {
         Some(not_before(due, now, || {
             let next = |stored: &Ledger| {
                 let shown_until = |run_id: &RunId| shown_until(store, &queue, run_id);
-                let stored =
-                    Ledger { complete_from: stored.complete_from.max(account.gap_until()), ..stored.clone() };
+                let stored = Ledger {
+                    complete_from: stored.complete_from.max(account.gap_until()),
+                    recent_use: scheduler.recent_use().for_ledger(&queue, &stored.recent_use),
+                    ..stored.clone()
+                };
                 json!({ENTRY: stored.next(account.unstored(), scheduler.engine(), now.as_second(), shown_until)})
             };
             let action = match account.ledger() {

@@ -28,17 +28,12 @@ enum Loss {
 }
 
 fn loss_by(write: &Write, workload: &WorkloadEntry) -> Option<Loss> {
-    let frees = |operation: &serde_json::Value| {
-        operation["path"].as_str().is_some_and(|it| it.starts_with("/metadata/finalizers"))
-    };
     match &write.action {
         Action::ApplyStatus { status, .. } => {
             (status.condition(LAST_RUN) != workload.status.condition(LAST_RUN)).then_some(Loss::EarlierRun)
         }
         Action::Resize(_) => workload.run_start().map(|_| Loss::Size),
-        Action::Patch(operations) => operations.iter().any(frees).then_some(Loss::Everything),
-        Action::Delete => workload.finalizer.is_none().then_some(Loss::Everything),
-        _ => None,
+        _ => write.lets_go(workload.finalizer.is_some()).then_some(Loss::Everything),
     }
 }
 

@@ -79,6 +79,9 @@ pub(crate) struct Ledger {
     /// Holds the other runs that are counted, and might be seen again.
     pub(crate) recent: Vec<RunId>,
     pub(crate) series: Vec<Series>,
+    /// Holds the recent use of those who have run here, where fair shares need it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) recent_use: Vec<(crate::scheduler::Member, crate::scheduler::Average)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -21,7 +21,7 @@ use ring::digest::{SHA256, digest};
 
 use self::account::Account;
 pub use self::report::UsageRow;
-pub(crate) use self::report::{accounted_holders, hours};
+pub(crate) use self::report::accounted_holders;
 use crate::lifecycle::{EvictionReason, Transition};
 use crate::scheduler::Scheduler;
 use crate::store::{Store, WorkloadEntry};

@@ -16,7 +16,7 @@ use super::config_maps::split;
 use super::ledger::Ledger;
 use super::runs::Cut;
 use crate::scheduler::{Scheduler, is_accounted};
-use crate::store::{Store, WorkloadEntry, to_quantity};
+use crate::store::{Store, WorkloadEntry, hours};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -170,10 +170,4 @@ pub(crate) fn accounted_holders<'a>(
     scheduler: &'a Scheduler,
 ) -> impl Iterator<Item = &'a WorkloadEntry> {
     store.workloads().holders().map(|(_, it)| it).filter(move |it| is_accounted(store, scheduler, it))
-}
-
-/// Converts an amount times seconds to hours, or for [`COST`] to money.
-pub(crate) fn hours(resource: &str, amount: Amount) -> f64 {
-    let unit = if resource == COST { 1e-9 } else { to_quantity(resource, 1).to_f64() };
-    unit * amount as f64 / 3600.0
 }

@@ -9,7 +9,6 @@ use super::config_maps::ledger_target;
 use super::ledger::{Run, RunId};
 use super::{Budgets, ledger_name};
 use crate::base::Effects;
-use crate::base::conditions::{ADMITTED, Conditions};
 use crate::scheduler::{Scheduler, is_accounted};
 use crate::store::{Mode, RunEnd, ShownRun, Store, WorkloadEntry};
 
@@ -129,12 +128,7 @@ impl Budgets {
         });
         match (running, next) {
             (Some((before, run)), None) => {
-                // The news of a release may come late.
-                let released =
-                    after.filter(|it| it.uid == before.uid).and_then(|it| it.status.denied(ADMITTED));
-                let at = released.map(|it| it.last_transition_time.0.as_second());
-                let end =
-                    at.filter(|at| (run.start..now.as_second()).contains(at)).unwrap_or(now.as_second());
+                let end = before.end_of_erased(&run, after, now.as_second());
                 self.count(store, scheduler, before, Some(Cut::End(end)), now, effects);
             }
             (Some((before, run)), Some(next)) if next.end.is_none() && next.usage != run.usage => {

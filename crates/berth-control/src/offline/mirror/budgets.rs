@@ -7,7 +7,8 @@ use berth_engine::{Budget, COST, Period, Scope, Seconds};
 use serde::Serialize;
 
 use super::{Mirror, to_time};
-use crate::features::budgets::{UsageRow, hours};
+use crate::features::budgets::UsageRow;
+use crate::store::hours;
 
 /// Amounts are in resource-hours.
 #[derive(Serialize)]

@@ -100,9 +100,19 @@ impl Mirror {
             self.settled.take();
         }
         if self.control.store().is_current() {
+            self.control.fade_use(now);
             self.control.reconcile_all(now);
         }
         self.control.store().is_current()
+    }
+
+    /// See [`Control::next_history`].
+    pub fn next_history(
+        &mut self,
+        now: Timestamp,
+        has_stored: bool,
+    ) -> Option<std::sync::Arc<berth_api::history::Batch>> {
+        self.control.next_history(now, has_stored, false)
     }
 
     pub fn cohorts(&self) -> &Map<Cohort> {

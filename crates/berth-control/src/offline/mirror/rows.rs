@@ -13,7 +13,7 @@ use super::search::{Match, rank};
 use super::{Mirror, Window, in_units};
 use crate::explain;
 use crate::explain::{Audience, Explainer, Explanation, JobName, Jobs, Reason};
-use crate::store::{JobState, JobStatus, WorkloadEntry};
+use crate::store::{JobState, JobStatus, WorkloadEntry, job_of};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Name {
@@ -87,16 +87,6 @@ struct WorkloadDetails<'a> {
     /// Holds the flavor in whose topology its pods have their places.
     placed_in: Option<SmolStr>,
     has_local_queue: bool,
-}
-
-pub(super) fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
-    match (&workload.job, workload.details().owners.as_slice()) {
-        (Some(job), _) => (job.source.resource().kind, job.key.name()),
-        (None, [owner]) if !workload.is_variant() && !workload.details().is_group => {
-            (owner.kind.clone(), &owner.name)
-        }
-        _ => (SmolStr::new_static("Workload"), workload.key.name()),
-    }
 }
 
 /// A job under notice still runs.

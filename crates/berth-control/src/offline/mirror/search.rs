@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::rows::job_of;
 use crate::store::WorkloadEntry;
+use crate::store::job_of;
 
 /// The best comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

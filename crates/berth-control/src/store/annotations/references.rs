@@ -52,6 +52,12 @@ impl Store {
             ("berth/budget-per-month", &policy.budget_per_month),
         ];
         let caps = policy.max_running_resources.iter().map(|caps| ("berth/max-running-resources", caps));
+        let caps = caps.chain(
+            policy
+                .max_running_resources_per_user
+                .iter()
+                .map(|caps| ("berth/max-running-resources-per-user", caps)),
+        );
         let lists = budgets.into_iter().chain(caps).chain([(PRICE_PER_HOUR, &policy.price_per_hour)]);
         let named: Vec<_> = lists.flat_map(|(key, list)| list.keys().map(move |name| (key, name))).collect();
         let quotas = if named.is_empty() { Quotas::new() } else { self.quotas_under(target, object) };

@@ -84,6 +84,16 @@ impl LivePods {
         Some(self.by_workload.get(self.workload_of.get(pod)?)?.holder.as_ref()?.0)
     }
 
+    /// Returns the name by which a bound pod knows its Workload, and its node.
+    pub(crate) fn place_of(&self, pod: &Key) -> Option<(&Key, &SmolStr)> {
+        self.get(pod).map(|(workload, pod)| (workload, &pod.node)).filter(|(_, node)| !node.is_empty())
+    }
+
+    pub(crate) fn nodes_of(&self, workload: &WorkloadEntry) -> impl Iterator<Item = &SmolStr> {
+        let pods = self.by_workload.get(&workload.known_as()).into_iter().flat_map(|it| it.pods.values());
+        pods.map(|pod| &pod.node).filter(|node| !node.is_empty())
+    }
+
     fn get(&self, key: &Key) -> Option<(&Key, &Pod)> {
         let workload = self.workload_of.get(key)?;
         Some((workload, self.by_workload.get(workload)?.pods.get(key)?))

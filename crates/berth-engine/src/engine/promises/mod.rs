@@ -148,7 +148,7 @@ impl Engine {
         let newest = |engine: &Self| engine.promises.of(queue).next_back();
         while let Some(last) = newest(self)
             && self.is_strict(queue)
-            && !self.inputs.orders_by_usage.contains(&queue)
+            && !self.inputs.has_sub_queues(queue)
             && rank(self, last) > rank(self, head)
         {
             self.revoke(last);

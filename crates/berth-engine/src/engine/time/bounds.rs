@@ -47,7 +47,7 @@ impl Engine {
         let reclaims = view.policy.reclaim != Victims::Never;
         let level = |signal, run: Option<u32>, need| match signal {
             Signal::Spare(flavor_resource) => {
-                let time_key = TimeKey { run, local: None, backfills: true, notice: 0 };
+                let time_key = TimeKey { run, local: None, user: None, backfills: true, notice: 0 };
                 let candidate =
                     StartCandidate { timeline, holders, now, queue, time_key, role: Role::Filler };
                 let available = forest.available(queue, flavor_resource).amount;
@@ -69,7 +69,7 @@ impl Engine {
         let met = if queue_state.needs_recheck { backlog.first_woken_fillers(level) } else { Vec::new() };
         let order = |id: &ClassId| {
             let class = backlog.class(*id);
-            (inputs.usage_of(&class.key.sub_queue).to_bits(), class.fill_order())
+            (inputs.place(&class.key.sub_queue, &class.first).0, class.fill_order())
         };
         queue_state.needs_recheck = !met.is_empty();
         backlog.first_active_fillers().chain(met).min_by_key(order)

@@ -41,7 +41,7 @@ impl Engine {
         (if node.is_queue { Scope::Queue } else { Scope::Cohort })(node.name.clone())
     }
 
-    fn inherited(&self, node: QuotaNodeId) -> Rules {
+    pub(in crate::engine) fn inherited(&self, node: QuotaNodeId) -> Rules {
         let above = self.forest.path(node).filter_map(|node| self.inputs.timing.rules.get(&self.scope(node)));
         above.fold(Rules::default(), Rules::inherit)
     }
@@ -69,16 +69,24 @@ impl Engine {
         for id in members {
             let (entry, identity) = (&self.entries[&id], self.entries[&id].identity.clone());
             let (queue, before) = (entry.queue, self.time_key_of_class(entry.queue, entry.class));
-            if before == self.time_key(queue, &identity) { self.age(id) } else { self.reclassify(id, false) }
+            let sub_queue = &self.queue_states[&queue].backlog.class(entry.class).key.sub_queue;
+            let stays = *sub_queue == self.inputs.sub_queue(queue, &identity);
+            if stays && before == self.time_key(queue, &identity) {
+                self.age(id)
+            } else {
+                self.reclassify(id, false)
+            }
         }
     }
 
     fn queue_rules(&self, queue: QuotaNodeId) -> QueueRules {
         let (path, allowances) = (|| self.forest.path(queue), &self.inputs.timing.allowances);
         QueueRules {
+            name: self.forest[queue].name.clone(),
             rules: self.inherited(queue),
             path: path().map(|node| (node, self.inherited(node).reclaim_min_runtime.unwrap_or(0))).collect(),
             accounts: path().flat_map(|node| allowances.accounts.of(&self.scope(node))).collect(),
+            user_caps: path().filter_map(|node| allowances.user_caps.of(&self.scope(node))).collect(),
             timeline: None,
         }
     }
@@ -135,11 +143,21 @@ impl Engine {
             || queue_rules.rules.max_resources.is_some()
             || timing.rules.contains_key(&Scope::LocalQueue(identity.local_queue.clone()))
             || windows.any(|window| window.local.as_ref().is_some_and(|it| it.1 == identity.local_queue));
-        (by_local || queue_rules.timeline.is_some() || !queue_rules.accounts.is_empty()).then(|| TimeKey {
-            run: identity.run.map(Into::into),
-            local: by_local.then(|| timing.allowances.local(&identity.local_queue)),
-            backfills: queue_rules.backfills(),
-            notice: if identity.run.is_some() { 0 } else { queue_rules.notice() },
-        })
+        let by_user = !queue_rules.user_caps.is_empty()
+            || (by_local
+                && timing
+                    .allowances
+                    .user_caps
+                    .of(&Scope::LocalQueue(identity.local_queue.clone()))
+                    .is_some());
+        (by_local || by_user || queue_rules.timeline.is_some() || !queue_rules.accounts.is_empty()).then(
+            || TimeKey {
+                user: by_user.then(|| timing.allowances.user_caps.user(&identity.user)),
+                run: identity.run.map(Into::into),
+                local: by_local.then(|| timing.allowances.local(&identity.local_queue)),
+                backfills: queue_rules.backfills(),
+                notice: if identity.run.is_some() { 0 } else { queue_rules.notice() },
+            },
+        )
     }
 }

@@ -167,6 +167,7 @@ impl World {
         let id = (0..).map(WorkloadId).find(|id| !self.model.specs.contains_key(id)).unwrap();
         let now = self.tick().0;
         let identity = Identity {
+            user: Default::default(),
             uid: format!("u{now}").into(),
             priority: self.rng.random_range(0..3),
             queued_at: Seconds(now - self.rng.random_range(0..20)),

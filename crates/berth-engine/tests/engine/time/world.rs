@@ -103,6 +103,7 @@ impl World {
         let (id, dice) = (WorkloadId(self.jobs.len().try_into().unwrap()), &mut self.dice);
         let queue = Name::new(QUEUES[dice.random_range(0..self.width)]);
         let identity = Identity {
+            user: Default::default(),
             uid: format!("{:04}", id.0).into(),
             priority: [0, 0, 0, 1][dice.random_range(0..4)],
             queued_at: self.now,

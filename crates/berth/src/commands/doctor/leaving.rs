@@ -80,6 +80,8 @@ fn annotated(kind: Kind, key: &Key, annotation: &str) -> Finding {
         "accounting" | "time-zone" => "usage is not recorded",
         "max-time-limit" => "jobs may ask for any time, and those with no limit run on",
         "priority-classes" => "jobs may name any priority class",
+        "fair-share-by" => "users do not take turns",
+        "fair-share-half-life" => "past borrowing is forgotten",
         "on-timeout" => "a Job that runs out of time stays suspended",
         _ => "only quota limits what runs",
     };

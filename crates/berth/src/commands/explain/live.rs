@@ -25,6 +25,11 @@ use crate::commands::connection::Cluster;
 const MAX_OWNERS: usize = 8;
 const MANAGER_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// There is no such job.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Absence(String);
+
 pub(super) async fn ask(cluster: &Cluster, question: &Question) -> anyhow::Result<Explanation> {
     let mut answer = ask_about_quota(cluster, question).await?;
     if answer.state == State::Admitted {
@@ -49,9 +54,7 @@ async fn ask_about_quota(cluster: &Cluster, question: &Question) -> anyhow::Resu
     let narrow = owner_chain.last().filter(|_| question.submissions.is_empty());
     let mut partial = match from_namespace(client, question, &owner_chain, narrow).await? {
         Ok(answer) if answer.stored => answer,
-        _ => {
-            from_namespace(client, question, &owner_chain, None).await?.map_err(|absence| anyhow!(absence))?
-        }
+        _ => from_namespace(client, question, &owner_chain, None).await?.map_err(Absence)?,
     };
     // Only the manager may be able to see that a class which the job names is missing.
     let lacks_workload = partial.workload.is_empty() && !partial.local_queue.is_empty();

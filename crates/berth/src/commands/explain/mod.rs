@@ -16,6 +16,7 @@ use jiff::Timestamp;
 
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
 use super::files;
+use super::history;
 use super::kueue_version::VersionFlag;
 use super::output::{BAD, Cell, Format, GOOD, NOTABLE, paint, print, print_if_read, warn};
 
@@ -75,7 +76,12 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         let (question, mut last) = (Question::new(arguments, &cluster.namespace)?, None);
         loop {
             let began = Instant::now();
-            let answer = live::ask(&cluster, &question).await?;
+            let answer = match live::ask(&cluster, &question).await {
+                Err(error) if error.is::<live::Absence>() => {
+                    return tell_fate(cluster, &question.subject, arguments.output).await.ok_or(error)?;
+                }
+                answer => answer?,
+            };
             if last.as_ref() != Some(&answer) {
                 let gap = match (&last, arguments.output) {
                     (None, _) | (_, Format::Json) => String::new(),
@@ -97,6 +103,21 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
             tokio::time::sleep(Duration::from_secs(1).max(began.elapsed() * REST_FACTOR)).await;
         }
     })
+}
+
+/// Prints what became of a job that is gone. Returns `None` if no history has it.
+async fn tell_fate(
+    cluster: super::connection::Cluster,
+    subject: &Subject,
+    format: Format,
+) -> Option<anyhow::Result<()>> {
+    let (namespace, name) = (Some(subject.key.namespace().into()), Some(subject.key.name().into()));
+    let filter = berth_history::Filter { namespace, name, ..Default::default() };
+    let page = history::Source::Manager(cluster).jobs(filter, 20).await.ok()?;
+    let job = page.jobs.iter().find(|job| subject.is(&job.kind, &job.name))?;
+    history::warn_of(&page.gaps.into_iter().filter(|gap| gap.until >= job.submitted).collect::<Vec<_>>());
+    let text = format.render(&serde_json::json!({"state": "gone", "record": job}), || Ok(history::fate(job)));
+    Some(text.and_then(|text| Ok(print(&text)?)))
 }
 
 impl Question {

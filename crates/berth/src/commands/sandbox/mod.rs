@@ -49,6 +49,9 @@ pub(crate) struct Arguments {
     /// Serve no dashboard
     #[arg(long, conflicts_with = "dashboard_port")]
     no_dashboard: bool,
+    /// Keep the history of jobs in this database [default: a temporary SQLite file]
+    #[arg(long, value_name = "URL")]
+    history: Option<String>,
     #[command(flatten)]
     version: VersionFlag,
 }
@@ -63,13 +66,21 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let input = Input::read(&arguments.files, arguments.version.given()?)?;
     runtime()?.block_on(async {
         let interrupted = interruption()?;
-        run_sandbox(arguments, input, interrupted, super::print).await
+        let folder = tempfile::tempdir().context("cannot create a temporary folder")?;
+        let url = arguments
+            .history
+            .clone()
+            .unwrap_or_else(|| format!("sqlite:{}/history.db", folder.path().display()));
+        let history =
+            berth_history::Database::for_writing(super::history::location("--history", &url)?, None);
+        run_sandbox(arguments, input, Some(history), interrupted, super::print).await
     })
 }
 
 async fn run_sandbox(
     arguments: &Arguments,
-    input: Input,
+    mut input: Input,
+    history: Option<berth_history::Database>,
     interrupted: impl Future<Output = ()>,
     mut print: impl FnMut(&str) -> std::io::Result<()>,
 ) -> anyhow::Result<()> {
@@ -82,9 +93,14 @@ async fn run_sandbox(
     sandbox.observe(move |change| drop(sender.send(change.clone())));
     let _stand_ins =
         sandbox.start_stand_ins(StandIns { imaginary_node: Some("sandbox"), ..StandIns::default() });
+    // Its one user may name any submitter, to try the settings for users.
+    input.settings.extras.trusted_submitters = vec![berth_sandbox::USER.to_owned()];
+    let workers = workers::Workers::start(&cluster, arguments.workers, &Arc::new(input.settings.clone()));
+    input.settings.extras.records_history = history.is_some();
     let settings = Arc::new(input.settings);
-    let workers = workers::Workers::start(&cluster, arguments.workers, &settings);
+    let cluster = history.iter().fold(cluster, |cluster, database| cluster.recording(database.sink()));
     let mut manager = cluster.start(settings.clone());
+    cluster.serve_visibility(&manager, history.clone());
     workers.register(&cluster, &settings.namespace).await?;
 
     for (origin, object) in input.objects {
@@ -97,7 +113,13 @@ async fn run_sandbox(
     let mut dashboard = None;
     if !arguments.no_dashboard {
         let port = arguments.dashboard_port;
-        let served = Dashboard::on_loopback(&settings, cluster.client(), port).await;
+        let served = Dashboard::on_loopback(
+            &settings,
+            cluster.client(),
+            port,
+            history.map(|database| berth_dashboard::Past { database, records_jobs: false }),
+        )
+        .await;
         let served = served.with_context(|| format!("--dashboard-port: cannot listen on port {port}"))?;
         let (_, links) = dashboard.insert(served);
         print(&super::ui::login_link(links).await)?;
@@ -165,7 +187,7 @@ mod tests {
             output.push_str(text);
             Ok(())
         };
-        run_sandbox(&arguments, Input::read(&[], None).unwrap(), std::future::pending(), print)
+        run_sandbox(&arguments, Input::read(&[], None).unwrap(), None, std::future::pending(), print)
             .await
             .unwrap();
         expect_test::expect_file!["demo.txt"].assert_eq(&output);

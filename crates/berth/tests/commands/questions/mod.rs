@@ -7,6 +7,7 @@ pub(crate) mod shadow;
 pub(crate) mod simulate;
 pub(crate) mod time;
 mod traces;
+mod users;
 
 use std::process::{Child, Output};
 
