@@ -184,6 +184,11 @@ impl Settling<'_> {
         decided.extend(self.scheduler.take_out_of_budget());
         let mut has_changed = false;
         for id in decided {
+            if self.scheduler.intents().preemption(id).is_some() {
+                // The manager spares a victim whose preemptor has got its quota before the eviction is written.
+                self.place(id);
+                has_changed = true;
+            }
             let (intents, store) = (self.scheduler.intents(), self.stored.store);
             let admission = intents.reservation(id).map(|it| it.admission.clone());
             let preemption = intents.preemption(id).map(|it| (it.reason, it.message.clone()));
