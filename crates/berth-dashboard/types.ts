@@ -127,3 +127,10 @@ interface PeriodReport {
   isOff?: boolean; from: string; to: string; resource: string; resources: string[]; gaps: Gap[];
   all: Part<ReportRow>; teams: Part<ReportRow>; users: Part<ReportRow>; flavors: Part<ReportRow>;
 }
+
+interface Sheet {
+  title: string;
+  columns: string[];
+  rows: string[][];
+  notes: string[];
+}

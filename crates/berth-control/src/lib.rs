@@ -28,4 +28,6 @@ pub use features::time::Estimate;
 pub use metrics::Metrics;
 pub use offline::{Outcome, Replay, Snapshot, Start, Step, Stop, Submitted, mirror, shadow};
 pub use scheduler::{Admit, Forecast, Preempt, ShareRow, Wait};
-pub use store::{JobState, JobStatus, as_reported, last_run_seconds, pod_requests, workload_named};
+pub use store::{
+    CANNOT_START, JobState, JobStatus, as_reported, last_run_seconds, pod_requests, workload_named,
+};

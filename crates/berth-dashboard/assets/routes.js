@@ -1,5 +1,6 @@
 // Which page each path shows.
 
+import { capacity } from "./pages/capacity.js";
 import { clusterQueues, cohorts, flavors, localQueues, workloads } from "./pages/lists.js";
 import { overview } from "./pages/overview.js";
 import { pastJobs, report } from "./pages/past.js";
@@ -14,6 +15,7 @@ const PAGES = {
   "": overview,
   workloads,
   "workloads/*/*": workload,
+  capacity,
   schedule,
   topology,
   "what-if": whatIf,

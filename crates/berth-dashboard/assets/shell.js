@@ -4,7 +4,7 @@ import { h } from "./dom.js";
 import { amended, choice, empty, heading, icon, link, warning } from "./parts.js";
 
 const NAVIGATION = [
-  [["/", "Overview", "overview"], ["/workloads", "Workloads", "list"], ["/schedule", "Schedule", "schedule"],
+  [["/", "Overview", "overview"], ["/workloads", "Workloads", "list"], ["/capacity", "Capacity", "flavor"], ["/schedule", "Schedule", "schedule"],
     ["/topology", "Topology", "topology"], ["/what-if", "What-if", "trial"]],
   [["/history", "History", "waiting"], ["/report", "Report", "report"]],
   [["/clusterqueues", "ClusterQueues", "queue"], ["/localqueues", "LocalQueues", "local"], ["/cohorts", "Cohorts", "cohort"],

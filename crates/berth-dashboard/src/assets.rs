@@ -22,6 +22,7 @@ const FILES: &[(&str, &str)] = files![
     "format.js",
     "icon.svg",
     "live.js",
+    "pages/capacity.js",
     "pages/lists.js",
     "pages/overview.js",
     "pages/past.js",

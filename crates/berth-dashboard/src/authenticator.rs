@@ -34,6 +34,8 @@ pub struct Links {
 }
 
 pub(crate) struct LoginLinks {
+    /// The credentials reach only this namespace.
+    tenant: Option<berth_api::SmolStr>,
     /// The token that has not been used yet.
     token: watch::Sender<String>,
     /// The sessions are hashed, so that the time of a comparison reveals nothing.
@@ -52,10 +54,13 @@ impl Links {
 }
 
 impl LoginLinks {
-    pub(crate) fn new(address: SocketAddr) -> std::io::Result<(Self, Links)> {
+    pub(crate) fn new(
+        address: SocketAddr,
+        tenant: Option<berth_api::SmolStr>,
+    ) -> std::io::Result<(Self, Links)> {
         let (token, mut tokens) = watch::channel(secret()?);
         tokens.mark_changed();
-        Ok((Self { token, sessions: Mutex::default() }, Links { address, tokens }))
+        Ok((Self { tenant, token, sessions: Mutex::default() }, Links { address, tokens }))
     }
 
     fn sessions(&self) -> MutexGuard<'_, VecDeque<Vec<u8>>> {
@@ -78,6 +83,10 @@ impl LoginLinks {
 }
 
 impl Authenticator {
+    pub(crate) fn tenant(&self) -> Option<&berth_api::SmolStr> {
+        if let Self::ByLink(login_links) = self { login_links.tenant.as_ref() } else { None }
+    }
+
     pub(crate) fn reviewing(client: &Client) -> Self {
         let ttls = CacheTtls { identity: REUSE, allowed: REUSE, denied: REUSE };
         Self::Reviewed(Box::new(Access::new(client, ttls)))
@@ -120,7 +129,9 @@ impl Authenticator {
             return Err(Refusal::new(StatusCode::UNAUTHORIZED, ""));
         };
         match self {
-            Self::ByLink(login_links) if login_links.sessions().contains(&hash(token)) => Ok(Caller::Owner),
+            Self::ByLink(login_links) if login_links.sessions().contains(&hash(token)) => {
+                Ok(login_links.tenant.as_ref().map_or(Caller::Owner, |it| Caller::Tenant(it)))
+            }
             Self::ByLink(_) => Err(Refusal::new(StatusCode::UNAUTHORIZED, "This session has ended.")),
             Self::Reviewed(access) => Ok(Caller::User(access.identify(headers).await?, access)),
         }
@@ -153,7 +164,7 @@ mod tests {
     }
 
     fn login_links() -> (LoginLinks, Links) {
-        LoginLinks::new(([127, 0, 0, 1], 7000).into()).unwrap()
+        LoginLinks::new(([127, 0, 0, 1], 7000).into(), None).unwrap()
     }
 
     #[tokio::test]

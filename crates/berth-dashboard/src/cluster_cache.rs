@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::config::Settings;
 use berth_control::mirror::Mirror;
-use berth_runtime::{Client, Feed};
+use berth_runtime::Feed;
 use jiff::Timestamp;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::task::{JoinSet, spawn_blocking};
@@ -94,7 +94,7 @@ impl ClusterState {
 impl ClusterCache {
     pub(crate) fn start(
         settings: &Settings,
-        client: Client,
+        feed: Feed,
         past: Option<&crate::Past>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
@@ -107,7 +107,7 @@ impl ClusterCache {
             sampled,
         };
         let cluster_state = Arc::new(Mutex::new(cluster_state));
-        tasks.spawn(follow(Arc::clone(&cluster_state), Feed::new(client)));
+        tasks.spawn(follow(Arc::clone(&cluster_state), feed));
         tasks.spawn(keep_history(Arc::clone(&cluster_state)));
         past.into_iter().for_each(|past| past.start(&cluster_state, tasks));
         Self { cluster_state, questions: Throttle::new(), trials: Throttle::new() }

@@ -15,6 +15,7 @@ mod refusal;
 mod rights;
 mod router;
 mod stored;
+mod tenant;
 mod views;
 
 use std::net::Ipv4Addr;
@@ -41,14 +42,15 @@ pub struct Dashboard {
 
 impl Dashboard {
     /// Shows all that `client` can read to whoever opens one of the links. Port 0 picks a free one.
+    /// With a `tenant`, it reads only that namespace, and asks the manager for the rest.
     pub async fn on_loopback(
         settings: &Settings,
         client: Client,
-        port: u16,
+        (port, tenant): (u16, Option<berth_api::SmolStr>),
         past: Option<Past>,
     ) -> std::io::Result<(Self, Links)> {
         let (listener, mut tasks) = (TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?, JoinSet::new());
-        let (login_links, links) = LoginLinks::new(listener.local_addr()?)?;
+        let (login_links, links) = LoginLinks::new(listener.local_addr()?, tenant)?;
         let router = Router::start(settings, client, Authenticator::ByLink(login_links), past, &mut tasks);
         tasks.spawn(berth_server::serve(listener, None, Arc::new(router)));
         Ok((Self { _tasks: tasks }, links))

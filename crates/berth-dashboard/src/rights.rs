@@ -14,6 +14,8 @@ use crate::refusal::Refusal;
 pub(crate) enum Caller<'a> {
     /// The user whose credentials the dashboard runs with.
     Owner,
+    /// That user, with rights in one namespace only.
+    Tenant(&'a str),
     User(User, &'a Access),
 }
 
@@ -72,13 +74,18 @@ impl Right {
 impl Caller<'_> {
     pub(crate) fn name(&self) -> Option<&str> {
         match self {
-            Self::Owner => None,
+            Self::Owner | Self::Tenant(_) => None,
             Self::User(user, _) => Some(&user.username),
         }
     }
 
     pub(crate) async fn has(&self, right: Right, namespace: &str) -> Result<bool, Refusal> {
-        let Self::User(user, access) = self else { return Ok(true) };
+        let (user, access) = match self {
+            Self::Owner => return Ok(true),
+            // The dashboard's own store lacks the other tenants' jobs, so its positions would be wrong.
+            Self::Tenant(own) => return Ok(right < Right::Positions && *own == namespace),
+            Self::User(user, access) => (user, access),
+        };
         let (verb, group, resource) = right.grant();
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let attributes = json!({

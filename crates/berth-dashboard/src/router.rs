@@ -21,7 +21,7 @@ use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::{Caller, Right, Rights};
 use crate::views::{self, View, Work};
-use crate::{assets, stored};
+use crate::{assets, stored, tenant};
 
 const JSON: &str = "application/json";
 const MAX_UNDER_WAY: usize = 128;
@@ -51,9 +51,10 @@ impl Router {
     ) -> Self {
         let (verdicts, is_cut_off) = watch::channel(false);
         tasks.spawn(stored::probe(client.limited(1.0, 1), verdicts));
+        let feed = berth_runtime::Feed::new(client.clone(), authenticator.tenant().cloned());
         Self {
             authenticator,
-            cluster_cache: ClusterCache::start(settings, client.clone(), past.as_ref(), tasks),
+            cluster_cache: ClusterCache::start(settings, feed, past.as_ref(), tasks),
             past,
             answers: Answers::default(),
             client: client.limited(10.0, 20),
@@ -102,7 +103,7 @@ impl Router {
         let question = format!("{} {rights:?} {query:?}", view.name);
         let lifetime = match view.work {
             Work::ClusterState(_) | Work::Explanation => Duration::from_millis(750),
-            Work::Yaml | Work::Events | Work::PastJobs => Duration::from_secs(3),
+            Work::Yaml | Work::Events | Work::PastJobs | Work::Capacity => Duration::from_secs(3),
             Work::Report => Duration::from_secs(15),
         };
         let answer = self.answers.get(question, &known, lifetime, self.work(view, query, rights)).await?;
@@ -111,7 +112,13 @@ impl Router {
     }
 
     async fn work(&self, view: &View, query: Query, rights: Rights) -> Result<Value, Refusal> {
+        let is_tenant = self.authenticator.tenant().is_some();
         match view.work {
+            Work::Explanation if is_tenant => {
+                tenant::explanation(&self.client, &self.cluster_cache, query.key()?).await
+            }
+            Work::Capacity if is_tenant => tenant::capacity(&self.client, query.namespace()).await,
+            Work::Capacity => tenant::own_capacity(&self.cluster_cache, query.namespace(), &rights).await,
             Work::ClusterState(render) => {
                 self.cluster_cache.ask(move |cluster_state| render(cluster_state, &query, &rights)).await
             }

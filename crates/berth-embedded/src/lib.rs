@@ -73,7 +73,7 @@ impl Embedded {
             Arc::new(berth_server::Visibility::in_process(&self.client(), replica.handle().clone(), history));
         self.sandbox.set_extension(manifests::VISIBILITY_GROUP, move |request| {
             let server = Arc::clone(&server);
-            async move { server.answer_administrator(request).await }
+            async move { server.answer_administrator(berth_sandbox::USER, request).await }
         });
     }
 

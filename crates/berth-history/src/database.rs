@@ -17,7 +17,8 @@ use crate::{Location, Visible, write};
 /// A released migration never changes. A change to the schema is the next file.
 const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001_history.sql")];
 const TIMEOUT: Duration = Duration::from_secs(60);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The API server waits five seconds for the manager, and the cause of a failure must get there sooner.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// One more connection is kept for writing, so that no number of readers holds that up.
 const READERS: u32 = 3;
 
@@ -26,6 +27,18 @@ const READERS: u32 = 3;
 pub struct Error {
     place: String,
     cause: Cause,
+}
+
+impl Error {
+    /// Says what is wrong, and nothing of where the database is or what it has answered.
+    pub fn for_tenants(&self) -> String {
+        match self.cause {
+            Cause::TooLarge(_) | Cause::Timeout | Cause::Unreachable => {
+                format!("the history: {}", self.cause)
+            }
+            _ => "the history's database fails; the manager's log has the cause".to_owned(),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -42,6 +55,8 @@ pub(crate) enum Cause {
     TooLarge(usize),
     #[error("there is no answer after {} seconds", TIMEOUT.as_secs())]
     Timeout,
+    #[error("the database takes no connection")]
+    Unreachable,
 }
 
 /// Clones share the connections. Nothing is opened until it is needed, and a database that is down is tried again.
@@ -113,6 +128,21 @@ impl Database {
         .await
     }
 
+    /// Returns every namespace that has had a job, at the cost of one step in an index for each.
+    pub async fn namespaces(&self) -> Result<Vec<String>, Error> {
+        let sql = Sql::new(
+            "WITH RECURSIVE found (name) AS (SELECT MIN(namespace) FROM jobs UNION ALL \
+             SELECT (SELECT MIN(namespace) FROM jobs WHERE namespace > found.name) FROM found WHERE name IS NOT NULL) \
+             SELECT name FROM found WHERE name IS NOT NULL",
+        );
+        self.named(async {
+            let _turn = self.0.readers.acquire().await;
+            let rows = sql.rows::<(String,)>(&mut *self.connection().await?).await?;
+            Ok(rows.into_iter().map(|row| row.0).collect())
+        })
+        .await
+    }
+
     /// Returns what a dashboard has saved of its charts.
     pub async fn charts(&self, cluster: &str) -> Result<Option<String>, Error> {
         self.named(async {
@@ -138,7 +168,10 @@ impl Database {
 
     /// The version is read each time, since another replica may have been upgraded meanwhile.
     async fn connection(&self) -> Result<sqlx::pool::PoolConnection<sqlx::Any>, Cause> {
-        let mut connection = self.0.pool.get_or_try_init(|| self.open()).await?.acquire().await?;
+        let mut connection = match self.0.pool.get_or_try_init(|| self.open()).await?.acquire().await {
+            Err(sqlx::Error::PoolTimedOut) => return Err(Cause::Unreachable),
+            connection => connection?,
+        };
         let versions =
             Sql::new("SELECT version FROM berth_migrations").rows::<(i64,)>(&mut connection).await?;
         match versions

@@ -194,6 +194,13 @@ async fn suite(url: &str, driver_url: &str) {
     a_reader_learns_no_name_of_another_namespace(Cluster(&database, "rights")).await;
     what_went_unseen_ends_and_leaves_a_gap(Cluster(&database, "gaps")).await;
 
+    let all =
+        database.page(&Filter { limit: 1000, ..Filter::default() }, &Visible::default(), NOW).await.unwrap();
+    let mut namespaces = Vec::from_iter(all.jobs.iter().map(|it| it.namespace.to_string()));
+    namespaces.sort();
+    namespaces.dedup();
+    assert_eq!(database.namespaces().await.unwrap(), namespaces);
+
     let forgetful = Database::for_writing(location.clone(), Some(Duration::from_hours(24 * 200)));
     let (cluster, reader) = (Cluster(&forgetful, "filters"), Database::for_reading(location.clone()));
     cluster.store(vec![job("minute", 10 * DAY, Some(10 * DAY + 60))]).await;

@@ -15,8 +15,7 @@ pub fn usage(
     days: Range<i64>,
     is_asked: &dyn Fn(&str, &str) -> bool,
 ) -> Result<(Vec<UsageRow>, Vec<String>), InputError> {
-    let (snapshot, mut warnings) = crate::plan::load(objects, now, |_, _| None)?;
-    let (rows, gaps) = snapshot.usage(period, days, is_asked);
+    let ((rows, gaps), mut warnings) = ask(objects, now, |it| it.usage(period, days, is_asked))?;
     warnings.extend(gaps);
     Ok((rows, warnings))
 }
@@ -27,4 +26,14 @@ pub fn shares(
     now: Timestamp,
 ) -> Result<(Vec<berth_control::ShareRow>, Vec<String>), InputError> {
     crate::plan::load(objects, now, |_, _| None).map(|(snapshot, warnings)| (snapshot.shares(), warnings))
+}
+
+/// Puts a question to the objects that the manager would otherwise answer. Also returns warnings about them.
+pub fn ask<T>(
+    objects: Objects,
+    now: Timestamp,
+    question: impl FnOnce(berth_control::explain::Questions) -> T,
+) -> Result<(T, Vec<String>), InputError> {
+    let (mut snapshot, warnings) = crate::plan::load(objects, now, |_, _| None)?;
+    Ok((question(snapshot.questions()), warnings))
 }

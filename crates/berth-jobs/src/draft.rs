@@ -1,6 +1,6 @@
 //! The Workload that stands for a job.
 
-use berth_api::annotations::{JOB_DIGEST, SUBMITTER};
+use berth_api::annotations::{JOB_DIGEST, JobAnnotations, SUBMITTER};
 use berth_api::config::{CustomLabel, Settings, SourceKind};
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
@@ -85,6 +85,7 @@ pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: 
         let mut measured = settings.custom_labels(SourceKind::Workload);
         key.starts_with(keys::PROVISIONING_PREFIX)
             || key == SUBMITTER
+            || JobAnnotations::KEYS.contains(&key)
             || measured.any(|label| label.source_annotation_key.as_deref() == Some(key))
     });
     if let Some(gate) = Some(gated_by(source, &settings.gates)).filter(|gate| !gate.is_empty()) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use berth_api::annotations::JobAnnotations;
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
 use berth_api::meta::{ObjectMeta, OwnerReference};
@@ -23,6 +24,7 @@ pub struct Job {
     pub priority_class: SmolStr,
     pub prebuilt_workload: SmolStr,
     pub gated_by: SmolStr,
+    pub annotations: JobAnnotations,
     pub pods_ready_timeouts: SmolStr,
     pub max_seconds: Option<i32>,
     /// What its own annotation says is to happen when it runs out of time.
@@ -137,6 +139,7 @@ impl Job {
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
             prebuilt_workload: prebuilt_name(&metadata),
             gated_by: gated_by(&metadata, gates),
+            annotations: JobAnnotations::of(&metadata.annotations),
             pods_ready_timeouts: pods_ready_timeouts(&metadata, gates),
             max_seconds: max_seconds(&metadata),
             fails_on_timeout: annotations::read(&kind.resource.kind, &metadata.annotations)

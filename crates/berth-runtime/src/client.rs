@@ -153,7 +153,7 @@ impl Client {
     }
 
     /// Starts a GET whose reply is read as it comes.
-    pub(crate) async fn open(&self, uri: &str, accept: &str) -> Result<ResponseBody, Failure> {
+    pub async fn open(&self, uri: &str, accept: &str) -> Result<ResponseBody, Failure> {
         self.limit.acquire().await;
         self.send(http::Request::get(uri).header(ACCEPT, accept), Bytes::new(), "").await
     }

@@ -14,8 +14,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(client: Client) -> Self {
-        Self { watches: Watches::new(client, BATCH) }
+    /// With a namespace, the mirror gets only the Workloads and LocalQueues there.
+    pub fn new(client: Client, only_namespace: Option<smol_str::SmolStr>) -> Self {
+        Self { watches: Watches::new(client, BATCH).within(only_namespace) }
     }
 
     /// Returns once there are changes.

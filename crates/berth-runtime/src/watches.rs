@@ -6,6 +6,7 @@ use std::time::Duration;
 use berth_api::resource::Resource;
 use berth_control::{Change, Control, Failure, Selection, Source};
 use bytes::Bytes;
+use smol_str::SmolStr;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
@@ -34,13 +35,19 @@ pub(crate) struct Watches {
     /// Each watch has the generation of the source that it was started for.
     running: BTreeMap<Source, (u64, AbortHandle)>,
     generation: Option<u64>,
+    /// With this, only the Workloads and LocalQueues of that namespace are watched, and every other list is empty.
+    only_namespace: Option<SmolStr>,
 }
 
 impl Watches {
     /// The watches read at most `batch` changes ahead.
     pub(crate) fn new(client: Client, batch: usize) -> Self {
         let (reports, (batch, tasks, running)) = (mpsc::channel(batch), Default::default());
-        Self { client, reports, batch, tasks, running, generation: None }
+        Self { client, reports, batch, tasks, running, generation: None, only_namespace: None }
+    }
+
+    pub(crate) fn within(self, only_namespace: Option<SmolStr>) -> Self {
+        Self { only_namespace, ..self }
     }
 
     /// Returns once there are changes. Dropping the future loses none.
@@ -77,12 +84,25 @@ impl Watches {
         for source in control.sources() {
             self.running.entry(source).or_insert_with(|| {
                 let Selection { namespace, name, labels, metadata_only } = control.selection(source);
+                let namespace = self.only_namespace.clone().unwrap_or(namespace);
                 let watch = Watch { resource: source.resource(), namespace, name, labels, metadata_only };
                 let generation = control.generation_of(source).unwrap_or_default();
+                if self.only_namespace.is_some() && !matches!(source, Source::Workload | Source::LocalQueue) {
+                    return (
+                        generation,
+                        self.tasks.spawn(list_nothing((source, generation), self.reports.0.clone())),
+                    );
+                }
                 let task = follow((source, generation), self.client.clone(), watch, self.reports.0.clone());
                 (generation, self.tasks.spawn(task))
             });
         }
+    }
+}
+
+async fn list_nothing((source, generation): (Source, u64), reports: mpsc::Sender<Report>) {
+    for change in [Change::ListBegan, Change::ListEnded { version: 0 }] {
+        let _ = reports.send((source, generation, change)).await;
     }
 }
 

@@ -75,8 +75,26 @@ impl Sandbox {
             Some((_, serve)) => serve(request)
                 .await
                 .map(|body| http_body_util::BodyExt::boxed_unsync(http_body_util::Full::new(body))),
+            None if let Some(log) = self.log_of(request.uri().path()) => {
+                Response::new(http_body_util::BodyExt::boxed_unsync(http_body_util::Full::new(log.into())))
+            }
             None => rest::respond(self, request).boxed().await,
         }
+    }
+
+    /// No container runs, so a pod's log says what it would have run.
+    fn log_of(&self, path: &str) -> Option<String> {
+        let (namespace, name) =
+            path.strip_prefix("/api/v1/namespaces/")?.strip_suffix("/log")?.split_once("/pods/")?;
+        let pod = self
+            .state()
+            .objects("pods", namespace)
+            .find(|it| it.value["metadata"]["name"] == name)?
+            .value
+            .clone();
+        let container = &pod["spec"]["containers"][0];
+        let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+        Some(format!("The sandbox only pretends to run {}\n", words.cloned().collect::<Value>()))
     }
 
     /// Passes the requests for an API group on to `serve`, as an APIService does.

@@ -234,6 +234,10 @@ pub const MODES: &[Mode] = &[
         multikueue: false,
         features: Features { users: true, ..Features::NONE },
         must_happen: &[
+            "admitted after another job",
+            "evicted: RequeuedByUser",
+            "refused: cannot start",
+            "refused: is held",
             "history: a gap",
             "history: a reply was lost",
             "history: the database was down",

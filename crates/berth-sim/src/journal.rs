@@ -26,6 +26,7 @@ pub(crate) struct Journal {
     pub(crate) view: View,
     pub(crate) history: History,
     pub(crate) database: Database,
+    ends: checkers::Ends,
     /// Each write that the server is working on has an entry, since it is judged by what its sender had seen.
     pub(crate) writing: Vec<SeenRevisions>,
     /// This is false once the run waits for rest.
@@ -50,6 +51,7 @@ impl SharedJournal {
             view: View::default(),
             history: History::default(),
             database: Database::default(),
+            ends: checkers::Ends::default(),
             writing: Vec::new(),
             injects_faults: false,
             leader: None,
@@ -132,7 +134,9 @@ impl Journal {
             self.count(event);
         }
         let seen = self.writing.iter().copied().reduce(SeenRevisions::earlier).unwrap_or_default();
+        self.ends.follow(&change.resource, old, new);
         let step = checkers::Step {
+            ends: &self.ends,
             resource: &change.resource,
             old,
             new,
@@ -156,7 +160,15 @@ impl Journal {
                 self.count(&format!("{verb}: {}", condition["reason"].text()));
             }
         }
-        for words in ["is booked", "kept by a reservation", "may run only", "budget of", "user \"ada\""] {
+        for words in [
+            "is booked",
+            "kept by a reservation",
+            "may run only",
+            "budget of",
+            "user \"ada\"",
+            "cannot start",
+            "is held",
+        ] {
             if new.reason_for_waiting().contains(words)
                 && old.reason_for_waiting() != new.reason_for_waiting()
             {
@@ -178,6 +190,10 @@ impl Journal {
                 !before.is_empty() && places.iter().any(|(host, pods)| before.get(host) < Some(pods)),
             ),
             ("admitted", admitted),
+            (
+                "admitted after another job",
+                admitted && new["metadata"]["annotations"]["berth/after-met"].is_string(),
+            ),
             ("admitted after a check", admitted && new.checks().len() > 0),
             ("admitted: pods", admitted && new.stands_for_pods()),
             ("admitted: a larger slice", admitted && new.replaces().is_some()),

@@ -53,7 +53,7 @@ pub struct Features {
     /// Follow Kueue 0.20, with some of its alpha features
     #[arg(long)]
     pub latest: bool,
-    /// Give every run submitters, caps for each of them, and a history whose database fails
+    /// Give every run submitters, caps for each of them, dependencies, holds, and a history whose database fails
     #[arg(long)]
     pub users: bool,
 }

@@ -80,6 +80,16 @@ impl Cluster {
         Api::remote(&self.url, &self.authority, &self.token(namespace, name).await?)
     }
 
+    /// Runs the controllers of Jobs, of garbage and of aggregated roles, until the result is dropped.
+    pub fn start_controllers(&self) -> Result<Process> {
+        let mut command = Command::new(program("kube-controller-manager")?);
+        command.arg("--kubeconfig").arg(self.kubeconfig()).args(["--leader-elect=false", "--secure-port=0"]);
+        command.arg(
+            "--controllers=job-controller,garbage-collector-controller,clusterrole-aggregation-controller",
+        );
+        Process::spawn(&mut command, &self.folder().join("kube-controller-manager.log"))
+    }
+
     async fn token(&self, namespace: &str, name: &str) -> Result<String> {
         let path =
             self.api.subresource("token").path(&reference("v1", "ServiceAccount", namespace, name)).await?;

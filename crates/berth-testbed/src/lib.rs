@@ -6,6 +6,7 @@
 mod api;
 mod cluster;
 pub mod fixtures;
+mod kubelet;
 mod postgres;
 mod programs;
 mod scene;
@@ -13,6 +14,7 @@ mod transport;
 
 pub use api::{Api, ApiError, Patch, Reply, Watch, reference};
 pub use cluster::Cluster;
+pub use kubelet::Kubelet;
 pub use postgres::Postgres;
 pub use programs::{Process, free_port, program};
 pub use scene::{Scene, Subject, installed_sandbox};

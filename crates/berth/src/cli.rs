@@ -55,13 +55,15 @@ pub(crate) enum Command {
     /// Show each team's and user's recent use, entitlement and rank
     Share(crate::commands::share::Arguments),
     #[command(flatten)]
+    Research(crate::commands::research::Command),
+    #[command(flatten)]
     Kueuectl(kueuectl::Command),
     /// Print the script that completes commands and names in a shell
     Completion(completion::Arguments),
 }
 
 pub(crate) fn parse(invocation: &Invocation) -> Result<Cli, clap::Error> {
-    let mut command = Cli::command();
+    let mut command = grouped(Cli::command());
     let line = invocation.line(&command);
     if let Some(name) = invocation.plugin_name() {
         command = command
@@ -72,4 +74,39 @@ pub(crate) fn parse(invocation: &Invocation) -> Result<Cli, clap::Error> {
         command = command.subcommand_required(true).arg_required_else_help(true);
     }
     Cli::from_arg_matches(&command.try_get_matches_from(line)?)
+}
+
+const GROUPS: [(&str, &str); 4] = [
+    ("For researchers", "run queue capacity logs explain cancel hold release requeue history top usage ui"),
+    ("For administrators", "share plan simulate lint snapshot extend import kinds"),
+    ("For those who install it", "sandbox manifests doctor shadow completion"),
+    ("As in kueuectl", "list create stop resume delete get describe edit patch version"),
+];
+
+/// clap has only one heading for commands.
+fn grouped(command: clap::Command) -> clap::Command {
+    let (style, mut listing) = (*command.get_styles().get_header(), String::new());
+    for (heading, names) in GROUPS {
+        listing += &format!("{style}{heading}:{style:#}\n");
+        for own in names.split(' ').filter_map(|name| command.find_subcommand(name)) {
+            listing += &format!("  {:11} {}\n", own.get_name(), own.get_about().unwrap_or_default());
+        }
+        listing.push('\n');
+    }
+    command.help_template(format!("{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{listing}{style}Options:{style:#}\n{{options}}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_lists_every_command_once() {
+        let (command, mut listed) =
+            (Cli::command(), Vec::from_iter(GROUPS.iter().flat_map(|it| it.1.split(' '))));
+        let mut all = Vec::from_iter(command.get_subcommands().map(clap::Command::get_name));
+        all.sort_unstable();
+        listed.sort_unstable();
+        assert_eq!(all, listed);
+    }
 }

@@ -48,7 +48,12 @@ impl Invocation {
         match words.get(leading).and_then(|word| root.find_subcommand(word)) {
             Some(command) => {
                 words[..=leading].rotate_right(1);
-                words = words.into_iter().filter_map(|word| without_boolean_value(word, command)).collect();
+                let verbatim = words.split_off(words.iter().position(|it| it == "--").unwrap_or(words.len()));
+                words = words
+                    .into_iter()
+                    .filter_map(|word| without_boolean_value(word, command))
+                    .chain(verbatim)
+                    .collect();
             }
             None => words.iter_mut().for_each(double_the_dash),
         }

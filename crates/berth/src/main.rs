@@ -39,6 +39,7 @@ fn main() -> ExitCode {
         None => return commands::manager::run(&cli.manager),
         Some(Command::Completion(arguments)) => commands::completion::run(&arguments, &invocation.program),
         Some(Command::Kueuectl(command)) => commands::kueuectl::run(&command),
+        Some(Command::Research(command)) => commands::research::run(&command),
         Some(Command::Doctor(arguments)) => commands::doctor::run(&arguments),
         Some(Command::Import(arguments)) => commands::import::run(&arguments),
         Some(Command::Lint(arguments)) => commands::lint::run(&arguments),
@@ -65,7 +66,7 @@ fn exit_code(result: anyhow::Result<()>) -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             commands::output::print_to_stderr(&format!("error: {error:#}"));
-            ExitCode::FAILURE
+            error.downcast_ref().map_or(ExitCode::FAILURE, commands::research::Ended::code)
         }
     }
 }

@@ -2,10 +2,12 @@
 
 mod forms;
 mod limits;
+mod of_jobs;
 mod table;
 
 pub use self::forms::{Aging, Policy, Reservation, budget_subject, time_zone};
 pub use self::limits::Limits;
+pub use self::of_jobs::*;
 use self::table::{Annotation, TABLE};
 use crate::field::{FieldError, Path};
 use crate::{Map, SmolStr};

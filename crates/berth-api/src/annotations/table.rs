@@ -1,6 +1,6 @@
 //! Every `berth/` annotation.
 
-use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, SUBMITTER, forms};
+use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, SUBMITTER, forms, of_jobs};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
@@ -13,17 +13,31 @@ pub(super) struct Annotation {
 
 impl Annotation {
     pub(super) fn applies_to(&self, kind: &str) -> bool {
-        self.kinds.is_empty() || self.kinds.contains(&kind)
+        let is_of_jobs = self.kinds.is_empty() && of_jobs::JobAnnotations::KEYS.contains(&self.key);
+        match is_of_jobs {
+            true => !ANY_QUEUE.contains(&kind) && kind != "ResourceFlavor",
+            false => self.kinds.is_empty() || self.kinds.contains(&kind),
+        }
     }
 
     pub(super) fn misplaced(&self) -> String {
-        format!("may only stand on a {}", self.kinds.join(" or "))
+        format!(
+            "may only stand on a {}",
+            if self.kinds.is_empty() { "job".to_owned() } else { self.kinds.join(" or ") }
+        )
     }
 }
 
 /// Declares an annotation that Berth writes itself, or that only the sandbox reads.
 const fn mark(key: &'static str) -> Annotation {
     Annotation { key, kinds: &[], form: "any text", read: |_, _| Ok(()) }
+}
+
+/// Declares an annotation of jobs, which is only checked here.
+macro_rules! of_job {
+    ($key:ident, $form:expr, $reader:path) => {
+        Annotation { key: of_jobs::$key, kinds: &[], form: $form, read: |text, _| $reader(text).map(drop) }
+    };
 }
 
 /// `key` on `kinds` fills `field` with what `reader` makes of it.
@@ -42,6 +56,7 @@ const TREE: &[&str] = &["ClusterQueue", "Cohort"];
 const ANY_QUEUE: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue"];
 
 const SWITCH: &str = r#""true" or "false""#;
+const JOBS: &str = r#"jobs of the same namespace, such as "job/prepare, jobset/shard""#;
 const COUNT: &str = "a whole number";
 const DURATION: &str = "a duration such as 90s, 1h30m or 7d";
 const AGING: &str = r#""step: 10, every: 1h, max: 100""#;
@@ -87,6 +102,13 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
     setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
     setting!("berth/time-zone", TREE, "a name such as Europe/Berlin", time_zone = time_zone),
+    of_job!(AFTER, JOBS, of_jobs::job_list),
+    of_job!(AFTER_ANY, JOBS, of_jobs::job_list),
+    of_job!(ARRAY, "a name and a limit, such as sweep%10", of_jobs::array),
+    of_job!(FLAVOR, "the name of a ResourceFlavor", crate::names::dns_subdomain),
+    of_job!(HOLD, SWITCH, forms::switch),
+    mark(of_jobs::AFTER_MET),
+    mark(of_jobs::REQUEUE),
     mark(PRICE_HISTORY),
     mark(REVIEWED),
     mark(STOP_AT),

@@ -10,6 +10,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,8 +18,9 @@ pub use self::record::{JobRecord, State};
 pub use self::run::{Run, Stop, Usage};
 use crate::{SmolStr, Time};
 
-/// A successor that begins within so many seconds of an orderly end has missed nothing.
-const HANDOVER_SECONDS: i64 = 60;
+/// A manager keeps a deleted Workload for so long while its database does not answer. So a successor that begins
+/// sooner after an orderly end has missed nothing, even if another manager ran in between and stored nothing.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Stores a batch, or says why it cannot.
 pub type Sink =
@@ -61,7 +63,7 @@ impl Batch {
     pub fn gaps(&self, before: Option<Progress>) -> impl Iterator<Item = Gap> {
         let is_seamless = |it: &Progress| {
             it.has_ended_in_order
-                && self.at.0.as_second() - it.complete_until.0.as_second() <= HANDOVER_SECONDS
+                && self.at.0.as_second() - it.complete_until.0.as_second() < PATIENCE.as_secs().cast_signed()
         };
         let missed = before.filter(|it| self.existing.is_some() && !is_seamless(it)).map(|it| Gap {
             from: it.complete_until.min(self.at),

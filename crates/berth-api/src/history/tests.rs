@@ -48,5 +48,5 @@ fn only_an_orderly_and_prompt_handover_leaves_no_gap() {
     let gaps = |until, has_ended_in_order| {
         first.gaps(Some(Progress { complete_until: at(until), has_ended_in_order })).count()
     };
-    assert_eq!([gaps(990, true), gaps(990, false), gaps(100, true), first.gaps(None).count()], [0, 1, 1, 0]);
+    assert_eq!([gaps(995, true), gaps(995, false), gaps(983, true), first.gaps(None).count()], [0, 1, 1, 0]);
 }

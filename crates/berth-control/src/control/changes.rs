@@ -181,6 +181,9 @@ impl Control {
         }
         let fault = self.store_object(target, raw, now)?;
         let Self { store, scheduler, features, effects, meters, view, .. } = self;
+        if let Source::Job(_) = target.source {
+            store.follow_order(target, None, effects);
+        }
         queues::follow_rules(store, scheduler, &mut features.budgets, target, effects);
         meters.on_change(store, scheduler, target);
         view.on_change(store, target);
@@ -254,6 +257,7 @@ impl Control {
         let (workload, fault) = raw.decode_or_blame()?;
         store.workloads().id(key).into_iter().for_each(|id| scheduler.set_assignment_update(id, None));
         let before = store.set_workload(raw, workload, fault.as_ref());
+        store.follow_order(raw.target, None, effects);
         meters.count_transition(store, scheduler, key, before.as_deref(), raw.now);
         features.budgets.on_workload_change(store, scheduler, key, before.as_deref(), raw.now, effects);
         let replaced = before.as_deref().and_then(|before| Some((store.workloads().id(key)?, before)));
@@ -280,6 +284,7 @@ impl Control {
         features.budgets.on_workload_change(store, scheduler, key, Some(&before), now, effects);
         features.history.on_workload_change(Sighting { store, scheduler, now }, key, Some((id, &before)));
         features.topology.forget(id);
+        store.follow_order(&before.target(), Some(&before), effects);
         store.enqueue_reconsidered(scheduler.forget(id, &before, store), effects);
         store.enqueue_around(&before, effects);
         effects.enqueue(Source::Workload.at(&before.known_as()));
@@ -355,6 +360,7 @@ impl Control {
     /// The store has just become complete, or what its objects mean has changed.
     fn enqueue_everything(&mut self) {
         let Self { store, scheduler, features, effects, .. } = self;
+        store.settle_order(None, effects);
         store.local_queues().keys().for_each(|key| scheduler.sync_usage(key, false, store));
         queues::reassess_queues(store, scheduler, |_| true, effects);
         features.budgets.count_all_ended_runs(store, scheduler, effects);

@@ -44,6 +44,10 @@ impl Control {
         explain::explainer_by_name(self.context(now), queue, workload, audience)
     }
 
+    pub fn questions(&self, now: Timestamp) -> Result<explain::Questions<'_>, NoAnswer> {
+        self.store.is_current().then(|| explain::Questions::new(self.context(now))).ok_or(NoAnswer::Loading)
+    }
+
     /// Returns the annotations of a queue, cohort or flavor that would have no effect. It need not be stored.
     pub fn dangling_references(&self, source: Source, object: &serde_json::Value) -> Vec<FieldError> {
         let (spec, kind) = (&object["spec"], source.resource().kind);
@@ -110,6 +114,10 @@ impl Control {
     /// Returns what tells this cluster's history from another's. It is empty until the namespaces are listed.
     pub fn cluster_uid(&self) -> SmolStr {
         self.store.cluster_uid()
+    }
+
+    pub fn has_namespace(&self, name: &str) -> bool {
+        self.store.namespaces().get(name).is_some()
     }
 
     /// Returns what the history's database is to store next. `has_stored` says that it has the batch before.

@@ -5,15 +5,7 @@ use berth_api::{Quantity, ResourceList, SmolStr, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::features::time::Estimate;
-use crate::store::JobStatus;
-
-macro_rules! records {
-    ($($item:item)*) => {$(
-        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        $item
-    )*};
-}
+use crate::store::{JobState, JobStatus};
 
 records! {
     #[derive(Default)]
@@ -39,6 +31,9 @@ records! {
         pub position: Option<Position>,
         pub estimated_start: Option<Estimate>,
         pub reasons: Vec<Reason>,
+        /// The first of the jobs that it still waits for. Each is followed by those that it waits for itself.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub after: Vec<Prerequisite>,
         /// Holds the quota that it has, or is about to get.
         pub start: Option<Start>,
         pub eviction: Option<Eviction>,
@@ -175,6 +170,17 @@ records! {
         pub times: i64,
     }
 
+    pub struct Prerequisite {
+        /// It has the form `kind/name`.
+        pub job: SmolStr,
+        /// It is 0 for a job that the explained one names itself.
+        pub depth: usize,
+        /// It need not succeed.
+        pub any_end: bool,
+        /// It is `None` if there is no such job.
+        pub state: Option<JobState>,
+    }
+
     pub struct EvictionCount {
         pub reason: SmolStr,
         pub cause: SmolStr,
@@ -193,6 +199,9 @@ records! {
         /// It takes a new job, and was tried as one that is submitted now.
         #[serde(default)]
         pub resubmit: bool,
+        /// It would not start now, but could once there is room.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        pub later: bool,
         /// A command that makes the change.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pub command: Option<String>,

@@ -43,6 +43,10 @@ fn release(store: &Store, workload: &WorkloadEntry, hold: Option<&Hold>) -> Opti
             Some(format!("berth resume localqueue {queue} && berth resume workload {own}"))
         }
         Hold::Deactivated | Hold::TimedOut => Some(format!("berth resume workload {own}")),
+        Hold::ByUser => {
+            let (kind, name) = crate::store::job_of(workload);
+            Some(format!("berth release {}/{}", kind.to_lowercase(), flags(&workload.key.sibling(name))))
+        }
         Hold::LocalQueueStopped(_) => Some(format!("berth resume localqueue {queue}")),
         _ => None,
     }

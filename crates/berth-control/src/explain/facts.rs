@@ -7,13 +7,17 @@ use berth_api::v1beta2::{Admission, CheckState, DelayedTopologyRequestState};
 use jiff::Timestamp;
 
 use super::Audience;
-use super::answer::{Ask, Eviction, EvictionCount, Explanation, JobName, Jobs, Reason, Start, State};
+use super::answer::{
+    Ask, Eviction, EvictionCount, Explanation, JobName, Jobs, Prerequisite, Reason, Start, State,
+};
 use crate::base::conditions::{
     ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, preemptor_uid,
 };
 use crate::reconcile::Context;
 use crate::scheduler::{seconds_left, total_requests};
-use crate::store::{Hold, Phase, WorkloadEntry, hold, workload_hold};
+use crate::store::{Hold, JobState, Phase, Progress, WorkloadEntry, hold, name_of, workload_hold};
+
+const MAX_PREREQUISITES: usize = 20;
 
 pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Audience) -> Explanation {
     let Context { store, scheduler, now, .. } = context;
@@ -69,10 +73,32 @@ pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Aud
             .map(|(it, total)| Ask { pod_set: total.name, pods: it.count, total: total.resources })
             .collect(),
         reasons,
+        after: chain_before(context, workload),
         start: workload.held().map(|admission| Start::new(admission, Jobs::default(), BTreeSet::new())),
         eviction: eviction_of(context, workload, audience),
         ..Explanation::default()
     }
+}
+
+fn chain_before(Context { store, now, .. }: Context, workload: &WorkloadEntry) -> Vec<Prerequisite> {
+    let (mut chain, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut stack = vec![store.awaited_by(&name_of(workload))];
+    while let Some(rest) = stack.last_mut().filter(|_| chain.len() < MAX_PREREQUISITES) {
+        let Some(awaited) = rest.next() else {
+            stack.pop();
+            continue;
+        };
+        let own = store.workload_called(awaited.name).map(|(_, it)| it.job_status(now).state);
+        let state = match awaited.progress {
+            Progress::Missing => None,
+            Progress::Failed => own.filter(|it| *it == JobState::TimedOut).or(Some(JobState::Failed)),
+            Progress::Unfinished | Progress::Succeeded => own.or(Some(JobState::Running)),
+        };
+        let (job, depth) = (awaited.reference().into(), stack.len() - 1);
+        chain.push(Prerequisite { job, depth, any_end: awaited.any_end, state });
+        stack.extend(seen.insert(awaited.name).then(|| store.awaited_by(awaited.name)));
+    }
+    chain
 }
 
 /// Answers a caller who can read only the Workload's namespace.

@@ -2,14 +2,25 @@
 //!
 //! An [`Explainer`] copies what it needs from the store, so that the trials can run on another thread.
 
+macro_rules! records {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        $item
+    )*};
+}
+
 mod answer;
+mod capacity;
 mod diagnosis;
 mod edits;
 mod facts;
 mod nodes;
 mod pending;
+mod queue;
 mod remedies;
 mod subject;
+mod tenant;
 mod trial;
 
 use std::collections::BTreeMap;
@@ -21,6 +32,7 @@ use berth_api::v1beta2::PriorityClassRef;
 use berth_engine::{Engine, Seconds, Waiting, WorkloadId};
 
 pub use self::answer::*;
+pub use self::capacity::*;
 use self::edits::Editor;
 use self::facts::facts_of;
 pub(crate) use self::facts::namespace_answer;
@@ -28,8 +40,10 @@ pub use self::pending::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkloa
 pub(crate) use self::pending::{
     active_in, page_estimator, pending_in_order, pending_requests, pending_workloads,
 };
+pub use self::queue::{JobLister, QueuedJob, is_gpu};
 pub use self::subject::Subject;
 pub(crate) use self::subject::{explain_absence, workload_meant};
+pub use self::tenant::Questions;
 use crate::base::{Target, in_namespace};
 use crate::features::time;
 use crate::features::time::{Estimator, Runtimes};
@@ -126,7 +140,7 @@ impl Explainer {
         if let Some(case) = case {
             case.diagnose(&mut facts);
             if let Some((estimator, runtimes)) =
-                case.estimator.as_ref().filter(|_| facts.state == State::Waiting)
+                case.estimator.as_ref().filter(|_| facts.state == State::Waiting || !facts.after.is_empty())
             {
                 facts.estimated_start =
                     Some(estimator.estimates(runtimes).remove(&case.id).unwrap_or_default());
@@ -136,6 +150,10 @@ impl Explainer {
                 facts.reasons.extend(
                     case.queue_notes.iter().map(|note| Reason::Told { message: note.as_str().into() }),
                 );
+            }
+            let has_own_way = facts.suggestions.iter().any(|it| !matches!(it.change, Change::Quota { .. }));
+            if facts.state == State::NeverFits && !case.is_stored && !has_own_way {
+                facts.suggestions.splice(..0, case.later_remedies(&facts.reasons));
             }
         }
         facts
@@ -168,12 +186,16 @@ pub(crate) fn explainer(
     }
     let route = store.route(&workload.local_queue, None);
     let hold = hold(workload, route, now);
-    let is_held = hold.is_some() || !matches!(context.engine_input(id, workload), EngineInput::Waiting(_));
+    let asks = match id == store.workloads().unused_id() {
+        true => store.breach(workload, route).is_none() && store.uncountable(workload).is_none(),
+        false => matches!(context.engine_input(id, workload), EngineInput::Waiting(_)),
+    };
+    let is_held = hold.is_some() || !asks;
     if is_held {
         facts.state = State::Held;
         facts.reasons.push(Reason::Told { message: reason_for_waiting(store, scheduler, id, workload, now) });
     }
-    let estimator = (!is_held).then(|| {
+    let estimator = (!is_held || !facts.after.is_empty()).then(|| {
         (
             time::estimator_for(store, scheduler, route.cluster_name, |other| other == id, now),
             time::past_runtimes(store),
@@ -208,7 +230,7 @@ pub(crate) fn explainer(
             true => others_in_local_queue(context, id, workload),
             false => Vec::new(),
         },
-        can_be_released: hold.is_some_and(|hold| hold != Hold::Deleting),
+        can_be_released: hold.is_some_and(|hold| !matches!(hold, Hold::Deleting | Hold::Awaits(_))),
         queues: queues
             .filter_map(|name| Some((name.into(), store.cluster_queues().get(name)?.clone())))
             .collect(),

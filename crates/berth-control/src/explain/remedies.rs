@@ -46,6 +46,19 @@ impl Case {
         own.into_iter().chain(elsewhere).chain(self.more_quota(&shortages)).collect()
     }
 
+    /// Returns the changes with which a job that can never fit could start once the others have gone.
+    pub(super) fn later_remedies(mut self, reasons: &[Reason]) -> Vec<Suggestion> {
+        self.engine.keep_only(self.id);
+        let mut reasons = reasons.to_vec();
+        for reason in &mut reasons {
+            if let Reason::Short(it) = reason {
+                it.available = it.capacity.unwrap_or(it.available);
+            }
+        }
+        let own = self.remedies(&reasons).into_iter().filter(|it| !matches!(it.change, Change::Quota { .. }));
+        own.map(|it| Suggestion { later: true, ..it }).collect()
+    }
+
     fn offer(&self, change: Change, mut waiting: Waiting) -> Option<Suggestion> {
         let (command, manifest) = match self.editor.edit(&change) {
             Edit::Command(command) => (Some(command), None),
@@ -63,7 +76,14 @@ impl Case {
         if change == Change::Release {
             self.released_with_it.iter().for_each(|(id, other)| engine.set_waiting(*id, other.clone()));
         }
-        Some(Suggestion { start: self.trial(&mut engine, waiting)?, change, resubmit, command, manifest })
+        Some(Suggestion {
+            start: self.trial(&mut engine, waiting)?,
+            change,
+            resubmit,
+            later: false,
+            command,
+            manifest,
+        })
     }
 
     /// Takes the pods from the largest pod set.
@@ -164,7 +184,7 @@ impl Case {
             let start = self.trial(&mut engine, waiting.clone())?;
             let command = self.queues.get(&waiting.queue).map(|it| raise_quota(&it.object, flavor, &more));
             let change = Change::Quota { flavor: flavor.clone(), more };
-            Some(Suggestion { change, start, resubmit: false, command, manifest: None })
+            Some(Suggestion { change, start, resubmit: false, later: false, command, manifest: None })
         })
     }
 }

@@ -50,6 +50,7 @@ eviction_reasons! {
     NodeFailures => AtOnce,
     PodsExceedAdmission => AtOnce,
     JobRestarted => AtOnce,
+    RequeuedByUser => AtOnce,
     /// It then waits in its queue for budget.
     BudgetExhausted => AtOnce,
     /// `FailedWrites` then keeps it from the scheduler until a dry run of the start passes.

@@ -59,6 +59,7 @@ fn each_eviction_reason_leads_back_to_the_queue() {
         ("NodeFailures", "NodeFailures"),
         ("PodsExceedAdmission", "PodsExceedAdmission"),
         ("JobRestarted", "JobRestarted"),
+        ("RequeuedByUser", "RequeuedByUser"),
         ("BudgetExhausted", "BudgetExhausted"),
         ("StartRefused", "StartRefused"),
         ("FlavorMigration", "FlavorMigration"),

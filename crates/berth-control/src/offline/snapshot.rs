@@ -1,14 +1,13 @@
 //! A fixed set of objects, to put questions to.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::sync::Arc;
 
 use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
 use berth_api::{SmolStr, Time};
-use berth_engine::{Period, WorkloadId};
+use berth_engine::WorkloadId;
 use berth_jobs::{Kinds, Owner};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -20,10 +19,9 @@ use crate::control::Control;
 use crate::explain;
 use crate::explain::{Audience, Explanation, Subject};
 
-use crate::features::budgets::UsageRow;
 use crate::owners;
 use crate::owners::Role;
-use crate::reconcile::{Context, reason_for_waiting};
+use crate::reconcile::reason_for_waiting;
 use crate::scheduler::{Forecast, ShareRow, Wait};
 use crate::store::{JobEntry, Phase, PodAction, WorkloadEntry};
 
@@ -100,23 +98,9 @@ impl Snapshot {
         (forecast, outcome)
     }
 
-    /// Returns the rows for those days since the epoch, and what they may lack. `is_asked` takes a namespace and
-    /// a ClusterQueue.
-    pub fn usage(
-        mut self,
-        period: Period,
-        days: Range<i64>,
-        is_asked: &dyn Fn(&str, &str) -> bool,
-    ) -> (Vec<UsageRow>, Vec<String>) {
+    pub fn questions(&mut self) -> explain::Questions<'_> {
         self.start();
-        let Context { store, scheduler, features, now } = self.control.context(self.now);
-        let (gaps, workloads) = (
-            features.budgets.gaps(store, scheduler, &days, is_asked),
-            store.workloads().all().map(|(_, it)| it),
-        );
-        let mut rows = features.budgets.usage(scheduler, period, days, workloads, now);
-        rows.retain(|row| is_asked(&row.namespace, &row.cluster_queue));
-        (rows, gaps)
+        explain::Questions::new(self.control.context(self.now))
     }
 
     pub fn shares(mut self) -> Vec<ShareRow> {

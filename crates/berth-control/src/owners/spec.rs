@@ -1,6 +1,6 @@
 //! Keeps a Workload's spec in step with its job and its priority class.
 
-use berth_api::annotations::JOB_DIGEST;
+use berth_api::annotations::{AFTER_MET, JOB_DIGEST, JobAnnotations};
 use berth_api::meta::OwnerReference;
 use berth_api::resource::{Key, Resource};
 use berth_api::v1beta2::{PriorityClassKind, PriorityClassRef, ReclaimablePod, Workload, WorkloadSpec};
@@ -23,6 +23,7 @@ pub(super) struct OwnerSpec<'a> {
     /// It is `None` while it may not move.
     pub(super) queue: Option<&'a SmolStr>,
     pub(super) gated_by: &'a SmolStr,
+    pub(super) annotations: &'a JobAnnotations,
     pub(super) priority_class: &'a SmolStr,
     /// It is false for a prebuilt Workload, which has a gate and a priority of its own.
     pub(super) follows: bool,
@@ -35,6 +36,7 @@ pub(crate) fn follow_job(store: &Store, workload: &WorkloadEntry, entry: &JobEnt
         of: &entry.target,
         queue: (job.state == RunState::Suspended).then_some(&job.queue),
         gated_by: &job.gated_by,
+        annotations: &job.annotations,
         priority_class: &job.priority_class,
         follows: job.prebuilt_workload.is_empty(),
     };
@@ -101,6 +103,9 @@ pub(super) fn follow_spec(store: &Store, workload: &WorkloadEntry, job: OwnerSpe
         operations.push(if job.gated_by.is_empty() { remove(&path) } else { add(&path, job.gated_by) });
         notes.push(format!("Updated workload AdmissionGatedBy to {:?}", job.gated_by));
     }
+    if store.is_live() && !workload.details().is_copy {
+        operations.extend(follow_annotations(store, workload, job.annotations));
+    }
     let class_may_change = match &workload.priority_class {
         Some(class) => {
             class.kind == PriorityClassKind::WorkloadPriorityClass && class.name != *job.priority_class
@@ -130,6 +135,24 @@ pub(super) fn follow_spec(store: &Store, workload: &WorkloadEntry, job: OwnerSpe
         notes.iter().fold(write, |write, note| write.with(job.of, Event::normal(UPDATED, note)))
     });
     Plan { write, wake_at: None, blocking_event }
+}
+
+/// A Workload asks for quota only once this has nothing left to write, so it cannot slip past a hold.
+fn follow_annotations(store: &Store, workload: &WorkloadEntry, of_job: &JobAnnotations) -> Vec<Value> {
+    let own = &workload.details().annotations;
+    if own.is_empty() && of_job.is_empty() {
+        return Vec::new();
+    }
+    let path = |key| pointer_to("/metadata/annotations", key);
+    let changed = JobAnnotations::KEYS.iter().filter(|key| own.get(key) != of_job.get(key));
+    let changed =
+        changed.map(|key| of_job.get(key).map_or_else(|| remove(&path(key)), |it| add(&path(key), it)));
+    let met = store.unrecorded_prerequisites(workload).map(|text| add(&path(AFTER_MET), text));
+    let mut operations: Vec<_> = changed.chain(met).collect();
+    if !operations.is_empty() && !workload.has_annotations {
+        operations.insert(0, add("/metadata/annotations", json!({})));
+    }
+    operations
 }
 
 pub(super) fn report_reclaimable(

@@ -10,10 +10,10 @@ use super::status::verdict;
 use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
 use crate::base::{Action, Event, Lane, Plan, Target, Write, add, later, not_before, removal};
 use crate::features::{budgets, time};
-use crate::lifecycle::Transition;
+use crate::lifecycle::{EvictionReason, Transition};
 use crate::owners;
 use crate::owners::{Role, WorkloadOwner, adopt, pods_stay_until, restart};
-use crate::store::{JobEntry, Store, WorkloadEntry, is_marker};
+use crate::store::{JobEntry, Store, WorkloadEntry, is_marker, keeps_quota};
 
 impl<'a> Context<'a> {
     pub(super) fn plan_workload(&self, id: WorkloadId, workload: &'a WorkloadEntry) -> Plan {
@@ -107,13 +107,10 @@ impl<'a> Context<'a> {
         owner: &WorkloadOwner<'a>,
     ) -> Plan {
         let Self { store, scheduler, features, now } = *self;
-        if workload.active && workload.status.holds(DEACTIVATION_TARGET) {
-            return Write::new(
-                Lane::Decide,
-                workload.target(),
-                Action::Patch(vec![add("/spec/active", false)]),
-            )
-            .into();
+        let resumes = workload.has_timed_out() && workload.held().is_none() && workload.is_to_be_requeued();
+        if resumes || (workload.active && workload.status.holds(DEACTIVATION_TARGET)) {
+            let switch = Action::Patch(vec![add("/spec/active", resumes)]);
+            return Write::new(Lane::Decide, workload.target(), switch).into();
         }
         let spec = match *owner {
             WorkloadOwner::Current(job) | WorkloadOwner::Next(job) => {
@@ -131,6 +128,7 @@ impl<'a> Context<'a> {
             .or_else(|| owners::variant_transition(store, scheduler, workload, now))
             .or_else(|| scheduler.assignment_update(id).map(Transition::UpdateAssignment))
             .or_else(|| restart(workload, owner))
+            .or_else(|| requeue(workload))
             .or_else(|| budgets::stop_if_exhausted(store, scheduler, id, workload))
             .or_else(|| self.evict_if_start_is_refused(id, workload, owner))
             .or(dispatch)
@@ -184,6 +182,12 @@ impl<'a> Context<'a> {
             _ => self.plan_unfinished(id, variant, &WorkloadOwner::Standalone),
         }
     }
+}
+
+fn requeue(workload: &WorkloadEntry) -> Option<Transition<'static>> {
+    let message = || "Its user has asked for it to be queued again".to_owned();
+    (workload.is_to_be_requeued() && keeps_quota(workload))
+        .then(|| Transition::Evict { reason: EvictionReason::RequeuedByUser, message: message() })
 }
 
 fn plan_finished(

@@ -1,5 +1,6 @@
 //! What only some Workloads have, kept apart so that the others do not pay for it.
 
+use berth_api::annotations::JobAnnotations;
 use berth_api::config::{Settings, SourceKind};
 use berth_api::gates::Gate;
 use berth_api::meta::{ObjectMeta, OwnerReference};
@@ -53,6 +54,11 @@ pub(crate) struct Details {
     pub(crate) pods_ready_timeouts: SmolStr,
     /// The UID of the job that it had, if that was deleted without its dependents.
     pub(crate) former_job_uid: Option<SmolStr>,
+    pub(crate) annotations: JobAnnotations,
+    /// The text of its annotation with the prerequisites that are met.
+    pub(crate) met: SmolStr,
+    /// Says which other jobs it waits for. It is empty if there are none.
+    pub(crate) awaits: SmolStr,
 }
 
 static NONE: Details = Details {
@@ -77,6 +83,9 @@ static NONE: Details = Details {
     labels: Map::new(),
     pods_ready_timeouts: SmolStr::new_static(""),
     former_job_uid: None,
+    annotations: JobAnnotations::NONE,
+    met: SmolStr::new_static(""),
+    awaits: SmolStr::new_static(""),
 };
 
 impl Details {
@@ -120,6 +129,8 @@ impl Details {
             .any(|gate| settings.gates.enabled(gate));
         let boost = annotation(keys::PRIORITY_BOOST).filter(|_| settings.gates.enabled(Gate::PriorityBoost));
         let time_sharing = settings.extras.time_sharing.as_ref();
+        let variant_link = VariantLink::read(key, metadata, spec, status);
+        let is_variant = matches!(variant_link, Some(VariantLink::Variant { .. }));
         let details = Self {
             boost: boost.and_then(|text| text.parse().ok()).unwrap_or(0),
             is_exempt_from_time_sharing: time_sharing
@@ -129,6 +140,13 @@ impl Details {
                 .extension
                 .map_or(0, u32::cast_signed),
             deleted_at: metadata.deletion_timestamp,
+            annotations: if is_variant {
+                JobAnnotations::NONE
+            } else {
+                JobAnnotations::of(&metadata.annotations)
+            },
+            met: annotation(annotations::AFTER_MET).cloned().unwrap_or_default(),
+            awaits: SmolStr::default(),
             labels: match settings.gates.enabled(Gate::ConfigurablePreemptions) {
                 true => metadata.labels.clone(),
                 false => Map::new(),
@@ -146,7 +164,7 @@ impl Details {
                 .filter(|_| obeys_gates)
                 .map(|gate| gate.name.clone())
                 .collect(),
-            variant_link: VariantLink::read(key, metadata, spec, status),
+            variant_link,
             allowed_flavors: allowed.map(SmolStr::from).collect(),
             owners: if has_job && owners.len() == 1 { Vec::new() } else { owners.clone() },
             metric_labels: settings
@@ -194,6 +212,23 @@ impl WorkloadEntry {
     pub(crate) fn may_not_preempt(&self) -> bool {
         let mut gates = self.details().preemption_gates.iter();
         gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())
+    }
+
+    pub(super) fn set_awaits(&mut self, message: SmolStr) {
+        self.details.get_or_insert_with(|| Box::new(NONE.clone())).awaits = message;
+    }
+
+    /// A management cluster has decided when a copy may start.
+    pub(crate) fn is_held_by_user(&self) -> bool {
+        self.details().annotations.is_held() && !self.details().is_copy
+    }
+
+    /// Returns true if its user has asked to requeue the run, or to undo the timeout, that it is in now.
+    pub(crate) fn is_to_be_requeued(&self) -> bool {
+        let token = self.details().annotations.get(annotations::REQUEUE);
+        token.is_some_and(|it| {
+            *it == annotations::requeue_token(&self.uid, &self.status, self.has_timed_out())
+        })
     }
 
     pub(super) fn allow_only(&mut self, flavor: SmolStr) {

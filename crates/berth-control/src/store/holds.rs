@@ -21,6 +21,9 @@ pub(crate) enum Hold {
     Gated(SmolStr),
     /// Its job's controller has put it on hold.
     ByController,
+    ByUser,
+    /// The text says which other jobs must end first.
+    Awaits(SmolStr),
     NoLocalQueue(Key),
     LocalQueueStopped(Key),
     NoClusterQueue(SmolStr),
@@ -37,7 +40,9 @@ impl Hold {
         match self {
             Self::Gated(_) => Some(Reason::GATED),
             Self::NoLocalQueue(_) | Self::NoClusterQueue(_) => Some(Reason::MISCONFIGURED),
-            Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) => Some(Reason::SUSPENDED),
+            Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) | Self::ByUser | Self::Awaits(_) => {
+                Some(Reason::SUSPENDED)
+            }
             Self::Deleting
             | Self::Deactivated
             | Self::TimedOut
@@ -55,6 +60,8 @@ impl Hold {
             Self::TimedOut => "The workload has run out of time; `berth resume workload` queues it again with its whole limit".to_owned(),
             Self::Gated(gates) => format!("Admission is gated by: {gates}"),
             Self::ByController => "The workload is on hold".to_owned(),
+            Self::ByUser => "The workload is held until `berth release` is run on its job".to_owned(),
+            Self::Awaits(message) => message.to_string(),
             Self::NoLocalQueue(key) => format!("LocalQueue {} doesn't exist", key.name()),
             Self::LocalQueueStopped(key) => format!("LocalQueue {} is inactive", key.name()),
             Self::NoClusterQueue(name) => format!("ClusterQueue {name} doesn't exist"),
@@ -117,6 +124,10 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
         Some(Hold::Deactivated)
     } else if put_on_hold || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {
         Some(Hold::ByController)
+    } else if waits && workload.is_held_by_user() {
+        Some(Hold::ByUser)
+    } else if waits && !workload.details().awaits.is_empty() {
+        Some(Hold::Awaits(workload.details().awaits.clone()))
     } else {
         (waits && !workload.gated_by.is_empty()).then(|| Hold::Gated(workload.gated_by.clone()))
     }

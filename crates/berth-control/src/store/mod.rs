@@ -1,5 +1,6 @@
 //! What is stored in the cluster, in the form that decisions need.
 
+mod after;
 mod annotations;
 mod demand;
 mod dependents;
@@ -23,6 +24,7 @@ mod queues;
 mod requests;
 mod runs;
 mod sources;
+mod supposed;
 mod totals;
 mod variants;
 mod workload;
@@ -40,6 +42,9 @@ use berth_api::v1beta2::{
 use berth_api::{Map, SmolStr};
 use berth_jobs::Kinds;
 
+use self::after::After;
+pub use self::after::CANNOT_START;
+pub(crate) use self::after::{Progress, name_of};
 use self::annotations::Annotations;
 pub(crate) use self::annotations::{Annotated, LimitTree};
 use self::demand::LimitRange;
@@ -103,6 +108,7 @@ pub(crate) struct Store {
     workloads: Workloads,
     descriptions: berth_jobs::Catalog,
     jobs: Jobs,
+    after: After,
 
     devices: Devices,
     pods: Pods,
@@ -151,6 +157,7 @@ impl Store {
             workloads: Workloads::default(),
             descriptions: berth_jobs::Catalog::default(),
             jobs: Jobs::default(),
+            after: After::default(),
             devices: Devices::default(),
             pods: Pods::default(),
             live_pods: LivePods::default(),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use berth_api::SmolStr;
+use berth_api::annotations::FLAVOR;
 use berth_api::gates::{Gate, Gates};
 use berth_engine::{PodRequests, PodSet, TopologyConstraint, TopologyRequest};
 
@@ -34,10 +36,24 @@ impl Store {
         }
     }
 
+    /// A job's choice of a flavor binds only the resource group that has it.
+    fn within_chosen_flavor(&self, workload: &WorkloadEntry, allowed: &[SmolStr]) -> Vec<SmolStr> {
+        let Some(chosen) = workload.details().annotations.get(FLAVOR) else { return allowed.to_vec() };
+        let queue = self.route(&workload.local_queue, None).cluster;
+        let groups = queue.map_or(&[][..], |it| &it.object.spec.resource_groups);
+        let (own, others): (Vec<_>, Vec<_>) =
+            groups.iter().partition(|group| group.flavors.iter().any(|it| it.name == *chosen));
+        let others = others.iter().filter(|_| !own.is_empty()).flat_map(|it| &it.flavors).map(|it| &it.name);
+        let flavors = others.chain([chosen]).filter(|it| allowed.is_empty() || allowed.contains(it));
+        // No flavor has the empty name, and an empty list would allow all.
+        flavors.cloned().chain([SmolStr::default()]).collect()
+    }
+
     /// Returns what it asks for, and the first reason why that is not valid.
     pub(crate) fn demand(&self, workload: &WorkloadEntry) -> (Vec<PodSet>, Option<Fault>) {
         let (only_flavors, workload) =
             (&workload.details().allowed_flavors, self.workloads.parent_or_self(workload));
+        let only_flavors = self.within_chosen_flavor(workload, only_flavors);
         let places = self.settings.gates.enabled(Gate::TopologyAwareScheduling)
             && (self.node_sync != NodeSync::Unneeded || workload.shapes.iter().any(|it| it.needs_topology()));
         let context = self.demand_context(workload.key.namespace(), places);

@@ -197,6 +197,18 @@ impl Workloads {
         }
     }
 
+    pub(super) fn set_awaits(&mut self, id: WorkloadId, message: SmolStr, reclaims: bool) {
+        if let Some(mut entry) = self.take(id, reclaims) {
+            entry.set_awaits(message);
+            self.put(id, entry, reclaims);
+        }
+    }
+
+    /// Returns an id for a Workload that exists only in a copy of the engine.
+    pub(crate) fn unused_id(&self) -> WorkloadId {
+        WorkloadId(u32::try_from(self.slots.len()).unwrap_or(u32::MAX))
+    }
+
     fn variant_keys(&self, parent: &WorkloadEntry) -> Vec<Key> {
         self.variants_of(parent).map(|(_, variant)| variant.key.clone()).collect()
     }

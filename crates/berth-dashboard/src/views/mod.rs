@@ -12,7 +12,7 @@ mod workload;
 
 use serde_json::Value;
 
-pub(crate) use self::workload::explanation;
+pub(crate) use self::workload::{explanation, in_words};
 use crate::cluster_cache::ClusterState;
 use crate::query::Query;
 use crate::refusal::Refusal;
@@ -42,6 +42,7 @@ pub(crate) enum Work {
     Events,
     PastJobs,
     Report,
+    Capacity,
 }
 
 const fn view(name: &'static str, needed: &'static [Right], useful: &'static [Right], work: Work) -> View {
@@ -83,6 +84,7 @@ static VIEWS: &[View] = &[
     view("explanation", &[Workloads], &[Positions, AllWorkloads, ClusterQueues], Work::Explanation),
     view("history", &[Workloads], &[AllWorkloads], Work::PastJobs),
     view("report", &[Workloads], &[AllWorkloads], Work::Report),
+    view("capacity", &[Workloads], &[Positions], Work::Capacity),
     view("yaml", &[Workloads], &[], Work::Yaml),
     view("events", &[Workloads, Events], &[], Work::Events),
 ];

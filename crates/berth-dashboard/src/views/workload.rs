@@ -56,10 +56,14 @@ pub(crate) async fn explanation(cluster_cache: &ClusterCache, key: Key, rights: 
     answer.missing_right = missing_right;
     let words = cluster_cache.ask(move |cluster_state| {
         cluster_state.mirror.name_jobs(&mut answer);
-        let paragraphs = berth_insight::explain::lines(&answer).into_iter().map(|lines| {
-            lines.into_iter().map(|line| json!({"depth": line.depth, "text": line.text})).collect::<Value>()
-        });
-        Ok(json!({"state": answer.state, "paragraphs": paragraphs.collect::<Value>()}))
+        Ok(in_words(&answer))
     });
     words.await
+}
+
+pub(crate) fn in_words(answer: &berth_control::explain::Explanation) -> Value {
+    let paragraphs = berth_insight::explain::lines(answer).into_iter().map(|lines| {
+        lines.into_iter().map(|line| json!({"depth": line.depth, "text": line.text})).collect::<Value>()
+    });
+    json!({"state": answer.state, "paragraphs": paragraphs.collect::<Value>()})
 }

@@ -7,7 +7,7 @@ use crate::forest::QuotaNodeId;
 use crate::holders::{Cutoff, Holder};
 use crate::names::FlavorResource;
 use crate::obtainable::{Obtainable, entitlement};
-use crate::{Amount, Name, PodSetRefusal, Queue, Trigger, Victims, Waiting, WorkloadId};
+use crate::{AllowanceExceeded, Amount, Name, PodSetRefusal, Queue, Trigger, Victims, Waiting, WorkloadId};
 
 /// How much of one flavor resource a waiting Workload could use, and who holds the rest.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,6 +108,49 @@ impl Engine {
         let (evaluation, ..) =
             self.evaluate_head(id, queue, class, &Cursor::default(), &mut Obtainable::default());
         (!evaluation.is_viable()).then_some(evaluation.assignment.refusals)
+    }
+
+    /// Returns true if the Workload could start now without victims, and no head of a strict queue is in its way.
+    pub fn fits_at_once(&mut self, id: WorkloadId) -> bool {
+        let Some((queue, class)) = self.entries.get(&id).map(|entry| (entry.queue, entry.class)) else {
+            return false;
+        };
+        let (time_key, demand) = (self.time_key_of_class(queue, class), self.demand(queue, class));
+        let (active, parked) = self.waiting_counts(&self.forest[queue].name);
+        let is_behind = self.is_strict(queue) && active + parked > 1;
+        if is_behind || time_key.is_some_and(|it| self.exceeded_allowance(queue, it, &demand).is_some()) {
+            return false;
+        }
+        let (evaluation, ..) =
+            self.evaluate_head(id, queue, class, &Cursor::default(), &mut Obtainable::default());
+        evaluation.is_viable() && evaluation.victims.is_empty()
+    }
+
+    /// Returns each cap and budget that applies to the Workload, with what is left of it.
+    pub fn allowances_left(&mut self, id: WorkloadId) -> Vec<(AllowanceExceeded, Amount)> {
+        let entry = self.entries.get(&id).map(|entry| (entry.queue, entry.class));
+        let key = entry.and_then(|(queue, class)| Some((queue, self.time_key_of_class(queue, class)?)));
+        let (timing, names) = (&self.inputs.timing, &self.inputs.names);
+        let Some(((queue, time_key), rules)) = key.and_then(|it| Some((it, timing.queue_rules.get(&it.0)?)))
+        else {
+            return Vec::new();
+        };
+        let all = timing
+            .allowances
+            .of(rules, time_key, names)
+            .into_iter()
+            .map(|it| (it, timing.left(queue, it, names)));
+        all.map(|(it, left)| (timing.allowances.exceeded(rules, it, (0, left), names), left)).collect()
+    }
+
+    /// Returns a queue's nominal quota, its usage, and how much more it could take with borrowing.
+    pub fn quota_state(&mut self, queue: &str, flavor: &Name, resource: &Name) -> (Amount, Amount, Amount) {
+        let Some(queue) = self.forest.queue(queue).filter(|it| !self.forest.is_halted(*it)) else {
+            return (0, 0, 0);
+        };
+        let flavor_resource = self.inputs.names.flavor_resource(flavor, resource);
+        let account = self.forest.account(queue, flavor_resource);
+        (account.quota(), account.usage(), self.forest.available(queue, flavor_resource).amount)
     }
 
     /// `missing` is the amount that the Workload needs beyond what is available.

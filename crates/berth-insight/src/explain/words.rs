@@ -2,8 +2,8 @@
 
 use berth_api::ResourceList;
 use berth_control::explain::{
-    Change, Eviction, Explanation, Holders, JobName, Jobs, Limit, Protection, Reason, Shortage, Start, State,
-    Suggestion, Unschedulable,
+    Change, Eviction, Explanation, Holders, JobName, Jobs, Limit, Prerequisite, Protection, Reason, Shortage,
+    Start, State, Suggestion, Unschedulable,
 };
 use berth_control::{JobState, JobStatus};
 
@@ -42,6 +42,7 @@ pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
             .collect(),
         answer.unschedulable.iter().flat_map(|it| words.unschedulable(it)).collect(),
         under("Why:", answer.reasons.iter().flat_map(|it| words.reason(it)).collect()),
+        under("It comes after:", answer.after.iter().map(prerequisite).collect()),
         under("What would help:", suggestions),
         under("More cannot be told:", answer.missing_right.iter().map(|it| line(1, it)).collect()),
     ];
@@ -50,6 +51,11 @@ pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
 
 fn line(depth: usize, text: impl Into<String>) -> Line {
     Line { depth, text: text.into() }
+}
+
+fn prerequisite(Prerequisite { job, depth, any_end, state }: &Prerequisite) -> Line {
+    let state = state.map_or("missing", crate::tables::state_in_words);
+    line(depth + 1, format!("{job} ({state}), which must {}", if *any_end { "end" } else { "succeed" }))
 }
 
 fn counted(count: impl ToString, noun: &str) -> String {
@@ -304,7 +310,7 @@ impl Words<'_> {
         ]
     }
 
-    fn suggestion(&self, Suggestion { change, start, resubmit, .. }: &Suggestion) -> String {
+    fn suggestion(&self, Suggestion { change, start, resubmit, later, .. }: &Suggestion) -> String {
         let (whole, several) =
             (self.0.asks.iter().map(|ask| i64::from(ask.pods)).sum::<i64>(), self.0.asks.len() > 1);
         let condition = match change {
@@ -329,7 +335,8 @@ impl Words<'_> {
             _ if *resubmit => " That takes a new job, which gives up this one's place.",
             _ => "",
         };
-        format!("{condition} it would start now{part}{}.{cost}", self.start(start))
+        let when = if *later { "could start, once there is room," } else { "would start now" };
+        format!("{condition} it {when}{part}{}.{cost}", self.start(start))
     }
 }
 

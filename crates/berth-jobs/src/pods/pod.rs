@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use berth_api::annotations::JobAnnotations;
 use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::gates::Gate;
@@ -32,6 +33,7 @@ pub struct Pod {
     pub priority_class: SmolStr,
     pub prebuilt_workload: SmolStr,
     pub gated_by: SmolStr,
+    pub annotations: JobAnnotations,
     pub max_seconds: Option<i32>,
     /// The labels that its Workload copies.
     pub copied_labels: Map<SmolStr>,
@@ -133,6 +135,7 @@ impl Pod {
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
             prebuilt_workload: prebuilt_name(&metadata),
             gated_by: gated_by(&metadata, &settings.gates),
+            annotations: JobAnnotations::of(&metadata.annotations),
             max_seconds: max_seconds(&metadata),
             copied_labels: copied_labels(&metadata, settings),
             fingerprint: match gated && membership == Membership::Alone {

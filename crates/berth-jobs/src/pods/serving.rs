@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use berth_api::annotations::JobAnnotations;
 use berth_api::config::Settings;
 use berth_api::field::FieldError;
 use berth_api::gates::{Gate, Gates};
@@ -116,6 +117,7 @@ pub struct ServingWorkload {
     pub queue: SmolStr,
     pub priority_class: SmolStr,
     pub gated_by: SmolStr,
+    pub annotations: JobAnnotations,
     pub deleting: bool,
     /// A MultiKueue copy, whose Workloads are copied too.
     pub is_copy: bool,
@@ -151,6 +153,7 @@ impl ServingWorkload {
             queue: label(&metadata, keys::QUEUE_LABEL),
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
             gated_by: gated_by(&metadata, &settings.gates),
+            annotations: JobAnnotations::of(&metadata.annotations),
             deleting: metadata.deletion_timestamp.is_some(),
             is_copy,
             groups,

@@ -43,7 +43,7 @@ impl Visibility {
     }
 
     /// Other namespaces' jobs are named only to one who may read them, and the queues too.
-    async fn audience(&self, user: &User) -> Audience {
+    pub(super) async fn audience(&self, user: &User) -> Audience {
         for resource in ["clusterqueues", "workloads"] {
             if self
                 .authorize(user, Wanted::Resource(json!({"group": GROUP, "resource": resource})))

@@ -20,10 +20,13 @@ pub(super) fn parse<T: DeserializeOwned>(parameter: &str, text: &str) -> Result<
         .map_err(|cause| Refusal::new(StatusCode::BAD_REQUEST, format!("{parameter}: {cause}")))
 }
 
+fn failure(error: &berth_history::Error) -> Refusal {
+    tracing::warn!(%error, "cannot read the history");
+    Refusal::new(StatusCode::BAD_GATEWAY, error.for_tenants())
+}
+
 fn answer(result: Result<impl serde::Serialize, berth_history::Error>) -> Result<String, Refusal> {
-    result
-        .map(|it| json!(it).to_string())
-        .map_err(|error| Refusal::new(StatusCode::BAD_GATEWAY, error.to_string()))
+    result.map(|it| json!(it).to_string()).map_err(|error| failure(&error))
 }
 
 impl Visibility {
@@ -46,7 +49,16 @@ impl Visibility {
             Refusal::new(StatusCode::NOT_IMPLEMENTED, "the manager keeps no history; start it with --history")
         };
         let database = self.database.as_ref().ok_or_else(absent)?;
-        let namespaces = self.visible_namespaces(user, namespace).await?;
+        // A namespace keeps its history when its last LocalQueue is deleted.
+        let mut earlier = Vec::new();
+        if namespace.is_none() {
+            earlier = database.namespaces().await.map_err(|error| failure(&error))?;
+            let existing = |control: &berth_control::Control| {
+                earlier.into_iter().filter(|name| control.has_namespace(name)).collect()
+            };
+            earlier = self.manager.ask(existing).await.ok_or_else(Refusal::unavailable)?;
+        }
+        let namespaces = self.visible_among(user, namespace, earlier).await?;
         let cluster =
             self.manager.ask(berth_control::Control::cluster_uid).await.filter(|uid| !uid.is_empty());
         Ok((database, Visible { cluster: Some(cluster.ok_or_else(Refusal::unavailable)?), namespaces }))
@@ -58,11 +70,22 @@ impl Visibility {
         user: &User,
         asked: Option<&SmolStr>,
     ) -> Result<Option<Vec<SmolStr>>, Refusal> {
+        self.visible_among(user, asked, Vec::new()).await
+    }
+
+    /// It tries the namespaces that have a LocalQueue, and `others`.
+    async fn visible_among(
+        &self,
+        user: &User,
+        asked: Option<&SmolStr>,
+        others: Vec<String>,
+    ) -> Result<Option<Vec<SmolStr>>, Refusal> {
         if self.may_list_workloads(user, "").await? {
             return Ok(None);
         }
-        let candidates =
+        let mut candidates =
             asked.map_or_else(|| self.manager.view().queued_namespaces(), |name| [name.clone()].into());
+        candidates.extend(others.into_iter().map(SmolStr::from));
         if candidates.len() > MAX_NAMESPACES {
             return Err(Refusal::new(
                 StatusCode::BAD_REQUEST,

@@ -5,6 +5,7 @@ mod estimates;
 mod explain;
 mod history;
 mod route;
+mod tenant;
 #[cfg(test)]
 mod tests;
 
@@ -64,8 +65,9 @@ impl Visibility {
         Self::new(client, ClientCertificates::default(), manager).with_history(database)
     }
 
-    pub async fn answer_administrator(&self, request: Request<Bytes>) -> Response<Bytes> {
-        let user = User { groups: vec!["system:masters".to_owned()], ..User::default() };
+    pub async fn answer_administrator(&self, name: &str, request: Request<Bytes>) -> Response<Bytes> {
+        let user =
+            User { username: name.to_owned(), groups: vec!["system:masters".to_owned()], ..User::default() };
         self.answer_user(&user, Route::of(request.uri().path()), &request)
             .await
             .unwrap_or_else(Refusal::into_response)
@@ -175,13 +177,16 @@ impl Visibility {
 
     /// Returns `None` if the query asks none of Berth's own questions.
     async fn answer_question(&self, user: &User, query: &str) -> Result<Option<String>, Refusal> {
-        let asked =
-            ["history", "report"].into_iter().find_map(|name| Some((name, route::parameter(query, name)?)));
+        let asked = ["history", "report", "jobs", "capacity", "queues", "usage", "trial"]
+            .into_iter()
+            .find_map(|name| Some((name, route::parameter(query, name)?)));
         let Some((name, text)) = asked else { return Ok(None) };
         let _place = self.waiting.try_acquire().map_err(|_| Denial::Busy)?;
         Ok(Some(match name {
             "history" => self.history(user, history::parse(name, &text)?).await?,
-            _ => self.report(user, history::parse(name, &text)?).await?,
+            "report" => self.report(user, history::parse(name, &text)?).await?,
+            "usage" => self.usage(user, history::parse(name, &text)?).await?,
+            _ => self.answer_tenant(user, name, history::parse(name, &text)?).await?,
         }))
     }
 

@@ -29,6 +29,7 @@ fn wants_to_run(view: &View, workload: &Value) -> bool {
     workload.is_live()
         && workload["spec"]["active"] == true
         && !workload.is("WaitingForReplacementPods")
+        && (workload.is("QuotaReserved") || !super::after::is_kept_back(workload))
         && view.serving_owner(workload).is_none_or(|object| object.replicas() > 0)
 }
 

@@ -4,6 +4,7 @@
 
 mod admissible;
 mod admission_checks;
+mod after;
 mod devices;
 mod history;
 mod hosts;
@@ -22,6 +23,7 @@ mod variants;
 
 use std::fmt;
 
+pub(crate) use after::Ends;
 pub(crate) use history::{History, SeenRevisions};
 pub(crate) use pods::runs;
 use serde_json::Value;
@@ -101,6 +103,8 @@ pub enum Checker {
     Users,
     /// At rest, the history has each run once, or a gap where it lay, and its hours are the ledger's.
     History,
+    /// No job gets quota while it is held or before its prerequisite is met, and none waits for one that is.
+    Dependencies,
     /// The manager does not panic.
     Alive,
 }
@@ -137,6 +141,7 @@ pub(crate) struct Step<'a> {
     pub(crate) new: &'a Value,
     pub(crate) view: &'a View,
     pub(crate) history: &'a History,
+    pub(crate) ends: &'a Ends,
     pub(crate) seen: SeenRevisions,
     /// The change was stored in this second since the epoch.
     pub(crate) second: i64,
@@ -186,6 +191,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_victim_has_its_notice),
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
         (Checker::Users, submitters::a_user_keeps_to_the_cap),
+        (Checker::Dependencies, after::nothing_starts_before_its_time),
         (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
     judge(table, step)
@@ -211,6 +217,7 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),
         (Checker::Time, time::default_limits_have_run_out),
+        (Checker::Dependencies, after::what_is_met_is_recorded),
         (Checker::Users, submitters::each_workload_has_its_jobs_submitter),
         (Checker::History, submitters::the_history_has_each_run_once),
         (Checker::History, submitters::its_hours_are_the_ledgers),

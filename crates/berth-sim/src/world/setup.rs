@@ -1,6 +1,6 @@
 //! A seed picks its Configuration, queues and jobs here. Every timer must run out before a run counts as at rest.
 
-use berth_api::annotations::SUBMITTER;
+use berth_api::annotations::{AFTER, AFTER_ANY, SUBMITTER};
 use berth_testbed::fixtures::{self, With, named};
 use berth_testbed::reference;
 use serde_json::{Value, json};
@@ -268,6 +268,12 @@ impl Setup {
         }
         if self.features.users {
             job = job.annotated(SUBMITTER, random.one_of(["ada", "ada", "bob"]));
+            if random.percent(40) {
+                job = job.annotated(
+                    random.one_of([AFTER, AFTER, AFTER_ANY]),
+                    &format!("j{}", random.number(0..=2)),
+                );
+            }
         }
         if self.features.time { super::time::limit(job, random) } else { job }
     }

@@ -85,12 +85,32 @@ const WITH_SERVING: &[(usize, Choice)] = &[
     (1, serving::orphan_and_recreate_a_stateful_set),
 ];
 
+const WITH_USERS: &[(usize, Choice)] = &[(6, submit), (2, hold_or_release_a_job), (2, requeue_a_job)];
+
+fn hold_or_release_a_job(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let job = random.any(view.all(JOBS).filter(|job| job.is_live()))?;
+    let hold = job["metadata"]["annotations"]["berth/hold"].is_null().then_some("true");
+    Some(Action::Change(address(job), json!({"metadata": {"annotations": {"berth/hold": hold}}})))
+}
+
+fn requeue_a_job(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let (workload, _) = random.any(view.holders())?;
+    let evictions: i64 =
+        workload["status"]["schedulingStats"]["evictions"].items().map(|it| it["count"].int()).sum();
+    let token = format!("run {} of {}", evictions + 1, workload["metadata"]["uid"].text());
+    Some(Action::Change(
+        address(view.get(JOBS, workload.owner()["name"].text())?),
+        json!({}).annotated("berth/requeue", &token),
+    ))
+}
+
 pub(crate) fn choose(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     let features = [
         (setup.features.variants, WITH_VARIANTS),
         (setup.features.provisioning, WITH_PROVISIONING),
         (setup.features.devices, WITH_DEVICES),
         (setup.features.serving, WITH_SERVING),
+        (setup.features.users, WITH_USERS),
     ];
     let feature = random.any(features.into_iter().filter(|(is_on, _)| *is_on));
     if let Some((_, choices)) = feature.filter(|_| random.percent(35)) {

@@ -26,7 +26,23 @@ struct Refusal {
     message: String,
 }
 
-fn is_refusal(error: &anyhow::Error, code: StatusCode) -> bool {
+#[derive(Debug, thiserror::Error)]
+#[error("no Berth manager answers the visibility API of this cluster")]
+pub(super) struct NoManager;
+
+pub(super) fn is_forbidden(error: &anyhow::Error) -> bool {
+    is_refusal(error, StatusCode::FORBIDDEN)
+        || error.downcast_ref().is_some_and(berth_runtime::SnapshotError::is_forbidden)
+}
+
+/// Returns true if the server has understood the request and turned it down, so that trying again is useless.
+pub(super) fn is_final(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<Refusal>()
+        .is_some_and(|it| it.code.is_client_error() && it.code != StatusCode::TOO_MANY_REQUESTS)
+}
+
+pub(super) fn is_refusal(error: &anyhow::Error, code: StatusCode) -> bool {
     error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == code)
 }
 
@@ -76,11 +92,27 @@ impl Cluster {
         details: &impl serde::Serialize,
     ) -> anyhow::Result<T> {
         let root = self.group_version(&format!("{}/v1beta2", berth_api::manifests::VISIBILITY_GROUP));
-        let reply = unless_absent(root.with(question, serde_json::to_string(details)?).get().await)?;
-        let reply = reply.filter(|it| it["kind"] != "APIResourceList");
-        let reply = reply.context("no Berth manager answers the visibility API of this cluster")?;
+        let reply = unless_absent(root.with(question, serde_json::to_string(details)?).get().await);
+        let reply = unless(StatusCode::SERVICE_UNAVAILABLE, reply)?.flatten();
+        let reply = reply.filter(|it| it["kind"] != "APIResourceList").ok_or(NoManager)?;
         serde_json::from_value(reply)
             .context("the manager's answer cannot be read; is it of another version?")
+    }
+
+    /// For a user who may not list ClusterQueues, returns those that their namespace feeds. Otherwise the error stands.
+    pub(super) async fn own_queues_after(&self, denial: anyhow::Error) -> anyhow::Result<Vec<Value>> {
+        let question = json!({"namespace": self.namespace});
+        let reply = if is_forbidden(&denial) {
+            self.ask_manager::<Value>("queues", &question).await.ok()
+        } else {
+            None
+        };
+        let mut reply = reply.ok_or(denial)?;
+        warn(&format!(
+            "you may not list all ClusterQueues, so these are the ones of namespace {}",
+            self.namespace
+        ));
+        Ok(take_items(&mut reply, "items"))
     }
 
     /// An empty namespace is all of them, or none.
@@ -182,13 +214,25 @@ impl Call<'_> {
         self.send(Method::DELETE, JSON, options).await
     }
 
+    /// Starts a GET whose reply is read as it comes.
+    pub(super) async fn open(&self) -> Result<berth_runtime::ResponseBody, berth_control::Failure> {
+        self.cluster.client.open(&self.uri(), "*/*").await
+    }
+
+    fn uri(&self) -> String {
+        format!(
+            "{}?{}",
+            self.path,
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish()
+        )
+    }
+
     /// The reply is always an object.
     async fn send(&self, method: Method, content_type: &str, body: &Value) -> anyhow::Result<Value> {
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let mut tries = 0;
         let reply = loop {
-            let head = http::Request::builder().method(&method).uri(format!("{}?{query}", self.path));
+            let head = http::Request::builder().method(&method).uri(self.uri());
             let head = head.header(ACCEPT, self.accept).header(CONTENT_TYPE, content_type);
             let reply = self
                 .cluster

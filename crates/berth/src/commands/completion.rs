@@ -4,13 +4,15 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Context;
-use berth_api::Kind;
+use berth_api::annotations::job_reference;
 use berth_api::resource::Resource;
+use berth_api::{Kind, SmolStr};
+use berth_control::explain::QueueCapacity;
 use clap::Args;
 use clap_complete::env::Shells;
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 
-use super::api::Call;
+use super::api::{Call, items, text};
 use super::connection::{Cluster, Connection, runtime};
 use super::{print, printable};
 
@@ -73,11 +75,41 @@ pub(super) fn kubeconfig_entries(list: &'static str) -> ArgValueCandidates {
     })
 }
 
-/// A failure offers nothing: an error would land in the middle of the user's line.
+/// Offers the namespace's queued jobs as `kind/name`.
+pub(super) fn jobs() -> ArgValueCandidates {
+    ArgValueCandidates::new(|| {
+        offer(async |cluster| {
+            let workloads = cluster.all(Kind::Workload, &cluster.namespace).items().await?;
+            let owners = workloads.iter().flat_map(|it| items(&it["metadata"]["ownerReferences"]));
+            let named = owners.map(|it| job_reference(text(&it["kind"]), text(&it["name"])).to_string());
+            Ok(named.collect())
+        })
+    })
+}
+
+/// Offers something that the namespace's queues have.
+pub(super) fn of_queues(pick: fn(&QueueCapacity) -> Vec<SmolStr>) -> ArgValueCandidates {
+    ArgValueCandidates::new(move || {
+        offer(async |cluster| {
+            Ok(super::research::capacity(cluster).await?.iter().flat_map(pick).map(Into::into).collect())
+        })
+    })
+}
+
+pub(super) fn names_in_namespace(resource: Resource) -> ArgValueCandidates {
+    ArgValueCandidates::new(move || names(|cluster| cluster.collection(&resource, &cluster.namespace)))
+}
+
 fn names(collection: impl Fn(&Cluster) -> Call<'_>) -> Vec<CompletionCandidate> {
+    offer(async |cluster| collection(cluster).names().await)
+}
+
+/// A failure offers nothing: an error would land in the middle of the user's line.
+fn offer(find: impl AsyncFn(&Cluster) -> anyhow::Result<Vec<String>>) -> Vec<CompletionCandidate> {
     let ask = async {
         let cluster = Connection::among(std::env::args_os())?.open().await.ok()?;
-        tokio::time::timeout(TIMEOUT, collection(&cluster).names()).await.ok()?.ok()
+        let found = tokio::time::timeout(TIMEOUT, find(&cluster)).await.ok()?.ok()?;
+        Some(Vec::from_iter(std::collections::BTreeSet::from_iter(found)))
     };
     choices(runtime().ok().and_then(|runtime| runtime.block_on(ask)))
 }

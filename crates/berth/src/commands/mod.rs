@@ -22,6 +22,8 @@ mod manager_namespace;
 pub(crate) mod manifests;
 pub(crate) mod output;
 pub(crate) mod plan;
+mod pods_of;
+pub(crate) mod research;
 mod rights;
 pub(crate) mod sandbox;
 pub(crate) mod shadow;

@@ -6,11 +6,10 @@ use std::time::Duration;
 use berth_api::Kind;
 use berth_control::Source;
 use berth_insight::{Member, Objects, Quota, top};
-use berth_runtime::Client;
 use clap::Args;
 use serde_json::json;
 
-use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
+use super::connection::{Cluster, Connection, NAMING_A_CLUSTER, runtime};
 use super::kueue_version::VersionFlag;
 use super::output::{BAD, Cell, Format, GOOD, NOTABLE, Table, is_terminal, paint, print_if_read};
 use super::{cluster, files, print, warn};
@@ -52,7 +51,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         _ => ("", "\n"),
     };
     runtime()?.block_on(async {
-        let client = arguments.connection.open().await?.client;
+        let client = arguments.connection.open().await?;
         let mut shown = render(read(&client).await?)?;
         let mut is_read = print_if_read(&format!("{first}{shown}"))?;
         while arguments.watch && is_read {
@@ -73,11 +72,17 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     })
 }
 
-async fn read(client: &Client) -> anyhow::Result<Objects> {
+async fn read(cluster: &Cluster) -> anyhow::Result<Objects> {
     let mut objects = Objects::default();
-    for source in [Source::ClusterQueue, Source::Cohort] {
-        cluster::read_source(client, source, &mut objects).await?;
+    if let Err(denial) = cluster::read_source(&cluster.client, Source::ClusterQueue, &mut objects).await {
+        for mut queue in cluster.own_queues_after(denial).await? {
+            // A cohort would seem to have only these members.
+            queue["spec"].as_object_mut().and_then(|spec| spec.remove("cohortName"));
+            objects.add_stored(queue);
+        }
+        return Ok(objects);
     }
+    cluster::read_source(&cluster.client, Source::Cohort, &mut objects).await?;
     Ok(objects)
 }
 

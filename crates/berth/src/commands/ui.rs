@@ -8,11 +8,11 @@ use berth_api::config::Settings;
 use berth_control::Source;
 use berth_control::mirror::Mirror;
 use berth_dashboard::{Dashboard, Links, Past};
-use berth_runtime::Client;
+use berth_runtime::{Client, Watch};
 use clap::Args;
 use tokio::runtime::{Builder, Runtime};
 
-use super::connection::Connection;
+use super::connection::{Cluster, Connection};
 use super::interruption::interruption;
 use super::kueue_version::VersionFlag;
 use super::{cluster, files, print};
@@ -38,14 +38,28 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut objects = files::objects(arguments.version, &arguments.config)?;
     let past = arguments.history.database()?.map(|database| Past { database, records_jobs: true });
     runtime()?.block_on(async {
-        let client = arguments.connection.open().await?.client;
-        cluster::check_right(&client, Source::Workload).await?;
-        cluster::read_configuration(&client, &mut objects).await;
-        let (mut settings, port) = (Settings::clone(&objects.settings_or_default()), arguments.port);
+        let Cluster { client, namespace } = arguments.connection.open().await?;
+        let tenant = match cluster::check_right(&client, Source::Workload).await {
+            Err(denial) if super::api::is_forbidden(&denial) && past.is_none() => {
+                let own =
+                    Watch { namespace: namespace.as_str().into(), ..Watch::all(Source::Workload.resource()) };
+                cluster::read_into(&client, &own, &mut Default::default()).await?;
+                super::warn(&format!(
+                    "you may not list all Workloads, so only namespace {namespace} is shown"
+                ));
+                Some(namespace.into())
+            }
+            checked => checked.map(|()| None)?,
+        };
+        if tenant.is_none() {
+            cluster::read_configuration(&client, &mut objects).await;
+            cluster::check_rights(&client, Mirror::new(&objects.settings_or_default()).control().sources())
+                .await?;
+        }
+        let (mut settings, port) = (objects.settings_or_default(), arguments.port);
         settings.extras.records_history = past.is_some();
-        cluster::check_rights(&client, Mirror::new(&settings).control().sources()).await?;
         let mut interrupted = std::pin::pin!(interruption()?);
-        let served = Dashboard::on_loopback(&settings, client, port, past).await;
+        let served = Dashboard::on_loopback(&settings, client, (port, tenant), past).await;
         let (_dashboard, mut links) =
             served.with_context(|| format!("--port: cannot listen on port {port}"))?;
         loop {

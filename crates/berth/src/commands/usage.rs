@@ -120,23 +120,47 @@ impl Column {
 fn from_ledgers(
     arguments: &Arguments,
     period: Period,
-    days: std::ops::Range<i64>,
+    filter: &ReportFilter,
 ) -> anyhow::Result<Vec<UsageRow>> {
     let mut objects =
         files::objects(VersionFlag::default(), arguments.config.iter().chain(&arguments.files))?;
-    if arguments.files.is_empty() {
-        runtime()?.block_on(async {
-            cluster::read_usage(&arguments.connection.open().await?.client, &mut objects).await
-        })?;
+    if arguments.files.is_empty()
+        && let Some(rows) = runtime()?.block_on(read(arguments, filter, &mut objects))?
+    {
+        return Ok(rows);
     }
     let is_asked = |namespace: &str, queue: &str| {
         arguments.connection.namespace().is_none_or(|it| it == namespace)
             && arguments.clusterqueue.as_ref().is_none_or(|it| it == queue)
     };
     let now = arguments.now.or(objects.taken_at()).unwrap_or_else(Timestamp::now);
-    let (rows, warnings) = berth_insight::usage(objects, now, period, days, &is_asked)?;
+    let (rows, warnings) = berth_insight::usage(objects, now, period, filter.days(), &is_asked)?;
     warnings.iter().for_each(|warning| warn(warning));
     Ok(rows.into_iter().map(without_user).collect())
+}
+
+/// Reads the cluster into `objects`, or else returns the manager's rows for the namespaces that the user may see.
+async fn read(
+    arguments: &Arguments,
+    filter: &ReportFilter,
+    objects: &mut berth_insight::Objects,
+) -> anyhow::Result<Option<Vec<UsageRow>>> {
+    #[derive(serde::Deserialize)]
+    struct Reply {
+        rows: Vec<berth_control::UsageRow>,
+        warnings: Vec<String>,
+    }
+    let cluster = arguments.connection.open().await?;
+    match cluster::check_right(&cluster.client, berth_control::Source::Workload).await {
+        Err(denial) if super::api::is_forbidden(&denial) => {
+            let reply = cluster.ask_manager::<Reply>("usage", filter).await;
+            let reply =
+                reply.map_err(|error| if error.is::<super::api::NoManager>() { denial } else { error })?;
+            reply.warnings.iter().for_each(|warning| warn(warning));
+            Ok(Some(reply.rows.into_iter().map(without_user).collect()))
+        }
+        _ => cluster::read_usage(&cluster.client, objects).await.map(|()| None),
+    }
 }
 
 fn without_user(row: berth_control::UsageRow) -> UsageRow {
@@ -192,7 +216,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     ensure!(!filter.days().is_empty(), "--to is before --from");
     let rows = match arguments.source.is_given() || arguments.by.iter().any(|it| matches!(it, Column::User)) {
         true => from_history(arguments, &filter)?,
-        false => from_ledgers(arguments, period, filter.days())?,
+        false => from_ledgers(arguments, period, &filter)?,
     };
     let mut totals = Totals::new();
     for row in &rows {

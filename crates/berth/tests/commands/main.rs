@@ -11,6 +11,7 @@ mod kueuectl;
 mod manual;
 mod offline;
 mod questions;
+mod research;
 mod rights;
 mod shell;
 mod state;

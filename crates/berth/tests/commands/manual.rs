@@ -62,7 +62,7 @@ async fn every_command_has_the_flags_that_it_is_shown_with() {
     let (shell, command) = (Shell::without_cluster(), Regex::new(r"(?m)^(?:\$ )?(berth\b[^#|\n]*)").unwrap());
     for (page, block) in [blocks("sh"), blocks("console")].concat() {
         for line in command.captures_iter(&block) {
-            let output = shell.output(&format!("{} --help", &line[1])).await;
+            let output = shell.output(&format!("{} --help", line[1].split(" -- ").next().unwrap())).await;
             assert!(output.contains("Usage:") && !output.contains("exit status"), "{page:?}: {output}");
         }
     }

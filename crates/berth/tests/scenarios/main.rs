@@ -2,6 +2,7 @@
 //! real kube-apiserver, against the `berth` binary under its own install.
 #![allow(clippy::unwrap_used)]
 
+mod after;
 mod budgets;
 mod charge;
 mod checks;

@@ -68,7 +68,7 @@ async fn without_a_setting_that_needs_it_no_submitter_is_stored() {
 
 /// Returns a client that may write jobs and Workloads in its own namespace only.
 async fn tenant(scene: &Scene, namespace: &str, name: &str) -> Api {
-    let rule = json!({"apiGroups": ["batch", "kueue.x-k8s.io"], "resources": ["jobs", "cronjobs", "workloads"], "verbs": ["*"]});
+    let rule = json!({"apiGroups": ["batch", "kueue.x-k8s.io"], "resources": ["jobs", "cronjobs", "workloads", "localqueues"], "verbs": ["*"]});
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],

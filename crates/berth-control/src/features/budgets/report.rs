@@ -18,7 +18,7 @@ use super::runs::Cut;
 use crate::scheduler::{Scheduler, is_accounted};
 use crate::store::{Store, WorkloadEntry, hours};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct UsageRow {

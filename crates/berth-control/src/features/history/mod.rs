@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::history::{Batch, Gap, JobRecord};
+use berth_api::history::{Batch, Gap, JobRecord, PATIENCE};
 use berth_api::resource::Key;
 use berth_api::{SmolStr, Time};
 use berth_engine::WorkloadId;
@@ -22,8 +22,6 @@ use crate::store::{Mode, Store, WorkloadEntry, is_marker, job_of};
 /// While the database is down, so many jobs are kept.
 const CAPACITY: usize = 20_000;
 const BATCH_SIZE: usize = 500;
-/// A database that has not taken a batch in this time is waited for no longer.
-const PATIENCE: Duration = Duration::from_secs(10);
 /// An empty batch tells the database this often that nothing is missing.
 const HEARTBEAT: Duration = Duration::from_secs(5);
 

@@ -1,6 +1,6 @@
 //! When waiting Workloads will start. It is worked out when asked for, and never stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::Time;
 use berth_api::resource::Key;
@@ -8,6 +8,7 @@ use berth_engine::{ExpectedRun, Seconds, StartEstimator, WorkloadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::chains::{in_order_of_prerequisites, prerequisites};
 use super::runtimes::Runtimes;
 use crate::base::conditions::{ADMITTED, EVICTED, FINISHED};
 use crate::scheduler::{Scheduler, latest_end, longest_run, policy_for};
@@ -49,6 +50,8 @@ pub(crate) struct Estimator {
     start_estimator: Option<StartEstimator>,
     keeps_order: bool,
     runs: BTreeMap<WorkloadId, Run>,
+    /// The jobs that each of these still waits for.
+    after: BTreeMap<WorkloadId, Vec<WorkloadId>>,
 }
 
 /// What is known of how long one Workload will hold quota, in seconds.
@@ -58,6 +61,7 @@ struct Run {
     elapsed: i64,
     longest_rest: Option<i64>,
     stopping: i64,
+    holds: bool,
     is_leaving: bool,
 }
 
@@ -84,6 +88,19 @@ impl Estimator {
                 let estimate = estimates.entry(id).or_default();
                 estimate.likely = time(start).into_iter().chain(estimate.no_later_than).min();
             }
+        }
+        let mut ends = BTreeMap::new();
+        for id in in_order_of_prerequisites(&self.after) {
+            let (run, own) = (&self.runs[&id], estimates.entry(id).or_default());
+            let start = match self.after.get(&id) {
+                Some(before) => {
+                    before.iter().try_fold(self.now, |latest, it| Some(latest.max((*ends.get(it)?)?)))
+                }
+                None if run.holds => Some(self.now),
+                None => own.likely.or(own.no_later_than).map(|it| Seconds(it.0.as_second())),
+            };
+            own.likely = start.filter(|_| self.after.contains_key(&id)).and_then(time).or(own.likely);
+            ends.insert(id, start.zip(run.likely_rest(runtimes)).map(|(start, rest)| start.plus(rest)));
         }
         estimates
     }
@@ -112,11 +129,21 @@ pub(crate) fn estimator_for(
     now: Timestamp,
 ) -> Estimator {
     let (engine, workloads) = (scheduler.engine(), store.workloads());
-    let start_estimator = engine.start_estimator(queue, wanted);
-    let ids = start_estimator.iter().flat_map(StartEstimator::workloads);
+    let members = store.local_queues_of().get(&queue.into()).take_while(|_| store.has_prerequisites());
+    let members = members.flat_map(|key| workloads.in_local_queue(key)).map(|(id, _)| id);
+    let after = prerequisites(store, members.filter(|id| wanted(*id)).collect());
+    let chained: BTreeSet<_> = after.keys().chain(after.values().flatten()).copied().collect();
+    let start_estimator = engine.start_estimator(queue, |id| wanted(id) || chained.contains(&id));
+    let ids = start_estimator.iter().flat_map(StartEstimator::workloads).chain(chained.iter().copied());
     let runs =
         ids.filter_map(|id| Some((id, run_ahead(store, scheduler, workloads.get(id)?, now)))).collect();
-    Estimator { now: Seconds(now.as_second()), start_estimator, keeps_order: engine.keeps_order(queue), runs }
+    Estimator {
+        now: Seconds(now.as_second()),
+        start_estimator,
+        keeps_order: engine.keeps_order(queue),
+        runs,
+        after,
+    }
 }
 
 /// Reads the runtimes from the finished Workloads that still exist.
@@ -145,6 +172,7 @@ fn run_ahead(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry, now
             None => longest_run(store, workload).map(|run| run.get().into()),
         },
         stopping: policy_for(store, scheduler, workload).notice + workload.grace_seconds(),
+        holds: workload.held().is_some(),
         is_leaving: workload.held().is_some() && workload.since(EVICTED).is_some(),
     }
 }

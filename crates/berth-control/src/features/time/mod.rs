@@ -1,5 +1,6 @@
 //! The rules about time that are not the scheduler's: notice, time-sharing and start estimates.
 
+mod chains;
 mod estimates;
 mod notice;
 mod runtimes;

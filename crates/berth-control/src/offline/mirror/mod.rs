@@ -115,6 +115,10 @@ impl Mirror {
         self.control.next_history(now, has_stored, false)
     }
 
+    pub fn questions(&self) -> crate::explain::Questions<'_> {
+        crate::explain::Questions::new(self.settled_context())
+    }
+
     pub fn cohorts(&self) -> &Map<Cohort> {
         self.control.store().cohorts()
     }

@@ -157,6 +157,7 @@ pub(crate) fn follow_pods(
                     of: target,
                     queue: Some(&serving.queue),
                     gated_by,
+                    annotations: &serving.annotations,
                     priority_class,
                     follows: true,
                 },
@@ -171,6 +172,7 @@ pub(crate) fn follow_pods(
                 of: &Source::Pod.at(key),
                 queue: moves.then_some(&pod.queue),
                 gated_by: &pod.gated_by,
+                annotations: &pod.annotations,
                 priority_class: &pod.priority_class,
                 follows: pod.prebuilt_workload.is_empty(),
             };

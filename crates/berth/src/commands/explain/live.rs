@@ -70,6 +70,13 @@ async fn ask_about_quota(cluster: &Cluster, question: &Question) -> anyhow::Resu
         Err(error) if error.downcast_ref().is_some_and(SnapshotError::is_forbidden) => error,
         Err(error) => return Err(error),
     };
+    if let Some(job) = question.submitted_job().filter(|_| question.background.is_empty())
+        && let Ok(tried) = super::try_job(cluster, &job).await
+    {
+        return tried.map_err(|cause| {
+            anyhow!("{} {} would get no Workload: {cause}", partial.job.kind, partial.job.name)
+        });
+    }
     if partial.eviction.is_some() {
         partial = from_namespace(client, question, &owner_chain, None).await?.unwrap_or(partial);
     }

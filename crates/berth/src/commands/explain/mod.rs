@@ -1,6 +1,7 @@
 //! `berth explain`.
 
 mod live;
+mod trial;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ use berth_insight::explain::{self, Extent};
 use clap::Args;
 use jiff::Timestamp;
 
+pub(super) use self::trial::try_job;
 use super::connection::{Connection, NAMING_A_CLUSTER, runtime};
 use super::files;
 use super::history;
@@ -26,7 +28,7 @@ const REST_FACTOR: u32 = 5;
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     /// A job of any kind or a Workload, such as job/train
-    #[arg(value_name = "KIND/NAME", required_unless_present = "files")]
+    #[arg(value_name = "KIND/NAME", required_unless_present = "files", add = super::completion::jobs())]
     subject: Option<String>,
     /// The name, if the first argument is only the kind
     #[arg(hide = true)]
@@ -113,8 +115,12 @@ async fn tell_fate(
 ) -> Option<anyhow::Result<()>> {
     let (namespace, name) = (Some(subject.key.namespace().into()), Some(subject.key.name().into()));
     let filter = berth_history::Filter { namespace, name, ..Default::default() };
-    let page = history::Source::Manager(cluster).jobs(filter, 20).await.ok()?;
-    let job = page.jobs.iter().find(|job| subject.is(&job.kind, &job.name))?;
+    let page = history::Source::Manager(cluster).jobs(filter, 20).await;
+    let page = page.inspect_err(history::warn_if_failing).ok()?;
+    let Some(job) = page.jobs.iter().find(|job| subject.is(&job.kind, &job.name)) else {
+        history::warn_of(&page.gaps[..page.gaps.len().min(1)]);
+        return None;
+    };
     history::warn_of(&page.gaps.into_iter().filter(|gap| gap.until >= job.submitted).collect::<Vec<_>>());
     let text = format.render(&serde_json::json!({"state": "gone", "record": job}), || Ok(history::fate(job)));
     Some(text.and_then(|text| Ok(print(&text)?)))
@@ -158,6 +164,25 @@ impl Question {
         })
     }
 
+    /// Returns the manifest of the subject, if the files hold it and no change to a queue.
+    fn submitted_job(&self) -> Option<serde_json::Value> {
+        let files = self
+            .submissions
+            .iter()
+            .filter_map(|(_, content)| berth_api::documents::read_values(content).ok());
+        let all: Vec<_> = files.flatten().collect();
+        let is_its = |it: &&serde_json::Value| {
+            let name = it["metadata"]["name"].as_str();
+            self.subject.is(super::api::text(&it["kind"]), name.unwrap_or(self.subject.key.name()))
+        };
+        let is_alone =
+            all.iter().all(|it| !super::api::text(&it["apiVersion"]).starts_with(berth_api::GROUP));
+        let mut job = all.iter().find(is_its).filter(|_| is_alone)?.clone();
+        let (name, namespace) = (self.subject.key.name(), self.subject.key.namespace());
+        json_patch::merge(&mut job, &serde_json::json!({"metadata": {"name": name, "namespace": namespace}}));
+        Some(job)
+    }
+
     fn objects(&self) -> anyhow::Result<Objects> {
         let mut objects = Objects::new(self.version);
         self.background.iter().try_for_each(|(name, content)| objects.add_file(name, content))?;
@@ -176,7 +201,7 @@ impl Question {
     }
 }
 
-fn render(answer: &Explanation, format: Format) -> anyhow::Result<String> {
+pub(super) fn render(answer: &Explanation, format: Format) -> anyhow::Result<String> {
     let job_state = answer.job_status.as_ref().map(|it| it.state);
     let style = match answer.state {
         _ if matches!(job_state, Some(JobState::Failed | JobState::TimedOut)) => BAD,

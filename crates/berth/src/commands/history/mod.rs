@@ -13,7 +13,7 @@ use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 
 pub(super) use self::flags::{HistoryFlags, location};
-pub(super) use self::source::{Source, SourceFlag, warn_of};
+pub(super) use self::source::{Source, SourceFlag, warn_if_failing, warn_of};
 pub(super) use self::trace::as_trace;
 pub(super) use self::words::fate;
 use super::connection::{Connection, runtime};
@@ -44,7 +44,7 @@ pub(crate) struct Arguments {
     /// Only those that were submitted before then
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<Time>,
-    /// The most jobs to show, the latest first; 0 for all
+    /// The most jobs to show, those that have not ended first and then the latest; 0 for all
     #[arg(long, value_name = "N", default_value_t = 1000)]
     limit: usize,
     /// Every namespace that you may see, as without -n
@@ -78,7 +78,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let (since, until) = (arguments.since, arguments.until);
     anyhow::ensure!(
         since.zip(until).is_none_or(|(since, until)| since < until),
-        "--until is not after --since"
+        "--until is not after --since; a date stands for the start of that day"
     );
     let name = arguments.job.as_ref().or(arguments.name.as_ref()).and_then(|it| it.rsplit('/').next());
     let filter = Filter {
@@ -102,7 +102,7 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
         Output::Yaml => Format::Yaml.render(&page, || table(&[]))?,
     })?;
     if page.next.is_some() {
-        print_to_stderr(&format!("These are the latest {limit}; --limit 0 shows all."));
+        print_to_stderr(&format!("These are only {limit}; --limit 0 shows all."));
     }
     Ok(())
 }
@@ -116,8 +116,13 @@ fn seconds_run(job: &JobRecord) -> i64 {
         .sum()
 }
 
+/// Returns what it has cost, up to now.
 fn cost(job: &JobRecord) -> Option<f64> {
-    job.runs.iter().filter_map(|run| run.cost).reduce(|sum, cost| sum + cost)
+    let of_run = |mut run: berth_api::history::Run| {
+        run.close(run.end.unwrap_or_else(|| Time::truncated(Timestamp::now())));
+        run.cost
+    };
+    job.runs.iter().cloned().filter_map(of_run).reduce(|sum, cost| sum + cost)
 }
 
 fn requests(job: &JobRecord) -> String {

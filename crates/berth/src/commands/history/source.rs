@@ -72,6 +72,13 @@ impl Source {
     }
 }
 
+/// Says nothing if there is no history to read.
+pub(crate) fn warn_if_failing(error: &anyhow::Error) {
+    if crate::commands::api::is_refusal(error, http::StatusCode::BAD_GATEWAY) {
+        warn(&format!("the job may be in the history, which cannot be read: {error:#}"));
+    }
+}
+
 pub(crate) fn warn_of(gaps: &[Gap]) {
     gaps.iter().take(MAX_GAPS_SHOWN).for_each(|gap| warn(&gap.to_string()));
     if gaps.len() > MAX_GAPS_SHOWN {

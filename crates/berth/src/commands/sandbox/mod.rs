@@ -116,7 +116,7 @@ async fn run_sandbox(
         let served = Dashboard::on_loopback(
             &settings,
             cluster.client(),
-            port,
+            (port, None),
             history.map(|database| berth_dashboard::Past { database, records_jobs: false }),
         )
         .await;

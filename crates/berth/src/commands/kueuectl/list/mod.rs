@@ -179,8 +179,14 @@ impl<'a> Listing<'a> {
         kind: Kind,
         wanted: impl Fn(&T) -> bool,
     ) -> anyhow::Result<Option<Vec<T>>> {
-        let mut list =
-            self.narrowed(&self.cluster.all(kind, self.namespace.unwrap_or_default())).list().await?;
+        let listed = self.narrowed(&self.cluster.all(kind, self.namespace.unwrap_or_default())).list().await;
+        let is_whole = self.flags.selector.is_empty() && self.flags.field_selector.is_empty();
+        let mut list = match listed {
+            Err(denial) if kind == Kind::ClusterQueue && is_whole => {
+                serde_json::json!({"apiVersion": "v1", "kind": "List", "items": self.cluster.own_queues_after(denial).await?})
+            }
+            listed => listed?,
+        };
         let (mut objects, mut kept) = (Vec::new(), Vec::new());
         for item in items(&list["items"]) {
             let object =
