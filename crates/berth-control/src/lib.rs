@@ -19,7 +19,7 @@ pub use base::conditions::TIME_LIMIT;
 pub use base::{
     Change, Failure, LEDGER_LABEL, LONGEST_REQUEST, Lane, Request, Selection, Source, Verb, is_too_large,
 };
-pub use berth_engine::{Period, counts_bytes};
+pub use berth_engine::{Period, StopCost, counts_bytes};
 pub use control::{AdmissionView, Control, SentRequest};
 pub use explain::{Estimates, NoAnswer, Page, PageEstimator, PendingWorkload, QueueName};
 pub use features::budgets::UsageRow;

@@ -31,7 +31,7 @@ test("no link leads to what the reader may not open, and a budget above is only 
   await section("LocalQueues");
   await follow("team");
   await shows(main(), "feeding team", "1 budget above this one");
-  await shows(page.getByRole("navigation", { name: "Sections" }), /^Overview Workloads LocalQueues$/);
+  await shows(page.getByRole("navigation", { name: "Sections" }), /^Overview Workloads Capacity History Report LocalQueues$/);
   const paths = await page.locator("a[href^='/']").evaluateAll((links) => links.map((link) => link.pathname.split("/")[1]));
-  assert.deepEqual([...new Set(paths)].sort(), ["", "localqueues", "workloads"]);
+  assert.deepEqual([...new Set(paths)].sort(), ["", "capacity", "history", "localqueues", "report", "workloads"]);
 });

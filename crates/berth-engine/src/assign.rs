@@ -385,7 +385,12 @@ impl Evaluator<'_> {
 
     /// Searches for victims as if the Workload requested only this amount.
     fn score_by_preempting(&mut self, flavor_resource: FlavorResource, amount: Amount) -> FlavorScore {
-        let victims = self.victims(&Amounts::from_iter([(flavor_resource, amount)]), &[flavor_resource], &[]);
+        let victims = self.search_victims(
+            &Amounts::from_iter([(flavor_resource, amount)]),
+            &[flavor_resource],
+            &[],
+            false,
+        );
         let fit_mode = match victims.iter().any(|victim| victim.queue == self.view.queue) {
             true => FitMode::Preempt,
             false if victims.is_empty() => FitMode::NoVictims,

@@ -131,6 +131,11 @@ impl Backlog {
         self.members.iter().map(|(class, rank)| (&self.class(*class).key.sub_queue, rank))
     }
 
+    /// Returns the classes in no useful order.
+    pub(crate) fn classes(&self) -> impl Iterator<Item = &Class> {
+        self.classes.iter().map(|(_, class)| class)
+    }
+
     /// Returns each class with the number of its members.
     pub(crate) fn sizes(&self) -> impl Iterator<Item = (&EquivalenceKey, usize)> {
         self.classes.iter().map(|(_, class)| (&*class.key, class.size))

@@ -30,7 +30,9 @@ pub use config::{
     BorrowWithinCohort, Cohort, FairStrategy, Flavor, FlavorQuotas, Queue, Quota, ResourceGroup, Settings,
     Victims,
 };
-pub use engine::{Availability, Engine, Exemption, ExpectedRun, QuotaHolder, Recomputations, StartEstimator};
+pub use engine::{
+    Availability, Engine, Exemption, ExpectedRun, Move, QuotaHolder, Recomputations, StartEstimator,
+};
 pub use placement::{Placement, Requirement, Taint, Toleration};
 pub use pool::Pool;
 pub use preemption_rule::{
@@ -39,7 +41,7 @@ pub use preemption_rule::{
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{
     Aging, AllowanceExceeded, Budget, COST, Calendar, Period, Price, Prices, Rules, RunTimes, Scope,
-    Spending, Spent, UserCap, Window, counts_bytes,
+    Spending, Spent, StopCost, UserCap, Window, Work, counts_bytes,
 };
 pub use topology::{
     Health, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,

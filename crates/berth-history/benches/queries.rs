@@ -37,7 +37,7 @@ fn filling(jobs: i64) -> [String; 4] {
     };
     let (end, first_day) =
         (format!("{} + n * {} / {jobs}", YEAR.start, YEAR.end - YEAR.start), YEAR.start / 86_400);
-    let (team, user) = ("'team-' || n % 50", "'user-' || n % 1000");
+    let (team, user) = ("'team-' || (n % 50)", "'user-' || (n % 1000)");
     [
         format!(
             "{} INSERT INTO jobs SELECT 'uid-' || (100000000 + n), 'one', {team}, 'job-' || (100000000 + n), {user}, 'main', {team}, \
@@ -47,14 +47,15 @@ fn filling(jobs: i64) -> [String; 4] {
         ),
         format!(
             "{} INSERT INTO daily_usage SELECT {first_day} + n / 6000, 'one', 0, {team}, 'main', {team}, {user}, \
-             'flavor-' || n / 1000 % 2, 'resource-' || n / 2000 % 3, 1, 8.5, 0.5, 21.25 FROM numbers",
+             'flavor-' || (n / 1000 % 2), 'resource-' || (n / 2000 % 3), 1, 8.5, 0.5, 21.25 FROM numbers",
             numbers(365 * 6000)
         ),
         format!(
             "{} INSERT INTO daily_waits SELECT {first_day} + n / 1000, 'one', 0, {team}, {team}, {user}, 14, 900, 300 FROM numbers",
             numbers(365 * 1000)
         ),
-        "SELECT 1".to_owned(),
+        // The filling leaves a log of gigabytes, which real batches never do.
+        "PRAGMA wal_checkpoint(TRUNCATE)".to_owned(),
     ]
 }
 
@@ -84,6 +85,8 @@ async fn main() {
     if server.is_some() {
         // PostgreSQL does this by itself within minutes.
         "ANALYZE".clone_into(&mut statements[3]);
+    } else {
+        sqlx::raw_sql("PRAGMA cache_size = -2000000").execute(&mut connection).await.unwrap();
     }
     for statement in statements {
         sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut connection).await.unwrap();

@@ -17,14 +17,15 @@ CREATE TABLE jobs (
     span BIGINT NOT NULL,
     record TEXT NOT NULL
 );
+-- Of two indexes that serve alike SQLite takes the later, so those that narrow a search most come last.
 CREATE INDEX jobs_by_end ON jobs (ended);
 CREATE INDEX jobs_by_span ON jobs (span, ended);
-CREATE INDEX jobs_by_namespace ON jobs (namespace, ended);
-CREATE INDEX jobs_by_name ON jobs (name, ended);
-CREATE INDEX jobs_by_submitter ON jobs (submitter, ended);
+CREATE INDEX jobs_by_state ON jobs (state, ended);
 CREATE INDEX jobs_by_local_queue ON jobs (local_queue, ended);
 CREATE INDEX jobs_by_cluster_queue ON jobs (cluster_queue, ended);
-CREATE INDEX jobs_by_state ON jobs (state, ended);
+CREATE INDEX jobs_by_namespace ON jobs (namespace, ended);
+CREATE INDEX jobs_by_submitter ON jobs (submitter, ended);
+CREATE INDEX jobs_by_name ON jobs (name, ended);
 
 -- The sums of the runs that have ended.
 CREATE TABLE daily_usage (

@@ -31,6 +31,8 @@ pub struct Job {
     pub fails_on_timeout: Option<bool>,
     /// Its `completions` must equal its `parallelism`.
     pub completions_follow: bool,
+    /// Its pods find each other by name, so they cannot take turns.
+    pub has_peers: bool,
     pub controller: Option<Box<OwnerReference>>,
     pub deleting: bool,
     /// The job is not to be queued, whatever its labels say.
@@ -148,6 +150,7 @@ impl Job {
                 .fails_on_timeout,
             completions_follow: (metadata.annotations.get(keys::JOB_COMPLETIONS_EQUAL_PARALLELISM))
                 .is_some_and(|text| json::parse_bool(text) == Some(true)),
+            has_peers: object["spec"]["template"]["spec"]["subdomain"].is_string(),
             controller: metadata.controller().cloned().map(Box::new),
             deleting: metadata.deletion_timestamp.is_some() && !ignored,
             ignored,

@@ -245,4 +245,12 @@ pub const MODES: &[Mode] = &[
             "refused: user \"ada\"",
         ],
     },
+    Mode {
+        name: "waste",
+        fewest_seeds: 30,
+        most_seeds: 300,
+        multikueue: false,
+        features: Features { waste: true, ..Features::NONE },
+        must_happen: &["a move began", "a move ended", "preempted: InClusterQueue"],
+    },
 ];

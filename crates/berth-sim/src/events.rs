@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::placement::Placed;
+use crate::placement::{MOVING, Placed};
 use crate::view::{CLUSTER_QUEUES, PODS, PROVISIONING_REQUESTS, Read, View, WORKLOADS};
 use crate::world::provisioning::PROVISIONING_CHECK;
 
@@ -17,6 +17,10 @@ pub(crate) fn of_features(resource: &str, old: &Value, new: &Value, view: &View)
             of_provisioning(old, new),
             of_devices(old, new),
             of_latest(old, new),
+            happened([
+                ("a move began", gained(old, new, MOVING)),
+                ("a move ended", old.is(MOVING) && !new.is(MOVING) && new.places() == old.new_places()),
+            ]),
             of_serving_group(old, new, view),
         ]
         .concat(),

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::view::{FLAVORS, NODES, Read, View, WORKLOADS};
 
+pub(crate) const MOVING: &str = "berth/Moving";
 pub(crate) const HOST: &str = "kubernetes.io/hostname";
 pub(crate) const GATE: &str = "kueue.x-k8s.io/topology";
 
@@ -20,9 +21,19 @@ pub(crate) fn node_name(host: &str) -> String {
 pub(crate) trait Placed: Read {
     /// Returns the topology assignment of a Workload that holds quota.
     fn places(&self) -> Places {
+        self.places_in(&self.assignment()["topologyAssignment"])
+    }
+
+    /// Returns the places that are held for a Workload that is being moved.
+    fn new_places(&self) -> Places {
+        let moving = self.condition(MOVING).map_or("", |it| it["message"].text());
+        let stored = moving.find('[').and_then(|start| serde_json::from_str::<Value>(&moving[start..]).ok());
+        stored.map(|it| self.places_in(&it[0])).unwrap_or_default()
+    }
+
+    fn places_in(&self, assignment: &Value) -> Places {
         let mut places = Places::new();
-        let slices = self.assignment()["topologyAssignment"]["slices"].items();
-        for slice in slices.filter(|_| self.reservation().is_some()) {
+        for slice in assignment["slices"].items().filter(|_| self.reservation().is_some()) {
             let (hosts, counts) = (&slice["valuesPerLevel"][0], &slice["podCounts"]);
             for index in 0..usize::try_from(slice["domainCount"].int()).unwrap_or(0) {
                 let each = &hosts["individual"];

@@ -56,6 +56,9 @@ pub struct Features {
     /// Give every run submitters, caps for each of them, dependencies, holds, and a history whose database fails
     #[arg(long)]
     pub users: bool,
+    /// Give every run a topology, the cheapest victims, and moves for gangs
+    #[arg(long)]
+    pub waste: bool,
 }
 
 impl Features {
@@ -68,6 +71,7 @@ impl Features {
         serving: false,
         latest: false,
         users: false,
+        waste: false,
     };
 
     pub(crate) fn version(self) -> KueueVersion {

@@ -89,6 +89,8 @@ async fn advance(api: &Api, pod: &Value) -> Result<()> {
         Some("Pending") => {
             json!({"phase": "Running", "startTime": berth_api::Time::truncated(now), "conditions": [{"type": "Ready", "status": "True"}]})
         }
+        // The guide acts on that job while it runs.
+        Some("Running") if pod["spec"]["containers"][0]["command"][1] == "long.py" => return Ok(()),
         Some("Running") if age >= Some(2) => {
             let fails = pod["spec"]["containers"][0]["command"][0] == "false";
             json!({"phase": if fails { "Failed" } else { "Succeeded" }, "conditions": []})

@@ -20,6 +20,11 @@ pub struct Policy {
     pub min_runtime: Option<u32>,
     pub reclaim_min_runtime: Option<u32>,
     pub aging: Option<Aging>,
+    pub checkpoint_interval: Option<u32>,
+    pub restart_time: Option<u32>,
+    pub wastes_least: Option<bool>,
+    pub defragments: Option<bool>,
+    pub movable: Option<bool>,
     pub max_running_jobs: Option<u32>,
     pub max_running_resources: Option<ResourceList>,
     pub max_running_jobs_per_user: Option<u32>,
@@ -120,6 +125,15 @@ pub(super) fn class_names(text: &str) -> Result<Arc<[SmolStr]>, String> {
 
 pub(super) fn positive_seconds(text: &str) -> Result<u32, String> {
     Some(seconds(text)?).filter(|seconds| *seconds > 0).ok_or_else(|| "it is zero".to_owned())
+}
+
+/// Returns true if victims are chosen by the work that they lose.
+pub(super) fn victim_choice(text: &str) -> Result<bool, String> {
+    match text.trim() {
+        "LeastWaste" => Ok(true),
+        "Newest" => Ok(false),
+        _ => Err("it is neither LeastWaste nor Newest".to_owned()),
+    }
 }
 
 /// Returns true if users take turns.

@@ -89,7 +89,7 @@ fn check(kind: &str, key: &str, text: &str, into: &mut Policy) -> Result<(), Fie
 }
 
 fn unknown(kind: &str) -> String {
-    let known: Vec<_> = TABLE.iter().filter(|it| it.kinds.contains(&kind)).map(|it| it.key).collect();
+    let known: Vec<_> = TABLE.iter().filter(|it| it.is_offered_to(kind)).map(|it| it.key).collect();
     match known.is_empty() {
         true => format!("unknown annotation; a {kind} takes no {PREFIX} setting"),
         false => format!("unknown annotation; a {kind} takes {}", known.join(", ")),

@@ -16,6 +16,10 @@ pub const FLAVOR: &str = "berth/flavor";
 pub const HOLD: &str = "berth/hold";
 /// Its value is a [`requeue_token`].
 pub const REQUEUE: &str = "berth/requeue";
+/// This and the next two may also stand on a ClusterQueue or a Cohort.
+pub(super) const CHECKPOINT_INTERVAL: &str = "berth/checkpoint-interval";
+pub(super) const RESTART_TIME: &str = "berth/restart-time";
+pub(super) const MOVABLE: &str = "berth/movable";
 
 const MAX_LIST_BYTES: usize = 64 * 1024;
 
@@ -26,7 +30,8 @@ pub struct JobAnnotations(Option<Box<Map<SmolStr>>>);
 
 impl JobAnnotations {
     pub const NONE: Self = Self(None);
-    pub const KEYS: &[&str] = &[AFTER, AFTER_ANY, ARRAY, FLAVOR, HOLD, REQUEUE];
+    pub const KEYS: &[&str] =
+        &[AFTER, AFTER_ANY, ARRAY, FLAVOR, HOLD, REQUEUE, CHECKPOINT_INTERVAL, RESTART_TIME, MOVABLE];
 
     pub fn of(all: &Map<SmolStr>) -> Self {
         let own = all.iter().filter(|(key, _)| Self::KEYS.contains(&key.as_str()));
@@ -44,6 +49,19 @@ impl JobAnnotations {
 
     pub fn is_held(&self) -> bool {
         self.get(HOLD).is_some_and(|text| super::forms::switch(text) != Ok(false))
+    }
+
+    pub fn checkpoint_interval(&self) -> Option<u32> {
+        super::forms::positive_seconds(self.get(CHECKPOINT_INTERVAL)?).ok()
+    }
+
+    pub fn restart_time(&self) -> Option<u32> {
+        super::forms::seconds(self.get(RESTART_TIME)?).ok()
+    }
+
+    /// A value that cannot be read keeps the job where it is.
+    pub fn is_movable(&self) -> Option<bool> {
+        self.get(MOVABLE).map(|text| super::forms::switch(text) == Ok(true))
     }
 
     /// Returns the name of its array, and how many of that may hold quota at once.

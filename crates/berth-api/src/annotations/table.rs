@@ -13,18 +13,23 @@ pub(super) struct Annotation {
 
 impl Annotation {
     pub(super) fn applies_to(&self, kind: &str) -> bool {
-        let is_of_jobs = self.kinds.is_empty() && of_jobs::JobAnnotations::KEYS.contains(&self.key);
-        match is_of_jobs {
-            true => !ANY_QUEUE.contains(&kind) && kind != "ResourceFlavor",
-            false => self.kinds.is_empty() || self.kinds.contains(&kind),
-        }
+        let is_job = !ANY_QUEUE.contains(&kind) && kind != "ResourceFlavor";
+        self.kinds.contains(&kind) || if self.is_of_jobs() { is_job } else { self.kinds.is_empty() }
+    }
+
+    /// Returns true if a user may want to write it there.
+    pub(super) fn is_offered_to(&self, kind: &str) -> bool {
+        self.kinds.contains(&kind)
+            || (self.is_of_jobs() && self.key != of_jobs::REQUEUE && self.applies_to(kind))
+    }
+
+    fn is_of_jobs(&self) -> bool {
+        of_jobs::JobAnnotations::KEYS.contains(&self.key)
     }
 
     pub(super) fn misplaced(&self) -> String {
-        format!(
-            "may only stand on a {}",
-            if self.kinds.is_empty() { "job".to_owned() } else { self.kinds.join(" or ") }
-        )
+        let kinds = self.kinds.iter().copied().chain(self.is_of_jobs().then_some("job"));
+        format!("may only stand on a {}", Vec::from_iter(kinds).join(" or "))
     }
 }
 
@@ -75,7 +80,9 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/budget-per-day", ANY_QUEUE, HOURS, budget_per_day = budget),
     setting!("berth/budget-per-month", ANY_QUEUE, HOURS, budget_per_month = budget),
     setting!("berth/budget-per-week", ANY_QUEUE, HOURS, budget_per_week = budget),
+    setting!(of_jobs::CHECKPOINT_INTERVAL, TREE, DURATION, checkpoint_interval = positive_seconds),
     setting!("berth/default-time-limit", ANY_QUEUE, DURATION, limits.default_time = seconds),
+    setting!("berth/defragment", TREE, SWITCH, defragments = switch),
     setting!(EXTENSION, &["Workload"], DURATION, extension = seconds),
     setting!("berth/fair-share-by", TREE, "User or None", shares_by_user = fair_share_by),
     setting!("berth/fair-share-half-life", TREE, DURATION, half_life = positive_seconds),
@@ -90,6 +97,7 @@ pub(super) const TABLE: &[Annotation] = &[
     ),
     setting!("berth/max-time-limit", ANY_QUEUE, DURATION, limits.max_time = seconds),
     setting!("berth/min-runtime", TREE, DURATION, min_runtime = seconds),
+    setting!(of_jobs::MOVABLE, TREE, SWITCH, movable = switch),
     setting!("berth/on-timeout", TIMEOUT_KINDS, "Fail or Deactivate", limits.fails_on_timeout = on_timeout),
     setting!("berth/preemption-notice", TREE, DURATION, preemption_notice = seconds),
     setting!(PRICE_PER_HOUR, &["ResourceFlavor"], PRICES, price_per_hour = resources),
@@ -101,7 +109,9 @@ pub(super) const TABLE: &[Annotation] = &[
     ),
     setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
     setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
+    setting!(of_jobs::RESTART_TIME, TREE, DURATION, restart_time = seconds),
     setting!("berth/time-zone", TREE, "a name such as Europe/Berlin", time_zone = time_zone),
+    setting!("berth/victim-choice", TREE, "LeastWaste or Newest", wastes_least = victim_choice),
     of_job!(AFTER, JOBS, of_jobs::job_list),
     of_job!(AFTER_ANY, JOBS, of_jobs::job_list),
     of_job!(ARRAY, "a name and a limit, such as sweep%10", of_jobs::array),

@@ -24,9 +24,11 @@ pub const TIME_LIMIT: &str = "berth/DefaultTimeLimit";
 pub(crate) const LAST_RUN: &str = "berth/LastRun";
 /// Berth's own: the Workload is under notice. The message is the time at which it will be stopped.
 pub(crate) const NOTICE: &str = "berth/Notice";
+/// Berth's own: the job is being moved, and the message has its new place. It turns false once the job is there.
+pub(crate) const MOVING: &str = "berth/Moving";
 
 /// The conditions that the field manager `kueue-admission` owns.
-pub(crate) const OWNED: [&str; 13] = [
+pub(crate) const OWNED: [&str; 14] = [
     QUOTA_RESERVED,
     ADMITTED,
     EVICTED,
@@ -40,6 +42,7 @@ pub(crate) const OWNED: [&str; 13] = [
     TIME_LIMIT,
     LAST_RUN,
     NOTICE,
+    MOVING,
 ];
 
 pub(crate) const LONGEST_MESSAGE: usize = 32 * 1024;

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::Control;
 use crate::base::{Event, Lane, Plan, Source, SubQueue, Target};
 use crate::features::history::Sighting;
-use crate::features::time;
+use crate::features::{time, topology};
+use crate::lifecycle::AssignmentUpdate;
 use crate::owners;
 use crate::store::{Store, WorkloadEntry};
 
@@ -44,6 +45,7 @@ impl Control {
             self.at_rest = !self.scheduler.cycle(now);
             let succeeded = self.adopt_decisions(now);
             if self.at_rest {
+                self.begin_moves();
                 self.work_queue.promote_low_priority(LOW_PRIORITY_AT_ONCE);
                 self.reconcile_within(now, &mut budget);
                 return;
@@ -54,6 +56,16 @@ impl Control {
 
     pub(crate) fn fade_use(&mut self, now: Timestamp) {
         self.scheduler.fade_use(&self.store, now);
+    }
+
+    fn begin_moves(&mut self) {
+        for decided in self.scheduler.plan_moves() {
+            let described = topology::describe_move(&self.store, &decided);
+            let update = described.map(|(cause, admission)| AssignmentUpdate::Moving(cause, admission));
+            self.scheduler.set_assignment_update(decided.workload, update);
+            self.store.enqueue_workloads([decided.workload], &mut self.effects);
+        }
+        self.apply_effects();
     }
 
     /// Returns true if the cycle has reserved quota or preempted.

@@ -154,9 +154,11 @@ impl Case {
 /// Returns whether time alone may lift it, as it renews a budget and ends a reservation.
 fn passes(refusal: &Refusal) -> bool {
     match refusal {
-        Refusal::AllowanceExceeded(exceeded) => {
-            matches!(exceeded, AllowanceExceeded::Budget { .. } | AllowanceExceeded::UnknownBudget { .. })
+        // A run that begins later may fall half into each of two periods.
+        Refusal::AllowanceExceeded(AllowanceExceeded::Budget { budget, need, .. }) => {
+            budget.amount == 0 || need / 2 <= budget.amount
         }
+        Refusal::AllowanceExceeded(exceeded) => matches!(exceeded, AllowanceExceeded::UnknownBudget { .. }),
         Refusal::Unassigned { pod_sets, .. } => pod_sets
             .iter()
             .flat_map(|it| &it.causes)

@@ -58,17 +58,16 @@ impl Editor {
         let job = workload.job.as_ref().filter(|_| is_stored).map(|job| (job.source.resource(), &job.key));
         let is_batch = job.as_ref().is_some_and(|(resource, _)| resource.is("batch/v1", "Job"));
         let class = workload.priority_class.as_ref();
+        let entry = workload.job.as_ref().and_then(|it| store.jobs().get(it));
         Self {
             job: job.map(|(resource, key)| {
                 let group = if is_batch { String::new() } else { format!(".{}", resource.group()) };
                 format!("{}{group} {}", resource.kind.to_lowercase(), flags(key))
             }),
-            can_scale: is_batch && workload.shapes.iter().all(|shape| shape.min_count.is_none()),
-            completions_follow: workload
-                .job
-                .as_ref()
-                .and_then(|it| store.jobs().get(it))
-                .is_some_and(|it| it.job.completions_follow),
+            can_scale: is_batch
+                && workload.shapes.iter().all(|shape| shape.min_count.is_none())
+                && !entry.is_some_and(|it| it.job.has_peers),
+            completions_follow: entry.is_some_and(|it| it.job.completions_follow),
             has_pod_class: class.is_some_and(|it| it.kind != PriorityClassKind::WorkloadPriorityClass),
             release: release(store, workload, hold.filter(|_| is_stored)),
         }

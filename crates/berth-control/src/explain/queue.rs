@@ -12,7 +12,7 @@ use crate::features::time::{self, Estimate, Estimator, Runtimes};
 use crate::owners::{self, Role};
 use crate::reconcile::{Context, reason_for_waiting};
 use crate::scheduler::total_requests;
-use crate::store::{JobEntry, JobState, WorkloadEntry, job_of, name_of};
+use crate::store::{JobEntry, JobState, WorkloadEntry, job_or_group_of, name_of};
 
 /// Each estimate holds a copy of the engine.
 const MAX_ESTIMATED_QUEUES: usize = 4;
@@ -111,7 +111,7 @@ impl JobLister {
 
 fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob {
     let Context { store, scheduler, now, .. } = context;
-    let (status, (kind, name)) = (workload.job_status(now), job_of(workload));
+    let (status, (kind, name)) = (workload.job_status(now), job_or_group_of(workload));
     let (mut pod_sets, mut requests) = (store.demand(workload).0, ResourceList::new());
     pod_sets.iter_mut().zip(workload.shapes.iter()).for_each(|(pod_set, shape)| pod_set.count = shape.count);
     for (resource, amount) in total_requests(&pod_sets).into_iter().flat_map(|it| it.resources) {

@@ -96,7 +96,9 @@ impl Step<'_> {
     pub(super) fn record_notice(&mut self) {
         let runs = self.status().holds(ADMITTED) && !self.status().holds(FINISHED);
         let Some(until) = self.situation.notice_until.filter(|_| runs) else { return self.unset(NOTICE) };
-        let reason = self.status().affirmed(EVICTED).map_or(OUT_OF_TIME.into(), |it| it.reason.clone());
+        let cause =
+            self.status().affirmed(EVICTED).or(self.status().affirmed(crate::base::conditions::MOVING));
+        let reason = cause.map_or(OUT_OF_TIME.into(), |it| it.reason.clone());
         self.set(NOTICE, true, &reason, &until.to_string());
     }
 

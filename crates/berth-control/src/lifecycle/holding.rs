@@ -6,10 +6,11 @@ use super::EvictionReason;
 use super::eviction::{Eviction, FAILS, OUT_OF_TIME};
 use super::{AssignmentUpdate, Step, Transition, after_seconds};
 use crate::base::conditions::{
-    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+    ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, MOVING, PREEMPTED, QUOTA_RESERVED,
+    REQUEUED,
 };
 use crate::base::{Event, Lane, Reason, has_detailed_reasons};
-use crate::store::{ADMITTED_AS, record_default_limit};
+use crate::store::{ADMITTED_AS, Phase, moving_message, record_default_limit};
 
 impl Step<'_> {
     pub(super) fn reserve(&mut self, admission: &Admission) {
@@ -145,9 +146,27 @@ impl Step<'_> {
                 self.next.status.admission = Some(Box::new(admission.clone()));
                 self.next.status.unhealthy_nodes.clear();
             }
+            Some(Transition::UpdateAssignment(AssignmentUpdate::Moving(cause, admission))) => {
+                self.raise_lane(Lane::Decide);
+                self.set(MOVING, true, "Defragmenting", &moving_message(cause, admission));
+                self.next.events.push(Event::normal("Moving", cause));
+            }
+            Some(Transition::EndMove(ref admission)) => {
+                self.raise_lane(Lane::Decide);
+                self.next.status.admission = Some(Box::new(admission.clone()));
+                self.next.status.unhealthy_nodes.clear();
+                self.set(MOVING, false, "Moved", "The job has been moved to other nodes");
+            }
             _ => {}
         }
         false
+    }
+
+    /// An eviction or an end gives up the new place.
+    pub(super) fn forget_move(&mut self) {
+        if Phase::of(self.status()) != Phase::Admitted {
+            self.unset(MOVING);
+        }
     }
 
     /// Only a drain ends an admission. A mere reservation also ends when its queue stops or goes.

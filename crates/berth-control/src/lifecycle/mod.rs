@@ -107,6 +107,8 @@ pub(crate) enum Transition<'a> {
     StopGrowth(&'a str),
     /// Its topology assignment changes.
     UpdateAssignment(&'a AssignmentUpdate),
+    /// Its job has stopped for a move, and is to start again with this admission.
+    EndMove(Admission),
     /// The MultiKueue check of that name moves on.
     Dispatch(&'a SmolStr, Dispatch),
     Wait(Verdict),
@@ -169,6 +171,7 @@ impl Situation<'_> {
         }
         step.explain_admission();
         step.record_default_limit();
+        step.forget_move();
         step.record_notice();
         step.next
     }
@@ -242,6 +245,8 @@ pub(crate) enum AssignmentUpdate {
     Placed(Admission),
     /// It has fewer places, which are released once that is stored.
     Trimmed(Admission),
+    /// Its job is to be stopped for that cause, and then to get this admission.
+    Moving(String, Admission),
     /// Holds the message of the eviction.
     Evicted(String),
 }

@@ -174,6 +174,8 @@ catalog! {
     BudgetLeft: "berth_budget_left_resource_hours", Gauge, BUDGET,
         "What is neither spent in the budget's present period nor promised to a running job.";
 
+    LostHours: "berth_lost_resource_hours_total", Counter, &["reason", "resource"],
+        "The resource-hours of work that evictions and moves have lost.";
     OversizedPods: "berth_pods_larger_than_charge", Gauge, &["cluster_queue"],
         "Unfinished pods that were created with larger requests than they are charged for.";
 

@@ -8,6 +8,7 @@ use berth_api::meta::Condition;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{WorkloadSchedulingStatsEviction, WorkloadStatus};
 use berth_api::{KueueVersion, SmolStr};
+use berth_engine::Seconds;
 use jiff::Timestamp;
 
 use super::catalog::Metric;
@@ -15,12 +16,12 @@ use super::meters::{Meters, Subject, read_custom_values};
 use super::timings::seconds_between;
 use crate::base::Source;
 use crate::base::conditions::{
-    ADMITTED, Conditions, EVICTED, FINISHED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
+    ADMITTED, Conditions, EVICTED, FINISHED, MOVING, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
 };
 use crate::features::multikueue::Workers;
 use crate::owners::REPLACED;
-use crate::scheduler::Scheduler;
-use crate::store::{GateRemoval, Mode, Store, WorkloadEntry};
+use crate::scheduler::{Scheduler, policy_for};
+use crate::store::{GateRemoval, Mode, Store, WorkloadEntry, to_quantity};
 
 /// Two versions of one Workload.
 struct StatusChange<'a> {
@@ -102,6 +103,9 @@ impl Meters {
             }
             self.count_readiness(store, scheduler, &change);
             self.count_eviction(store, scheduler, &change);
+            if !is_variant {
+                self.count_lost_work(store, scheduler, &change, before);
+            }
             if store.settings().version() >= KueueVersion::V0_20 && !is_variant {
                 self.count_durations(store, scheduler, &change);
             }
@@ -236,6 +240,39 @@ impl Meters {
         {
             let subject = Subject::Dispatcher(admission.cluster_queue.clone());
             self.count(store, scheduler, &subject, Metric::RemoteEvictions, &[worker, &reason], 1.0);
+        }
+    }
+
+    /// A move loses its work when it is decided, and an eviction in mid-move loses no more.
+    fn count_lost_work(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        change: &StatusChange,
+        before: &WorkloadEntry,
+    ) {
+        let is_stopped =
+            change.gained(EVICTED).or(change.gained(MOVING)).is_some() && !change.before.holds(MOVING);
+        let Some(work) = is_stopped.then(|| before.work()).flatten() else { return };
+        let policy = policy_for(store, scheduler, before);
+        let has_notice = change.after.holds(MOVING) || change.after.holds(PREEMPTED);
+        let stop = Seconds(change.now.as_second()).plus(if has_notice { policy.notice } else { 0 });
+        let hours = work.lost(work.cost.or(policy.stop_cost), stop) as f64 / 3600.0;
+        let cause = if change.after.holds(MOVING) {
+            "Moved"
+        } else {
+            change.after.affirmed(EVICTED).map_or("", |it| &it.reason)
+        };
+        for usage in before.billed_usage() {
+            let lost = to_quantity(&usage.resource, usage.amount).to_f64() * hours;
+            self.count(
+                store,
+                scheduler,
+                &change.queues[0],
+                Metric::LostHours,
+                &[cause, &usage.resource],
+                lost,
+            );
         }
     }
 

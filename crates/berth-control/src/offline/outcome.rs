@@ -184,7 +184,8 @@ impl Settling<'_> {
         decided.extend(self.scheduler.take_out_of_budget());
         let mut has_changed = false;
         for id in decided {
-            if self.scheduler.intents().preemption(id).is_some() {
+            let intents = self.scheduler.intents();
+            if intents.preemption(id).is_some_and(|it| intents.reservation(it.by).is_some()) {
                 // The manager spares a victim whose preemptor has got its quota before the eviction is written.
                 self.place(id);
                 has_changed = true;

@@ -5,17 +5,17 @@ use std::collections::BTreeMap;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{ResourceGroup, Workload, WorkloadStatus};
 use berth_api::{Quantity, ResourceList, SmolStr, Time};
-use berth_engine::{Decision, Seconds, WorkloadId};
+use berth_engine::{Decision, Move, Seconds, StopCost, WorkloadId};
 use jiff::Timestamp;
 
 use crate::base::Effects;
-use crate::base::conditions::{ADMITTED, Conditions, Moment, PODS_READY, QUOTA_RESERVED, TIME_LIMIT};
+use crate::base::conditions::{ADMITTED, Conditions, MOVING, Moment, PODS_READY, QUOTA_RESERVED, TIME_LIMIT};
 use crate::control::Control;
 use crate::features::time::{Estimate, Runtimes};
-use crate::features::{Features, time};
+use crate::features::{Features, time, topology};
 use crate::reconcile::{Context, reason_for_waiting};
 use crate::scheduler::{EngineInput, Scheduler, policy_for, seconds_left};
-use crate::store::{Store, record_default_limit};
+use crate::store::{Store, moving_message, record_default_limit};
 
 /// A job starts from nothing each time, so one that is longer than a whole budget would be tried for ever.
 const MAX_BUDGET_STOPS: u32 = 32;
@@ -30,7 +30,7 @@ pub struct Replay {
     features: Features,
     now: Timestamp,
     next_sample: Option<Timestamp>,
-    /// Holds each victim that has notice, with its end.
+    /// Holds each victim or mover that has notice, with its end.
     leaving: BTreeMap<WorkloadId, Seconds>,
     runtimes: Runtimes,
     /// How often each Workload was stopped because a budget had run out.
@@ -42,10 +42,16 @@ pub struct Replay {
 pub struct Submitted(WorkloadId);
 
 pub enum Step {
-    /// `seconds_left` is what remains of its time limit.
-    Started { workload: Submitted, usage: ResourceList, seconds_left: Option<i64> },
-    /// It waits again.
-    Preempted { workload: Submitted },
+    /// `seconds_left` is what remains of its time limit. `nodes` has the host of each pod, where there is a topology.
+    Started {
+        workload: Submitted,
+        usage: ResourceList,
+        seconds_left: Option<i64>,
+        nodes: Vec<SmolStr>,
+        cost: StopCost,
+    },
+    /// It waits again, or if it is moved it starts again in the next step.
+    Stopped { workload: Submitted, is_moved: bool },
 }
 
 impl Replay {
@@ -152,7 +158,7 @@ impl Replay {
         let now = Seconds(self.now.as_second());
         let due: Vec<_> = self.leaving.extract_if(.., |_, end| *end <= now).map(|(id, _)| id).collect();
         let (mut steps, mut victims): (Vec<_>, _) =
-            (due.into_iter().filter_map(|id| self.stop(id)).collect(), Vec::new());
+            (due.into_iter().flat_map(|id| self.end_notice(id)).collect(), Vec::new());
         loop {
             while let Some(decision) = self.scheduler.next_decision(self.now) {
                 match decision {
@@ -162,13 +168,17 @@ impl Replay {
                 }
             }
             for id in self.scheduler.take_out_of_budget() {
-                if !self.leaving.contains_key(&id) && !victims.contains(&id) {
+                if (!self.leaving.contains_key(&id) || self.is_moving(id)) && !victims.contains(&id) {
                     *self.budget_stops.entry(id).or_default() += 1;
                     victims.push(id);
                 }
             }
             if victims.is_empty() {
-                return steps;
+                let moves = self.scheduler.plan_moves();
+                if moves.is_empty() {
+                    return steps;
+                }
+                steps.extend(moves.iter().flat_map(|decided| self.begin_move(decided)));
             }
             victims.sort();
             steps.extend(victims.drain(..).filter_map(|victim| self.preempt(victim)));
@@ -187,12 +197,6 @@ impl Replay {
         let admission = self.scheduler.intents().reservation(id)?.admission.clone();
         let workload = self.store.workloads().get(id)?;
         let spent = workload.status.accumulated_past_execution_time_seconds;
-        let seconds_left = seconds_left(&self.store, workload);
-        let usage = sum(admission
-            .pod_set_assignments
-            .iter()
-            .flat_map(|it| &it.resource_usage)
-            .map(|(name, it)| (name, *it)));
         let mut status = WorkloadStatus {
             admission: Some(admission.into()),
             accumulated_past_execution_time_seconds: spent,
@@ -207,10 +211,74 @@ impl Replay {
             Moment { time: Time(self.now), generation: 0 },
         );
         self.store(id, status);
-        Some(Step::Started { workload: Submitted(id), usage, seconds_left })
+        self.started(id)
+    }
+
+    fn started(&self, id: WorkloadId) -> Option<Step> {
+        let workload = self.store.workloads().get(id)?;
+        let (admission, ran) = (workload.held()?, self.now.as_second() - workload.since(ADMITTED)?.0);
+        let amounts = admission.pod_set_assignments.iter().flat_map(|it| &it.resource_usage);
+        let mut nodes = Vec::new();
+        for assignment in topology::topology_assignments(&self.store, workload, admission) {
+            for (host, (_, pods)) in assignment.hosts().zip(&assignment.domains) {
+                nodes.extend((0..*pods).map(|_| host.clone()));
+            }
+        }
+        Some(Step::Started {
+            workload: Submitted(id),
+            usage: sum(amounts.map(|(name, it)| (name, *it))),
+            seconds_left: seconds_left(&self.store, workload).map(|left| left - ran),
+            nodes,
+            cost: workload.work()?.cost.or(policy_for(&self.store, &self.scheduler, workload).stop_cost),
+        })
+    }
+
+    fn is_moving(&self, id: WorkloadId) -> bool {
+        self.store.workloads().get(id).is_some_and(|it| it.status.holds(MOVING))
+    }
+
+    fn change_status(&mut self, id: WorkloadId, change: impl FnOnce(&mut WorkloadStatus, Moment)) {
+        if let Some(mut status) = self.store.workloads().get(id).map(|it| (*it.status).clone()) {
+            change(&mut status, Moment { time: Time(self.now), generation: 0 });
+            self.store(id, status);
+        }
+    }
+
+    fn begin_move(&mut self, decided: &Move) -> Vec<Step> {
+        let (id, described) = (decided.workload, topology::describe_move(&self.store, decided));
+        let Some(((cause, admission), workload)) = described.zip(self.store.workloads().get(id)) else {
+            return Vec::new();
+        };
+        let (notice, message) =
+            (policy_for(&self.store, &self.scheduler, workload).notice, moving_message(&cause, &admission));
+        self.change_status(id, |status, at| at.set(&mut status.conditions, MOVING, true, MOVING, &message));
+        if notice == 0 {
+            return self.end_notice(id);
+        }
+        self.leaving.insert(id, Seconds(self.now.as_second()).plus(notice));
+        Vec::new()
+    }
+
+    fn end_notice(&mut self, id: WorkloadId) -> Vec<Step> {
+        let Some(admission) = self.store.workloads().get(id).and_then(|it| it.admission_after_move()) else {
+            return Vec::from_iter(self.stop(id));
+        };
+        self.change_status(id, |status, at| {
+            status.admission = Some(admission.into());
+            at.set(&mut status.conditions, MOVING, false, MOVING, "");
+        });
+        [Step::Stopped { workload: Submitted(id), is_moved: true }]
+            .into_iter()
+            .chain(self.started(id))
+            .collect()
     }
 
     fn preempt(&mut self, id: WorkloadId) -> Option<Step> {
+        // A mover has had its notice, and gives up its new place.
+        if self.is_moving(id) {
+            self.leaving.remove(&id);
+            return self.stop(id);
+        }
         match policy_for(&self.store, &self.scheduler, self.store.workloads().get(id)?).notice {
             0 => self.stop(id),
             notice => self.leaving.insert(id, Seconds(self.now.as_second()).plus(notice)).and(None),
@@ -239,7 +307,7 @@ impl Replay {
                 ..WorkloadStatus::default()
             },
         );
-        Some(Step::Preempted { workload: Submitted(id) })
+        Some(Step::Stopped { workload: Submitted(id), is_moved: false })
     }
 
     fn store(&mut self, id: WorkloadId, status: WorkloadStatus) {

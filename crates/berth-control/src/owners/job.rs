@@ -111,7 +111,7 @@ fn follow_workload(
         Phase::Evicted => workload.status.condition(EVICTED).map(|evicted| evicted.message.as_str()),
         Phase::Reserved if entry.job.state == RunState::Running && covers_running_pods(workload) => None,
         Phase::Waiting | Phase::Reserved => Some("Not admitted by cluster queue"),
-        Phase::Admitted => None,
+        Phase::Admitted => workload.moving_since().map(|_| "The job is being moved to other nodes"),
     };
     if let Some(cause) = cause.or((entry.job.state == RunState::Stopping).then_some("")) {
         return next_stop(store, entry, cause)

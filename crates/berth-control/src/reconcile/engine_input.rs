@@ -43,16 +43,23 @@ impl<'a> Context<'a> {
         if let Some(admission) = workload.held() {
             let mut usage = workload.usage(admission, store.reclaims_pods());
             usage.extend_from_slice(store.live_pods().of(workload).excess());
+            let mut topology_assignments = match scheduler.assignment_update(id) {
+                Some(AssignmentUpdate::Placed(updated)) => {
+                    features.topology.footprint_until_stored(store, scheduler, workload, updated)
+                }
+                _ => features.topology.footprint(store, scheduler, workload, admission),
+            };
+            let after_move = match scheduler.assignment_update(id) {
+                Some(AssignmentUpdate::Moving(_, admission)) => Some(admission.clone()),
+                _ => workload.admission_after_move(),
+            };
+            topology_assignments
+                .extend(after_move.iter().flat_map(|it| topology::topology_assignments(store, workload, it)));
             return EngineInput::Holding(Holding {
                 identity,
                 queue: admission.cluster_queue.clone(),
                 usage,
-                topology_assignments: match scheduler.assignment_update(id) {
-                    Some(AssignmentUpdate::Placed(updated)) => {
-                        features.topology.footprint_until_stored(store, scheduler, workload, updated)
-                    }
-                    _ => features.topology.footprint(store, scheduler, workload, admission),
-                },
+                topology_assignments,
                 reserved_at: Seconds(
                     status.condition(QUOTA_RESERVED).map_or(0, |it| it.last_transition_time.0.as_second()),
                 ),
@@ -60,7 +67,7 @@ impl<'a> Context<'a> {
                 evicted: status.holds(EVICTED) || workload.deleting,
                 unstoppable: failed_step.is_some_and(|step| !matches!(step, FailedStep::Start(_))),
                 pods_ready: status.holds(PODS_READY),
-                run_times: self.run_times(workload),
+                run_times: self.run_times(id, workload, after_move.is_some()),
             });
         }
         let route = store.route(&workload.local_queue, None);
@@ -90,7 +97,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    fn run_times(&self, workload: &WorkloadEntry) -> Option<Box<RunTimes>> {
+    fn run_times(&self, id: WorkloadId, workload: &WorkloadEntry, is_moving: bool) -> Option<Box<RunTimes>> {
         let Self { store, scheduler, features, .. } = *self;
         scheduler.engine().has_time_rules().then(|| {
             let (is_open, recorded_until) = features.budgets.progress(workload);
@@ -100,6 +107,10 @@ impl<'a> Context<'a> {
                 billed: if is_open { workload.billed_usage() } else { Vec::new() },
                 recorded_until: recorded_until.map(Seconds),
                 grace: workload.grace_seconds().try_into().unwrap_or(u32::MAX),
+                work: workload.work(),
+                movable: topology::movable(store, scheduler, workload)
+                    .filter(|_| scheduler.assignment_update(id).is_none()),
+                is_moving,
             })
         })
     }

@@ -9,7 +9,7 @@ use super::Context;
 use super::status::verdict;
 use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, FINISHED};
 use crate::base::{Action, Event, Lane, Plan, Target, Write, add, later, not_before, removal};
-use crate::features::{budgets, time};
+use crate::features::{budgets, time, topology};
 use crate::lifecycle::{EvictionReason, Transition};
 use crate::owners;
 use crate::owners::{Role, WorkloadOwner, adopt, pods_stay_until, restart};
@@ -129,6 +129,7 @@ impl<'a> Context<'a> {
             .or_else(|| scheduler.assignment_update(id).map(Transition::UpdateAssignment))
             .or_else(|| restart(workload, owner))
             .or_else(|| requeue(workload))
+            .or_else(|| topology::end_move(store, workload, owner))
             .or_else(|| budgets::stop_if_exhausted(store, scheduler, id, workload))
             .or_else(|| self.evict_if_start_is_refused(id, workload, owner))
             .or(dispatch)

@@ -42,6 +42,11 @@ impl Scheduler {
         self.engine.replace_host(id, pod_sets, topology_assignments, host, can_wait)
     }
 
+    /// Call it whenever the engine is at rest.
+    pub(crate) fn plan_moves(&mut self) -> Vec<berth_engine::Move> {
+        self.engine.plan_moves()
+    }
+
     pub(crate) fn stop_making_room(&mut self, id: WorkloadId) {
         self.engine.stop_making_room(id);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::annotations::{Policy, Reservation};
 
 use berth_api::{Map, Quantity, ResourceList, SmolStr, annotations};
-use berth_engine::{Aging, Budget, COST, Calendar, Period, Rules, Scope, Seconds, Usage, Window};
+use berth_engine::{Aging, Budget, COST, Calendar, Period, Rules, Scope, Seconds, StopCost, Usage, Window};
 
 use super::Scheduler;
 use crate::base::{Source, Target, put};
@@ -18,6 +18,11 @@ pub(crate) struct QueuePolicy {
     pub(crate) notice: i64,
     /// Its runs stay out of the usage ledger, unless their LocalQueue has a budget.
     pub(crate) is_unaccounted: bool,
+    pub(crate) stop_cost: StopCost,
+    /// Its jobs may be moved for a gang.
+    pub(crate) defragments: bool,
+    /// What holds for a job that does not say.
+    pub(crate) movable: Option<bool>,
 }
 
 #[derive(Clone, Default)]
@@ -59,6 +64,13 @@ fn rules(policy: Policy) -> Rules {
         min_runtime: policy.min_runtime,
         reclaim_min_runtime: policy.reclaim_min_runtime,
         aging: policy.aging.map(|it| Aging { step: it.step, every: it.every, max: it.max }),
+        stop_cost: StopCost {
+            checkpoint_interval: policy.checkpoint_interval,
+            restart_time: policy.restart_time,
+        },
+        wastes_least: policy.wastes_least,
+        defragments: policy.defragments,
+        movable: policy.movable,
         max_jobs: policy.max_running_jobs,
         max_resources: policy.max_running_resources.as_ref().map(to_amounts),
         user_cap: berth_engine::UserCap {
@@ -137,6 +149,9 @@ impl Scheduler {
         let rules = self.engine.rules_of(queue);
         let policy = QueuePolicy {
             notice: rules.notice.unwrap_or(0).into(),
+            stop_cost: rules.stop_cost,
+            defragments: rules.defragments == Some(true),
+            movable: rules.movable,
             is_unaccounted: rules.accounting == Some(false)
                 && !super::recent_use::is_remembered(&rules)
                 && !self.engine.has_budget(queue, &SmolStr::default()),

@@ -18,6 +18,8 @@ pub(crate) struct Notice {
     pub(crate) from: Timestamp,
     pub(crate) stop_at: Timestamp,
     pub(crate) is_evicted: bool,
+    /// It is stopped for a move, and keeps its quota.
+    pub(crate) is_moving: bool,
 }
 
 pub(crate) fn policy_for(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> QueuePolicy {
@@ -64,13 +66,21 @@ pub(crate) fn notice_for(store: &Store, scheduler: &Scheduler, workload: &Worklo
     let runs = workload.held().is_some() && workload.active && !workload.deleting && !workload.is_variant();
     let start = workload.since(ADMITTED).filter(|_| runs)?;
     let deadline = seconds_left(store, workload).map(|left| start.plus(left));
-    let (from, stop_at, is_evicted) = match workload.since(EVICTED) {
-        Some(_) if !workload.status.holds(PREEMPTED) && !is_out_of_budget(workload) => return None,
-        Some(evicted) => (evicted, deadline.into_iter().fold(evicted.plus(length), Ord::min), true),
-        None => (deadline?.plus(-length), deadline?, false),
+    let (evicted, moving) = (workload.since(EVICTED), workload.moving_since());
+    let (from, stop_at) = match evicted.or(moving) {
+        _ if evicted.is_some() && !workload.status.holds(PREEMPTED) && !is_out_of_budget(workload) => {
+            return None;
+        }
+        Some(since) => (since, deadline.into_iter().fold(since.plus(length), Ord::min)),
+        None => (deadline?.plus(-length), deadline?),
     };
     let [from, stop_at] = [from, stop_at].map(|it| Timestamp::from_second(it.0).ok());
-    Some(Notice { from: from?, stop_at: stop_at?, is_evicted })
+    Some(Notice {
+        from: from?,
+        stop_at: stop_at?,
+        is_evicted: evicted.is_some(),
+        is_moving: moving.is_some(),
+    })
 }
 
 /// Returns when the pods of a victim are to be stopped, while that is still to come.
@@ -80,5 +90,7 @@ pub(crate) fn notice_period_end(
     workload: &WorkloadEntry,
     now: Timestamp,
 ) -> Option<Timestamp> {
-    notice_for(store, scheduler, workload).filter(|it| it.is_evicted && it.stop_at > now).map(|it| it.stop_at)
+    notice_for(store, scheduler, workload)
+        .filter(|it| (it.is_evicted || it.is_moving) && it.stop_at > now)
+        .map(|it| it.stop_at)
 }

@@ -17,6 +17,7 @@ mod job_state;
 mod jobs;
 mod limits;
 mod live_pods;
+mod moving;
 mod phase;
 mod pod_groups;
 mod preemption_configs;
@@ -63,6 +64,7 @@ pub(crate) use self::limits::record_default_limit;
 use self::live_pods::LivePods;
 pub use self::live_pods::workload_named;
 pub(crate) use self::live_pods::{PodSetTerms, Stage, Terms};
+pub(crate) use self::moving::moving_message;
 pub(crate) use self::phase::Phase;
 pub(crate) use self::pod_groups::{
     GateRemoval, PodEntry, PodGroup, PodGroupId, Pods, RunningPod, ServingEntry,
@@ -75,7 +77,7 @@ use self::sources::wanted_sources;
 pub(crate) use self::sources::{Mode, NodeSync};
 pub(crate) use self::totals::Totals;
 pub(crate) use self::variants::{ADMITTED_AS, VariantLink};
-pub(crate) use self::workload::{MARKER, WorkloadEntry, is_marker, job_of};
+pub(crate) use self::workload::{MARKER, WorkloadEntry, is_marker, job_of, job_or_group_of};
 use self::workloads::Workloads;
 use crate::base::{Event, Multimap, Priority, Source, Target, Versions};
 

@@ -246,6 +246,13 @@ pub(crate) fn is_marker(workload: &Key, settings: &Settings) -> bool {
     workload.name() == MARKER && workload.namespace() == settings.namespace
 }
 
+/// Like [`job_of`], but a group of pods goes by its StatefulSet or the like, as its user knows it.
+pub(crate) fn job_or_group_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
+    let details = workload.details();
+    let parent = details.owners.iter().find(|it| details.is_group && it.kind != "Pod");
+    parent.map_or_else(|| job_of(workload), |it| (it.kind.clone(), it.name.as_str()))
+}
+
 pub(crate) fn job_of(workload: &WorkloadEntry) -> (SmolStr, &str) {
     match (&workload.job, workload.details().owners.as_slice()) {
         (Some(job), _) => (job.source.resource().kind, job.key.name()),

@@ -28,7 +28,8 @@ use self::promises::Promises;
 use self::serve::Outcome;
 pub use self::serve::Recomputations;
 pub use self::time::{ExpectedRun, StartEstimator};
-use self::topology::Neighbours;
+pub use self::topology::Move;
+use self::topology::{Defragmenter, Neighbours};
 use crate::assign::Cursor;
 use crate::backlog::{Backlog, ClassId};
 use crate::demand::Layout;
@@ -72,6 +73,7 @@ pub struct Engine {
     nodes: Nodes,
     neighbours: Neighbours,
     promises: Promises,
+    defragmenter: Defragmenter,
     /// When a queue's head or its parked classes are due another look, although nothing has changed.
     retries: BTreeSet<(Seconds, QuotaNodeId)>,
     cohorts: HashMap<Name, Cohort>,
@@ -190,6 +192,7 @@ impl Engine {
         self.pass_time(now);
         self.apply_reconfiguration();
         self.resume_if_pods_ready();
+        self.use_kept_room();
         self.wake_neighbours();
         self.review_promises();
         self.wake_neighbours();

@@ -3,6 +3,7 @@
 mod by_rules;
 mod classical;
 mod fair;
+mod least_waste;
 mod queue_order;
 
 use std::cell::Cell;
@@ -64,6 +65,17 @@ impl Evaluator<'_> {
         contested: &[FlavorResource],
         gangs: &[Gang],
     ) -> Vec<Victim> {
+        self.search_victims(request, contested, gangs, self.view.timing.wastes_least(self.view.queue))
+    }
+
+    /// Without `wastes_least`, it takes them in the usual order, whatever the queue asks for.
+    pub(crate) fn search_victims(
+        &mut self,
+        request: &Amounts,
+        contested: &[FlavorResource],
+        gangs: &[Gang],
+        wastes_least: bool,
+    ) -> Vec<Victim> {
         if !self.may_preempt()
             || !contested.iter().all(|&it| self.may_reclaim(it, request.get(it).unwrap_or(0)))
         {
@@ -84,6 +96,7 @@ impl Evaluator<'_> {
             visited: &visited,
             only_reclaims: self.only_reclaims(),
             uses_rules: false,
+            only: None,
             view,
             identity: self.identity,
             spared: self.spared,
@@ -95,13 +108,12 @@ impl Evaluator<'_> {
         };
         let mut trial =
             Trial { forest: self.forest, nodes: self.nodes, gangs, names: view.names, victims: Vec::new() };
-        let mut run = |search: VictimSearch| match &view.settings.fair_sharing {
-            Some(strategies) => search.fair(&mut trial, strategies),
-            None => search.classical(&mut trial),
-        };
-        let mut victims = run(search);
+        let mut victims = search.run(&mut trial);
+        if wastes_least {
+            victims = search.least_waste(&mut trial, victims);
+        }
         if victims.is_empty() && view.policy.has_rules() && !search.only_reclaims {
-            victims = run(VictimSearch { uses_rules: true, ..search });
+            victims = VictimSearch { uses_rules: true, ..search }.run(&mut trial);
         }
         self.forest.moves += MOVES_PER_VISIT * visited.get();
         victims
@@ -118,6 +130,8 @@ struct VictimSearch<'a> {
     only_reclaims: bool,
     /// Once the policies' candidates are used up, the search goes on with those of the queue's rules.
     uses_rules: bool,
+    /// If this is set, it has all the candidates, in their order.
+    only: Option<&'a [Candidate<'a>]>,
     in_windows: Option<&'a BTreeSet<WorkloadId>>,
     predecessor: Option<&'a Name>,
     request: &'a Amounts,
@@ -130,6 +144,13 @@ type Candidate<'a> = (&'a VictimOrder, &'a Holder);
 type Candidates<'a> = Peekable<Box<dyn Iterator<Item = Candidate<'a>> + 'a>>;
 
 impl<'a> VictimSearch<'a> {
+    fn run(self, trial: &mut Trial) -> Vec<Victim> {
+        match &self.view.settings.fair_sharing {
+            Some(strategies) => self.fair(trial, strategies),
+            None => self.classical(trial),
+        }
+    }
+
     fn cutoff(self, policy: Victims) -> Cutoff {
         self.view.cutoff(policy, self.identity.priority, self.identity.queued_at)
     }
@@ -165,7 +186,11 @@ impl<'a> VictimSearch<'a> {
             self.visited.update(|count| count + 1);
             self.view.holders.preemptible(queue, local_queue, cutoff, latest).filter(is_candidate)
         };
-        let ordered: Box<dyn Iterator<Item = _>> = if self.view.orders_by_usage.contains(&queue) {
+        let ordered: Box<dyn Iterator<Item = _>> = if let Some(only) = self.only {
+            Box::new(
+                only.iter().copied().filter(move |(_, it)| it.queue == queue && cutoff.allows(&it.identity)),
+            )
+        } else if self.view.orders_by_usage.contains(&queue) {
             let usage = move |name| self.view.local_usage.get(name).copied().unwrap_or(0.0);
             Box::new(heaviest_first(
                 self.view.holders.local_queues(queue).map(move |name| (usage(name), found(Some(name)))),
@@ -231,7 +256,13 @@ impl Trial<'_> {
 
     /// Spares each victim that is not needed, the latest first. The last victim is always needed.
     fn minimize(&mut self, fits: impl Fn(&mut Forest) -> bool) {
-        let mut needed: Vec<Victim> = self.victims.pop().into_iter().collect();
+        let last = self.victims.pop();
+        self.spare_unneeded(fits);
+        self.victims.extend(last);
+    }
+
+    fn spare_unneeded(&mut self, fits: impl Fn(&mut Forest) -> bool) {
+        let mut needed = Vec::new();
         while let Some(victim) = self.victims.pop() {
             self.forest.simulate_add(victim.queue, &victim.usage);
             self.charge_nodes(&victim.footprint, 1);
@@ -247,7 +278,11 @@ impl Trial<'_> {
 
     /// Restores the forest, and returns the victims.
     fn undo(&mut self) -> Vec<Victim> {
-        let victims = std::mem::take(&mut self.victims);
+        self.undo_from(0)
+    }
+
+    fn undo_from(&mut self, first: usize) -> Vec<Victim> {
+        let victims = self.victims.split_off(first);
         for victim in &victims {
             self.forest.simulate_add(victim.queue, &victim.usage);
             self.charge_nodes(&victim.footprint, 1);

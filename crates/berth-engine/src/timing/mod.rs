@@ -11,6 +11,7 @@ mod ceilings;
 mod prices;
 mod released_usage;
 mod rules;
+mod stop_cost;
 mod timeline;
 mod user_caps;
 
@@ -27,6 +28,7 @@ pub(crate) use self::ceilings::{Role, StartCandidate};
 pub use self::prices::{COST, Price, Prices};
 pub(crate) use self::released_usage::ReleasedUsage;
 pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window};
+pub use self::stop_cost::{StopCost, Work};
 pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};
 pub(crate) use self::user_caps::{CapId, UserId};
 use crate::forest::QuotaNodeId;
@@ -42,6 +44,8 @@ pub(crate) struct Timing {
     /// The rules have changed, so the fields below must be computed again.
     pub outdated: bool,
     pub queue_rules: FxHashMap<QuotaNodeId, QueueRules>,
+    /// The queues for whose gangs jobs may be moved.
+    pub defragmenting: Vec<QuotaNodeId>,
     pub timelines: Vec<Timeline>,
     /// The timelines whose bookings need a review.
     pub unreviewed: BTreeSet<usize>,
@@ -115,6 +119,10 @@ impl Timing {
         self.queue_rules
             .get(&queue)
             .map_or(Amount::MAX, |queue_rules| self.allowances.left(queue_rules, allowance, names))
+    }
+
+    pub(crate) fn wastes_least(&self, queue: QuotaNodeId) -> bool {
+        self.queue_rules.get(&queue).is_some_and(|it| it.rules.wastes_least == Some(true))
     }
 
     pub(crate) fn notice(&self, queue: QuotaNodeId) -> u32 {

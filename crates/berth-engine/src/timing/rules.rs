@@ -1,7 +1,9 @@
 //! The rules that an administrator sets about time, and the run times of a holder.
 
-use super::{Calendar, Period};
-use crate::{Amount, Name, Seconds, Usage};
+use std::sync::Arc;
+
+use super::{Calendar, Period, StopCost, Work};
+use crate::{Amount, Name, PodSet, Seconds, Usage};
 
 /// The object that rules are set on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +31,12 @@ pub struct Rules {
     pub min_runtime: Option<u32>,
     pub reclaim_min_runtime: Option<u32>,
     pub aging: Option<Aging>,
+    pub stop_cost: StopCost,
+    /// The queue's Workloads take the victims that lose the least work.
+    pub wastes_least: Option<bool>,
+    pub defragments: Option<bool>,
+    /// The engine only passes this down the tree.
+    pub movable: Option<bool>,
     /// This cap and the next apply to each LocalQueue separately.
     pub max_jobs: Option<u32>,
     pub max_resources: Option<Vec<(Name, Amount)>>,
@@ -55,6 +63,10 @@ impl Rules {
             min_runtime: self.min_runtime.or(above.min_runtime),
             reclaim_min_runtime: self.reclaim_min_runtime.or(above.reclaim_min_runtime),
             aging: self.aging.or(above.aging),
+            stop_cost: self.stop_cost.or(above.stop_cost),
+            wastes_least: self.wastes_least.or(above.wastes_least),
+            defragments: self.defragments.or(above.defragments),
+            movable: self.movable.or(above.movable),
             shares_by_user: self.shares_by_user.or(above.shares_by_user),
             half_life: self.half_life.or(above.half_life),
             max_jobs: self.max_jobs.or(above.max_jobs),
@@ -130,6 +142,12 @@ pub struct RunTimes {
     pub recorded_until: Option<Seconds>,
     /// The seconds that its pods may take to stop.
     pub grace: u32,
+    /// This is `None` until the holder is admitted.
+    pub work: Option<Work>,
+    /// If it may be moved, these are its pod sets, one for each of its topology assignments.
+    pub movable: Option<Arc<[PodSet]>>,
+    /// Its topology assignments are those of its old place and of its new one.
+    pub is_moving: bool,
 }
 
 /// What the ended runs of one LocalQueue have used.

@@ -170,6 +170,11 @@ impl Gang {
         })
     }
 
+    /// Returns what all its workers request of the resource.
+    pub(crate) fn total(&self, resource: &Name) -> crate::Amount {
+        super::node_usage::amount_of(&self.shape.worker.requests, resource).saturating_mul(self.pods.into())
+    }
+
     /// Returns the pod sets in the order of the gang's assignments.
     pub(crate) fn pod_sets(&self) -> impl Iterator<Item = usize> + use<> {
         [self.workers].into_iter().chain(self.leader)

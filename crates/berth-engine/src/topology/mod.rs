@@ -6,6 +6,7 @@
 mod area;
 mod balance;
 mod capacity;
+mod clearing;
 mod fill;
 mod findings;
 mod gang;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+pub(crate) use self::clearing::{Clearings, Occupant, Precedence};
 pub use self::findings::NodeFindings;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
 pub(crate) use self::nodes::Nodes;

@@ -303,6 +303,17 @@ impl Nodes {
         }
     }
 
+    /// Returns how many of the gang's pods fit in each domain of that level.
+    pub(super) fn room_by_domain(&mut self, gang: &Gang, level: usize, names: &Names) -> Vec<u32> {
+        let search = self.search(gang, false, names);
+        search.iter().flat_map(|it| &it.room.levels[level]).map(|it| it.alone.pods).collect()
+    }
+
+    /// Returns the tree as the last search has left it.
+    pub(super) fn known_tree(&self, flavor: FlavorId) -> Option<&Tree> {
+        Some(&self.views.get(&flavor)?.tree)
+    }
+
     fn search<'a>(
         &'a mut self,
         gang: &'a Gang,

@@ -38,6 +38,9 @@ pub struct Figures {
     pub first_stuck: Option<String>,
     pub hit_limit: u64,
     pub preemptions: u64,
+    pub moves: u64,
+    /// By resource, the hours that stops have added to the jobs' runs.
+    pub lost_hours: Map<f64>,
     pub mean_wait_seconds: f64,
     /// Above 1,000, this and the next are cut to three digits.
     pub median_wait_seconds: i64,
@@ -64,6 +67,8 @@ pub(super) struct Slice {
     pub(super) seconds: f64,
     pub(super) waiting: f64,
     pub(super) usage: Map<f64>,
+    /// The hours that were lost up to its end.
+    pub(super) lost_hours: Map<f64>,
 }
 
 #[derive(Default)]
@@ -99,6 +104,7 @@ impl Accumulator {
             slice.seconds += seconds;
             slice.waiting += seconds * f64::from(self.waiting);
             add(&mut slice.usage, self.usage.iter().map(|(resource, amount)| (resource, amount * seconds)));
+            slice.lost_hours.clone_from(&self.total.figures.lost_hours);
             self.elapsed = end;
         }
     }
@@ -117,17 +123,21 @@ impl Accumulator {
         add(&mut self.usage, scaled(usage, 1.0));
     }
 
-    /// Records a stop. The job has finished if its wait is known, and was preempted otherwise.
+    pub(super) fn interrupted(&mut self, job: &JobRecord, usage: &ResourceList, lost: i64, is_moved: bool) {
+        for Account { figures, .. } in self.accounts(job) {
+            *if is_moved { &mut figures.moves } else { &mut figures.preemptions } += 1;
+            add(&mut figures.lost_hours, scaled(usage, lost as f64 / 3600.0));
+        }
+    }
+
+    /// Records the end of a run. The job has finished if its wait is known.
     pub(super) fn stopped(&mut self, job: &JobRecord, usage: &ResourceList) {
         let now = self.first.unwrap_or(0) + self.elapsed;
         add(&mut self.usage, scaled(usage, -1.0));
         self.waiting += u32::from(job.wait_seconds.is_none());
         for Account { figures, waited, resource_seconds } in self.accounts(job) {
             add(resource_seconds, scaled(usage, (now - job.start.unwrap_or(now)) as f64));
-            let Some(wait) = job.wait_seconds else {
-                figures.preemptions += 1;
-                continue;
-            };
+            let Some(wait) = job.wait_seconds else { continue };
             let unit = 10_i64.pow(wait.max(1).ilog10().saturating_sub(2));
             *figures.waits.entry(wait / unit * unit).or_default() += 1;
             *waited += wait as f64;
@@ -172,6 +182,11 @@ impl Account {
             median_wait_seconds: figures.percentile(50),
             p95_wait_seconds: figures.percentile(95),
             utilisation: used.collect(),
+            lost_hours: figures
+                .lost_hours
+                .iter()
+                .map(|(name, it)| (name.clone(), (it * 1e3).round() / 1e3))
+                .collect(),
             ..figures
         }
     }
@@ -200,6 +215,7 @@ impl Timeline {
                     Slice {
                         seconds: sum.seconds + slice.seconds,
                         waiting: sum.waiting + slice.waiting,
+                        lost_hours: slice.lost_hours.clone(),
                         ..sum
                     }
                 })

@@ -60,6 +60,16 @@ pub fn page(trace: &str, simulation: &Simulation) -> String {
             &over_time(outcomes, used),
         );
     }
+    let lossy = outcomes.iter().flat_map(|it| it.total.lost_hours.keys());
+    for resource in lossy.filter(|it| !berth_control::counts_bytes(it)).collect::<BTreeSet<_>>() {
+        let lost =
+            |_: &Outcome, slice: &Slice| slice.lost_hours.get(resource).unwrap_or(&0.0) * slice.seconds;
+        page += &figure(
+            &format!("Hours of {resource} lost so far"),
+            (Unit::Seconds, Unit::Count),
+            &over_time(outcomes, lost),
+        );
+    }
     page + "</html>\n"
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::{ResourceList, SmolStr};
 use berth_control::Estimate;
+use berth_control::StopCost;
 use berth_control::{Step, Submitted};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -34,12 +35,24 @@ pub struct JobRecord {
     pub end: Option<i64>,
     pub preemptions: u32,
     pub hit_limit: bool,
+    pub runs: Vec<RunRecord>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct RunRecord {
+    pub start: i64,
+    pub end: i64,
+    /// The host of each pod, where there is a topology.
+    pub nodes: Vec<SmolStr>,
 }
 
 struct Unfinished {
     number: u64,
     record: JobRecord,
+    /// The work that no checkpoint has saved yet.
     runtime: i64,
+    cost: StopCost,
     waited: i64,
     waiting_since: i64,
     usage: ResourceList,
@@ -106,6 +119,7 @@ impl Run {
             end: None,
             preemptions: 0,
             hit_limit: false,
+            runs: Vec::new(),
         };
         let id = self.setup.replay.submit(workload).ok_or("the job cannot be queued")?;
         self.accumulator.arrived(&record);
@@ -116,6 +130,7 @@ impl Run {
                 number,
                 record,
                 runtime: job.runtime,
+                cost: StopCost::default(),
                 waited: 0,
                 waiting_since: job.submit,
                 usage,
@@ -173,24 +188,30 @@ impl Run {
     }
 
     fn follow(&mut self, step: Step, now: i64) {
-        let (Step::Started { workload: id, .. } | Step::Preempted { workload: id }) = step;
+        let (Step::Started { workload: id, .. } | Step::Stopped { workload: id, .. }) = step;
         let Some(job) = self.jobs.get_mut(&id) else { return };
         let record = &mut job.record;
         match step {
-            Step::Started { usage, seconds_left, .. } => {
-                let lasts = seconds_left.map_or(job.runtime, |left| left.clamp(1, job.runtime));
+            Step::Started { usage, seconds_left, nodes, cost, .. } => {
+                let needs = job.runtime.saturating_add(cost.idle(!record.runs.is_empty())).max(1);
+                let lasts = seconds_left.map_or(needs, |left| left.clamp(1, needs));
                 let end = now.saturating_add(lasts).min(i64::MAX - 1);
-                (record.start, record.end, record.hit_limit) = (Some(now), Some(end), lasts < job.runtime);
-                (job.waited, job.usage) = (job.waited + now - job.waiting_since, usage);
+                (record.start, record.end, record.hit_limit) = (Some(now), Some(end), lasts < needs);
+                record.runs.push(RunRecord { start: now, end, nodes });
+                (job.waited, job.usage, job.cost) = (job.waited + now - job.waiting_since, usage, cost);
                 self.ends.insert((end, id));
                 job.estimate.take().into_iter().for_each(|it| self.sample.add(it, now + self.epoch));
                 self.accumulator.started(&job.usage);
             }
-            Step::Preempted { .. } => {
+            Step::Stopped { is_moved, .. } => {
+                let (ran, is_restart) = (now - record.start.unwrap_or(now), record.runs.len() > 1);
+                record.runs.last_mut().into_iter().for_each(|run| run.end = now);
+                job.runtime -= job.cost.saved(ran, is_restart);
+                self.accumulator.interrupted(record, &job.usage, job.cost.lost(ran, is_restart), is_moved);
                 self.accumulator.stopped(record, &job.usage);
                 self.ends.remove(&(record.end.take().unwrap_or_default(), id));
                 (record.start, record.hit_limit, job.waiting_since) = (None, false, now);
-                record.preemptions += 1;
+                record.preemptions += u32::from(!is_moved);
             }
         }
     }

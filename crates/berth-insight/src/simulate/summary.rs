@@ -53,6 +53,19 @@ impl Simulation {
             if outcome.total.hit_limit > 0 {
                 notes.push(format!("Stopped at their time limit{lead}: {}.", outcome.total.hit_limit));
             }
+            let lost = outcome
+                .total
+                .lost_hours
+                .iter()
+                .filter(|(resource, _)| !berth_control::counts_bytes(resource));
+            let lost = lost.map(|(resource, hours)| format!("{resource} {hours:.1}"));
+            notes.extend(
+                lost.reduce(|all, one| format!("{all}, {one}"))
+                    .map(|it| format!("Resource-hours lost to stops{lead}: {it}.")),
+            );
+            if outcome.total.moves > 0 {
+                notes.push(format!("Moves for gangs{lead}: {}.", outcome.total.moves));
+            }
             notes.extend(outcome.estimates.iter().map(|it| {
  let [likely, face_value] = [&it.likely, &it.face_value].map(|it| format!("{} (median {})", span(it.mean_error_seconds), span(it.median_error_seconds)));
  format!("Mean error of {} start estimates{lead}: {likely}; with limits at face value {face_value}. Later than their bound: {}.", it.jobs, it.late)

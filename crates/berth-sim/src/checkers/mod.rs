@@ -10,6 +10,7 @@ mod history;
 mod hosts;
 mod latest;
 mod live_pods;
+mod moves;
 mod pods;
 mod provisioning;
 mod quota;
@@ -105,6 +106,8 @@ pub enum Checker {
     History,
     /// No job gets quota while it is held or before its prerequisite is met, and none waits for one that is.
     Dependencies,
+    /// A job that is moved keeps its quota, and gets the place that was held for it.
+    Moves,
     /// The manager does not panic.
     Alive,
 }
@@ -191,6 +194,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_victim_has_its_notice),
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
         (Checker::Users, submitters::a_user_keeps_to_the_cap),
+        (Checker::Moves, moves::a_mover_gets_the_place_that_was_held),
         (Checker::Dependencies, after::nothing_starts_before_its_time),
         (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
@@ -217,6 +221,7 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Status, settled::counts_agree),
         (Checker::Time, time::the_ledger_has_each_run_once),
         (Checker::Time, time::default_limits_have_run_out),
+        (Checker::Moves, moves::no_move_is_left_halfway),
         (Checker::Dependencies, after::what_is_met_is_recorded),
         (Checker::Users, submitters::each_workload_has_its_jobs_submitter),
         (Checker::History, submitters::the_history_has_each_run_once),

@@ -10,8 +10,9 @@ use crate::view::{NODES, PODS, Read, View, WORKLOADS};
 
 /// Returns how many more pods of that size the node can take, which is negative if it is overcommitted.
 fn room<'a>(node: &Value, size: i64, holders: impl Iterator<Item = &'a Value>, foreign: &[&Value]) -> i64 {
-    let placed =
-        holders.filter_map(|it| Some((*it.places().get(node.label(HOST))?, it.pod_set().cores_per_pod())));
+    let both = holders
+        .flat_map(|it| [it.places(), it.new_places()].map(|places| (places, it.pod_set().cores_per_pod())));
+    let placed = both.filter_map(|(places, each)| Some((*places.get(node.label(HOST))?, each)));
     let foreign =
         foreign.iter().map(|pod| (1, pod["spec"]["containers"][0]["resources"]["requests"]["cpu"].int()));
     let [mut pods, mut cores] = ["pods", "cpu"].map(|resource| node["status"]["allocatable"][resource].int());
@@ -44,8 +45,10 @@ pub(super) fn new_places_are_free(step: &Step) -> Verdict {
         placed >= reservation.pods || step.new.awaits_placement(),
         "{name} has {places:?} for {reservation:?}"
     );
-    let seen = step.basis();
-    for host in places.iter().filter(|(host, pods)| before.get(*host) < Some(pods)).map(|(host, _)| host) {
+    let (seen, held, held_before) = (step.basis(), step.new.new_places(), step.old.new_places());
+    // The places of a move are taken when it begins.
+    let taken = places.iter().filter(|(host, pods)| before.get(*host) < Some(pods) && places != held_before);
+    for host in taken.chain(held.iter().filter(|_| held != held_before)).map(|(host, _)| host) {
         let node = node_name(host);
         let foreign = step.history.names(PODS).filter_map(|pod| {
             let versions = step.history.known(PODS, pod, seen);
@@ -82,7 +85,7 @@ pub(super) fn required_levels_hold(step: &Step) -> Verdict {
     }
     let before = if step.new.is_parent() { places_before(step) } else { step.old.places() };
     let places = step.new.places();
-    if places == before {
+    if places == before || places == step.old.new_places() {
         return Ok(());
     }
     let hosts: BTreeSet<_> = places.keys().chain(before.keys()).map(String::as_str).collect();

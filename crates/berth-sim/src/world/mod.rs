@@ -13,5 +13,6 @@ pub(crate) mod submitters;
 pub(crate) mod time;
 pub(crate) mod users;
 mod variants;
+mod waste;
 
 pub(crate) use setup::Setup;

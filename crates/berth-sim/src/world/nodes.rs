@@ -31,6 +31,11 @@ fn node(number: i64, setup: &Setup, random: &mut Random) -> Value {
     node.with(position(random)).with(size(random)).with(readiness(true))
 }
 
+pub(super) fn large(number: i64, cores: i64, setup: &Setup, random: &mut Random) -> Value {
+    node(number, setup, random)
+        .with(json!({"status": {"allocatable": {"cpu": cores.to_string(), "pods": "110"}}}))
+}
+
 /// Racks of different blocks have the same names.
 fn position(random: &mut Random) -> Value {
     let (block, rack) = random.one_of([("b0", "r0"), ("b0", "r0"), ("b0", "r1"), ("b0", "r1"), ("b1", "r0")]);

@@ -13,7 +13,7 @@ use super::setup::PRIORITY_LABEL;
 use super::users::{Action, Choice, address};
 use super::{Setup, devices, nodes, pods};
 use crate::journal::SharedJournal;
-use crate::placement::Placed;
+use crate::placement::{HOST, Placed};
 use crate::random::Random;
 use crate::view::{ELASTIC, GROUP_LABEL, JOBS, NODES, PODS, Read, View, WORKLOADS};
 
@@ -27,6 +27,7 @@ pub(crate) enum Script {
     EvictOrphanedPods,
     PreemptForFairSharing,
     FailTheHostOfAnUnboundPod,
+    MoveAJob,
 }
 
 impl Script {
@@ -58,6 +59,7 @@ impl Script {
             Self::FailTheHostOfAnUnboundPod => {
                 &[raise_the_quota, submit_a_job, cordon_the_node_and_delete_the_pod, fail_the_host]
             }
+            Self::MoveAJob => &[add_the_largest_node, submit_a_job_for_that_node, submit_a_larger_gang],
         }
     }
 
@@ -191,4 +193,28 @@ fn fail_the_host(view: &View, _: &Setup, _: &mut Random) -> Option<Action> {
     let mut pods = view.owned_by(PODS, view.get(JOBS, NAME)?);
     let unbound = pods.find(|pod| !pod.is_gated() && pod["spec"]["nodeName"].is_null())?;
     Some(Action::Report(address(view.node(unbound.selected_host())?), nodes::readiness(false)))
+}
+
+/// No other node has over four cores.
+fn add_the_largest_node(_: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    Some(Action::All(vec![
+        set_quota("a", 20, setup, random),
+        Action::Create(nodes::large(8, 6, setup, random)),
+    ]))
+}
+
+fn on_one_host(name: &str, pods: i64) -> Action {
+    let annotations = json!({"kueue.x-k8s.io/podset-required-topology": HOST});
+    Action::Create(
+        job(name, "a", pods).with_spec(json!({"template": {"metadata": {"annotations": annotations}}})),
+    )
+}
+
+fn submit_a_job_for_that_node(_: &View, _: &Setup, _: &mut Random) -> Option<Action> {
+    Some(on_one_host(NAME, 5))
+}
+
+fn submit_a_larger_gang(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    running_pod(view)?;
+    Some(Action::All(vec![Action::Create(nodes::large(9, 5, setup, random)), on_one_host("gang", 6)]))
 }

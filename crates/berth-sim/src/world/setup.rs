@@ -70,10 +70,13 @@ impl Setup {
         if features.variants {
             setup.flavors = &FLAVORS[..feature_random.one_of([2, 2, 3])];
         }
-        if random.percent(40) || features.topology {
+        if random.percent(40) || features.topology || features.waste {
             setup.topology_flavors = if random.percent(70) { setup.flavors } else { &setup.flavors[..1] };
         }
         setup.script = Script::choose(seed, setup.has_topology());
+        if features.waste && !seed.is_multiple_of(4) {
+            setup.script = Some(Script::MoveAJob);
+        }
         match setup.script {
             Some(Script::ResizeAnElasticJob | Script::ReplaceAGroupsPod) => setup.has_gates = true,
             Some(Script::PreemptForFairSharing) => {
@@ -103,6 +106,9 @@ impl Setup {
         }
         if features.users {
             setup.add_users(&mut feature_random);
+        }
+        if features.waste {
+            setup.add_waste(&mut feature_random);
         }
         setup
     }

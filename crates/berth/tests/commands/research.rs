@@ -45,6 +45,7 @@ async fn jobs_are_submitted_refused_listed_and_acted_on() {
         berth run train --image i --gpus 3 --time 1h -- true
         berth run sweep --image i --array 0-2%1 --after train -- true | head -1
         berth explain job/sweep-1 | grep -v Starts
+        sleep 1; berth queue -o json | grep likely | grep -v unknown | sort -u | wc -l
         berth hold sweep < /dev/null
         berth hold sweep --yes
         berth release job/sweep-0

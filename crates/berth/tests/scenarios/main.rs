@@ -36,6 +36,7 @@ mod topology;
 mod users;
 mod variants;
 mod visibility;
+mod waste;
 mod webhooks;
 
 use berth_testbed::Scene;

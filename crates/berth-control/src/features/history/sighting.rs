@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::base::conditions::{Conditions, EVICTED, FINISHED, PREEMPTED};
 use crate::scheduler::{Scheduler, total_requests};
-use crate::store::{JobState, ShownRun, Store, WorkloadEntry, job_of, to_quantity};
+use crate::store::{JobState, ShownRun, Store, WorkloadEntry, job_of, job_or_group_of, to_quantity};
 
 /// An operator may put a part of the job's log into its message.
 const LONGEST_MESSAGE: usize = 400;
@@ -30,13 +30,6 @@ pub(super) fn uid_of(workload: &WorkloadEntry) -> &SmolStr {
     job.or(details.former_job_uid.as_ref()).filter(|_| !details.is_copy).unwrap_or(&workload.uid)
 }
 
-/// Returns the kind and name by which its user knows the job. For a group of pods that is its StatefulSet, if any.
-fn known_as(workload: &WorkloadEntry) -> (SmolStr, &str) {
-    let details = workload.details();
-    let parent = details.owners.iter().find(|it| details.is_group && it.kind != "Pod");
-    parent.map_or_else(|| job_of(workload), |it| (it.kind.clone(), it.name.as_str()))
-}
-
 pub(super) fn at(second: i64) -> Time {
     Time(Timestamp::from_second(second).unwrap_or_default())
 }
@@ -55,7 +48,8 @@ impl Sighting<'_> {
         let latest =
             candidates.max_by_key(|it| (!it.deleting, it.held().is_some(), !it.is_finished(), it.created));
         let main = latest.unwrap_or(workload);
-        let ((state, cause, ended), (kind, name)) = (self.state(main, latest.is_none()), known_as(main));
+        let ((state, cause, ended), (kind, name)) =
+            (self.state(main, latest.is_none()), job_or_group_of(main));
         let queue = store.route(&main.local_queue, main.status.admission.as_deref()).cluster_name;
 
         let mut pod_sets = store.demand(main).0;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_engine::WorkloadId;
 
-use crate::store::{CANNOT_START, Store, name_of};
+use crate::store::{CANNOT_START, Store, WorkloadEntry, name_of};
 
 type Prerequisites = BTreeMap<WorkloadId, Vec<WorkloadId>>;
 
@@ -24,6 +24,33 @@ pub(super) fn prerequisites(store: &Store, mut pending: Vec<WorkloadId>) -> Prer
         }
     }
     all
+}
+
+/// Returns the tasks of arrays that have a limit. One that must wait for its turn has the task whose place it will take.
+pub(super) fn turns<'a>(
+    members: impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)>,
+) -> Vec<(WorkloadId, Option<WorkloadId>)> {
+    let mut arrays = BTreeMap::<_, Vec<_>>::new();
+    let is_due =
+        |it: &WorkloadEntry| it.active && !it.is_finished() && !it.details().awaits.starts_with(CANNOT_START);
+    for (id, task) in members.filter(|(_, it)| it.held().is_some() || (is_due(it) && !it.is_held_by_user())) {
+        if let Some((array, limit)) = task.details().annotations.array() {
+            let name = name_of(task);
+            arrays.entry((task.key.namespace(), array, limit)).or_default().push((
+                task.held().is_none(),
+                name.len(),
+                name,
+                id,
+            ));
+        }
+    }
+    let mut turns = Vec::new();
+    for ((.., limit), mut tasks) in arrays {
+        tasks.sort();
+        let before = |index: usize| index.checked_sub(limit).filter(|_| tasks[index].0).map(|it| tasks[it].3);
+        turns.extend((0..tasks.len()).map(|index| (tasks[index].3, before(index))));
+    }
+    turns
 }
 
 /// Returns each Workload once, after all that it waits for.

@@ -8,7 +8,7 @@ use berth_engine::{ExpectedRun, Seconds, StartEstimator, WorkloadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::chains::{in_order_of_prerequisites, prerequisites};
+use super::chains::{in_order_of_prerequisites, prerequisites, turns};
 use super::runtimes::Runtimes;
 use crate::base::conditions::{ADMITTED, EVICTED, FINISHED};
 use crate::scheduler::{Scheduler, latest_end, longest_run, policy_for};
@@ -130,8 +130,13 @@ pub(crate) fn estimator_for(
 ) -> Estimator {
     let (engine, workloads) = (scheduler.engine(), store.workloads());
     let members = store.local_queues_of().get(&queue.into()).take_while(|_| store.has_prerequisites());
-    let members = members.flat_map(|key| workloads.in_local_queue(key)).map(|(id, _)| id);
-    let after = prerequisites(store, members.filter(|id| wanted(*id)).collect());
+    let members: Vec<_> = members.flat_map(|key| workloads.in_local_queue(key)).collect();
+    let turns = turns(members.iter().copied());
+    let asked = members.iter().map(|(id, _)| *id).filter(|id| wanted(*id));
+    let mut after = prerequisites(store, asked.chain(turns.iter().map(|(id, _)| *id)).collect());
+    for (id, before) in turns {
+        before.into_iter().for_each(|before| after.entry(id).or_default().push(before));
+    }
     let chained: BTreeSet<_> = after.keys().chain(after.values().flatten()).copied().collect();
     let start_estimator = engine.start_estimator(queue, |id| wanted(id) || chained.contains(&id));
     let ids = start_estimator.iter().flat_map(StartEstimator::workloads).chain(chained.iter().copied());

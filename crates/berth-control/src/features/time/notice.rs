@@ -71,6 +71,7 @@ pub(crate) fn give_notice(
     let (reason, cause) = match notice.is_evicted {
         true if is_out_of_budget(workload) => ("BudgetNotice", "has run out of budget"),
         true => ("PreemptionNotice", "is preempted"),
+        false if notice.is_moving => ("MoveNotice", "is being moved"),
         false => ("TimeLimitNotice", "nears its time limit"),
     };
     let note = format!("The workload {cause}, and will be stopped at {}", Time(notice.stop_at));

@@ -6,6 +6,7 @@
 mod assignments;
 mod coverage;
 mod failures;
+mod moves;
 mod nodes;
 mod pod;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
 pub(crate) use self::assignments::{assignments_by_pod_set, limit_elastic, topology_assignments};
+pub(crate) use self::moves::{describe_move, end_move, movable};
 use self::pod::WorkloadPod;
 use crate::base::{Event, Multimap, Sent};
 use crate::store::{Mode, NodeSync, RunningPod, Store, WorkloadEntry};

@@ -60,7 +60,9 @@ impl TopologyState {
             self.failed_placements.remove(&id);
             if !matches!(
                 scheduler.assignment_update(id),
-                Some(AssignmentUpdate::Placed(_) | AssignmentUpdate::Trimmed(_))
+                Some(
+                    AssignmentUpdate::Placed(_) | AssignmentUpdate::Trimmed(_) | AssignmentUpdate::Moving(..)
+                )
             ) {
                 let assignment_update = layout
                     .as_ref()

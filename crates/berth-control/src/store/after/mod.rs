@@ -170,8 +170,9 @@ impl Store {
         }
     }
 
+    /// Returns true if any job waits for another, or takes turns in an array.
     pub(crate) fn has_prerequisites(&self) -> bool {
-        !self.after.graph.is_empty()
+        !self.after.graph.is_empty() || !self.after.arrays.is_empty()
     }
 
     /// `job` is named as by [`name_of`].

@@ -85,6 +85,17 @@ impl Store {
                 format!("it counts only at the root of the tree, which is Cohort {root:?}"),
             ));
         }
+        if policy.defragments == Some(true) {
+            let quotas = self.quotas_under(target, object);
+            let is_plain =
+                |flavor: &str| self.flavors().get(flavor).is_some_and(|it| it.spec.topology_name.is_none());
+            if !quotas.is_empty() && quotas.iter().all(|(flavor, _)| is_plain(flavor)) {
+                found.push((
+                    "berth/defragment",
+                    "it can do nothing, since no flavor here has a topology".to_owned(),
+                ));
+            }
+        }
         let error = |(key, cause)| FieldError::malformed(Path::root("metadata.annotations").key(key), cause);
         found.into_iter().map(error).collect()
     }

@@ -75,6 +75,7 @@ impl Engine {
         let aging = aging.map(|(due, _)| timing.aging_backoff.next_deadline(*due, timing.now));
         [timing.alarms.first().map(|it| it.0), aging, next_period, accounts.next_run_out(), retry]
             .into_iter()
+            .chain([self.defragmenter.next_deadline()])
             .flatten()
             .min()
     }

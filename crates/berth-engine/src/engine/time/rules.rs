@@ -59,7 +59,12 @@ impl Engine {
         queues.sort();
         let with_rules = queues.iter().take_while(|_| self.has_time_rules());
         self.inputs.timing.queue_rules = with_rules.map(|&queue| (queue, self.queue_rules(queue))).collect();
-        self.inputs.timing.alarms.clear();
+        let timing = &mut self.inputs.timing;
+        let defragments =
+            |it: &_| timing.queue_rules.get(it).is_some_and(|it| it.rules.defragments == Some(true));
+        timing.defragmenting = queues.iter().copied().filter(defragments).collect();
+        timing.alarms.clear();
+        self.defragmenter.outdate();
         self.build_timelines(&queues);
         self.apply_calendars();
         self.recount_holders();

@@ -82,6 +82,8 @@ fn annotated(kind: Kind, key: &Key, annotation: &str) -> Finding {
         "priority-classes" => "jobs may name any priority class",
         "fair-share-by" => "users do not take turns",
         "fair-share-half-life" => "past borrowing is forgotten",
+        "victim-choice" | "checkpoint-interval" | "restart-time" => "the newest jobs are preempted first",
+        "defragment" | "movable" => "no job is moved",
         "on-timeout" => "a Job that runs out of time stays suspended",
         _ => "only quota limits what runs",
     };

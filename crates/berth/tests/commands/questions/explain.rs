@@ -263,16 +263,12 @@ pub(crate) async fn a_batch_user_hears_of_no_job_of_another_namespace(scene: &Sc
     assert!(!shell.ask("explain job/old -o json --as uma").await.contains("secret"));
     shell.save("new.json", &[job("new", "team", 1)]);
     expect![[r#"
-        job/new is not in its queue yet.
+        job/new would start now.
           Queue: default/team, ClusterQueue team
           Asks: 1 cpu for 1 pod, at priority 0
-
-        Why:
-          Its LocalQueue has 1 waiting and 0 admitted.
-
-        More cannot be told:
-          cannot list the cluster's ClusterQueue objects: refused with status 403: clusterqueues.kueue.x-k8s.io is forbidden: User "uma" cannot list resource "clusterqueues" in API group "kueue.x-k8s.io" at the cluster scope
-    "#]].assert_eq(&shell.ask("explain -f new.json --as uma").await);
+          Gets: 1 pod on plain
+    "#]]
+    .assert_eq(&shell.ask("explain -f new.json --as uma").await);
     expect![[r#"
         error: cannot list the cluster's Workload objects: refused with status 403: workloads.kueue.x-k8s.io is forbidden: User "uma" cannot list resource "workloads" in API group "kueue.x-k8s.io" in the namespace "rivals"
         [exit status: 1]

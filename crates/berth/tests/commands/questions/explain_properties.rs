@@ -145,7 +145,7 @@ impl World {
             .collect();
         let is_running = |step| match step {
             Step::Started { workload, .. } => (workload, true),
-            Step::Preempted { workload } => (workload, false),
+            Step::Stopped { workload, .. } => (workload, false),
         };
         let running: BTreeMap<_, _> = replay.schedule().into_iter().map(is_running).collect();
         running.get(&ids[ids.len() - 1].unwrap()) == Some(&true)

@@ -8,6 +8,7 @@ pub(crate) mod simulate;
 pub(crate) mod time;
 mod traces;
 mod users;
+mod waste;
 
 use std::process::{Child, Output};
 

@@ -28,7 +28,7 @@ fn seeds(known: &[u64]) -> impl Iterator<Item = u64> {
 #[tokio::test(start_paused = true)]
 async fn a_change_starts_and_stops_what_was_planned() {
     let mut surprises = Vec::new();
-    for seed in seeds(&[203, 349, 430, 447, 764, 1348, 1860, 1955]) {
+    for seed in seeds(&[73, 203, 349, 430, 447, 764, 1348, 1538, 1860, 1955]) {
         surprises.extend(try_change(&Scene::in_sandbox(json!({})).await, seed).await.err());
     }
     assert_eq!(surprises, [""; 0]);
