@@ -102,12 +102,15 @@ interface Domain {
 interface Site {
   flavor: string; flavors: string[]; resource: string; resources: string[]; workload: string | null; workloads: Name[];
   levels: string[]; within: string[]; depth: number; sum: Domain; ended: { amount: number; chosen: number }; domains: Part<Domain> & { limit: number };
+  moves: Mover[];
 }
+interface Mover extends Name { since: string; isDone: boolean; isForGang: boolean; gang: Name | null }
+interface Adjustment extends Name { keeps: number | null; by: Name | null }
 
 interface Verdict extends Row { anyway: boolean; on: string[]; checks: string[]; by: Name | null; reason: string }
 interface Outcome {
   admitted: number; preempted: number; waiting: number; waitingBefore: number; admit: Verdict[]; preempt: Verdict[]; unsettled: boolean; uncertain: number;
-  protectedUntil: string | null;
+  protectedUntil: string | null; adjust: Adjustment[]; adjusted: number;
 }
 interface Declared { name: string; nominalQuota: string; borrowingLimit?: string; lendingLimit?: string }
 interface Trial {

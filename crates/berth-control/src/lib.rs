@@ -26,7 +26,10 @@ pub use features::budgets::UsageRow;
 pub use features::multikueue::{LinkFault, SentRemoteRequest};
 pub use features::time::Estimate;
 pub use metrics::Metrics;
-pub use offline::{Outcome, Replay, Snapshot, Start, Step, Stop, Submitted, mirror, shadow};
+pub use offline::{
+    HitJob, MaintenanceReport, NodeWindow, Outcome, Replay, Snapshot, Start, Step, Stop, Submitted, mirror,
+    shadow,
+};
 pub use scheduler::{Admit, Forecast, Preempt, ShareRow, Wait};
 pub use store::{
     CANNOT_START, JobState, JobStatus, as_reported, last_run_seconds, pod_requests, workload_named,

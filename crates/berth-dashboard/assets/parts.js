@@ -188,6 +188,7 @@ const EVICTIONS = {
   ClusterQueueStopped: "its ClusterQueue is drained",
   LocalQueueStopped: "its LocalQueue is drained",
   BudgetExhausted: "a budget is used up",
+  NodeMaintenance: "one of its nodes is due for maintenance",
   DeactivatedDueToMaximumExecutionTimeExceeded: "it is past its time limit",
 };
 

@@ -131,11 +131,61 @@ fn preemption() {
     }
 }
 
+/// Every node of 10,000 runs one job of 1 or 2 GPUs, so a gang finds no node that is free as a whole.
+fn defragmenting() {
+    let mut engine = cluster(10_000);
+    engine.set_rules(Scope::Queue("main".into()), Rules { defragments: Some(true), ..Rules::default() });
+    for id in 0..10_000 {
+        let Waiting { identity, queue, pod_sets, .. } =
+            gang(1, (1 + id % 2).into(), 0, TopologyConstraint::Unconstrained);
+        let place = TopologyAssignment {
+            flavor: "gpus".into(),
+            per_pod: pod_sets[0].topology.iter().flat_map(|it| it.per_pod.to_vec()).collect(),
+            levels: vec![HOST.into()],
+            domains: vec![(vec![node(id).name], 1)],
+            placement: None,
+        };
+        let since = Seconds((id * 37 % 3_600).into());
+        let work = Some(Work { since, ..Work::default() });
+        let run_times =
+            RunTimes { started_at: Some(since), work, movable: Some(pod_sets), ..RunTimes::default() };
+        let holding = Holding {
+            identity: Identity { uid: format!("{:08x}", id.wrapping_mul(2_654_435_761)).into(), ..identity },
+            queue,
+            usage: vec![Usage { flavor: "gpus".into(), resource: "gpu".into(), amount: (1 + id % 2).into() }],
+            topology_assignments: vec![place],
+            pods_ready: true,
+            run_times: Some(run_times.into()),
+            ..Holding::default()
+        };
+        engine.set_holding(WorkloadId(id), holding);
+    }
+    // The shapes of running jobs were placed before, so their capacities are cached.
+    for gpus in [1, 2] {
+        assert_eq!(submit(&mut engine, 10_001, gang(1, gpus, 0, TopologyConstraint::Unconstrained)), 1);
+        engine.remove(WorkloadId(10_001));
+    }
+    let wanted = [
+        (2, TopologyConstraint::Unconstrained),
+        (16, TopologyConstraint::Required("rack".into())),
+        (64, TopologyConstraint::Required("block".into())),
+    ];
+    for (count, constraint) in wanted {
+        let (mut engine, mut moves) = (engine.clone(), 0);
+        assert_eq!(submit(&mut engine, 10_002, gang(count, 8, 0, constraint.clone())), 0);
+        let mut engines = vec![engine; 10];
+        let total = timed(|| engines.iter_mut().for_each(|it| moves = it.plan_moves().len()));
+        assert!(moves > 0);
+        println!("defragmenting for {count} pods, {constraint:?}: {moves} moves in {:.1?}", total / 10);
+    }
+}
+
 fn main() {
     // `cargo test --all-targets` runs this too, unoptimised.
     if std::env::args().any(|argument| argument == "--bench") {
         placement(10_000);
         placement(100_000);
         preemption();
+        defragmenting();
     }
 }

@@ -40,11 +40,11 @@ pub use preemption_rule::{
 };
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{
-    Aging, AllowanceExceeded, Budget, COST, Calendar, Period, Price, Prices, Rules, RunTimes, Scope,
-    Spending, Spent, StopCost, UserCap, Window, Work, counts_bytes,
+    Aging, AllowanceExceeded, Budget, COST, Calendar, Disruption, Elastic, Period, Price, Prices, Rules,
+    RunTimes, Scope, Spending, Spent, StopCost, UserCap, Window, Work, counts_bytes,
 };
 pub use topology::{
-    Health, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,
+    Health, Maintenance, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,
     TopologyAssignment, TopologyConstraint, TopologyRequest,
 };
 pub use workload::{

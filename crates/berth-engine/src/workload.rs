@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::timing::RunTimes;
 use crate::{Amount, Name, Placement, Refusal, Seconds, TopologyAssignment, TopologyRequest, Traits};
 
-/// A dense index, chosen by the caller, who may reuse it after removing the Workload.
+/// A dense index below 2³⁰, chosen by the caller, who may reuse it after removing the Workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkloadId(pub u32);
 
@@ -132,6 +132,8 @@ pub enum Decision {
     Reserve { workload: WorkloadId, reservation: Reservation },
     /// The victim is now marked evicted, and keeps its quota until the caller releases it.
     Preempt { victim: WorkloadId, by: WorkloadId, reason: PreemptionReason },
+    /// The elastic victim is to keep only so many pods. The others hold their quota until the caller says otherwise.
+    Shrink { victim: WorkloadId, by: WorkloadId, keeps: i32 },
     /// `evaluated` is false for a Workload that only shares the result of an equal one.
     Refuse { workload: WorkloadId, refusal: Arc<Refusal>, evaluated: bool },
 }

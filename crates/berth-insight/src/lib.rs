@@ -26,4 +26,4 @@ pub use span::span;
 pub use spelling::did_you_mean;
 pub use top::{Member, Quota, top, tree};
 pub use trace::Trace;
-pub use usage::{ask, shares, usage};
+pub use usage::{ask, maintenance, shares, usage};

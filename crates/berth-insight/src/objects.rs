@@ -207,6 +207,20 @@ impl Objects {
         }
     }
 
+    /// Returns true if some queue or cohort has `berth/defragment`.
+    pub fn defragments(&self) -> bool {
+        let queues =
+            [Kind::Cohort, Kind::ClusterQueue].into_iter().flat_map(|kind| self.of(GROUP, kind.as_str()));
+        queues.map(|(_, it)| &it.metadata.annotations).any(|it| it.contains_key("berth/defragment"))
+    }
+
+    pub fn faulty_node_annotations(&self) -> impl Iterator<Item = (&str, berth_api::field::FieldError)> {
+        self.of("", "Node").flat_map(|(key, node)| {
+            let faults = berth_api::annotations::faults("Node", &node.metadata.annotations);
+            faults.into_iter().map(|fault| (key.name(), fault))
+        })
+    }
+
     pub fn has_kind(&self, kind: &str) -> bool {
         self.objects.keys().any(|(own, ..)| own == kind)
     }

@@ -129,6 +129,7 @@ fn shapes() -> Value {
         "Workload": {"spec": spec, "status": status},
         "Pod": {"spec": pod, "status": {"phase": true}},
         "Node": {"spec": all("taints unschedulable"), "status": {"allocatable": true, "conditions": condition}},
+        "PodDisruptionBudget": {"spec": all("selector"), "status": all("observedGeneration disruptionsAllowed")},
         "Namespace": {},
         // Only descriptions of job kinds and usage ledgers are ever read.
         "ConfigMap": all("data"),

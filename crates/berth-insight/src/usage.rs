@@ -28,6 +28,15 @@ pub fn shares(
     crate::plan::load(objects, now, |_, _| None).map(|(snapshot, warnings)| (snapshot.shares(), warnings))
 }
 
+/// The windows of maintenance and the jobs that they would hit, and warnings about the objects.
+pub fn maintenance(
+    objects: Objects,
+    now: Timestamp,
+) -> Result<(berth_control::MaintenanceReport, Vec<String>), InputError> {
+    crate::plan::load(objects, now, |_, _| None)
+        .map(|(snapshot, warnings)| (snapshot.maintenance(), warnings))
+}
+
 /// Puts a question to the objects that the manager would otherwise answer. Also returns warnings about them.
 pub fn ask<T>(
     objects: Objects,

@@ -251,6 +251,13 @@ pub const MODES: &[Mode] = &[
         most_seeds: 300,
         multikueue: false,
         features: Features { waste: true, ..Features::NONE },
-        must_happen: &["a move began", "a move ended", "preempted: InClusterQueue"],
+        must_happen: &[
+            "a move began",
+            "a move ended",
+            "a move for maintenance began",
+            "a slice shrank for a preemptor",
+            "evicted: NodeMaintenance",
+            "preempted: InClusterQueue",
+        ],
     },
 ];

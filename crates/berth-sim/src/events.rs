@@ -19,6 +19,16 @@ pub(crate) fn of_features(resource: &str, old: &Value, new: &Value, view: &View)
             of_latest(old, new),
             happened([
                 ("a move began", gained(old, new, MOVING)),
+                (
+                    "a move for maintenance began",
+                    gained(old, new, MOVING)
+                        && new.condition(MOVING).is_some_and(|it| it["reason"] == "NodeMaintenance"),
+                ),
+                (
+                    "a slice shrank for a preemptor",
+                    !new["metadata"]["annotations"]["berth/shrunk"].is_null()
+                        && new.pod_set()["count"].int() < old.pod_set()["count"].int(),
+                ),
                 ("a move ended", old.is(MOVING) && !new.is(MOVING) && new.places() == old.new_places()),
             ]),
             of_serving_group(old, new, view),

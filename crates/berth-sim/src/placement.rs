@@ -7,6 +7,7 @@ use serde_json::Value;
 use crate::view::{FLAVORS, NODES, Read, View, WORKLOADS};
 
 pub(crate) const MOVING: &str = "berth/Moving";
+pub(crate) const MAINTENANCE: &str = "berth/maintenance";
 pub(crate) const HOST: &str = "kubernetes.io/hostname";
 pub(crate) const GATE: &str = "kueue.x-k8s.io/topology";
 
@@ -92,6 +93,18 @@ pub(crate) trait Placed: Read {
     /// Returns whether a node is ready and has no taint, since no pod tolerates one.
     fn is_healthy(&self) -> bool {
         self.is("Ready") && self.json()["spec"]["taints"].items().len() == 0
+    }
+
+    /// Returns the second at which a node's window ends, which is the last of all for one without an end.
+    fn end_of_maintenance(&self) -> Option<i64> {
+        let window = self.json()["metadata"]["annotations"][MAINTENANCE].as_str()?;
+        let until = window.split_once("until: ").and_then(|(_, time)| time.parse::<jiff::Timestamp>().ok());
+        Some(until.map_or(i64::MAX, |it| it.as_second()))
+    }
+
+    /// At rest, every other window is over.
+    fn is_out_for_good(&self) -> bool {
+        self.end_of_maintenance() == Some(i64::MAX)
     }
 
     fn takes_pods(&self) -> bool {

@@ -26,6 +26,8 @@ pub(crate) enum Command {
     Doctor(crate::commands::doctor::Arguments),
     /// Lengthen a running job's time limit; needs an administrator's rights
     Extend(crate::commands::extend::Arguments),
+    /// Set and lift windows of maintenance on nodes, and list the jobs that they would hit
+    Maintenance(crate::commands::maintenance::Arguments),
     /// List the kinds of job that are queued, or check the description of one
     Kinds(kinds::Arguments),
     /// Print a complete install, or write its Helm chart
@@ -78,7 +80,7 @@ pub(crate) fn parse(invocation: &Invocation) -> Result<Cli, clap::Error> {
 
 const GROUPS: [(&str, &str); 4] = [
     ("For researchers", "run queue capacity logs explain cancel hold release requeue history top usage ui"),
-    ("For administrators", "share plan simulate lint snapshot extend import kinds"),
+    ("For administrators", "share plan simulate lint snapshot extend maintenance import kinds"),
     ("For those who install it", "sandbox manifests doctor shadow completion"),
     ("As in kueuectl", "list create stop resume delete get describe edit patch version"),
 ];

@@ -54,6 +54,7 @@ fn main() -> ExitCode {
         Some(Command::Shadow(arguments)) => commands::shadow::run(&arguments),
         Some(Command::Simulate(arguments)) => commands::simulate::run(&arguments),
         Some(Command::Extend(arguments)) => commands::extend::run(&arguments),
+        Some(Command::Maintenance(arguments)) => commands::maintenance::run(&arguments),
         Some(Command::History(arguments)) => commands::history::run(&arguments),
         Some(Command::Share(arguments)) => commands::share::run(&arguments),
         Some(Command::Usage(arguments)) => commands::usage::run(&arguments),

@@ -25,6 +25,8 @@ pub struct Policy {
     pub wastes_least: Option<bool>,
     pub defragments: Option<bool>,
     pub movable: Option<bool>,
+    pub maintenance: Option<Maintenance>,
+    pub settling_time: Option<u32>,
     pub max_running_jobs: Option<u32>,
     pub max_running_resources: Option<ResourceList>,
     pub max_running_jobs_per_user: Option<u32>,
@@ -63,6 +65,21 @@ pub struct Reservation {
     pub local_queue: Option<SmolStr>,
 }
 
+/// When a node is out of service. Without an end, that lasts until the annotation is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Maintenance {
+    pub from: Time,
+    pub until: Option<Time>,
+}
+
+impl std::fmt::Display for Maintenance {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "from: {}", self.from)?;
+        self.until.iter().try_for_each(|until| write!(formatter, ", until: {until}"))
+    }
+}
+
 const MAX_RESERVATIONS: usize = 64;
 const MAX_CLASSES: usize = 256;
 
@@ -93,6 +110,15 @@ pub(super) fn aging(text: &str) -> Result<Aging, String> {
     }
     let Given { step, every, max } = mapping(text)?;
     Ok(Aging { step, every: positive_seconds(&every).map_err(|cause| format!("every: {cause}"))?, max })
+}
+
+pub(super) fn maintenance(text: &str) -> Result<Maintenance, String> {
+    match mapping(text)? {
+        Maintenance { from, until: Some(until) } if until <= from => {
+            Err("until: it is not after from".to_owned())
+        }
+        window => Ok(window),
+    }
 }
 
 pub(super) fn resources(text: &str) -> Result<ResourceList, String> {

@@ -5,7 +5,7 @@ mod limits;
 mod of_jobs;
 mod table;
 
-pub use self::forms::{Aging, Policy, Reservation, budget_subject, time_zone};
+pub use self::forms::{Aging, Maintenance, Policy, Reservation, budget_subject, time_zone};
 pub use self::limits::Limits;
 pub use self::of_jobs::*;
 use self::table::{Annotation, TABLE};
@@ -15,6 +15,8 @@ use crate::{Map, SmolStr};
 const PREFIX: &str = "berth/";
 /// On a Workload: how much an administrator has added to its time limit.
 pub const EXTENSION: &str = "berth/time-limit-extension";
+/// On a Node: when it is out of service.
+pub const MAINTENANCE: &str = "berth/maintenance";
 pub const PRICE_PER_HOUR: &str = "berth/price-per-hour";
 /// On a ResourceFlavor: the prices that it has had. The manager writes it.
 pub const PRICE_HISTORY: &str = "berth/price-history";
@@ -61,10 +63,18 @@ pub fn faults(kind: &str, annotations: &Map<SmolStr>) -> Vec<FieldError> {
 /// Returns the errors that a create or an update introduces. An error that is already stored blocks no other edit.
 pub fn new_faults(kind: &str, new: &serde_json::Value, old: Option<&serde_json::Value>) -> Vec<FieldError> {
     let all = new["metadata"]["annotations"].as_object().into_iter().flatten();
+    let can_shrink = kind == "Workload"
+        || (kind == "Job" && new["metadata"]["annotations"][crate::keys::ELASTIC_JOB] == "true");
     all.filter(|(key, text)| {
         key.starts_with(PREFIX) && old.is_none_or(|old| old["metadata"]["annotations"][key] != **text)
     })
-    .filter_map(|(key, text)| check(kind, key, text.as_str()?, &mut Policy::default()).err())
+    .filter_map(|(key, text)| match key == of_jobs::MIN_PODS && !can_shrink {
+        true => Some(FieldError::forbidden(
+            Path::root("metadata.annotations").key(key),
+            format!(r#"may only stand on a Job that has {}: "true""#, crate::keys::ELASTIC_JOB),
+        )),
+        false => check(kind, key, text.as_str()?, &mut Policy::default()).err(),
+    })
     .collect()
 }
 

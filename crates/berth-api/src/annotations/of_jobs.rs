@@ -20,6 +20,10 @@ pub const REQUEUE: &str = "berth/requeue";
 pub(super) const CHECKPOINT_INTERVAL: &str = "berth/checkpoint-interval";
 pub(super) const RESTART_TIME: &str = "berth/restart-time";
 pub(super) const MOVABLE: &str = "berth/movable";
+/// The fewest pods with which an elastic Job can run on.
+pub(super) const MIN_PODS: &str = "berth/min-pods";
+/// Its value is a [`Shrunk`]. The manager writes it.
+pub const SHRUNK: &str = "berth/shrunk";
 
 const MAX_LIST_BYTES: usize = 64 * 1024;
 
@@ -30,8 +34,19 @@ pub struct JobAnnotations(Option<Box<Map<SmolStr>>>);
 
 impl JobAnnotations {
     pub const NONE: Self = Self(None);
-    pub const KEYS: &[&str] =
-        &[AFTER, AFTER_ANY, ARRAY, FLAVOR, HOLD, REQUEUE, CHECKPOINT_INTERVAL, RESTART_TIME, MOVABLE];
+    pub const KEYS: &[&str] = &[
+        AFTER,
+        AFTER_ANY,
+        ARRAY,
+        FLAVOR,
+        HOLD,
+        REQUEUE,
+        CHECKPOINT_INTERVAL,
+        RESTART_TIME,
+        MOVABLE,
+        MIN_PODS,
+        SHRUNK,
+    ];
 
     pub fn of(all: &Map<SmolStr>) -> Self {
         let own = all.iter().filter(|(key, _)| Self::KEYS.contains(&key.as_str()));
@@ -64,10 +79,36 @@ impl JobAnnotations {
         self.get(MOVABLE).map(|text| super::forms::switch(text) == Ok(true))
     }
 
+    pub fn min_pods(&self) -> Option<i32> {
+        pods(self.get(MIN_PODS)?).ok()
+    }
+
+    pub fn shrunk(&self) -> Option<Shrunk> {
+        let (from, to) = self.get(SHRUNK)?.split_once(" to ")?;
+        Some(Shrunk { from: pods(from).ok()?, to: pods(to).ok()? })
+    }
+
     /// Returns the name of its array, and how many of that may hold quota at once.
     pub fn array(&self) -> Option<(&str, usize)> {
         array(self.get(ARRAY)?).ok()
     }
+}
+
+/// A Job's parallelism has been lowered for a preemptor, and is to be raised again once the pods have gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shrunk {
+    pub from: i32,
+    pub to: i32,
+}
+
+impl std::fmt::Display for Shrunk {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} to {}", self.from, self.to)
+    }
+}
+
+pub(super) fn pods(text: &str) -> Result<i32, String> {
+    text.trim().parse().ok().filter(|it| *it > 0).ok_or_else(|| "it is not a whole number above 0".to_owned())
 }
 
 /// Names the one run, or the one timeout, that a request to requeue is meant for. So it is never obeyed twice.

@@ -1,6 +1,9 @@
 //! Every `berth/` annotation.
 
-use super::{EXTENSION, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, SUBMITTER, forms, of_jobs};
+use super::{
+    EXTENSION, MAINTENANCE, PRICE_HISTORY, PRICE_PER_HOUR, Policy, REVIEWED, STOP_AT, SUBMITTER, forms,
+    of_jobs,
+};
 
 pub(super) struct Annotation {
     pub(super) key: &'static str,
@@ -13,14 +16,17 @@ pub(super) struct Annotation {
 
 impl Annotation {
     pub(super) fn applies_to(&self, kind: &str) -> bool {
-        let is_job = !ANY_QUEUE.contains(&kind) && kind != "ResourceFlavor";
+        let is_job =
+            !ANY_QUEUE.contains(&kind) && !["ResourceFlavor", "Node", "CapacityProvider"].contains(&kind);
         self.kinds.contains(&kind) || if self.is_of_jobs() { is_job } else { self.kinds.is_empty() }
     }
 
     /// Returns true if a user may want to write it there.
     pub(super) fn is_offered_to(&self, kind: &str) -> bool {
         self.kinds.contains(&kind)
-            || (self.is_of_jobs() && self.key != of_jobs::REQUEUE && self.applies_to(kind))
+            || (self.is_of_jobs()
+                && ![of_jobs::REQUEUE, of_jobs::SHRUNK].contains(&self.key)
+                && self.applies_to(kind))
     }
 
     fn is_of_jobs(&self) -> bool {
@@ -69,6 +75,7 @@ const AMOUNTS: &str = r#"amounts such as "cpu: 64, nvidia.com/gpu: 8""#;
 const HOURS: &str = r#"resource-hours such as "nvidia.com/gpu: 5000, nvidia.com/gpu@h100: 800", or money as "berth/cost: 9000""#;
 const PRICES: &str =
     r#"prices such as "nvidia.com/gpu: 2.5, cpu: 0.04, memory: 0.005", with memory by the GiB"#;
+const WINDOW: &str = r#""from: 2027-03-01T08:00:00Z, until: 2027-03-01T18:00:00Z", where until is optional"#;
 const TIMEOUT_KINDS: &[&str] = &["ClusterQueue", "Cohort", "LocalQueue", "Job"];
 const RESERVATIONS: &str = "a list such as [{from: 2027-03-01T08:00:00Z, until: 2027-03-01T18:00:00Z, \
     flavor: a100, resources: {nvidia.com/gpu: 8}, localQueue: namespace/name}], where localQueue is optional";
@@ -86,6 +93,7 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!(EXTENSION, &["Workload"], DURATION, extension = seconds),
     setting!("berth/fair-share-by", TREE, "User or None", shares_by_user = fair_share_by),
     setting!("berth/fair-share-half-life", TREE, DURATION, half_life = positive_seconds),
+    setting!(MAINTENANCE, &["Node"], WINDOW, maintenance = maintenance),
     setting!("berth/max-running-jobs", ANY_QUEUE, COUNT, max_running_jobs = count),
     setting!("berth/max-running-jobs-per-user", ANY_QUEUE, COUNT, max_running_jobs_per_user = count),
     setting!("berth/max-running-resources", ANY_QUEUE, AMOUNTS, max_running_resources = resources),
@@ -110,6 +118,7 @@ pub(super) const TABLE: &[Annotation] = &[
     setting!("berth/reclaim-min-runtime", TREE, DURATION, reclaim_min_runtime = seconds),
     setting!("berth/reservations", &["ClusterQueue"], RESERVATIONS, reservations = reservations),
     setting!(of_jobs::RESTART_TIME, TREE, DURATION, restart_time = seconds),
+    setting!("berth/settling-time", &["CapacityProvider"], DURATION, settling_time = seconds),
     setting!("berth/time-zone", TREE, "a name such as Europe/Berlin", time_zone = time_zone),
     setting!("berth/victim-choice", TREE, "LeastWaste or Newest", wastes_least = victim_choice),
     of_job!(AFTER, JOBS, of_jobs::job_list),
@@ -117,8 +126,10 @@ pub(super) const TABLE: &[Annotation] = &[
     of_job!(ARRAY, "a name and a limit, such as sweep%10", of_jobs::array),
     of_job!(FLAVOR, "the name of a ResourceFlavor", crate::names::dns_subdomain),
     of_job!(HOLD, SWITCH, forms::switch),
+    of_job!(MIN_PODS, "a number of pods", of_jobs::pods),
     mark(of_jobs::AFTER_MET),
     mark(of_jobs::REQUEUE),
+    mark(of_jobs::SHRUNK),
     mark(PRICE_HISTORY),
     mark(REVIEWED),
     mark(STOP_AT),

@@ -33,13 +33,14 @@ const MANAGER: &[Grant] = &[
     ("flowcontrol.apiserver.k8s.io", "flowschemas prioritylevelconfigurations", "list watch"),
     ("flowcontrol.apiserver.k8s.io", "flowschemas/status", "patch"),
     ("node.k8s.io", "runtimeclasses", READ),
+    ("policy", "poddisruptionbudgets", READ),
     ("resource.k8s.io", "deviceclasses resourceclaims resourceclaimtemplates resourceslices", READ),
     ("scheduling.k8s.io", "priorityclasses", READ),
     ("trainer.kubeflow.org", "clustertrainingruntimes trainingruntimes", READ),
 ];
 const MANAGER_OF_ALPHA_KINDS: &[Grant] = &[
     (GROUP, "capacityproviders dynamicquotaorchestrators preemptionconfigs", READ),
-    (GROUP, "dynamicquotaorchestrators/status", WRITE_STATUS),
+    (GROUP, "capacityproviders/status dynamicquotaorchestrators/status", WRITE_STATUS),
 ];
 const LEADER_ELECTION: &[Grant] =
     &[("", "configmaps", EDIT), ("coordination.k8s.io", "leases", EDIT), ("", "events", "create patch")];

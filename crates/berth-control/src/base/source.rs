@@ -44,6 +44,8 @@ pub enum Source {
     Pod,
     /// Nodes are followed for a topology and for failure recovery, and by name once a job has pods.
     Node,
+    /// These are followed once a queue moves jobs for gangs.
+    DisruptionBudget,
 }
 
 /// Stands for a job kind's collection, so that an address stays small.
@@ -147,6 +149,9 @@ impl Source {
             Self::Serving(kind) => kind.resource(),
             Self::Pod => pods::POD,
             Self::Node => Resource::of("v1", "Node", "nodes"),
+            Self::DisruptionBudget => {
+                Resource::of("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+            }
         }
     }
 
@@ -166,7 +171,7 @@ impl Source {
                     | Self::Devices(DeviceKind::Template)
                     | Self::MultiKueue(MultiKueue::External(_))
             )
-            || matches!(self, Self::UsageLedger | Self::LiveSettings)
+            || matches!(self, Self::UsageLedger | Self::LiveSettings | Self::DisruptionBudget)
             || self.dependency().is_some_and(Dependency::is_namespaced)
     }
 
@@ -175,7 +180,7 @@ impl Source {
         match self {
             Self::Job(id) => id.resource().group() != "batch",
             Self::KindDescription | Self::Alpha(_) | Self::Devices(_) | Self::MultiKueue(_) => true,
-            Self::UsageLedger | Self::LiveSettings => true,
+            Self::UsageLedger | Self::LiveSettings | Self::DisruptionBudget => true,
             _ => matches!(
                 self,
                 Self::Dependency(_) | Self::Provisioning(_) | Self::Serving(ServingKind::LeaderWorkerSet)

@@ -96,7 +96,7 @@ impl Versions {
 
     /// No decision waits for its list.
     pub(crate) fn assume_loaded(&mut self) {
-        self.loaded = true;
+        (self.loaded, self.awaited) = (true, false);
     }
 
     pub(crate) fn begin_list(&mut self) {

@@ -9,7 +9,6 @@ use super::Control;
 use crate::base::{Event, Lane, Plan, Source, SubQueue, Target};
 use crate::features::history::Sighting;
 use crate::features::{time, topology};
-use crate::lifecycle::AssignmentUpdate;
 use crate::owners;
 use crate::store::{Store, WorkloadEntry};
 
@@ -60,9 +59,8 @@ impl Control {
 
     fn begin_moves(&mut self) {
         for decided in self.scheduler.plan_moves() {
-            let described = topology::describe_move(&self.store, &decided);
-            let update = described.map(|(cause, admission)| AssignmentUpdate::Moving(cause, admission));
-            self.scheduler.set_assignment_update(decided.workload, update);
+            self.scheduler
+                .set_assignment_update(decided.workload, topology::begin_move(&self.store, &decided));
             self.store.enqueue_workloads([decided.workload], &mut self.effects);
         }
         self.apply_effects();
@@ -73,7 +71,7 @@ impl Control {
         let mut succeeded = false;
         while let Some(decision) = self.scheduler.poll_decision() {
             succeeded |= !matches!(decision, Decision::Refuse { .. });
-            if let Decision::Preempt { victim, by, .. } = decision
+            if let Decision::Preempt { victim, by, .. } | Decision::Shrink { victim, by, .. } = decision
                 && self.demands_dry_run(by, now)
             {
                 self.store.enqueue_workloads([by, victim], &mut self.effects);
@@ -84,6 +82,7 @@ impl Control {
                 (Decision::Refuse { evaluated: false, .. }, Some(workload)) => {
                     self.effects.enqueue_low_priority(workload.target())
                 }
+                (Decision::Shrink { .. }, _) => self.store.enqueue_reconsidered(vec![id], &mut self.effects),
                 _ => self.store.enqueue_workloads([id], &mut self.effects),
             }
             self.store.enqueue_parent(id, &mut self.effects);
@@ -157,7 +156,7 @@ impl Control {
             }
             _ => {}
         }
-        self.features.orchestration.before_plan(target, &mut self.effects);
+        self.features.orchestration.before_plan(&self.store, &self.scheduler, target, now, &mut self.effects);
         self.features.workers.before_plan(&self.store, target, now, &mut self.effects);
     }
 

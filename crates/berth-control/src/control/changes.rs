@@ -15,13 +15,15 @@ use crate::features::history::Sighting;
 use crate::features::multikueue::LinkFault;
 use crate::owners;
 use crate::scheduler::{EngineInput, log_status_change};
-use crate::store::{NodeSync, PodGroupId};
+use crate::store::{NodeSync, PodGroupId, Store};
 
 impl Control {
     pub fn observe(&mut self, now: Timestamp, source: Source, change: Change<impl AsRef<[u8]>>) {
         self.features.budgets.note_start(now);
         self.scheduler.note_time(now);
         let ends_node_sync = self.store.follow_node_sync(source, &change);
+        let budgets = |store: &Store| (store.knows_disruption_budgets(), store.is_unavailable(source));
+        let budgets_before = (source == Source::DisruptionBudget).then(|| budgets(&self.store));
         let Some(versions) = self.store.versions_mut(source) else { return };
         let was_loaded = versions.is_loaded();
         match &change {
@@ -56,7 +58,10 @@ impl Control {
         }
         self.meters.time_watch(&self.store, &self.scheduler, source, now);
         self.store.follow_watch(source, &change, now, &mut self.effects);
-        if (!was_loaded && self.store.is_loaded()) || (ends_node_sync && self.store.is_current()) {
+        let changes_what_may_move = budgets_before.is_some_and(|before| before != budgets(&self.store));
+        if (!was_loaded && self.store.is_loaded())
+            || ((ends_node_sync || changes_what_may_move) && self.store.is_current())
+        {
             self.enqueue_everything();
         }
         if matches!(change, Change::ListEnded { .. } | Change::Unavailable) {
@@ -81,6 +86,8 @@ impl Control {
                     .for_each(|it| meters.count_gate_removal(store, scheduler, it, raw.now)),
                 Err(fault) => report_unreadable(raw.target, &fault),
             }
+        } else if raw.target.source == Source::Pod && store.follows(Source::DisruptionBudget) {
+            features.topology.supply_labels(store, raw, effects);
         }
     }
 
@@ -102,7 +109,7 @@ impl Control {
     /// Starts work once every object of a fixed set has been added.
     pub(crate) fn finish_loading(&mut self, now: Timestamp) {
         let Self { store, scheduler, features, effects, .. } = self;
-        for (member, quotas) in features.orchestration.final_shares() {
+        for (member, quotas) in features.orchestration.final_shares(scheduler, now) {
             queues::suppose_effective_quotas(store, scheduler, &member, quotas, effects);
         }
         self.store.assume_loaded();
@@ -191,7 +198,10 @@ impl Control {
         features.budgets.on_change(store, scheduler, target, raw, effects)?;
         features.provisioning.on_change(store, target, raw, effects)?;
         features.workers.on_change(store, target, raw, effects)?;
-        features.orchestration.on_change(store, target, raw, effects)?;
+        features.orchestration.on_change(store, scheduler, target, raw, effects)?;
+        if features.orchestration.counts_nodes() {
+            store.begin_node_sync();
+        }
         fault.map_or(Ok(()), Err)
     }
 
@@ -231,6 +241,9 @@ impl Control {
             (Source::Pod, _) => return self.set_pod(target, raw, now),
             (Source::Node, _) => {
                 store.follow_node(key, raw.is_some(), now, effects);
+                features.topology.on_change(store, scheduler, target, raw, effects)?;
+            }
+            (Source::DisruptionBudget, _) => {
                 features.topology.on_change(store, scheduler, target, raw, effects)?;
             }
             (Source::LiveSettings, _) => self.set_live_settings(raw),

@@ -65,6 +65,7 @@ impl Control {
     pub(crate) fn offline(settings: Arc<Settings>) -> Self {
         let mut control = Self::in_mode(Mode::Offline, settings, "");
         control.store.begin_node_sync();
+        control.store.follow_disruption_budgets();
         control
     }
 

@@ -141,8 +141,13 @@ impl Control {
         self.scheduler.run_to_rest(&self.store, now)
     }
 
-    pub(crate) fn occupancy(&mut self, flavor: &str, resource: &SmolStr) -> Vec<berth_engine::Occupancy> {
-        self.scheduler.occupancy(flavor, resource)
+    pub(crate) fn occupancy(
+        &mut self,
+        flavor: &str,
+        resource: &SmolStr,
+        now: Timestamp,
+    ) -> Vec<berth_engine::Occupancy> {
+        self.scheduler.occupancy(flavor, resource, now)
     }
 
     /// The gauges of queues and cohorts are left out until the store has loaded, since they would be too low.

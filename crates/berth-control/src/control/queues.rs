@@ -263,6 +263,9 @@ pub(super) fn follow_rules(
                 // That is how the pods of a Workload are found.
                 store.begin_node_sync();
             }
+            if scheduler.policies().in_force(queue).defragments {
+                store.follow_disruption_budgets();
+            }
             store.enqueue_dependents(queue, true, effects);
         }
         for local_queue in store.local_queues_of().get(queue) {

@@ -36,6 +36,12 @@ records! {
         pub after: Vec<Prerequisite>,
         /// Holds the quota that it has, or is about to get.
         pub start: Option<Start>,
+        /// Holds the jobs that are moved to make room for it, or would be.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub moves: Option<Moves>,
+        /// Says in words that it is moved, gives up pods, or has maintenance ahead.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub notes: Vec<String>,
         pub eviction: Option<Eviction>,
         /// Counts all its evictions, also those from which it has come back.
         pub evictions: Vec<EvictionCount>,
@@ -155,8 +161,17 @@ records! {
         pub flavors: Vec<SmolStr>,
         pub pods: i64,
         pub preempts: Jobs,
+        /// These give up pods for it, and run on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pub shrinks: Option<Jobs>,
         /// Holds the admission checks that follow.
         pub checks: Vec<SmolStr>,
+    }
+
+    pub struct Moves {
+        pub jobs: Jobs,
+        /// Says when the moves pay, if they get no dearer. It is `None` for moves that are under way.
+        pub due: Option<Time>,
     }
 
     pub struct Eviction {

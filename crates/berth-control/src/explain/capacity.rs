@@ -207,7 +207,7 @@ impl Surveyor {
         let [total, per_pod] = [pods.max(per_pod), per_pod].map(|units| to_quantity(name, units * unit));
         flavor.largest_job =
             Some(LargestJob { resource: name.clone(), total, per_pod: is_placed.then_some(per_pod) });
-        let domains = is_placed.then(|| self.engine.occupancy(&flavor.name, name));
+        let domains = is_placed.then(|| self.engine.occupancy(&flavor.name, name, self.now));
         flavor.nodes = domains.as_ref().map(|all| all.iter().map(|it| it.nodes).sum());
         flavor.unusable_nodes = domains.map(|all| all.iter().map(|it| it.unusable).sum());
         flavor

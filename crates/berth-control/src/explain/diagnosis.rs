@@ -37,6 +37,7 @@ impl Case {
             answer.state = State::NeverFits;
             answer.reasons.extend(self.reasons(&mut alone, waiting, &mut engine, false));
         } else {
+            answer.moves = self.moves(&mut engine);
             answer.reasons.extend(self.reasons(&mut engine.clone(), waiting, &mut engine, true));
         }
     }

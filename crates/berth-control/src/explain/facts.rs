@@ -10,6 +10,7 @@ use super::Audience;
 use super::answer::{
     Ask, Eviction, EvictionCount, Explanation, JobName, Jobs, Prerequisite, Reason, Start, State,
 };
+use super::moves::notes_on;
 use crate::base::conditions::{
     ADMITTED, Conditions, EVICTED, FINISHED, PREEMPTED, QUOTA_RESERVED, preemptor_uid,
 };
@@ -75,6 +76,7 @@ pub(super) fn facts_of(context: Context, workload: &WorkloadEntry, audience: Aud
         reasons,
         after: chain_before(context, workload),
         start: workload.held().map(|admission| Start::new(admission, Jobs::default(), BTreeSet::new())),
+        notes: notes_on(context, workload, audience),
         eviction: eviction_of(context, workload, audience),
         ..Explanation::default()
     }
@@ -174,6 +176,7 @@ impl Start {
             flavors: flavors.into_iter().collect(),
             pods: assignments().filter_map(|it| it.count).map(i64::from).sum(),
             preempts,
+            shrinks: None,
             checks: checks.into_iter().collect(),
         }
     }

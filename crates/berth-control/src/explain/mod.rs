@@ -15,6 +15,7 @@ mod capacity;
 mod diagnosis;
 mod edits;
 mod facts;
+mod moves;
 mod nodes;
 mod pending;
 mod queue;
@@ -98,6 +99,8 @@ struct Case {
     classes: Vec<(i32, SmolStr)>,
     /// Says how each holder would wait after an eviction.
     requeued: BTreeMap<WorkloadId, Waiting>,
+    /// These are being moved to make room for it.
+    movers: Vec<WorkloadId>,
     queues: BTreeMap<SmolStr, QueueEntry>,
     /// They are sorted, and only those that the audience may know of are here.
     names: Vec<(WorkloadId, Key, Option<Target>)>,
@@ -238,6 +241,7 @@ pub(crate) fn explainer(
         elsewhere,
         classes,
         requeued: requeued(context),
+        movers: moves::movers_for(store, workload),
         names: job_names(context, workload, audience),
     };
     Explainer { facts, case: Some(case) }

@@ -1,7 +1,10 @@
 //! What keeps a Workload's pods off the nodes of a topology.
 
-use berth_api::SmolStr;
-use berth_engine::{Cause, Engine, NodeFindings, PlacementFailure, PodSetRefusal, Waiting};
+use berth_api::{SmolStr, Time};
+use berth_engine::{
+    Cause, Engine, Maintenance, NodeFindings, PlacementFailure, PodSetRefusal, Seconds, Waiting,
+};
+use jiff::Timestamp;
 
 use super::answer::Reason;
 
@@ -18,7 +21,7 @@ pub(super) fn findings(
         let Some(pod_set) = waiting.pod_sets.iter().find(|it| it.name == refusal.name) else { continue };
         for cause in &refusal.causes {
             if let Cause::Topology { flavor, failure: PlacementFailure::NoRoom(_) } = cause {
-                all.push((flavor.clone(), engine.node_findings(flavor, pod_set)));
+                all.push((flavor.clone(), engine.node_findings(flavor, pod_set, waiting.identity.run)));
             }
         }
     }
@@ -27,7 +30,13 @@ pub(super) fn findings(
 }
 
 pub(super) fn reasons(flavor: &str, findings: &NodeFindings) -> Vec<Reason> {
-    let NodeFindings { not_ready, cordoned, tainted, lacking } = findings;
+    let NodeFindings { not_ready, cordoned, tainted, in_maintenance, lacking } = findings;
+    let time = |Seconds(second)| Timestamp::from_second(second).ok().map(Time);
+    let window = |(node, window): &(SmolStr, Maintenance)| match (time(window.from), time(window.until)) {
+        (Some(from), Some(until)) => format!("{node} ({from} to {until})").into(),
+        (from, _) => format!("{node} (from {})", from.unwrap_or_default()).into(),
+    };
+    let in_maintenance: Vec<SmolStr> = in_maintenance.iter().map(window).collect();
     let tainted: Vec<SmolStr> = tainted.iter().map(|(node, key)| format!("{node} ({key})").into()).collect();
     let lack =
         (!lacking.is_empty()).then(|| format!("the nodes of flavor {flavor} lack {}", lacking.join(" and ")));
@@ -35,6 +44,7 @@ pub(super) fn reasons(flavor: &str, findings: &NodeFindings) -> Vec<Reason> {
         ("are not ready", not_ready),
         ("are cordoned", cordoned),
         ("have a taint that it does not tolerate", &tainted),
+        ("have maintenance before its time limit would end it", &in_maintenance),
     ];
     let groups = groups.into_iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(state, nodes)| {
         let named = nodes[..nodes.len().min(MAX_NAMED_NODES)].join(", ");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_engine::{Decision, Engine, Waiting};
+use berth_engine::{Decision, Engine, Waiting, WorkloadId};
 
 use super::Case;
 use super::answer::Start;
@@ -18,7 +18,7 @@ impl Case {
     /// Victims stop and queue again, until nothing more happens. It must then still hold its quota.
     pub(super) fn trial(&self, engine: &mut Engine, waiting: Waiting) -> Option<Start> {
         engine.set_waiting(self.id, waiting.clone());
-        let (mut granted, mut victims) = (None, BTreeSet::new());
+        let (mut granted, mut victims) = (None, BTreeSet::<WorkloadId>::new());
         let last_effort = engine.effort() + MAX_EFFORT;
         for _ in 0..MAX_ROUNDS {
             for decision in settle(engine, self.now, last_effort) {
@@ -41,7 +41,13 @@ impl Case {
                 let admission = admission(&granted?, &self.gates);
                 let checks =
                     self.queues.get(&admission.cluster_queue).map(|it| it.checks_for(Some(&admission)));
-                return Some(Start::new(&admission, self.jobs(victims), checks.unwrap_or_default()));
+                let shrinking = victims.iter().filter(|it| it.is_surplus() && !victims.contains(&it.whole()));
+                let shrinks = Some(self.jobs(shrinking.map(|it| it.whole()))).filter(|it| it.count > 0);
+                let preempts = self.jobs(victims.into_iter().filter(|it| !it.is_surplus()));
+                return Some(Start {
+                    shrinks,
+                    ..Start::new(&admission, preempts, checks.unwrap_or_default())
+                });
             }
             for id in evicted {
                 let own = (id == self.id).then_some(&waiting);

@@ -36,11 +36,9 @@ pub(crate) fn must_fail(workload: &WorkloadEntry) -> bool {
         && workload.status.affirmed(EVICTED).is_some_and(|it| it.message.ends_with(FAILS))
 }
 
-pub(crate) fn is_out_of_budget(workload: &WorkloadEntry) -> bool {
-    workload
-        .status
-        .affirmed(EVICTED)
-        .is_some_and(|it| EvictionReason::of(&it.reason) == EvictionReason::BudgetExhausted)
+/// Returns `None` unless it is evicted.
+pub(crate) fn eviction_reason(workload: &WorkloadEntry) -> Option<EvictionReason> {
+    workload.status.affirmed(EVICTED).map(|it| EvictionReason::of(&it.reason))
 }
 
 /// Returns the time that orders it in its queue.

@@ -28,7 +28,7 @@ macro_rules! eviction_reasons {
         impl EvictionReason {
             pub(super) const KNOWN: &[Self] = &[$(Self::$reason),*];
 
-            pub(super) fn as_str(self) -> &'static str {
+            pub(crate) fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$reason => stringify!($reason),)*
                     Self::Unknown => "Unknown",
@@ -48,6 +48,7 @@ macro_rules! eviction_reasons {
 eviction_reasons! {
     Preempted => AtOnce,
     NodeFailures => AtOnce,
+    NodeMaintenance => AtOnce,
     PodsExceedAdmission => AtOnce,
     JobRestarted => AtOnce,
     RequeuedByUser => AtOnce,

@@ -135,8 +135,8 @@ impl Step<'_> {
     /// Returns whether it evicts.
     fn follow_assignment_update(&mut self) -> bool {
         match self.situation.transition {
-            Some(Transition::UpdateAssignment(AssignmentUpdate::Evicted(message))) => {
-                self.evict(Eviction { reason: EvictionReason::NodeFailures, cause: "", message });
+            Some(Transition::UpdateAssignment(AssignmentUpdate::Evicted(reason, message))) => {
+                self.evict(Eviction { reason: *reason, cause: "", message });
                 return true;
             }
             Some(Transition::UpdateAssignment(
@@ -146,16 +146,16 @@ impl Step<'_> {
                 self.next.status.admission = Some(Box::new(admission.clone()));
                 self.next.status.unhealthy_nodes.clear();
             }
-            Some(Transition::UpdateAssignment(AssignmentUpdate::Moving(cause, admission))) => {
+            Some(Transition::UpdateAssignment(AssignmentUpdate::Moving { reason, cause, admission })) => {
                 self.raise_lane(Lane::Decide);
-                self.set(MOVING, true, "Defragmenting", &moving_message(cause, admission));
+                self.set(MOVING, true, reason, &moving_message(cause, admission));
                 self.next.events.push(Event::normal("Moving", cause));
             }
             Some(Transition::EndMove(ref admission)) => {
                 self.raise_lane(Lane::Decide);
                 self.next.status.admission = Some(Box::new(admission.clone()));
                 self.next.status.unhealthy_nodes.clear();
-                self.set(MOVING, false, "Moved", "The job has been moved to other nodes");
+                self.set(MOVING, false, "Moved", self.situation.workload.cause_of_move().unwrap_or_default());
             }
             _ => {}
         }

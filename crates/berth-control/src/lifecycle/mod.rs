@@ -27,7 +27,7 @@ use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
 
 pub(crate) use self::dispatch::Dispatch;
-pub(crate) use self::eviction::{deactivated_by_manager_at, is_out_of_budget, must_fail, queued_at};
+pub(crate) use self::eviction::{deactivated_by_manager_at, eviction_reason, must_fail, queued_at};
 pub(crate) use self::eviction_reason::EvictionReason;
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::leftovers::leftovers;
@@ -245,8 +245,11 @@ pub(crate) enum AssignmentUpdate {
     Placed(Admission),
     /// It has fewer places, which are released once that is stored.
     Trimmed(Admission),
-    /// Its job is to be stopped for that cause, and then to get this admission.
-    Moving(String, Admission),
-    /// Holds the message of the eviction.
-    Evicted(String),
+    /// Its job is to be stopped, and then to get this admission.
+    Moving {
+        reason: &'static str,
+        cause: String,
+        admission: Admission,
+    },
+    Evicted(EvictionReason, String),
 }

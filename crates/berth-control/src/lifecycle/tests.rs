@@ -57,6 +57,7 @@ fn each_eviction_reason_leads_back_to_the_queue() {
     let table = [
         ("Preempted", "Preempted"),
         ("NodeFailures", "NodeFailures"),
+        ("NodeMaintenance", "NodeMaintenance"),
         ("PodsExceedAdmission", "PodsExceedAdmission"),
         ("JobRestarted", "JobRestarted"),
         ("RequeuedByUser", "RequeuedByUser"),

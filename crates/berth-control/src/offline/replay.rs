@@ -13,6 +13,7 @@ use crate::base::conditions::{ADMITTED, Conditions, MOVING, Moment, PODS_READY, 
 use crate::control::Control;
 use crate::features::time::{Estimate, Runtimes};
 use crate::features::{Features, time, topology};
+use crate::lifecycle::AssignmentUpdate;
 use crate::reconcile::{Context, reason_for_waiting};
 use crate::scheduler::{EngineInput, Scheduler, policy_for, seconds_left};
 use crate::store::{Store, moving_message, record_default_limit};
@@ -57,7 +58,8 @@ pub enum Step {
 impl Replay {
     pub(crate) fn new(control: Control) -> Self {
         let (leaving, runtimes, budget_stops) = Default::default();
-        let (store, scheduler, features) = control.into_parts();
+        let (mut store, scheduler, features) = control.into_parts();
+        store.begin_replay();
         Self {
             store,
             scheduler,
@@ -164,7 +166,8 @@ impl Replay {
                 match decision {
                     Decision::Reserve { .. } => steps.extend(self.start(&decision)),
                     Decision::Preempt { victim, .. } => victims.push(victim),
-                    Decision::Refuse { .. } => {}
+                    // No job of a trace is elastic.
+                    Decision::Shrink { .. } | Decision::Refuse { .. } => {}
                 }
             }
             for id in self.scheduler.take_out_of_budget() {
@@ -245,8 +248,10 @@ impl Replay {
     }
 
     fn begin_move(&mut self, decided: &Move) -> Vec<Step> {
-        let (id, described) = (decided.workload, topology::describe_move(&self.store, decided));
-        let Some(((cause, admission), workload)) = described.zip(self.store.workloads().get(id)) else {
+        let (id, described) = (decided.workload, topology::begin_move(&self.store, decided));
+        let Some((AssignmentUpdate::Moving { cause, admission, .. }, workload)) =
+            described.zip(self.store.workloads().get(id))
+        else {
             return Vec::new();
         };
         let (notice, message) =

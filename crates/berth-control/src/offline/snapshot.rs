@@ -108,6 +108,11 @@ impl Snapshot {
         self.control.shares()
     }
 
+    pub fn maintenance(mut self) -> super::MaintenanceReport {
+        self.start();
+        super::MaintenanceReport::of(self.control.context(self.now))
+    }
+
     /// Returns the annotations of a queue, cohort or flavor that have no effect.
     pub fn dangling_references(&self, source: Source, object: &Value) -> Vec<FieldError> {
         self.control.dangling_references(source, object)

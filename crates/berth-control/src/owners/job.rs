@@ -16,6 +16,7 @@ use serde_json::json;
 use super::children::{plan_child, suspend};
 use super::grants::{Start, next_start};
 use super::matching::was_started;
+use super::shrinking::plan_shrink;
 use super::slices::{lacks_next_slice, slice_draft};
 use super::{Role, current_workload, original_templates, role_of, workloads_of};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED};
@@ -64,6 +65,7 @@ fn plan_queued(store: &Store, scheduler: &Scheduler, entry: &JobEntry, now: Time
         Some((id, workload)) => follow_workload(store, scheduler, entry, id, workload, now),
         None => provide_workload(store, entry),
     };
+    plan.write = plan.write.or_else(|| plan_shrink(store, scheduler, entry));
     if plan.write.is_none() && lacks_next_slice(store, entry) {
         plan = create_workload(store, entry);
     }

@@ -10,6 +10,7 @@ mod matching;
 mod pods;
 mod priority;
 mod run_end;
+mod shrinking;
 mod slices;
 mod spec;
 mod variants;
@@ -33,6 +34,7 @@ use self::pods::{PodOwner, owner_among_pods, suits_pods};
 pub(crate) use self::pods::{evaluate_group, follow_pods, next_evaluation, plan_pod, plan_serving_workload};
 pub(crate) use self::priority::priority_of;
 pub(crate) use self::run_end::{earlier_end, still_runs};
+pub(crate) use self::shrinking::elasticity;
 pub(crate) use self::slices::{
     REPLACED, awaits_assignment_update, is_being_replaced, outgrown_slice, predecessor_of,
 };

@@ -2,8 +2,11 @@
 
 use berth_api::field::summarize;
 
-use crate::base::{Event, Target};
+use crate::base::{Event, Source, Target};
 use crate::store::Store;
+
+const BUDGETS_UNKNOWN: &str = "Only jobs with berth/movable: \"true\" are moved for a gang, since the manager cannot \
+    list and watch poddisruptionbudgets.policy. Give its ClusterRole that right";
 
 pub(super) fn warning(store: &Store, target: &Target) -> Option<Event> {
     let policy = store.policy(target)?;
@@ -17,6 +20,8 @@ pub(super) fn warning(store: &Store, target: &Target) -> Option<Event> {
         [] => "An entry has no effect",
         _ => "Ignored",
     };
-    (!faults.is_empty())
-        .then(|| Event::warning("InvalidAnnotation", format!("{effect}: {}", summarize(&faults))))
+    let invalid = (!faults.is_empty())
+        .then(|| Event::warning("InvalidAnnotation", format!("{effect}: {}", summarize(&faults))));
+    let is_blind = policy.defragments == Some(true) && store.is_unavailable(Source::DisruptionBudget);
+    invalid.or_else(|| is_blind.then(|| Event::warning("DisruptionBudgetsUnknown", BUDGETS_UNKNOWN)))
 }

@@ -50,7 +50,7 @@ impl<'a> Context<'a> {
                 _ => features.topology.footprint(store, scheduler, workload, admission),
             };
             let after_move = match scheduler.assignment_update(id) {
-                Some(AssignmentUpdate::Moving(_, admission)) => Some(admission.clone()),
+                Some(AssignmentUpdate::Moving { admission, .. }) => Some(admission.clone()),
                 _ => workload.admission_after_move(),
             };
             topology_assignments
@@ -101,6 +101,9 @@ impl<'a> Context<'a> {
         let Self { store, scheduler, features, .. } = *self;
         scheduler.engine().has_time_rules().then(|| {
             let (is_open, recorded_until) = features.budgets.progress(workload);
+            let (movable, disruptions) = topology::movable(store, scheduler, &features.topology, workload)
+                .filter(|_| scheduler.assignment_update(id).is_none())
+                .unzip();
             Box::new(RunTimes {
                 started_at: workload.since(ADMITTED),
                 ends_at: latest_end(store, scheduler, workload),
@@ -108,8 +111,9 @@ impl<'a> Context<'a> {
                 recorded_until: recorded_until.map(Seconds),
                 grace: workload.grace_seconds().try_into().unwrap_or(u32::MAX),
                 work: workload.work(),
-                movable: topology::movable(store, scheduler, workload)
-                    .filter(|_| scheduler.assignment_update(id).is_none()),
+                movable,
+                disruptions: disruptions.unwrap_or_default(),
+                elastic: owners::elasticity(store, workload),
                 is_moving,
             })
         })

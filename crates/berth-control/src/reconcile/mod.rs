@@ -12,6 +12,7 @@ mod status;
 mod tests;
 mod workload;
 
+use berth_api::v1alpha1::AlphaKind;
 use jiff::Timestamp;
 
 use self::description::plan_description;
@@ -75,6 +76,7 @@ impl<'a> Context<'a> {
                 let status = || cohort_status(store, scheduler, target, store.cohorts().get(name)?);
                 Some(features.orchestration.plan_member(target).or_else(status).into())
             }
+            Source::Alpha(AlphaKind::CapacityProvider) => features.orchestration.plan_provider(target, now),
             Source::Alpha(_) => Some(features.orchestration.plan_orchestrator(target, now).into()),
             Source::Flavor => Some(
                 guard_referenced(store, target)
@@ -91,7 +93,8 @@ impl<'a> Context<'a> {
             TURN => features.provisioning.plan(store, &target.key, now),
             Source::MultiKueue(_) => Some(features.workers.plan_cluster(target, now).into()),
             Source::Namespace => Some(populate(store, name).into()),
-            Source::Node
+            Source::Node => features.topology.node_warning(&target.key).map(Plan::from),
+            Source::DisruptionBudget
             | Source::Devices(_)
             | Source::Provisioning(_)
             | Source::Dependency(_)

@@ -157,6 +157,7 @@ impl<'a> Context<'a> {
                 .chain(dispatch_due)
                 .chain(pods_stay_until(workload, owner))
                 .chain(features.topology.next_review(id))
+                .chain(scheduler.shrink_deadline(id))
                 .min(),
             blocking_event: (spec.blocking_event.or(variant_set.blocking_event))
                 .or_else(|| features.topology.placement_warning(id)),
@@ -223,10 +224,7 @@ fn plan_finished(
 /// Returns the Event for a preemptor.
 fn preemption_event(store: &Store, victim: &WorkloadEntry, by: &WorkloadEntry) -> Event {
     let queue = victim.held().map_or("", |admission| &admission.cluster_queue);
-    // The preemptor's owner reads this, and is not to learn another tenant's names.
-    let is_own = victim.key.namespace() == by.key.namespace();
-    let name = if is_own { victim.key.text() } else { "of another namespace" };
-    let mut note = format!("Preempted workload {name} (UID: {}) in ClusterQueue {queue}", victim.uid);
+    let mut note = format!("Preempted workload {} in ClusterQueue {queue}", victim.named_for(by));
     if store.settings().gates.enabled(Gate::PriorityBoost) {
         for (role, it) in [("preemptor", by), ("preemptee", victim)] {
             let (base, boost) = (it.priority, it.details().boost);

@@ -51,6 +51,13 @@ impl Scheduler {
                     store.workloads().get(*by),
                 );
             }
+            (Decision::Shrink { by, keeps, .. }, _) => log(
+                store,
+                workload,
+                "shrinking",
+                &format!("It keeps {keeps} pods"),
+                store.workloads().get(*by),
+            ),
             // It was kept from preempting, and its condition is about to say why.
             (Decision::Refuse { .. }, _) if self.failed_writes.standing(id, workload).is_some() => {}
             (Decision::Refuse { refusal, .. }, _) => {

@@ -14,6 +14,7 @@ mod policies;
 mod preemption_rules;
 mod recent_use;
 mod settle;
+mod shrinks;
 mod time_limits;
 mod usage;
 
@@ -55,6 +56,8 @@ pub(crate) struct Scheduler {
     failed_writes: FailedWrites,
     /// Each stands, and is charged, until its Workload's version has moved on.
     assignment_updates: BTreeMap<WorkloadId, AssignmentUpdate>,
+    /// It is keyed by victim.
+    shrinks: BTreeMap<WorkloadId, shrinks::Shrink>,
     policies: Policies,
     recent_use: RecentUse,
 }
@@ -68,6 +71,7 @@ impl Scheduler {
             evaluated: BTreeSet::new(),
             failed_writes: FailedWrites::default(),
             assignment_updates: BTreeMap::new(),
+            shrinks: BTreeMap::new(),
             policies: Policies::default(),
             recent_use: RecentUse::default(),
         }
@@ -212,6 +216,7 @@ impl Scheduler {
             }
             _ => drop(self.intents.preemptions.remove(&id)),
         }
+        self.apply_shrink(id, &mut input, store);
         let is_holding = matches!(input, EngineInput::Holding(_));
         let is_used = workload.status.holds(ADMITTED) || (is_holding && usage::counts_reservations(store));
         if is_used || !is_holding {
@@ -271,6 +276,7 @@ impl Scheduler {
                 .extract_if(.., |victim, it| *victim == id || it.by == id)
                 .map(|(victim, _)| victim),
         );
+        affected.extend(self.forget_shrinks(id));
         self.intents.end_reservation(id);
         self.settle_penalty(id, &workload.local_queue, false, store);
         self.recent_use.follow(id, workload, None, store, &mut self.engine);
@@ -321,6 +327,10 @@ impl Scheduler {
                 self.intents
                     .preemptions
                     .insert(victim, Preemption { by, reason, message, victim_start, sequence });
+                victim
+            }
+            Decision::Shrink { victim, by, keeps } => {
+                self.adopt_shrink(victim, by, keeps);
                 victim
             }
             Decision::Refuse { workload, evaluated, .. } => {

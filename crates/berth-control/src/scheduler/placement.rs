@@ -18,8 +18,13 @@ impl Scheduler {
         self.engine.set_foreign_pod(name, room);
     }
 
-    pub(crate) fn occupancy(&mut self, flavor: &str, resource: &SmolStr) -> Vec<berth_engine::Occupancy> {
-        self.engine.occupancy(flavor, resource)
+    pub(crate) fn occupancy(
+        &mut self,
+        flavor: &str,
+        resource: &SmolStr,
+        now: jiff::Timestamp,
+    ) -> Vec<berth_engine::Occupancy> {
+        self.engine.occupancy(flavor, resource, berth_engine::Seconds(now.as_second()))
     }
 
     pub(crate) fn place_pods(
@@ -40,6 +45,14 @@ impl Scheduler {
         can_wait: bool,
     ) -> Result<Vec<Option<TopologyAssignment>>, Refusal> {
         self.engine.replace_host(id, pod_sets, topology_assignments, host, can_wait)
+    }
+
+    pub(crate) fn place_elsewhere(
+        &mut self,
+        id: WorkloadId,
+        pod_sets: &[berth_engine::PodSet],
+    ) -> Option<Vec<TopologyAssignment>> {
+        self.engine.place_elsewhere(id, pod_sets)
     }
 
     /// Call it whenever the engine is at rest.

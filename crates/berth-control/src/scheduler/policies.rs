@@ -31,6 +31,8 @@ pub(crate) struct Policies {
     in_force: Map<QueuePolicy>,
     /// Holds the cohort that each queue and cohort names, by which a move in the tree is noticed.
     parents: BTreeMap<Scope, SmolStr>,
+    /// Says whether the engine had any rule about time when that was last asked.
+    had_time_rules: bool,
 }
 
 impl Policies {
@@ -117,6 +119,11 @@ impl Scheduler {
             Source::Cohort => Scope::Cohort(name.clone()),
             Source::ClusterQueue => Scope::Queue(name.clone()),
             Source::LocalQueue => Scope::LocalQueue(name.clone()),
+            // The first window of maintenance turns the rules about time on.
+            Source::Node if self.note_switch() => {
+                let queues = store.cluster_queues().keys().cloned().collect();
+                return Some(RulesChange { queues, has_new_rules: true, is_switched: true });
+            }
             _ => return None,
         };
         let parent = store.annotated(target).map(|it| SmolStr::from(it.parent));
@@ -130,7 +137,7 @@ impl Scheduler {
             return None;
         }
         self.recent_use.outdate();
-        let is_switched = had_time_rules != self.engine.has_time_rules();
+        let is_switched = self.note_switch();
         let queues = match scope {
             Scope::Queue(_) if !is_switched => vec![name],
             Scope::LocalQueue(_) if !is_switched => Vec::new(),
@@ -142,6 +149,11 @@ impl Scheduler {
                 .collect(),
         };
         Some(RulesChange { queues, has_new_rules, is_switched })
+    }
+
+    fn note_switch(&mut self) -> bool {
+        let has_time_rules = self.engine.has_time_rules();
+        std::mem::replace(&mut self.policies.had_time_rules, has_time_rules) != has_time_rules
     }
 
     /// Works out the ClusterQueue's policy from the rules above it. Returns true if it has changed.

@@ -10,7 +10,7 @@ use super::policies::QueuePolicy;
 use crate::base::conditions::{
     ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED,
 };
-use crate::lifecycle::is_out_of_budget;
+use crate::lifecycle::{EvictionReason, eviction_reason};
 use crate::store::{Store, WorkloadEntry};
 
 /// A running Workload's coming stop.
@@ -67,8 +67,12 @@ pub(crate) fn notice_for(store: &Store, scheduler: &Scheduler, workload: &Worklo
     let start = workload.since(ADMITTED).filter(|_| runs)?;
     let deadline = seconds_left(store, workload).map(|left| start.plus(left));
     let (evicted, moving) = (workload.since(EVICTED), workload.moving_since());
+    let is_planned = matches!(
+        eviction_reason(workload),
+        Some(EvictionReason::BudgetExhausted | EvictionReason::NodeMaintenance)
+    );
     let (from, stop_at) = match evicted.or(moving) {
-        _ if evicted.is_some() && !workload.status.holds(PREEMPTED) && !is_out_of_budget(workload) => {
+        _ if evicted.is_some() && !workload.status.holds(PREEMPTED) && !is_planned => {
             return None;
         }
         Some(since) => (since, deadline.into_iter().fold(since.plus(length), Ord::min)),

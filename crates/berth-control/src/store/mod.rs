@@ -86,6 +86,7 @@ pub(crate) struct Store {
     settings: Arc<Settings>,
     kinds: Arc<Kinds>,
     mode: Mode,
+    is_replay: bool,
     sources: Vec<Source>,
     /// It grows whenever a source is added, dropped, or to be listed anew.
     sources_generation: u64,
@@ -133,12 +134,13 @@ pub(crate) struct PodClass {
 impl Store {
     pub(crate) fn new(settings: Arc<Settings>, mode: Mode) -> Self {
         let kinds = Arc::new(Kinds::new(Arc::clone(&settings)));
-        let sources = wanted_sources(&kinds, false);
+        let sources = wanted_sources(&kinds, |_| false);
         Self {
             versions: sources.iter().map(|source| (*source, Versions::default())).collect(),
             settings,
             kinds,
             mode,
+            is_replay: false,
             sources,
             sources_generation: 0,
             node_sync: NodeSync::Unneeded,

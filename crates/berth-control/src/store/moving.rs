@@ -30,6 +30,12 @@ impl WorkloadEntry {
         Some(admission)
     }
 
+    /// Returns why it is being moved, or why it was in its present admission.
+    pub(crate) fn cause_of_move(&self) -> Option<&str> {
+        let message = &self.status.condition(MOVING).filter(|_| !self.is_finished())?.message;
+        Some(message.rsplit_once(NEW_PLACE).map_or(message, |(cause, _)| cause))
+    }
+
     /// Returns when its move was decided, while that is under way.
     pub(crate) fn moving_since(&self) -> Option<Seconds> {
         self.since(MOVING).filter(|_| self.admission_after_move().is_some())

@@ -8,12 +8,14 @@ use berth_jobs::Kinds;
 use super::Store;
 use crate::base::{Change, ObjectVersion, SOURCES, Selection, Source, Target, Versions, multikueue_sources};
 
-pub(super) fn wanted_sources(kinds: &Kinds, with_nodes: bool) -> Vec<Source> {
+/// `is_followed` tells which of the sources that are added on demand have been.
+pub(super) fn wanted_sources(kinds: &Kinds, is_followed: impl Fn(Source) -> bool) -> Vec<Source> {
     let mut sources = [&Source::all(kinds)[..], &SOURCES, &multikueue_sources(kinds)].concat();
     sources.extend((!sources.contains(&Source::Pod)).then_some(Source::Pod));
-    if with_nodes || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
+    if is_followed(Source::Node) || kinds.settings().gates.enabled(Gate::FailureRecoveryPolicy) {
         sources.push(Source::Node);
     }
+    sources.extend(is_followed(Source::DisruptionBudget).then_some(Source::DisruptionBudget));
     sources.extend(kinds.settings().live.as_ref().map(|_| Source::LiveSettings));
     sources
 }
@@ -40,6 +42,15 @@ impl Store {
     /// Returns false for a set of files, where an object that is absent need not be gone.
     pub(crate) fn is_live(&self) -> bool {
         self.mode != Mode::Offline
+    }
+
+    /// Returns true if a Workload without an owner stands for a job, as those of a trace do.
+    pub(crate) fn is_replay(&self) -> bool {
+        self.is_replay
+    }
+
+    pub(crate) fn begin_replay(&mut self) {
+        self.is_replay = true;
     }
 
     pub(crate) fn node_sync(&self) -> NodeSync {
@@ -104,15 +115,34 @@ impl Store {
         self.node_sync != NodeSync::Unneeded || self.settings.gates.enabled(Gate::FailureRecoveryPolicy)
     }
 
-    /// Follows which nodes exist from now on. No decision waits for their list.
+    pub(crate) fn follows(&self, source: Source) -> bool {
+        self.versions.contains_key(&source)
+    }
+
+    /// Follows the source from now on, and no decision waits for its list. Returns true if that is new.
+    fn follow(&mut self, source: Source) -> bool {
+        let Entry::Vacant(place) = self.versions.entry(source) else { return false };
+        self.sources_generation += 1;
+        let versions = place.insert(Versions::default());
+        versions.set_generation(self.sources_generation);
+        versions.assume_loaded();
+        self.sources = wanted_sources(&self.kinds, |it| self.follows(it));
+        true
+    }
+
     pub(crate) fn follow_node_names(&mut self) {
-        if let Entry::Vacant(place) = self.versions.entry(Source::Node) {
-            self.sources_generation += 1;
-            let versions = place.insert(Versions::default());
-            versions.set_generation(self.sources_generation);
-            versions.assume_loaded();
-            self.sources = wanted_sources(&self.kinds, true);
+        self.follow(Source::Node);
+    }
+
+    /// Pods are listed anew, since their labels were not kept so far.
+    pub(crate) fn follow_disruption_budgets(&mut self) {
+        if self.follow(Source::DisruptionBudget) {
+            self.relist(|it| matches!(it, Source::DisruptionBudget | Source::Pod));
         }
+    }
+
+    pub(crate) fn knows_disruption_budgets(&self) -> bool {
+        self.versions(Source::DisruptionBudget).is_some_and(|it| it.is_listed() && !it.is_unavailable())
     }
 
     pub(crate) fn is_view_loaded(&self) -> bool {
@@ -160,11 +190,11 @@ impl Store {
             self.versions.remove(&Source::Node);
         }
         self.node_sync = if self.mode == Mode::Offline { NodeSync::Complete } else { NodeSync::Needed };
-        self.sources = wanted_sources(&self.kinds, true);
         self.sources_generation += 1;
         for source in [Source::Node, Source::Pod] {
             self.versions.entry(source).or_default().set_generation(self.sources_generation);
         }
+        self.sources = wanted_sources(&self.kinds, |it| self.follows(it));
     }
 
     /// Returns true if this change completes the sync.

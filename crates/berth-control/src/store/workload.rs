@@ -168,6 +168,12 @@ impl WorkloadEntry {
         self.details().chain.as_ref().map_or_else(|| self.key.clone(), |first| self.key.sibling(first))
     }
 
+    /// Names it for the owner of another Workload, who is not to learn the names in other namespaces.
+    pub(crate) fn named_for(&self, reader: &Self) -> String {
+        let is_own = self.key.namespace() == reader.key.namespace();
+        format!("{} (UID: {})", if is_own { self.key.text() } else { "of another namespace" }, self.uid)
+    }
+
     pub(crate) fn is_finished(&self) -> bool {
         self.status.holds(FINISHED)
     }

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { amounts, clock, counted, number } from "../format.js";
-import { amended, card, choice, empty, figure, heading, icon, keyOfName, stop, table, warning, workloadCell } from "../parts.js";
+import { amended, card, choice, empty, figure, heading, icon, keyOfName, stop, table, warning, workloadCell, workloadLink } from "../parts.js";
 
 /** @typedef {{id: string, flavor: string, resource: string, stored: string[], tried: string[]}} Line */
 
@@ -31,8 +31,15 @@ function form({ of, flavors }, query) {
     h("div.toolbar", {}, h("button.primary", {}, "Try it"), h("a.button", { href: amended(query, { set: "" }) }, "Start over")));
 }
 
+/** @type {Column<Adjustment>[]} */
+const ADJUSTMENTS = [
+  { title: "Workload", cell: workloadLink },
+  { title: "What", cell: (it) => (it.keeps === null ? "Moved to other nodes" : `Runs on with ${counted(it.keeps, "pod")}`) },
+  { title: "For", cell: (it) => (it.by ? workloadLink(it.by) : it.keeps === null && "Maintenance") },
+];
+
 /** @param {Outcome} result @param {number} now */
-function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, unsettled, uncertain, protectedUntil }, now) {
+function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, adjust, adjusted, unsettled, uncertain, protectedUntil }, now) {
   /** @type {(title: string, total: number, rows: Verdict[], last: Column<Verdict>, nothing: string) => Child} */
   const list = (title, total, rows, last, nothing) => {
     /** @type {Column<Verdict>[]} */
@@ -55,6 +62,7 @@ function outcome({ admitted, preempted, waiting, waitingBefore, admit, preempt, 
     h("div.halves", {},
       list("Starts", admitted, admit, { title: "Where", cell: place }, "Nothing more would start"),
       list("Stops", preempted, preempt, { title: "Why", cell: (it) => stop(it.by, it.reason) }, "Nothing would stop")),
+    adjusted > 0 && card("Moves and shrinks", adjusted > adjust.length && `The first ${adjust.length} of ${number(adjusted)}`, table(ADJUSTMENTS, adjust, keyOfName)),
   ];
 }
 

@@ -14,6 +14,7 @@ use crate::query::Query;
 use crate::refusal::Refusal;
 use crate::rights::{Right, Rights};
 
+const MAX_MOVES: usize = 20;
 const MAX_CELLS: usize = 1000;
 const MAX_LEVELS: usize = 3;
 
@@ -69,6 +70,7 @@ pub(super) fn render(cluster_state: &mut ClusterState, query: &Query, rights: &R
         "workload": chosen.as_ref().map(Key::text), "workloads": placed.collect::<Vec<_>>(),
         "levels": levels, "within": within, "depth": depth,
         "ended": mirror.ended_pods(flavor, &resource, chosen.as_ref()),
+        "moves": mirror.movers(flavor, namespace, if sees(namespace) { MAX_MOVES } else { 0 }),
         "sum": domain(&leaf_domains, top, 0),
         "domains": {"total": all.len(), "rows": shown.collect::<Vec<_>>(), "limit": MAX_CELLS},
     }))

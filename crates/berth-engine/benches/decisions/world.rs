@@ -114,7 +114,7 @@ impl World {
                         self.finish(victim);
                         settled.victims += 1;
                     }
-                    Decision::Refuse { .. } => {}
+                    Decision::Shrink { .. } | Decision::Refuse { .. } => {}
                 }
             }
         }

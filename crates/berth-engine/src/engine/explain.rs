@@ -173,7 +173,7 @@ impl Engine {
         let quota_holders = holders.filter_map(|(id, holder)| {
             let amount = holder.usage.get(flavor_resource).filter(|amount| *amount > 0)?;
             let exemption = evaluator.exemption(holder, flavor_resource, available.amount + missing);
-            Some(QuotaHolder { id, queue: forest[holder.queue].name.clone(), amount, exemption })
+            Some(QuotaHolder { id: id.whole(), queue: forest[holder.queue].name.clone(), amount, exemption })
         });
         let mut quota_holders: Vec<_> = quota_holders.collect();
         quota_holders.sort_by_key(|quota_holder| (-quota_holder.amount, quota_holder.id));

@@ -12,6 +12,7 @@ mod queries;
 mod recent_use;
 mod requeue;
 mod serve;
+mod shrink;
 mod time;
 mod topology;
 mod workloads;

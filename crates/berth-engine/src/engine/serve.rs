@@ -28,7 +28,7 @@ pub(super) enum Outcome {
     /// The head could have started, but another head came first.
     Skipped(Refusal),
     AwaitingPodsReady,
-    /// The cycle ended before its turn, so that the next head of a queue that was served can compete with it.
+    /// The cycle ended before it was served: the next head of another queue may compete with it, or holders have shrunk.
     Deferred,
 }
 
@@ -133,7 +133,7 @@ impl Engine {
             } else {
                 self.serve_one(head, cycle, &mut placements)
             };
-            cycle.is_cut_short =
+            cycle.is_cut_short |=
                 matches!(outcomes[index], Outcome::Reserved) && self.refills(root, head.queue);
         }
         if self.inputs.settings.refills {
@@ -243,8 +243,13 @@ impl Engine {
             self.reserve(head.id, assignment, head.precedence);
             return Outcome::Reserved;
         }
+        let has_shrunk = self.shrink_for(head);
         self.assume_usage(cycle, head.queue, assignment.usage.clone());
         self.assume_placement(&head.evaluation, placements);
+        if has_shrunk {
+            cycle.is_cut_short = true;
+            return Outcome::Deferred;
+        }
         if victims.is_empty() {
             return if fits_now { Outcome::AwaitingPodsReady } else { Outcome::AwaitingVictims };
         }

@@ -82,6 +82,15 @@ impl Engine {
             standing: Standing::Holds,
         };
         self.inputs.timing.age_holder(&mut holder);
+        match holder.elastic().and_then(|it| holder.split_off(it.shrinks_to?)) {
+            Some(surplus) => self.replace_holder(id.surplus(), surplus),
+            None => self.remove_surplus(id),
+        }
+        self.replace_holder(id, holder);
+        left_queue.into_iter().for_each(|queue| self.drop_if_unused(queue));
+    }
+
+    fn replace_holder(&mut self, id: WorkloadId, mut holder: Holder) {
         let was_leaving =
             self.inputs.holders.get(id).is_some_and(|it| it.leaving().is_some() && it.queue == holder.queue);
         if was_leaving && holder.evicted && !holder.unstoppable {
@@ -96,13 +105,23 @@ impl Engine {
         if before.is_some_and(|before| before.footprint.is_some() && before.footprint != holder.footprint) {
             self.neighbours.room_gained();
         }
+        if before.is_some_and(|before| before.mobility() != holder.mobility()) {
+            self.defragmenter.outdate();
+        }
         let released = self.release(id, usage_changed);
         self.hold(id, holder);
-        left_queue.or(released).into_iter().for_each(|queue| self.drop_if_unused(queue));
+        released.into_iter().for_each(|queue| self.drop_if_unused(queue));
+    }
+
+    fn remove_surplus(&mut self, id: WorkloadId) {
+        if !id.is_surplus() && self.inputs.holders.get(id.surplus()).is_some() {
+            self.remove(id.surplus());
+        }
     }
 
     /// Forgets the Workload, releasing any quota that it holds.
     pub fn remove(&mut self, id: WorkloadId) {
+        self.remove_surplus(id);
         let finished = self.inputs.holders.get(id).is_some_and(|holder| !holder.evicted);
         if self.inputs.holders.get(id).is_some_and(|holder| holder.footprint.is_some()) {
             self.neighbours.room_gained();

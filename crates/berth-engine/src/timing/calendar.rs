@@ -77,7 +77,7 @@ impl Calendar {
 }
 
 impl Seconds {
-    pub(crate) const NEVER: Self = Self(i64::MAX);
+    pub const NEVER: Self = Self(i64::MAX);
 
     /// Returns the start of a day of UTC that is counted from the epoch.
     pub fn of_day(day: i64) -> Self {

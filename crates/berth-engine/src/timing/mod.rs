@@ -27,7 +27,9 @@ pub use self::calendar::{Calendar, Period};
 pub(crate) use self::ceilings::{Role, StartCandidate};
 pub use self::prices::{COST, Price, Prices};
 pub(crate) use self::released_usage::ReleasedUsage;
-pub use self::rules::{Aging, Budget, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window};
+pub use self::rules::{
+    Aging, Budget, Disruption, Elastic, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window,
+};
 pub use self::stop_cost::{StopCost, Work};
 pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};
 pub(crate) use self::user_caps::{CapId, UserId};
@@ -41,6 +43,8 @@ pub(crate) struct Timing {
     pub now: Seconds,
     /// The rules as they were set, before inheritance.
     pub rules: BTreeMap<Scope, Rules>,
+    /// Some node has a window of maintenance, which counts as a rule about time.
+    pub has_maintenance: bool,
     /// The rules have changed, so the fields below must be computed again.
     pub outdated: bool,
     pub queue_rules: FxHashMap<QuotaNodeId, QueueRules>,
@@ -108,7 +112,7 @@ impl TimeKey {
 
 impl Timing {
     pub(crate) fn is_on(&self) -> bool {
-        !self.rules.is_empty()
+        !self.rules.is_empty() || self.has_maintenance
     }
 
     pub(crate) fn timeline(&self, queue: QuotaNodeId) -> Option<&Timeline> {
@@ -127,6 +131,10 @@ impl Timing {
 
     pub(crate) fn notice(&self, queue: QuotaNodeId) -> u32 {
         self.queue_rules.get(&queue).map_or(0, QueueRules::notice)
+    }
+
+    pub(crate) fn longest_notice(&self) -> u32 {
+        self.queue_rules.values().map(QueueRules::notice).max().unwrap_or(0)
     }
 
     /// Returns bounds of only the budgets that rule out some flavors, or `None` if there are none.

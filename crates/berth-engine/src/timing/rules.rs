@@ -148,6 +148,27 @@ pub struct RunTimes {
     pub movable: Option<Arc<[PodSet]>>,
     /// Its topology assignments are those of its old place and of its new one.
     pub is_moving: bool,
+    /// The disruption budgets that a move would draw on.
+    pub disruptions: Vec<Disruption>,
+    /// This is set if it can give up pods and run on. It must then have a single pod set.
+    pub elastic: Option<Elastic>,
+}
+
+/// A move stops `pods` of those that a budget covers, and the budget allows `allowed` in all.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Disruption {
+    pub budget: Name,
+    pub pods: i32,
+    pub allowed: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Elastic {
+    /// Its usage is that of so many pods.
+    pub pods: i32,
+    pub min_pods: i32,
+    /// It has been told to shrink to so many, and the others are leaving.
+    pub shrinks_to: Option<i32>,
 }
 
 /// What the ended runs of one LocalQueue have used.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::node_usage::{NodeUsage, amount_of, whole_pod};
 use super::tree::Tree;
-use super::{Node, PodRequests, area};
+use super::{Node, PodRequests, Stay, area};
 use crate::{Amount, Flavor, Name, Placement, Requirement};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,11 +13,13 @@ pub(super) struct Pod {
     pub requests: PodRequests,
     pub placement: Placement,
     pub needs_lasting_tolerations: bool,
+    pub stay: Stay,
 }
 
 impl Pod {
     pub(super) fn may_run_on(&self, node: &Node, flavor: &Flavor) -> bool {
         self.placement.allows(node, flavor)
+            && node.maintenance_during(self.stay).is_none()
             && (!self.needs_lasting_tolerations || self.placement.tolerates_for_good(&node.taints, flavor))
     }
 }

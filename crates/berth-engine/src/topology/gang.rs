@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::capacity::{Layer, Pod, Shape};
-use super::{Fault, PlacementFailure, Topology, TopologyConstraint, TopologyRequest};
+use super::{Fault, PlacementFailure, Stay, Topology, TopologyConstraint, TopologyRequest};
 use crate::names::{FlavorId, Names};
 use crate::{Cause, Flavor, Name, PodSet, Settings};
 
@@ -99,10 +99,11 @@ pub(crate) fn mismatch(
     }
 }
 
-/// `members` has the index, flavor and count of each pod set to place.
+/// `members` has the index, flavor and count of each pod set to place. `stay` should be rounded.
 pub(crate) fn gangs(
     pod_sets: &[PodSet],
     members: &[(usize, FlavorId, i32)],
+    stay: Stay,
     names: &Names,
     settings: &Settings,
 ) -> Result<Vec<Gang>, Fault> {
@@ -115,9 +116,9 @@ pub(crate) fn gangs(
             continue;
         }
         let gang = match mates[..] {
-            [workers] => Gang::new(pod_sets, *workers, None, names, settings),
+            [workers] => Gang::new(pod_sets, *workers, None, stay, names, settings),
             [workers, &(leader, _, 1)] | [&(leader, _, 1), workers] => {
-                Gang::new(pod_sets, *workers, Some(leader), names, settings)
+                Gang::new(pod_sets, *workers, Some(leader), stay, names, settings)
             }
             _ => Err(PlacementFailure::Invalid("a group must be two pod sets, one of them of a single pod")),
         };
@@ -133,6 +134,7 @@ impl Gang {
         pod_sets: &[PodSet],
         (workers, flavor, count): (usize, FlavorId, i32),
         leader: Option<usize>,
+        stay: Stay,
         names: &Names,
         settings: &Settings,
     ) -> Result<Self, PlacementFailure> {
@@ -143,6 +145,7 @@ impl Gang {
                 requests: request(index)?.per_pod.clone(),
                 placement: pod_sets[index].placement.clone(),
                 needs_lasting_tolerations: settings.needs_lasting_tolerations,
+                stay,
             })
         };
         let topology = names.topology(flavor).ok_or(PlacementFailure::NoTopology)?;

@@ -10,6 +10,7 @@ mod clearing;
 mod fill;
 mod findings;
 mod gang;
+mod maintenance;
 mod node_usage;
 mod nodes;
 mod placement_plan;
@@ -23,9 +24,11 @@ use indexmap::IndexMap;
 pub(crate) use self::clearing::{Clearings, Occupant, Precedence};
 pub use self::findings::NodeFindings;
 pub(crate) use self::gang::{Gang, gangs, mismatch};
+pub use self::maintenance::Maintenance;
+pub(crate) use self::maintenance::Stay;
 pub(crate) use self::nodes::Nodes;
 pub(crate) use self::placement_plan::PlacementPlan;
-use crate::{Amount, Cause, Name, Placement, Requirement, Seconds, Taint};
+use crate::{Amount, Cause, Flavor, Name, Placement, Requirement, Seconds, Taint};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -58,6 +61,7 @@ pub struct Node {
     pub unschedulable: bool,
     /// In a topology with a hostname level, only the node's taints keep pods off it, and not its readiness.
     pub only_taints_apply: bool,
+    pub maintenance: Option<Maintenance>,
 }
 
 impl Node {
@@ -72,6 +76,18 @@ impl Node {
     fn is_usable(&self, as_host: bool) -> bool {
         (as_host && self.only_taints_apply) || (self.ready == Some(true) && !self.unschedulable)
     }
+
+    fn has_labels_of(&self, flavor: &Flavor) -> bool {
+        flavor.node_labels.iter().all(|(key, value)| self.label(key) == Some(value))
+    }
+
+    /// Returns true if any job of the flavor could run there now. They all tolerate the taints that it names.
+    fn serves(&self, flavor: &Flavor, now: Seconds) -> bool {
+        let mut others = self.taints.chunks(1).filter(|it| !flavor.taints.contains(&it[0]));
+        self.is_usable(false)
+            && self.maintenance_during(Stay::new(now, Some(now))).is_none()
+            && others.all(|it| Placement::default().untolerated(it, flavor).is_none())
+    }
 }
 
 /// How full one lowest domain of a topology is, in one resource.
@@ -80,7 +96,7 @@ pub struct Occupancy {
     /// Its value at every level.
     pub path: Vec<Name>,
     pub nodes: usize,
-    /// The nodes that are not ready, are cordoned, or have a taint that the flavor neither names nor tolerates.
+    /// The nodes that are not ready, are cordoned, are in maintenance, or have a taint that the flavor neither names nor tolerates.
     pub unusable: usize,
     pub capacity: Amount,
     pub used: Amount,
@@ -138,6 +154,19 @@ impl TopologyAssignment {
             *count = count.saturating_add(more.get_mut(values).map_or(0, std::mem::take));
         }
         self.domains.splice(position..position, more.into_iter().filter(|(_, count)| *count > 0));
+    }
+
+    /// Keeps the first places of so many pods, and returns the others.
+    #[must_use]
+    pub fn split_off(&mut self, pods: i32) -> Self {
+        let (mut rest, mut wanted) = (self.clone(), pods);
+        for ((_, kept), (_, other)) in self.domains.iter_mut().zip(&mut rest.domains) {
+            *kept = wanted.min(*kept);
+            (*other, wanted) = (*other - *kept, wanted - *kept);
+        }
+        self.domains.retain(|(_, count)| *count > 0);
+        rest.domains.retain(|(_, count)| *count > 0);
+        rest
     }
 
     /// Returns the hosts, or nothing if the domains are not hosts.

@@ -91,7 +91,12 @@ impl Placed {
 
     fn add_to_areas(&mut self, assignment: &TopologyAssignment, sign: i32) {
         let placement = assignment.placement.as_deref().cloned().unwrap_or_default();
-        let pod = Pod { requests: assignment.per_pod.clone(), placement, needs_lasting_tolerations: false };
+        let pod = Pod {
+            requests: assignment.per_pod.clone(),
+            placement,
+            needs_lasting_tolerations: false,
+            stay: super::Stay::NONE,
+        };
         for (values, count) in &assignment.domains {
             let (area, pods) = ((assignment.flavor.clone(), values.clone()), i64::from(sign * count.max(&0)));
             let held = self.areas.entry(area.clone()).or_default();

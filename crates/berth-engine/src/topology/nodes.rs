@@ -7,13 +7,15 @@ use rustc_hash::FxHashMap;
 
 use super::capacity::{CapacityCache, Pod};
 use super::fill::{Allocation, DomainSearch};
+use super::maintenance::Windows;
 use super::node_usage::{NodeUsage, amount_of, whole_pod};
 use super::tree::Tree;
 use super::{
-    Fault, Footprint, Gang, Health, Node, Occupancy, PlacementFailure, PodRequests, TopologyAssignment, area,
+    Fault, Footprint, Gang, Health, Maintenance, Node, Occupancy, PlacementFailure, PodRequests, Stay,
+    TopologyAssignment, area, gangs,
 };
 use crate::names::{FlavorId, Names};
-use crate::{Amount, Cause, Flavor, MAX_QUOTA, Name, Placement, Settings};
+use crate::{Amount, Cause, Flavor, MAX_QUOTA, Name, Placement, PodSet, Seconds, Settings};
 
 /// The limit for each flavor. A cache costs 25 bytes a domain, and a dropped one is rebuilt from every node.
 const MAX_CACHES: usize = 32;
@@ -40,6 +42,7 @@ pub(crate) struct Nodes {
     /// Each pod has the name of its node.
     foreign_pods: HashMap<Name, (Name, PodRequests)>,
     node_usage: NodeUsage,
+    windows: Windows,
     /// A view is built when it is first needed.
     views: FxHashMap<FlavorId, FlavorView>,
 }
@@ -57,6 +60,8 @@ impl Nodes {
             return false;
         }
         let (before, after) = (self.nodes.remove(name), node.map(Arc::new));
+        let [old_window, new_window] = [&before, &after].map(|node| node.as_ref()?.maintenance);
+        self.windows.replace(name, old_window, new_window);
         let is_duplicate = |node: &Arc<Node>| {
             let hosted = node.hostname().and_then(|host| self.by_host.get(host));
             hosted.into_iter().flatten().any(|other| other.name != name)
@@ -88,6 +93,26 @@ impl Nodes {
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<&Node> {
+        self.nodes.get(name).map(Arc::as_ref)
+    }
+
+    pub(crate) fn windows(&self) -> &Windows {
+        &self.windows
+    }
+
+    /// Returns the first window that those pods would meet on their hosts, with its node.
+    pub(crate) fn first_maintenance(
+        &self,
+        footprint: &Footprint,
+        stay: Stay,
+    ) -> Option<(Maintenance, &Name)> {
+        let assignments = footprint.as_deref().filter(|_| !self.windows.is_empty())?;
+        let hosts = assignments.iter().flat_map(TopologyAssignment::hosts);
+        let nodes = hosts.filter_map(|host| self.by_host.get(host)).flatten();
+        nodes.filter_map(|node| Some((node.maintenance_during(stay)?, &node.name))).min()
     }
 
     /// Sets each amount of `free` to what is left on the node.
@@ -178,15 +203,16 @@ impl Nodes {
         Some(tree)
     }
 
-    pub(crate) fn occupancy(&mut self, flavor: FlavorId, resource: &Name, names: &Names) -> Vec<Occupancy> {
+    pub(crate) fn occupancy(
+        &mut self,
+        flavor: FlavorId,
+        resource: &Name,
+        now: Seconds,
+        names: &Names,
+    ) -> Vec<Occupancy> {
         self.tree(flavor, names);
         let Some(FlavorView { tree, .. }) = self.views.get(&flavor) else { return Vec::new() };
         let Some(spec) = names.flavor(flavor) else { return Vec::new() };
-        let is_usable = |node: &Node| {
-            // Every job of the flavor tolerates the taints that it names.
-            let mut others = node.taints.chunks(1).filter(|it| !spec.taints.contains(&it[0]));
-            node.is_usable(false) && others.all(|it| Placement::default().untolerated(it, spec).is_none())
-        };
         let leaves = tree.nodes.iter().enumerate().filter(|(_, nodes)| !nodes.is_empty());
         let leaves = leaves.map(|(leaf, nodes)| {
             let (path, mut left) = (tree.values(0, tree.lowest(), leaf), [(resource.clone(), 0)]);
@@ -196,7 +222,7 @@ impl Nodes {
                 let allocatable = amount_of(&node.allocatable, resource);
                 capacity += allocatable;
                 used += allocatable - left[0].1;
-                match is_usable(node) {
+                match node.serves(spec, now) {
                     true => free += left[0].1.max(0),
                     false => unusable += 1,
                 }
@@ -293,6 +319,26 @@ impl Nodes {
         });
         assignments[..assumed].iter().for_each(|assignment| self.assume(assignment, -1));
         outcome.map(|()| assignments)
+    }
+
+    /// Finds free room for as many pods as `present` has, on the same flavors. Both have one entry for each pod set.
+    pub(crate) fn place_elsewhere(
+        &mut self,
+        pod_sets: &[PodSet],
+        present: &[TopologyAssignment],
+        stay: Stay,
+        names: &Names,
+        settings: &Settings,
+    ) -> Option<Vec<TopologyAssignment>> {
+        let member = |(index, it): (usize, &TopologyAssignment)| {
+            Some((index, names.find_flavor(&it.flavor)?, it.pods()))
+        };
+        let members: Vec<_> = present.iter().enumerate().map(member).collect::<Option<_>>()?;
+        let own = gangs(pod_sets, &members, self.windows.round(stay), names, settings).ok()?;
+        let found = self.place(&own, false, names).ok()?;
+        let mut by_pod_set: Vec<_> = own.iter().flat_map(Gang::pod_sets).zip(found).collect();
+        by_pod_set.sort_by_key(|(index, _)| *index);
+        Some(by_pod_set.into_iter().map(|(_, assignment)| assignment).collect())
     }
 
     /// Returns true if [`Self::place`] would succeed. A search for victims calls it after each victim.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fault, Footprint, Gang, Nodes, PlacementFailure, TopologyAssignment, gangs};
+use super::{Fault, Footprint, Gang, Nodes, PlacementFailure, Stay, TopologyAssignment, gangs};
 use crate::assign::{Assignment, Mode};
 use crate::demand::Demand;
 use crate::evaluator::Evaluator;
@@ -69,7 +69,8 @@ impl Evaluator<'_> {
             }
             assignment.mode = mode;
         };
-        let mut placement_plan = match self.read_requests(demand, assignment) {
+        let stay = Stay::of_run(self.view.future.map_or(self.view.timing.now, |it| it.at), self.identity.run);
+        let mut placement_plan = match self.read_requests(demand, assignment, stay) {
             Ok(placement_plan) => placement_plan,
             Err(fault) => return refuse(assignment, fault, Mode::NoFit),
         };
@@ -81,6 +82,13 @@ impl Evaluator<'_> {
             }
         }
         if assignment.mode == Mode::Preempt {
+            // A job that starts only after its victims' notice must still end before a window.
+            if !self.nodes.windows().is_empty()
+                && let Ok(later) =
+                    self.read_requests(demand, assignment, stay.longer_by(self.view.timing.longest_notice()))
+            {
+                placement_plan = later;
+            }
             match self.nodes.place(&placement_plan.gangs, true, names) {
                 Ok(topology_assignments) => placement_plan.keep(topology_assignments),
                 Err(_) if has_quota => assignment.mode = Mode::NoFit,
@@ -95,7 +103,12 @@ impl Evaluator<'_> {
         assignment.placement_plan = Some(Box::new(placement_plan));
     }
 
-    fn read_requests(&self, demand: &Demand, assignment: &Assignment) -> Result<PlacementPlan, Fault> {
+    fn read_requests(
+        &self,
+        demand: &Demand,
+        assignment: &Assignment,
+        stay: Stay,
+    ) -> Result<PlacementPlan, Fault> {
         let (names, mut placement_plan, mut members) =
             (self.view.names, PlacementPlan::default(), Vec::new());
         let unplaced = |index: usize| {
@@ -128,7 +141,8 @@ impl Evaluator<'_> {
                 }
             }
         }
-        placement_plan.gangs = gangs(&demand.pod_sets, &members, names, self.view.settings)?;
+        let stay = self.nodes.windows().round(stay);
+        placement_plan.gangs = gangs(&demand.pod_sets, &members, stay, names, self.view.settings)?;
         Ok(placement_plan)
     }
 }

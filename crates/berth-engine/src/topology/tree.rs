@@ -130,7 +130,7 @@ impl Tree {
 
     /// Returns `None` for a node that is not the flavor's, or lacks a level's label.
     fn path_of<'a>(&self, node: &'a Node) -> Option<Path<'a>> {
-        let belongs = self.flavor.node_labels.iter().all(|(key, value)| node.label(key) == Some(value));
+        let belongs = node.has_labels_of(&self.flavor);
         belongs.then(|| self.topology.levels.iter().map(|level| node.label(level)).collect())?
     }
 

@@ -353,6 +353,7 @@ impl Runner {
             Decision::Preempt { victim, by, reason } => {
                 format!("preempt {} for {}: {reason:?}", self.name(victim), self.name(by))
             }
+            Decision::Shrink { .. } => panic!("no holder here is elastic"),
             Decision::Refuse { workload, refusal, evaluated: true } => {
                 format!("refuse {}: {}", self.name(workload), message(&refusal))
             }

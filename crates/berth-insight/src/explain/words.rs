@@ -2,8 +2,8 @@
 
 use berth_api::ResourceList;
 use berth_control::explain::{
-    Change, Eviction, Explanation, Holders, JobName, Jobs, Limit, Prerequisite, Protection, Reason, Shortage,
-    Start, State, Suggestion, Unschedulable,
+    Change, Eviction, Explanation, Holders, JobName, Jobs, Limit, Moves, Prerequisite, Protection, Reason,
+    Shortage, Start, State, Suggestion, Unschedulable,
 };
 use berth_control::{JobState, JobStatus};
 
@@ -28,7 +28,8 @@ pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
             [line(1, words.suggestion(it))].into_iter().chain(paste)
         })
         .collect();
-    if suggestions.is_empty() && answer.state == State::Waiting && answer.missing_right.is_none() {
+    let has_no_way = suggestions.is_empty() && answer.moves.is_none();
+    if has_no_way && answer.state == State::Waiting && answer.missing_right.is_none() {
         suggestions.push(line(1, "Nothing that was tried would start it now; it has to wait its turn."));
     }
     let paragraphs = [
@@ -38,6 +39,8 @@ pub fn lines(answer: &Explanation) -> Vec<Vec<Line>> {
             .iter()
             .map(|it| words.eviction(it))
             .chain(words.earlier_evictions())
+            .chain(answer.notes.iter().cloned())
+            .chain(answer.moves.iter().map(|it| words.moves(it)))
             .map(|it| line(0, it))
             .collect(),
         answer.unschedulable.iter().flat_map(|it| words.unschedulable(it)).collect(),
@@ -101,6 +104,9 @@ impl Words<'_> {
             (State::Starting, true) if preempts => {
                 "starts once the jobs that it preempts have stopped".to_owned()
             }
+            (State::Starting, true) if answer.start.as_ref().is_some_and(|it| it.shrinks.is_some()) => {
+                "starts once the pods that it takes from other jobs have ended".to_owned()
+            }
             (State::Waiting, false) if answer.missing_right.is_some() => "is not in its queue yet".to_owned(),
             (State::Waiting, false) => "would have to wait".to_owned(),
             (State::Waiting, true) => "is waiting".to_owned(),
@@ -163,12 +169,23 @@ impl Words<'_> {
         lines
     }
 
+    fn moves(&self, Moves { jobs, due }: &Moves) -> String {
+        match due {
+            None => format!("To make room for it, Berth is moving {}.", self.jobs(jobs)),
+            Some(due) => format!(
+                "Moving {} would make room for it. Berth does that once its wait outweighs the work that is lost, which for the work so far is at {due}.",
+                self.jobs(jobs)
+            ),
+        }
+    }
+
     fn start(&self, start: &Start) -> String {
         let mut text = String::new();
         text.extend((!start.flavors.is_empty()).then(|| format!(" on {}", start.flavors.join(" and "))));
         text.extend(
             (start.preempts.count > 0).then(|| format!(", preempting {}", self.jobs(&start.preempts))),
         );
+        text.extend(start.shrinks.iter().map(|jobs| format!(", taking pods from {}", self.jobs(jobs))));
         text.extend(
             (!start.checks.is_empty())
                 .then(|| format!(", subject to admission check {}", start.checks.join(" and "))),

@@ -98,6 +98,7 @@ const KINDS: &[(&str, &str, &str, &str, bool, &Behavior)] = &[
     ("batch/v1", "Job", "jobs", "", NAMESPACED, &job::JOB),
     ("coordination.k8s.io/v1", "Lease", "leases", "", NAMESPACED, &LEASE),
     ("node.k8s.io/v1", "RuntimeClass", "runtimeclasses", "", CLUSTER, &PLAIN),
+    ("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets", "pdb", NAMESPACED, &Behavior { has_status: true, has_generation: true, ..PLAIN }),
     ("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", "", CLUSTER, &RBAC),
     ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "clusterrolebindings", "", CLUSTER, &RBAC),
     ("rbac.authorization.k8s.io/v1", "Role", "roles", "", NAMESPACED, &RBAC),

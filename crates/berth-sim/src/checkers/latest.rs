@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use super::{Rest, Step, Verdict, require};
-use crate::view::{CLUSTER_QUEUES, COHORTS, PROVIDERS, Read, WORKLOADS};
+use crate::placement::Placed;
+use crate::view::{CLUSTER_QUEUES, COHORTS, FLAVORS, NODES, PROVIDERS, Read, WORKLOADS};
 use crate::world::latest::NAME;
 
 pub(super) fn a_rule_takes_only_its_candidates(step: &Step) -> Verdict {
@@ -28,7 +29,9 @@ pub(super) fn a_rule_takes_only_its_candidates(step: &Step) -> Verdict {
 
 /// Each member is less than one unit from its exact share, and together they have the capacity.
 pub(super) fn capacity_is_shared_by_weight(Rest { view, .. }: &Rest) -> Verdict {
-    let Some((provider, root)) = view.get(PROVIDERS, NAME).zip(view.get(COHORTS, "lab")) else {
+    let Some((provider, root)) =
+        view.get(PROVIDERS, NAME).filter(|it| it.is("CapacitySynchronized")).zip(view.get(COHORTS, "lab"))
+    else {
         return Ok(());
     };
     let members: Vec<_> =
@@ -49,6 +52,28 @@ pub(super) fn capacity_is_shared_by_weight(Rest { view, .. }: &Rest) -> Verdict 
             is_fair && shares.iter().sum::<i64>() == capacity * sum.signum(),
             "{capacity}m of {} went by {weights:?} to {shares:?}",
             flavor["name"]
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn the_usable_nodes_are_reported(Rest { view, .. }: &Rest) -> Verdict {
+    let Some(provider) = view.get(PROVIDERS, NAME).filter(|it| it["spec"]["controllerName"] == "berth/nodes")
+    else {
+        return Ok(());
+    };
+    let names = || provider["spec"]["orchestratedFlavors"].items().map(|it| it["name"].text());
+    let has_flavors = names().all(|name| view.get(FLAVORS, name).is_some());
+    require!(provider.is("CapacitySynchronized") == has_flavors, "the provider says {}", provider["status"]);
+    for name in names().filter(|_| has_flavors) {
+        let usable = view
+            .all(NODES)
+            .filter(|it| it.takes_pods() && !it.is_out_for_good() && !it.label(name).is_empty());
+        let cores: i64 = usable.map(|node| node["status"]["allocatable"]["cpu"].int()).sum();
+        let reported = provider["status"]["capacity"]["flavors"].items().find(|it| it["name"] == name);
+        require!(
+            reported.map(|it| it["resources"]["cpu"].int()) == Some(cores),
+            "{name} has {cores} cores, and not {reported:?}"
         );
     }
     Ok(())

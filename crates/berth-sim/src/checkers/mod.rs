@@ -108,6 +108,10 @@ pub enum Checker {
     Dependencies,
     /// A job that is moved keeps its quota, and gets the place that was held for it.
     Moves,
+    /// At rest, no job holds a node that is in maintenance.
+    Maintenance,
+    /// A job gives up pods only down to its minimum, and then asks for its old size again.
+    Shrinks,
     /// The manager does not panic.
     Alive,
 }
@@ -195,6 +199,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Time, time::a_reservation_is_within_cap_and_budget),
         (Checker::Users, submitters::a_user_keeps_to_the_cap),
         (Checker::Moves, moves::a_mover_gets_the_place_that_was_held),
+        (Checker::Shrinks, moves::a_job_shrinks_only_to_its_minimum_and_gets_its_size_back),
         (Checker::Dependencies, after::nothing_starts_before_its_time),
         (Checker::Ungated, hosts::a_pod_is_ungated_into_a_free_place),
     ];
@@ -206,6 +211,7 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Variants, variants::each_parent_has_its_variants),
         (Checker::Provisioning, provisioning::requests_follow_reservations),
         (Checker::Devices, devices::an_uncountable_claim_is_reported),
+        (Checker::Orchestration, latest::the_usable_nodes_are_reported),
         (Checker::Orchestration, latest::capacity_is_shared_by_weight),
         (Checker::Serving, serving::each_group_has_its_workload),
         (Checker::LivePods, live_pods::live_pods_are_within_each_queues_charge),
@@ -222,6 +228,8 @@ pub(crate) fn at_rest(rest: &Rest) -> Result<(), Violation> {
         (Checker::Time, time::the_ledger_has_each_run_once),
         (Checker::Time, time::default_limits_have_run_out),
         (Checker::Moves, moves::no_move_is_left_halfway),
+        (Checker::Maintenance, moves::a_node_in_maintenance_is_empty),
+        (Checker::Shrinks, moves::no_job_is_left_shrunk),
         (Checker::Dependencies, after::what_is_met_is_recorded),
         (Checker::Users, submitters::each_workload_has_its_jobs_submitter),
         (Checker::History, submitters::the_history_has_each_run_once),

@@ -60,6 +60,13 @@ pub(super) fn new_places_are_free(step: &Step) -> Verdict {
         let most = rooms.map(|node| room(node, 1, step.view.holders().map(|(it, _)| it), &foreign)).max();
         require!(most.is_some(), "{name} took {places:?}, and {host} is not for use");
         require!(most >= Some(0), "{name} took {places:?}, and {host} is overcommitted");
+        let mut versions = step.history.known(NODES, &node, seen).into_iter().flatten();
+        let may_end = !step.new["spec"]["maximumExecutionTimeSeconds"].is_null()
+            || step.new.is("berth/DefaultTimeLimit");
+        require!(
+            may_end || versions.any(|node| node.end_of_maintenance().is_none_or(|end| end <= step.second)),
+            "{name} took {places:?}, and may never end before the maintenance of {host}"
+        );
     }
     Ok(())
 }
@@ -123,7 +130,9 @@ fn is_left_on(node: &Value, pod: &Value, holders: &[&Value]) -> bool {
 pub(super) fn has_room(view: &View, workload: &Value, flavor: &str, pods: i64, holders: &[&Value]) -> bool {
     let ((slice_level, size), mut rooms) = (workload.slices(), BTreeMap::<_, i64>::new());
     let selects_a_node = workload.pod_set()["template"]["spec"]["nodeSelector"]["nowhere"].is_null();
-    for node in view.all(NODES).filter(|node| selects_a_node && serves(node, flavor)) {
+    for node in
+        view.all(NODES).filter(|node| selects_a_node && serves(node, flavor) && !node.is_out_for_good())
+    {
         let is_uncovered = |pod: &&Value| pod.is_foreign_on(node.name()) || is_left_on(node, pod, holders);
         let foreign: Vec<_> = view.all(PODS).filter(is_uncovered).collect();
         let domains = (workload.required_level().map(|level| node.domain(level)), node.domain(slice_level));

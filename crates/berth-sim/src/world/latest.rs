@@ -45,6 +45,12 @@ impl Setup {
             "spec": {"controllerName": "example.com/site", "orchestratedFlavors": self.flavors.iter().map(|name| json!({"name": name})).collect::<Value>()},
             "status": {"capacity": {"flavors": flavors.collect::<Value>()}, "conditions": [synchronized]},
         });
+        let provider = match self.topology_flavors == self.flavors {
+            true => json!({"spec": provider["spec"]})
+                .with_spec(json!({"controllerName": "berth/nodes"}))
+                .annotated("berth/settling-time", "3s"),
+            false => provider,
+        };
         let orchestrator = json!({
             "capacityDiscovery": {"providers": [{"name": NAME}]},
             "capacityDistribution": {"subtreeRootQuotaRef": {"kind": "Cohort", "name": "lab"}},

@@ -74,7 +74,7 @@ fn nodes(view: &View) -> impl Iterator<Item = &Value> {
 }
 
 /// Prefers a node that is in use, since a change to an idle one tests little.
-fn some_node<'a>(view: &'a View, random: &mut Random) -> Option<&'a Value> {
+pub(super) fn some_node<'a>(view: &'a View, random: &mut Random) -> Option<&'a Value> {
     let is_used = |node: &&Value| view.holders().any(|(it, _)| it.places().contains_key(node.label(HOST)));
     random.any(nodes(view).filter(is_used)).filter(|_| random.percent(80)).or_else(|| random.any(nodes(view)))
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::setup::PRIORITY_LABEL;
 use super::users::{Action, Choice, address};
-use super::{Setup, devices, nodes, pods};
+use super::{Setup, devices, nodes, pods, waste};
 use crate::journal::SharedJournal;
 use crate::placement::{HOST, Placed};
 use crate::random::Random;
@@ -28,6 +28,8 @@ pub(crate) enum Script {
     PreemptForFairSharing,
     FailTheHostOfAnUnboundPod,
     MoveAJob,
+    ShrinkAJob,
+    TakeANodeOut,
 }
 
 impl Script {
@@ -60,6 +62,8 @@ impl Script {
                 &[raise_the_quota, submit_a_job, cordon_the_node_and_delete_the_pod, fail_the_host]
             }
             Self::MoveAJob => &[add_the_largest_node, submit_a_job_for_that_node, submit_a_larger_gang],
+            Self::ShrinkAJob => &[allow_preemption, submit_a_job_that_can_shrink, submit_two_urgent_jobs],
+            Self::TakeANodeOut => &[raise_the_quota, submit_a_job, give_its_node_a_window],
         }
     }
 
@@ -217,4 +221,31 @@ fn submit_a_job_for_that_node(_: &View, _: &Setup, _: &mut Random) -> Option<Act
 fn submit_a_larger_gang(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     running_pod(view)?;
     Some(Action::All(vec![Action::Create(nodes::large(9, 5, setup, random)), on_one_host("gang", 6)]))
+}
+
+fn allow_preemption(_: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    let policy = json!({"spec": {"preemption": {"withinClusterQueue": "LowerPriority"}}});
+    Some(Action::All(vec![
+        set_quota("a", 4, setup, random),
+        Action::Change(named("ClusterQueue", "a"), policy),
+    ]))
+}
+
+fn submit_a_job_that_can_shrink(_: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    let job = job(NAME, "a", 4).labelled(PRIORITY_LABEL, "low").annotated(ELASTIC, "true");
+    let shutdown = json!({"berth/sandbox-shutdown": random.one_of(["0s", "3s"])});
+    let spec = json!({"completions": 6, "template": {"metadata": {"annotations": shutdown}}});
+    Some(Action::Create(job.annotated("berth/min-pods", "2").with_spec(spec)))
+}
+
+/// They end soon, so that the other job grows again.
+fn submit_two_urgent_jobs(view: &View, _: &Setup, _: &mut Random) -> Option<Action> {
+    running_pod(view)?;
+    let names = ["urgent0", "urgent1"].into_iter().filter(|name| view.get(JOBS, name).is_none());
+    let jobs = names.map(|name| job(name, "a", 1).annotated("berth/sandbox-runtime", "3s"));
+    Some(Action::All(jobs.map(Action::Create).collect()))
+}
+
+fn give_its_node_a_window(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
+    Some(waste::window_on(view.get(NODES, running_pod(view)?["spec"]["nodeName"].text())?, random))
 }

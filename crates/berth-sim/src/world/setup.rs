@@ -75,10 +75,13 @@ impl Setup {
         }
         setup.script = Script::choose(seed, setup.has_topology());
         if features.waste && !seed.is_multiple_of(4) {
-            setup.script = Some(Script::MoveAJob);
+            let scripts = [Script::MoveAJob, Script::MoveAJob, Script::ShrinkAJob, Script::TakeANodeOut];
+            setup.script = Some(feature_random.one_of(scripts));
         }
         match setup.script {
-            Some(Script::ResizeAnElasticJob | Script::ReplaceAGroupsPod) => setup.has_gates = true,
+            Some(Script::ResizeAnElasticJob | Script::ReplaceAGroupsPod | Script::ShrinkAJob) => {
+                setup.has_gates = true
+            }
             Some(Script::PreemptForFairSharing) => {
                 (setup.queues, setup.cohorts) = (&["a", "b", "c"], &["lab"])
             }
@@ -280,6 +283,9 @@ impl Setup {
                     &format!("j{}", random.number(0..=2)),
                 );
             }
+        }
+        if self.features.waste {
+            job = super::waste::let_yield(job);
         }
         if self.features.time { super::time::limit(job, random) } else { job }
     }

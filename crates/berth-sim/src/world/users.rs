@@ -7,7 +7,7 @@ use berth_testbed::{Api, ApiError, Patch, reference};
 use serde_json::{Value, json};
 
 use super::setup::{CLASSES, PRIORITY_LABEL};
-use super::{Setup, devices, nodes, pods, provisioning, serving, variants};
+use super::{Setup, devices, nodes, pods, provisioning, serving, variants, waste};
 use crate::random::Random;
 use crate::view::{
     self, CHECKS, CLAIM_TEMPLATES, CLUSTER_QUEUES, COHORTS, DEVICE_CLASSES, FLAVORS, JOBS, LOCAL_QUEUES,
@@ -87,6 +87,8 @@ const WITH_SERVING: &[(usize, Choice)] = &[
 
 const WITH_USERS: &[(usize, Choice)] = &[(6, submit), (2, hold_or_release_a_job), (2, requeue_a_job)];
 
+const WITH_WASTE: &[(usize, Choice)] = &[(4, submit), (3, waste::set_a_window), (1, waste::lift_a_window)];
+
 fn hold_or_release_a_job(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
     let job = random.any(view.all(JOBS).filter(|job| job.is_live()))?;
     let hold = job["metadata"]["annotations"]["berth/hold"].is_null().then_some("true");
@@ -111,6 +113,7 @@ pub(crate) fn choose(view: &View, setup: &Setup, random: &mut Random) -> Option<
         (setup.features.devices, WITH_DEVICES),
         (setup.features.serving, WITH_SERVING),
         (setup.features.users, WITH_USERS),
+        (setup.features.waste, WITH_WASTE),
     ];
     let feature = random.any(features.into_iter().filter(|(is_on, _)| *is_on));
     if let Some((_, choices)) = feature.filter(|_| random.percent(35)) {

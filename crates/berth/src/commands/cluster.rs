@@ -2,6 +2,7 @@
 
 use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::resource::Key;
+use berth_api::v1alpha1::AlphaKind;
 use berth_control::Source;
 use berth_insight::Objects;
 use berth_runtime::{Client, SnapshotError, Watch};
@@ -80,6 +81,12 @@ pub(super) async fn read_only(
     }
     for source in Source::FOR_TOPOLOGY.into_iter().filter(|it| places && !sources.contains(it)) {
         read_source(client, source, objects).await?;
+    }
+    if sources.contains(&Source::Alpha(AlphaKind::CapacityProvider)) {
+        read_nodes(client, objects).await;
+    }
+    if places && objects.defragments() {
+        read_source(client, Source::DisruptionBudget, objects).await?;
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ pub(crate) mod kinds;
 mod kueue_version;
 pub(crate) mod kueuectl;
 pub(crate) mod lint;
+pub(crate) mod maintenance;
 pub(crate) mod manager;
 mod manager_namespace;
 pub(crate) mod manifests;

@@ -103,8 +103,17 @@ fn table(outcome: &Outcome) -> anyhow::Result<String> {
         };
         (paint(BAD, "stop"), &it.workload, details)
     });
+    let moved = outcome.moves.iter().map(|it| {
+        let details =
+            it.by.as_ref().map_or_else(|| it.message.to_string(), |by| format!("to make room for {by}"));
+        (paint(NOTABLE, "move"), &it.workload, details)
+    });
+    let shrunk = outcome.shrink.iter().map(|it| {
+        let by = it.by.as_ref().map(|by| format!(", to make room for {by}")).unwrap_or_default();
+        (paint(NOTABLE, "shrink"), &it.workload, format!("keeps {} of its pods{by}", it.pods))
+    });
     let waiting = outcome.waiting.iter().map(|it| (paint(NOTABLE, "wait"), &it.workload, it.reason.clone()));
-    let rows: Vec<_> = started.chain(stopped).chain(waiting).collect();
+    let rows: Vec<_> = started.chain(stopped).chain(moved).chain(shrunk).chain(waiting).collect();
     if rows.is_empty() {
         return Ok("No Workload is waiting.\n".to_owned());
     }

@@ -20,7 +20,7 @@ use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, cluster_queue, job};
 use serde_json::json;
 
-use self::questions::{explain, shadow, simulate, time};
+use self::questions::{explain, moves, shadow, simulate, time};
 use self::shell::Shell;
 
 macro_rules! transcripts {
@@ -62,6 +62,8 @@ transcripts![
     simulate::the_finished_workloads_of_a_cluster_are_a_trace,
     shadow::a_manager_that_decides_alike_is_agreed_with,
     time::usage_and_estimates_are_read_from_the_cluster,
+    moves::windows_are_set_and_lifted_and_moves_are_foreseen,
+    moves::a_shrink_is_foreseen,
     explain::a_suggestion_that_is_followed_starts_the_job,
     explain::a_job_is_followed_through_its_check_until_it_starts,
     explain::a_job_from_a_file_is_judged_and_not_created,

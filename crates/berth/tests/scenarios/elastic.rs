@@ -18,7 +18,7 @@ crate::scenarios![
     under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others,
 ];
 
-fn elastic(pods: i64) -> Value {
+pub(crate) fn elastic(pods: i64) -> Value {
     job("train", "team", pods)
         .annotated("kueue.x-k8s.io/elastic-job", "true")
         .with_spec(json!({"completions": 100}))
@@ -30,7 +30,7 @@ async fn resize(scene: &Scene, pods: i64) -> String {
     slice_of(scene, pods).await
 }
 
-async fn slice_of(scene: &Scene, pods: i64) -> String {
+pub(crate) async fn slice_of(scene: &Scene, pods: i64) -> String {
     for _ in 0..300 {
         let slices = scene.api.list(&named("Workload", "")).await.unwrap();
         let is_it = |it: &&Value| {
@@ -45,7 +45,7 @@ async fn slice_of(scene: &Scene, pods: i64) -> String {
     panic!("there is no slice of {pods} pods");
 }
 
-async fn spawn(scene: &Scene, names: &[&str]) {
+pub(crate) async fn spawn(scene: &Scene, names: &[&str]) {
     let template = scene.job("train").now().await["spec"]["template"].clone();
     scene.create(names.iter().map(|name| bare_pod(name).with(template.clone()))).await;
 }

@@ -18,6 +18,7 @@ mod lifecycle;
 mod limits;
 mod live_pods;
 mod log;
+mod maintenance;
 mod metrics;
 mod multikueue;
 mod operators;
@@ -29,6 +30,7 @@ mod provisioning;
 mod queues;
 mod recovery;
 mod serving;
+mod shrinking;
 mod stepping_down;
 mod tenants;
 mod time;
@@ -113,6 +115,18 @@ async fn see_evicted(scene: &Scene, name: &str, reason: &str) {
 async fn full_queue(scene: &Scene) {
     scene.queue(team(2)).await;
     run(scene, job("train", "team", 2)).await;
+}
+
+/// Returns the message of an Event with that reason, once there is one.
+async fn is_told(scene: &Scene, reason: &str) -> String {
+    for _ in 0..300 {
+        let events = scene.api.list(&berth_testbed::reference("v1", "Event", "default", "")).await.unwrap();
+        if let Some(event) = events.iter().find(|it| it["reason"] == reason) {
+            return event["message"].as_str().unwrap().to_owned();
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    panic!("there is no Event {reason}");
 }
 
 async fn was_never_told(scene: &Scene, reason: &str) {

@@ -26,7 +26,7 @@ const REQUIRED: &str = "kueue.x-k8s.io/podset-required-topology";
 pub(crate) const ONLY_HOST: &str =
     "/status/admission/podSetAssignments/0/topologyAssignment/slices/0/valuesPerLevel/0/universal";
 
-fn node<'a>(scene: &'a Scene, host: &str) -> Subject<'a> {
+pub(crate) fn node<'a>(scene: &'a Scene, host: &str) -> Subject<'a> {
     scene.subject(reference("v1", "Node", "", host))
 }
 
@@ -52,7 +52,7 @@ pub(crate) async fn add_topology(scene: &Scene) {
     scene.create([named("Topology", "site").with_spec(levels), flavor]).await;
 }
 
-async fn site(scene: &Scene, nodes: &[(&str, &str, i64)]) {
+pub(crate) async fn site(scene: &Scene, nodes: &[(&str, &str, i64)]) {
     for (rack, host, cores) in nodes {
         add_node(scene, rack, host, *cores).await;
     }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, job, priority_class};
+use berth_testbed::{Scene, reference};
 use serde_json::json;
 
 use crate::pods::end;
@@ -14,6 +14,7 @@ crate::scenarios![
     a_job_is_moved_for_a_gang_which_then_gets_its_nodes,
     a_move_keeps_both_places_across_a_kill,
     a_job_that_says_so_stays_where_it_is,
+    a_disruption_budget_keeps_a_job_until_it_allows_the_move,
     the_victim_is_the_job_that_loses_least,
 ];
 
@@ -82,6 +83,21 @@ async fn a_job_that_says_so_stays_where_it_is(scene: &mut Scene) {
     tokio::time::sleep(Duration::from_secs(if scene.cluster().is_some() { 3 } else { 400 })).await;
     scene.job("small").has("/spec/suspend", false).await;
     scene.job("gang").has("/spec/suspend", true).await;
+}
+
+async fn a_disruption_budget_keeps_a_job_until_it_allows_the_move(scene: &mut Scene) {
+    let selector = json!({"matchLabels": {"batch.kubernetes.io/job-completion-index": "0"}});
+    let budget = reference("policy/v1", "PodDisruptionBudget", "default", "steady")
+        .with_spec(json!({"minAvailable": 1, "selector": selector}));
+    scene.create([budget.clone()]).await;
+    scattered(scene, "true").await;
+    tokio::time::sleep(Duration::from_secs(if scene.cluster().is_some() { 3 } else { 400 })).await;
+    scene.job("small").has("/spec/suspend", false).await;
+
+    let status = json!({"observedGeneration": 1, "disruptionsAllowed": 1, "currentHealthy": 1, "desiredHealthy": 0, "expectedPods": 1});
+    scene.subject(budget.clone()).patch_status(status).await;
+    see_move_begin(scene).await;
+    scene.subject(budget).delete().await;
 }
 
 async fn the_victim_is_the_job_that_loses_least(scene: &mut Scene) {

@@ -8,7 +8,9 @@ use crate::base::conditions::Conditions;
 
 /// The limits of the status's schema.
 const MOST_FLAVORS: usize = 128;
-const MOST_RESOURCES: usize = 64;
+pub(super) const MOST_RESOURCES: usize = 64;
+
+pub(super) const SYNCHRONIZED: &str = "CapacitySynchronized";
 
 pub(super) fn sum(
     references: &[ProviderReference],
@@ -21,7 +23,7 @@ pub(super) fn sum(
         if multiplier.is_negative() {
             return Err(obstacle("Misconfigured", "has a negative effectiveCapacityMultiplier"));
         }
-        if !provider.status.conditions.holds("CapacitySynchronized") {
+        if !provider.status.conditions.holds(SYNCHRONIZED) {
             return Err(obstacle("ProviderNotReady", "is not synchronized"));
         }
         for flavor in &provider.spec.orchestrated_flavors {

@@ -1,6 +1,8 @@
 //! Dynamic quota: orchestrators add up what providers report, and share it out as effective quotas.
 
 mod capacity;
+mod node_counts;
+mod own_providers;
 mod shares;
 mod subtree;
 
@@ -16,8 +18,10 @@ use berth_api::{Map, SmolStr, Time};
 use jiff::Timestamp;
 use serde_json::json;
 
+use self::own_providers::{CONTROLLER, OwnProvider};
 use crate::base::conditions::Moment;
 use crate::base::{Action, Effects, Lane, RawObject, Source, Target, Write, changes, decoded, put};
+use crate::scheduler::Scheduler;
 use crate::store::Store;
 
 const PROVIDER: Source = Source::Alpha(AlphaKind::CapacityProvider);
@@ -28,6 +32,9 @@ const DISTRIBUTED: &str = "Distributed";
 #[derive(Default)]
 pub(crate) struct Orchestration {
     providers: Map<CapacityProvider>,
+    own_providers: Map<OwnProvider>,
+    /// Says how many changes to nodes the engine had seen when those were last enqueued.
+    node_changes: u64,
     orchestrators: Map<DynamicQuotaOrchestrator>,
     members: BTreeMap<Target, Member>,
     /// It is `None` after a change, until the next plan needs it.
@@ -64,13 +71,28 @@ impl Orchestration {
     pub(crate) fn on_change(
         &mut self,
         store: &Store,
+        scheduler: &Scheduler,
         target: &Target,
         raw: Option<&RawObject>,
         effects: &mut Effects,
     ) -> Result<(), FieldError> {
         let name = target.key.text();
         match target.source {
-            PROVIDER => drop(put(&mut self.providers, name.clone(), decoded(raw)?)),
+            PROVIDER => {
+                put(&mut self.providers, name.clone(), decoded(raw)?);
+                match self.providers.get(name).is_some_and(|it| it.spec.controller_name == CONTROLLER) {
+                    true => _ = self.own_providers.entry(name.clone()).or_default(),
+                    false => _ = self.own_providers.remove(name),
+                }
+            }
+            Source::Node | Source::Flavor => {
+                // A node's heartbeat changes nothing.
+                let before = std::mem::replace(&mut self.node_changes, scheduler.engine().node_changes());
+                if before != self.node_changes || target.source == Source::Flavor {
+                    self.own_providers.keys().for_each(|name| effects.enqueue(PROVIDER.named(name)));
+                }
+                return Ok(());
+            }
             ORCHESTRATOR => drop(put(&mut self.orchestrators, name.clone(), decoded(raw)?)),
             Source::ClusterQueue | Source::Cohort
                 if store.settings().gates.enabled(Gate::DynamicQuotaOrchestration) =>
@@ -87,7 +109,20 @@ impl Orchestration {
         Ok(())
     }
 
-    pub(crate) fn before_plan(&mut self, target: &Target, effects: &mut Effects) {
+    pub(crate) fn before_plan(
+        &mut self,
+        store: &Store,
+        scheduler: &Scheduler,
+        target: &Target,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) {
+        let name = target.key.name();
+        if target.source == PROVIDER
+            && let Some((own, provider)) = self.own_providers.get_mut(name).zip(self.providers.get(name))
+        {
+            own.review(provider, store, scheduler, now);
+        }
         if target.source == ORCHESTRATOR && self.conclusions.is_none() {
             let conclusions = self.conclude();
             conclusions.next_writes.keys().for_each(|member| effects.enqueue(member.clone()));
@@ -96,7 +131,18 @@ impl Orchestration {
     }
 
     /// Returns the effective quotas that the members will have once every write is stored.
-    pub(crate) fn final_shares(&self) -> BTreeMap<Target, EffectiveQuotas> {
+    pub(crate) fn final_shares(
+        &mut self,
+        scheduler: &Scheduler,
+        now: Timestamp,
+    ) -> BTreeMap<Target, EffectiveQuotas> {
+        // Files that have no node say nothing of the nodes.
+        for (name, own) in self.own_providers.iter_mut().filter(|_| scheduler.engine().node_changes() > 0) {
+            if let Some(provider) = self.providers.get_mut(name) {
+                own.recount(provider, scheduler, now);
+                provider.status = own.status(provider, now);
+            }
+        }
         self.conclude().shares
     }
 

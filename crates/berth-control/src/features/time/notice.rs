@@ -6,7 +6,7 @@ use berth_jobs::pointer_to;
 use jiff::Timestamp;
 
 use crate::base::{Action, Effects, Event, Lane, Plan, Source, Target, Write, add, remove};
-use crate::lifecycle::is_out_of_budget;
+use crate::lifecycle::{EvictionReason, eviction_reason};
 use crate::scheduler::{Scheduler, notice_for};
 use crate::store::{RunningPod, Store, WorkloadEntry, may_start};
 
@@ -68,11 +68,14 @@ pub(crate) fn give_notice(
         plan.wake_at = plan.wake_at.into_iter().chain([notice.from]).min();
         return;
     }
-    let (reason, cause) = match notice.is_evicted {
-        true if is_out_of_budget(workload) => ("BudgetNotice", "has run out of budget"),
-        true => ("PreemptionNotice", "is preempted"),
-        false if notice.is_moving => ("MoveNotice", "is being moved"),
-        false => ("TimeLimitNotice", "nears its time limit"),
+    let (reason, cause) = match eviction_reason(workload) {
+        Some(EvictionReason::BudgetExhausted) => ("BudgetNotice", "has run out of budget"),
+        Some(EvictionReason::NodeMaintenance) => {
+            ("MaintenanceNotice", "runs on a node that is due for maintenance")
+        }
+        Some(_) => ("PreemptionNotice", "is preempted"),
+        None if notice.is_moving => ("MoveNotice", "is being moved"),
+        None => ("TimeLimitNotice", "nears its time limit"),
     };
     let note = format!("The workload {cause}, and will be stopped at {}", Time(notice.stop_at));
     plan.blocking_event = plan.blocking_event.take().or(Some(Event::warning(reason, note)));

@@ -5,7 +5,9 @@
 
 mod assignments;
 mod coverage;
+mod disruption;
 mod failures;
+mod maintenance;
 mod moves;
 mod nodes;
 mod pod;
@@ -22,7 +24,9 @@ use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
 pub(crate) use self::assignments::{assignments_by_pod_set, limit_elastic, topology_assignments};
-pub(crate) use self::moves::{describe_move, end_move, movable};
+use self::disruption::DisruptionBudget;
+pub(crate) use self::maintenance::Hit;
+pub(crate) use self::moves::{begin_move, end_move, movable};
 use self::pod::WorkloadPod;
 use crate::base::{Event, Multimap, Sent};
 use crate::store::{Mode, NodeSync, RunningPod, Store, WorkloadEntry};
@@ -43,6 +47,9 @@ pub(crate) struct TopologyState {
     failed_placements: BTreeMap<WorkloadId, FailedPlacement>,
     /// Says when an assignment needs another reconcile, even if nothing changes.
     reviews: BTreeMap<WorkloadId, Timestamp>,
+    disruption_budgets: BTreeMap<Key, DisruptionBudget>,
+    /// Says what is wrong with the `berth/` annotations of each node that has a faulty one.
+    faulty_nodes: BTreeMap<Key, String>,
 }
 
 struct FailedPlacement {
@@ -63,6 +70,12 @@ impl TopologyState {
 
     pub(crate) fn placement_warning(&self, id: WorkloadId) -> Option<Event> {
         self.failed_placements.get(&id).map(|it| Event::warning("SecondPassFailed", &it.cause))
+    }
+
+    pub(crate) fn node_warning(&self, node: &Key) -> Option<Event> {
+        self.faulty_nodes
+            .get(node)
+            .map(|faults| Event::warning("InvalidAnnotation", format!("Ignored: {faults}")))
     }
 
     pub(crate) fn sent(&mut self, pod: &Key) -> Option<&mut Sent> {

@@ -3,36 +3,52 @@
 use std::sync::Arc;
 
 use berth_api::v1beta2::Admission;
-use berth_engine::{Move, PodSet};
+use berth_engine::{Disruption, Move, PodSet, TopologyAssignment};
 
+use super::TopologyState;
 use super::assignments::layout_of;
-use crate::lifecycle::Transition;
+use crate::lifecycle::{AssignmentUpdate, Transition};
 use crate::owners::{self, WorkloadOwner};
 use crate::scheduler::model::encode;
 use crate::scheduler::{Scheduler, policy_for};
-use crate::store::{Store, WorkloadEntry};
+use crate::store::{Store, WorkloadEntry, job_of};
 
 /// The new place of a larger job might not fit in a condition's message.
 const MOST_PODS: i32 = 64;
 /// These answer requests, so they are moved only if they or their queue say so.
 const SERVING_KINDS: [&str; 2] = ["RayCluster", "RayService"];
 
-/// Returns its pod sets if it may be moved. Only a job that can be suspended as a whole comes back after a stop.
+/// Returns its pod sets, and what a move would take of each disruption budget, if it may be moved for a gang.
 pub(crate) fn movable(
     store: &Store,
     scheduler: &Scheduler,
+    topology: &TopologyState,
     workload: &WorkloadEntry,
-) -> Option<Arc<[PodSet]>> {
-    let (policy, details) = (policy_for(store, scheduler, workload), workload.details());
-    let admission = workload.held().filter(|_| policy.defragments)?;
-    let is_allowed = match workload.job.as_ref().filter(|job| store.jobs().get(job).is_some()) {
-        Some(job) => {
-            let by_kind = || !SERVING_KINDS.contains(&job.source.resource().kind.as_str());
-            details.annotations.is_movable().or(policy.movable).unwrap_or_else(by_kind)
-        }
-        // The jobs of a trace are bare Workloads.
-        None => !store.is_live() && details.owners.is_empty() && policy.movable != Some(false),
-    };
+) -> Option<(Arc<[PodSet]>, Vec<Disruption>)> {
+    let policy = Some(policy_for(store, scheduler, workload)).filter(|it| it.defragments)?;
+    // Where the budgets cannot be read, a person has to say that a move is harmless.
+    let by_default =
+        store.knows_disruption_budgets() && !SERVING_KINDS.contains(&job_of(workload).0.as_str());
+    let is_allowed = workload.details().annotations.is_movable().or(policy.movable).unwrap_or(by_default);
+    let pod_sets = is_allowed.then(|| pod_sets_to_move(store, workload))??;
+    let disruptions = topology.disruptions(workload);
+    disruptions.iter().all(|it| it.pods <= it.allowed).then(|| (pod_sets.into(), disruptions))
+}
+
+/// Only a job that can be suspended as a whole comes back after a stop.
+fn comes_back(store: &Store, workload: &WorkloadEntry) -> bool {
+    let details = workload.details();
+    match &workload.job {
+        Some(job) => !store.is_live() || store.jobs().get(job).is_some(),
+        None if details.owners.is_empty() => store.is_replay(),
+        // A dashboard follows no jobs.
+        None => !store.is_live() && !details.is_group && job_of(workload).0 != "Pod",
+    }
+}
+
+/// Returns its pod sets if it can be moved at all.
+pub(super) fn pod_sets_to_move(store: &Store, workload: &WorkloadEntry) -> Option<Vec<PodSet>> {
+    let (admission, details) = (workload.held().filter(|_| comes_back(store, workload))?, workload.details());
     // An admission check may have provided these very nodes.
     let is_plain = details.chain.is_none()
         && !details.is_copy
@@ -40,24 +56,32 @@ pub(crate) fn movable(
         && !workload.is_variant()
         && workload.status.admission_checks.is_empty()
         && workload.status.unhealthy_nodes.is_empty();
-    let layout = (is_allowed && is_plain).then(|| layout_of(store, workload, admission))?;
+    let layout = is_plain.then(|| layout_of(store, workload, admission))?;
     let pods = layout.topology_assignments.iter().try_fold(0, |sum: i32, assignment| {
         assignment.as_ref().filter(|it| it.hosts().next().is_some()).map(|it| sum.saturating_add(it.pods()))
     })?;
-    (1..=MOST_PODS).contains(&pods).then(|| layout.pod_sets.into())
+    (1..=MOST_PODS).contains(&pods).then_some(layout.pod_sets)
 }
 
-/// Returns the cause of the move, and the admission that it leads to.
-pub(crate) fn describe_move(store: &Store, decided: &Move) -> Option<(String, Admission)> {
-    let (workload, gang) = (store.workloads().get(decided.workload)?, store.workloads().get(decided.gang)?);
+pub(super) fn admission_at(
+    store: &Store,
+    workload: &WorkloadEntry,
+    places: &[TopologyAssignment],
+) -> Option<Admission> {
     let mut admission = workload.held()?.clone();
-    for (assignment, place) in admission.pod_set_assignments.iter_mut().zip(&decided.to) {
+    for (assignment, place) in admission.pod_set_assignments.iter_mut().zip(places) {
         assignment.topology_assignment = Some(encode(place, &store.settings().gates)?);
     }
-    // The mover's owner reads this, and is not to learn another tenant's names.
-    let is_own = gang.key.namespace() == workload.key.namespace();
-    let name = if is_own { gang.key.text() } else { "of another namespace" };
-    Some((format!("Moved to make room for workload {name} (UID: {})", gang.uid), admission))
+    Some(admission)
+}
+
+pub(crate) fn begin_move(store: &Store, decided: &Move) -> Option<AssignmentUpdate> {
+    let (workload, gang) = (store.workloads().get(decided.workload)?, store.workloads().get(decided.gang)?);
+    Some(AssignmentUpdate::Moving {
+        reason: "Defragmenting",
+        cause: format!("Moved to make room for workload {}", gang.named_for(workload)),
+        admission: admission_at(store, workload, &decided.to)?,
+    })
 }
 
 /// A moving job gets its new place once nothing of it runs on the old one.

@@ -1,6 +1,7 @@
 //! Takes in Nodes, and what pods mean to them.
 
-use berth_api::field::FieldError;
+use berth_api::annotations::{self, Maintenance};
+use berth_api::field::{FieldError, summarize};
 use berth_api::gates::Gate;
 use berth_api::meta::Taint;
 use berth_api::resource::Key;
@@ -11,7 +12,7 @@ use serde::Deserialize;
 use super::TopologyState;
 use super::coverage::set_foreign_pod;
 use super::pod::{Pod, WorkloadPod};
-use crate::base::{Effects, RawObject, Source, Target, decoded};
+use crate::base::{Effects, RawObject, Source, Target, decoded, put};
 use crate::scheduler::Scheduler;
 use crate::store::{GateRemoval, NodeSync, Store, engine_taint, requests_of_pod, to_amounts};
 
@@ -27,6 +28,7 @@ pub(crate) struct Node {
 #[derive(Deserialize)]
 struct Metadata {
     labels: Option<Map<SmolStr>>,
+    annotations: Option<Map<SmolStr>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -51,7 +53,7 @@ struct Condition {
 
 impl Node {
     /// A heartbeat changes nothing of this.
-    fn reduced(self, name: &str, only_taints_apply: bool) -> berth_engine::Node {
+    fn reduced(self, name: &str, only_taints_apply: bool, window: Option<Maintenance>) -> berth_engine::Node {
         let (spec, status) = (self.spec.unwrap_or_default(), self.status.unwrap_or_default());
         let ready = status.conditions.iter().flatten().find(|condition| condition.r#type == "Ready");
         let unready = ready.filter(|condition| condition.status != "True");
@@ -76,12 +78,16 @@ impl Node {
             ),
             unschedulable,
             only_taints_apply,
+            maintenance: window.map(|Maintenance { from, until }| berth_engine::Maintenance {
+                from: Seconds(from.0.as_second()),
+                until: until.map_or(Seconds::NEVER, |it| Seconds(it.0.as_second())),
+            }),
         }
     }
 }
 
 impl TopologyState {
-    /// A node or a pod has been stored, or has gone. The result tells if a pod has lost its topology gate.
+    /// A node, a pod or a disruption budget has been stored, or has gone. The result tells if a pod has lost its topology gate.
     pub(crate) fn on_change(
         &mut self,
         store: &Store,
@@ -96,6 +102,7 @@ impl TopologyState {
             (Source::Node, _) if raw.is_none() || store.needs_whole_nodes() => {
                 self.set_node(store, scheduler, key, decoded(raw)?, effects)
             }
+            (Source::DisruptionBudget, _) => self.set_disruption_budget(store, key, raw, effects)?,
             _ => {}
         }
         Ok(None)
@@ -112,7 +119,12 @@ impl TopologyState {
         let name = key.name();
         let before = scheduler.engine().hostname(name).cloned();
         let only_taints_apply = store.settings().gates.enabled(Gate::SchedulerLibraryIntegration);
-        if scheduler.set_node(name, node.map(|node| node.reduced(name, only_taints_apply))) {
+        let stated = node.as_ref().and_then(|node| node.metadata.annotations.as_ref());
+        let (policy, faults) = stated.map(|it| annotations::read("Node", it)).unwrap_or_default();
+        put(&mut self.faulty_nodes, key.clone(), (!faults.is_empty()).then(|| summarize(&faults)));
+        if scheduler
+            .set_node(name, node.map(|node| node.reduced(name, only_taints_apply, policy.maintenance)))
+        {
             let hosts = before.iter().chain(scheduler.engine().hostname(name));
             let concerned: Vec<_> = hosts.flat_map(|host| self.by_host.get(host)).copied().collect();
             store.enqueue_workloads(concerned, effects);
@@ -138,7 +150,9 @@ impl TopologyState {
             Some(node) => Some((node.clone(), requests_of_pod(&raw.value()?)?.into())),
             None => None,
         };
-        let mut workload_pod = pod.and_then(|pod| pod.into_workload_pod(key, room.clone()));
+        let mut workload_pod = pod.and_then(|pod| {
+            pod.into_workload_pod(key, store.follows(Source::DisruptionBudget), room.clone())
+        });
         if let Some(workload_pod) = &mut workload_pod {
             workload_pod.covered = self.seems_covered(store, key, workload_pod);
         }

@@ -17,6 +17,8 @@ pub(super) struct WorkloadPod {
     pub(super) pod_set: SmolStr,
     /// Holds those of its labels that could give a rank.
     pub(super) numbers: Vec<(SmolStr, u32)>,
+    /// They are kept only while disruption budgets are followed.
+    pub(super) labels: Option<Map<SmolStr>>,
     pub(super) offset: u32,
     pub(super) selector: Map<SmolStr>,
     /// Holds the place of the topology gate among its gates.
@@ -81,11 +83,17 @@ impl Pod {
         self.spec.as_ref()?.node_name.as_ref().filter(|node| !node.is_empty())
     }
 
+    pub(super) fn labels(&self) -> Map<SmolStr> {
+        self.metadata.labels.clone()
+    }
+
     pub(super) fn into_workload_pod(
         self,
         key: &Key,
+        keeps_labels: bool,
         room: Option<(SmolStr, PodRequests)>,
     ) -> Option<WorkloadPod> {
+        let kept_labels = keeps_labels.then(|| self.labels());
         let (ObjectMeta { labels, annotations, .. }, spec) = (&self.metadata, self.spec.unwrap_or_default());
         let gates = spec.scheduling_gates.unwrap_or_default();
         let number = |(name, value): (&SmolStr, &SmolStr)| Some((name.clone(), value.parse().ok()?));
@@ -93,6 +101,7 @@ impl Pod {
             workload: workload_named(key, &self.metadata)?,
             pod_set: labels.get(keys::POD_SET_LABEL)?.clone(),
             numbers: labels.iter().filter_map(number).collect(),
+            labels: kept_labels,
             offset: annotations.get(keys::POD_INDEX_OFFSET).and_then(|text| text.parse().ok()).unwrap_or(0),
             selector: spec.node_selector.unwrap_or_default(),
             gate: gates.iter().position(|gate| gate.name == keys::TOPOLOGY_GATE),

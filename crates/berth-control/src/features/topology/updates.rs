@@ -1,4 +1,4 @@
-//! Changes to a stored assignment: a delayed placement, and the replacement of a failed host.
+//! Changes to a stored assignment: a delayed placement, the replacement of a failed host, and the way out of maintenance.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,9 +11,9 @@ use berth_engine::{TopologyAssignment, WorkloadId};
 use jiff::Timestamp;
 
 use super::assignments::{Layout, layout_of, topology_flavor};
-use super::{FailedPlacement, TopologyState};
+use super::{FailedPlacement, Hit, TopologyState};
 use crate::base::{Effects, later};
-use crate::lifecycle::AssignmentUpdate;
+use crate::lifecycle::{AssignmentUpdate, EvictionReason};
 use crate::owners;
 use crate::scheduler::model::encode;
 use crate::scheduler::{Scheduler, describe};
@@ -52,7 +52,7 @@ impl TopologyState {
             .map(|((_, it), layout)| self.failed_hosts(store, scheduler, it, layout, now))
             .unwrap_or_default();
         let mut is_updated = false;
-        if let Some((id, _)) = found {
+        if let Some((id, workload)) = found {
             let topology_assignments =
                 layout.iter().flat_map(|layout| layout.topology_assignments.iter().flatten());
             self.set_hosts(id, topology_assignments.flat_map(TopologyAssignment::hosts).cloned().collect());
@@ -61,13 +61,23 @@ impl TopologyState {
             if !matches!(
                 scheduler.assignment_update(id),
                 Some(
-                    AssignmentUpdate::Placed(_) | AssignmentUpdate::Trimmed(_) | AssignmentUpdate::Moving(..)
+                    AssignmentUpdate::Placed(_)
+                        | AssignmentUpdate::Trimmed(_)
+                        | AssignmentUpdate::Moving { .. }
                 )
             ) {
-                let assignment_update = layout
-                    .as_ref()
-                    .and_then(|layout| self.next_update(store, scheduler, id, layout, &failed));
-                is_updated = matches!(assignment_update, Some(AssignmentUpdate::Placed(_)));
+                let mut hit = Hit::on(store, scheduler, (id, workload), now);
+                let assignment_update = match hit.take_if(|hit| hit.notice_at() <= now) {
+                    Some(hit) => Some(hit.leave(store, scheduler, workload)),
+                    None => {
+                        layout.as_ref().and_then(|it| self.next_update(store, scheduler, id, it, &failed))
+                    }
+                };
+                review_at = review_at.into_iter().chain(hit.map(|hit| hit.notice_at())).min();
+                is_updated = matches!(
+                    assignment_update,
+                    Some(AssignmentUpdate::Placed(_) | AssignmentUpdate::Moving { .. })
+                );
                 scheduler.set_assignment_update(id, assignment_update);
             }
             if self.unplaced.contains(&id) {
@@ -124,7 +134,7 @@ impl TopologyState {
                     "Workload eviction triggered due to multiple TAS assigned node failures, including: {}",
                     hosts.join(", ")
                 );
-                return Some(AssignmentUpdate::Evicted(message));
+                return Some(AssignmentUpdate::Evicted(EvictionReason::NodeFailures, message));
             }
             Need::Replacement(hosts) => scheduler.replace_host(
                 id,
@@ -153,9 +163,12 @@ impl TopologyState {
             }
             (Err(refusal), Need::Replacement(hosts)) if !can_wait => {
                 let (host, cause) = (hosts.first()?, describe(&refusal));
-                Some(AssignmentUpdate::Evicted(format!(
-                    "Workload was evicted as there was no replacement for unhealthy node {host}: {cause}"
-                )))
+                Some(AssignmentUpdate::Evicted(
+                    EvictionReason::NodeFailures,
+                    format!(
+                        "Workload was evicted as there was no replacement for unhealthy node {host}: {cause}"
+                    ),
+                ))
             }
             (Err(refusal), need) => {
                 let hosts =

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::rows::Name;
 use super::{Mirror, in_units};
+use crate::base::conditions::{Conditions, MOVING, preemptor_uid};
 use crate::features::topology;
 use crate::store::WorkloadEntry;
 
@@ -33,6 +34,19 @@ pub struct EndedPods {
     amount: f64,
     /// Counts those of the chosen Workload.
     chosen: i32,
+}
+
+/// A job that is being moved, or was in its present admission.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mover {
+    #[serde(flatten)]
+    name: Name,
+    since: berth_api::Time,
+    is_done: bool,
+    /// It is false if the cause is maintenance.
+    is_for_gang: bool,
+    gang: Option<Name>,
 }
 
 impl Mirror {
@@ -72,16 +86,17 @@ impl Mirror {
         {
             *pods.entry(values).or_default() += i64::from(*count);
         }
-        let leaf_domains = self.control.occupancy(flavor, resource).into_iter().map(|leaf| LeafDomain {
-            // An assignment names either the host alone, or every level.
-            pods: (0..leaf.path.len()).filter_map(|top| pods.get(&leaf.path[top..])).sum(),
-            nodes: leaf.nodes,
-            unusable: leaf.unusable,
-            capacity: in_units(resource, leaf.capacity),
-            used: in_units(resource, leaf.used),
-            free: in_units(resource, leaf.free),
-            path: leaf.path,
-        });
+        let leaf_domains =
+            self.control.occupancy(flavor, resource, self.now).into_iter().map(|leaf| LeafDomain {
+                // An assignment names either the host alone, or every level.
+                pods: (0..leaf.path.len()).filter_map(|top| pods.get(&leaf.path[top..])).sum(),
+                nodes: leaf.nodes,
+                unusable: leaf.unusable,
+                capacity: in_units(resource, leaf.capacity),
+                used: in_units(resource, leaf.used),
+                free: in_units(resource, leaf.free),
+                path: leaf.path,
+            });
         leaf_domains.collect()
     }
 
@@ -103,8 +118,32 @@ impl Mirror {
         ended
     }
 
+    /// Returns the latest moves in the flavor; those of one `namespace` unless that is empty.
+    pub fn movers(&self, flavor: &str, namespace: &str, limit: usize) -> Vec<Mover> {
+        let workloads = self.control.store().workloads();
+        let moved = self.placed(flavor, namespace).filter_map(|it| Some((it.status.condition(MOVING)?, it)));
+        let mut moved: Vec<_> = moved.collect();
+        moved.sort_by_key(|(condition, it)| (std::cmp::Reverse(condition.last_transition_time), &it.key));
+        let mover = |(condition, workload): (&berth_api::meta::Condition, &WorkloadEntry)| {
+            let uid = workload.cause_of_move().and_then(preemptor_uid);
+            let gang = uid.and_then(|uid| workloads.all().find(|(_, it)| it.uid == uid));
+            Mover {
+                name: Name::of(workload),
+                since: condition.last_transition_time,
+                is_done: !condition.is_true(),
+                is_for_gang: uid.is_some(),
+                gang: gang.map(|(_, it)| Name::of(it)),
+            }
+        };
+        moved.into_iter().take(limit).map(mover).collect()
+    }
+
     /// Returns the holders whose pods have places in the flavor; those of one `namespace` unless that is empty.
     pub fn placed_in<'a>(&'a self, flavor: &'a str, namespace: &'a str) -> impl Iterator<Item = Name> + 'a {
+        self.placed(flavor, namespace).map(Name::of)
+    }
+
+    fn placed<'a>(&'a self, flavor: &'a str, namespace: &'a str) -> impl Iterator<Item = &'a WorkloadEntry> {
         let is_placed = move |workload: &&WorkloadEntry| {
             let mut pod_sets = workload.held().into_iter().flat_map(|it| &it.pod_set_assignments);
             (namespace.is_empty() || workload.key.namespace() == namespace)
@@ -112,6 +151,6 @@ impl Mirror {
                     it.topology_assignment.is_some() && it.flavors.values().any(|own| own == flavor)
                 })
         };
-        self.control.store().workloads().all().map(|(_, workload)| workload).filter(is_placed).map(Name::of)
+        self.control.store().workloads().all().map(|(_, workload)| workload).filter(is_placed)
     }
 }

@@ -20,7 +20,7 @@ use berth_api::{Map, SmolStr};
 use berth_engine::{Amount, Seconds};
 use jiff::Timestamp;
 
-pub use self::map::{EndedPods, LeafDomain};
+pub use self::map::{EndedPods, LeafDomain, Mover};
 pub use self::rows::{Name, Order, Selection};
 pub use self::timeline::{Step, Timeline};
 pub use self::trial::QuotaChange;

@@ -35,6 +35,9 @@ struct Answer {
     waiting_before: usize,
     admit: Vec<Verdict>,
     preempt: Vec<Verdict>,
+    /// These keep their quota, and get other nodes or fewer pods.
+    adjust: Vec<Adjustment>,
+    adjusted: usize,
     unsettled: bool,
     /// So many Workloads may fare otherwise, by the order in which pods end.
     uncertain: usize,
@@ -53,6 +56,15 @@ struct Verdict {
     by: Option<Name>,
     /// The reason of its preemption, or else of its eviction.
     reason: SmolStr,
+}
+
+#[derive(Serialize)]
+struct Adjustment {
+    #[serde(flatten)]
+    name: Name,
+    /// It is `None` for a move.
+    keeps: Option<i32>,
+    by: Option<Name>,
 }
 
 fn apply(groups: &mut [ResourceGroup], changes: &[QuotaChange]) -> Result<(), String> {
@@ -103,6 +115,15 @@ impl Mirror {
                 reason: it.preemption.as_ref().unwrap_or(&it.reason).clone(),
             })
         });
+        let moved = after.moves.iter().map(|it| (&it.workload, None, &it.by));
+        let adjust = moved.chain(after.shrink.iter().map(|it| (&it.workload, Some(it.pods), &it.by)));
+        let adjust = adjust.take(MOST_SHOWN).filter_map(|(workload, keeps, by)| {
+            Some(Adjustment {
+                name: Name::of(find(workload)?),
+                keeps,
+                by: by.as_deref().and_then(find).map(Name::of),
+            })
+        });
         let workloads = self.control.store().workloads().all().filter(|(_, it)| !it.is_variant());
         let waiting_before =
             workloads.filter(|(_, it)| it.job_status(self.now).state == JobState::Waiting).count();
@@ -117,6 +138,8 @@ impl Mirror {
             waiting_before,
             admit: admit.collect(),
             preempt: preempt.collect(),
+            adjust: adjust.collect(),
+            adjusted: after.moves.len() + after.shrink.len(),
         })
     }
 

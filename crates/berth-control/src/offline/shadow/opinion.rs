@@ -54,7 +54,8 @@ pub(super) fn opinions_of(context: Context) -> BTreeMap<SmolStr, Opinion> {
                     by: workloads.get(by).map(|it| it.key.text().clone()).unwrap_or_default(),
                 },
             ),
-            Decision::Refuse { .. } => return,
+            // Kueue shrinks no job, so there is nothing to compare.
+            Decision::Shrink { .. } | Decision::Refuse { .. } => return,
         };
         // A victim that has not started just does not get its quota.
         if let Some(workload) = workloads.get(id).filter(|it| opinions.remove(&it.uid).is_none()) {

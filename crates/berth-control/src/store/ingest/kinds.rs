@@ -44,7 +44,7 @@ impl Store {
         if kinds.all().map(Arc::as_ptr).eq(self.kinds.all().map(Arc::as_ptr)) {
             return None;
         }
-        let sources = wanted_sources(&kinds, self.versions.contains_key(&Source::Node));
+        let sources = wanted_sources(&kinds, |it| self.follows(it));
         let before: Vec<_> = sources
             .iter()
             .map(|source| self.kind_of(*source).filter(|_| self.sources.contains(source)))

@@ -15,6 +15,7 @@ use crate::forest::QuotaNodeId;
 use crate::names::{Amounts, FlavorResource};
 use crate::obtainable::Obtainable;
 use crate::timing::{Allowance, Bounds, Gone, QueueRules, ReleasedUsage, Role, StartCandidate, TimeKey};
+use crate::topology::Stay;
 use crate::wake::{ChangeCounters, Signal, SignalReader, WakeCondition};
 use crate::{Amount, Refusal, Victims, WorkloadId};
 
@@ -277,10 +278,11 @@ impl Engine {
             return false;
         }
         bounds.nodes.iter().for_each(|footprint| self.nodes.charge(footprint, 1));
-        let has_nodes = assignment
-            .placement_plan
-            .as_ref()
-            .is_none_or(|it| it.has_room(&mut self.nodes, &self.inputs.names));
+        let stay = Stay::of_run(self.inputs.timing.now, self.entries[&id].identity.run);
+        let has_nodes = assignment.placement_plan.as_ref().is_none_or(|it| {
+            it.has_room(&mut self.nodes, &self.inputs.names)
+                && self.nodes.first_maintenance(&it.footprint, stay).is_none()
+        });
         bounds.nodes.iter().for_each(|footprint| self.nodes.charge(footprint, -1));
         let has_quota = assignment
             .usage

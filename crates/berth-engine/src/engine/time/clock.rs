@@ -75,7 +75,7 @@ impl Engine {
         let aging = aging.map(|(due, _)| timing.aging_backoff.next_deadline(*due, timing.now));
         [timing.alarms.first().map(|it| it.0), aging, next_period, accounts.next_run_out(), retry]
             .into_iter()
-            .chain([self.defragmenter.next_deadline()])
+            .chain([self.defragmenter.next_deadline(), self.nodes.windows().next_end(timing.now)])
             .flatten()
             .min()
     }
@@ -121,6 +121,11 @@ impl Engine {
         waiting().any(holds_place) && paces.next().is_some_and(|first| paces.any(|pace| pace != first))
     }
 
+    /// Returns the time that it was last told.
+    pub fn now(&self) -> Seconds {
+        self.inputs.timing.now
+    }
+
     /// Updates aging, budgets and minimum runtimes to `now`. A cycle calls this itself.
     pub fn pass_time(&mut self, now: Seconds) {
         let before = std::mem::replace(&mut self.inputs.timing.now, now);
@@ -132,6 +137,9 @@ impl Engine {
         }
         if !self.inputs.timing.is_on() && !self.inputs.timing.outdated {
             return;
+        }
+        if self.nodes.windows().next_end(before).is_some_and(|end| end <= now) {
+            self.neighbours.room_gained();
         }
         // If the clock goes back, what had ended may be in force again.
         self.inputs.timing.outdated |= now < before;

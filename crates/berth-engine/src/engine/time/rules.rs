@@ -155,14 +155,14 @@ impl Engine {
                     .user_caps
                     .of(&Scope::LocalQueue(identity.local_queue.clone()))
                     .is_some());
-        (by_local || by_user || queue_rules.timeline.is_some() || !queue_rules.accounts.is_empty()).then(
-            || TimeKey {
-                user: by_user.then(|| timing.allowances.user_caps.user(&identity.user)),
-                run: identity.run.map(Into::into),
-                local: by_local.then(|| timing.allowances.local(&identity.local_queue)),
-                backfills: queue_rules.backfills(),
-                notice: if identity.run.is_some() { 0 } else { queue_rules.notice() },
-            },
-        )
+        let by_run =
+            queue_rules.timeline.is_some() || !queue_rules.accounts.is_empty() || timing.has_maintenance;
+        (by_local || by_user || by_run).then(|| TimeKey {
+            user: by_user.then(|| timing.allowances.user_caps.user(&identity.user)),
+            run: identity.run.map(Into::into),
+            local: by_local.then(|| timing.allowances.local(&identity.local_queue)),
+            backfills: queue_rules.backfills(),
+            notice: if identity.run.is_some() { 0 } else { queue_rules.notice() },
+        })
     }
 }

@@ -52,7 +52,10 @@ impl StartEstimator {
         if in_order {
             engine.make_strict(queue);
         }
-        let end = |id| Some((now.plus(expected_run(id).remaining?.max(0)), id));
+        let end = |id: WorkloadId| {
+            let ExpectedRun { remaining, stopping } = expected_run(id.whole());
+            Some((now.plus(if id.is_surplus() { stopping } else { remaining?.max(0) }), id))
+        };
         let mut ends: BTreeSet<_> = holders.into_iter().filter_map(end).collect();
         let (mut now, mut last_change, mut starts) = (now, now, BTreeMap::new());
         let last_effort = engine.effort() + MAX_EFFORT;
@@ -72,6 +75,9 @@ impl StartEstimator {
                         }
                         Decision::Preempt { victim, .. } => {
                             _ = ends.insert((now.plus(expected_run(victim).stopping), victim))
+                        }
+                        Decision::Shrink { victim, .. } => {
+                            _ = ends.insert((now.plus(expected_run(victim).stopping), victim.surplus()))
                         }
                         Decision::Refuse { .. } => {}
                     }

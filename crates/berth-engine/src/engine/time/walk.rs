@@ -120,7 +120,9 @@ impl Engine {
             let alarm = alarms.find(|(_, queue)| {
                 timing.queue_rules.get(queue).is_some_and(|it| it.timeline == Some(front.timeline))
             });
-            let next = end.map(|it| it.0).into_iter().chain(alarm.map(|it| it.0)).min();
+            let back_in_service = self.nodes.windows().next_end(future.at).filter(|_| front.is_placed());
+            let next =
+                end.map(|it| it.0).into_iter().chain(alarm.map(|it| it.0)).chain(back_in_service).min();
             let next = next.filter(|next| *next < Seconds::NEVER).map(|next| next.max(future.at));
             if let Some(evaluation) = self.try_start(front, future, walk, next.is_none()) {
                 return Some((future, evaluation));

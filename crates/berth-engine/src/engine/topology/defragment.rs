@@ -8,7 +8,7 @@ use crate::forest::QuotaNodeId;
 use crate::holders::{Holder, Standing};
 use crate::obtainable::Obtainable;
 use crate::topology::{Footprint, Gang};
-use crate::{Name, Seconds, TopologyAssignment, WorkloadId};
+use crate::{Disruption, Name, Seconds, TopologyAssignment, WorkloadId};
 
 /// Moves are planned at most this often, and each time jobs are moved for at most one gang.
 const REVIEW_SECONDS: i64 = 60;
@@ -64,6 +64,11 @@ impl Defragmenter {
 }
 
 impl Holder {
+    /// Returns what says whether it may be moved.
+    pub(in crate::engine) fn mobility(&self) -> Option<(bool, &[Disruption])> {
+        self.run_times.as_ref().map(|it| (it.movable.is_some(), &it.disruptions[..]))
+    }
+
     fn is_moving(&self) -> bool {
         self.run_times.as_ref().is_some_and(|it| it.is_moving)
     }
@@ -99,22 +104,31 @@ impl Engine {
             };
             plans += 1;
             self.defragmenter.next_allowed = now.plus(REVIEW_SECONDS);
-            booked.iter().for_each(|footprint| self.nodes.charge(footprint, 1));
-            let plan = self.plan_for(rank.id, &gangs);
-            booked.iter().for_each(|footprint| self.nodes.charge(footprint, -1));
-            match plan {
-                Some(plan) if plan.cost <= (now.0 - rank.queued_at.0) as f64 => {
-                    return self.begin(rank.id, plan);
-                }
-                Some(plan) => {
-                    #[expect(clippy::cast_possible_truncation, reason = "it saturates, which is late enough")]
-                    let pays = rank.queued_at.plus(plan.cost.ceil() as i64);
-                    self.defragmenter.review_at(pays.min(now.plus(RETRY_SECONDS)));
-                }
-                None => {}
+            let Some(plan) = self.plan_beside(rank.id, &gangs, &booked) else { continue };
+            let pays_at = plan.pays_at(rank.queued_at);
+            if pays_at <= now {
+                return self.begin(rank.id, plan);
             }
+            self.defragmenter.review_at(pays_at.min(now.plus(RETRY_SECONDS)));
         }
         Vec::new()
+    }
+
+    /// Returns the holders whose moves would let the gang start, and when those pay if they get no dearer.
+    pub fn moves_for(&mut self, id: WorkloadId) -> Option<(Vec<WorkloadId>, Seconds)> {
+        let queue = self.entries.get(&id)?.queue;
+        let may_move = self.inputs.timing.defragmenting.contains(&queue);
+        let rank = self.gangs_in(queue).into_iter().find(|rank| may_move && rank.id == id)?;
+        let (gangs, booked) = self.lacks_only_nodes(id)?;
+        let plan = self.plan_beside(id, &gangs, &booked)?;
+        Some((plan.moves.iter().map(|(id, _)| *id).collect(), plan.pays_at(rank.queued_at)))
+    }
+
+    fn plan_beside(&mut self, id: WorkloadId, gangs: &[Gang], booked: &[Footprint]) -> Option<MovePlan> {
+        booked.iter().for_each(|footprint| self.nodes.charge(footprint, 1));
+        let plan = self.plan_for(id, gangs);
+        booked.iter().for_each(|footprint| self.nodes.charge(footprint, -1));
+        plan
     }
 
     /// What victims hold is neither free nor theirs to keep, so nothing is planned or started around them.
@@ -179,7 +193,7 @@ impl Engine {
         movers.sort_by(|left, right| left.holder.identity.uid.cmp(&right.holder.identity.uid));
         free_from.into_iter().for_each(|time| self.defragmenter.review_at(time));
         let (names, settings) = (&self.inputs.names, &self.inputs.settings);
-        Planner { nodes: &mut self.nodes, names, settings, gangs }.plan(movers)
+        Planner { nodes: &mut self.nodes, names, settings, gangs, now: timing.now }.plan(movers)
     }
 
     fn begin(&mut self, gang: WorkloadId, MovePlan { room, moves, .. }: MovePlan) -> Vec<Move> {

@@ -2,6 +2,7 @@
 
 mod assumed;
 mod defragment;
+mod maintenance;
 mod move_plan;
 mod nodes;
 mod replacement;

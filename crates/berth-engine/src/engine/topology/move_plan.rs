@@ -1,11 +1,12 @@
 //! Works out which jobs must move, and where to, so that a gang finds its nodes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::holders::Holder;
 use crate::names::Names;
-use crate::topology::{Clearings, Footprint, Gang, Nodes, Occupant, gangs};
-use crate::{Amount, PodSet, Settings, TopologyAssignment, WorkloadId};
+use crate::topology::{Clearings, Footprint, Gang, Nodes, Occupant};
+use crate::{Amount, Disruption, Name, PodSet, Seconds, Settings, TopologyAssignment, WorkloadId};
 
 /// One gang moves at most so many jobs.
 const MAX_MOVES: usize = 64;
@@ -27,7 +28,14 @@ pub(super) struct MovePlan {
     pub room: Footprint,
     pub moves: Vec<(WorkloadId, Vec<TopologyAssignment>)>,
     /// The work that the moves lose, in seconds of the gang.
-    pub cost: f64,
+    cost: f64,
+}
+
+impl MovePlan {
+    #[expect(clippy::cast_possible_truncation, reason = "it saturates, which is late enough")]
+    pub(super) fn pays_at(&self, queued_at: Seconds) -> Seconds {
+        queued_at.plus(self.cost.ceil() as i64)
+    }
 }
 
 pub(super) struct Planner<'a> {
@@ -35,6 +43,7 @@ pub(super) struct Planner<'a> {
     pub names: &'a Names,
     pub settings: &'a Settings,
     pub gangs: &'a [Gang],
+    pub now: Seconds,
 }
 
 /// Returns the largest part that those pods request of anything that the gangs request.
@@ -58,6 +67,10 @@ impl Mover<'_> {
         self.holder.footprint.as_deref().unwrap_or_default()
     }
 
+    fn disruptions(&self) -> &[Disruption] {
+        self.holder.run_times.as_ref().map_or(&[], |it| &it.disruptions)
+    }
+
     fn is_no_smaller_than(&self, other: &Self) -> bool {
         let covers = |own: &TopologyAssignment, theirs: &TopologyAssignment| {
             let has =
@@ -68,11 +81,39 @@ impl Mover<'_> {
     }
 }
 
+/// Returns a disruption budget that does not allow all these moves at once.
+fn overdrawn<'a>(movers: impl Iterator<Item = &'a Mover<'a>>) -> Option<Name> {
+    let mut drawn = BTreeMap::<&Name, i32>::new();
+    let over = movers.flat_map(Mover::disruptions).find(|it| {
+        let pods = drawn.entry(&it.budget).or_default();
+        *pods = pods.saturating_add(it.pods);
+        *pods > it.allowed
+    });
+    over.map(|it| it.budget.clone())
+}
+
+/// Of the movers that draw on the budget, leaves only as many of the chosen ones as it allows.
+fn keep_within(budget: &Name, chosen: &[usize], movers: &mut Vec<Mover>) {
+    let (mut indexes, mut drawn) = (0.., 0);
+    movers.retain(|mover| {
+        let is_chosen = indexes.next().is_some_and(|index| chosen.contains(&index));
+        mover.disruptions().iter().find(|it| it.budget == *budget).is_none_or(|it| {
+            let stays = is_chosen && it.pods <= it.allowed - drawn;
+            drawn += if stays { it.pods } else { 0 };
+            stays
+        })
+    });
+}
+
 impl Planner<'_> {
     /// It leaves the nodes as they were.
     pub(super) fn plan(&mut self, mut movers: Vec<Mover>) -> Option<MovePlan> {
         for _ in 0..MAX_ATTEMPTS {
             let (mut chosen, room) = self.clear(&movers)?;
+            if let Some(budget) = overdrawn(chosen.iter().map(|index| &movers[*index])) {
+                keep_within(&budget, &chosen, &mut movers);
+                continue;
+            }
             chosen.sort_by(|left, right| movers[*right].size.total_cmp(&movers[*left].size));
             let mut charged = vec![room.clone()];
             self.nodes.charge(&room, 1);
@@ -141,14 +182,7 @@ impl Planner<'_> {
 
     /// Returns an assignment for each of its pod sets, on the same flavors.
     fn place(&mut self, mover: &Mover) -> Option<Vec<TopologyAssignment>> {
-        let member = |(index, it): (usize, &TopologyAssignment)| {
-            Some((index, self.names.find_flavor(&it.flavor)?, it.pods()))
-        };
-        let members: Vec<_> = mover.assignments().iter().enumerate().map(member).collect::<Option<_>>()?;
-        let own = gangs(mover.pod_sets, &members, self.names, self.settings).ok()?;
-        let found = self.nodes.place(&own, false, self.names).ok()?;
-        let mut by_pod_set: Vec<_> = own.iter().flat_map(Gang::pod_sets).zip(found).collect();
-        by_pod_set.sort_by_key(|(index, _)| *index);
-        Some(by_pod_set.into_iter().map(|(_, assignment)| assignment).collect())
+        let stay = mover.holder.stay(self.now);
+        self.nodes.place_elsewhere(mover.pod_sets, mover.assignments(), stay, self.names, self.settings)
     }
 }

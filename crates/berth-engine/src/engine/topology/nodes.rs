@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
+use std::num::NonZeroU32;
 
 use crate::engine::Engine;
 use crate::forest::QuotaNodeId;
-use crate::topology::Footprint;
+use crate::topology::{Footprint, Stay};
 use crate::{
-    Health, Name, Node, NodeFindings, Occupancy, Placement, PodRequests, PodSet, TopologyAssignment,
-    WorkloadId,
+    Amount, Health, Name, Node, NodeFindings, Occupancy, Placement, PodRequests, PodSet, Seconds,
+    TopologyAssignment, WorkloadId,
 };
 
 /// Queues of different cohort trees share nodes, so a change in one tree may have to wake another.
@@ -17,6 +18,7 @@ pub(in crate::engine) struct Neighbours {
     /// This grows whenever a node may have gained capacity.
     generation: u64,
     seen_generation: u64,
+    node_changes: u64,
     /// The queues that have had a head refused since the generation last grew.
     awaiting_capacity: BTreeSet<QuotaNodeId>,
     /// The queues whose head stays in front, and assumes a placement in each cycle that it is part of.
@@ -43,13 +45,30 @@ impl Engine {
     /// Sets a node, or removes it with `None`. Returns true if that changed anything.
     pub fn set_node(&mut self, name: &str, node: Option<Node>) -> bool {
         let host = self.nodes.hostname(name).cloned();
+        let has_new_window = self.maintenance_of(name) != node.as_ref().and_then(|it| it.maintenance);
         let changed = self.nodes.set_node(name, node);
+        if has_new_window {
+            let timing = &mut self.inputs.timing;
+            (timing.has_maintenance, timing.outdated) = (!self.nodes.windows().is_empty(), true);
+        }
         if changed {
+            self.neighbours.node_changes += 1;
             // Its taints or labels may no longer suit the pods that were to go there.
             host.iter().for_each(|host| self.revoke_on_host(host));
             self.neighbours.room_gained();
         }
         changed
+    }
+
+    /// This number grows with every change to a node.
+    pub fn node_changes(&self) -> u64 {
+        self.neighbours.node_changes
+    }
+
+    /// Returns what the flavor's usable nodes can allocate, or `None` if there is no such flavor.
+    pub fn usable_capacity(&self, flavor: &str, now: Seconds) -> Option<BTreeMap<Name, Amount>> {
+        let names = &self.inputs.names;
+        Some(self.nodes.usable_capacity(names.flavor(names.find_flavor(flavor)?)?, now))
     }
 
     /// Sets a pod that runs on the named node outside any topology assignment, or removes it with `None`.
@@ -69,17 +88,18 @@ impl Engine {
     }
 
     /// Returns the usage of each lowest domain, in order of path. It is empty for a flavor without a topology.
-    pub fn occupancy(&mut self, flavor: &str, resource: &Name) -> Vec<Occupancy> {
+    pub fn occupancy(&mut self, flavor: &str, resource: &Name, now: Seconds) -> Vec<Occupancy> {
         let names = &self.inputs.names;
-        names.find_flavor(flavor).map(|id| self.nodes.occupancy(id, resource, names)).unwrap_or_default()
+        names.find_flavor(flavor).map(|id| self.nodes.occupancy(id, resource, now, names)).unwrap_or_default()
     }
 
-    pub fn node_findings(&mut self, flavor: &str, pod_set: &PodSet) -> NodeFindings {
-        let names = &self.inputs.names;
-        names.find_flavor(flavor).map(|id| self.nodes.findings(id, pod_set, names)).unwrap_or_default()
+    /// `run` is the longest time for which the pods would stay.
+    pub fn node_findings(&mut self, flavor: &str, pod_set: &PodSet, run: Option<NonZeroU32>) -> NodeFindings {
+        let (names, stay) = (&self.inputs.names, Stay::of_run(self.inputs.timing.now, run));
+        names.find_flavor(flavor).map(|id| self.nodes.findings(id, pod_set, stay, names)).unwrap_or_default()
     }
 
-    /// Makes every node ready, uncordoned and untainted, for a trial on a copy.
+    /// Puts every node in service, for a trial on a copy.
     pub fn suppose_nodes_in_service(&mut self) {
         for node in self.nodes.all_in_service() {
             self.set_node(&node.name.clone(), Some(node));

@@ -29,7 +29,8 @@ impl Engine {
                     members.push((index, names.find_flavor(flavor).ok_or_else(missing)?, pod_set.count));
                 }
             }
-            *wanted = gangs(pod_sets, &members, names, &engine.inputs.settings).map_err(refuse)?;
+            *wanted = gangs(pod_sets, &members, engine.stay_of(id), names, &engine.inputs.settings)
+                .map_err(refuse)?;
             let mut topology_assignments = vec![None; pod_sets.len()];
             let found = engine.nodes.place(wanted, false, names).map_err(refuse)?;
             wanted
@@ -61,7 +62,7 @@ impl Engine {
                     continue;
                 };
                 let after = engine
-                    .displaced(pod_sets, &replaced, (index, topology_assignment), host)
+                    .displaced(id, pod_sets, &replaced, (index, topology_assignment), host)
                     .and_then(|gang| {
                         let after =
                             engine.nodes.replace_host(&gang, topology_assignment, host, &engine.inputs.names);
@@ -89,6 +90,7 @@ impl Engine {
 
     fn displaced(
         &mut self,
+        holder: WorkloadId,
         pod_sets: &[PodSet],
         topology_assignments: &[Option<TopologyAssignment>],
         (index, topology_assignment): (usize, &TopologyAssignment),
@@ -100,7 +102,7 @@ impl Engine {
         let is_mate = |&other: &usize| other != index && group.is_some() && pod_sets[other].group == *group;
         let mate =
             (0..pod_sets.len()).filter(is_mate).find_map(|other| topology_assignments.get(other)?.as_ref());
-        Gang::new(pod_sets, (index, id, 0), None, names, &self.inputs.settings)
+        Gang::new(pod_sets, (index, id, 0), None, self.stay_of(holder), names, &self.inputs.settings)
             .and_then(|gang| self.nodes.displaced(gang, topology_assignment, mate, host, names))
             .map_err(|failure| Cause::Topology { flavor, failure }.into())
     }

@@ -257,6 +257,7 @@ impl World {
                         self.seed
                     );
                 }
+                Decision::Shrink { .. } => panic!("no holder here is elastic"),
                 Decision::Refuse { workload, .. } => assert!(self.model.specs.contains_key(workload)),
             }
         }

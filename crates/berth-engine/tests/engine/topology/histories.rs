@@ -181,6 +181,7 @@ impl World {
                     self.holding.get_mut(&victim.0).unwrap().2 = true;
                     self.preemptions += 1;
                 }
+                Decision::Shrink { .. } => panic!("no holder here is elastic"),
                 Decision::Refuse { .. } => {}
             }
         }
@@ -293,6 +294,7 @@ fn without_hosts_the_pods_of_a_rack_can_always_be_packed_onto_its_nodes() {
                         reservations += 1;
                     }
                     Decision::Preempt { victim, .. } => evicted.push(victim.0),
+                    Decision::Shrink { .. } => panic!("no holder here is elastic"),
                     Decision::Refuse { .. } => {}
                 }
             }

@@ -31,6 +31,7 @@ pub(super) fn outcome(engine: &mut Engine) -> String {
     let spell = |decision: Decision| match decision {
         Decision::Reserve { reservation, .. } => spell(&topology_assignments(&reservation)),
         Decision::Preempt { victim, .. } => format!("evict {}", victim.0),
+        Decision::Shrink { .. } => panic!("no holder here is elastic"),
         Decision::Refuse { refusal, .. } => {
             let message = refusal.message(&|_, amount| amount.to_string());
             message.rsplit(": ").next().unwrap().to_owned()
@@ -266,12 +267,13 @@ fn the_nodes_that_are_out_of_service_are_named_with_what_the_others_lack() {
     engine.set_node("e", Some(Node { taints: vec![taint], ..node("b/r/e:1") }));
     let three = [pods(3, required("rack"), &[])];
     let expected = NodeFindings {
+        in_maintenance: Vec::new(),
         not_ready: vec!["d".into()],
         cordoned: vec!["c".into()],
         tainted: vec![("e".into(), "repair".into())],
         lacking: vec!["cpu".into()],
     };
-    assert_eq!(engine.node_findings("racks", &three[0]), expected);
+    assert_eq!(engine.node_findings("racks", &three[0], None), expected);
     engine.suppose_nodes_in_service();
     assert_eq!(submit(&mut engine, 0, &three), "c:1 d:1 e:1");
 }

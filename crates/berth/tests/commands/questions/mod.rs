@@ -3,6 +3,7 @@
 pub(crate) mod explain;
 mod explain_properties;
 mod explain_words;
+pub(crate) mod moves;
 pub(crate) mod shadow;
 pub(crate) mod simulate;
 pub(crate) mod time;

@@ -16,7 +16,7 @@ const DEFRAGMENT: (&str, &str) = ("berth/defragment", "true");
 
 /// The teams `a` and `b` each own half of the nodes, which have four cores. Checkpoints are 1,000 s apart, and a restart
 /// takes 100 s.
-fn replay(nodes: i64, settings: &[(&str, &str)], rows: &str) -> Value {
+fn site(nodes: i64, settings: &[(&str, &str)]) -> Vec<Value> {
     let facts = [("berth/checkpoint-interval", "1000s"), ("berth/restart-time", "100s")];
     let mut objects = vec![
         named("Topology", "site").with_spec(json!({"levels": [{"nodeLabel": HOST}]})),
@@ -39,8 +39,16 @@ fn replay(nodes: i64, settings: &[(&str, &str)], rows: &str) -> Value {
             local_queue(name),
         ]);
     }
+    objects
+}
+
+fn replay(nodes: i64, settings: &[(&str, &str)], rows: &str) -> Value {
+    replay_on(&site(nodes, settings), rows)
+}
+
+fn replay_on(objects: &[Value], rows: &str) -> Value {
     let shell = Shell::without_cluster();
-    shell.save("queues.json", &objects);
+    shell.save("queues.json", objects);
     let trace = format!("name,queue,submit,runtime,pods,cpu,priority\n{rows}");
     serde_json::from_str(&shell.pipe(trace.as_bytes(), "simulate -f queues.json --trace - -o json")).unwrap()
 }
@@ -76,6 +84,16 @@ fn a_move_waits_until_it_pays_and_for_its_notice() {
     let report = replay(4, &[DEFRAGMENT, ("berth/preemption-notice", "30s")], rows);
     assert_eq!(runs(&report, "gang"), "3553-3603 n0");
     assert_eq!(runs(&replay(4, &[DEFRAGMENT, ("berth/movable", "false")], rows), "gang"), "9000-9050 n0");
+}
+
+#[test]
+fn a_job_without_a_limit_waits_for_the_end_of_a_window() {
+    let window = "from: 2026-03-01T08:00:00Z, until: 2026-03-01T09:00:00Z";
+    let annotate =
+        |it: Value| if it["kind"] == "Node" { it.annotated("berth/maintenance", window) } else { it };
+    let objects = Vec::from_iter(site(1, &[]).into_iter().map(annotate));
+    let report = replay_on(&objects, "endless,a,2026-03-01T07:00:00Z,60,1,1,0\n");
+    assert_eq!(report["jobs"][0]["wait"], 7200, "{report}");
 }
 
 #[test]

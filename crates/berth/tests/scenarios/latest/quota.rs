@@ -6,11 +6,13 @@ use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
 
 use super::latest;
+use crate::topology::{add_node, node};
 use crate::{run, team};
 
 crate::scenarios![
     quota_follows_capacity_in_proportion_and_falls_before_it_rises with latest(&["DynamicQuotaOrchestration"]),
     an_orchestrator_that_cannot_work_says_why_and_leaves_the_quota with latest(&["DynamicQuotaOrchestration"]),
+    quota_follows_the_usable_nodes_but_not_one_that_flaps with latest(&["DynamicQuotaOrchestration"]),
     without_the_gate_effective_quotas_are_ignored_and_kept with latest(&[]),
 ];
 
@@ -83,6 +85,40 @@ async fn an_orchestrator_that_cannot_work_says_why_and_leaves_the_quota(scene: &
     above.has("/status/effectiveCapacity", Value::Null).await;
     run(scene, job("train", "team", 4)).await;
     queue.has(QUOTA, "4").await;
+}
+
+async fn quota_follows_the_usable_nodes_but_not_one_that_flaps(scene: &mut Scene) {
+    let spec = json!({"cohortName": "lab", "preemption": {"reclaimWithinCohort": "Any"}});
+    let member = |name, cores| cluster_queue(name, &[("plain", cores)]).with_spec(spec.clone());
+    add_node(scene, "r1", "a", 6).await;
+    add_node(scene, "r2", "b", 6).await;
+    let own = provider("").with(json!({"status": null, "spec": {"controllerName": "berth/nodes"}}));
+    scene.create([named("Cohort", "lab"), own.annotated("berth/settling-time", "4s")]).await;
+    scene.queue(member("small", 1)).await;
+    scene.queue(member("large", 2)).await;
+    orchestrate(scene, "all", "Cohort", "lab").await.is("Distributed=True").await;
+    let large = scene.object("ClusterQueue", "large");
+    large.has(QUOTA, "4").await;
+    run(scene, job("train", "large", 4)).await;
+
+    // With half the quota, `train` would be a borrower, and `owner` would reclaim from it.
+    let set_ready = async |status: &str| {
+        node(scene, "b").patch_status(json!({"conditions": [{"type": "Ready", "status": status}]})).await
+    };
+    set_ready("False").await;
+    run(scene, job("owner", "small", 1)).await;
+    for status in ["True", "False", "True", "False", "True"] {
+        set_ready(status).await;
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        assert_eq!(large.now().await.pointer(QUOTA), Some(&json!("4")));
+    }
+    assert_eq!(scene.workload("train").now().await["status"]["schedulingStats"], Value::Null);
+
+    node(scene, "b").patch(json!({"spec": {"unschedulable": true}})).await;
+    large.has(QUOTA, "2").await;
+    add_node(scene, "r3", "c", 12).await;
+    large.has(QUOTA, "6").await;
+    scene.object("ClusterQueue", "small").has(QUOTA, "3").await;
 }
 
 async fn without_the_gate_effective_quotas_are_ignored_and_kept(scene: &mut Scene) {

@@ -2,6 +2,8 @@
 //!
 //! The manager's own lifecycle makes each next status. Those are kept here, so the store stays as it is.
 
+mod moves_and_shrinks;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -38,6 +40,12 @@ pub struct Outcome {
     pub start: Vec<Start>,
     pub stop: Vec<Stop>,
     pub waiting: Vec<Wait>,
+    /// These are stopped and started on other nodes, and keep their quota.
+    #[serde(rename = "move", skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Moved>,
+    /// These run on with fewer pods.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shrink: Vec<Shrink>,
     /// The scheduler had not come to rest, so more would follow.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub unsettled: bool,
@@ -73,6 +81,28 @@ pub struct Stop {
     pub by: Option<SmolStr>,
 }
 
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Moved {
+    pub workload: SmolStr,
+    /// The reason of its condition `berth/Moving`, and its cause in words.
+    pub reason: SmolStr,
+    pub message: SmolStr,
+    /// The gang that it makes room for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<SmolStr>,
+}
+
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Shrink {
+    pub workload: SmolStr,
+    /// It keeps so many.
+    pub pods: i32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<SmolStr>,
+}
+
 /// The order in which Workloads that are evicted at one time give their quota back.
 #[derive(Clone, Copy)]
 enum Departure {
@@ -87,10 +117,12 @@ struct Settling<'a> {
     /// This is a copy, made when a run first ends under a rule about time.
     budgets: Option<Budgets>,
     changed: BTreeMap<WorkloadId, WorkloadEntry>,
-    /// These are evicted and still hold quota.
+    /// These are evicted, moving or shrinking, and their pods have yet to end.
     leaving: VecDeque<WorkloadId>,
     /// Holds the first stop of each.
     stops: BTreeMap<WorkloadId, Stop>,
+    moves: BTreeMap<WorkloadId, Moved>,
+    shrinks: BTreeMap<WorkloadId, Shrink>,
     reservations: BTreeMap<WorkloadId, usize>,
     unsettled: bool,
 }
@@ -105,8 +137,8 @@ impl Outcome {
             for departure in [Departure::LatestFirst, Departure::Together] {
                 let (other, _) = Self::after(stored, scheduler.copy(settings), departure);
                 let differing: Vec<_> = outcome
-                    .moves()
-                    .symmetric_difference(&other.moves())
+                    .starts_and_stops()
+                    .symmetric_difference(&other.starts_and_stops())
                     .map(|(name, _)| (*name).clone())
                     .collect();
                 outcome.uncertain.extend(differing);
@@ -122,15 +154,25 @@ impl Outcome {
 
     /// Also returns whether several Workloads were ever leaving at once.
     fn after(stored: Context, scheduler: Scheduler, departure: Departure) -> (Self, bool) {
-        let (budgets, changed, leaving, stops, reservations, unsettled) = Default::default();
-        let mut settling =
-            Settling { stored, scheduler, budgets, changed, leaving, stops, reservations, unsettled };
+        let (budgets, changed, leaving, stops, moves, shrinks, reservations, unsettled) = Default::default();
+        let mut settling = Settling {
+            stored,
+            scheduler,
+            budgets,
+            changed,
+            leaving,
+            stops,
+            moves,
+            shrinks,
+            reservations,
+            unsettled,
+        };
         let had_choice = settling.settle(departure);
         (settling.outcome(), had_choice)
     }
 
     /// Returns each Workload that starts, with true, and each that stops, with false.
-    fn moves(&self) -> BTreeSet<(&SmolStr, bool)> {
+    fn starts_and_stops(&self) -> BTreeSet<(&SmolStr, bool)> {
         let starts = self.start.iter().map(|it| (&it.workload, true));
         starts.chain(self.stop.iter().map(|it| (&it.workload, false))).collect()
     }
@@ -151,11 +193,15 @@ impl Settling<'_> {
         let mut due: Vec<_> =
             self.stored.store.workloads().all().filter(|(_, it)| may_move(it) && !it.is_variant()).collect();
         due.sort_by_key(|(_, it)| &it.key);
-        due.into_iter().for_each(|(id, _)| self.advance(id, None, false));
+        due.iter().for_each(|(id, _)| self.advance(*id, None, false));
+        due.iter().for_each(|(id, _)| self.resume_changes(*id));
         let mut had_choice = false;
         while !self.unsettled {
             if self.decide(last_effort) {
                 continue;
+            }
+            if self.leaving.is_empty() {
+                self.begin_moves();
             }
             let Some(last) = self.leaving.len().checked_sub(1) else { break };
             had_choice |= last > 0;
@@ -165,8 +211,7 @@ impl Settling<'_> {
                 Departure::Together => 0..=last,
             };
             for id in self.leaving.drain(next).collect::<Vec<_>>() {
-                self.close_run(id);
-                self.advance(id, None, true);
+                self.end_pods(id);
             }
         }
         had_choice
@@ -218,6 +263,10 @@ impl Settling<'_> {
         let basis = match *decision {
             Decision::Refuse { .. } => return None,
             Decision::Preempt { .. } => Waiting::default(),
+            Decision::Shrink { victim, by, keeps } => {
+                self.note_shrink(victim, keeps, Some(by));
+                Waiting::default()
+            }
             Decision::Reserve { workload: id, .. } => {
                 match self.context().engine_input(id, self.workload(id)?) {
                     EngineInput::Waiting(waiting) => waiting,
@@ -277,7 +326,9 @@ impl Settling<'_> {
             preemption: preemption.map(|it| it.reason.clone()),
             by: None,
         };
-        self.leaving.extend((phase == Phase::Evicted).then_some(id));
+        if phase == Phase::Evicted {
+            self.await_pods(id);
+        }
         self.stops.entry(id).or_insert(stop);
     }
 
@@ -319,6 +370,8 @@ impl Settling<'_> {
             let (after, name) = (self.changed.get(&id).unwrap_or(before), before.key.text().clone());
             let stop = stops.remove(&id).filter(|_| before.held().is_some());
             let is_new = before.held().is_none() || stop.is_some();
+            outcome.moves.extend(self.moves.remove(&id).filter(|_| !is_new));
+            outcome.shrink.extend(self.shrinks.remove(&id).filter(|_| !is_new));
             outcome.stop.extend(stop);
             match (Phase::of(&after.status), after.held()) {
                 (Phase::Waiting, _) => {
@@ -334,11 +387,17 @@ impl Settling<'_> {
                 _ => {}
             }
         }
-        let preemptors = store.workloads().all().filter(|_| !outcome.stop.is_empty());
+        let preemptors =
+            store.workloads().all().filter(|_| !outcome.stop.is_empty() || !outcome.moves.is_empty());
         let names: BTreeMap<_, _> = preemptors.map(|(_, it)| (it.uid.as_str(), it.key.text())).collect();
         for stop in outcome.stop.iter_mut().filter(|it| it.preemption.is_some()) {
             stop.by = preemptor_uid(&stop.message).and_then(|uid| names.get(uid).copied()).cloned();
         }
+        for moved in &mut outcome.moves {
+            moved.by = preemptor_uid(&moved.message).and_then(|uid| names.get(uid).copied()).cloned();
+        }
+        outcome.moves.sort_by(|a, b| a.workload.cmp(&b.workload));
+        outcome.shrink.sort_by(|a, b| a.workload.cmp(&b.workload));
         outcome.start.sort_by(|a, b| a.workload.cmp(&b.workload));
         outcome.stop.sort_by(|a, b| a.workload.cmp(&b.workload));
         outcome.waiting.sort_by(|a, b| a.workload.cmp(&b.workload));

@@ -1,0 +1,84 @@
+//! `maintenance`, and what `plan` and `explain` say of moves, shrinks and windows on a cluster.
+
+use berth_testbed::fixtures::{With, cluster_queue, flavor, job, named, priority_class};
+use berth_testbed::{Scene, reference};
+use expect_test::expect_file;
+use serde_json::{Value, json};
+
+use crate::Shell;
+
+const HOST: &str = "kubernetes.io/hostname";
+
+async fn add_node(scene: &Scene, name: &str, flavor: &str, cores: &str) {
+    let status = json!({"allocatable": {"cpu": cores, "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
+    let node = reference("v1", "Node", "", name).labelled(HOST, name).labelled("flavor", flavor);
+    scene.create([node.clone().with(json!({"status": status}))]).await;
+    scene.subject(node).patch(json!({"spec": {"taints": null}})).await;
+}
+
+fn team(cores: i64) -> Value {
+    cluster_queue("team", &[("plain", cores)])
+        .with_spec(json!({"preemption": {"withinClusterQueue": "LowerPriority"}}))
+}
+
+pub(crate) async fn windows_are_set_and_lifted_and_moves_are_foreseen(scene: &Scene, shell: &mut Shell) {
+    add_node(scene, "a", "plain", "2").await;
+    let topology = named("Topology", "site").with_spec(json!({"levels": [{"nodeLabel": HOST}]}));
+    scene.create([topology, flavor("plain").with_spec(json!({"topologyName": "site"}))]).await;
+    scene.queue(team(9).annotated("berth/preemption-notice", "10m")).await;
+    scene.create([job("small", "team", 1)]).await;
+    scene.job("small").runs().await;
+    add_node(scene, "b", "plain", "1").await;
+    add_node(scene, "c", "other", "1").await;
+    let on_one_host =
+        json!({"template": {"metadata": {"annotations": {"kueue.x-k8s.io/podset-required-topology": HOST}}}});
+    scene.create([job("gang", "team", 2).with_spec(on_one_host)]).await;
+    scene.workload("gang").is("QuotaReserved=False").await;
+    let defragmenting =
+        team(9).annotated("berth/defragment", "true").annotated("berth/checkpoint-interval", "1s");
+    shell.save("defragment.json", &[defragmenting]);
+    shell
+        .run(
+            r#"
+        berth maintenance
+        berth plan --live -f defragment.json --now 2100-01-01T00:00:00Z
+        berth snapshot saved.json; berth plan -f saved.json -f defragment.json --now 2100-01-01T00:00:00Z | cut -c1-40
+        berth maintenance set a z --from 2100-03-01T08:00:00Z
+        berth maintenance set -l rack=none --from now
+        berth maintenance set a --from 2100-03-01T08:00:00Z --until 2100-03-01T07:00:00Z
+        berth maintenance set c --from 2100-03-01T08:00:00Z --dry-run
+        berth maintenance set -l flavor=plain --from 2100-03-01T08:00:00Z --for 4h
+        berth explain job/small | grep maintenance
+        berth explain job/gang | grep 'maintenance\|job/gang'
+        berth maintenance lift b -o json
+        berth plan --now 2100-03-01T07:49:29Z | cut -c1-40
+        berth plan --now 2100-03-01T07:49:30Z | grep -v ^wait
+        berth maintenance lift -l flavor
+    "#,
+        )
+        .await;
+    shell.check(expect_file!["../transcripts/maintenance.txt"]);
+}
+
+pub(crate) async fn a_shrink_is_foreseen(scene: &Scene, shell: &mut Shell) {
+    scene.create([priority_class("high", 9)]).await;
+    scene.queue(team(4).annotated("berth/victim-choice", "LeastWaste")).await;
+    let elastic = job("train", "team", 4).annotated("kueue.x-k8s.io/elastic-job", "true");
+    scene.create([elastic.annotated("berth/min-pods", "2")]).await;
+    scene.job("train").runs().await;
+    for pods in [2, 3] {
+        let urgent = job("urgent", "team", pods).labelled("kueue.x-k8s.io/priority-class", "high");
+        shell.save(&format!("{pods}.json"), &[urgent]);
+    }
+    shell
+        .run(
+            r#"
+        berth plan --live -f 2.json
+        berth snapshot saved.json; berth plan -f saved.json -f 2.json | cut -c1-40
+        berth plan --live -f 3.json | cut -c1-40
+        berth explain -f 2.json | grep 'Gets\|would'
+    "#,
+        )
+        .await;
+    shell.check(expect_file!["../transcripts/shrink.txt"]);
+}
