@@ -193,17 +193,22 @@ impl Api {
         for object in &first {
             self.create(object).await?;
         }
-        for spec in first.iter().map(|object| &object["spec"]) {
-            let Some(version) = elements(&spec["versions"]).iter().find(|version| version["storage"] == true)
-            else {
-                continue;
-            };
-            let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-            let like = reference(&api_version, text(&spec["names"]["kind"]), "", "");
-            crate::programs::retry(Duration::from_secs(60), || self.page(&like)).await?;
+        for definition in first.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            self.await_served(definition).await?;
         }
         for object in rest {
             self.create(object).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until a CRD's kind can be discovered and listed. A real server reports `Established` before either.
+    pub async fn await_served(&self, definition: &Value) -> Result<()> {
+        let spec = &definition["spec"];
+        for version in elements(&spec["versions"]).iter().filter(|version| version["storage"] == true) {
+            let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            let like = reference(&api_version, text(&spec["names"]["kind"]), "", "");
+            crate::programs::retry(Duration::from_secs(60), || self.page(&like)).await?;
         }
         Ok(())
     }

@@ -61,8 +61,11 @@ pub(crate) async fn install_kind_of(scene: &Scene, object: &Value) {
         reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("{plural}.{group}"));
     // A real server wants this of the Spark operator's group.
     let approval = ("api-approved.kubernetes.io", "unapproved, a stand-in");
-    let _ = scene.api.create(&definition.clone().annotated(approval.0, approval.1).with_spec(spec)).await;
-    scene.subject(definition).is("Established=True").await;
+    let definition = definition.annotated(approval.0, approval.1).with_spec(spec);
+    if let Err(error) = scene.api.create(&definition).await {
+        assert_eq!(error.reason, "AlreadyExists", "{error}");
+    }
+    scene.api.await_served(&definition).await.unwrap();
 }
 
 /// A new CRD, description or webhook takes a moment to reach the API server and the manager.
