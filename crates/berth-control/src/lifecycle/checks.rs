@@ -66,6 +66,23 @@ impl Step<'_> {
         true
     }
 
+    /// A Retry on a waiting Workload has nothing to evict, and only keeps it out of its queue. It has to lapse, since
+    /// a check's controller need not look again at a Workload without quota.
+    pub(super) fn let_retries_lapse(&mut self) {
+        const DEFAULT_SECONDS: i32 = 10;
+        let asking = self.status().admission_checks.iter().filter(|check| check.state == CheckState::Retry);
+        let ends = asking.map(|check| {
+            after_seconds(
+                check.last_transition_time,
+                check.requeue_after_seconds.unwrap_or(DEFAULT_SECONDS).into(),
+            )
+        });
+        if ends.max().is_some_and(|end| self.is_due(end)) {
+            self.raise_lane(Lane::Decide);
+            self.reset_checks();
+        }
+    }
+
     fn describe_checks(&self, state: CheckState) -> Option<String> {
         let describe = |check: &AdmissionCheckState| match check.message.as_str() {
             "" => format!("{:?}", check.name),

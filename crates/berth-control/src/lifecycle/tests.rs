@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use berth_api::v1beta2::WorkloadStatus;
+use berth_api::v1beta2::{CheckState, WorkloadStatus};
 use serde_json::{Value, json};
 
 use super::{EvictionReason, JobFacts, Situation, Transition};
@@ -143,4 +143,23 @@ fn a_rejection_during_an_eviction_deactivates_at_once() {
         step(&mut store, RUNNING, None).affirmed("DeactivationTarget").unwrap().reason,
         "AdmissionCheck"
     );
+}
+
+#[test]
+fn a_retry_without_quota_stands_for_its_delay_and_is_no_eviction() {
+    let table = [
+        (9, None, CheckState::Retry),
+        (10, None, CheckState::Pending),
+        (59, Some(60), CheckState::Retry),
+        (3, Some(3), CheckState::Pending),
+    ];
+    for (age, delay, expected) in table {
+        let check = json!({"name": "check", "state": "Retry", "message": "", "lastTransitionTime": ago(age),
+            "requeueAfterSeconds": delay});
+        let mut store = Store::for_test(&json!({}), &json!({}));
+        store.add_workload(&json!({"status": {"admissionChecks": [check]}}));
+        let status = step(&mut store, STOPPED, None);
+        assert_eq!((status.admission_checks[0].state, status.holds(EVICTED)), (expected, false), "{check}");
+        assert_eq!(is_held(&store), expected == CheckState::Retry, "{check}");
+    }
 }

@@ -23,7 +23,8 @@ impl Step<'_> {
                 "the rejection of all its variants",
             );
         }
-        if !self.follow_deactivation() && !self.follow_failed_checks() {
+        if !self.follow_deactivation() && !self.follow_rejection() {
+            self.let_retries_lapse();
             self.requeue_if_due();
             self.explain();
         }

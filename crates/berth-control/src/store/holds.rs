@@ -43,13 +43,13 @@ impl Hold {
             Self::LocalQueueStopped(_) | Self::ClusterQueueInactive(_) | Self::ByUser | Self::Awaits(_) => {
                 Some(Reason::SUSPENDED)
             }
+            Self::FailedChecks => Some(Reason::PENDING_EVALUATION),
             Self::Deleting
             | Self::Deactivated
             | Self::TimedOut
             | Self::ByController
             | Self::BackingOff(_)
-            | Self::NotRequeued(_)
-            | Self::FailedChecks => None,
+            | Self::NotRequeued(_) => None,
         }
     }
 

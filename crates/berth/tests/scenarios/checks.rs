@@ -10,6 +10,7 @@ crate::scenarios![
     a_job_starts_once_its_check_is_ready,
     a_pending_reason_leaves_the_checkers_fields_whole,
     a_retry_frees_the_quota_and_asks_again,
+    a_retry_without_quota_holds_the_job_back_for_its_delay,
     a_rejection_deactivates_until_a_user_says_otherwise,
     a_removed_check_no_longer_holds_a_job_back,
     a_job_resized_while_it_waits_for_its_check_gets_a_new_workload,
@@ -79,6 +80,19 @@ async fn a_retry_frees_the_quota_and_asks_again(scene: &mut Scene) {
     reserved(scene).await;
     answer(scene, "Ready", json!({})).await;
     scene.job("train").runs().await;
+}
+
+async fn a_retry_without_quota_holds_the_job_back_for_its_delay(scene: &mut Scene) {
+    checked_queue(scene).await;
+    leave_waiting(scene, job("train", "team", 4)).await;
+    answer(scene, "Retry", json!({"requeueAfterSeconds": 8})).await;
+    scene.object("ClusterQueue", "team").patch(team(4)).await;
+    let is_told = |it: &Value| it["status"]["conditions"].to_string().contains("has failed admission checks");
+    let held = scene.workload("train").until("its reason for waiting", is_told).await;
+    assert_eq!(held["status"]["admissionChecks"][0]["message"], "by the checker");
+    reserved(scene).await;
+    let workload = scene.workload("train").has(&format!("{CHECK}/retryCount"), 1).await;
+    assert_eq!(workload["status"].get("schedulingStats"), None);
 }
 
 async fn a_rejection_deactivates_until_a_user_says_otherwise(scene: &mut Scene) {
