@@ -67,15 +67,19 @@ impl Step<'_> {
         }
     }
 
+    /// Returns whether its reservation waits for no check and no topology assignment.
+    fn is_complete(&self) -> bool {
+        let mut pod_sets = self.status().admission.iter().flat_map(|it| &it.pod_set_assignments);
+        let delayed = Some(DelayedTopologyRequestState::Pending);
+        self.checks_are_ready() && pod_sets.all(|pod_set| pod_set.delayed_topology_request != delayed)
+    }
+
     fn admit_if_ready(&mut self) {
         let status = self.status();
         let (Some(admission), Some(reserved)) = (&status.admission, status.affirmed(QUOTA_RESERVED)) else {
             return;
         };
-        let delayed = Some(DelayedTopologyRequestState::Pending);
-        let unplaced =
-            admission.pod_set_assignments.iter().any(|pod_set| pod_set.delayed_topology_request == delayed);
-        if status.holds(ADMITTED) || unplaced || !self.checks_are_ready() {
+        if status.holds(ADMITTED) || !self.is_complete() {
             return;
         }
         let (queue, waited) = (&admission.cluster_queue, self.seconds_since(reserved.last_transition_time));
@@ -169,7 +173,7 @@ impl Step<'_> {
         }
     }
 
-    /// Only a drain ends an admission. A mere reservation also ends when its queue stops or goes.
+    /// Only a drain ends an admission. A mere reservation also ends when its queue stops, or goes before it is complete.
     fn follow_stop_policies(&mut self) -> bool {
         let route = self.situation.route;
         let admitted = self.status().holds(ADMITTED) || self.situation.job.is_some_and(|job| job.runs);
@@ -191,6 +195,8 @@ impl Step<'_> {
                     return true;
                 }
                 _ if admitted => continue,
+                // Another controller may reserve for a Workload that names no queue, or one that does not exist.
+                None if self.is_complete() => continue,
                 Some((StopPolicy::None, metadata)) if metadata.deletion_timestamp.is_none() => continue,
                 Some((StopPolicy::Hold | StopPolicy::HoldAndDrain, _)) => (Reason::SUSPENDED, "is stopped"),
                 Some((StopPolicy::None, _)) | None => (Reason::MISCONFIGURED, "is terminating or missing"),

@@ -163,3 +163,20 @@ fn a_retry_without_quota_stands_for_its_delay_and_is_no_eviction() {
         assert_eq!(is_held(&store), expected == CheckState::Retry, "{check}");
     }
 }
+
+#[test]
+fn a_reservation_outlasts_a_missing_queue_only_if_it_waits_for_nothing() {
+    let (no_local, no_cluster) = (
+        json!({"spec": {"queueName": "missing"}}),
+        json!({"status": {"admission": {"clusterQueue": "missing"}}}),
+    );
+    for missing in [no_local, no_cluster] {
+        for (state, expected) in [("Ready", Phase::Admitted), ("Pending", Phase::Waiting)] {
+            let check = json!({"name": "check", "state": state, "message": "", "lastTransitionTime": ago(5)});
+            let reserved = merged(status("QuotaReserved"), &json!({"admissionChecks": [check]}));
+            let mut store = Store::for_test(&json!({}), &json!({}));
+            store.add_workload(&merged(json!({"status": reserved}), &missing));
+            assert_eq!(Phase::of(&step(&mut store, STOPPED, None)), expected, "{missing} {state}");
+        }
+    }
+}
