@@ -44,7 +44,8 @@ pub(crate) fn leftovers(situation: &Situation) -> Vec<String> {
         pointers.push(format!("/status/conditions/{index}"));
     }
     if let Some(state) = &status.requeue_state {
-        let is_back = status.holds(REQUEUED) && !status.holds(QUOTA_RESERVED);
+        // Another controller may end an eviction without a Requeued condition.
+        let is_back = status.denied(REQUEUED).is_none() && !status.holds(QUOTA_RESERVED);
         if evicted.is_some() {
             pointers.push("/status/requeueState".to_owned());
         } else if is_back && state.requeue_at.is_some_and(|due| due.0 <= situation.now) {

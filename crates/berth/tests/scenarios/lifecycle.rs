@@ -1,7 +1,7 @@
 //! Deactivation, and what happens by the mere passing of time.
 
 use berth_testbed::Scene;
-use berth_testbed::fixtures::{With, job};
+use berth_testbed::fixtures::{With, job, workload};
 use serde_json::{Value, json};
 
 use crate::{full_queue, run, see_evicted, team};
@@ -10,6 +10,7 @@ crate::scenarios![
     a_deactivated_job_stops_until_it_is_reactivated,
     a_job_past_its_time_is_deactivated,
     a_gated_job_waits_for_its_gate,
+    a_backoff_that_another_controller_set_is_cleared_when_it_ends,
     pods_that_never_get_ready_back_off_and_give_up with impatient(),
     pods_that_do_not_recover_are_evicted with impatient(),
     retention_removes_what_has_ended with json!({"objectRetentionPolicies": {"workloads": {
@@ -86,4 +87,16 @@ async fn retention_removes_what_has_ended(scene: &mut Scene) {
     scene.job("endless").is_gone().await;
     scene.job("train").exists().await;
     assert_eq!(scene.workload("train").now().await, Value::Null);
+}
+
+async fn a_backoff_that_another_controller_set_is_cleared_when_it_ends(scene: &mut Scene) {
+    scene.create([workload("own", "team", 1)]).await;
+    let own = scene.object("Workload", "own");
+    let created: jiff::Timestamp =
+        own.exists().await["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
+    let due = created + jiff::SignedDuration::from_secs(3);
+    own.patch_status(json!({"requeueState": {"count": 1, "requeueAt": due}})).await;
+    scene.queue(team(1)).await;
+    own.is("Admitted=True").await;
+    own.has("/status/requeueState", json!({"count": 1})).await;
 }
