@@ -18,14 +18,14 @@ crate::scenarios![
     under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others,
 ];
 
-fn elastic(pods: i64) -> Value {
+pub(crate) fn elastic(pods: i64) -> Value {
     job("train", "team", pods)
         .annotated("kueue.x-k8s.io/elastic-job", "true")
         .with_spec(json!({"completions": 100}))
 }
 
 /// Returns the slice for that size.
-async fn resize(scene: &Scene, pods: i64) -> String {
+pub(crate) async fn resize(scene: &Scene, pods: i64) -> String {
     scene.job("train").patch(json!({"spec": {"parallelism": pods}})).await;
     slice_of(scene, pods).await
 }

@@ -7,6 +7,7 @@ use berth_testbed::fixtures::{With, job, named, pod_template, priority_class, wo
 use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
+use crate::elastic::{elastic, resize};
 use crate::kinds::{SANDBOX, all_kinds, describe, install, submit, with_memory};
 use crate::{PRIORITY, preempting, team};
 
@@ -48,6 +49,7 @@ fleet_scenarios![
 a_pod_runs_on_a_worker_and_stays_gated_here with {},
     a_stateful_set_is_copied_under_its_workloads_name with {},
     an_elastic_job_grows_on_its_worker_without_a_restart with {},
+    a_slice_that_names_its_worker_before_it_has_a_copy_gets_one with {},
     best_fit_asks_only_the_worker_that_has_room with {"multiKueue": {"dispatcherName": "berth/best-fit"}},
     only_one_worker_preempts with {"featureGates": {"MultiKueueOrchestratedPreemption": true}},
     quota_follows_the_workers with {"featureGates": {"MultiKueueManagerQuotaAutomation": true}},
@@ -194,10 +196,7 @@ async fn a_stateful_set_is_copied_under_its_workloads_name(clusters: &Clusters) 
 
 async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Clusters) {
     clusters.open([4, 3, 0]).await;
-    let elastic = job("train", "team", 2)
-        .annotated("kueue.x-k8s.io/elastic-job", "true")
-        .with_spec(json!({"completions": 9}));
-    let first = clusters.runs_on_east(elastic).await;
+    let first = clusters.runs_on_east(elastic(2)).await;
     let before = clusters.east.job("train").exists().await;
     clusters.home.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
     let after = clusters.east.job("train").has("/spec/parallelism", 3).await;
@@ -212,6 +211,17 @@ async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Cluster
         .object("ClusterQueue", "team")
         .has("/status/flavorsReservation/0/resources/0/total", "1")
         .await;
+}
+
+async fn a_slice_that_names_its_worker_before_it_has_a_copy_gets_one(clusters: &Clusters) {
+    clusters.open([2, 3, 0]).await;
+    clusters.runs_on_east(elastic(2)).await;
+    let slice = clusters.home.object("Workload", &resize(&clusters.home, 3).await);
+    slice.patch_status(json!({"clusterName": "east"})).await;
+    clusters.home.object("ClusterQueue", "team").patch(team(3)).await;
+    clusters.east.job("train").has("/spec/parallelism", 3).await;
+    slice.is("Admitted=True").await;
+    slice.has("/status/schedulingStats", Value::Null).await;
 }
 
 async fn best_fit_asks_only_the_worker_that_has_room(clusters: &Clusters) {

@@ -12,7 +12,7 @@ use berth_jobs::pods::ServingKind;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::dispatch::{assigned_worker, bound_to};
+use super::dispatch::{assigned_worker, bound_to, nominated, placed_on};
 use super::worker::{JobCopy, Worker, WorkloadCopy};
 use super::{RESERVATION_ANNOTATION, Workers};
 use crate::base::conditions::{ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, QUOTA_RESERVED};
@@ -49,10 +49,10 @@ impl<'a> WorkerView<'a> {
             || status.admission_checks.iter().all(|it| it.state == CheckState::Ready || Some(it) == check);
         keeps_quota(workload)
             && check.is_some()
-            && match &status.cluster_name {
+            && match placed_on(self.store, workload) {
                 Some(assigned) => assigned == self.name,
                 None => {
-                    status.nominated_cluster_names.contains(self.name)
+                    nominated(self.store, workload).contains(self.name)
                         && others_pass()
                         && self.refusal(workload).is_none()
                 }
@@ -145,7 +145,7 @@ impl<'a> WorkerView<'a> {
         let is_usable = |it: &&WorkloadEntry| {
             // With no job to stop, nothing on the worker completes its eviction.
             let is_spent = !copy.active || copy.is_finished() || Phase::of(&copy.status) == Phase::Evicted;
-            self.copy_of(it).is_some() && (it.status.cluster_name.is_some() || !is_spent)
+            self.copy_of(it).is_some() && (placed_on(self.store, it).is_some() || !is_spent)
         };
         if let Some(original) = wanted.filter(is_usable) {
             return self.align(target, original, copy);
@@ -174,7 +174,7 @@ impl<'a> WorkerView<'a> {
 
     fn create_workload(self, target: &Target, original: &WorkloadEntry) -> Option<Write> {
         // A job that is left from an earlier reservation would start on it.
-        if original.status.cluster_name.is_some() || self.stale_jobs(original).next().is_some() {
+        if placed_on(self.store, original).is_some() || self.stale_jobs(original).next().is_some() {
             return None;
         }
         let mut copy = self.plain_copy(target)?;
@@ -254,7 +254,7 @@ impl<'a> WorkerView<'a> {
         let workloads_for = self.workers.workloads_for(self.store, target);
         let is_admitted = |it: &WorkloadEntry| {
             let copy =
-                self.copy_of(it).filter(|_| self.is_assigned_to(it) && it.status.cluster_name.is_some());
+                self.copy_of(it).filter(|_| self.is_assigned_to(it) && placed_on(self.store, it).is_some());
             copy.is_some_and(|copy| may_start(&copy.entry))
         };
         let admitted = workloads_for.iter().copied().find(|it| is_admitted(it));

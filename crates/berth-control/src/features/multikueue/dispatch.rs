@@ -122,7 +122,7 @@ impl Workers {
             let is_evicted = Phase::of(&workload.status) == Phase::Evicted;
             return (None, is_evicted.then(|| self.may_run_until(store, workload, now)).flatten());
         };
-        let (dispatch, due) = match (self.rejection(store, workload), &workload.status.cluster_name) {
+        let (dispatch, due) = match (self.rejection(store, workload), placed_on(store, workload)) {
             (Some(cause), _) => (Some(Dispatch::Reject(cause)), None),
             (None, Some(assigned)) => return self.follow_copy(store, workload, check, assigned, now),
             (None, None) if check.state == CheckState::Ready => {
@@ -226,7 +226,7 @@ impl Workers {
     }
 
     fn seek(&self, store: &Store, workload: &WorkloadEntry, now: Timestamp) -> Verdict<Dispatch> {
-        let stored = &workload.status.nominated_cluster_names;
+        let stored = nominated(store, workload);
         let Some(since) = seeking_since(store, workload) else { return (None, None) };
         let bound = bound_to(store, workload);
         let nominees = stored
@@ -300,6 +300,24 @@ impl Workers {
     }
 }
 
+/// Returns the worker that has admitted its copy.
+///
+/// Kueue gives a new slice the `clusterName` of the one that it replaces, before that worker has a copy. While the
+/// slice's check is pending, the name is only a nomination.
+pub(super) fn placed_on<'a>(store: &Store, workload: &'a WorkloadEntry) -> Option<&'a SmolStr> {
+    let is_inherited = workload.details().replaces.is_some()
+        && store.dispatch_check(workload).is_some_and(|check| check.state == CheckState::Pending);
+    workload.status.cluster_name.as_ref().filter(|_| !is_inherited)
+}
+
+/// Returns the workers that may compete for it.
+pub(super) fn nominated<'a>(store: &Store, workload: &'a WorkloadEntry) -> &'a [SmolStr] {
+    match &workload.status.cluster_name {
+        Some(name) if placed_on(store, workload).is_none() => std::slice::from_ref(name),
+        _ => &workload.status.nominated_cluster_names,
+    }
+}
+
 /// Returns the worker on which its pods run.
 pub(super) fn assigned_worker<'a>(store: &'a Store, workload: &'a WorkloadEntry) -> Option<&'a SmolStr> {
     let inherited = || bound_to(store, workload).filter(|_| workload.details().replaces.is_some());
@@ -336,5 +354,5 @@ pub(super) fn seeking_since(store: &Store, workload: &WorkloadEntry) -> Option<T
         let first = store.workloads().serving(uid).find(|(_, it)| keeps_quota(it));
         bound_to(store, workload).is_some() || first.is_some_and(|(_, it)| it.key == workload.key)
     });
-    (leads && keeps_quota(workload) && status.cluster_name.is_none()).then_some(since.0)
+    (leads && keeps_quota(workload) && placed_on(store, workload).is_none()).then_some(since.0)
 }
