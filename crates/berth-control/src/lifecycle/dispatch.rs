@@ -35,7 +35,10 @@ impl Step<'_> {
                 self.next.events.push(Event::normal("MultiKueue", &message));
                 (CheckState::Ready, message)
             }
-            Dispatch::Retry(cause) => (CheckState::Retry, cause.clone()),
+            Dispatch::Retry(cause) => {
+                self.next.events.push(Event::warning("MultiKueue", cause));
+                (CheckState::Retry, cause.clone())
+            }
             Dispatch::Reject(cause) => (CheckState::Rejected, cause.clone()),
         };
         if let Some(check) = status.admission_checks.iter_mut().find(|check| check.name == **name) {

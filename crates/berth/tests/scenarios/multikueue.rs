@@ -8,7 +8,7 @@ use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
 use crate::elastic::{elastic, resize};
-use crate::kinds::{SANDBOX, all_kinds, describe, install, submit, with_memory};
+use crate::kinds::{SANDBOX, all_kinds, describe, install, see_event, submit, with_memory};
 use crate::{PRIORITY, preempting, team};
 
 const UNTIL_A_NEW_KIND_IS_SEEN: Duration = Duration::from_secs(61);
@@ -43,6 +43,7 @@ fleet_scenarios![
     a_workers_own_class_leaves_a_copys_priority_alone with {},
     a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back with {},
     an_evicted_job_stops_on_its_worker_before_its_quota_is_free with {},
+    a_copy_that_is_out_of_sync_is_warned_of_and_does_not_end_the_job with {},
     a_workers_own_job_of_the_same_name_sends_ours_elsewhere with {},
     a_job_moves_when_its_worker_is_lost_and_the_stale_copy_goes with {},
         a_second_name_for_a_worker_leaves_its_copies_alone with {},
@@ -128,6 +129,18 @@ async fn an_evicted_job_stops_on_its_worker_before_its_quota_is_free(clusters: &
     clusters.home.workload("train").is("QuotaReserved=False").await;
     clusters.east.job("train").is_gone().await;
     clusters.home.job("train").has("/status/active", Value::Null).await;
+}
+
+async fn a_copy_that_is_out_of_sync_is_warned_of_and_does_not_end_the_job(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    let name = clusters.runs_on_east(job("train", "team", 2)).await;
+    let time = &clusters.east.object("Workload", &name).exists().await["metadata"]["creationTimestamp"];
+    let finished = json!({"type": "Finished", "status": "True", "reason": "OutOfSync",
+        "message": "It is out of sync", "lastTransitionTime": time});
+    let copy = named("Workload", &name).with(json!({"status": {"conditions": [finished]}}));
+    clusters.east.api.status().force().apply(&copy).await.unwrap();
+    see_event(&clusters.home, "default", "MultiKueue", r#"On worker "east": It is out of sync"#).await;
+    clusters.home.workload("train").has("/status/schedulingStats/evictions/0/reason", "AdmissionCheck").await;
 }
 
 async fn a_workers_own_job_of_the_same_name_sends_ours_elsewhere(clusters: &Clusters) {
