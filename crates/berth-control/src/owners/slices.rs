@@ -142,7 +142,10 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
 /// Returns the slice that this one is to replace, while that holds quota.
 pub(crate) fn predecessor_of<'a>(store: &'a Store, slice: &WorkloadEntry) -> Option<&'a WorkloadEntry> {
     let (_, earlier) = store.workloads().find(slice.details().replaces.as_ref()?)?;
-    (earlier.is_sibling_of(slice) && earlier.held().is_some()).then_some(earlier)
+    // A job lets only one next slice ask for quota. Without a job several may, and they cannot all have the same.
+    let has_rival = slice.is_ownerless()
+        && store.workloads().successors_of(earlier).any(|(_, it)| it.key != slice.key && !it.is_finished());
+    (earlier.is_sibling_of(slice) && earlier.held().is_some() && !has_rival).then_some(earlier)
 }
 
 /// Returns whether the places that it would take over are being changed.
@@ -153,5 +156,5 @@ pub(crate) fn awaits_assignment_update(store: &Store, scheduler: &Scheduler, sli
 
 /// Returns whether a reservation that takes over its places is under way.
 pub(crate) fn is_being_replaced(store: &Store, scheduler: &Scheduler, slice: &WorkloadEntry) -> bool {
-    store.workloads().successors_of(slice).any(|id| scheduler.intents().reservation(id).is_some())
+    store.workloads().successors_of(slice).any(|(id, _)| scheduler.intents().reservation(id).is_some())
 }

@@ -53,7 +53,8 @@ impl Store {
     pub(crate) fn enqueue_successors(&self, slice: &Key, effects: &mut Effects) {
         let workloads = &self.workloads;
         let found = workloads.find(slice).into_iter();
-        let ids: Vec<_> = found.flat_map(|(_, slice)| workloads.successors_of(slice)).collect();
+        let ids: Vec<_> =
+            found.flat_map(|(_, slice)| workloads.successors_of(slice)).map(|(id, _)| id).collect();
         self.enqueue_workloads(ids, effects);
     }
 
@@ -96,6 +97,13 @@ impl Store {
             // Siblings matter to each other only as candidates for one job.
             let siblings = workloads.controlled_by(uid).take_while(|_| workload.job.is_some());
             work.extend(siblings.map(|(_, sibling)| sibling.target()));
+        }
+        if workload.is_ownerless() {
+            let earlier = workload.details().replaces.as_ref().and_then(|key| workloads.find(key));
+            let rivals = earlier.into_iter().flat_map(|(_, it)| workloads.successors_of(it));
+            work.extend(
+                workloads.successors_of(workload).chain(earlier).chain(rivals).map(|(_, it)| it.target()),
+            );
         }
         work.extend(workload.parent_key().map(|parent| Source::Workload.at(parent)));
         work.extend(workloads.variants_of(workload).map(|(_, variant)| variant.target()));

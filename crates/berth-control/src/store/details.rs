@@ -109,8 +109,9 @@ impl Details {
         };
         let pod =
             others().find(|owner| POD.is(&owner.api_version, &owner.kind) && pods::are_queued(settings));
-        let is_slice =
-            flagged(keys::ELASTIC_JOB) && settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let has_slices = settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let is_slice = flagged(keys::ELASTIC_JOB) && has_slices;
+        let may_replace_by_hand = owners.is_empty() && has_slices;
         let replaced = annotation(keys::WORKLOAD_SLICE_REPLACEMENT_FOR).and_then(|text| text.split_once('/'));
         let awaits_check = status.admission.is_some()
             && status.admission_checks.iter().any(|check| check.state == CheckState::Pending);
@@ -182,7 +183,7 @@ impl Details {
             chain: is_slice.then(|| annotation(keys::WORKLOAD_SLICE_NAME).unwrap_or(&metadata.name).clone()),
             replaces: replaced
                 .map(|(namespace, name)| Key::new(namespace, name))
-                .filter(|it| is_slice && it != key),
+                .filter(|it| (is_slice || may_replace_by_hand) && it != key),
         };
         (details != NONE).then(|| Box::new(details))
     }

@@ -186,8 +186,19 @@ impl WorkloadEntry {
         self.status.admission.as_deref().filter(|_| self.status.holds(QUOTA_RESERVED) && !self.is_finished())
     }
 
+    /// Returns whether one may take over the other's quota. No Workload may take that of another job or namespace.
     pub(crate) fn is_sibling_of(&self, other: &Self) -> bool {
-        self.controller_uid.is_some() && self.controller_uid == other.controller_uid
+        match self.controller_uid {
+            Some(_) => self.controller_uid == other.controller_uid,
+            None => {
+                self.is_ownerless() && other.is_ownerless() && self.key.namespace() == other.key.namespace()
+            }
+        }
+    }
+
+    /// Returns whether it has no owner, and has lost none.
+    pub(crate) fn is_ownerless(&self) -> bool {
+        !self.has_owners && !self.is_orphan
     }
 
     /// Returns the pods of a pod set that still need quota.

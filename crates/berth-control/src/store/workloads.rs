@@ -21,6 +21,7 @@ pub(crate) struct Workloads {
     by_local_queue: Multimap<Key, WorkloadId>,
     by_serving_workload: Multimap<(SmolStr, i32), WorkloadId>,
     by_chain: Multimap<Key, WorkloadId>,
+    by_predecessor: Multimap<Key, WorkloadId>,
     /// Holds only the Workloads that wait.
     by_claim_template: Multimap<Key, WorkloadId>,
     totals: QueueTotals,
@@ -75,9 +76,12 @@ impl Workloads {
         following.take_while(|(key, _)| key.text().starts_with(prefix.text().as_str())).map(|(_, id)| *id)
     }
 
-    pub(crate) fn successors_of<'a>(&'a self, slice: &'a WorkloadEntry) -> impl Iterator<Item = WorkloadId> {
-        let siblings = slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid));
-        siblings.filter(|(_, it)| it.details().replaces.as_ref() == Some(&slice.key)).map(|(id, _)| id)
+    pub(crate) fn successors_of<'a>(
+        &'a self,
+        slice: &'a WorkloadEntry,
+    ) -> impl Iterator<Item = (WorkloadId, &'a WorkloadEntry)> {
+        let claimants = self.by_predecessor.get(&slice.key).filter_map(|id| self.with_id(id));
+        claimants.filter(|(_, it)| it.is_sibling_of(slice))
     }
 
     pub(crate) fn controlled_by<'a>(
@@ -162,7 +166,8 @@ impl Workloads {
         entry.shapes = self.shapes.share(entry.shapes);
         entry.status = self.statuses.share(entry.status);
         self.ids.insert(entry.key.clone(), id);
-        let own = (entry.details().chain.is_some() || entry.is_variant()).then(|| entry.key.clone());
+        let has_successor = self.by_predecessor.get(&entry.key).next().is_some();
+        let own = (has_successor || entry.is_variant()).then(|| entry.key.clone());
         let variants = self.variant_keys(&entry);
         let replaced = [Some(&entry), old.as_deref()].map(|it| it?.details().replaces.clone());
         self.put(id, Box::new(entry), reclaims);
@@ -219,8 +224,7 @@ impl Workloads {
         let Some((id, slice)) = self.find(key) else { return };
         // Slices that are orphaned, one after the other, have only their chain left in common.
         let orphans = || self.in_chain(&slice.known_as()).filter(|(_, it)| it.is_orphan || slice.is_orphan);
-        let siblings =
-            || slice.controller_uid.iter().flat_map(|uid| self.controlled_by(uid)).chain(orphans());
+        let siblings = || self.successors_of(slice).chain(orphans());
         let superseded = slice.reservation().is_some()
             && match slice.is_variant() {
                 true => self.parent_of(slice).is_none_or(|(_, it)| it.is_finished() || it.runs_on(slice)),
@@ -270,6 +274,9 @@ impl Workloads {
         }
         if let Some(first) = &details.chain {
             self.by_chain.set(&entry.key.sibling(first), id, present);
+        }
+        if let Some(earlier) = &details.replaces {
+            self.by_predecessor.set(earlier, id, present);
         }
         let waits = entry.reservation().is_none() && !entry.is_finished();
         for template in entry.shapes.iter().filter(|_| waits).flat_map(PodSetShape::claim_templates) {

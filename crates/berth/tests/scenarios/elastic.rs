@@ -1,7 +1,7 @@
 //! Elastic Jobs. A scenario plays the Job controller.
 
 use berth_testbed::Scene;
-use berth_testbed::fixtures::{With, job, named, priority_class, quotas};
+use berth_testbed::fixtures::{With, job, named, priority_class, quotas, workload};
 use serde_json::{Value, json};
 
 use crate::pods::{bare_pod, end, is_charged, pod, starts, stays_gated};
@@ -15,6 +15,9 @@ crate::scenarios![
     an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size,
     a_waiting_slice_shrinks_past_its_reclaimed_pods,
     only_slices_that_follow_the_label_change_priority,
+    a_workload_without_an_owner_replaces_another_and_shrinks_in_place,
+    two_replacements_do_not_share_one_workloads_quota,
+    a_workload_without_an_owner_cannot_take_a_jobs_quota,
     under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_others,
 ];
 
@@ -156,4 +159,49 @@ async fn under_a_topology_running_pods_keep_their_hosts_and_shrinking_frees_the_
     run(scene, job("next", "team", 2)).await;
     let too_large = resize(scene, 3).await;
     scene.object("Workload", &too_large).is("QuotaReserved=False/Pending").await;
+}
+
+fn replacing(earlier: &str, name: &str, pods: i64) -> Value {
+    workload(name, "team", pods)
+        .annotated("kueue.x-k8s.io/workload-slice-replacement-for", &format!("default/{earlier}"))
+}
+
+async fn a_workload_without_an_owner_replaces_another_and_shrinks_in_place(scene: &mut Scene) {
+    scene.queue(team(3)).await;
+    scene.create([workload("small", "team", 2)]).await;
+    scene.object("Workload", "small").is("Admitted=True").await;
+    scene.create([replacing("small", "large", 3)]).await;
+    scene.object("Workload", "small").is("Finished=True/WorkloadSliceReplaced").await;
+    let large = scene.object("Workload", "large");
+    large.is("Admitted=True").await;
+    is_charged(scene, 3).await;
+
+    let shrink = json!([{"op": "replace", "path": "/spec/podSets/0/count", "value": 1}]);
+    scene.api.patch(&large.now().await, berth_testbed::Patch::Json(shrink)).await.unwrap();
+    is_charged(scene, 1).await;
+}
+
+async fn two_replacements_do_not_share_one_workloads_quota(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    scene.create([workload("small", "team", 2)]).await;
+    scene.object("Workload", "small").is("Admitted=True").await;
+    scene.create([replacing("small", "left", 3), replacing("small", "right", 3)]).await;
+    scene.object("Workload", "right").is("QuotaReserved=False/Pending").await;
+    scene.object("ClusterQueue", "team").patch(team(4)).await;
+    run(scene, job("probe", "team", 1)).await;
+    is_charged(scene, 3).await;
+
+    scene.object("Workload", "left").delete().await;
+    scene.object("Workload", "right").is("Admitted=True").await;
+    is_charged(scene, 4).await;
+}
+
+async fn a_workload_without_an_owner_cannot_take_a_jobs_quota(scene: &mut Scene) {
+    scene.queue(team(3)).await;
+    run(scene, elastic(2)).await;
+    let running = slice_of(scene, 2).await;
+    scene.create([replacing(&running, "other", 3)]).await;
+    scene.object("Workload", "other").is("QuotaReserved=False/Pending").await;
+    scene.object("ClusterQueue", "team").patch(team(5)).await;
+    is_charged(scene, 5).await;
 }
