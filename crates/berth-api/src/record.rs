@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use serde::de::{Deserializer, Error, Visitor};
 use serde_json::Value;
 
+use crate::field::FieldError;
 use crate::{Map, Quantity, SmolStr, Time};
 
 /// Declares a struct with public fields, named in camel case on the wire.
@@ -197,6 +198,14 @@ pub(crate) trait Choice: Copy + Default + 'static {
     }
 }
 
+const ONE_OF: &str = "one of";
+
+/// Returns whether an object does not decode because a string is none of its field's choices.
+pub(crate) fn is_unknown_choice(error: &FieldError) -> bool {
+    let expected = error.cause.rsplit_once("\", expected ").map(|(_, expected)| expected);
+    error.cause.starts_with("invalid value: string") && expected.is_some_and(|it| it.starts_with(ONE_OF))
+}
+
 pub(crate) fn read_choice<'de, D: Deserializer<'de>, T: Choice>(deserializer: D) -> Result<T, D::Error> {
     struct ChoiceVisitor<T>(PhantomData<T>);
 
@@ -204,7 +213,7 @@ pub(crate) fn read_choice<'de, D: Deserializer<'de>, T: Choice>(deserializer: D)
         type Value = T;
 
         fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-            write!(formatter, "one of {}", T::NAMES.join(", "))
+            write!(formatter, "{ONE_OF} {}", T::NAMES.join(", "))
         }
 
         fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {

@@ -14,6 +14,7 @@ use crate::error_list::{ErrorList, NEGATIVE};
 use crate::field::{FieldError, Path};
 use crate::gates::{Gate, Gates};
 use crate::meta::Toleration;
+use crate::record::is_unknown_choice;
 use crate::v1beta2::{
     AdmissionCheck, ClusterQueue, Cohort, LocalQueue, MultiKueueCluster, MultiKueueConfig,
     ProvisioningRequestConfig, ResourceFlavor, Topology, Workload, WorkloadPriorityClass,
@@ -21,8 +22,10 @@ use crate::v1beta2::{
 use crate::{Kind, Quantity, keys, names};
 
 /// Applies the defaults of a new object, and changes nothing else. Fails if it does not decode.
+///
+/// An unknown choice is left to the CRD's schema, which is checked next. Clients expect its 422, not a webhook's 403.
 pub fn default_object(kind: Kind, object: &mut Value, gates: &Gates) -> Result<(), FieldError> {
-    check_shape(kind, object)?;
+    check_shape(kind, object).or_else(|error| if is_unknown_choice(&error) { Ok(()) } else { Err(error) })?;
     match kind {
         Kind::ClusterQueue | Kind::ResourceFlavor => add_finalizer(object)?,
         Kind::Workload if !workloads_need_no_defaults(gates) => {

@@ -1,6 +1,6 @@
 //! Defaults, refusals and the two API versions.
 
-use berth_testbed::fixtures::{With, job, named, quotas};
+use berth_testbed::fixtures::{With, job, named, quotas, workload};
 use berth_testbed::{ApiError, Patch, Scene};
 use serde_json::{Value, json};
 
@@ -9,6 +9,7 @@ use crate::{full_queue, team};
 crate::scenarios![
     only_queued_jobs_are_suspended,
     a_refusal_names_the_field,
+    an_unknown_choice_is_refused_by_the_schema,
     both_versions_show_the_same_queue,
 ];
 
@@ -47,6 +48,20 @@ async fn a_refusal_names_the_field(scene: &mut Scene) {
     assert_refused(scene.api.patch(&job("train", "team", 2), moved).await, QUEUE);
     let grown = Patch::Json(json!([{"op": "replace", "path": "/spec/podSets/0/count", "value": 9}]));
     assert_refused(scene.api.patch(&scene.workload("train").exists().await, grown).await, "spec.podSets");
+}
+
+async fn an_unknown_choice_is_refused_by_the_schema(scene: &mut Scene) {
+    let queue = team(1).with_spec(json!({"queueingStrategy": "Lottery"}));
+    let class = json!({"group": "kueue.x-k8s.io", "kind": "Lottery", "name": "high"});
+    for object in [
+        queue.clone().with(json!({"apiVersion": "kueue.x-k8s.io/v1beta1"})),
+        queue,
+        named("LocalQueue", "team").with_spec(json!({"clusterQueue": "team", "stopPolicy": "Lottery"})),
+        workload("own", "team", 1).with_spec(json!({"priority": 1, "priorityClassRef": class})),
+    ] {
+        let error = scene.api.create(&object).await.unwrap_err();
+        assert!(error.code == 422 && error.message.contains(r#"Unsupported value: "Lottery""#), "{error}");
+    }
 }
 
 async fn both_versions_show_the_same_queue(scene: &mut Scene) {
