@@ -69,7 +69,7 @@ pub fn plain_copy(mut object: Value, origin: &str) -> Value {
 
 /// Makes the worker use the copied Workload instead of making its own.
 pub fn name_workload(copy: &mut Value, workload: &str, gates: &Gates) {
-    let annotates = gates.enabled(Gate::WorkloadIdentifierAnnotations) || workload.len() > 63;
+    let annotates = crate::job::is_named_by_annotation(workload, gates);
     let map = if annotates { "/metadata/annotations" } else { "/metadata/labels" };
     json::set(copy, &json::pointer_to(map, keys::PREBUILT_WORKLOAD), workload.into());
 }

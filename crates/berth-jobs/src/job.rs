@@ -139,7 +139,7 @@ impl Job {
             kind: Arc::clone(kind),
             queue: label(&metadata, keys::QUEUE_LABEL),
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
-            prebuilt_workload: prebuilt_name(&metadata),
+            prebuilt_workload: prebuilt_name(&metadata, gates),
             gated_by: gated_by(&metadata, gates),
             annotations: JobAnnotations::of(&metadata.annotations),
             pods_ready_timeouts: pods_ready_timeouts(&metadata, gates),
@@ -254,9 +254,22 @@ pub(crate) fn label(metadata: &ObjectMeta, key: &str) -> SmolStr {
     metadata.labels.get(key).cloned().unwrap_or_default()
 }
 
-pub(crate) fn prebuilt_name(metadata: &ObjectMeta) -> SmolStr {
-    let annotated = metadata.annotations.get(keys::PREBUILT_WORKLOAD).filter(|name| !name.is_empty());
-    annotated.cloned().unwrap_or_else(|| label(metadata, keys::PREBUILT_WORKLOAD))
+/// Returns the name of the object's prebuilt Workload, which is empty if it has none.
+pub fn prebuilt_name(metadata: &ObjectMeta, gates: &Gates) -> SmolStr {
+    prebuilt_annotation(metadata, gates).cloned().unwrap_or_else(|| label(metadata, keys::PREBUILT_WORKLOAD))
+}
+
+/// Returns the annotation if it counts, and so stands in for the label.
+pub(crate) fn prebuilt_annotation<'a>(metadata: &'a ObjectMeta, gates: &Gates) -> Option<&'a SmolStr> {
+    let name = metadata.annotations.get(keys::PREBUILT_WORKLOAD).filter(|name| !name.is_empty())?;
+    let is_outranked = !gates.enabled(Gate::WorkloadIdentifierAnnotations)
+        && !label(metadata, keys::PREBUILT_WORKLOAD).is_empty();
+    (is_named_by_annotation(name, gates) && !is_outranked).then_some(name)
+}
+
+/// With the gate off, only a name that is too long for a label goes in an annotation.
+pub(crate) fn is_named_by_annotation(workload: &str, gates: &Gates) -> bool {
+    gates.enabled(Gate::WorkloadIdentifierAnnotations) || workload.len() > 63
 }
 
 /// Returns the text of its own timeouts, or the empty one if it has none or their gate is off.

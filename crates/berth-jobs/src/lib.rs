@@ -39,7 +39,7 @@ pub use digest::JobDigest;
 pub use draft::{controller_reference, draft_workload, variant_name, workload_name};
 pub use fingerprint::Fingerprint;
 pub use guards::{Update, guarded_pod_changes};
-pub use job::{EditScope, Job, Outcome, Progress, RunState, pods_ready_timeouts};
+pub use job::{EditScope, Job, Outcome, Progress, RunState, pods_ready_timeouts, prebuilt_name};
 pub use job_pod_set::Ranks;
 pub use json::pointer_to;
 pub use kind::{Children, JobKind};

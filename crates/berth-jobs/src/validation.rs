@@ -8,7 +8,9 @@ use berth_api::resource::Resource;
 use berth_api::{PodsReadyTimeouts, admission, keys, names};
 use serde_json::Value;
 
-use crate::job::{RunState, label, max_seconds, pods_ready_timeouts, prebuilt_name, run_state};
+use crate::job::{
+    RunState, label, max_seconds, pods_ready_timeouts, prebuilt_annotation, prebuilt_name, run_state,
+};
 use crate::job_pod_set::JobPodSet;
 use crate::json;
 use crate::kind::{JobInput, JobKind};
@@ -50,8 +52,11 @@ pub fn validate(
 fn check_supported(it: JobInput, metadata: &ObjectMeta) -> Vec<FieldError> {
     let (mut errors, kind) = (Vec::new(), &it.kind.resource.kind);
     let is_copy = metadata.labels.contains_key(keys::MULTIKUEUE_ORIGIN_LABEL);
-    if it.kind.quirks.refuses_prebuilt && !is_copy && !prebuilt_name(metadata).is_empty() {
-        errors.push(FieldError::forbidden(prebuilt_path(metadata), format!("is not supported for a {kind}")));
+    if it.kind.quirks.refuses_prebuilt && !is_copy && !prebuilt_name(metadata, it.gates).is_empty() {
+        errors.push(FieldError::forbidden(
+            prebuilt_path(metadata, it.gates),
+            format!("is not supported for a {kind}"),
+        ));
     }
     errors
         .extend(refuse_elastic(&it.kind.resource, metadata, it.gates).filter(|_| !it.kind.can_be_elastic()));
@@ -138,8 +143,8 @@ pub(crate) fn label_path(key: &str) -> Path {
     Path::root("metadata.labels").key(key)
 }
 
-pub(crate) fn prebuilt_path(metadata: &ObjectMeta) -> Path {
-    match metadata.annotations.contains_key(keys::PREBUILT_WORKLOAD) {
+pub(crate) fn prebuilt_path(metadata: &ObjectMeta, gates: &Gates) -> Path {
+    match prebuilt_annotation(metadata, gates).is_some() {
         true => Path::root("metadata.annotations").key(keys::PREBUILT_WORKLOAD),
         false => label_path(keys::PREBUILT_WORKLOAD),
     }
@@ -147,9 +152,11 @@ pub(crate) fn prebuilt_path(metadata: &ObjectMeta) -> Path {
 
 pub(crate) fn check_keys(metadata: &ObjectMeta, settings: &Settings) -> Vec<FieldError> {
     let mut errors = Vec::new();
-    let prebuilt = Some(prebuilt_name(metadata)).filter(|name| !name.is_empty());
+    let prebuilt = Some(prebuilt_name(metadata, &settings.gates)).filter(|name| !name.is_empty());
     let queue = metadata.labels.get(keys::QUEUE_LABEL).cloned();
-    for (name, path) in [(queue, label_path(keys::QUEUE_LABEL)), (prebuilt, prebuilt_path(metadata))] {
+    for (name, path) in
+        [(queue, label_path(keys::QUEUE_LABEL)), (prebuilt, prebuilt_path(metadata, &settings.gates))]
+    {
         if let Some(Err(cause)) = name.as_deref().map(names::dns_subdomain) {
             errors.push(FieldError::invalid(path, name, cause));
         }
@@ -211,9 +218,9 @@ pub(crate) fn check_change(
             "field is immutable while the job is not suspended",
         ));
     }
-    let prebuilt = prebuilt_name(&new.metadata);
-    if prebuilt != prebuilt_name(&old.metadata) && !new.suspended && !old.is_elastic() {
-        errors.push(FieldError::immutable(prebuilt_path(&new.metadata), prebuilt));
+    let prebuilt = prebuilt_name(&new.metadata, &settings.gates);
+    if prebuilt != prebuilt_name(&old.metadata, &settings.gates) && !new.suspended && !old.is_elastic() {
+        errors.push(FieldError::immutable(prebuilt_path(&new.metadata, &settings.gates), prebuilt));
     }
     if old.is_elastic() != new.is_elastic() && settings.gates.enabled(Gate::ElasticJobsViaWorkloadSlices) {
         errors.push(FieldError::immutable(

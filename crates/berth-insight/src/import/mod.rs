@@ -62,11 +62,9 @@ impl Importer {
         let settings = self.objects.settings_or_default();
         let mut workload =
             berth_jobs::pods::draft_for_pod(pod, &settings).map_err(|error| error.to_string())?;
-        let prebuilt = metadata
-            .annotations
-            .get(keys::PREBUILT_WORKLOAD)
-            .or(metadata.labels.get(keys::PREBUILT_WORKLOAD));
-        workload.metadata.name = prebuilt.cloned().unwrap_or(workload.metadata.name);
+        let prebuilt =
+            Some(berth_jobs::prebuilt_name(&metadata, &settings.gates)).filter(|name| !name.is_empty());
+        workload.metadata.name = prebuilt.unwrap_or(workload.metadata.name);
         workload.metadata.labels.extend(self.labels.clone());
         workload.spec.queue_name = queue.clone();
         if !class.is_empty() {

@@ -33,7 +33,7 @@ impl Adapter for Mpi {
         let mut defaulted = it.job.clone();
         self.add_defaults(&mut defaulted, it.gates);
         // A stop gives a job the annotations of its prebuilt Workload, which may lack this one.
-        let is_prebuilt = !prebuilt_name(&json::metadata(it.job)?).is_empty();
+        let is_prebuilt = !prebuilt_name(&json::metadata(it.job)?, it.gates).is_empty();
         let (now, due) = (offset(it.job), offset(&defaulted));
         if now != due && !is_prebuilt && old.is_some_and(|old| offset(old) == due) {
             let path = json::path(ANNOTATIONS).key(keys::POD_INDEX_OFFSET);

@@ -133,7 +133,7 @@ impl Pod {
             role,
             queue: label(&metadata, keys::QUEUE_LABEL),
             priority_class: label(&metadata, keys::PRIORITY_CLASS_LABEL),
-            prebuilt_workload: prebuilt_name(&metadata),
+            prebuilt_workload: prebuilt_name(&metadata, &settings.gates),
             gated_by: gated_by(&metadata, &settings.gates),
             annotations: JobAnnotations::of(&metadata.annotations),
             max_seconds: max_seconds(&metadata),

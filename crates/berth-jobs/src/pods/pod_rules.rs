@@ -143,10 +143,10 @@ fn check_marks(pod: &Value, metadata: &ObjectMeta, settings: &Settings) -> Vec<F
         }
         (Some(_), Some(_)) => {}
     }
-    let prebuilt = prebuilt_name(metadata);
+    let prebuilt = prebuilt_name(metadata, &settings.gates);
     if !prebuilt.is_empty() && prebuilt != group.name {
         errors.push(FieldError::invalid(
-            prebuilt_path(metadata),
+            prebuilt_path(metadata, &settings.gates),
             prebuilt,
             "must equal the pod group's name",
         ));

@@ -1,10 +1,13 @@
 //! Defaults and refusals.
 
 use berth_api::KueueVersion;
-use berth_jobs::{RunState, WebhookContext};
+use berth_api::gates::{Gate, Gates};
+use berth_jobs::{Job, RunState, WebhookContext};
 use serde_json::{Value, json};
 
-use crate::{ELASTIC, SAMPLES, annotated, assert_refused, created, created_in, read, refusal, sample, with};
+use crate::{
+    ELASTIC, SAMPLES, annotated, assert_refused, created, created_in, kind_of, read, refusal, sample, with,
+};
 
 const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 const CLASS: &str = "kueue.x-k8s.io/priority-class";
@@ -255,4 +258,25 @@ fn from_0_20_a_rayservice_must_say_that_it_upgrades_in_place() {
         [1, 1, 0]
     );
     assert_eq!(faults(KueueVersion::V0_19, Value::Null), 0);
+}
+
+#[test]
+fn with_its_gate_off_the_prebuilt_annotation_counts_only_for_a_name_that_no_label_can_hold() {
+    let long = "w".repeat(64);
+    let table = [
+        (true, Some("labelled"), "annotated", "annotated"),
+        (true, Some("labelled"), "", "labelled"),
+        (false, None, "annotated", ""),
+        (false, None, long.as_str(), long.as_str()),
+        (false, Some("labelled"), long.as_str(), "labelled"),
+    ];
+    for (is_on, label, annotation, expected) in table {
+        let job = annotated(labelled(sample("Job"), PREBUILT, label), PREBUILT, annotation);
+        let gates = Gates::default().with(Gate::WorkloadIdentifierAnnotations, is_on);
+        assert_eq!(
+            Job::read(kind_of(&job), &job, None, &gates).unwrap().prebuilt_workload,
+            expected,
+            "{job}"
+        );
+    }
 }

@@ -162,14 +162,13 @@ impl Worker {
             self.model
                 .follow(before.as_ref().map(|it| &it.entry), self.workloads.get(key).map(|it| &it.entry));
         } else {
-            let named = [&metadata.annotations, &metadata.labels]
-                .into_iter()
-                .find_map(|it| it.get(keys::PREBUILT_WORKLOAD));
+            let named =
+                Some(berth_jobs::prebuilt_name(&metadata, &settings.gates)).filter(|name| !name.is_empty());
             // An operator may pass a copy's labels on to the jobs that it makes.
             let copy = raw.filter(|_| metadata.controller().is_none()).map(|_| JobCopy {
                 json: object.to_string().into(),
                 deleting: metadata.deletion_timestamp.is_some(),
-                workload: named.map(|name| key.sibling(name)),
+                workload: named.map(|name| key.sibling(&name)),
             });
             self.put_job(target, copy);
         }
