@@ -1,7 +1,7 @@
 //! Deactivation, and what happens by the mere passing of time.
 
-use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, job, workload};
+use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
 use crate::{full_queue, run, see_evicted, team};
@@ -10,6 +10,7 @@ crate::scenarios![
     a_deactivated_job_stops_until_it_is_reactivated,
     a_job_past_its_time_is_deactivated,
     a_gated_job_waits_for_its_gate,
+    a_repeated_event_becomes_a_series,
     a_backoff_that_another_controller_set_is_cleared_when_it_ends,
     pods_that_never_get_ready_back_off_and_give_up with impatient(),
     pods_that_do_not_recover_are_evicted with impatient(),
@@ -99,4 +100,30 @@ async fn a_backoff_that_another_controller_set_is_cleared_when_it_ends(scene: &m
     scene.queue(team(1)).await;
     own.is("Admitted=True").await;
     own.has("/status/requeueState", json!({"count": 1})).await;
+}
+
+async fn a_repeated_event_becomes_a_series(scene: &mut Scene) {
+    full_queue(scene).await;
+    for _ in 0..2 {
+        scene.workload("train").patch(json!({"spec": {"active": false}})).await;
+        see_evicted(scene, "train", "Deactivated").await;
+        reactivate(scene).await;
+    }
+    let uid = scene.job("train").now().await["metadata"]["uid"].clone();
+    let starts = async || {
+        let events = scene.api.list(&reference("events.k8s.io/v1", "Event", "default", "")).await.unwrap();
+        events
+            .into_iter()
+            .filter(|it| it["regarding"]["uid"] == uid && it["reason"] == "Started")
+            .collect::<Vec<_>>()
+    };
+    // Events wait for a lull in the other writes.
+    for _ in 0..300 {
+        if starts().await.iter().any(|it| it["series"]["count"] == 3) {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    let counts: Vec<_> = starts().await.iter().map(|it| it["series"]["count"].clone()).collect();
+    assert_eq!(counts, [3]);
 }
