@@ -70,6 +70,27 @@ fn a_head_that_fits_after_another_heads_preemption_waits_for_it() {
 }
 
 #[test]
+fn a_head_that_waits_for_another_heads_victim_takes_none_in_its_next_flavor() {
+    check(
+        "settings seek-again
+         queue left cohort=lab spot/cpu=2 reserved/cpu=2 reclaim=any
+         queue right cohort=lab spot/cpu=1 reserved/cpu=1 reclaim=any
+         queue guest cohort=lab spot/cpu=0 reserved/cpu=0
+         hold x in=guest spot/cpu=3
+         hold y in=guest reserved/cpu=3
+         submit a in=left cpu=2
+         submit b in=right cpu=1
+         run
+         finish x",
+        expect![[r#"
+            preempt x for a: InCohortReclamation
+            admit a: spot/cpu=2
+            admit b: spot/cpu=1
+        "#]],
+    );
+}
+
+#[test]
 fn a_preemptor_may_go_before_a_later_head_that_wants_its_victim() {
     let scene = |settings| {
         format!(
