@@ -180,8 +180,7 @@ gates! {
 }
 
 /// Berth starts with these on, and does not have their features.
-pub(super) const UNSUPPORTED: [Gate; 7] = [
-    Gate::ElasticJobsViaWorkloadSlicesFlavorChangeFromZero,
+pub(super) const UNSUPPORTED: [Gate; 6] = [
     Gate::ElasticJobsViaWorkloadSlicesForProvisioningRequests,
     Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp,
     Gate::KueueDRADeviceFeasibility,

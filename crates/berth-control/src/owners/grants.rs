@@ -9,6 +9,7 @@ use berth_jobs::{Edit, Grant, RunState, StartError};
 
 use super::children::waits_for_children;
 use super::job::edit;
+use super::slices::changes_flavors;
 use crate::base::Write;
 use crate::scheduler::Scheduler;
 use crate::store::{JobEntry, Store, WorkloadEntry, may_start};
@@ -70,13 +71,11 @@ pub(crate) fn grant_for(
 ) -> Result<Grant, String> {
     let gates = store.settings().gates;
     let shape = workload.shapes.iter().find(|shape| shape.name == assignment.name);
-    let (mut own, mut scheduling_gates) = (PodSetUpdate::default(), Vec::new());
-    for name in assignment.flavors.values() {
-        let flavor =
-            store.flavors().get(name).ok_or_else(|| format!("ResourceFlavor {name} doesn't exist"))?;
-        own.node_selector.extend(flavor.spec.node_labels.clone());
-        own.tolerations.extend_from_slice(&flavor.spec.tolerations);
-    }
+    let count = assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default();
+    // The template is not written again, so a flavor that may yet change goes on each pod instead.
+    let may_change = count == 0 && changes_flavors(store, workload);
+    let mut own = if may_change { PodSetUpdate::default() } else { flavor_update(store, assignment)? };
+    let mut scheduling_gates = Vec::new();
     own.labels.insert(keys::POD_SET_LABEL.into(), assignment.name.clone());
     if workload.details().is_copy {
         own.labels.insert(keys::MULTIKUEUE_WORKER_POD_LABEL.into(), "true".into());
@@ -114,10 +113,33 @@ pub(crate) fn grant_for(
     }
     let checked = store.workloads().variant_in_use(workload).unwrap_or(workload);
     Ok(Grant {
-        count: assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default(),
+        count,
         updates: std::iter::once(own).chain(check_updates(checked, &assignment.name).cloned()).collect(),
         scheduling_gates,
     })
+}
+
+/// Returns the node selector and the tolerations of the pod set's flavors.
+fn flavor_update(store: &Store, assignment: &PodSetAssignment) -> Result<PodSetUpdate, String> {
+    let mut update = PodSetUpdate::default();
+    for name in assignment.flavors.values() {
+        let flavor =
+            store.flavors().get(name).ok_or_else(|| format!("ResourceFlavor {name} doesn't exist"))?;
+        update.node_selector.extend(flavor.spec.node_labels.clone());
+        update.tolerations.extend_from_slice(&flavor.spec.tolerations);
+    }
+    Ok(update)
+}
+
+/// Returns the flavors for an elastic job's pod, if its template may lack them.
+pub(super) fn late_flavors(
+    store: &Store,
+    slice: &WorkloadEntry,
+    pod_set: &str,
+) -> Result<Option<PodSetUpdate>, String> {
+    let mut assignments = slice.held().into_iter().flat_map(|it| &it.pod_set_assignments);
+    let own = assignments.find(|it| it.name == pod_set).filter(|_| changes_flavors(store, slice));
+    own.map(|assignment| flavor_update(store, assignment)).transpose()
 }
 
 fn check_updates<'a>(

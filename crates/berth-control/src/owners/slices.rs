@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::annotations::EXTENSION;
+use berth_api::gates::Gate;
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
@@ -146,6 +147,26 @@ pub(crate) fn predecessor_of<'a>(store: &'a Store, slice: &WorkloadEntry) -> Opt
     let has_rival = slice.is_ownerless()
         && store.workloads().successors_of(earlier).any(|(_, it)| it.key != slice.key && !it.is_finished());
     (earlier.is_sibling_of(slice) && earlier.held().is_some() && !has_rival).then_some(earlier)
+}
+
+/// Returns whether it is a slice whose empty pod sets may get other flavors as they grow.
+pub(super) fn changes_flavors(store: &Store, slice: &WorkloadEntry) -> bool {
+    slice.details().chain.is_some()
+        && store.settings().gates.enabled(Gate::ElasticJobsViaWorkloadSlicesFlavorChangeFromZero)
+}
+
+/// Returns whether the next slice may give that pod set another flavor: it has no pods, and its template does not
+/// hold the present flavor's selector or tolerations.
+pub(crate) fn may_leave_flavor(store: &Store, slice: &WorkloadEntry, pod_set: &str) -> bool {
+    let is_unbound = |index: usize| {
+        let Some(target) = &slice.job else { return Some(slice.is_ownerless()) };
+        // Until it runs, its start may still write the flavor.
+        let job = &store.jobs().get(target).filter(|it| it.job.state == RunState::Running)?.job;
+        let (own, original) = (job.pod_sets.get(index)?, slice.pod_sets.get(index)?.fingerprint);
+        Some((own.nodes, own.tolerations) == (original.nodes, original.tolerations))
+    };
+    let empty = slice.shapes.iter().position(|shape| shape.name == pod_set && shape.count == 0);
+    changes_flavors(store, slice) && empty.and_then(is_unbound).unwrap_or(false)
 }
 
 /// Returns whether the places that it would take over are being changed.

@@ -163,6 +163,7 @@ fn inherit(store: &Store, slice: &WorkloadEntry, queue: &str, pod_sets: &mut [Po
     let mut topology_assignments = topology::assignments_by_pod_set(store, earlier, admission);
     for pod_set in pod_sets {
         let place = admission.pod_set_assignments.iter().position(|it| it.name == pod_set.name);
+        let place = place.filter(|_| !owners::may_leave_flavor(store, earlier, &pod_set.name));
         let reclaims = store.reclaims_pods();
         let usage = place.map(|it| earlier.usage_of(&admission.pod_set_assignments[it], reclaims));
         pod_set.inheritance = Some(Box::new(Inheritance {

@@ -48,7 +48,7 @@ async fn slice_of(scene: &Scene, pods: i64) -> String {
     panic!("there is no slice of {pods} pods");
 }
 
-async fn spawn(scene: &Scene, names: &[&str]) {
+pub(crate) async fn spawn(scene: &Scene, names: &[&str]) {
     let template = scene.job("train").now().await["spec"]["template"].clone();
     scene.create(names.iter().map(|name| bare_pod(name).with(template.clone()))).await;
 }

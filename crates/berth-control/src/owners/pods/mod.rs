@@ -25,7 +25,7 @@ pub(crate) use self::owner::{PodOwner, follow_pods, owner_among_pods, suits_pods
 use self::serving::left_behind;
 pub(crate) use self::serving::plan_serving_workload;
 use self::sizes::excess_of;
-use super::grants::{grant_for, late_grant};
+use super::grants::{grant_for, late_flavors, late_grant};
 use super::job::{CANNOT_COMPOSE, RETENTION_EXPIRED, started};
 use crate::base::{Action, Event, Lane, Plan, Source, Target, Write, removal};
 use crate::store::{PodAction, PodEntry, PodGroup, PodGroupId, ServingEntry, Store, WorkloadEntry};
@@ -114,7 +114,12 @@ pub(crate) fn plan_pod(
 
 fn ungating(store: &Store, pod: &Pod, workload: &WorkloadEntry) -> Result<Edit, Obstacle> {
     let grant = match pod.membership {
-        Membership::ElasticJob(_) => late_grant(workload, &pod.role),
+        Membership::ElasticJob(_) => {
+            let mut grant = late_grant(workload, &pod.role);
+            grant.updates.extend(late_flavors(store, workload, &pod.role).map_err(Obstacle::Passing)?);
+            // A template that has its flavor keeps the labels that the flavor had at the start.
+            return Ok(pod.start(&grant).or_else(|_| pod.start(&late_grant(workload, &pod.role)))?);
+        }
         _ => {
             let alone = pod.membership == Membership::Alone;
             let admission = workload.held().ok_or_else(|| Obstacle::Passing("It has no quota".to_owned()))?;

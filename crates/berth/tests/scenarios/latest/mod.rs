@@ -1,5 +1,6 @@
 //! What Kueue 0.20 adds, under its own install. The manager is never told the version on a real server.
 
+mod flavor_change;
 mod pods_ready;
 mod preemption;
 mod quota;
