@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use berth_api::v1beta2::WorkloadStatus;
+use berth_api::v1beta2::{CheckState, WorkloadStatus};
 use serde_json::{Value, json};
 
 use super::{EvictionReason, JobFacts, Situation, Transition};
@@ -144,4 +144,40 @@ fn a_rejection_during_an_eviction_deactivates_at_once() {
         step(&mut store, RUNNING, None).affirmed("DeactivationTarget").unwrap().reason,
         "AdmissionCheck"
     );
+}
+
+#[test]
+fn a_retry_without_quota_stands_for_its_delay_and_is_no_eviction() {
+    let table = [
+        (9, None, CheckState::Retry),
+        (10, None, CheckState::Pending),
+        (59, Some(60), CheckState::Retry),
+        (3, Some(3), CheckState::Pending),
+    ];
+    for (age, delay, expected) in table {
+        let check = json!({"name": "check", "state": "Retry", "message": "", "lastTransitionTime": ago(age),
+            "requeueAfterSeconds": delay});
+        let mut store = Store::for_test(&json!({}), &json!({}));
+        store.add_workload(&json!({"status": {"admissionChecks": [check]}}));
+        let status = step(&mut store, STOPPED, None);
+        assert_eq!((status.admission_checks[0].state, status.holds(EVICTED)), (expected, false), "{check}");
+        assert_eq!(is_held(&store), expected == CheckState::Retry, "{check}");
+    }
+}
+
+#[test]
+fn a_reservation_outlasts_a_missing_queue_only_if_it_waits_for_nothing() {
+    let (no_local, no_cluster) = (
+        json!({"spec": {"queueName": "missing"}}),
+        json!({"status": {"admission": {"clusterQueue": "missing"}}}),
+    );
+    for missing in [no_local, no_cluster] {
+        for (state, expected) in [("Ready", Phase::Admitted), ("Pending", Phase::Waiting)] {
+            let check = json!({"name": "check", "state": state, "message": "", "lastTransitionTime": ago(5)});
+            let reserved = merged(status("QuotaReserved"), &json!({"admissionChecks": [check]}));
+            let mut store = Store::for_test(&json!({}), &json!({}));
+            store.add_workload(&merged(json!({"status": reserved}), &missing));
+            assert_eq!(Phase::of(&step(&mut store, STOPPED, None)), expected, "{missing} {state}");
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use berth_api::annotations::EXTENSION;
+use berth_api::gates::Gate;
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
@@ -142,7 +143,30 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
 /// Returns the slice that this one is to replace, while that holds quota.
 pub(crate) fn predecessor_of<'a>(store: &'a Store, slice: &WorkloadEntry) -> Option<&'a WorkloadEntry> {
     let (_, earlier) = store.workloads().find(slice.details().replaces.as_ref()?)?;
-    (earlier.is_sibling_of(slice) && earlier.held().is_some()).then_some(earlier)
+    // A job lets only one next slice ask for quota. Without a job several may, and they cannot all have the same.
+    let has_rival = slice.is_ownerless()
+        && store.workloads().successors_of(earlier).any(|(_, it)| it.key != slice.key && !it.is_finished());
+    (earlier.is_sibling_of(slice) && earlier.held().is_some() && !has_rival).then_some(earlier)
+}
+
+/// Returns whether it is a slice whose empty pod sets may get other flavors as they grow.
+pub(super) fn changes_flavors(store: &Store, slice: &WorkloadEntry) -> bool {
+    slice.details().chain.is_some()
+        && store.settings().gates.enabled(Gate::ElasticJobsViaWorkloadSlicesFlavorChangeFromZero)
+}
+
+/// Returns whether the next slice may give that pod set another flavor: it has no pods, and its template does not
+/// hold the present flavor's selector or tolerations.
+pub(crate) fn may_leave_flavor(store: &Store, slice: &WorkloadEntry, pod_set: &str) -> bool {
+    let is_unbound = |index: usize| {
+        let Some(target) = &slice.job else { return Some(slice.is_ownerless()) };
+        // Until it runs, its start may still write the flavor.
+        let job = &store.jobs().get(target).filter(|it| it.job.state == RunState::Running)?.job;
+        let (own, original) = (job.pod_sets.get(index)?, slice.pod_sets.get(index)?.fingerprint);
+        Some((own.nodes, own.tolerations) == (original.nodes, original.tolerations))
+    };
+    let empty = slice.shapes.iter().position(|shape| shape.name == pod_set && shape.count == 0);
+    changes_flavors(store, slice) && empty.and_then(is_unbound).unwrap_or(false)
 }
 
 /// Returns whether the places that it would take over are being changed.
@@ -153,5 +177,5 @@ pub(crate) fn awaits_assignment_update(store: &Store, scheduler: &Scheduler, sli
 
 /// Returns whether a reservation that takes over its places is under way.
 pub(crate) fn is_being_replaced(store: &Store, scheduler: &Scheduler, slice: &WorkloadEntry) -> bool {
-    store.workloads().successors_of(slice).any(|id| scheduler.intents().reservation(id).is_some())
+    store.workloads().successors_of(slice).any(|(id, _)| scheduler.intents().reservation(id).is_some())
 }

@@ -1,7 +1,7 @@
 //! Deactivation, and what happens by the mere passing of time.
 
-use berth_testbed::Scene;
-use berth_testbed::fixtures::{With, job};
+use berth_testbed::fixtures::{With, job, workload};
+use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
 use crate::{full_queue, run, see_evicted, team};
@@ -10,6 +10,8 @@ crate::scenarios![
     a_deactivated_job_stops_until_it_is_reactivated,
     a_job_past_its_time_is_deactivated,
     a_gated_job_waits_for_its_gate,
+    a_repeated_event_becomes_a_series,
+    a_backoff_that_another_controller_set_is_cleared_when_it_ends,
     pods_that_never_get_ready_back_off_and_give_up with impatient(),
     pods_that_do_not_recover_are_evicted with impatient(),
     retention_removes_what_has_ended with json!({"objectRetentionPolicies": {"workloads": {
@@ -86,4 +88,42 @@ async fn retention_removes_what_has_ended(scene: &mut Scene) {
     scene.job("endless").is_gone().await;
     scene.job("train").exists().await;
     assert_eq!(scene.workload("train").now().await, Value::Null);
+}
+
+async fn a_backoff_that_another_controller_set_is_cleared_when_it_ends(scene: &mut Scene) {
+    scene.create([workload("own", "team", 1)]).await;
+    let own = scene.object("Workload", "own");
+    let created: jiff::Timestamp =
+        own.exists().await["metadata"]["creationTimestamp"].as_str().unwrap().parse().unwrap();
+    let due = created + jiff::SignedDuration::from_secs(3);
+    own.patch_status(json!({"requeueState": {"count": 1, "requeueAt": due}})).await;
+    scene.queue(team(1)).await;
+    own.is("Admitted=True").await;
+    own.has("/status/requeueState", json!({"count": 1})).await;
+}
+
+async fn a_repeated_event_becomes_a_series(scene: &mut Scene) {
+    full_queue(scene).await;
+    for _ in 0..2 {
+        scene.workload("train").patch(json!({"spec": {"active": false}})).await;
+        see_evicted(scene, "train", "Deactivated").await;
+        reactivate(scene).await;
+    }
+    let uid = scene.job("train").now().await["metadata"]["uid"].clone();
+    let starts = async || {
+        let events = scene.api.list(&reference("events.k8s.io/v1", "Event", "default", "")).await.unwrap();
+        events
+            .into_iter()
+            .filter(|it| it["regarding"]["uid"] == uid && it["reason"] == "Started")
+            .collect::<Vec<_>>()
+    };
+    // Events wait for a lull in the other writes.
+    for _ in 0..300 {
+        if starts().await.iter().any(|it| it["series"]["count"] == 3) {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    let counts: Vec<_> = starts().await.iter().map(|it| it["series"]["count"].clone()).collect();
+    assert_eq!(counts, [3]);
 }

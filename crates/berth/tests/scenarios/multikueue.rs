@@ -7,7 +7,8 @@ use berth_testbed::fixtures::{With, job, named, pod_template, priority_class, wo
 use berth_testbed::{Scene, reference};
 use serde_json::{Value, json};
 
-use crate::kinds::{SANDBOX, all_kinds, describe, install, submit, with_memory};
+use crate::elastic::{elastic, resize};
+use crate::kinds::{SANDBOX, all_kinds, describe, install, see_event, submit, with_memory};
 use crate::{PRIORITY, preempting, team};
 
 const UNTIL_A_NEW_KIND_IS_SEEN: Duration = Duration::from_secs(61);
@@ -42,12 +43,14 @@ fleet_scenarios![
     a_workers_own_class_leaves_a_copys_priority_alone with {},
     a_job_runs_on_the_first_worker_to_admit_it_and_its_end_comes_back with {},
     an_evicted_job_stops_on_its_worker_before_its_quota_is_free with {},
+    a_copy_that_is_out_of_sync_is_warned_of_and_does_not_end_the_job with {},
     a_workers_own_job_of_the_same_name_sends_ours_elsewhere with {},
     a_job_moves_when_its_worker_is_lost_and_the_stale_copy_goes with {},
         a_second_name_for_a_worker_leaves_its_copies_alone with {},
 a_pod_runs_on_a_worker_and_stays_gated_here with {},
     a_stateful_set_is_copied_under_its_workloads_name with {},
     an_elastic_job_grows_on_its_worker_without_a_restart with {},
+    a_slice_that_names_its_worker_before_it_has_a_copy_gets_one with {},
     best_fit_asks_only_the_worker_that_has_room with {"multiKueue": {"dispatcherName": "berth/best-fit"}},
     only_one_worker_preempts with {"featureGates": {"MultiKueueOrchestratedPreemption": true}},
     quota_follows_the_workers with {"featureGates": {"MultiKueueManagerQuotaAutomation": true}},
@@ -128,6 +131,18 @@ async fn an_evicted_job_stops_on_its_worker_before_its_quota_is_free(clusters: &
     clusters.home.job("train").has("/status/active", Value::Null).await;
 }
 
+async fn a_copy_that_is_out_of_sync_is_warned_of_and_does_not_end_the_job(clusters: &Clusters) {
+    clusters.open([4, 2, 0]).await;
+    let name = clusters.runs_on_east(job("train", "team", 2)).await;
+    let time = &clusters.east.object("Workload", &name).exists().await["metadata"]["creationTimestamp"];
+    let finished = json!({"type": "Finished", "status": "True", "reason": "OutOfSync",
+        "message": "It is out of sync", "lastTransitionTime": time});
+    let copy = named("Workload", &name).with(json!({"status": {"conditions": [finished]}}));
+    clusters.east.api.status().force().apply(&copy).await.unwrap();
+    see_event(&clusters.home, "default", "MultiKueue", r#"On worker "east": It is out of sync"#).await;
+    clusters.home.workload("train").has("/status/schedulingStats/evictions/0/reason", "AdmissionCheck").await;
+}
+
 async fn a_workers_own_job_of_the_same_name_sends_ours_elsewhere(clusters: &Clusters) {
     clusters.open([4, 2, 0]).await;
     clusters.east.create([job("train", "", 1).with(json!({"metadata": {"labels": null}}))]).await;
@@ -194,10 +209,7 @@ async fn a_stateful_set_is_copied_under_its_workloads_name(clusters: &Clusters) 
 
 async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Clusters) {
     clusters.open([4, 3, 0]).await;
-    let elastic = job("train", "team", 2)
-        .annotated("kueue.x-k8s.io/elastic-job", "true")
-        .with_spec(json!({"completions": 9}));
-    let first = clusters.runs_on_east(elastic).await;
+    let first = clusters.runs_on_east(elastic(2)).await;
     let before = clusters.east.job("train").exists().await;
     clusters.home.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
     let after = clusters.east.job("train").has("/spec/parallelism", 3).await;
@@ -212,6 +224,17 @@ async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Cluster
         .object("ClusterQueue", "team")
         .has("/status/flavorsReservation/0/resources/0/total", "1")
         .await;
+}
+
+async fn a_slice_that_names_its_worker_before_it_has_a_copy_gets_one(clusters: &Clusters) {
+    clusters.open([2, 3, 0]).await;
+    clusters.runs_on_east(elastic(2)).await;
+    let slice = clusters.home.object("Workload", &resize(&clusters.home, 3).await);
+    slice.patch_status(json!({"clusterName": "east"})).await;
+    clusters.home.object("ClusterQueue", "team").patch(team(3)).await;
+    clusters.east.job("train").has("/spec/parallelism", 3).await;
+    slice.is("Admitted=True").await;
+    slice.has("/status/schedulingStats", Value::Null).await;
 }
 
 async fn best_fit_asks_only_the_worker_that_has_room(clusters: &Clusters) {
