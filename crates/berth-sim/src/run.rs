@@ -56,7 +56,7 @@ pub struct Features {
     /// Give every run submitters, caps for each of them, dependencies, holds, and a history whose database fails
     #[arg(long)]
     pub users: bool,
-    /// Give every run a topology, the cheapest victims, and moves for gangs
+    /// Give every run a topology, the cheapest victims, moves for gangs, Jobs that shrink, and maintenance
     #[arg(long)]
     pub waste: bool,
 }

@@ -44,7 +44,7 @@ pub(super) fn reasons(flavor: &str, findings: &NodeFindings) -> Vec<Reason> {
         ("are not ready", not_ready),
         ("are cordoned", cordoned),
         ("have a taint that it does not tolerate", &tainted),
-        ("have maintenance before its time limit would end it", &in_maintenance),
+        ("have maintenance before which it may not end", &in_maintenance),
     ];
     let groups = groups.into_iter().filter(|(_, nodes)| !nodes.is_empty()).map(|(state, nodes)| {
         let named = nodes[..nodes.len().min(MAX_NAMED_NODES)].join(", ");

@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 
 use super::api::text;
 use super::connection::{Cluster, Connection, runtime};
+use super::kueue_version::VersionFlag;
 use super::output::{Format, Table, print_to_stderr};
-use super::{cluster, print, values, warn};
+use super::{cluster, files, print, values, warn};
 
 const MAX_NAMED_NODES: usize = 5;
 
@@ -23,6 +24,9 @@ pub(crate) struct Arguments {
     change: Option<Change>,
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
     output: Format,
+    /// The manager's Configuration; otherwise the one in the cluster
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<std::path::PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -84,8 +88,8 @@ impl Change {
 }
 
 pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let (change, mut objects) =
-        (arguments.change.as_ref().map(Change::read).transpose()?, Objects::default());
+    let change = arguments.change.as_ref().map(Change::read).transpose()?;
+    let mut objects = files::objects(VersionFlag::default(), &arguments.config)?.settings_alone();
     runtime()?.block_on(async {
         let cluster = arguments.connection.open().await?;
         // The jobs are read first, so that those which the change makes leave at once are listed too.

@@ -25,7 +25,8 @@ pub(crate) async fn windows_are_set_and_lifted_and_moves_are_foreseen(scene: &Sc
     add_node(scene, "a", "plain", "2").await;
     let topology = named("Topology", "site").with_spec(json!({"levels": [{"nodeLabel": HOST}]}));
     scene.create([topology, flavor("plain").with_spec(json!({"topologyName": "site"}))]).await;
-    scene.queue(team(9).annotated("berth/preemption-notice", "10m")).await;
+    let queue = team(9).annotated("berth/preemption-notice", "10m");
+    scene.queue(queue.clone()).await;
     scene.create([job("small", "team", 1)]).await;
     scene.job("small").runs().await;
     add_node(scene, "b", "plain", "1").await;
@@ -35,25 +36,26 @@ pub(crate) async fn windows_are_set_and_lifted_and_moves_are_foreseen(scene: &Sc
     scene.create([job("gang", "team", 2).with_spec(on_one_host)]).await;
     scene.workload("gang").is("QuotaReserved=False").await;
     let defragmenting =
-        team(9).annotated("berth/defragment", "true").annotated("berth/checkpoint-interval", "1s");
+        queue.annotated("berth/defragment", "true").annotated("berth/checkpoint-interval", "1s");
     shell.save("defragment.json", &[defragmenting]);
+    shell.write("c.json", berth_api::config::blank().to_string());
     shell
         .run(
             r#"
-        berth maintenance
-        berth plan --live -f defragment.json --now 2100-01-01T00:00:00Z
-        berth snapshot saved.json; berth plan -f saved.json -f defragment.json --now 2100-01-01T00:00:00Z | cut -c1-40
-        berth maintenance set a z --from 2100-03-01T08:00:00Z
-        berth maintenance set -l rack=none --from now
-        berth maintenance set a --from 2100-03-01T08:00:00Z --until 2100-03-01T07:00:00Z
-        berth maintenance set c --from 2100-03-01T08:00:00Z --dry-run
-        berth maintenance set -l flavor=plain --from 2100-03-01T08:00:00Z --for 4h
-        berth explain job/small | grep maintenance
-        berth explain job/gang | grep 'maintenance\|job/gang'
-        berth maintenance lift b -o json
-        berth plan --now 2100-03-01T07:49:29Z | cut -c1-40
-        berth plan --now 2100-03-01T07:49:30Z | grep -v ^wait
-        berth maintenance lift -l flavor
+        berth maintenance --config c.json
+        berth plan --live --config c.json -f defragment.json --now 2100-01-01T00:00:00Z
+        berth snapshot --config c.json saved.json; berth plan -f saved.json -f defragment.json --now 2100-01-01T00:00:00Z | cut -c1-40
+        berth maintenance --config c.json set a z --from 2100-03-01T08:00:00Z
+        berth maintenance --config c.json set -l rack=none --from now
+        berth maintenance --config c.json set a --from 2100-03-01T08:00:00Z --until 2100-03-01T07:00:00Z
+        berth maintenance --config c.json set c --from 2100-03-01T08:00:00Z --dry-run
+        berth maintenance --config c.json set -l flavor=plain --from 2100-03-01T08:00:00Z --for 4h
+        berth explain --config c.json job/small | grep maintenance
+        berth explain --config c.json job/gang | grep 'maintenance\|job/gang'
+        berth maintenance --config c.json lift b -o json
+        berth plan --now 2100-03-01T07:49:29Z --config c.json | cut -c1-40
+        berth plan --now 2100-03-01T07:49:30Z --config c.json | grep -v ^wait
+        berth maintenance --config c.json lift -l flavor
     "#,
         )
         .await;
@@ -70,13 +72,14 @@ pub(crate) async fn a_shrink_is_foreseen(scene: &Scene, shell: &mut Shell) {
         let urgent = job("urgent", "team", pods).labelled("kueue.x-k8s.io/priority-class", "high");
         shell.save(&format!("{pods}.json"), &[urgent]);
     }
+    shell.write("c.json", berth_api::config::blank().to_string());
     shell
         .run(
             r#"
-        berth plan --live -f 2.json
-        berth snapshot saved.json; berth plan -f saved.json -f 2.json | cut -c1-40
-        berth plan --live -f 3.json | cut -c1-40
-        berth explain -f 2.json | grep 'Gets\|would'
+        berth plan --live --config c.json -f 2.json
+        berth snapshot --config c.json saved.json; berth plan -f saved.json -f 2.json | cut -c1-40
+        berth plan --live --config c.json -f 3.json | cut -c1-40
+        berth explain --config c.json -f 2.json | grep 'Gets\|would'
     "#,
         )
         .await;

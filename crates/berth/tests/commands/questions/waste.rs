@@ -93,7 +93,7 @@ fn a_job_without_a_limit_waits_for_the_end_of_a_window() {
         |it: Value| if it["kind"] == "Node" { it.annotated("berth/maintenance", window) } else { it };
     let objects = Vec::from_iter(site(1, &[]).into_iter().map(annotate));
     let report = replay_on(&objects, "endless,a,2026-03-01T07:00:00Z,60,1,1,0\n");
-    assert_eq!(report["jobs"][0]["wait"], 7200, "{report}");
+    assert_eq!(report["jobs"][0]["waitSeconds"], 7200, "{report}");
 }
 
 #[test]
