@@ -95,3 +95,20 @@ fn unknown(kind: &str) -> String {
         false => format!("unknown annotation; a {kind} takes {}", known.join(", ")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::{PREFIX, TABLE};
+
+    #[test]
+    fn the_manual_has_a_row_for_each_annotation_and_no_other() {
+        let manual = include_str!("../../../../docs/settings.md");
+        let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        let listed: BTreeSet<&str> = rows.filter(|key| key.starts_with(PREFIX)).collect();
+        let known: BTreeSet<&str> = TABLE.iter().map(|it| it.key).collect();
+        let unmatched: Vec<_> = listed.symmetric_difference(&known).collect();
+        assert!(unmatched.is_empty(), "only one of docs/settings.md and the table has {unmatched:?}");
+    }
+}
