@@ -7,8 +7,8 @@ use berth_api::KueueVersion;
 use berth_api::config::Settings;
 use berth_api::documents::read_values;
 use berth_jobs::JobKind;
-use berth_testbed::Scene;
 use berth_testbed::fixtures::{KUEUE, With};
+use berth_testbed::{Scene, reference};
 use regex::Regex;
 use serde_json::json;
 
@@ -88,6 +88,20 @@ async fn transcripts_of_the_examples_are_true() {
             }
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_four_teams_run_their_jobs_and_one_borrows() {
+    let scene = Scene::in_sandbox(json!({Scene::KUEUE_VERSION: "0.20"})).await;
+    for file in ["trial/nodes", "hardware", "policy", "quota", "teams", "trial/jobs"] {
+        let text = fs::read(root().join(format!("examples/teams/{file}.yaml"))).unwrap();
+        scene.create(read_values(&text).unwrap()).await;
+    }
+    for (team, job) in [("vision", "pretrain"), ("speech", "transcribe"), ("language", "translate")] {
+        scene.subject(reference("batch/v1", "Job", team, job)).runs().await;
+    }
+    let gpus = json!({"name": "nvidia.com/gpu", "total": "32", "borrowed": "16"});
+    scene.object("ClusterQueue", "vision").has("/status/flavorsUsage/0/resources/2", gpus).await;
 }
 
 #[tokio::test(start_paused = true)]
