@@ -123,7 +123,7 @@ impl Engine {
         }
         let (evaluation, ..) =
             self.evaluate_head(id, queue, class, &Cursor::default(), &mut Obtainable::default());
-        evaluation.is_viable() && evaluation.victims.is_empty()
+        evaluation.is_viable() && evaluation.victims.is_empty() && self.fits_now(queue, &evaluation)
     }
 
     /// Returns each cap and budget that applies to the Workload, with what is left of it.

@@ -1,4 +1,6 @@
 //! Finds, host by host, the cheapest holders whose removal makes room for a gang's pods.
+//!
+//! Reading a host is slow, so hosts and domains are first ranked by a price that they cannot be below.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -25,7 +27,16 @@ pub(crate) struct Occupant<'a> {
 /// There is one amount for each resource of the gang's pod.
 type PerResource = SmallVec<[Amount; 4]>;
 
-/// The pods that one occupant has on one host.
+/// Pods of one pod set on one host.
+struct Stake<'a> {
+    occupant: usize,
+    per_pod: &'a [(Name, Amount)],
+    pods: i32,
+    precedence: Precedence,
+    cost: f64,
+}
+
+/// All the pods that one occupant has on one host.
 struct Share {
     occupant: usize,
     amounts: PerResource,
@@ -43,15 +54,36 @@ fn price<'a>(shares: impl Iterator<Item = &'a Share>) -> Price {
     (precedence, cost.to_bits())
 }
 
-/// The position of a host's domain among the domains, the host's price, and its leaf.
-type Offer = Reverse<(usize, Price, usize)>;
+/// A host's price, and its leaf.
+type Offer = (Price, usize);
+type Estimate = (bool, Option<Precedence>, u64);
+
+/// The derived order has the cheapest first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Domain {
+    estimate: Estimate,
+    index: usize,
+    lacking: usize,
+    /// Its hosts have been read.
+    is_exact: bool,
+    hosts: Vec<Offer>,
+}
+
+impl Domain {
+    fn new(index: usize, lacking: usize, is_exact: bool, mut hosts: Vec<Offer>) -> Self {
+        hosts.sort_unstable();
+        Self { estimate: estimate(&hosts, lacking), index, lacking, is_exact, hosts }
+    }
+}
 
 pub(crate) struct Clearings<'a> {
     gang: &'a Gang,
     pod: Vec<(Name, Amount)>,
-    by_leaf: Vec<Vec<Share>>,
-    offers: BinaryHeap<Offer>,
-    last: Option<Offer>,
+    by_leaf: Vec<SmallVec<[Stake<'a>; 1]>>,
+    /// The domains that are still to be tried, and the hosts of the present one.
+    domains: BinaryHeap<Reverse<Domain>>,
+    offers: BinaryHeap<Reverse<Offer>>,
+    last: Option<Reverse<Offer>>,
 }
 
 impl<'a> Clearings<'a> {
@@ -59,7 +91,7 @@ impl<'a> Clearings<'a> {
     pub(crate) fn new(
         nodes: &mut Nodes,
         gang: &'a Gang,
-        occupants: &[Occupant],
+        occupants: &[Occupant<'a>],
         names: &Names,
     ) -> Option<Self> {
         let lowest = nodes.tree(gang.flavor, names).filter(|tree| tree.has_hosts())?.lowest();
@@ -73,58 +105,81 @@ impl<'a> Clearings<'a> {
         let lacking = |domain: usize| gang.pods.saturating_sub(room[domain]).max(1) as usize;
         let pod: Vec<_> =
             whole_pod(&gang.shape.worker.requests).map(|(name, each)| (name.clone(), each)).collect();
-        let mut by_leaf: Vec<Vec<Share>> = tree.nodes.iter().map(|_| Vec::new()).collect();
-        for (occupant, Occupant { footprint, precedence, cost }) in occupants.iter().enumerate() {
+        let mut by_leaf: Vec<SmallVec<_>> = tree.nodes.iter().map(|_| SmallVec::new()).collect();
+        for (occupant, &Occupant { footprint, precedence, cost }) in occupants.iter().enumerate() {
             let assignments = footprint.as_deref().unwrap_or_default();
             let hosts: usize = assignments.iter().map(|it| it.domains.len()).sum();
-            for (assignment, (values, count)) in
+            for (assignment, (values, pods)) in
                 assignments.iter().flat_map(|it| it.domains.iter().map(move |domain| (it, domain)))
             {
                 let Some(leaf) = tree.leaf_of(assignment, values) else { continue };
-                let each = |name: &Name| if *name == PODS { 1 } else { amount_of(&assignment.per_pod, name) };
-                let amounts = pod.iter().map(|(name, _)| each(name).saturating_mul((*count).into()));
-                match by_leaf[leaf].last_mut().filter(|it| it.occupant == occupant) {
-                    Some(share) => share.amounts.iter_mut().zip(amounts).for_each(|(sum, it)| *sum += it),
-                    None => by_leaf[leaf].push(Share {
-                        occupant,
-                        amounts: amounts.collect(),
-                        precedence: *precedence,
-                        cost: cost / hosts.min(lacking(domain_of(leaf))) as f64,
-                    }),
-                }
+                let cost = cost / hosts.min(lacking(domain_of(leaf))) as f64;
+                by_leaf[leaf].push(Stake {
+                    occupant,
+                    per_pod: &assignment.per_pod,
+                    pods: *pods,
+                    precedence,
+                    cost,
+                });
             }
         }
-        let mut clearings = Self { gang, pod, by_leaf, offers: BinaryHeap::new(), last: None };
-        let mut domains = BTreeMap::<_, Vec<_>>::new();
-        for leaf in (0..tree.nodes.len()).filter(|leaf| !clearings.by_leaf[*leaf].is_empty()) {
-            let found = clearings.cheapest(nodes, leaf, &|_| true);
-            found
-                .into_iter()
-                .for_each(|(price, _)| domains.entry(domain_of(leaf)).or_default().push((price, leaf)));
+        let mut hosts = BTreeMap::<_, Vec<_>>::new();
+        for (leaf, stakes) in by_leaf.iter().enumerate() {
+            if let Some(least) = stakes.iter().map(|it: &Stake| (it.precedence, it.cost.to_bits())).min() {
+                hosts.entry(domain_of(leaf)).or_default().push((least, leaf));
+            }
         }
-        let mut domains: Vec<_> = domains.into_iter().collect();
-        domains.iter_mut().for_each(|(_, hosts)| hosts.sort_unstable());
-        domains.sort_by_cached_key(|(domain, hosts)| estimate(hosts, lacking(*domain)));
-        for (position, (_, hosts)) in domains.into_iter().enumerate() {
-            clearings.offers.extend(hosts.into_iter().map(|(price, leaf)| Reverse((position, price, leaf))));
+        let domains =
+            hosts.into_iter().map(|(index, hosts)| Reverse(Domain::new(index, lacking(index), false, hosts)));
+        Some(Self { gang, pod, by_leaf, domains: domains.collect(), offers: BinaryHeap::new(), last: None })
+    }
+
+    /// Returns the hosts of the cheapest domain that is left.
+    fn next_domain(&mut self, nodes: &Nodes) -> Option<Vec<Offer>> {
+        loop {
+            let Reverse(Domain { index, lacking, is_exact, hosts, .. }) = self.domains.pop()?;
+            if is_exact || self.domains.is_empty() {
+                return Some(hosts);
+            }
+            let read = |(_, leaf)| Some((self.cheapest(nodes, leaf, &|_| true)?.0, leaf));
+            let hosts: Vec<_> = hosts.into_iter().filter_map(read).collect();
+            self.domains
+                .extend((!hosts.is_empty()).then(|| Reverse(Domain::new(index, lacking, true, hosts))));
         }
-        Some(clearings)
+    }
+
+    fn shares(&self, leaf: usize, is_open: &impl Fn(usize) -> bool) -> Vec<Share> {
+        let of_occupant = |stakes: &[Stake]| {
+            let Stake { occupant, precedence, cost, .. } = stakes[0];
+            let amount = |name: &Name, it: &Stake| {
+                let each = if *name == PODS { 1 } else { amount_of(it.per_pod, name) };
+                each.saturating_mul(it.pods.into())
+            };
+            let amounts = self.pod.iter().map(|(name, _)| stakes.iter().map(|it| amount(name, it)).sum());
+            is_open(occupant).then(|| Share { occupant, amounts: amounts.collect(), precedence, cost })
+        };
+        self.by_leaf[leaf]
+            .chunk_by(|left, right| left.occupant == right.occupant)
+            .filter_map(of_occupant)
+            .collect()
     }
 
     /// Returns the occupants whose removal makes room for one more pod. The caller then removes them from the nodes,
     /// or calls [`Self::give_up_host`]. Only those that are still `is_open` are offered.
     pub(crate) fn next(&mut self, nodes: &Nodes, is_open: impl Fn(usize) -> bool) -> Option<Vec<usize>> {
         self.offers.extend(self.last.take());
-        while let Some(Reverse((position, earlier, leaf))) = self.offers.pop() {
+        loop {
+            let Some(Reverse((earlier, leaf))) = self.offers.pop() else {
+                self.offers = self.next_domain(nodes)?.into_iter().map(Reverse).collect();
+                continue;
+            };
             let Some((price, occupants)) = self.cheapest(nodes, leaf, &is_open) else { continue };
-            let offer = Reverse((position, price, leaf));
             if price <= earlier {
-                self.last = Some(offer);
+                self.last = Some(Reverse((price, leaf)));
                 return Some(occupants);
             }
-            self.offers.push(offer);
+            self.offers.push(Reverse((price, leaf)));
         }
-        None
     }
 
     pub(crate) fn give_up_host(&mut self) {
@@ -154,8 +209,8 @@ impl<'a> Clearings<'a> {
             let parts = share.amounts.iter().zip(&short).filter(|(_, short)| **short > 0);
             parts.map(|(amount, short)| *amount.min(short) as f64 / *short as f64).sum::<f64>()
         };
-        let mut open: Vec<_> =
-            self.by_leaf[leaf].iter().filter(|it| is_open(it.occupant) && use_of(it) > 0.0).collect();
+        let shares = self.shares(leaf, is_open);
+        let mut open: Vec<_> = shares.iter().filter(|it| use_of(it) > 0.0).collect();
         let alone = open.iter().copied().filter(|it| covers(&[it])).min_by_key(|it| price([*it].into_iter()));
         open.sort_by_cached_key(|it| (it.precedence, (it.cost / use_of(it)).to_bits()));
         open.truncate((1..=open.len()).find(|count| covers(&open[..*count]))?);
@@ -174,7 +229,7 @@ impl<'a> Clearings<'a> {
 
 /// Returns what it would take to gain `lacking` pods on these hosts, which are in order. A domain that would need more
 /// than one on each host comes last.
-fn estimate(hosts: &[(Price, usize)], lacking: usize) -> (bool, Option<Precedence>, u64) {
+fn estimate(hosts: &[Offer], lacking: usize) -> Estimate {
     let used = &hosts[..lacking.min(hosts.len())];
     let cost: f64 = used.iter().map(|((_, cost), _)| f64::from_bits(*cost)).sum();
     (

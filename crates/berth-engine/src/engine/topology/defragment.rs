@@ -190,7 +190,11 @@ impl Engine {
                 movers.push(Mover { id, holder, pod_sets, size, loss: timing.loss(holder, timing.now) });
             }
         }
-        movers.sort_by(|left, right| left.holder.identity.uid.cmp(&right.holder.identity.uid));
+        // The first bytes nearly always decide, and comparing those reads no holder again.
+        movers.sort_by_cached_key(|it| {
+            let uid = &it.holder.identity.uid;
+            (uid.as_bytes().first_chunk().copied().map(u64::from_be_bytes), uid)
+        });
         free_from.into_iter().for_each(|time| self.defragmenter.review_at(time));
         let (names, settings) = (&self.inputs.names, &self.inputs.settings);
         Planner { nodes: &mut self.nodes, names, settings, gangs, now: timing.now }.plan(movers)
