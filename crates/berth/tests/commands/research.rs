@@ -114,3 +114,29 @@ async fn the_guide_works_with_rights_in_one_namespace() {
     let denied = shell.output("berth queue -n secret-lab").await;
     assert!(denied.contains("may not list workloads"), "{denied}");
 }
+
+#[tokio::test]
+async fn a_job_that_has_failed_at_its_limit_is_not_requeued() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    scene.queue(cluster_queue("team", &[("plain", 1)]).annotated("berth/on-timeout", "Fail")).await;
+    scene.create([job("train", "team", 1).labelled("kueue.x-k8s.io/max-exec-time-seconds", "1")]).await;
+    scene.workload("train").is("Finished=True").await;
+    let output = Shell::on(&scene).await.output("berth requeue job/train").await;
+    assert!(output.contains("is not requeued: it has timed out and failed"), "{output}");
+}
+
+#[tokio::test]
+async fn what_a_victim_holds_through_its_notice_is_not_offered() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    let (embedded, replica) = scene.embedded().unwrap();
+    embedded.serve_visibility(replica, None);
+    let preempting = json!({"preemption": {"withinClusterQueue": "LowerPriority"}});
+    let team = cluster_queue("team", &[("plain", 4)]).with_spec(preempting);
+    scene.queue(team.annotated("berth/preemption-notice", "1h")).await;
+    scene.create([priority_class("high", 9), job("train", "team", 4)]).await;
+    scene.job("train").runs().await;
+    scene.create([job("urgent", "team", 1).labelled("kueue.x-k8s.io/priority-class", "high")]).await;
+    scene.workload("train").is("Evicted=True").await;
+    let output = Shell::on(&scene).await.output("berth capacity -o json | grep -A3 largestJob").await;
+    assert!(output.contains(r#""total": "0""#), "{output}");
+}

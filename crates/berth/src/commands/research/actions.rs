@@ -55,12 +55,21 @@ impl Action {
                 bail!("only an administrator can resume a deactivated job")
             }
             Self::Requeue if target.workloads.is_empty() => bail!("it has no Workload that you may list"),
+            Self::Requeue if target.workloads.iter().all(is_finished) => {
+                bail!("it has timed out and failed, so submit it again")
+            }
             Self::Requeue if !may_requeue => {
                 bail!("it is {}, so there is no run to stop", state_in_words(state))
             }
             Self::Requeue => json!({REQUEUE: status.map(|it| it.1)}),
         }))
     }
+}
+
+fn is_finished(workload: &Value) -> bool {
+    items(&workload["status"]["conditions"])
+        .iter()
+        .any(|it| it["type"] == "Finished" && it["status"] == "True")
 }
 
 pub(super) async fn run(action: Action, arguments: &Arguments) -> anyhow::Result<()> {
