@@ -11,7 +11,7 @@ use crate::base::conditions::{ADMITTED, Conditions, FINISHED, QUOTA_RESERVED};
 use crate::features::time::{self, Estimate, Estimator, Runtimes};
 use crate::owners::{self, Role};
 use crate::reconcile::{Context, reason_for_waiting};
-use crate::scheduler::total_requests;
+use crate::scheduler::requests_of_all_pods;
 use crate::store::{JobEntry, JobState, WorkloadEntry, job_or_group_of, name_of};
 
 /// Each estimate holds a copy of the engine.
@@ -112,11 +112,7 @@ impl JobLister {
 fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob {
     let Context { store, scheduler, now, .. } = context;
     let (status, (kind, name)) = (workload.job_status(now), job_or_group_of(workload));
-    let (mut pod_sets, mut requests) = (store.demand(workload).0, ResourceList::new());
-    pod_sets.iter_mut().zip(workload.shapes.iter()).for_each(|(pod_set, shape)| pod_set.count = shape.count);
-    for (resource, amount) in total_requests(&pod_sets).into_iter().flat_map(|it| it.resources) {
-        requests.entry(resource).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
-    }
+    let requests = requests_of_all_pods(store, workload);
     let end = workload.since(FINISHED).map_or(now.as_second(), |end| end.0);
     let present = workload.since(ADMITTED).map_or(0, |start| (end - start.0).max(0));
     let used = present + i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0));

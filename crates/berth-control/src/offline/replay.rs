@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_api::resource::Key;
 use berth_api::v1beta2::{ResourceGroup, Workload, WorkloadStatus};
-use berth_api::{Quantity, ResourceList, SmolStr, Time};
+use berth_api::{ResourceList, SmolStr, Time};
 use berth_engine::{Decision, Move, Seconds, StopCost, WorkloadId};
 use jiff::Timestamp;
 
@@ -16,7 +16,7 @@ use crate::features::{Features, time, topology};
 use crate::lifecycle::AssignmentUpdate;
 use crate::reconcile::{Context, reason_for_waiting};
 use crate::scheduler::{EngineInput, Scheduler, policy_for, seconds_left};
-use crate::store::{Store, moving_message, record_default_limit};
+use crate::store::{Store, moving_message, record_default_limit, sum_by_resource};
 
 /// A job starts from nothing each time, so one that is longer than a whole budget would be tried for ever.
 const MAX_BUDGET_STOPS: u32 = 32;
@@ -229,7 +229,7 @@ impl Replay {
         }
         Some(Step::Started {
             workload: Submitted(id),
-            usage: sum(amounts.map(|(name, it)| (name, *it))),
+            usage: sum_by_resource(amounts),
             seconds_left: seconds_left(&self.store, workload).map(|left| left - ran),
             nodes,
             cost: workload.work()?.cost.or(policy_for(&self.store, &self.scheduler, workload).stop_cost),
@@ -342,13 +342,5 @@ impl Replay {
 
 fn nominal<'a>(groups: impl IntoIterator<Item = &'a ResourceGroup>) -> ResourceList {
     let quotas = groups.into_iter().flat_map(|group| &group.flavors).flat_map(|flavor| &flavor.resources);
-    sum(quotas.map(|quota| (&quota.name, quota.nominal_quota)))
-}
-
-fn sum<'a>(amounts: impl Iterator<Item = (&'a SmolStr, Quantity)>) -> ResourceList {
-    let mut list = ResourceList::new();
-    for (resource, amount) in amounts {
-        list.entry(resource.clone()).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
-    }
-    list
+    sum_by_resource(quotas.map(|quota| (&quota.name, &quota.nominal_quota)))
 }

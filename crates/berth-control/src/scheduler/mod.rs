@@ -20,6 +20,7 @@ mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use berth_api::ResourceList;
 use berth_api::config::Settings;
 use berth_api::gates::Gate;
 use berth_api::resource::Key;
@@ -45,7 +46,7 @@ pub(crate) use self::time_limits::{
 };
 use crate::base::conditions::{ADMITTED, Conditions};
 use crate::lifecycle::AssignmentUpdate;
-use crate::store::{Store, WorkloadEntry, is_pending, to_quantity};
+use crate::store::{Store, WorkloadEntry, is_pending, sum_by_resource, to_quantity};
 
 pub(crate) struct Scheduler {
     engine: Engine,
@@ -380,6 +381,13 @@ pub(crate) fn describe(refusal: &Refusal) -> String {
 
 pub(crate) fn total_requests(pod_sets: &[PodSet]) -> Vec<PodSetRequest> {
     pod_sets.iter().map(model::requests).collect()
+}
+
+/// Returns what the Workload asks for at its full size.
+pub(crate) fn requests_of_all_pods(store: &Store, workload: &WorkloadEntry) -> ResourceList {
+    let mut pod_sets = store.demand(workload).0;
+    pod_sets.iter_mut().zip(workload.shapes.iter()).for_each(|(pod_set, shape)| pod_set.count = shape.count);
+    sum_by_resource(total_requests(&pod_sets).iter().flat_map(|it| &it.resources))
 }
 
 #[derive(Debug, PartialEq)]

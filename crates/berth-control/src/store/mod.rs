@@ -51,7 +51,7 @@ pub(crate) use self::annotations::{Annotated, LimitTree};
 use self::demand::LimitRange;
 pub(crate) use self::demand::{
     Charge, Fault, PodSetShape, PodShape, RuntimeClass, charge, engine_taint, engine_toleration,
-    requests_of_pod, to_amount, to_amounts, to_quantity,
+    requests_of_pod, sum_by_resource, to_amount, to_amounts, to_quantity,
 };
 pub use self::demand::{as_reported, pod_requests};
 use self::devices::Devices;

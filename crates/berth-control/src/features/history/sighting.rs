@@ -8,7 +8,7 @@ use berth_engine::{COST, Engine, Seconds};
 use jiff::Timestamp;
 
 use crate::base::conditions::{Conditions, EVICTED, FINISHED, PREEMPTED};
-use crate::scheduler::{Scheduler, total_requests};
+use crate::scheduler::{Scheduler, requests_of_all_pods};
 use crate::store::{JobState, ShownRun, Store, WorkloadEntry, job_of, job_or_group_of, to_quantity};
 
 /// An operator may put a part of the job's log into its message.
@@ -51,13 +51,6 @@ impl Sighting<'_> {
         let ((state, cause, ended), (kind, name)) =
             (self.state(main, latest.is_none()), job_or_group_of(main));
         let queue = store.route(&main.local_queue, main.status.admission.as_deref()).cluster_name;
-
-        let mut pod_sets = store.demand(main).0;
-        pod_sets.iter_mut().zip(main.shapes.iter()).for_each(|(pod_set, shape)| pod_set.count = shape.count);
-        let mut requests = berth_api::ResourceList::new();
-        for (resource, amount) in total_requests(&pod_sets).into_iter().flat_map(|it| it.resources) {
-            requests.entry(resource).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
-        }
         JobRecord {
             namespace: main.key.namespace().into(),
             name: name.into(),
@@ -68,7 +61,7 @@ impl Sighting<'_> {
             cluster_queue: queue.into(),
             priority: main.priority,
             pods: main.shapes.iter().fold(0, |sum, shape| sum.saturating_add(shape.count)),
-            requests,
+            requests: requests_of_all_pods(store, main),
             time_limit_seconds: store.time_limit(main),
             state,
             cause: shortened(&cause),

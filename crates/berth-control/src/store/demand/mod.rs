@@ -19,7 +19,7 @@ use berth_engine::{Amount, Placement};
 
 pub(crate) use self::amounts::{to_amount, to_amounts, to_quantity};
 pub(crate) use self::limits::{LimitRange, Limits};
-pub(crate) use self::pod::{PodShape, add, engine_taint, engine_toleration, or_default};
+pub(crate) use self::pod::{PodShape, add, engine_taint, engine_toleration, or_default, sum_by_resource};
 pub(crate) use self::runtime_class::RuntimeClass;
 use self::sizing::LastSizing;
 use super::devices::Devices;

@@ -264,8 +264,16 @@ pub(crate) fn fill(into: &mut ResourceList, defaults: &ResourceList) {
     combine(into, defaults, |present, _| present);
 }
 
+pub(crate) fn sum_by_resource<'a>(
+    amounts: impl IntoIterator<Item = (&'a SmolStr, &'a Quantity)>,
+) -> ResourceList {
+    let mut sum = ResourceList::new();
+    add(&mut sum, amounts);
+    sum
+}
+
 /// A negative request earns no credit.
-pub(crate) fn add(into: &mut ResourceList, other: &ResourceList) {
+pub(crate) fn add<'a>(into: &mut ResourceList, other: impl IntoIterator<Item = (&'a SmolStr, &'a Quantity)>) {
     for (name, quantity) in other {
         let sum = into.entry(name.clone()).or_insert(Quantity::ZERO);
         *sum = sum.saturating_add((*quantity).max(Quantity::ZERO));

@@ -87,7 +87,7 @@ impl Devices {
             for (name, amount) in requests.iter().filter(|(_, amount)| **amount > Quantity::ZERO) {
                 let place = |cause| format!("{}: extended resource {name} {cause}", path());
                 if let Some(resource) = self.backed(name, *amount, settings).map_err(place)? {
-                    add(&mut charge.amounts, &[(resource, *amount)].into());
+                    add(&mut charge.amounts, [(&resource, amount)]);
                     charge.replaced.push(name.clone());
                 }
             }
