@@ -6,7 +6,7 @@ import { after, afterEach, before, test } from "node:test";
 import { promisify } from "node:util";
 
 import { A100, AUDITED, FORMER, PARENT, PRESENT, SPEECH, VISION, institute, small, vision } from "./institute.js";
-import { KUEUE, groups, job } from "./objects.js";
+import { GPU, KUEUE, LEVELS, groups, job, node, own, team } from "./objects.js";
 import { BERTH, launch, sandbox, start, stopAll, until } from "./stage.js";
 import { faults, landmarks, shows, visit } from "./visitor.js";
 
@@ -235,4 +235,21 @@ test("Back returns to the same place in a list", async () => {
   assert.ok(await page.evaluate(() => window.place > 0 && scrollY === 0));
   await page.goBack();
   await until("its place", () => page.evaluate(() => document.querySelector("h1").textContent === "Workloads" && scrollY === window.place));
+});
+
+test("the map lists a job that was moved off a node in maintenance", async () => {
+  const addNode = (name) => cluster.api("POST", "/api/v1/nodes", node(name, { gpu: "spare", [LEVELS[0]]: "spare", [LEVELS[1]]: "spare" }, 8));
+  const [queue, localQueue] = team("repairs", { resourceGroups: groups(GPU, { spare: { nominalQuota: 8 } }) });
+  await addNode("spare-1");
+  await cluster.api("POST", "/api/v1/namespaces", { apiVersion: "v1", kind: "Namespace", metadata: { name: "repairs" } });
+  await cluster.api("POST", `/apis/${KUEUE}/resourceflavors`, own("ResourceFlavor", "spare", { spec: { nodeLabels: { gpu: "spare" }, topologyName: "datacenter" } }));
+  await cluster.api("POST", `/apis/${KUEUE}/clusterqueues`, queue);
+  await cluster.api("POST", `/apis/${KUEUE}/namespaces/repairs/localqueues`, localQueue);
+  await cluster.submit(job("repairs", "finetune", 1, { [GPU]: "8" }));
+  await affirmed("repairs", "finetune", "Admitted");
+  await addNode("spare-2");
+  await cluster.patch("/api/v1/nodes/spare-1", { metadata: { annotations: { "berth/maintenance": "from: 2026-01-01T00:00:00Z" } } });
+  await open("topology?flavor=spare");
+  await shows(card("Moves"), /finetune.* Moved at .* Maintenance/);
+  await shows(main(), "8 of 16 gpu in use on 2 nodes, 0 free");
 });
