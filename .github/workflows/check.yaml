@@ -25,5 +25,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      - run: sudo apt-get update && sudo apt-get install -y umoci bubblewrap
+      # The image's test runs the manager in a user namespace.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       # It skips the compatibility kit, which is not part of this repository.
       - run: .ci/run

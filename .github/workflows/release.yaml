@@ -14,10 +14,24 @@ jobs:
           - {runner: ubuntu-22.04-arm, platform: linux-arm64}
           - {runner: macos-14, platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal
-      - run: cargo +1.95 build --locked --release --package berth
+      - if: runner.os != 'Linux'
+        run: cargo build --locked --release --package berth
+      - if: runner.os == 'Linux'
+        run: packaging/static
+      - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
+      - if: runner.os == 'Linux'
+        name: Run the image
+        run: |
+          sudo apt-get update && sudo apt-get install -y umoci bubblewrap
+          BERTH_STATIC_BINARY=$PWD/target/release/berth cargo test --locked --workspace --test scenarios image:: -- --ignored
       - run: tar -czf berth-${{ matrix.platform }}.tar.gz LICENSE -C target/release berth
       - uses: actions/upload-artifact@v4
         with:
@@ -43,8 +57,13 @@ jobs:
           image="ghcr.io/${GITHUB_REPOSITORY,,}:$GITHUB_REF_NAME"
           echo "IMAGE=$image" >>"$GITHUB_ENV"
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker build --tag "$image" .
-          docker push "$image"
+          sudo apt-get update && sudo apt-get install -y umoci skopeo
+          for architecture in amd64 arm64; do
+            tar -xzf "dist/berth-linux-$architecture.tar.gz" berth
+            packaging/image berth "$architecture" "image-$architecture"
+            skopeo copy "oci:image-$architecture:berth" "docker://$image-$architecture"
+          done
+          docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
       - name: Manifests and chart
         run: |
           tar -xzf dist/berth-linux-amd64.tar.gz berth

@@ -75,6 +75,20 @@ impl Cluster {
         Ok(file)
     }
 
+    /// Writes what a kubelet mounts into a pod of that ServiceAccount. Returns the port of the API server.
+    pub(crate) async fn write_pod_credentials(
+        &self,
+        folder: &Path,
+        namespace: &str,
+        name: &str,
+    ) -> Result<&str> {
+        fs::create_dir_all(folder)?;
+        fs::write(folder.join("token"), self.token(namespace, name).await?)?;
+        fs::write(folder.join("ca.crt"), &self.authority)?;
+        fs::write(folder.join("namespace"), namespace)?;
+        Ok(self.url.rsplit_once(':').context("the server has no port")?.1)
+    }
+
     /// A client with the rights of an existing ServiceAccount.
     pub async fn service_account_api(&self, namespace: &str, name: &str) -> Result<Api> {
         Api::remote(&self.url, &self.authority, &self.token(namespace, name).await?)

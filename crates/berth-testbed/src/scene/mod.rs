@@ -14,6 +14,7 @@
 //! No controller but Berth runs, and no garbage is collected: a scenario plays the Job controller itself.
 //! Everything here panics on failure.
 
+mod container;
 mod real;
 mod subject;
 
@@ -222,6 +223,16 @@ impl Scene {
         deployment.add_flag(flag);
         self.kill_manager().await;
         self.start_manager().await;
+    }
+
+    /// Starts the manager again, from the image `berth` of an OCI layout. Returns the UID that it runs as.
+    pub async fn restart_from_image(&mut self, layout: &Path, is_static: bool) -> Option<u64> {
+        let Stage::Real(deployment) = &mut self.stage else { panic!("an image needs a real cluster") };
+        let container = container::Container::unpack(&deployment.cluster, layout, is_static).await;
+        let user = deployment.container.insert(container.expect("cannot unpack the image")).user();
+        self.kill_manager().await;
+        self.start_manager().await;
+        user
     }
 
     /// Creates each object, and writes its status if it has one.

@@ -10,6 +10,7 @@ use berth_api::config::DEFAULT_NAMESPACE;
 use berth_api::manifests::SERVICE_ACCOUNT;
 use serde_json::{Value, json};
 
+use super::container::Container;
 use crate::fixtures::With;
 use crate::{Cluster, Process, free_port, parse_yaml};
 
@@ -21,6 +22,8 @@ pub(super) struct Deployment {
     webhook_port: u16,
     visibility_port: u16,
     flags: Vec<String>,
+    /// With this, the manager runs from an image and not from `binary`.
+    pub(super) container: Option<Container>,
 }
 
 impl Deployment {
@@ -45,6 +48,7 @@ impl Deployment {
             webhook_port,
             visibility_port,
             flags: Vec::new(),
+            container: None,
         })
     }
 
@@ -58,7 +62,8 @@ impl Deployment {
         let file = self.cluster.folder().join("configuration.json");
         fs::write(&file, listeners.with(configuration).to_string())?;
         let mut command = Command::new(&self.binary);
-        command.arg("--config").arg(file).arg("--kubeconfig").arg(&self.kubeconfig);
+        command.arg("--config").arg(&file).arg("--kubeconfig").arg(&self.kubeconfig);
+        let mut command = self.container.as_ref().map_or(Ok(command), |it| it.command(&file))?;
         command.args(&self.flags).args(live.map(|name| format!("--live-config={name}")));
         self.process = Some(Process::spawn(&mut command, &self.cluster.folder().join("berth.log"))?);
         Ok(())

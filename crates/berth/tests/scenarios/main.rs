@@ -11,6 +11,7 @@ mod devices;
 mod elastic;
 mod failing_writes;
 mod gates;
+mod image;
 mod jobs;
 mod kinds;
 mod latest;
