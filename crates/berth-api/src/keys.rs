@@ -41,6 +41,7 @@ pub const WORKLOAD_ANNOTATION: &str = "kueue.x-k8s.io/workload";
 // Topology annotations on pod templates.
 pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
 pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
+pub const TOPOLOGY_SPREADING: &str = "kueue.x-k8s.io/podset-topology-spreading";
 pub const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 pub const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
 pub const SLICE_REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-slice-required-topology";

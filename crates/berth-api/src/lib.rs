@@ -28,6 +28,7 @@ mod record;
 pub mod resource;
 mod schema;
 mod selector;
+pub mod spreading;
 mod time;
 pub mod v1alpha1;
 pub mod v1beta2;

@@ -143,7 +143,7 @@ fn defragmenting() {
             per_pod: pod_sets[0].topology.iter().flat_map(|it| it.per_pod.to_vec()).collect(),
             levels: vec![HOST.into()],
             domains: vec![(vec![node(id).name], 1)],
-            placement: None,
+            ..TopologyAssignment::default()
         };
         let since = Seconds((id * 37 % 3_600).into());
         let work = Some(Work { since, ..Work::default() });

@@ -41,11 +41,11 @@ pub use preemption_rule::{
 pub use refusal::{Cause, Limit, PodSetRefusal, Refusal};
 pub use timing::{
     Aging, AllowanceExceeded, Budget, COST, Calendar, Disruption, Elastic, Period, Price, Prices, Rules,
-    RunTimes, Scope, Spending, Spent, StopCost, UserCap, Window, Work, counts_bytes,
+    RunTimes, Scope, Spending, Spent, StopCost, UserCap, Window, Work, Yield, counts_bytes,
 };
 pub use topology::{
-    Health, Maintenance, Node, NodeFindings, Occupancy, PlacementFailure, PodRequests, Shortfall, Topology,
-    TopologyAssignment, TopologyConstraint, TopologyRequest,
+    Health, Maintenance, Node, NodeFindings, Occupancy, Peer, PlacementFailure, PodRequests, Shortfall,
+    Spreading, SpreadingRule, Topology, TopologyAssignment, TopologyConstraint, TopologyRequest,
 };
 pub use workload::{
     Decision, Holding, Identity, Inheritance, Obstacle, PodSet, PodSetReservation, PreemptionReason,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use berth_api::config::{self, Settings};
 use berth_api::convert::convert;
 use berth_api::frameworks::Framework;
+use berth_api::gates::Gates;
 use berth_api::manifests::CONFIG_FILE;
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Key;
@@ -95,6 +96,22 @@ impl Objects {
     /// Takes the version of the snapshot or cluster that the objects come from, and reads their Configuration by it.
     pub fn set_found_version(&mut self, version: KueueVersion) -> Result<(), config::ConfigError> {
         self.found_version = Some(version);
+        self.resolve_settings()
+    }
+
+    /// Takes the manager's `--feature-gates` into its Configuration, so that a snapshot keeps them too.
+    pub fn set_gates_flag(&mut self, flag: &str) -> Result<(), config::ConfigError> {
+        let gates = Gates::from_flag(self.version(), flag).map_err(config::ConfigError::Gates)?;
+        if let Some(fields) = self.configuration.as_object_mut() {
+            fields.insert(
+                "featureGates".into(),
+                gates.changed().map(|(gate, is_on)| (gate.as_str(), is_on)).collect(),
+            );
+        }
+        self.resolve_settings()
+    }
+
+    fn resolve_settings(&mut self) -> Result<(), config::ConfigError> {
         if !self.configuration.is_null() {
             let namespace = self.configuration_namespace.as_deref();
             self.settings =

@@ -75,6 +75,15 @@ pub fn draft_workload(
     Ok(workload)
 }
 
+/// Drops a pod's metadata from its pod set, but for what the scheduler reads there.
+pub(crate) fn drop_metadata(template: &mut Value, gates: &Gates) {
+    let spreading = berth_api::spreading::annotation(template, gates).map(str::to_owned);
+    *template = serde_json::json!({"spec": template["spec"].take()});
+    if let Some(text) = spreading {
+        template["metadata"]["annotations"][keys::TOPOLOGY_SPREADING] = text.into();
+    }
+}
+
 /// Builds the part of a Workload that comes from its owner's metadata.
 pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: &Settings) -> Workload {
     let mut labels = copied_labels(source, settings);

@@ -83,6 +83,8 @@ pub struct Progress {
     /// It has been resumed, and its controller has not yet said so. Pods may be on their way that it does not count.
     pub resuming: bool,
     pub pods_ready: bool,
+    /// An elastic Job counts its ready pods, since it may ask for more than it has quota for.
+    pub ready_pods: Option<i32>,
     /// Its controller will not run it as it is, so it needs no quota.
     pub on_hold: bool,
     pub outcome: Option<Box<Outcome>>,

@@ -4,8 +4,9 @@ use berth_api::field::{FieldError, Path};
 use berth_api::gates::{Gate, Gates};
 use berth_api::keys::{
     POD_INDEX_OFFSET, POD_SET_GROUP_NAME, PREFERRED_TOPOLOGY, REQUIRED_TOPOLOGY, SLICE_REQUIRED_TOPOLOGY,
-    SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE, UNCONSTRAINED_TOPOLOGY,
+    SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, SLICE_SIZE, TOPOLOGY_SPREADING, UNCONSTRAINED_TOPOLOGY,
 };
+use berth_api::spreading::{self, Spreading};
 use berth_api::v1beta2::{PodSetTopologyRequest, PodsetSliceRequiredTopologyConstraint as Layer};
 use berth_api::{Map, SmolStr, names};
 use serde_json::Value;
@@ -90,6 +91,14 @@ pub(crate) fn check_topology(pod_sets: &[TopologySubject], gates: &Gates) -> Vec
             [(_, a), (_, b)] if a != b => {
                 "both pod sets of a group must ask for the same topology in the same way".to_owned()
             }
+            [(a, _), (b, _)]
+                if !Spreading::agree(
+                    spreading::annotation(a.template, gates),
+                    spreading::annotation(b.template, gates),
+                ) =>
+            {
+                spreading::DISAGREEMENT.to_owned()
+            }
             [_, _] => continue,
             _ => format!("a group must have exactly 2 pod sets, but this has {}", members.len()),
         };
@@ -124,6 +133,9 @@ pub(crate) fn topology_request(
         sub_group_count: pod_set.ranks.sub_group_count,
     };
     reader.check_combination(gates);
+    if gates.enabled(Gate::TASTopologySpreading) {
+        reader.value(TOPOLOGY_SPREADING, |text| Spreading::parse(text, request.required.is_some()));
+    }
     let outer_layer = request.podset_slice_required_topology_constraints.first().map(|layer| layer.size);
     for (key, size) in
         [(SLICE_SIZE, request.pod_set_slice_size), (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, outer_layer)]

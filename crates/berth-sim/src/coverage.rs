@@ -225,6 +225,7 @@ pub const MODES: &[Mode] = &[
             "latest: effective quotas changed",
             "latest: preempted by a rule",
             "latest: evicted while unscheduled",
+            "latest: kept from a crowded domain",
         ],
     },
     Mode {

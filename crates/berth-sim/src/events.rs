@@ -135,6 +135,14 @@ fn of_latest(old: &Value, new: &Value) -> Vec<&'static str> {
         && new["status"]["conditions"].items().any(|it| it["reason"] == "WaitForScheduling");
     happened([
         ("latest: preempted by a rule", reason("Preempted") == "ConfigurablePreemption"),
+        (
+            "latest: kept from a crowded domain",
+            [old, new].map(|it| {
+                it["status"]["conditions"]
+                    .items()
+                    .any(|it| it["message"].text().contains("topology spreading excluded"))
+            }) == [false, true],
+        ),
         ("latest: evicted while unscheduled", reason("Evicted") == "PodsReadyTimeout" && awaited_nodes),
     ])
 }

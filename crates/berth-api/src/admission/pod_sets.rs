@@ -9,8 +9,9 @@ use crate::field::{FieldError, Path};
 use crate::gates::{Gate, Gates};
 use crate::meta::validate_labels;
 use crate::record::record;
+use crate::spreading::{self, Spreading};
 use crate::v1beta2::{PodSet, PodSetTopologyRequest};
-use crate::{Map, Quantity, ResourceList, SmolStr, names};
+use crate::{Map, Quantity, ResourceList, SmolStr, keys, names};
 
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
@@ -61,9 +62,31 @@ pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList
             errors.invalid(path.child("topologyRequest.unconstrained"), false, "must be true, or left out");
         }
     }
+    spreading(pod_sets, gates, errors);
     let partial = pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
     if partial > 1 {
         errors.invalid(path, partial, "only one pod set may have a minCount");
+    }
+}
+
+fn spreading(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList) {
+    for (index, pod_set) in pod_sets.iter().enumerate() {
+        let Some(text) = spreading::annotation(&pod_set.template, &gates) else { continue };
+        let path = Path::root("spec.podSets")
+            .index(index)
+            .child("template.metadata.annotations")
+            .key(keys::TOPOLOGY_SPREADING);
+        let request = pod_set.topology_request.as_ref();
+        let group = request.and_then(|it| it.pod_set_group_name.as_ref());
+        let mut mates = pod_sets.iter().filter(|it| {
+            group.is_some()
+                && it.topology_request.as_ref().and_then(|it| it.pod_set_group_name.as_ref()) == group
+        });
+        match Spreading::parse(text, request.is_some_and(|it| it.required.is_some())) {
+            Err(cause) => errors.invalid(path, text, cause),
+            Ok(_) if mates.all(|it| Spreading::agree(Some(text), spreading::stated(&it.template))) => {}
+            Ok(_) => errors.invalid(path, text, spreading::DISAGREEMENT),
+        }
     }
 }
 

@@ -180,13 +180,12 @@ gates! {
 }
 
 /// Berth starts with these on, and does not have their features.
-pub(super) const UNSUPPORTED: [Gate; 6] = [
+pub(super) const UNSUPPORTED: [Gate; 5] = [
     Gate::ElasticJobsViaWorkloadSlicesForProvisioningRequests,
     Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp,
     Gate::KueueDRADeviceFeasibility,
     Gate::KueueDRAIntegrationDeviceTaints,
     Gate::MultiKueueRayInTreeAutoscaling,
-    Gate::TASTopologySpreading,
 ];
 
 /// The gates of the Kubernetes server libraries. Kueue accepts them, so Berth does too, to no effect.

@@ -36,6 +36,10 @@ impl Control {
             if !self.reconcile_within(now, &mut budget) || !self.is_leading() || is_spent {
                 return;
             }
+            if self.features.orchestration.pauses_scheduler(now) {
+                self.at_rest = false;
+                return;
+            }
             // Workloads that hold quota have the first pick of new room.
             if self.features.topology.retry_unplaced(&self.store, &self.scheduler, &mut self.effects) {
                 self.apply_effects();
@@ -259,7 +263,11 @@ impl Control {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         debug_assert!(self.effects.is_empty(), "a method returned without applying its effects");
         let has_more = (!self.at_rest || self.work_queue.has_low_priority()) && self.is_leading();
+        let end_of_pause = self.features.orchestration.end_of_pause().filter(|_| self.is_leading());
         match self.store.is_current() {
+            true if end_of_pause.is_some() && !self.work_queue.has_dirty() => {
+                self.work_queue.next_deadline().into_iter().chain(end_of_pause).min()
+            }
             true if has_more || self.work_queue.has_dirty() => Some(Timestamp::UNIX_EPOCH),
             true => {
                 let of_engine = self

@@ -51,14 +51,17 @@ pub(super) fn notes_on(context: Context, workload: &WorkloadEntry, audience: Aud
         let keeps = it.shrinks_to.filter(|keeps| *keeps < it.pods)?;
         Some(format!("It is shrinking from {} pods to {keeps}.", it.pods))
     });
-    moved.into_iter().chain(shrinking).chain(hit).collect()
+    let earlier = owners::predecessor_of(store, workload).filter(|_| workload.held().is_none());
+    let growing = earlier.map(|slice| {
+        let pods: i64 = slice.shapes.iter().map(|shape| i64::from(shape.count)).sum();
+        format!("The job runs on with {pods} of its pods meanwhile. Only the others wait.")
+    });
+    moved.into_iter().chain(shrinking).chain(growing).chain(hit).collect()
 }
 
 /// Returns the jobs that are being moved for it.
 pub(super) fn movers_for(store: &Store, gang: &WorkloadEntry) -> Vec<WorkloadId> {
-    let is_for_it = |it: &WorkloadEntry| {
-        it.status.holds(MOVING) && it.cause_of_move().and_then(preemptor_uid) == Some(&gang.uid)
-    };
+    let is_for_it = |it: &WorkloadEntry| it.gang_it_moves_for() == Some(&gang.uid);
     store.workloads().holders().filter(|(_, it)| is_for_it(it)).map(|(id, _)| id).collect()
 }
 

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::base::Source;
+use crate::base::conditions::EVICTED;
 use crate::features::topology::Hit;
 use crate::reconcile::Context;
 use crate::store::job_or_group_of;
@@ -41,6 +42,8 @@ pub struct HitJob {
     pub notice_at: Time,
     /// It is moved if other nodes have room then. Otherwise it is queued again.
     pub may_move: bool,
+    /// It has been evicted or is being moved, and has not let go of the node yet.
+    pub is_leaving: bool,
 }
 
 impl MaintenanceReport {
@@ -60,16 +63,20 @@ impl MaintenanceReport {
         };
         let nodes = store.versions(Source::Node).into_iter().flat_map(|it| it.keys());
         let hit = store.workloads().holders().filter_map(|(id, workload)| {
+            let (_, node) = engine.maintenance_ahead(id, Seconds(now.as_second()))?;
             let (hit, (kind, name)) =
-                (Hit::on(store, scheduler, (id, workload), now)?, job_or_group_of(workload));
+                (Hit::on(store, scheduler, (id, workload), now), job_or_group_of(workload));
+            let left_at = workload.since(EVICTED).or(workload.moving_since()).and_then(time);
             Some(HitJob {
                 namespace: workload.key.namespace().into(),
                 kind,
                 name: name.into(),
                 workload: workload.key.name().into(),
-                node: hit.node().clone(),
-                notice_at: Time::truncated(hit.notice_at().max(now)),
-                may_move: hit.may_move(),
+                node: node.clone(),
+                notice_at: left_at
+                    .unwrap_or(Time::truncated(hit.as_ref().map_or(now, |it| it.notice_at().max(now)))),
+                may_move: hit.as_ref().map_or(workload.moving_since().is_some(), Hit::may_move),
+                is_leaving: hit.is_none(),
             })
         });
         let mut jobs: Vec<_> = hit.collect();

@@ -69,6 +69,11 @@ pub(crate) fn outgrown_slice<'a>(store: &'a Store, job: &'a JobEntry) -> Option<
     (job.job.is_copy || needed.into_iter().zip(held).any(|(needed, held)| needed > held)).then_some(slice)
 }
 
+/// Returns whether the pods that the slice covers are ready. Those beyond it are gated, and cannot be.
+pub(crate) fn has_its_share_ready(slice: &WorkloadEntry, job: &JobEntry) -> bool {
+    matches!((&slice.shapes[..], job.job.progress.ready_pods), ([shape], Some(ready)) if ready >= shape.count)
+}
+
 /// Returns the slice that waits to replace the outgrown one.
 fn next_slice(store: &Store, job: &JobEntry) -> Option<WorkloadId> {
     let outgrown = outgrown_slice(store, job)?;

@@ -1,7 +1,7 @@
 //! How the engine should see a stored Workload.
 
 use berth_engine::{
-    Decision, Holding, Identity, Inheritance, Obstacle, PodSet, RunTimes, Seconds, Waiting, WorkloadId,
+    Decision, Holding, Identity, Inheritance, Obstacle, PodSet, RunTimes, Seconds, Waiting, WorkloadId, Yield,
 };
 use jiff::Timestamp;
 
@@ -49,10 +49,15 @@ impl<'a> Context<'a> {
                 }
                 _ => features.topology.footprint(store, scheduler, workload, admission),
             };
-            let after_move = match scheduler.assignment_update(id) {
-                Some(AssignmentUpdate::Moving { admission, .. }) => Some(admission.clone()),
-                _ => workload.admission_after_move(),
-            };
+            // A new place that is being changed for another stays charged until that is stored.
+            let mut after_move = Vec::from_iter(workload.admission_after_move());
+            if let Some(AssignmentUpdate::Moving { admission, .. }) = scheduler.assignment_update(id) {
+                after_move.push(admission.clone());
+            }
+            if !after_move.is_empty() {
+                // For spreading, a mover counts only where it is going.
+                topology_assignments.iter_mut().for_each(|it| it.peer = None);
+            }
             topology_assignments
                 .extend(after_move.iter().flat_map(|it| topology::topology_assignments(store, workload, it)));
             return EngineInput::Holding(Holding {
@@ -67,7 +72,7 @@ impl<'a> Context<'a> {
                 evicted: status.holds(EVICTED) || workload.deleting,
                 unstoppable: failed_step.is_some_and(|step| !matches!(step, FailedStep::Start(_))),
                 pods_ready: status.holds(PODS_READY),
-                run_times: self.run_times(id, workload, after_move.is_some()),
+                run_times: self.run_times(id, workload, !after_move.is_empty()),
             });
         }
         let route = store.route(&workload.local_queue, None);
@@ -115,6 +120,10 @@ impl<'a> Context<'a> {
                 disruptions: disruptions.unwrap_or_default(),
                 elastic: owners::elasticity(store, workload),
                 is_moving,
+                yields_to: workload
+                    .gang_it_moves_for()
+                    .filter(|_| is_moving)
+                    .map(|uid| Yield { gang: uid.into(), old_places: workload.shapes.len() }),
             })
         })
     }

@@ -140,7 +140,9 @@ impl<'a> Context<'a> {
             stopped: evicted && !has_pods && owners::is_stopped(store, job),
             runs: job.job.state == RunState::Running && covers_running_pods(workload),
             // A job that has ended waits for no pod to get ready.
-            pods_ready: job.job.progress.pods_ready || job.job.progress.outcome.is_some(),
+            pods_ready: job.job.progress.pods_ready
+                || job.job.progress.outcome.is_some()
+                || owners::has_its_share_ready(workload, job),
             on_hold: job.job.progress.on_hold && !has_pods,
         });
         let job = owners::variant_facts(

@@ -48,7 +48,7 @@ pub(crate) struct Details {
     /// The seconds that an administrator has added to its time limit.
     pub(crate) extension: i32,
     pub(crate) deleted_at: Option<Time>,
-    /// They are kept only while preemption rules may ask for them.
+    /// They are kept only while preemption rules or topology spreading may ask for them.
     pub(crate) labels: Map<SmolStr>,
     /// The text of its own timeouts for its pods, while that has an effect.
     pub(crate) pods_ready_timeouts: SmolStr,
@@ -148,7 +148,9 @@ impl Details {
             },
             met: annotation(annotations::AFTER_MET).cloned().unwrap_or_default(),
             awaits: SmolStr::default(),
-            labels: match settings.gates.enabled(Gate::ConfigurablePreemptions) {
+            labels: match settings.gates.enabled(Gate::ConfigurablePreemptions)
+                || settings.gates.enabled(Gate::TASTopologySpreading)
+            {
                 true => metadata.labels.clone(),
                 false => Map::new(),
             },

@@ -25,6 +25,7 @@ mod queues;
 mod requests;
 mod runs;
 mod sources;
+mod spreading;
 mod supposed;
 mod totals;
 mod variants;

@@ -4,7 +4,7 @@ use berth_api::v1beta2::{Admission, TopologyAssignment};
 use berth_engine::{Seconds, StopCost, Work};
 
 use super::{Phase, WorkloadEntry};
-use crate::base::conditions::{ADMITTED, Conditions, MOVING};
+use crate::base::conditions::{ADMITTED, Conditions, MOVING, preemptor_uid};
 
 /// It stands between the cause of a move and its new place. Another layout needs other words.
 const NEW_PLACE: &str = ". Its new place is ";
@@ -34,6 +34,11 @@ impl WorkloadEntry {
     pub(crate) fn cause_of_move(&self) -> Option<&str> {
         let message = &self.status.condition(MOVING).filter(|_| !self.is_finished())?.message;
         Some(message.rsplit_once(NEW_PLACE).map_or(message, |(cause, _)| cause))
+    }
+
+    /// Returns the UID of the gang for which it is being moved.
+    pub(crate) fn gang_it_moves_for(&self) -> Option<&str> {
+        preemptor_uid(self.cause_of_move().filter(|_| self.status.holds(MOVING))?)
     }
 
     /// Returns when its move was decided, while that is under way.

@@ -60,7 +60,10 @@ impl Store {
         let mut fault = workload.fault.as_ref().map(|cause| Fault::Invalid(cause.to_string()));
         let pod_sets = workload.shapes.iter().enumerate().map(|(index, shape)| {
             let charge = charge(index, shape, &context);
-            fault = fault.take().or(charge.fault);
+            let mut topology =
+                charge.on_node.map(|it| topology_request(shape, it.into(), &self.settings.gates));
+            let unspread = topology.as_mut().and_then(|it| self.add_spreading(workload, shape, it).err());
+            fault = fault.take().or(charge.fault).or(unspread.map(Fault::Invalid));
             PodSet {
                 name: shape.name.clone(),
                 count: shape.startable(workload.needed_pods(shape, self.reclaims_pods())),
@@ -69,9 +72,7 @@ impl Store {
                 placement: charge.placement,
                 only_flavors: only_flavors.clone(),
                 group: shape.topology.as_ref().and_then(|it| it.pod_set_group_name.clone()),
-                topology: charge
-                    .on_node
-                    .map(|it| Arc::new(topology_request(shape, it.into(), &self.settings.gates))),
+                topology: topology.map(Arc::new),
                 inheritance: None,
             }
         });
@@ -96,5 +97,5 @@ pub(super) fn topology_request(shape: &PodSetShape, per_pod: PodRequests, gates:
     if let Some(level) = stated.pod_set_slice_required_topology.as_ref().filter(|_| slices.is_empty()) {
         slices.push((level.clone(), stated.pod_set_slice_size.unwrap_or(0)));
     }
-    TopologyRequest { constraint, slices, preferences, per_pod }
+    TopologyRequest { constraint, slices, preferences, per_pod, ..TopologyRequest::default() }
 }

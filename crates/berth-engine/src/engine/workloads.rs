@@ -108,6 +108,9 @@ impl Engine {
         if before.is_some_and(|before| before.mobility() != holder.mobility()) {
             self.defragmenter.outdate();
         }
+        if holder.is_moving() && !before.is_some_and(Holder::is_moving) {
+            self.defragmenter.note_unknown_move();
+        }
         let released = self.release(id, usage_changed);
         self.hold(id, holder);
         released.into_iter().for_each(|queue| self.drop_if_unused(queue));
@@ -134,6 +137,9 @@ impl Engine {
     pub(super) fn hold(&mut self, id: WorkloadId, holder: Holder) {
         self.queue_states.entry(holder.queue).or_default();
         self.holders_changed(holder.queue);
+        if self.nodes.may_open_domain(&holder.footprint) {
+            self.neighbours.room_gained();
+        }
         self.charge(id, holder);
         debug_assert!(
             self.inputs.holders.get(id).is_some_and(|holder| self.is_charge_exact(holder)),

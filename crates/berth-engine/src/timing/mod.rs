@@ -28,7 +28,7 @@ pub(crate) use self::ceilings::{Role, StartCandidate};
 pub use self::prices::{COST, Price, Prices};
 pub(crate) use self::released_usage::ReleasedUsage;
 pub use self::rules::{
-    Aging, Budget, Disruption, Elastic, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window,
+    Aging, Budget, Disruption, Elastic, Rules, RunTimes, Scope, Spending, Spent, UserCap, Window, Yield,
 };
 pub use self::stop_cost::{StopCost, Work};
 pub(crate) use self::timeline::{Booking, FuturePoint, Gone, ResolvedWindow, Timeline};

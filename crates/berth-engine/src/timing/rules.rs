@@ -148,10 +148,20 @@ pub struct RunTimes {
     pub movable: Option<Arc<[PodSet]>>,
     /// Its topology assignments are those of its old place and of its new one.
     pub is_moving: bool,
+    /// This is set while it is moved for a gang.
+    pub yields_to: Option<Yield>,
     /// The disruption budgets that a move would draw on.
     pub disruptions: Vec<Disruption>,
     /// This is set if it can give up pods and run on. It must then have a single pod set.
     pub elastic: Option<Elastic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Yield {
+    /// The UID of the gang.
+    pub gang: Name,
+    /// So many of the mover's topology assignments, from the first, are what it leaves.
+    pub old_places: usize,
 }
 
 /// A move stops `pods` of those that a budget covers, and the budget allows `allowed` in all.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::Shortfall;
 use super::capacity::{Capacity, CapacityCache, Count, LeafKey};
 use super::gang::{DomainScope, Gang};
+use super::spreading::Rank;
 use super::tree::Tree;
 
 /// The pods that one domain is given.
@@ -20,6 +21,8 @@ pub(super) struct DomainSearch<'a> {
     pub tree: &'a Tree,
     pub room: &'a CapacityCache,
     pub gang: &'a Gang,
+    /// For a gang that is spread, this has the rank of each domain of its level.
+    pub ranks: Option<Vec<Option<Rank>>>,
 }
 
 impl DomainSearch<'_> {
@@ -92,9 +95,10 @@ impl DomainSearch<'_> {
                         (&tree.levels[level][domains.start], &tree.levels[level][domains.end - 1]);
                     first.children.start..last.children.end
                 };
-                self.candidates(gang.level)
-                    .map(|it| (gang.level..layer.level).fold(it..it + 1, below))
-                    .collect()
+                let mut open: Vec<_> =
+                    self.candidates(gang.level).filter_map(|it| Some((self.rank(it)?, it))).collect();
+                open.sort_unstable();
+                open.into_iter().map(|(_, it)| (gang.level..layer.level).fold(it..it + 1, below)).collect()
             }
             DomainScope::Nearest | DomainScope::Any => std::iter::once(0..capacities.len()).collect(),
         };
@@ -162,17 +166,24 @@ impl DomainSearch<'_> {
         }
         let capacities = self.candidates(level).zip(&self.room.levels[level][self.candidates(level)]);
         let fitting = capacities.filter_map(|(domain, it)| {
-            it.with_leader
-                .filter(|with_leader| with_leader.slices >= slices)
-                .map(|with_leader| (!it.score, with_leader.slices, with_leader.pods, domain))
+            let with_leader = it.with_leader.filter(|with_leader| with_leader.slices >= slices)?;
+            Some((!it.score, with_leader.slices, with_leader.pods, domain))
         });
-        fitting.min().map(|(.., domain)| domain)
+        let best = match &self.ranks {
+            None => fitting.min(),
+            Some(ranks) => fitting.filter_map(|it| Some((ranks[it.3]?, it))).min().map(|(_, it)| it),
+        };
+        best.map(|(.., domain)| domain)
+    }
+
+    fn rank(&self, domain: usize) -> Option<Rank> {
+        self.ranks.as_ref().map_or(Some(Rank::default()), |ranks| ranks[domain])
     }
 
     /// Returns the sorted leaves, if the search can use them instead of visiting every leaf.
     fn ranking(&self, level: usize) -> Option<&BTreeSet<LeafKey>> {
         let is_open = level == self.tree.lowest() && !matches!(self.gang.scope, DomainScope::Given(_));
-        self.room.ranking.as_ref().filter(|_| is_open)
+        self.room.ranking.as_ref().filter(|_| is_open && self.ranks.is_none())
     }
 
     fn candidates(&self, level: usize) -> Range<usize> {
@@ -200,7 +211,8 @@ impl DomainSearch<'_> {
             let slices = |domain: usize| {
                 self.room.levels[gang.level][domain].with_leader.map_or(0, |with_leader| with_leader.slices)
             };
-            let best = self.candidates(gang.level).rev().max_by_key(|&domain| slices(domain));
+            let open = self.candidates(gang.level).filter(|domain| self.rank(*domain).is_some());
+            let best = open.rev().max_by_key(|&domain| slices(domain));
             let name = |domain| tree.values(0, gang.level, domain).join("/").into();
             (best.map_or(0, slices), best.map(|it| (tree.topology.levels[gang.level].clone(), name(it))))
         } else {
@@ -221,6 +233,7 @@ impl DomainSearch<'_> {
             has_leader: gang.shape.leader.is_some(),
             best,
             room: room.saturating_mul(slice_size),
+            excluded: self.ranks.iter().flatten().filter(|it| it.is_none()).count(),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::capacity::{Layer, Pod, Shape};
-use super::{Fault, PlacementFailure, Stay, Topology, TopologyConstraint, TopologyRequest};
+use super::{Fault, Peer, PlacementFailure, Spreading, Stay, Topology, TopologyConstraint, TopologyRequest};
 use crate::names::{FlavorId, Names};
 use crate::{Cause, Flavor, Name, PodSet, Settings};
 
@@ -30,6 +30,8 @@ pub(crate) struct Gang {
     pub(super) scope: DomainScope,
     pub(super) smallest_first: bool,
     pub(super) balances: bool,
+    pub(super) peer: Option<Arc<Peer>>,
+    pub(super) spreading: Option<Arc<Spreading>>,
 }
 
 impl TopologyRequest {
@@ -52,6 +54,7 @@ impl TopologyRequest {
             _ if self.slices.is_empty() => lowest,
             _ => 0,
         };
+        self.spreading.as_ref().map(|it| it.resolve(topology, level)).transpose()?;
         let mut layers = Vec::<Layer>::new();
         for (name, size) in &self.slices {
             let layer = Layer { level: find(name)?, size: u32::try_from(*size).unwrap_or(0) };
@@ -170,6 +173,8 @@ impl Gang {
             scope,
             smallest_first: matches!(scope, DomainScope::Any) && settings.unconstrained_fills_gaps,
             balances: settings.balanced_placement,
+            peer: request(workers)?.peer.clone(),
+            spreading: request(workers)?.spreading.clone(),
         })
     }
 

@@ -15,6 +15,7 @@ mod node_usage;
 mod nodes;
 mod placement_plan;
 mod replace_host;
+mod spreading;
 mod tree;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use self::maintenance::Maintenance;
 pub(crate) use self::maintenance::Stay;
 pub(crate) use self::nodes::Nodes;
 pub(crate) use self::placement_plan::PlacementPlan;
+pub use self::spreading::{Peer, Spreading, SpreadingRule};
 use crate::{Amount, Cause, Flavor, Name, Placement, Requirement, Seconds, Taint};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -123,6 +125,9 @@ pub struct TopologyRequest {
     /// Preferred node affinity, each term with its weight. It outranks the size of a domain.
     pub preferences: Vec<(u32, Vec<Requirement>)>,
     pub per_pod: PodRequests,
+    pub peer: Option<Arc<Peer>>,
+    /// It has an effect only with a `peer` and a required level.
+    pub spreading: Option<Arc<Spreading>>,
 }
 
 /// The number of a pod set's pods in each domain.
@@ -136,6 +141,8 @@ pub struct TopologyAssignment {
     pub domains: Vec<(Vec<Name>, i32)>,
     /// The nodes that the pods may use. It is set only if the domains are not hosts.
     pub placement: Option<Arc<Placement>>,
+    /// Of the assignments of one group, only one has this.
+    pub peer: Option<Arc<Peer>>,
 }
 
 impl TopologyAssignment {
@@ -159,7 +166,7 @@ impl TopologyAssignment {
     /// Keeps the first places of so many pods, and returns the others.
     #[must_use]
     pub fn split_off(&mut self, pods: i32) -> Self {
-        let (mut rest, mut wanted) = (self.clone(), pods);
+        let (mut rest, mut wanted) = (Self { peer: None, ..self.clone() }, pods);
         for ((_, kept), (_, other)) in self.domains.iter_mut().zip(&mut rest.domains) {
             *kept = wanted.min(*kept);
             (*other, wanted) = (*other - *kept, wanted - *kept);
@@ -216,6 +223,8 @@ pub struct Shortfall {
     pub best: Option<(Name, Name)>,
     /// How many pods would fit, in whole slices and beside the leader.
     pub room: u32,
+    /// Spreading has ruled out so many domains.
+    pub excluded: usize,
 }
 
 impl PlacementFailure {
@@ -228,7 +237,7 @@ impl PlacementFailure {
             }
             Self::Invalid(cause) => format!("cannot be placed in flavor {flavor}: {cause}"),
             Self::NoRoom(shortfall) => {
-                let Shortfall { topology, pods, slice_size, has_leader, best, room } = &**shortfall;
+                let Shortfall { topology, pods, slice_size, has_leader, best, room, excluded } = &**shortfall;
                 let mut need = format!("{pods} pod{}", if *pods == 1 { "" } else { "s" });
                 if *slice_size > 1 {
                     need += &format!(" in slices of {slice_size}");
@@ -240,7 +249,14 @@ impl PlacementFailure {
                     Some((level, domain)) => format!(" in one {level}; the best, {domain}, has"),
                     None => "; its nodes have".to_owned(),
                 };
-                format!("topology {topology:?} of flavor {flavor}: needs {need}{nearest} room for {room}")
+                let spreading = match excluded {
+                    0 => String::new(),
+                    1 => "; topology spreading excluded 1 domain".to_owned(),
+                    _ => format!("; topology spreading excluded {excluded} domains"),
+                };
+                format!(
+                    "topology {topology:?} of flavor {flavor}: needs {need}{nearest} room for {room}{spreading}"
+                )
             }
         }
     }

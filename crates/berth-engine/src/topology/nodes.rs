@@ -7,8 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::capacity::{CapacityCache, Pod};
 use super::fill::{Allocation, DomainSearch};
+use super::gang::DomainScope;
 use super::maintenance::Windows;
 use super::node_usage::{NodeUsage, amount_of, whole_pod};
+use super::spreading::{Peers, Rank};
 use super::tree::Tree;
 use super::{
     Fault, Footprint, Gang, Health, Maintenance, Node, Occupancy, PlacementFailure, PodRequests, Stay,
@@ -43,6 +45,7 @@ pub(crate) struct Nodes {
     foreign_pods: HashMap<Name, (Name, PodRequests)>,
     node_usage: NodeUsage,
     windows: Windows,
+    peers: Peers,
     /// A view is built when it is first needed.
     views: FxHashMap<FlavorId, FlavorView>,
 }
@@ -115,6 +118,24 @@ impl Nodes {
         nodes.filter_map(|node| Some((node.maintenance_during(stay)?, &node.name))).min()
     }
 
+    /// Returns a host of the assignment that would not be given such pods any more, whatever room it has.
+    pub(crate) fn unsuited_host<'a>(
+        &self,
+        pod_set: &PodSet,
+        assignment: &'a TopologyAssignment,
+        stay: Stay,
+        names: &Names,
+    ) -> Option<&'a Name> {
+        let flavor = names.flavor(names.find_flavor(&assignment.flavor)?)?;
+        let suits = |node: &Arc<Node>| {
+            node.is_usable(true)
+                && node.has_labels_of(flavor)
+                && pod_set.placement.allows(node, flavor)
+                && node.maintenance_during(stay).is_none()
+        };
+        assignment.hosts().find(|host| !self.by_host.get(*host).into_iter().flatten().any(suits))
+    }
+
     /// Sets each amount of `free` to what is left on the node.
     pub(super) fn read_free(&self, node: &Node, flavor: &Name, free: &mut [(Name, Amount)]) {
         self.node_usage.read(node, flavor, false, free);
@@ -161,8 +182,40 @@ impl Nodes {
     pub(crate) fn charge(&mut self, footprint: &Footprint, sign: i32) {
         for assignment in footprint.iter().flat_map(|assignments| assignments.iter()) {
             self.node_usage.held.add(assignment, sign);
+            self.peers.add(assignment, sign);
             self.outdate(assignment);
         }
+    }
+
+    /// Returns true if those pods, once charged, may open a domain that spreading has kept another Workload from.
+    pub(crate) fn may_open_domain(&mut self, footprint: &Footprint) -> bool {
+        footprint.iter().flat_map(|it| it.iter()).any(|it| it.peer.is_some())
+            && self.peers.take_has_excluded()
+    }
+
+    /// Runs `query` with those placements not counted for spreading. Their pods stay charged.
+    pub(super) fn uncounted<T>(
+        &mut self,
+        own: &[TopologyAssignment],
+        query: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        own.iter().for_each(|it| self.peers.add(it, -1));
+        let answer = query(self);
+        own.iter().for_each(|it| self.peers.add(it, 1));
+        answer
+    }
+
+    /// The tree of the gang's flavor must be up to date.
+    fn ranks(&mut self, gang: &Gang) -> Option<Vec<Option<Rank>>> {
+        let (spreading, peer) = (gang.spreading.as_ref()?, gang.peer.as_ref()?);
+        let view = self.views.get(&gang.flavor).filter(|_| matches!(gang.scope, DomainScope::One))?;
+        Some(self.peers.ranks(&view.tree, gang.level, peer, spreading))
+    }
+
+    fn keeps_spreading(&mut self, gang: &Gang, assignment: &TopologyAssignment) -> bool {
+        let Some((ranks, tree)) = self.ranks(gang).zip(self.known_tree(gang.flavor)) else { return true };
+        let mut leaves = assignment.domains.iter().filter_map(|(values, _)| tree.leaf_of(assignment, values));
+        leaves.all(|leaf| ranks[tree.ancestor(leaf, gang.level)].is_some())
     }
 
     /// Adds pods of the Workload that is being placed, or with a negative sign removes them.
@@ -250,7 +303,7 @@ impl Nodes {
         for gang in gangs {
             let Some(own) = assignments.get(assumed..assumed + gang.pod_sets().count()) else { break };
             self.tree(gang.flavor, names);
-            holds = holds && self.areas_hold(gang, own);
+            holds = holds && self.areas_hold(gang, own) && self.keeps_spreading(gang, &own[0]);
             own.iter().for_each(|assignment| self.node_usage.earlier.add(assignment, 1));
             assumed += own.len();
         }
@@ -335,7 +388,7 @@ impl Nodes {
         };
         let members: Vec<_> = present.iter().enumerate().map(member).collect::<Option<_>>()?;
         let own = gangs(pod_sets, &members, self.windows.round(stay), names, settings).ok()?;
-        let found = self.place(&own, false, names).ok()?;
+        let found = self.uncounted(present, |nodes| nodes.place(&own, false, names)).ok()?;
         let mut by_pod_set: Vec<_> = own.iter().flat_map(Gang::pod_sets).zip(found).collect();
         by_pod_set.sort_by_key(|(index, _)| *index);
         Some(by_pod_set.into_iter().map(|(_, assignment)| assignment).collect())
@@ -367,6 +420,7 @@ impl Nodes {
         names: &Names,
     ) -> Option<DomainSearch<'a>> {
         self.tree(gang.flavor, names);
+        let ranks = if ignore_holders { None } else { self.ranks(gang) };
         let FlavorView { tree, rooms } = self.views.get_mut(&gang.flavor)?;
         let mut room = match rooms
             .iter()
@@ -383,7 +437,7 @@ impl Nodes {
             rooms.remove(0);
         }
         rooms.push(room);
-        Some(DomainSearch { tree, room: rooms.last()?, gang })
+        Some(DomainSearch { tree, room: rooms.last()?, gang, ranks })
     }
 
     pub(super) fn place_one(
@@ -395,7 +449,10 @@ impl Nodes {
         let search = self.search(gang, ignore_holders, names).ok_or(PlacementFailure::NoTopology)?;
         let allocations =
             search.allocations().ok_or_else(|| PlacementFailure::NoRoom(Box::new(search.shortfall())))?;
-        let workers = assignment(search.tree, &gang.shape.worker, &allocations, |allocation| allocation.pods);
+        let mut workers =
+            assignment(search.tree, &gang.shape.worker, &allocations, |allocation| allocation.pods);
+        // A place on nodes that are only taken to be empty must not make another domain look less crowded.
+        workers.peer = gang.peer.clone().filter(|_| !ignore_holders);
         let leader =
             gang.shape.leader.iter().map(|pod| {
                 assignment(search.tree, pod, &allocations, |allocation| allocation.has_leader.into())
@@ -423,5 +480,6 @@ fn assignment(
         levels: tree.topology.levels[top..].to_vec(),
         domains: allocations.iter().filter(|allocation| pods(allocation) > 0).map(domain).collect(),
         placement: (!tree.has_hosts()).then(|| Arc::new(pod.placement.clone())),
+        peer: None,
     }
 }

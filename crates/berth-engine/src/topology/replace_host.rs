@@ -66,7 +66,9 @@ impl Nodes {
         let mut rest = assignment.clone();
         let Some(position) = assignment.hosts().position(|own| own == host) else { return Ok(rest) };
         rest.domains.remove(position);
-        self.place_one(displaced, false, names)?.into_iter().for_each(|found| rest.absorb(found, position));
+        let found = self
+            .uncounted(std::slice::from_ref(assignment), |nodes| nodes.place_one(displaced, false, names))?;
+        found.into_iter().for_each(|found| rest.absorb(found, position));
         Ok(rest)
     }
 }

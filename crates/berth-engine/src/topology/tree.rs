@@ -189,7 +189,12 @@ impl Tree {
     }
 
     pub(super) fn ancestor(&self, leaf: usize, level: usize) -> usize {
-        (level + 1..self.levels.len()).rev().fold(leaf, |index, below| self.levels[below][index].parent)
+        self.ancestor_from(self.lowest(), leaf, level)
+    }
+
+    /// Like [`Self::ancestor`], for a domain of the level `own`.
+    pub(super) fn ancestor_from(&self, own: usize, domain: usize, level: usize) -> usize {
+        (level + 1..=own).rev().fold(domain, |index, below| self.levels[below][index].parent)
     }
 
     /// Returns a domain's values, from the level `top` down.

@@ -74,6 +74,19 @@ impl Linter<'_> {
 
     fn orchestrators(&mut self) {
         let objects = self.objects;
+        for (_, object) in objects.of(GROUP, "CapacityProvider") {
+            for (index, flavor) in
+                object.value["spec"]["orchestratedFlavors"].as_array().into_iter().flatten().enumerate()
+            {
+                let field = format!("spec.orchestratedFlavors[{index}].name");
+                self.require(
+                    object,
+                    &field,
+                    Kind::ResourceFlavor,
+                    flavor["name"].as_str().unwrap_or_default(),
+                );
+            }
+        }
         for (_, object) in objects.of(GROUP, "DynamicQuotaOrchestrator") {
             let spec = &object.value["spec"];
             let root = &spec["capacityDistribution"]["subtreeRootQuotaRef"];

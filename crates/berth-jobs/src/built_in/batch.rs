@@ -97,6 +97,15 @@ struct Condition {
     message: String,
 }
 
+impl Status {
+    /// It includes those that the controller has yet to count.
+    fn succeeded(&self) -> i32 {
+        let uncounted =
+            self.uncounted_terminated_pods.iter().flat_map(|it| it.succeeded.iter().flatten()).count();
+        self.succeeded.saturating_add(uncounted.try_into().unwrap_or(i32::MAX))
+    }
+}
+
 impl Spec {
     fn parallelism(&self) -> i32 {
         self.parallelism.unwrap_or(1)
@@ -136,7 +145,7 @@ impl Adapter for Batch {
         }])
     }
 
-    fn progress(&self, JobInput { job, .. }: JobInput, _: &[JobPodSet]) -> Result<Progress, FieldError> {
+    fn progress(&self, it @ JobInput { job, .. }: JobInput, _: &[JobPodSet]) -> Result<Progress, FieldError> {
         let (spec, status): (Spec, Status) = (json::read(job, "/spec")?, json::read(job, "/status")?);
         let reclaimable = reclaimable_pods(&spec, &status);
         let ends_it = |condition: &&Condition| {
@@ -150,6 +159,7 @@ impl Adapter for Batch {
             resuming: says_suspended && runs_here && spec.suspend != Some(true),
             terminating: status.terminating.is_some_and(|pods| pods != 0),
             pods_ready: pods_are_ready(&spec, &status),
+            ready_pods: it.is_elastic().then(|| status.ready.unwrap_or(0).saturating_add(status.succeeded())),
             outcome: status.conditions.iter().flatten().find(ends_it).map(|condition| {
                 Box::new(Outcome {
                     succeeded: condition.kind == "Complete",
@@ -248,12 +258,7 @@ fn check_following_completions(job: &Value, spec: &Spec) -> Vec<FieldError> {
 
 /// A pod that has succeeded counts as ready, and one that the controller will never make is not waited for.
 fn pods_are_ready(spec: &Spec, status: &Status) -> bool {
-    let uncounted =
-        status.uncounted_terminated_pods.iter().flat_map(|it| it.succeeded.iter().flatten()).count();
-    let (ready, succeeded) = (
-        status.ready.unwrap_or(0),
-        status.succeeded.saturating_add(uncounted.try_into().unwrap_or(i32::MAX)),
-    );
+    let (ready, succeeded) = (status.ready.unwrap_or(0), status.succeeded());
     let mut conditions = status.conditions.iter().flatten();
     // Its remaining pods are being deleted.
     let has_succeeded = conditions.any(|it| it.kind == "SuccessCriteriaMet" && it.status == "True");

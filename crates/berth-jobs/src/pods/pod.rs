@@ -228,7 +228,7 @@ pub fn draft_for_pod(pod: &Value, settings: &Settings) -> Result<Workload, Field
         workload.metadata.labels.insert(keys::JOB_UID_LABEL.into(), uid.clone());
     }
     let mut pod_set = pod_set(&job_pod_set(pod), &[], &settings.gates)?;
-    pod_set.template = serde_json::json!({"spec": pod_set.template["spec"].take()});
+    crate::draft::drop_metadata(&mut pod_set.template, &settings.gates);
     workload.spec.pod_sets.push(PodSet { count: 1, ..pod_set });
     Ok(workload)
 }

@@ -10,7 +10,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::Resource;
 use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, Workload};
 use berth_api::{SmolStr, keys};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::size::Size;
 use super::{annotation, set_annotation, set_label};
@@ -287,7 +287,7 @@ pub fn draft_for_serving(
     for job_pod_set in &kind.job_pod_sets(object)? {
         let mut pod_set = pod_set(job_pod_set, &[], &settings.gates)?;
         if kind == ServingKind::StatefulSet {
-            pod_set.template = json!({"spec": pod_set.template["spec"].take()});
+            crate::draft::drop_metadata(&mut pod_set.template, &settings.gates);
         }
         // With these, the pods of a ProvisioningRequest would be taken for the LeaderWorkerSet's own.
         for map in ["/metadata/labels", "/metadata/annotations"] {

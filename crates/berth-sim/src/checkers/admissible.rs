@@ -12,6 +12,7 @@ use crate::view::{
     WORKLOADS,
 };
 use crate::world::Setup;
+use crate::world::latest::SERVICE;
 use crate::world::provisioning::PROVISIONING_CHECK;
 
 pub(super) fn is_active(view: &View, queue: &Value) -> bool {
@@ -147,6 +148,9 @@ pub(super) fn an_unwritable_workload_says_why(Rest { view, setup, .. }: &Rest) -
 fn way_to_start(view: &View, queue: &Value, workload: &Value) -> Option<String> {
     let objects: Vec<_> = view.all(CLUSTER_QUEUES).chain(view.all(COHORTS)).collect();
     let (pod_set, policy, name) = (workload.pod_set(), &queue["spec"]["preemption"], queue.name());
+    if !workload.label(SERVICE).is_empty() && view.holders().any(|(it, _)| !it.label(SERVICE).is_empty()) {
+        return None;
+    }
     let inherited = view.inheritance(workload);
     let slice = pod_set["topologyRequest"]["podSetSliceSize"].int();
     let needed = view.parent_of(workload).unwrap_or(workload).needed_pods();

@@ -64,6 +64,8 @@ pub(crate) struct History {
     pub(crate) executions: super::Executions,
     pub(super) admitted_variants: AdmittedVariants,
     pub(super) requests: Requests,
+    /// The UID of every Workload that was to be spread.
+    pub(super) peers: std::collections::BTreeSet<String>,
     at_last_change: BTreeMap<String, SeenRevisions>,
 }
 
@@ -119,6 +121,9 @@ impl History {
         let name = if new.is_null() { old.name() } else { new.name() };
         self.leader = self.leader.later(seen);
         self.admitted_variants.follow(new);
+        if &*change.resource == WORKLOADS && !new.label(crate::world::latest::SERVICE).is_empty() {
+            self.peers.insert(new["metadata"]["uid"].text().to_owned());
+        }
         self.requests.follow(&change.resource, old, new);
         let is_new_version = match &*change.resource {
             CLUSTER_QUEUES | COHORTS | FLAVORS => {

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use super::{Rest, Step, Verdict, require};
-use crate::placement::Placed;
+use super::{Rest, SeenRevisions, Step, Verdict, require};
+use crate::placement::{Placed, node_name};
 use crate::view::{CLUSTER_QUEUES, COHORTS, FLAVORS, NODES, PROVIDERS, Read, WORKLOADS};
-use crate::world::latest::NAME;
+use crate::world::latest::{NAME, SERVICE};
 
 pub(super) fn a_rule_takes_only_its_candidates(step: &Step) -> Verdict {
     let preempted =
@@ -76,5 +76,34 @@ pub(super) fn the_usable_nodes_are_reported(Rest { view, .. }: &Rest) -> Verdict
             "{name} has {cores} cores, and not {reported:?}"
         );
     }
+    Ok(())
+}
+
+/// The manager may still count a peer that has just left, or one whose reservation is under way. So the share is taken
+/// of all the peers that there have been.
+pub(super) fn no_block_is_crowded(step: &Step) -> Verdict {
+    let is_peer = |it: &Value| !it.label(SERVICE).is_empty() && !it.is_variant();
+    if step.resource != WORKLOADS || !is_peer(step.new) || step.old.reservation().is_some() {
+        return Ok(());
+    }
+    // A node that has changed its block, or its flavors, may be counted either way.
+    let block_of = |workload: &Value| {
+        let host = workload.places().into_keys().next()?;
+        let versions = step.history.known(NODES, &node_name(&host), SeenRevisions::default());
+        let labels = &versions.first().copied()??["metadata"]["labels"];
+        let is_steady = versions.iter().all(|it| it.is_some_and(|it| it["metadata"]["labels"] == *labels));
+        let flavor = workload.reservation()?.flavor.to_owned();
+        is_steady.then(|| (flavor, labels["block"].clone()))
+    };
+    let Some(block) = block_of(step.new) else { return Ok(()) };
+    let is_beside =
+        |it: &&Value| is_peer(it) && it.name() != step.new.name() && block_of(it).as_ref() == Some(&block);
+    let beside = step.view.holders().map(|(it, _)| it).filter(is_beside).count();
+    let others = step.history.peers.len() - 1;
+    require!(
+        2 * beside <= others,
+        "{} went to {block:?}, which has {beside} of its {others} peers",
+        step.new.name()
+    );
     Ok(())
 }

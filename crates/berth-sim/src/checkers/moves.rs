@@ -1,11 +1,16 @@
 //! These checkers cover moves, maintenance and jobs that shrink. Those of `room` count a mover's two places.
 
-use super::{Rest, Step, Verdict, require};
-use crate::placement::{MOVING, Placed};
-use crate::view::{JOBS, PODS, Read, WORKLOADS};
+use super::{Rest, SeenRevisions, Step, Verdict, require};
+use crate::placement::{MOVING, Placed, node_name};
+use crate::view::{JOBS, NODES, PODS, Read, WORKLOADS};
 
 const SHRUNK: &str = "berth/shrunk";
 
+fn suitability(node: Option<&serde_json::Value>) -> Option<(bool, &serde_json::Value)> {
+    node.map(|it| (it.takes_pods(), &it["metadata"]["labels"]))
+}
+
+/// Only a node that goes out of service may cost a mover its place.
 pub(super) fn a_mover_gets_the_place_that_was_held(step: &Step) -> Verdict {
     let is_admitted = step.new.is("Admitted") && !step.new.is("Evicted") && step.new.is_live();
     if step.resource != WORKLOADS || !step.old.is(MOVING) || !is_admitted {
@@ -13,7 +18,12 @@ pub(super) fn a_mover_gets_the_place_that_was_held(step: &Step) -> Verdict {
     }
     let (name, held) = (step.new.name(), step.old.new_places());
     if step.new.is(MOVING) {
-        require!(step.new.new_places() == held, "{name} has lost {held:?}");
+        let was_spoilt = |host: &String| {
+            let versions = step.history.known(NODES, &node_name(host), SeenRevisions::default());
+            versions.windows(2).any(|pair| pair[0].is_some() && suitability(pair[0]) != suitability(pair[1]))
+                || versions.iter().flatten().any(|it| it.end_of_maintenance().is_some())
+        };
+        require!(step.new.new_places() == held || held.keys().any(was_spoilt), "{name} has lost {held:?}");
         return Ok(());
     }
     require!(step.new.places() == held, "{name} got {:?}, and not {held:?}", step.new.places());

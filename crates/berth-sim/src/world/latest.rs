@@ -12,6 +12,23 @@ use crate::random::Random;
 /// The provider, the orchestrator and the PreemptionConfig all have this name.
 pub(crate) const NAME: &str = "site";
 
+/// The jobs that have this label are spread, so that no block has over half of them when it gets another.
+pub(crate) const SERVICE: &str = "example.com/service";
+
+/// Only a job that requires a level can be spread.
+pub(super) fn spread(mut job: Value) -> Value {
+    let annotations = &mut job["spec"]["template"]["metadata"]["annotations"];
+    if annotations.get("kueue.x-k8s.io/podset-required-topology").is_none() {
+        return job;
+    }
+    let spreading = json!({
+        "workloadLabelSelectors": [{"key": SERVICE, "operator": "In", "values": ["chat"]}],
+        "rules": [{"topologyKey": "block", "maxShareAllowingPlacement": "0.5"}],
+    });
+    annotations["kueue.x-k8s.io/podset-topology-spreading"] = spreading.to_string().into();
+    job.labelled(SERVICE, "chat")
+}
+
 impl Setup {
     pub(super) fn add_latest(&mut self, random: &mut Random) {
         for gate in [
@@ -30,6 +47,10 @@ impl Setup {
         }
         if random.percent(50) {
             self.add_preemption_rule();
+        }
+        if self.has_topology() {
+            self.configuration["featureGates"]["TASTopologySpreading"] = true.into();
+            self.configuration["integrations"]["labelKeysToCopy"] = json!([PRIORITY_LABEL, SERVICE]);
         }
     }
 

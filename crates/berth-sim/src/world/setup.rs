@@ -284,6 +284,9 @@ impl Setup {
                 );
             }
         }
+        if self.features.latest && self.has_topology() {
+            job = super::latest::spread(job);
+        }
         if self.features.waste {
             job = super::waste::let_yield(job);
         }

@@ -8,7 +8,7 @@ use berth_insight::Objects;
 use berth_runtime::{Client, SnapshotError, Watch};
 use serde_json::{Value, json};
 
-use super::warn;
+use super::{manager_pod, warn};
 
 pub(super) const NOT_INSTALLED: &str =
     "the cluster does not serve kueue.x-k8s.io/v1beta2; is Berth or Kueue installed?";
@@ -37,12 +37,25 @@ pub(super) async fn read_configuration(client: &Client, objects: &mut Objects) {
         && let Ok(Some(config_map)) = client.find(&Source::KindDescription.resource(), &place).await
     {
         objects.add_stored(config_map);
+        read_gates_flag(client, &namespace, objects).await;
     }
     objects.set_manager_namespace(&namespace);
     if objects.settings().is_none() {
         warn(&format!(
             "cannot read a Configuration from ConfigMap {place}, so the defaults apply, with every kind enabled; name one with --config, or its namespace with BERTH_MANAGER_NAMESPACE"
         ));
+    }
+}
+
+/// The gates may stand in the manager's arguments instead of its Configuration.
+async fn read_gates_flag(client: &Client, namespace: &str, objects: &mut Objects) {
+    let place = Key::new(namespace, berth_api::manifests::DEPLOYMENT);
+    if let Ok(Some(deployment)) = client.find(&manager_pod::DEPLOYMENTS, &place).await
+        && let Ok(arguments) = manager_pod::arguments(&deployment["spec"]["template"]["spec"])
+        && let Some(flag) = arguments.feature_gates.filter(|it| !it.is_empty())
+        && let Err(error) = objects.set_gates_flag(&flag)
+    {
+        warn(&format!("the --feature-gates of Deployment {place} are left out: {error}"));
     }
 }
 

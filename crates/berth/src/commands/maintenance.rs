@@ -25,7 +25,8 @@ pub(crate) struct Arguments {
     #[arg(short, long, global = true, value_name = "FORMAT", default_value = "table")]
     output: Format,
     /// The manager's Configuration; otherwise the one in the cluster
-    #[arg(long, global = true, value_name = "FILE")]
+    // A global argument is also handed up to the manager's own, which has the same name and another type.
+    #[arg(id = "configuration", long = "config", global = true, value_name = "FILE")]
     config: Option<std::path::PathBuf>,
     #[command(flatten)]
     connection: Connection,
@@ -93,7 +94,9 @@ pub(crate) fn run(arguments: &Arguments) -> anyhow::Result<()> {
     runtime()?.block_on(async {
         let cluster = arguments.connection.open().await?;
         // The jobs are read first, so that those which the change makes leave at once are listed too.
-        cluster::read_all(&cluster.client, &mut objects).await?;
+        cluster::read_all(&cluster.client, &mut objects)
+            .await
+            .context("cannot read the whole cluster, as this command for administrators must")?;
         if !objects.has_kind("Node") {
             cluster::read_source(&cluster.client, Source::Node, &mut objects).await?;
         }
@@ -171,7 +174,11 @@ fn tables(report: &MaintenanceReport) -> anyhow::Result<String> {
     let mut jobs = Table::new(["NAMESPACE", "JOB", "NODE", "NOTICE AT", "THEN"]);
     for job in &report.jobs {
         let name = format!("{}/{}", job.kind.to_lowercase(), job.name);
-        let fate = if job.may_move { "moved, or else queued again" } else { "queued again" };
+        let fate = match (job.is_leaving, job.may_move) {
+            (true, _) => "leaving already",
+            (false, true) => "moved, or else queued again",
+            (false, false) => "queued again",
+        };
         jobs.row([
             job.namespace.to_string(),
             name,

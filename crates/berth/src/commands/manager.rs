@@ -31,7 +31,7 @@ pub(crate) struct Arguments {
     live_config: Option<String>,
     /// Comma-separated pairs, such as PartialAdmission=false
     #[arg(long, value_name = "GATES")]
-    feature_gates: Option<String>,
+    pub(super) feature_gates: Option<String>,
     /// Credentials; otherwise KUBECONFIG, the pod's ServiceAccount, or ~/.kube/config
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,

@@ -20,6 +20,7 @@ pub(crate) mod lint;
 pub(crate) mod maintenance;
 pub(crate) mod manager;
 mod manager_namespace;
+mod manager_pod;
 pub(crate) mod manifests;
 pub(crate) mod output;
 pub(crate) mod plan;

@@ -98,9 +98,14 @@ async fn run(scene: &Scene, job: Value) -> Value {
 
 /// Submits a Job, and sees it refused. Returns the reason given.
 async fn leave_waiting(scene: &Scene, job: Value) -> String {
+    leave_waiting_as(scene, job, "Pending").await
+}
+
+/// Kueue 0.20 has a reason for each cause of waiting.
+async fn leave_waiting_as(scene: &Scene, job: Value, reason: &str) -> String {
     let name = job["metadata"]["name"].as_str().unwrap().to_owned();
     scene.create([job]).await;
-    let verdict = scene.workload(&name).is("QuotaReserved=False/Pending").await;
+    let verdict = scene.workload(&name).is(&format!("QuotaReserved=False/{reason}")).await;
     scene.job(&name).has("/spec/suspend", true).await;
     verdict["message"].as_str().unwrap().to_owned()
 }

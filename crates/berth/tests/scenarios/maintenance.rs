@@ -16,6 +16,8 @@ crate::scenarios![
     a_job_gets_notice_in_time_and_is_moved_even_across_a_kill,
     a_job_without_other_room_is_queued_again_and_starts_when_the_window_ends,
     a_window_that_cannot_be_read_is_reported,
+    a_mover_whose_new_node_is_cordoned_goes_to_another,
+    a_mover_whose_new_node_is_in_maintenance_too_is_queued_again,
 ];
 
 const WINDOW: &str = "berth/maintenance";
@@ -95,4 +97,37 @@ async fn a_window_that_cannot_be_read_is_reported(scene: &mut Scene) {
     let message = is_told(scene, "InvalidAnnotation").await;
     assert!(message.contains("[berth/maintenance]") && message.contains("the accepted form is"), "{message}");
     run(scene, job("train", "team", 1)).await;
+}
+
+/// The job `train` is on its way from `a` to `b`, and its pod has yet to end.
+async fn begin_move(scene: &Scene) {
+    site(scene, &[("r1", "a", 1)]).await;
+    add_pod(scene, &run(scene, quick_to_stop("train")).await, "before", 0).await;
+    assert_eq!(host_of(scene, "before").await, "a");
+    add_node(scene, "r1", "b", 1).await;
+    set_window(scene, "a", 0, 3600).await;
+    scene.workload("train").is("berth/Moving=True/NodeMaintenance").await;
+    scene.job("train").stops().await;
+}
+
+async fn a_mover_whose_new_node_is_cordoned_goes_to_another(scene: &mut Scene) {
+    begin_move(scene).await;
+    add_node(scene, "r1", "c", 1).await;
+    node(scene, "b").patch(json!({"spec": {"unschedulable": true}})).await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
+    end(scene, "before", "Failed").await;
+    scene.workload("train").is("berth/Moving=False/Moved").await;
+    let moved = scene.workload("train").now().await;
+    assert_eq!(
+        (moved.pointer(ONLY_HOST), &moved["status"]["schedulingStats"]),
+        (Some(&json!("c")), &Value::Null)
+    );
+}
+
+async fn a_mover_whose_new_node_is_in_maintenance_too_is_queued_again(scene: &mut Scene) {
+    begin_move(scene).await;
+    set_window(scene, "b", 0, 3600).await;
+    end(scene, "before", "Failed").await;
+    scene.workload("train").has("/status/schedulingStats/evictions/0/reason", "NodeFailures").await;
+    scene.workload("train").is("QuotaReserved=False").await;
 }

@@ -4,7 +4,7 @@ use berth_testbed::Scene;
 use berth_testbed::fixtures::{With, job, priority_class};
 use serde_json::{Value, json};
 
-use crate::elastic::{elastic, slice_of, spawn};
+use crate::elastic::{elastic, resize, slice_of, spawn};
 use crate::pods::{pod, starts, stays_gated};
 use crate::topology::{ONLY_HOST, add_node, add_topology, host_of};
 use crate::{PRIORITY, is_told, preempting, run, see_evicted, team};
@@ -15,6 +15,7 @@ crate::scenarios![
     a_job_is_stopped_only_once_no_pod_can_be_spared,
     the_preemptor_gets_the_host_that_is_really_freed,
     only_an_elastic_job_may_state_a_minimum,
+    pods_that_wait_for_quota_do_not_count_as_unready with json!({"waitForPodsReady": {"timeout": "5m", "recoveryTimeout": "1s"}}),
 ];
 
 const PARALLELISM: &str = "/spec/parallelism";
@@ -104,4 +105,17 @@ async fn only_an_elastic_job_may_state_a_minimum(scene: &mut Scene) {
     assert!(plain.contains("may only stand on a Job that has kueue.x-k8s.io/elastic-job"), "{plain}");
     let none = refusal(elastic(2).annotated("berth/min-pods", "0")).await;
     assert!(none.contains("it is not a whole number above 0"), "{none}");
+}
+
+async fn pods_that_wait_for_quota_do_not_count_as_unready(scene: &mut Scene) {
+    train(scene, 2, &["a", "b"], "1").await;
+    let slice = slice_of(scene, 2).await;
+    let slice = scene.object("Workload", &slice);
+    scene.job("train").patch_status(json!({"active": 2, "ready": 2})).await;
+    slice.is("PodsReady=True").await;
+    scene.object("Workload", &resize(scene, 3).await).is("QuotaReserved=False").await;
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert_eq!(slice.now().await["status"]["schedulingStats"], Value::Null);
+    scene.job("train").patch_status(json!({"ready": 1})).await;
+    slice.is("Evicted=True/PodsReadyTimeout").await;
 }

@@ -12,7 +12,7 @@ use crate::{PRIORITY, leave_waiting, preempting, run, see_evicted, team};
 
 crate::scenarios![
     a_job_is_moved_for_a_gang_which_then_gets_its_nodes,
-    a_move_keeps_both_places_across_a_kill,
+    a_move_keeps_both_places_and_the_gangs_across_a_kill,
     a_job_that_says_so_stays_where_it_is,
     a_disruption_budget_keeps_a_job_until_it_allows_the_move,
     the_victim_is_the_job_that_loses_least,
@@ -66,14 +66,13 @@ async fn a_job_is_moved_for_a_gang_which_then_gets_its_nodes(scene: &mut Scene) 
     scene.job("latecomer").has("/spec/suspend", true).await;
 }
 
-async fn a_move_keeps_both_places_across_a_kill(scene: &mut Scene) {
+async fn a_move_keeps_both_places_and_the_gangs_across_a_kill(scene: &mut Scene) {
     scattered(scene, "true").await;
     see_move_begin(scene).await;
     scene.kill_manager().await;
     scene.start_manager().await;
-    let refusal = leave_waiting(scene, job("wide", "team", 2)).await;
-    assert!(refusal.ends_with("its nodes have room for 1"), "{refusal}");
-    scene.job("wide").delete().await;
+    let refusal = leave_waiting(scene, job("latecomer", "team", 1)).await;
+    assert!(refusal.ends_with("its nodes have room for 0"), "{refusal}");
     see_moved(scene).await;
 }
 

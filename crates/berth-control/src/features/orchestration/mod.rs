@@ -3,6 +3,7 @@
 mod capacity;
 mod node_counts;
 mod own_providers;
+mod pause;
 mod shares;
 mod subtree;
 
@@ -19,6 +20,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use self::own_providers::{CONTROLLER, OwnProvider};
+use self::pause::Pause;
 use crate::base::conditions::Moment;
 use crate::base::{Action, Effects, Lane, RawObject, Source, Target, Write, changes, decoded, put};
 use crate::scheduler::Scheduler;
@@ -39,6 +41,7 @@ pub(crate) struct Orchestration {
     members: BTreeMap<Target, Member>,
     /// It is `None` after a change, until the next plan needs it.
     conclusions: Option<Conclusions>,
+    pause: Pause,
 }
 
 /// A ClusterQueue or a Cohort. The store has only the quota that is in force, and shares go by what the spec says.
@@ -93,7 +96,12 @@ impl Orchestration {
                 }
                 return Ok(());
             }
-            ORCHESTRATOR => drop(put(&mut self.orchestrators, name.clone(), decoded(raw)?)),
+            ORCHESTRATOR => {
+                put(&mut self.orchestrators, name.clone(), decoded(raw)?);
+                if self.orchestrators.is_empty() {
+                    self.pause = Pause::default();
+                }
+            }
             Source::ClusterQueue | Source::Cohort
                 if store.settings().gates.enabled(Gate::DynamicQuotaOrchestration) =>
             {
@@ -126,8 +134,18 @@ impl Orchestration {
         if target.source == ORCHESTRATOR && self.conclusions.is_none() {
             let conclusions = self.conclude();
             conclusions.next_writes.keys().for_each(|member| effects.enqueue(member.clone()));
+            self.pause.follow(!conclusions.next_writes.is_empty(), now);
             self.conclusions = Some(conclusions);
         }
+    }
+
+    /// Returns true while the scheduler is to wait for the members' new shares.
+    pub(crate) fn pauses_scheduler(&mut self, now: Timestamp) -> bool {
+        self.pause.holds(now)
+    }
+
+    pub(crate) fn end_of_pause(&self) -> Option<Timestamp> {
+        self.pause.end()
     }
 
     /// Returns the effective quotas that the members will have once every write is stored.
@@ -172,7 +190,7 @@ impl Orchestration {
     pub(crate) fn plan_member(&self, target: &Target) -> Option<Write> {
         let quotas = self.conclusions.as_ref()?.next_writes.get(target)?;
         Some(Write::new(
-            Lane::Create,
+            Lane::Decide,
             target.clone(),
             Action::MergeStatus(json!({"effectiveQuotas": quotas})),
         ))

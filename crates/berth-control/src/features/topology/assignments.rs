@@ -116,6 +116,7 @@ impl TopologyState {
             levels: vec![HOSTNAME_LABEL.into()],
             domains: hosts.into_iter().collect(),
             placement: None,
+            peer: None,
         })
     }
 }
@@ -165,6 +166,10 @@ pub(super) fn layout_of(store: &Store, workload: &WorkloadEntry, admission: &Adm
         }
         let stored =
             assignment.topology_assignment.as_ref().filter(|_| !has_finished(store, workload, assignment));
+        let is_counted = |other: &TopologyAssignment| {
+            other.peer == pod_set.topology.as_ref().and_then(|it| it.peer.clone())
+        };
+        let is_first_of_group = !layout.topology_assignments.iter().flatten().any(is_counted);
         // One that cannot be read has no place for any pod.
         layout.topology_assignments.push(stored.map(|stored| {
             TopologyAssignment {
@@ -177,6 +182,7 @@ pub(super) fn layout_of(store: &Store, workload: &WorkloadEntry, admission: &Adm
                     .last()
                     .is_some_and(|level| level != HOSTNAME_LABEL)
                     .then(|| Arc::new(pod_set.placement.clone())),
+                peer: pod_set.topology.as_ref().filter(|_| is_first_of_group).and_then(|it| it.peer.clone()),
             }
         }));
         layout.pod_sets.push(pod_set);

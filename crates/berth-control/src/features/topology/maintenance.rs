@@ -45,10 +45,6 @@ impl Hit {
         })
     }
 
-    pub(crate) fn node(&self) -> &SmolStr {
-        &self.node
-    }
-
     /// Returns the last time from which its notice and its grace period end before the window.
     pub(crate) fn notice_at(&self) -> Timestamp {
         self.notice_at

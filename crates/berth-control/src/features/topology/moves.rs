@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use berth_api::v1beta2::Admission;
-use berth_engine::{Disruption, Move, PodSet, TopologyAssignment};
+use berth_engine::{Disruption, Move, PodSet, TopologyAssignment, WorkloadId};
 
 use super::TopologyState;
 use super::assignments::layout_of;
-use crate::lifecycle::{AssignmentUpdate, Transition};
+use crate::base::conditions::{Conditions, MOVING};
+use crate::lifecycle::{AssignmentUpdate, EvictionReason, Transition};
 use crate::owners::{self, WorkloadOwner};
 use crate::scheduler::model::encode;
 use crate::scheduler::{Scheduler, policy_for};
-use crate::store::{Store, WorkloadEntry, job_of};
+use crate::store::{JobEntry, Store, WorkloadEntry, job_of};
 
+const DEFRAGMENTING: &str = "Defragmenting";
 /// The new place of a larger job might not fit in a condition's message.
 const MOST_PODS: i32 = 64;
 /// These answer requests, so they are moved only if they or their queue say so.
@@ -78,10 +80,37 @@ pub(super) fn admission_at(
 pub(crate) fn begin_move(store: &Store, decided: &Move) -> Option<AssignmentUpdate> {
     let (workload, gang) = (store.workloads().get(decided.workload)?, store.workloads().get(decided.gang)?);
     Some(AssignmentUpdate::Moving {
-        reason: "Defragmenting",
+        reason: DEFRAGMENTING,
         cause: format!("Moved to make room for workload {}", gang.named_for(workload)),
         admission: admission_at(store, workload, &decided.to)?,
     })
+}
+
+/// A mover whose new place has gone out of service gets another. Without one, it waits in its queue once it has stopped.
+pub(super) fn redirect(
+    store: &Store,
+    scheduler: &mut Scheduler,
+    (id, workload): (WorkloadId, &WorkloadEntry),
+) -> Option<AssignmentUpdate> {
+    let layout = layout_of(store, workload, &workload.admission_after_move()?);
+    let places: Vec<_> = layout.topology_assignments.into_iter().collect::<Option<_>>()?;
+    let host = scheduler.engine().unsuited_host(id, &layout.pod_sets, &places)?;
+    if let Some(others) = scheduler.place_elsewhere(id, &layout.pod_sets) {
+        let is_for_gang = workload.status.affirmed(MOVING)?.reason == DEFRAGMENTING;
+        return Some(AssignmentUpdate::Moving {
+            reason: if is_for_gang { DEFRAGMENTING } else { EvictionReason::NodeMaintenance.as_str() },
+            cause: workload.cause_of_move()?.to_owned(),
+            admission: admission_at(store, workload, &others)?,
+        });
+    }
+    let message =
+        format!("Node {host}, to which it was being moved, is out of service, and no other has room");
+    has_left(store, workload, store.jobs().get(workload.job.as_ref()?)?)
+        .then_some(AssignmentUpdate::Evicted(EvictionReason::NodeFailures, message))
+}
+
+fn has_left(store: &Store, workload: &WorkloadEntry, job: &JobEntry) -> bool {
+    owners::is_stopped(store, job) && !owners::has_live_pods(store, workload)
 }
 
 /// A moving job gets its new place once nothing of it runs on the old one.
@@ -91,6 +120,6 @@ pub(crate) fn end_move(
     owner: &WorkloadOwner,
 ) -> Option<Transition<'static>> {
     let admission = workload.admission_after_move()?;
-    let is_stopped = matches!(owner, WorkloadOwner::Current(job) if owners::is_stopped(store, job));
-    (is_stopped && !owners::has_live_pods(store, workload)).then_some(Transition::EndMove(admission))
+    matches!(owner, WorkloadOwner::Current(job) if has_left(store, workload, job))
+        .then_some(Transition::EndMove(admission))
 }

@@ -11,6 +11,7 @@ use berth_engine::{TopologyAssignment, WorkloadId};
 use jiff::Timestamp;
 
 use super::assignments::{Layout, layout_of, topology_flavor};
+use super::moves::redirect;
 use super::{FailedPlacement, Hit, TopologyState};
 use crate::base::{Effects, later};
 use crate::lifecycle::{AssignmentUpdate, EvictionReason};
@@ -69,9 +70,9 @@ impl TopologyState {
                 let mut hit = Hit::on(store, scheduler, (id, workload), now);
                 let assignment_update = match hit.take_if(|hit| hit.notice_at() <= now) {
                     Some(hit) => Some(hit.leave(store, scheduler, workload)),
-                    None => {
+                    None => redirect(store, scheduler, (id, workload)).or_else(|| {
                         layout.as_ref().and_then(|it| self.next_update(store, scheduler, id, it, &failed))
-                    }
+                    }),
                 };
                 review_at = review_at.into_iter().chain(hit.map(|hit| hit.notice_at())).min();
                 is_updated = matches!(

@@ -13,6 +13,7 @@ use berth_engine::{Decision, Waiting, WorkloadId};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use self::moves_and_shrinks::has_several_hosts;
 use crate::base::Effects;
 use crate::base::conditions::{
     ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PODS_READY, PREEMPTED, QUOTA_RESERVED, REQUEUED,
@@ -123,6 +124,8 @@ struct Settling<'a> {
     stops: BTreeMap<WorkloadId, Stop>,
     moves: BTreeMap<WorkloadId, Moved>,
     shrinks: BTreeMap<WorkloadId, Shrink>,
+    /// These slices were to replace one that has been stopped.
+    dropped: BTreeSet<WorkloadId>,
     reservations: BTreeMap<WorkloadId, usize>,
     unsettled: bool,
 }
@@ -154,7 +157,8 @@ impl Outcome {
 
     /// Also returns whether several Workloads were ever leaving at once.
     fn after(stored: Context, scheduler: Scheduler, departure: Departure) -> (Self, bool) {
-        let (budgets, changed, leaving, stops, moves, shrinks, reservations, unsettled) = Default::default();
+        let (budgets, changed, leaving, stops, moves, shrinks, dropped, reservations, unsettled) =
+            Default::default();
         let mut settling = Settling {
             stored,
             scheduler,
@@ -164,6 +168,7 @@ impl Outcome {
             stops,
             moves,
             shrinks,
+            dropped,
             reservations,
             unsettled,
         };
@@ -328,6 +333,7 @@ impl Settling<'_> {
         };
         if phase == Phase::Evicted {
             self.await_pods(id);
+            self.drop_next_slice(id);
         }
         self.stops.entry(id).or_insert(stop);
     }
@@ -356,7 +362,10 @@ impl Settling<'_> {
     fn place(&mut self, id: WorkloadId) {
         let store = self.stored.store;
         if let Some(workload) = self.changed.get(&id).or_else(|| store.workloads().get(id)) {
-            let input = self.context().engine_input(id, workload);
+            let input = match self.dropped.contains(&id) {
+                true => EngineInput::Outside,
+                false => self.context().engine_input(id, workload),
+            };
             self.scheduler.place(id, workload, input, store);
         }
     }
@@ -366,12 +375,18 @@ impl Settling<'_> {
         let protected_until =
             self.scheduler.engine().next_protection_end().and_then(|end| Timestamp::from_second(end.0).ok());
         let mut outcome = Outcome { unsettled: self.unsettled, protected_until, ..Outcome::default() };
-        for (id, before) in store.workloads().all().filter(|(_, it)| !it.is_variant()) {
+        for (id, before) in
+            store.workloads().all().filter(|(id, it)| !it.is_variant() && !self.dropped.contains(id))
+        {
             let (after, name) = (self.changed.get(&id).unwrap_or(before), before.key.text().clone());
             let stop = stops.remove(&id).filter(|_| before.held().is_some());
             let is_new = before.held().is_none() || stop.is_some();
             outcome.moves.extend(self.moves.remove(&id).filter(|_| !is_new));
-            outcome.shrink.extend(self.shrinks.remove(&id).filter(|_| !is_new));
+            if let Some(shrink) = self.shrinks.remove(&id).filter(|_| !is_new) {
+                // Its controller chooses which pods end, and so on which nodes there will be room.
+                outcome.uncertain.extend(has_several_hosts(store, before).then(|| name.clone()));
+                outcome.shrink.push(shrink);
+            }
             outcome.stop.extend(stop);
             match (Phase::of(&after.status), after.held()) {
                 (Phase::Waiting, _) => {

@@ -10,7 +10,12 @@ use crate::features::topology::{self, Hit};
 use crate::lifecycle::{AssignmentUpdate, Transition};
 use crate::owners;
 use crate::scheduler::model::encode;
-use crate::store::Phase;
+use crate::store::{Phase, Store, WorkloadEntry};
+
+pub(super) fn has_several_hosts(store: &Store, workload: &WorkloadEntry) -> bool {
+    let places = workload.held().map(|it| topology::topology_assignments(store, workload, it));
+    places.iter().flatten().any(|it| it.domains.len() > 1)
+}
 
 impl Settling<'_> {
     /// Takes up a move or a shrink that is under way, and the maintenance that is due.
@@ -80,8 +85,34 @@ impl Settling<'_> {
             (None, Some(shrink)) => self.resize(id, shrink.pods),
             (None, None) => {
                 self.close_run(id);
+                self.take_latest_size(id);
                 self.advance(id, None, true);
             }
+        }
+    }
+
+    fn next_slice(&self, id: WorkloadId) -> Option<(WorkloadId, &WorkloadEntry)> {
+        let workloads = self.stored.store.workloads();
+        let slice = workloads.get(id).filter(|it| !it.is_ownerless())?;
+        workloads
+            .successors_of(slice)
+            .find(|(next, _)| self.workload(*next).is_some_and(|it| Phase::of(&it.status) == Phase::Waiting))
+    }
+
+    /// An elastic job that is stopped does not grow.
+    pub(super) fn drop_next_slice(&mut self, id: WorkloadId) {
+        if let Some((next, _)) = self.next_slice(id) {
+            self.dropped.insert(next);
+            self.place(next);
+        }
+    }
+
+    /// It then waits for all the pods that it wanted.
+    fn take_latest_size(&mut self, id: WorkloadId) {
+        if let Some(((_, next), slice)) = self.next_slice(id).zip(self.workload(id)) {
+            let mut resized = slice.clone();
+            resized.shapes = Arc::clone(&next.shapes);
+            self.changed.insert(id, resized);
         }
     }
 

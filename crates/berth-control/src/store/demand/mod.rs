@@ -31,6 +31,8 @@ pub(crate) struct PodSetShape {
     pub(crate) count: i32,
     pub(crate) min_count: Option<i32>,
     pub(crate) topology: Option<Box<PodSetTopologyRequest>>,
+    /// The text of its annotation for topology spreading.
+    pub(crate) spreading: Option<SmolStr>,
     /// The error says what is wrong with its template.
     pub(crate) pod: Result<PodShape, SmolStr>,
     /// Says which of [`berth_api::limits`] its template is past.
@@ -45,6 +47,7 @@ impl PodSetShape {
             count: pod_set.count.max(0),
             min_count: pod_set.min_count,
             topology: pod_set.topology_request.clone().map(Box::new),
+            spreading: berth_api::spreading::stated(&pod_set.template).map(SmolStr::from),
             pod: PodShape::read(&pod_set.template),
             excess: berth_api::limits::check_pod_template(&pod_set.template).err().map(SmolStr::from),
             sizing: LastSizing::default(),

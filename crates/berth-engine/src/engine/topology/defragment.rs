@@ -1,5 +1,7 @@
 //! Moves smaller jobs for a gang that has quota and lacks only nodes. `docs/waste.md` gives the rules.
 
+use std::collections::BTreeSet;
+
 use super::move_plan::{MovePlan, Mover, Planner, size_beside};
 use crate::assign::{Cursor, Mode};
 use crate::backlog::{Class, Rank};
@@ -8,7 +10,7 @@ use crate::forest::QuotaNodeId;
 use crate::holders::{Holder, Standing};
 use crate::obtainable::Obtainable;
 use crate::topology::{Footprint, Gang};
-use crate::{Disruption, Name, Seconds, TopologyAssignment, WorkloadId};
+use crate::{Disruption, Name, Seconds, TopologyAssignment, WorkloadId, Yield};
 
 /// Moves are planned at most this often, and each time jobs are moved for at most one gang.
 const REVIEW_SECONDS: i64 = 60;
@@ -38,6 +40,8 @@ pub(in crate::engine) struct Defragmenter {
     next_allowed: Seconds,
     due: Option<Seconds>,
     kept: Option<KeptRoom>,
+    /// A move is under way that this engine has not decided, as after a restart.
+    has_unknown_move: bool,
 }
 
 /// The nodes of a gang, which are charged while the movers leave them.
@@ -52,6 +56,10 @@ struct KeptRoom {
 impl Defragmenter {
     pub(in crate::engine) fn outdate(&mut self) {
         self.seen = None;
+    }
+
+    pub(in crate::engine) fn note_unknown_move(&mut self) {
+        self.has_unknown_move = true;
     }
 
     pub(in crate::engine) fn next_deadline(&self) -> Option<Seconds> {
@@ -69,7 +77,7 @@ impl Holder {
         self.run_times.as_ref().map(|it| (it.movable.is_some(), &it.disruptions[..]))
     }
 
-    fn is_moving(&self) -> bool {
+    pub(in crate::engine) fn is_moving(&self) -> bool {
         self.run_times.as_ref().is_some_and(|it| it.is_moving)
     }
 }
@@ -201,27 +209,52 @@ impl Engine {
     }
 
     fn begin(&mut self, gang: WorkloadId, MovePlan { room, moves, .. }: MovePlan) -> Vec<Move> {
-        let mut notice = 0;
         for (id, to) in &moves {
             let Some(mut holder) = self.uncharge(*id) else { continue };
             let both = holder.footprint.iter().flat_map(|it| it.iter()).chain(to).cloned().collect();
             holder.footprint = Some(both);
             holder.run_times.iter_mut().for_each(|it| it.is_moving = true);
-            notice = notice.max(self.inputs.timing.notice(holder.queue));
             self.charge(*id, holder);
         }
+        self.keep_room(gang, room, moves.iter().map(|(id, _)| *id).collect());
+        moves.into_iter().map(|(workload, to)| Move { workload, gang, to }).collect()
+    }
+
+    fn keep_room(&mut self, gang: WorkloadId, room: Footprint, movers: Vec<WorkloadId>) {
+        let holders = movers.iter().filter_map(|id| self.inputs.holders.get(*id));
+        let notice = holders.map(|it| self.inputs.timing.notice(it.queue)).max().unwrap_or(0);
         self.nodes.charge(&room, 1);
         self.defragmenter.kept = Some(KeptRoom {
             gang: (gang, self.entries[&gang].identity.uid.clone()),
             room,
-            movers: moves.iter().map(|(id, _)| *id).collect(),
+            movers,
             until: self.inputs.timing.now.plus(i64::from(notice) + PATIENCE_SECONDS),
         });
-        moves.into_iter().map(|(workload, to)| Move { workload, gang, to }).collect()
+    }
+
+    /// Works out again which nodes the moves that are under way will free for their gang.
+    fn restore_room(&mut self) -> Option<()> {
+        let yielding = self.inputs.holders.all().filter_map(|(id, holder)| {
+            let Yield { gang, old_places } = holder.run_times.as_ref()?.yields_to.as_ref()?;
+            Some((id, gang, Some(holder.footprint.as_deref()?.get(..*old_places)?.into())))
+        });
+        let yielding: Vec<(_, _, Footprint)> = yielding.collect();
+        let uids: BTreeSet<_> = yielding.iter().map(|it| it.1).collect();
+        let waiting = self.entries.iter().filter(|(_, it)| uids.contains(&it.identity.uid));
+        let (uid, gang) = waiting.map(|(id, it)| (&it.identity.uid, *id)).min()?;
+        let (movers, left): (Vec<_>, Vec<_>) =
+            yielding.into_iter().filter(|it| it.1 == uid).map(|(id, _, left)| (id, left)).unzip();
+        let ((gangs, _), names) = (self.lacks_only_nodes(gang)?, &self.inputs.names);
+        let room = self.nodes.without(left.iter(), |nodes| nodes.place(&gangs, false, names)).ok()?;
+        self.keep_room(gang, Some(room.into()), movers);
+        Some(())
     }
 
     /// Once the movers have left, the gang starts before anything else can take its nodes.
     pub(in crate::engine) fn use_kept_room(&mut self) {
+        if std::mem::take(&mut self.defragmenter.has_unknown_move) && self.defragmenter.kept.is_none() {
+            self.restore_room();
+        }
         let Some(kept) = self.defragmenter.kept.take() else { return };
         let (id, uid) = kept.gang.clone();
         let entry = self.entries.get(&id).filter(|entry| entry.identity.uid == uid);

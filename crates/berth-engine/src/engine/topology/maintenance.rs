@@ -43,11 +43,28 @@ impl Engine {
         pod_sets: &[PodSet],
     ) -> Option<Vec<TopologyAssignment>> {
         let holder = self.inputs.holders.get(id).filter(|it| !it.evicted)?;
-        let present = holder.footprint.clone().filter(|it| it.len() == pod_sets.len())?;
+        let places =
+            holder.footprint.as_deref().filter(|it| it.len() == pod_sets.len() || holder.is_moving())?;
+        let present = places.get(..pod_sets.len())?.to_vec();
         let stay = holder.stay(self.inputs.timing.now);
         self.beside_leaving(true, |Self { nodes, inputs, .. }| {
             nodes.place_elsewhere(pod_sets, &present, stay, &inputs.names, &inputs.settings)
         })
+    }
+
+    /// Returns a host of a mover's new place on which it could not start, or would get its notice at once.
+    pub fn unsuited_host<'a>(
+        &self,
+        id: WorkloadId,
+        pod_sets: &[PodSet],
+        places: &'a [TopologyAssignment],
+    ) -> Option<&'a Name> {
+        let (holder, timing) = (self.inputs.holders.get(id)?, &self.inputs.timing);
+        let leaving = i64::from(timing.notice(holder.queue)) + i64::from(holder.run_times.as_ref()?.grace);
+        let stay =
+            Stay::new(timing.now, holder.ends_at().into_iter().chain([timing.now.plus(leaving)]).min());
+        let mut pairs = pod_sets.iter().zip(places);
+        pairs.find_map(|(pod_set, place)| self.nodes.unsuited_host(pod_set, place, stay, &self.inputs.names))
     }
 
     /// Returns the rounded stay for pods that the holder gets now.

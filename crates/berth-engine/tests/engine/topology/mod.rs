@@ -4,6 +4,7 @@ mod balance;
 mod histories;
 mod replacement;
 mod rules;
+mod spreading;
 
 use std::sync::Arc;
 

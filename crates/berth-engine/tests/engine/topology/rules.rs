@@ -75,7 +75,7 @@ fn preferred_nodes_outrank_the_size_of_a_domain_but_not_a_required_level() {
             constraint,
             preferences: vec![(10, term)],
             per_pod: cores(1),
-            slices: Vec::new(),
+            ..TopologyRequest::default()
         };
         alone(
             "b/r1/a:3 b/r2/c:2 b/r3/d:4",

@@ -1,6 +1,6 @@
 //! Reads the facts that `berth doctor` checks.
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use berth_api::config::Settings;
 use berth_api::manifests::{CONFIG_FILE, CONFIG_MAP, DEPLOYMENT, OUTAGE_POLICY, SERVICE_ACCOUNT};
 use berth_api::meta::ObjectMeta;
@@ -13,8 +13,8 @@ use serde_json::Value;
 use crate::commands::api::{items, text, unless_absent};
 use crate::commands::connection::Cluster;
 use crate::commands::kueue_version::VARIABLE;
+use crate::commands::manager_pod;
 use crate::commands::rights::Right;
-use crate::invocation::Invocation;
 
 const POLICY_BINDING: Resource = Resource::of(
     "admissionregistration.k8s.io/v1",
@@ -62,8 +62,7 @@ impl ClusterFacts {
                 found.extend(keys.map(|it| (kind, key.clone(), it.to_string())));
             }
         }
-        let deployments =
-            cluster.collection(&Resource::of("apps/v1", "Deployment", "deployments"), namespace);
+        let deployments = cluster.collection(&manager_pod::DEPLOYMENTS, namespace);
         let config_maps = cluster.collection(&Source::KindDescription.resource(), namespace);
         let bindings = cluster.collection(&POLICY_BINDING, "");
         let deployment = unless_absent(deployments.child(DEPLOYMENT).get().await)?.unwrap_or_default();
@@ -87,22 +86,16 @@ impl ClusterFacts {
     }
 
     pub(super) fn container(&self) -> &Value {
-        let all = items(&self.pod["containers"]);
-        all.iter().find(|it| it["name"] == "manager").or(all.first()).unwrap_or(&Value::Null)
+        manager_pod::container(&self.pod)
     }
 
     pub(super) fn flags(&self) -> impl Iterator<Item = &str> {
-        let container = self.container();
-        items(&container["command"]).iter().skip(1).chain(items(&container["args"])).map(text)
+        manager_pod::flags(&self.pod)
     }
 
     /// Returns the settings that the manager would resolve in that Deployment.
     pub(super) fn settings(&self) -> anyhow::Result<Settings> {
-        let line = Invocation::new(["/manager"].into_iter().chain(self.flags()).map(Into::into));
-        let parsed = crate::cli::parse(&line).map_err(|error| {
-            anyhow!("{}", error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
-        });
-        let manager = parsed.context("its flags")?.manager;
+        let manager = manager_pod::arguments(&self.pod)?;
         let variable = items(&self.container()["env"]).iter().find(|it| it["name"] == VARIABLE);
         let given = manager.version.or_variable(variable.map_or("", |it| text(&it["value"])))?;
         let version = self.asked.or(given).unwrap_or(self.installed);

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::Shell;
 
 const HOST: &str = "kubernetes.io/hostname";
+const PRIORITY: &str = "kueue.x-k8s.io/priority-class";
 
 async fn add_node(scene: &Scene, name: &str, flavor: &str, cores: &str) {
     let status = json!({"allocatable": {"cpu": cores, "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
@@ -69,7 +70,7 @@ pub(crate) async fn a_shrink_is_foreseen(scene: &Scene, shell: &mut Shell) {
     scene.create([elastic.annotated("berth/min-pods", "2")]).await;
     scene.job("train").runs().await;
     for pods in [2, 3] {
-        let urgent = job("urgent", "team", pods).labelled("kueue.x-k8s.io/priority-class", "high");
+        let urgent = job("urgent", "team", pods).labelled(PRIORITY, "high");
         shell.save(&format!("{pods}.json"), &[urgent]);
     }
     shell.write("c.json", berth_api::config::blank().to_string());
@@ -84,4 +85,50 @@ pub(crate) async fn a_shrink_is_foreseen(scene: &Scene, shell: &mut Shell) {
         )
         .await;
     shell.check(expect_file!["../transcripts/shrink.txt"]);
+}
+
+#[tokio::test]
+async fn a_job_that_is_stopped_while_it_waits_to_grow_waits_for_its_whole_size() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    scene.create([priority_class("high", 9)]).await;
+    scene.queue(team(4)).await;
+    let elastic = job("train", "team", 2).annotated("kueue.x-k8s.io/elastic-job", "true");
+    scene
+        .create([
+            elastic.with_spec(json!({"completions": 9})),
+            job("other", "team", 2).labelled(PRIORITY, "high"),
+        ])
+        .await;
+    scene.job("train").runs().await;
+    scene.job("other").runs().await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 3}})).await;
+    scene.object("ClusterQueue", "team").has("/status/pendingWorkloads", 1).await;
+    let shell = Shell::on(&scene).await;
+    let told = shell.output("berth explain job/train").await;
+    assert!(told.contains("The job runs on with 2 of its pods meanwhile"), "{told}");
+
+    shell.save("urgent.json", &[job("urgent", "team", 1).labelled(PRIORITY, "high")]);
+    let plan: Value =
+        serde_json::from_str(&shell.output("berth plan --live -f urgent.json -o json 2>/dev/null").await)
+            .unwrap();
+    let counts = ["start", "stop", "waiting"].map(|list| plan["outcome"][list].as_array().unwrap().len());
+    assert_eq!(counts, [1, 1, 1], "{plan}");
+    assert!(plan["outcome"]["waiting"][0]["reason"].as_str().unwrap().contains("2 more needed"), "{plan}");
+}
+
+#[tokio::test]
+async fn gates_in_the_managers_arguments_count_like_those_of_its_configuration() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    super::configure(&scene).await;
+    let manager =
+        json!({"name": "manager", "image": "berth", "args": ["--feature-gates", "PartialAdmission=false"]});
+    let deployment = reference("apps/v1", "Deployment", "kueue-system", "kueue-controller-manager");
+    scene
+        .api
+        .apply(&deployment.with_spec(json!({"template": {"spec": {"containers": [manager]}}})))
+        .await
+        .unwrap();
+    let saved =
+        Shell::on(&scene).await.output("berth snapshot saved.json; grep featureGates saved.json").await;
+    assert!(saved.contains(r#""featureGates":{"PartialAdmission":false}"#), "{saved}");
 }

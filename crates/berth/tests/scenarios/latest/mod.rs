@@ -4,6 +4,7 @@ mod flavor_change;
 mod pods_ready;
 mod preemption;
 mod quota;
+mod spreading;
 mod upgrade;
 
 use std::time::Duration;

@@ -13,6 +13,7 @@ crate::scenarios![
     quota_follows_capacity_in_proportion_and_falls_before_it_rises with latest(&["DynamicQuotaOrchestration"]),
     an_orchestrator_that_cannot_work_says_why_and_leaves_the_quota with latest(&["DynamicQuotaOrchestration"]),
     quota_follows_the_usable_nodes_but_not_one_that_flaps with latest(&["DynamicQuotaOrchestration"]),
+    a_job_within_its_new_share_is_not_preempted_on_the_way with latest(&["DynamicQuotaOrchestration"]),
     without_the_gate_effective_quotas_are_ignored_and_kept with latest(&[]),
 ];
 
@@ -129,4 +130,18 @@ async fn without_the_gate_effective_quotas_are_ignored_and_kept(scene: &mut Scen
     queue.patch_status(json!({"effectiveQuotas": quotas})).await;
     run(scene, job("train", "team", 2)).await;
     assert_eq!(queue.has("/status/admittedWorkloads", 1).await["status"]["effectiveQuotas"], quotas);
+}
+
+async fn a_job_within_its_new_share_is_not_preempted_on_the_way(scene: &mut Scene) {
+    let spec = json!({"cohortName": "lab", "preemption": {"reclaimWithinCohort": "Any"}});
+    let member = |name, cores| cluster_queue(name, &[("plain", cores)]).with_spec(spec.clone());
+    scene.create([named("Cohort", "lab"), provider("30")]).await;
+    scene.queue(member("small", 1)).await;
+    scene.queue(member("large", 2)).await;
+    orchestrate(scene, "all", "Cohort", "lab").await.is("Distributed=True").await;
+    run(scene, job("borrower", "small", 8)).await;
+    crate::leave_waiting_as(scene, job("wide", "large", 16), "ExceedsMaxQuota").await;
+    scene.subject(provider("")).patch_status(report("48", "True")).await;
+    scene.job("wide").runs().await;
+    assert_eq!(scene.workload("borrower").now().await["status"]["schedulingStats"], Value::Null);
 }
