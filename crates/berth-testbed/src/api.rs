@@ -1,6 +1,7 @@
 //! A small Kubernetes client over `serde_json::Value`.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -183,6 +184,23 @@ impl Api {
         let response =
             self.with("watch", true).send("GET", &self.collection(like).await?, JSON, Bytes::new()).await?;
         Ok(Watch { body: response.into_body(), unread: Vec::new() })
+    }
+
+    /// Shows `see` each object like this one and each change of it, with whether that deleted it. Returns only on an error.
+    pub async fn follow(&self, like: &Value, mut see: impl FnMut(Value, bool)) -> Result<Infallible> {
+        let mut api = self.clone();
+        loop {
+            let mut watch = api.with("allowWatchBookmarks", true).watch(like).await?;
+            while let Some(mut event) = watch.next().await? {
+                let object = event["object"].take();
+                api = self.with("resourceVersion", text(&object["metadata"]["resourceVersion"]));
+                match text(&event["type"]) {
+                    "ERROR" => return Err(ApiError::from_status(0, &object)),
+                    "BOOKMARK" => {}
+                    change => see(object, change == "DELETED"),
+                }
+            }
+        }
     }
 
     /// Creates objects, namespaces and CRDs first, and waits until each CRD is served.

@@ -94,14 +94,30 @@ impl Cluster {
         Api::remote(&self.url, &self.authority, &self.token(namespace, name).await?)
     }
 
-    /// Runs the controllers of Jobs, of garbage and of aggregated roles, until the result is dropped.
-    pub fn start_controllers(&self) -> Result<Process> {
-        let mut command = Command::new(program("kube-controller-manager")?);
-        command.arg("--kubeconfig").arg(self.kubeconfig()).args(["--leader-elect=false", "--secure-port=0"]);
-        command.arg(
-            "--controllers=job-controller,garbage-collector-controller,clusterrole-aggregation-controller",
-        );
-        Process::spawn(&mut command, &self.folder().join("kube-controller-manager.log"))
+    /// Runs the scheduler and the controllers of Jobs, garbage and aggregated roles, until the result is dropped.
+    pub fn start_controllers(&self) -> Result<[Process; 2]> {
+        let start = |name: &str, flags: &[&str]| {
+            let mut command = Command::new(program(name)?);
+            command.arg("--kubeconfig").arg(self.kubeconfig()).args(flags);
+            command.args([
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=1000",
+                "--kube-api-burst=1000",
+            ]);
+            Process::spawn(&mut command, &self.folder().join(format!("{name}.log")))
+        };
+        let controllers = ["job", "ttl-after-finished", "garbage-collector", "clusterrole-aggregation"];
+        let controllers = controllers.map(|name| format!("{name}-controller")).join(",");
+        Ok([
+            start("kube-controller-manager", &["--controllers", &controllers])?,
+            start("kube-scheduler", &[])?,
+        ])
+    }
+
+    /// The CPU time that etcd and kube-apiserver have used so far.
+    pub fn cpu(&self) -> Result<Duration> {
+        self.processes.iter().map(Process::cpu).sum()
     }
 
     async fn token(&self, namespace: &str, name: &str) -> Result<String> {

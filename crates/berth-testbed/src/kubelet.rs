@@ -1,5 +1,7 @@
-//! One pretend node for a real control plane. Each pod runs for two seconds, and fails if its command is `false`.
+//! Pretend kubelets for a real control plane. A pod fails if its command is `false`.
 
+use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +12,13 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_rustls::TlsAcceptor;
 
 use crate::fixtures::With;
-use crate::{Api, Patch, reference};
+use crate::{Api, ApiError, Patch, reference};
 
-/// It stops when this is dropped.
+/// One node that also serves logs, and runs each pod for two seconds. It stops when this is dropped.
 pub struct Kubelet {
     _tasks: JoinSet<()>,
 }
@@ -24,13 +27,17 @@ impl Kubelet {
     /// Every container's log is this line.
     pub const LINE: &str = "step 1 of 1";
 
-    pub async fn start(api: Api) -> Result<Self> {
+    pub async fn start(api: Api, flavor: &str) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let status = json!({
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "allocatable": {"cpu": "64", "memory": "1Ti", "nvidia.com/gpu": "8", "pods": "110"},
             "daemonEndpoints": {"kubeletEndpoint": {"Port": listener.local_addr()?.port()}},
         });
-        api.create(&reference("v1", "Node", "", "node").with(json!({"status": status}))).await?;
+        api.create(
+            &reference("v1", "Node", "", "node").labelled("flavor", flavor).with(json!({"status": status})),
+        )
+        .await?;
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
         let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, which loopback does not need")]
@@ -46,13 +53,8 @@ impl Kubelet {
             }
         });
         tasks.spawn(async move {
-            loop {
-                for pod in api.list(&reference("v1", "Pod", "default", "")).await.unwrap_or_default() {
-                    // What fails is tried again in the next round.
-                    let _ = advance(&api, &reference("v1", "Pod", "default", "").with(pod)).await;
-                }
-                tokio::time::sleep(Duration::from_millis(300)).await;
-            }
+            let Err(error) = run_pods(api, runtime).await;
+            panic!("the kubelet has lost its pods: {error}");
         });
         Ok(Self { _tasks: tasks })
     }
@@ -67,35 +69,50 @@ async fn serve_log(listener: &TcpListener, acceptor: &TlsAcceptor) -> Result<()>
     Ok(stream.shutdown().await?)
 }
 
-async fn advance(api: &Api, pod: &Value) -> Result<()> {
-    let now = jiff::Timestamp::now();
-    let age = pod["status"]["startTime"]
-        .as_str()
-        .and_then(|it| it.parse().ok())
-        .map(|start| now.duration_since(start).as_secs());
-    let status = match pod["status"]["phase"].as_str() {
-        _ if pod["metadata"]["deletionTimestamp"].is_string() => {
-            api.status().patch(pod, Patch::Merge(json!({"status": {"phase": "Failed"}}))).await?;
-            return Ok(api.delete_with(pod, json!({"gracePeriodSeconds": 0})).await.map(drop)?);
+fn runtime(pod: &Value) -> Duration {
+    // The researchers' guide acts on that job while it runs.
+    Duration::from_secs(if pod["spec"]["containers"][0]["command"][1] == "long.py" { 86_400 } else { 2 })
+}
+
+/// Plays the kubelet of every node, for the pods in `default`. Returns only on an error.
+pub async fn run_pods(api: Api, runtime: fn(&Value) -> Duration) -> Result<Infallible, ApiError> {
+    let (mut ends, mut steps) = (HashMap::new(), JoinSet::new());
+    let see = |pod: Value, is_gone| {
+        while steps.try_join_next().is_some() {}
+        let uid = pod["metadata"]["uid"].to_string();
+        if is_gone {
+            ends.remove(&uid);
+        } else if pod["spec"]["nodeName"].is_string() {
+            let (api, end) =
+                (api.clone(), *ends.entry(uid).or_insert_with(|| Instant::now() + runtime(&pod)));
+            steps.spawn(async move {
+                // After a conflict, the newer version of the pod takes the next step.
+                while advance(&api, &pod, end).await.is_err_and(|error| !matches!(error.code, 404 | 409)) {
+                    sleep(Duration::from_millis(300)).await;
+                }
+            });
         }
-        _ if pod["spec"]["nodeName"].is_null() => {
-            let binding = json!({"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": "node"}});
-            let path = api.subresource("binding").path(pod).await?;
-            return Ok(api
-                .request("POST", &path, "application/json", binding.to_string())
-                .await
-                .map(drop)?);
+    };
+    api.follow(&reference("v1", "Pod", "default", ""), see).await
+}
+
+async fn advance(api: &Api, pod: &Value, end: Instant) -> Result<(), ApiError> {
+    let ended =
+        |has_failed| json!({"phase": if has_failed { "Failed" } else { "Succeeded" }, "conditions": []});
+    let status = match (pod["status"]["phase"].as_str(), pod["metadata"]["deletionTimestamp"].is_string()) {
+        (Some("Pending" | "Running"), true) => ended(true),
+        (_, true) => return api.delete_with(pod, json!({"gracePeriodSeconds": 0})).await.map(drop),
+        (Some("Pending"), false) => {
+            let now = berth_api::Time::truncated(jiff::Timestamp::now());
+            json!({"phase": "Running", "startTime": now, "conditions": [{"type": "Ready", "status": "True"}]})
         }
-        Some("Pending") => {
-            json!({"phase": "Running", "startTime": berth_api::Time::truncated(now), "conditions": [{"type": "Ready", "status": "True"}]})
-        }
-        // The guide acts on that job while it runs.
-        Some("Running") if pod["spec"]["containers"][0]["command"][1] == "long.py" => return Ok(()),
-        Some("Running") if age >= Some(2) => {
-            let fails = pod["spec"]["containers"][0]["command"][0] == "false";
-            json!({"phase": if fails { "Failed" } else { "Succeeded" }, "conditions": []})
+        (Some("Running"), false) => {
+            sleep_until(end).await;
+            ended(pod["spec"]["containers"][0]["command"][0] == "false")
         }
         _ => return Ok(()),
     };
-    Ok(api.status().patch(pod, Patch::Merge(json!({"status": status}))).await.map(drop)?)
+    let patch =
+        json!({"metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]}, "status": status});
+    api.status().patch(pod, Patch::Merge(patch)).await.map(drop)
 }

@@ -6,6 +6,7 @@
 mod api;
 mod cluster;
 pub mod fixtures;
+mod install;
 mod kubelet;
 mod postgres;
 mod programs;
@@ -14,9 +15,10 @@ mod transport;
 
 pub use api::{Api, ApiError, Patch, Reply, Watch, reference};
 pub use cluster::Cluster;
-pub use kubelet::Kubelet;
+pub use install::{Install, Ports};
+pub use kubelet::{Kubelet, run_pods};
 pub use postgres::Postgres;
-pub use programs::{Process, free_port, program};
+pub use programs::{Process, free_port, program, retry};
 pub use scene::{Scene, Subject, installed_sandbox};
 use serde_json::Value;
 

@@ -89,7 +89,7 @@ pub fn free_port() -> Result<u16> {
 }
 
 /// Repeats `attempt` until it succeeds, or returns its last error.
-pub(crate) async fn retry<T, E, F>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T, E>
+pub async fn retry<T, E, F>(patience: Duration, mut attempt: impl FnMut() -> F) -> Result<T, E>
 where
     F: Future<Output = Result<T, E>>,
 {
@@ -123,13 +123,36 @@ impl Process {
         self.child.id()
     }
 
+    /// The CPU time that it has used so far.
+    pub fn cpu(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let after_name = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        // Linux gives the user and the system time in hundredths of a second.
+        let ticks: u64 = after_name.skip(11).take(2).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        Ok(Duration::from_millis(ticks * 10))
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        self.mib("VmRSS:")
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
+        self.mib("VmHWM:")
+    }
+
+    fn mib(&self, field: &str) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(kib.with_context(|| format!("no {field}"))?.parse::<f64>()? / 1024.0)
+    }
+
     /// Everything that it has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into()
     }
 
     /// Fails, with the end of the log, if it has exited.
-    pub(crate) fn check_alive(&mut self) -> Result<()> {
+    pub fn check_alive(&mut self) -> Result<()> {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();

@@ -117,17 +117,9 @@ impl Turns {
             }
         }
         longest = longest.max(longest_turn(&metrics).await?);
-        let (status, answers) =
-            (std::fs::read_to_string(format!("/proc/{}/status", manager.id()))?, lock(&answers));
-        let peak = status
-            .split_once("VmHWM:")
-            .and_then(|(_, rest)| rest.split_whitespace().next()?.parse::<u64>().ok());
+        let answers = lock(&answers);
         println!("{} pages were answered, {} of them with estimates", answers.pages, answers.with_estimates);
-        println!(
-            "longest turn {:.0} ms, peak memory {} MiB",
-            longest * 1000.0,
-            peak.context("no VmHWM")? / 1024
-        );
+        println!("longest turn {:.0} ms, peak memory {:.0} MiB", longest * 1000.0, manager.peak_mib()?);
         Ok(())
     }
 

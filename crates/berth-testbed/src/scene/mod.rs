@@ -95,7 +95,7 @@ impl Scene {
             .await
             .expect("cannot install Berth");
         let scene =
-            Self::open(deployment.cluster.api(), configuration, Stage::Real(Box::new(deployment))).await;
+            Self::open(deployment.cluster().api(), configuration, Stage::Real(Box::new(deployment))).await;
         scene.await_watches().await;
         scene
     }
@@ -129,7 +129,7 @@ impl Scene {
         let kubeconfig = match (&self.stage, &worker.stage) {
             (Stage::Sandbox(home, _), Stage::Sandbox(worker, _)) => home.route_to(name, worker.client()),
             (_, Stage::Real(worker)) => {
-                std::fs::read_to_string(worker.cluster.kubeconfig()).expect("no kubeconfig")
+                std::fs::read_to_string(worker.cluster().kubeconfig()).expect("no kubeconfig")
             }
             (Stage::Real(_), Stage::Sandbox(..)) => panic!("a real cluster cannot reach into this process"),
         };
@@ -142,7 +142,7 @@ impl Scene {
     pub fn cluster(&self) -> Option<&crate::Cluster> {
         match &self.stage {
             Stage::Sandbox(..) => None,
-            Stage::Real(deployment) => Some(&deployment.cluster),
+            Stage::Real(deployment) => Some(deployment.cluster()),
         }
     }
 
@@ -228,7 +228,7 @@ impl Scene {
     /// Starts the manager again, from the image `berth` of an OCI layout. Returns the UID that it runs as.
     pub async fn restart_from_image(&mut self, layout: &Path, is_static: bool) -> Option<u64> {
         let Stage::Real(deployment) = &mut self.stage else { panic!("an image needs a real cluster") };
-        let container = container::Container::unpack(&deployment.cluster, layout, is_static).await;
+        let container = container::Container::unpack(deployment.cluster(), layout, is_static).await;
         let user = deployment.container.insert(container.expect("cannot unpack the image")).user();
         self.kill_manager().await;
         self.start_manager().await;

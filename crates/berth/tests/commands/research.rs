@@ -63,7 +63,7 @@ async fn jobs_are_submitted_refused_listed_and_acted_on() {
 async fn the_guide_works_with_rights_in_one_namespace() {
     let scene = Scene::on_cluster(BERTH.as_ref(), json!({Scene::KUEUE_VERSION: "0.20"})).await;
     let cluster = scene.cluster().unwrap();
-    let _nodes = (cluster.start_controllers().unwrap(), Kubelet::start(cluster.api()).await.unwrap());
+    let _nodes = (cluster.start_controllers().unwrap(), Kubelet::start(cluster.api(), "a100").await.unwrap());
     scene.queue(team()).await;
     let elsewhere = |object: Value| object.with(json!({"metadata": {"namespace": "secret-lab"}}));
     scene.create([reference("v1", "Namespace", "", "secret-lab"), elsewhere(local_queue("team"))]).await;
