@@ -10,7 +10,9 @@ pub const PREBUILT_WORKLOAD: &str = "kueue.x-k8s.io/prebuilt-workload-name";
 pub const POD_GROUP_NAME: &str = "kueue.x-k8s.io/pod-group-name";
 
 // Annotations on jobs.
+pub const CONSUMED_REQUEST: &str = "autoscaling.x-k8s.io/consume-provisioning-request";
 pub const ELASTIC_JOB: &str = "kueue.x-k8s.io/elastic-job";
+pub const SCALE_UP_STRATEGY: &str = "kueue.x-k8s.io/elastic-job-scale-up-strategy";
 pub const ADMISSION_GATED_BY: &str = "kueue.x-k8s.io/admission-gated-by";
 pub const PRIORITY_BOOST: &str = "kueue.x-k8s.io/priority-boost";
 pub const JOB_MIN_PARALLELISM: &str = "kueue.x-k8s.io/job-min-parallelism";

@@ -134,23 +134,24 @@ impl Evaluator<'_> {
         Evaluation { assignment, victims }
     }
 
-    /// Finds the largest partial admission by bisection. Each pod set gives up pods in proportion to what it can spare.
+    /// Finds the largest partial admission by bisection. The earlier pod sets get their pods first.
     fn largest_part(&mut self, demand: &Demand, cursor: &Cursor) -> Option<Evaluation> {
-        let spans =
-            || demand.full_counts.iter().zip(&demand.min_counts).map(|(&full, &min)| (full, full - min));
-        let spare: i128 = spans().map(|(_, spare)| i128::from(spare)).sum();
-        let (mut low, mut high, mut best) = (0, spare + 1, None);
-        while spare > 0 && low < high {
-            let given_up = (low + high) / 2;
-            let cut = |own: i32| i32::try_from(i128::from(own) * given_up / spare).unwrap_or(own);
-            let evaluation =
-                self.evaluate_at(demand, spans().map(|(full, own)| full - cut(own)).collect(), cursor);
-            if evaluation.is_viable() {
-                (high, best) = (given_up, Some(evaluation));
-            } else {
-                low = given_up + 1;
+        let (mut counts, mut best) = (demand.min_counts.clone(), None);
+        for (index, (&full, &min)) in demand.full_counts.iter().zip(&demand.min_counts).enumerate() {
+            let (mut low, mut high, mut trial) = (0, i64::from(full - min) + 1, counts.clone());
+            while full > min && low < high {
+                let given_up = (low + high) / 2;
+                trial[index] = i32::try_from(i64::from(full) - given_up).unwrap_or(min);
+                let evaluation = self.evaluate_at(demand, trial.clone(), cursor);
+                if evaluation.is_viable() {
+                    (high, best, counts[index]) = (given_up, Some(evaluation), trial[index]);
+                } else {
+                    low = given_up + 1;
+                }
             }
         }
-        best
+        // The minimum of a Workload that replaces another is what that one has already.
+        let replaces = demand.pod_sets.iter().any(|it| it.inheritance.is_some());
+        best.filter(|_| !replaces || counts != demand.min_counts)
     }
 }

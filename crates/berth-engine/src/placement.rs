@@ -48,6 +48,24 @@ impl Placement {
         taints.iter().all(|taint| !taint.repels() || lasting().any(|each| each.tolerates(taint)))
     }
 
+    /// Keeps the pod off the nodes of these names.
+    pub fn avoid(&mut self, nodes: Vec<Name>) {
+        if nodes.is_empty() {
+            return;
+        }
+        let avoided =
+            Requirement { key: Requirement::NODE_NAME.into(), operator: "NotIn".into(), values: nodes };
+        if self.required_terms.is_empty() {
+            self.required_terms.push(vec![avoided]);
+        } else {
+            // No node meets an empty term, and that must stay so.
+            self.required_terms
+                .iter_mut()
+                .filter(|it| !it.is_empty())
+                .for_each(|it| it.push(avoided.clone()));
+        }
+    }
+
     pub(crate) fn allows(&self, node: &Node, flavor: &Flavor) -> bool {
         self.untolerated(&node.taints, flavor).is_none()
             && self.node_selector.iter().all(|(key, wanted)| node.label(key) == Some(wanted))
@@ -82,13 +100,13 @@ impl Node {
 }
 
 impl Taint {
-    fn repels(&self) -> bool {
+    pub fn repels(&self) -> bool {
         matches!(self.effect.as_str(), "NoSchedule" | "NoExecute")
     }
 }
 
 impl Toleration {
-    fn tolerates(&self, taint: &Taint) -> bool {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
         (self.effect.is_empty() || self.effect == taint.effect)
             && (self.key.is_empty() || self.key == taint.key)
             && match self.operator.as_str() {

@@ -139,7 +139,7 @@ fn shapes() -> Value {
         "WorkloadPriorityClass": all("value"),
         "DeviceClass": {"spec": all("selectors extendedResourceName")},
         "ResourceClaimTemplate": {"spec": {"spec": {"devices": all("requests constraints")}}},
-        "ResourceSlice": all("spec"),
+        "ResourceSlice": all("spec"), "DeviceTaintRule": all("spec"),
         "AdmissionCheck": whole, "ClusterQueue": whole, "Cohort": whole, "LocalQueue": whole,
         "ResourceFlavor": whole, "Topology": whole,
         "CapacityProvider": whole, "DynamicQuotaOrchestrator": whole, "PreemptionConfig": whole,

@@ -5,6 +5,7 @@ use berth_api::keys;
 use berth_api::resource::Resource;
 use serde_json::{Value, json};
 
+pub use crate::built_in::reflected_size;
 use crate::job::{Job, stopping_mark};
 use crate::json;
 use crate::kind::JobKind;
@@ -110,7 +111,7 @@ pub fn follow_edits(resource: &Resource, original: &Value, copy: &mut Value, res
     let fields = match resource.kind.as_str() {
         "Job" if resizes => vec!["/spec/parallelism".to_owned()],
         "StatefulSet" | "LeaderWorkerSet" if resizes => vec!["/spec/replicas".to_owned()],
-        "RayCluster" if resizes => groups
+        "RayCluster" if resizes && reflected_size(original, copy, gates).is_none() => groups
             .flat_map(|index| {
                 ["replicas", "numOfHosts"].map(|field| format!("/spec/workerGroupSpecs/{index}/{field}"))
             })

@@ -63,6 +63,7 @@ pub struct EditScope {
 #[derive(Clone, Debug)]
 struct Elasticity {
     slice_extra: SmolStr,
+    grows_in_part: bool,
     missing_annotations: Vec<(&'static str, String)>,
 }
 
@@ -184,6 +185,13 @@ impl Job {
         self.elastic.is_some() && (self.prebuilt_workload.is_empty() || self.is_copy)
     }
 
+    /// Returns true if its next slice may be admitted with only some of the pods that it adds.
+    pub fn grows_in_part(&self) -> bool {
+        // A worker would admit a count of its own.
+        let runs_here = self.delegation != Delegation::Delegated && !self.is_copy;
+        self.is_elastic() && runs_here && self.elastic.as_ref().is_some_and(|it| it.grows_in_part)
+    }
+
     /// Returns true if a start has edited the job and no stop has undone that. Each start adds a pod set label.
     pub fn is_granted(&self) -> bool {
         self.edit_scope.excerpt.split(keys::POD_SET_LABEL).skip(1).any(|rest| rest.starts_with("\":"))
@@ -211,8 +219,7 @@ impl Job {
     /// Returns JSON patch operations that update the annotations in which an elastic job records its size.
     pub fn annotation_updates(&self) -> Vec<Value> {
         let missing = self.elastic.iter().flat_map(|elastic| &elastic.missing_annotations);
-        let add = |(key, value): &(&str, String)| serde_json::json!({"op": "add", "path": json::pointer_to("/metadata/annotations", key), "value": value});
-        missing.map(add).collect()
+        missing.map(|(key, value)| json::add_annotation(key, value)).collect()
     }
 }
 
@@ -224,7 +231,11 @@ impl Elasticity {
         let slice_extra =
             of_cluster.map_or(generation.to_string(), |(_, cluster)| format!("{generation}_{cluster}"));
         annotations.retain(|(key, value)| it.annotation(key) != Some(value));
-        Self { slice_extra: slice_extra.into(), missing_annotations: annotations }
+        Self {
+            slice_extra: slice_extra.into(),
+            grows_in_part: it.grows_in_part(),
+            missing_annotations: annotations,
+        }
     }
 }
 

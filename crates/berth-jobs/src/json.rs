@@ -174,3 +174,8 @@ pub(crate) fn template<'a>(job: &'a Value, pointer: &str) -> Result<&'a Value, F
         Some(_) => Err(FieldError::malformed(path(pointer), "must be a pod template")),
     }
 }
+
+/// Returns the JSON patch operation that sets an annotation of an object that has some.
+pub(crate) fn add_annotation(key: &str, value: &str) -> Value {
+    serde_json::json!({"op": "add", "path": pointer_to("/metadata/annotations", key), "value": value})
+}

@@ -160,6 +160,15 @@ impl<'a> JobInput<'a> {
     pub(crate) fn is_elastic(self) -> bool {
         self.kind.can_be_elastic() && self.asks_to_be_elastic()
     }
+
+    pub(crate) fn scale_up_strategy(self) -> Option<&'a str> {
+        let is_on = self.gates.enabled(Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp);
+        self.annotation(keys::SCALE_UP_STRATEGY).filter(|_| is_on)
+    }
+
+    pub(crate) fn grows_in_part(self) -> bool {
+        self.scale_up_strategy() == Some("partial")
+    }
 }
 
 /// Reads and edits the jobs of one kind. The default methods follow the kind's description.

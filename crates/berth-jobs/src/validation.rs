@@ -60,6 +60,16 @@ fn check_supported(it: JobInput, metadata: &ObjectMeta) -> Vec<FieldError> {
     }
     errors
         .extend(refuse_elastic(&it.kind.resource, metadata, it.gates).filter(|_| !it.kind.can_be_elastic()));
+    let strategy = Path::root("metadata.annotations").key(keys::SCALE_UP_STRATEGY);
+    match it.scale_up_strategy() {
+        Some(other) if other != "atomic" && !it.grows_in_part() => {
+            errors.push(FieldError::invalid(strategy, other, "must be atomic or partial"))
+        }
+        Some(_) if !it.is_elastic() => {
+            errors.push(FieldError::forbidden(strategy, format!("needs {}=true", keys::ELASTIC_JOB)))
+        }
+        _ => {}
+    }
     errors
 }
 

@@ -226,6 +226,7 @@ pub const MODES: &[Mode] = &[
             "latest: preempted by a rule",
             "latest: evicted while unscheduled",
             "latest: kept from a crowded domain",
+            "latest: grew in part",
         ],
     },
     Mode {

@@ -143,6 +143,12 @@ fn of_latest(old: &Value, new: &Value) -> Vec<&'static str> {
                     .any(|it| it["message"].text().contains("topology spreading excluded"))
             }) == [false, true],
         ),
+        (
+            "latest: grew in part",
+            gained(old, new, "QuotaReserved")
+                && new.is_elastic()
+                && new.assignment()["count"].int() < new.needed_pods(),
+        ),
         ("latest: evicted while unscheduled", reason("Evicted") == "PodsReadyTimeout" && awaited_nodes),
     ])
 }

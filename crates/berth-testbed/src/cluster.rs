@@ -151,7 +151,7 @@ impl Cluster {
     fn start_api_server(&mut self, port: u16, storage: &str) -> Result<()> {
         let flags = format!(
             "--etcd-servers={storage}
-             --feature-gates=WatchList=false,DRAExtendedResource=true,DRAPartitionableDevices=true
+             --feature-gates=WatchList=false,DRADeviceTaints=true,DRAExtendedResource=true,DRAPartitionableDevices=true
              --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24
              --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=server-ca.crt

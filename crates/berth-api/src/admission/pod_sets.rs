@@ -63,10 +63,6 @@ pub(super) fn validate(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList
         }
     }
     spreading(pod_sets, gates, errors);
-    let partial = pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
-    if partial > 1 {
-        errors.invalid(path, partial, "only one pod set may have a minCount");
-    }
 }
 
 fn spreading(pod_sets: &[PodSet], gates: Gates, errors: &mut ErrorList) {
@@ -156,10 +152,13 @@ pub(super) fn validate_frozen(new: &[PodSet], old: &[PodSet], gates: Gates, erro
     }
     for (index, (new, old)) in new.iter().zip(old).enumerate() {
         let may_shrink = gates.enabled(Gate::ElasticJobsViaWorkloadSlices);
+        let has_lower_minimum = gates.enabled(Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp)
+            && new.min_count.is_some()
+            && new.min_count < old.min_count;
         let fields = [
             ("name", new.name == old.name),
             ("count", new.count == old.count || may_shrink && new.count < old.count),
-            ("minCount", new.min_count == old.min_count),
+            ("minCount", new.min_count == old.min_count || has_lower_minimum),
             ("topologyRequest", new.topology_request == old.topology_request),
             ("template", means_the_same("", &new.template, &old.template)),
         ];

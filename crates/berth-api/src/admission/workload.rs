@@ -64,8 +64,17 @@ fn pod_set<'a>(workload: &'a Workload, name: &str) -> Option<&'a PodSet> {
 }
 
 fn annotations(new: &Workload, old: Option<&Workload>, gates: Gates, errors: &mut ErrorList) {
-    if is_elastic(new, gates) && new.spec.pod_sets.iter().any(|pod_set| pod_set.min_count.is_some()) {
-        errors.push(FieldError::forbidden("spec.podSets", "an elastic job cannot have a minCount"));
+    let partial = new.spec.pod_sets.iter().filter(|pod_set| pod_set.min_count.is_some()).count();
+    match is_elastic(new, gates) {
+        true if partial > 0
+            && !gates.enabled(Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp) =>
+        {
+            errors.push(FieldError::forbidden("spec.podSets", "an elastic job cannot have a minCount"))
+        }
+        false if partial > 1 => {
+            errors.invalid("spec.podSets", partial, "only one pod set may have a minCount")
+        }
+        _ => {}
     }
     if gates.enabled(Gate::AdmissionGatedBy) {
         let value = annotation(new, keys::ADMISSION_GATED_BY);

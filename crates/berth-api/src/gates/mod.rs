@@ -5,7 +5,7 @@ mod table;
 use std::fmt;
 
 pub use table::Gate;
-use table::{LIBRARY_GATES, ROWS, Row, Stage, UNSUPPORTED};
+use table::{LIBRARY_GATES, ROWS, Row, Stage};
 
 use crate::{KueueVersion, Map, SmolStr};
 
@@ -92,11 +92,6 @@ impl Gates {
     pub fn changed(self) -> impl Iterator<Item = (Gate, bool)> {
         let flipped = Gate::ALL.iter().filter(move |gate| self.flipped & gate.bit() != 0);
         flipped.map(move |&gate| (gate, self.enabled(gate)))
-    }
-
-    /// The gates that are on, although Berth lacks their features.
-    pub fn unsupported(self) -> impl Iterator<Item = Gate> {
-        UNSUPPORTED.into_iter().filter(move |gate| self.enabled(*gate))
     }
 
     /// Reads the value of `--feature-gates`, such as `A=true,B=false`. The last mention wins.

@@ -179,15 +179,6 @@ gates! {
     WorkloadValidationForPodSetMetadata: true Beta;
 }
 
-/// Berth starts with these on, and does not have their features.
-pub(super) const UNSUPPORTED: [Gate; 5] = [
-    Gate::ElasticJobsViaWorkloadSlicesForProvisioningRequests,
-    Gate::ElasticJobsViaWorkloadSlicesWithPartialReplicaScaleUp,
-    Gate::KueueDRADeviceFeasibility,
-    Gate::KueueDRAIntegrationDeviceTaints,
-    Gate::MultiKueueRayInTreeAutoscaling,
-];
-
 /// The gates of the Kubernetes server libraries. Kueue accepts them, so Berth does too, to no effect.
 pub(super) const LIBRARY_GATES: &str = "\
     APIResponseCompression APIServerIdentity APIServerTracing APIServingWithRoutine \

@@ -34,7 +34,11 @@ const MANAGER: &[Grant] = &[
     ("flowcontrol.apiserver.k8s.io", "flowschemas/status", "patch"),
     ("node.k8s.io", "runtimeclasses", READ),
     ("policy", "poddisruptionbudgets", READ),
-    ("resource.k8s.io", "deviceclasses resourceclaims resourceclaimtemplates resourceslices", READ),
+    (
+        "resource.k8s.io",
+        "deviceclasses devicetaintrules resourceclaims resourceclaimtemplates resourceslices",
+        READ,
+    ),
     ("scheduling.k8s.io", "priorityclasses", READ),
     ("trainer.kubeflow.org", "clustertrainingruntimes trainingruntimes", READ),
 ];

@@ -20,7 +20,6 @@ fn a_later_gate_gives_way_to_what_it_needs_unless_it_is_named() {
     assert!(read(&format!("AdmissionFairSharing=false,{anchor}=true")).is_err());
     assert!(!Gates::from_flag(KueueVersion::V0_19, "AllBeta=true,AllAlpha=true").unwrap().enabled(anchor));
     assert!(Gates::from_flag(KueueVersion::V0_19, &format!("{anchor}=true")).unwrap().enabled(anchor));
-    assert_eq!(read("AllAlpha=true").unwrap().unsupported().count(), 5);
 }
 
 #[test]

@@ -15,16 +15,22 @@ pub enum DeviceKind {
     Class,
     Template,
     Slice,
+    TaintRule,
 }
 
 impl DeviceKind {
-    /// Returns those that can change a charge under these settings.
+    /// Returns those that can change a charge or a placement under these settings.
     pub(crate) fn needed(Settings { gates, resources, .. }: &Settings) -> &'static [Self] {
         // A resource that a class backs is exempt from these.
         let alters_requests =
             !resources.exclude_resource_prefixes.is_empty() || !resources.transformations.is_empty();
         match gates.enabled(Gate::KueueDRAIntegration) {
-            true if !resources.device_class_mappings.is_empty() => {
+            true if gates.enabled(Gate::KueueDRAIntegrationDeviceTaints) => {
+                &[Self::Class, Self::Template, Self::Slice, Self::TaintRule]
+            }
+            true if gates.enabled(Gate::KueueDRADeviceFeasibility)
+                || !resources.device_class_mappings.is_empty() =>
+            {
                 &[Self::Class, Self::Template, Self::Slice]
             }
             true if alters_requests && gates.enabled(Gate::KueueDRAIntegrationExtendedResource) => {
@@ -40,6 +46,7 @@ impl DeviceKind {
             Self::Class => Resource::of(VERSION, "DeviceClass", "deviceclasses"),
             Self::Template => Resource::of(VERSION, "ResourceClaimTemplate", "resourceclaimtemplates"),
             Self::Slice => Resource::of(VERSION, "ResourceSlice", "resourceslices"),
+            Self::TaintRule => Resource::of("resource.k8s.io/v1beta2", "DeviceTaintRule", "devicetaintrules"),
         }
     }
 }

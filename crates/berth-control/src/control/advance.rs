@@ -110,6 +110,9 @@ impl Control {
 
     /// Takes each reconcile from `budget`. Returns true once the work queue is empty.
     fn reconcile_within(&mut self, now: Timestamp, budget: &mut usize) -> bool {
+        if self.features.topology.follow_devices(&self.store, &mut self.scheduler, &mut self.effects) {
+            self.apply_effects();
+        }
         while *budget > 0
             && let Some(target) = self.work_queue.next_dirty()
         {

@@ -53,7 +53,8 @@ pub(super) fn notes_on(context: Context, workload: &WorkloadEntry, audience: Aud
     });
     let earlier = owners::predecessor_of(store, workload).filter(|_| workload.held().is_none());
     let growing = earlier.map(|slice| {
-        let pods: i64 = slice.shapes.iter().map(|shape| i64::from(shape.count)).sum();
+        let pods: i64 =
+            slice.shapes.iter().map(|shape| i64::from(slice.granted_pods(&shape.name, false))).sum();
         format!("The job runs on with {pods} of its pods meanwhile. Only the others wait.")
     });
     moved.into_iter().chain(shrinking).chain(growing).chain(hit).collect()

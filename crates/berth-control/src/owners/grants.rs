@@ -9,7 +9,7 @@ use berth_jobs::{Edit, Grant, RunState, StartError};
 
 use super::children::waits_for_children;
 use super::job::edit;
-use super::slices::changes_flavors;
+use super::slices::{changes_flavors, is_provisioned_in_steps};
 use crate::base::Write;
 use crate::scheduler::Scheduler;
 use crate::store::{JobEntry, Store, WorkloadEntry, may_start};
@@ -112,11 +112,15 @@ pub(crate) fn grant_for(
         }
     }
     let checked = store.workloads().variant_in_use(workload).unwrap_or(workload);
-    Ok(Grant {
-        count,
-        updates: std::iter::once(own).chain(check_updates(checked, &assignment.name).cloned()).collect(),
-        scheduling_gates,
-    })
+    let of_checks = check_updates(checked, &assignment.name).cloned().map(|mut update| {
+        // Later pods have other requests, and a pod's node selector can only grow. So each gets these as it is ungated.
+        if is_provisioned_in_steps(store, workload) {
+            update.node_selector.clear();
+            update.annotations.remove(keys::CONSUMED_REQUEST);
+        }
+        update
+    });
+    Ok(Grant { count, updates: std::iter::once(own).chain(of_checks).collect(), scheduling_gates })
 }
 
 /// Returns the node selector and the tolerations of the pod set's flavors.

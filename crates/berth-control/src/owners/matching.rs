@@ -33,9 +33,10 @@ fn has_its_pod_sets(workload: &WorkloadEntry, job: &Job) -> bool {
     let may_have_lost_topology =
         !job.prebuilt_workload.is_empty() && workload.status.condition(EVICTED).is_some();
     let alike = |index: usize, own: &Fingerprint, stored: &Fingerprint| {
-        let granted = admission
-            .filter(|_| stored.min_count.is_some())
-            .and_then(|it| it.pod_set_assignments.get(index)?.count);
+        // A slice has a minimum of its own, and its job is not resized to what it is granted.
+        let min_count = stored.min_count.filter(|_| !job.is_elastic());
+        let granted =
+            admission.filter(|_| min_count.is_some()).and_then(|it| it.pod_set_assignments.get(index)?.count);
         let counts_agree = match granted {
             Some(granted) => {
                 own.count == granted || (own.count == stored.count && job.state == RunState::Suspended)
@@ -45,7 +46,7 @@ fn has_its_pod_sets(workload: &WorkloadEntry, job: &Job) -> bool {
         let topologies_agree =
             own.topology == stored.topology || (may_have_lost_topology && own.topology.is_none());
         counts_agree
-            && (own.min_count, own.containers) == (stored.min_count, stored.containers)
+            && (own.min_count, own.containers) == (min_count, stored.containers)
             && (may_have_started || own.tolerations == stored.tolerations)
             && (!may_move || (own.nodes == stored.nodes && topologies_agree))
     };

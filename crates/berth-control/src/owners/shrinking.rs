@@ -27,7 +27,7 @@ pub(crate) fn elasticity(store: &Store, slice: &WorkloadEntry) -> Option<Elastic
     else {
         return None;
     };
-    let pods = slice.needed_pods(shape, store.reclaims_pods());
+    let pods = slice.granted_pods(&shape.name, store.reclaims_pods());
     let (wanted, runs) = match entry {
         Some(entry) => {
             (pods_of(entry)?, entry.job.state == RunState::Running && !entry.job.completions_follow)

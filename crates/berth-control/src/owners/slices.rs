@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use berth_api::annotations::EXTENSION;
 use berth_api::gates::Gate;
+use berth_api::v1beta2::WorkloadSpec;
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
@@ -11,8 +12,8 @@ use berth_jobs::{RunState, workload_name};
 use super::matching::{describes, runs_unedited};
 use super::spec::resize;
 use super::{WorkloadOwner, workloads_of};
-use crate::base::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
-use crate::base::{Draft, Write};
+use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
+use crate::base::{Action, Draft, Lane, Write, add};
 use crate::lifecycle::AssignmentUpdate;
 use crate::scheduler::Scheduler;
 use crate::store::{GroupStatus, JobEntry, PodGroupId, Store, WorkloadEntry, keeps_quota};
@@ -62,7 +63,7 @@ pub(crate) fn outgrown_slice<'a>(store: &'a Store, job: &'a JobEntry) -> Option<
     let (_, slice) =
         job.is_elastic().then(|| current_slice(store, job))?.filter(|(_, slice)| keeps_quota(slice))?;
     let reclaims = store.reclaims_pods();
-    let held = slice.shapes.iter().map(|shape| slice.needed_pods(shape, reclaims));
+    let held = slice.shapes.iter().map(|shape| slice.granted_pods(&shape.name, reclaims));
     let counts = job.job.pod_sets.iter().map(|pod_set| pod_set.count);
     let needed: Vec<_> = if reclaims { job.needed_pods(slice).collect() } else { counts.collect() };
     // A copy is resized only after its next slice has been admitted.
@@ -71,7 +72,7 @@ pub(crate) fn outgrown_slice<'a>(store: &'a Store, job: &'a JobEntry) -> Option<
 
 /// Returns whether the pods that the slice covers are ready. Those beyond it are gated, and cannot be.
 pub(crate) fn has_its_share_ready(slice: &WorkloadEntry, job: &JobEntry) -> bool {
-    matches!((&slice.shapes[..], job.job.progress.ready_pods), ([shape], Some(ready)) if ready >= shape.count)
+    matches!((&slice.shapes[..], job.job.progress.ready_pods), ([shape], Some(ready)) if ready >= slice.granted_pods(&shape.name, false))
 }
 
 /// Returns the slice that waits to replace the outgrown one.
@@ -122,8 +123,27 @@ pub(super) fn slice_draft(store: &Store, entry: &JobEntry, draft: &Draft) -> Opt
                 original.info.restore(&mut pod_set.template, &[]);
             }
         }
+        set_minimums(&mut slice.spec, entry, outgrown);
         slice.metadata.name = name.clone();
     }))
+}
+
+/// A job that grows in part can start with as few pods as it first did. `earlier` has those numbers, if it is given.
+pub(super) fn set_minimums(spec: &mut WorkloadSpec, entry: &JobEntry, earlier: Option<&WorkloadEntry>) {
+    for (index, pod_set) in spec.pod_sets.iter_mut().enumerate().filter(|_| entry.job.grows_in_part()) {
+        let stored = earlier.and_then(|it| it.pod_sets.get(index)).map(|it| it.fingerprint);
+        let least = stored.map_or(pod_set.count, |it| it.min_count.unwrap_or(it.count));
+        pod_set.min_count = Some(least.min(pod_set.count));
+    }
+}
+
+/// No count may be below its minimum, so that falls first.
+fn lower_minimums(slice: &WorkloadEntry, counts: &[i32]) -> Option<Write> {
+    let pod_sets = slice.pod_sets.iter().zip(counts).enumerate();
+    let too_high = pod_sets.filter(|(_, (stored, count))| stored.fingerprint.min_count > Some(**count));
+    let operations: Vec<_> =
+        too_high.map(|(index, (_, count))| add(&format!("/spec/podSets/{index}/minCount"), count)).collect();
+    (!operations.is_empty()).then(|| Write::new(Lane::Decide, slice.target(), Action::Patch(operations)))
 }
 
 /// A slice shrinks in place, and the next one follows the job in both directions.
@@ -142,7 +162,9 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
     let counts: Vec<_> =
         counts.map(|(index, (own, needed))| own.count.max(needed.saturating_add(reclaimed(index)))).collect();
     let pod_group = store.pods().pod_group(&PodGroupId::Chain(slice.key.sibling(name)));
-    resize(slice, &counts, pod_group.map_or(&GroupStatus::default(), |pod_group| &pod_group.status))
+    lower_minimums(slice, &counts).or_else(|| {
+        resize(slice, &counts, pod_group.map_or(&GroupStatus::default(), |pod_group| &pod_group.status))
+    })
 }
 
 /// Returns the slice that this one is to replace, while that holds quota.
@@ -152,6 +174,25 @@ pub(crate) fn predecessor_of<'a>(store: &'a Store, slice: &WorkloadEntry) -> Opt
     let has_rival = slice.is_ownerless()
         && store.workloads().successors_of(earlier).any(|(_, it)| it.key != slice.key && !it.is_finished());
     (earlier.is_sibling_of(slice) && earlier.held().is_some() && !has_rival).then_some(earlier)
+}
+
+/// Returns whether it is a slice whose ProvisioningRequest is only for the pods that it adds.
+pub(crate) fn is_provisioned_in_steps(store: &Store, slice: &WorkloadEntry) -> bool {
+    slice.details().chain.is_some()
+        && store.settings().gates.enabled(Gate::ElasticJobsViaWorkloadSlicesForProvisioningRequests)
+}
+
+/// Returns the last admitted slice before this one, unless an eviction has since taken its pods off their nodes.
+pub(crate) fn last_admitted<'a>(store: &'a Store, slice: &'a WorkloadEntry) -> Option<&'a WorkloadEntry> {
+    // Slices without an owner could name each other in a circle.
+    const FARTHEST: usize = 64;
+    let earlier = |later: &&'a WorkloadEntry| {
+        let was_evicted = later.status.scheduling_stats.as_ref().is_some_and(|it| !it.evictions.is_empty());
+        let (_, earlier) = store.workloads().find(later.details().replaces.as_ref()?)?;
+        (earlier.is_sibling_of(later) && !was_evicted).then_some(earlier)
+    };
+    let mut chain = std::iter::successors(earlier(&slice), earlier).take(FARTHEST);
+    chain.find(|it| it.status.holds(ADMITTED)).filter(|it| !it.status.holds(EVICTED))
 }
 
 /// Returns whether it is a slice whose empty pod sets may get other flavors as they grow.

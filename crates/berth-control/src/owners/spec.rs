@@ -9,7 +9,7 @@ use berth_jobs::{Job, RunState, controller_reference, pointer_to};
 use serde_json::{Value, json};
 
 use super::job::{with_draft, with_priority};
-use super::slices::resize_slice;
+use super::slices::{resize_slice, set_minimums};
 use crate::base::conditions::{ADMITTED, Conditions, QUOTA_RESERVED};
 use crate::base::{Action, Event, Lane, Plan, Target, Write, add, remove};
 use crate::store::{GroupStatus, JobEntry, PodSetShape, Store, WorkloadEntry};
@@ -47,7 +47,7 @@ pub(crate) fn follow_job(store: &Store, workload: &WorkloadEntry, entry: &JobEnt
             let stored = workload.shapes.iter().find(|shape| shape.name == it.name);
             let beyond = own.zip(stored).map_or(0, |((_, own), stored)| match own.count - stored.count {
                 // A job that has started in part does not need the pods that it went without.
-                fewer if stored.min_count.is_some() => fewer,
+                fewer if stored.min_count.is_some() && !job.is_elastic() => fewer,
                 // What it has beyond this Workload, as an elastic job may, is the first to go.
                 beyond => beyond.max(0),
             });
@@ -215,7 +215,8 @@ pub(crate) fn rewrite_outdated(store: &Store, workload: &WorkloadEntry, entry: &
             if priority.class.as_ref() == workload.priority_class.as_deref() {
                 priority.value = workload.priority;
             }
-            let Workload { metadata, spec, .. } = draft.workload(&priority);
+            let Workload { metadata, mut spec, .. } = draft.workload(&priority);
+            set_minimums(&mut spec, entry, Some(workload));
             let mut operations = replace_fields(&spec);
             operations.extend(
                 metadata.annotations.get(JOB_DIGEST).map(|note| add_annotation(workload, JOB_DIGEST, note)),

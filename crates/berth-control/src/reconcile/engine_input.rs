@@ -179,6 +179,7 @@ fn inherit(store: &Store, slice: &WorkloadEntry, queue: &str, pod_sets: &mut [Po
         let place = place.filter(|_| !owners::may_leave_flavor(store, earlier, &pod_set.name));
         let reclaims = store.reclaims_pods();
         let usage = place.map(|it| earlier.usage_of(&admission.pod_set_assignments[it], reclaims));
+        pod_set.min_count = pod_set.min_count.map(|_| earlier.granted_pods(&pod_set.name, reclaims));
         pod_set.inheritance = Some(Box::new(Inheritance {
             from: earlier.uid.clone(),
             usage: usage.unwrap_or_default(),

@@ -214,6 +214,14 @@ impl WorkloadEntry {
         shape.count.saturating_sub(reclaimed.map_or(0, |entry| entry.count.max(0))).max(0)
     }
 
+    /// Returns for how many pods of that pod set its admission pays.
+    pub(crate) fn granted_pods(&self, pod_set: &str, reclaims: bool) -> i32 {
+        let mut assignments = self.status.admission.iter().flat_map(|it| &it.pod_set_assignments);
+        let shape = self.shapes.iter().find(|it| it.name == pod_set);
+        let needed = shape.map_or(0, |shape| self.needed_pods(shape, reclaims));
+        assignments.find(|it| it.name == pod_set).map_or(0, |it| it.count.unwrap_or(needed).min(needed))
+    }
+
     /// Returns what `admission` charges, less the share of pods that are no longer needed.
     pub(crate) fn usage(&self, admission: &Admission, reclaims: bool) -> Vec<Usage> {
         admission

@@ -83,7 +83,7 @@ fn partial_admission_takes_the_largest_count_that_fits() {
          submit too-big in=q cpu=2 count=9 min=4
          submit a in=q cpu=1 count=8 min=2 + cpu=1 count=4 min=1",
         expect![[r#"
-            admit a: count=4 cpu=4 + count=2 cpu=2
+            admit a: count=6 cpu=6 + cpu=1
         "#]],
     );
 }

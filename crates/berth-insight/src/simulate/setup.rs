@@ -17,12 +17,13 @@ use crate::spelling::did_you_mean;
 use crate::trace::{Job, Pods, Priority};
 
 /// The kinds that configure a cluster. Jobs are left out, since a simulation begins with an empty cluster.
-const KINDS: [&str; 18] = [
+const KINDS: [&str; 19] = [
     "AdmissionCheck",
     "ClusterQueue",
     "Cohort",
     "ConfigMap",
     "DeviceClass",
+    "DeviceTaintRule",
     "LimitRange",
     "LocalQueue",
     "Namespace",

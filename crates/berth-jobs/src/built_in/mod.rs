@@ -12,6 +12,7 @@ use std::sync::{Arc, OnceLock};
 
 use berth_api::frameworks::Framework;
 
+pub use self::ray::reflected_size;
 pub(crate) use self::ray::relevant_cluster_fields;
 use crate::dependency::Dependency;
 use crate::description::Plain;

@@ -156,8 +156,9 @@ fn way_to_start(view: &View, queue: &Value, workload: &Value) -> Option<String> 
     let needed = view.parent_of(workload).unwrap_or(workload).needed_pods();
     let pods = needed.max(if pod_set["minCount"].is_null() { 0 } else { slice });
     let whole = pods * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores);
-    let fewest = pod_set["minCount"].number().map(|pods| pods.max(slice));
-    let least = fewest.map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod()));
+    let fewest = pod_set["minCount"].number().map(|pods| inherited.map_or(pods.max(slice), |it| it.pods + 1));
+    let least = fewest
+        .map_or(whole, |pods| whole.min(pods * pod_set.cores_per_pod() - inherited.map_or(0, |it| it.cores)));
     let has_topology = |flavor: &str| view.topology_name(flavor).is_some();
     let is_placed = workload.asks_for_topology() || queue.quotas().all(|(it, _)| has_topology(it));
     let is_provisioned = |flavor: &str| {

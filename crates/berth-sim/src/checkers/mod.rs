@@ -102,6 +102,7 @@ pub enum Checker {
     PreemptionRules,
     /// A Workload that is spread goes to no block that has over its share.
     Spreading,
+    Growth,
     /// A Workload has its job's submitter, and no user holds more than the cap for each.
     Users,
     /// At rest, the history has each run once, or a gap where it lay, and its hours are the ledger's.
@@ -187,6 +188,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
         (Checker::PreemptionRules, latest::a_rule_takes_only_its_candidates),
         (Checker::Spreading, latest::no_block_is_crowded),
+        (Checker::Growth, latest::a_slice_admitted_in_part_adds_pods),
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),
         (Checker::OneWorkload, running::at_most_one_workload),

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Setup;
 use super::setup::PRIORITY_LABEL;
 use crate::random::Random;
+use crate::view::Read;
 
 /// The provider, the orchestrator and the PreemptionConfig all have this name.
 pub(crate) const NAME: &str = "site";
@@ -29,6 +30,14 @@ pub(super) fn spread(mut job: Value) -> Value {
     job.labelled(SERVICE, "chat")
 }
 
+pub(super) fn grow_in_part(job: Value) -> Value {
+    if job.is_elastic() {
+        job.annotated("kueue.x-k8s.io/elastic-job-scale-up-strategy", "partial")
+    } else {
+        job
+    }
+}
+
 impl Setup {
     pub(super) fn add_latest(&mut self, random: &mut Random) {
         for gate in [
@@ -37,6 +46,9 @@ impl Setup {
             "TASReplaceMultipleFailedNodes",
         ] {
             self.configuration["featureGates"][gate] = random.percent(50).into();
+        }
+        for gate in ["WithPartialReplicaScaleUp", "ForProvisioningRequests"] {
+            self.configuration["featureGates"][format!("ElasticJobsViaWorkloadSlices{gate}")] = true.into();
         }
         if self.waits_for_pods && random.percent(60) {
             self.configuration["featureGates"]["WaitForPodsReadyUnscheduledTimeout"] = true.into();

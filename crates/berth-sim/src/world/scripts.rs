@@ -116,7 +116,8 @@ fn submit_a_job(_: &View, _: &Setup, _: &mut Random) -> Option<Action> {
 fn submit_an_elastic_job(_: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
     let claims = setup.features.devices.then(|| devices::resource_claims(random));
     let spec = json!({"completions": 4, "template": {"spec": {"resourceClaims": claims}}});
-    Some(Action::Create(job(NAME, "a", 1).annotated(ELASTIC, "true").with_spec(spec)))
+    let job = job(NAME, "a", 1).annotated(ELASTIC, "true").with_spec(spec);
+    Some(Action::Create(if setup.features.latest { super::latest::grow_in_part(job) } else { job }))
 }
 
 fn resize_once_admitted(view: &View, from: i64, to: i64) -> Option<Action> {

@@ -284,6 +284,9 @@ impl Setup {
                 );
             }
         }
+        if self.features.latest {
+            job = super::latest::grow_in_part(job);
+        }
         if self.features.latest && self.has_topology() {
             job = super::latest::spread(job);
         }

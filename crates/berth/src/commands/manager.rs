@@ -146,9 +146,6 @@ fn manage(arguments: &Arguments) -> anyhow::Result<()> {
         };
         let settings = Arc::new(load_settings(arguments, version)?);
         tracing::info!(%version, "following Kueue");
-        for gate in settings.gates.unsupported() {
-            tracing::warn!(%gate, "Berth does not have this gate's feature, and behaves as if it were off");
-        }
         let limit = &settings.client_connection;
         let connect = || Client::new(server.connection()).limited(limit.qps, limit.burst);
         let client = connect();

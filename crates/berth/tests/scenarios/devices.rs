@@ -26,17 +26,17 @@ fn mapped() -> Value {
     ]}})
 }
 
-fn object(kind: &str, name: &str, spec: Value) -> Value {
+pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
     let namespace = if kind == "ResourceClaimTemplate" { "default" } else { "" };
     reference("resource.k8s.io/v1", kind, namespace, name).with_spec(spec)
 }
 
-fn template(name: &str, exactly: Value) -> Value {
+pub(crate) fn template(name: &str, exactly: Value) -> Value {
     let requests = json!([{"name": "r", "exactly": exactly}]);
     object("ResourceClaimTemplate", name, json!({"spec": {"devices": {"requests": requests}}}))
 }
 
-fn slice(name: &str, device: Value) -> Value {
+pub(crate) fn slice(name: &str, device: Value) -> Value {
     let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
     object(
         "ResourceSlice",
@@ -45,12 +45,12 @@ fn slice(name: &str, device: Value) -> Value {
     )
 }
 
-fn claiming(name: &str, pods: i64, template: &str) -> Value {
+pub(crate) fn claiming(name: &str, pods: i64, template: &str) -> Value {
     let claims = json!([{"name": "c", "resourceClaimTemplateName": template}]);
     job(name, "team", pods).with_spec(json!({"template": {"spec": {"resourceClaims": claims}}}))
 }
 
-fn team_with(resource: &str, quota: &str) -> Value {
+pub(crate) fn team_with(resource: &str, quota: &str) -> Value {
     let quotas = json!([{"name": "cpu", "nominalQuota": "9"}, {"name": resource, "nominalQuota": quota}]);
     let group =
         json!({"coveredResources": ["cpu", resource], "flavors": [{"name": "plain", "resources": quotas}]});

@@ -51,6 +51,10 @@ a_pod_runs_on_a_worker_and_stays_gated_here with {},
     a_stateful_set_is_copied_under_its_workloads_name with {},
     an_elastic_job_grows_on_its_worker_without_a_restart with {},
     a_slice_that_names_its_worker_before_it_has_a_copy_gets_one with {},
+    rays_autoscaler_grows_a_cluster_on_its_worker_within_the_quota_at_home with {
+        "integrations": {"frameworks": ["batch/job", "ray.io/raycluster"]},
+        "featureGates": {"MultiKueueRayInTreeAutoscaling": true}
+    },
     best_fit_asks_only_the_worker_that_has_room with {"multiKueue": {"dispatcherName": "berth/best-fit"}},
     only_one_worker_preempts with {"featureGates": {"MultiKueueOrchestratedPreemption": true}},
     quota_follows_the_workers with {"featureGates": {"MultiKueueManagerQuotaAutomation": true}},
@@ -224,6 +228,46 @@ async fn an_elastic_job_grows_on_its_worker_without_a_restart(clusters: &Cluster
         .object("ClusterQueue", "team")
         .has("/status/flavorsReservation/0/resources/0/total", "1")
         .await;
+}
+
+async fn rays_autoscaler_grows_a_cluster_on_its_worker_within_the_quota_at_home(clusters: &Clusters) {
+    let (home, east) = (&clusters.home, &clusters.east);
+    install(east, "RayCluster").await;
+    let sample = install(home, "RayCluster").await.annotated("kueue.x-k8s.io/elastic-job", "true");
+    clusters.open([0, 0, 0]).await;
+    tokio::time::sleep(UNTIL_A_NEW_KIND_IS_SEEN).await;
+    let [at_home, on_east] = [home, east].map(|scene| scene.object("ClusterQueue", "team"));
+    at_home.patch(json!({"spec": {"resourceGroups": with_memory(8)}})).await;
+    on_east.patch(json!({"spec": {"resourceGroups": with_memory(20)}})).await;
+    let (original, _) =
+        submit(home, &sample.clone().with_spec(json!({"enableInTreeAutoscaling": true}))).await;
+    let copy = east.subject(sample);
+    let uid = copy.has("/spec/suspend", false).await["metadata"]["uid"].take();
+    let replicas = |count: i64| {
+        berth_testbed::Patch::Json(
+            json!([{"op": "add", "path": "/spec/workerGroupSpecs/0/replicas", "value": count}]),
+        )
+    };
+    let cores = "/status/flavorsReservation/0/resources/0/total";
+    // A replica has two hosts, and the head takes one and a half cores.
+    for (count, charge, waiting) in [(3, "7500m", 0), (4, "7500m", 1), (1, "3500m", 0)] {
+        east.api.patch(&copy.now().await, replicas(count)).await.unwrap();
+        at_home.has("/status/pendingWorkloads", waiting).await;
+        at_home.has(cores, charge).await;
+        on_east.has(cores, charge).await;
+    }
+    assert_eq!(copy.has("/spec/workerGroupSpecs/0/replicas", 1).await["metadata"]["uid"], uid);
+    let stored = original.has("/spec/workerGroupSpecs/0/replicas", 2).await;
+    let refusal = home.api.patch(&stored, replicas(5)).await.unwrap_err().message;
+    assert!(refusal.contains("the autoscaler on its worker cluster"), "{refusal}");
+
+    at_home.patch(json!({"spec": {"stopPolicy": "HoldAndDrain"}})).await;
+    at_home.has(cores, "0").await;
+    at_home.patch(json!({"spec": {"stopPolicy": "None"}})).await;
+    at_home.has(cores, "5500m").await;
+    copy.has("/spec/workerGroupSpecs/0/replicas", 2).await;
+    original.delete().await;
+    copy.is_gone().await;
 }
 
 async fn a_slice_that_names_its_worker_before_it_has_a_copy_gets_one(clusters: &Clusters) {

@@ -3,7 +3,7 @@
 use berth_api::field::FieldError;
 use berth_api::resource::Key;
 use berth_api::v1beta2::{MultiKueueCluster, MultiKueueConfig};
-use berth_jobs::copies::{Delegation, mirrored_status};
+use berth_jobs::copies::{Delegation, mirrored_status, reflected_size};
 use jiff::Timestamp;
 
 use super::dispatch::assigned_worker;
@@ -48,7 +48,7 @@ impl Workers {
         }
     }
 
-    /// Reads an object that is to be copied, or gives a job the status of its copy.
+    /// Reads an object that is to be copied, or gives a job the size or the status of its copy.
     pub(crate) fn plan_mirror(&self, store: &Store, target: &Target) -> Option<Write> {
         if self.workers.is_empty() || !self.needs_original(store, target) {
             return None;
@@ -63,7 +63,12 @@ impl Workers {
         let mut workers =
             self.workloads_for(store, target).into_iter().filter_map(|it| assigned_worker(store, it));
         let copy = workers.find_map(|name| self.workers.get(name)?.jobs.get(target)).map(|it| it.value());
-        let status = mirrored_status(&target.source.resource(), &original.value(), copy.as_ref())?;
+        let (job, gates) = (original.value(), &store.settings().gates);
+        let size = copy.as_ref().and_then(|copy| reflected_size(&job, copy, gates));
+        if let Some(operations) = size.filter(|it| !it.is_empty()) {
+            return Some(Write::new(Lane::Decide, target.clone(), Action::Patch(operations)));
+        }
+        let status = mirrored_status(&target.source.resource(), &job, copy.as_ref())?;
         (original.pruned.as_ref() != Some(&status))
             .then(|| Write::new(Lane::Tidy, target.clone(), Action::Mirror(status)))
     }

@@ -102,6 +102,10 @@ fn pod_template(
     let class = template["spec"]["runtimeClassName"].as_str().and_then(|it| store.runtime_classes().get(it));
     grant.updates.extend(class.map(RuntimeClass::update));
     grant.add_to(&mut template).map_err(|conflict| format!("pod set {}: {conflict}", group.first.name))?;
+    if owners::is_provisioned_in_steps(store, workload) {
+        // The autoscaler makes no room for a gated pod.
+        template["spec"].as_object_mut().map(|spec| spec.remove("schedulingGates"));
+    }
     Ok(template)
 }
 

@@ -79,7 +79,8 @@ impl ProvisioningState {
                 progress.next = with_state(stored, CheckState::Pending, "the check is not active")
             }
             (CheckState::Pending, Some(config)) => {
-                let requirements = Requirements::new(workload, admission, config, reuses_requests(store));
+                let requirements =
+                    Requirements::new(store, workload, admission, config, reuses_requests(store));
                 let pod_sets: Vec<_> =
                     requirements.groups.iter().flat_map(|group| group.members.iter().copied()).collect();
                 let usable =

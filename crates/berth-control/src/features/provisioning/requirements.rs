@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::names;
 use super::objects::Object;
 use crate::base::conditions::{Conditions, QUOTA_RESERVED};
-use crate::store::{PodShape, WorkloadEntry};
+use crate::owners;
+use crate::store::{PodShape, Store, WorkloadEntry};
 
 const CONTAINER_LISTS: [&str; 2] = ["/spec/initContainers", "/spec/containers"];
 
@@ -36,6 +37,7 @@ pub(super) struct Group<'a> {
 impl<'a> Requirements<'a> {
     /// With `reusable`, a request made for an earlier reservation of the same flavors serves it too.
     pub(super) fn new(
+        store: &Store,
         workload: &'a WorkloadEntry,
         admission: &'a Admission,
         config: &'a ProvisioningRequestConfigSpec,
@@ -43,7 +45,7 @@ impl<'a> Requirements<'a> {
     ) -> Self {
         let mut parameters = config.parameters.clone();
         parameters.extend(workload.details().provisioning_parameters.clone());
-        let groups = groups(workload, admission, config);
+        let groups = groups(store, workload, admission, config);
 
         let status = Some(&workload.status).filter(|_| !reusable);
         let reserved = status.and_then(|status| status.condition(QUOTA_RESERVED));
@@ -72,17 +74,22 @@ impl<'a> Requirements<'a> {
 }
 
 fn groups<'a>(
+    store: &Store,
     workload: &'a WorkloadEntry,
     admission: &'a Admission,
     config: &ProvisioningRequestConfigSpec,
 ) -> Vec<Group<'a>> {
     let mut groups: Vec<Group> = Vec::new();
+    let running =
+        owners::is_provisioned_in_steps(store, workload).then(|| owners::last_admitted(store, workload));
     for (shape, text) in workload.shapes.iter().zip(&workload.details().templates) {
         let Some(assignment) = admission.pod_set_assignments.iter().find(|it| it.name == shape.name) else {
             continue;
         };
+        let have_nodes =
+            running.flatten().map_or(0, |it| it.granted_pods(&shape.name, store.reclaims_pods()));
         let (count, template) =
-            (assignment.count.unwrap_or(shape.count).min(shape.count), with_requests(text));
+            (assignment.count.unwrap_or(shape.count).min(shape.count) - have_nodes, with_requests(text));
         if count <= 0 || !uses_any(&template, &config.managed_resources) {
             continue;
         }

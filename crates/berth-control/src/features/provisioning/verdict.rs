@@ -1,7 +1,7 @@
 //! What the autoscaler's report on a request means for the check.
 
 use berth_api::v1beta2::{AdmissionCheckState, CheckState, PodSetUpdate, ProvisioningRequestConfigSpec};
-use berth_api::{Map, SmolStr};
+use berth_api::{Map, SmolStr, keys};
 
 use super::names::next_attempt;
 use super::objects::Object;
@@ -86,7 +86,7 @@ impl Attempt<'_> {
         PodSetUpdate {
             name: pod_set.clone(),
             annotations: Map::from([
-                ("autoscaling.x-k8s.io/consume-provisioning-request".into(), self.target.key.name().into()),
+                (keys::CONSUMED_REQUEST.into(), self.target.key.name().into()),
                 (
                     "autoscaling.x-k8s.io/provisioning-class-name".into(),
                     self.request.spec.provisioning_class_name.clone(),

@@ -5,6 +5,7 @@
 
 mod assignments;
 mod coverage;
+mod devices;
 mod disruption;
 mod failures;
 mod maintenance;
@@ -24,6 +25,7 @@ use berth_engine::WorkloadId;
 use jiff::Timestamp;
 
 pub(crate) use self::assignments::{assignments_by_pod_set, limit_elastic, topology_assignments};
+use self::devices::NodeDevices;
 use self::disruption::DisruptionBudget;
 pub(crate) use self::maintenance::Hit;
 pub(crate) use self::moves::{begin_move, end_move, movable};
@@ -47,6 +49,7 @@ pub(crate) struct TopologyState {
     failed_placements: BTreeMap<WorkloadId, FailedPlacement>,
     /// Says when an assignment needs another reconcile, even if nothing changes.
     reviews: BTreeMap<WorkloadId, Timestamp>,
+    devices: NodeDevices,
     disruption_budgets: BTreeMap<Key, DisruptionBudget>,
     /// Says what is wrong with the `berth/` annotations of each node that has a faulty one.
     faulty_nodes: BTreeMap<Key, String>,

@@ -117,14 +117,25 @@ impl TopologyState {
         effects: &mut Effects,
     ) {
         let name = key.name();
-        let before = scheduler.engine().hostname(name).cloned();
         let only_taints_apply = store.settings().gates.enabled(Gate::SchedulerLibraryIntegration);
         let stated = node.as_ref().and_then(|node| node.metadata.annotations.as_ref());
         let (policy, faults) = stated.map(|it| annotations::read("Node", it)).unwrap_or_default();
         put(&mut self.faulty_nodes, key.clone(), (!faults.is_empty()).then(|| summarize(&faults)));
-        if scheduler
-            .set_node(name, node.map(|node| node.reduced(name, only_taints_apply, policy.maintenance)))
-        {
+        let node = node.map(|node| node.reduced(name, only_taints_apply, policy.maintenance));
+        let node = self.devices.add_to(store, name, node);
+        self.give_to_engine(store, scheduler, name, node, effects);
+    }
+
+    pub(super) fn give_to_engine(
+        &self,
+        store: &Store,
+        scheduler: &mut Scheduler,
+        name: &str,
+        node: Option<berth_engine::Node>,
+        effects: &mut Effects,
+    ) {
+        let before = scheduler.engine().hostname(name).cloned();
+        if scheduler.set_node(name, node) {
             let hosts = before.iter().chain(scheduler.engine().hostname(name));
             let concerned: Vec<_> = hosts.flat_map(|host| self.by_host.get(host)).copied().collect();
             store.enqueue_workloads(concerned, effects);

@@ -158,7 +158,13 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &ChargeContext)
     } else {
         None
     };
-    let on_node = context.places.then(|| to_amounts(&total));
+    let on_node = context.places.then(|| {
+        let needs = context.devices.node_needs(context.namespace, &pod.claims, context.settings.gates);
+        let mut amounts = Map::from_iter(to_amounts(&total));
+        needs.amounts.into_iter().for_each(|(name, amount)| *amounts.entry(name).or_default() += amount);
+        placement.avoid(needs.unsuited);
+        amounts.into_iter().collect()
+    });
     let devices = context.devices.charge(context.namespace, &pod.claims, &total, context.settings, &path);
     let replaced = devices.as_ref().map_or(&[][..], |it| it.replaced.as_slice());
     let mut requests = transform::apply(total, replaced, &context.settings.resources);

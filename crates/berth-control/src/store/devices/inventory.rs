@@ -51,6 +51,10 @@ impl Inventory {
         true
     }
 
+    pub(super) fn slice(&self, name: &str) -> Option<&SliceSpec> {
+        self.slices.get(name)
+    }
+
     /// Returns the slices of each pool's newest generation. With a driver, it returns only that driver's complete
     /// pools.
     fn current(&self, driver: Option<&str>) -> impl Iterator<Item = (&SmolStr, &SliceSpec)> {

@@ -4,6 +4,7 @@
 
 mod inventory;
 mod objects;
+mod on_nodes;
 mod price;
 #[cfg(test)]
 mod tests;
@@ -21,7 +22,8 @@ use berth_api::{Map, Quantity, ResourceList, SmolStr};
 use serde::Deserialize;
 
 use self::inventory::Inventory;
-use self::objects::{Class, Request, Slice, Template};
+use self::objects::{Class, Exactly, Request, Slice, Specified, TaintRule, Template};
+use self::on_nodes::NodeNeeds;
 use super::Store;
 use super::demand::add;
 use crate::base::{DeviceKind, Effects, RawObject, put};
@@ -43,6 +45,9 @@ pub(crate) struct Devices {
     inventory: Inventory,
     /// Equal templates are priced once, until a template, class or slice changes.
     prices: RefCell<BTreeMap<Vec<Request>, Result<ResourceList, String>>>,
+    node_needs: RefCell<BTreeMap<Exactly, NodeNeeds>>,
+    taint_rules: Map<TaintRule>,
+    changes: u64,
 }
 
 #[derive(Debug, Default)]
@@ -93,6 +98,11 @@ impl Devices {
             }
         }
         Ok(charge)
+    }
+
+    /// This number grows whenever the nodes may have got other devices.
+    pub(crate) fn changes(&self) -> u64 {
+        self.changes
     }
 
     pub(crate) fn backs_extended_resources(&self) -> bool {
@@ -154,15 +164,26 @@ impl Devices {
                 let slice = raw.map(RawObject::decode::<Slice>).transpose()?;
                 self.inventory.set(key.text(), slice.map(|slice| slice.spec))
             }
+            DeviceKind::TaintRule => {
+                let rule = raw.map(RawObject::decode::<Specified<TaintRule>>).transpose()?.map(|it| it.spec);
+                put(&mut self.taint_rules, key.text().clone(), rule).as_ref()
+                    != self.taint_rules.get(key.text())
+            }
         };
         if changed {
             self.prices.get_mut().clear();
+            self.node_needs.get_mut().clear();
+            self.changes += u64::from(kind != DeviceKind::Template);
         }
         Ok(changed)
     }
 }
 
 impl Store {
+    pub(crate) fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
     pub(crate) fn set_device_object(
         &mut self,
         kind: DeviceKind,
@@ -174,8 +195,12 @@ impl Store {
             let claimants = self.workloads.by_claim_template();
             let concerned = match kind {
                 DeviceKind::Template => claimants.get(key).copied().collect(),
-                DeviceKind::Slice => claimants.values().copied().collect(),
-                DeviceKind::Class => self.select(|it| it.held().is_none() && !it.is_finished()),
+                DeviceKind::Slice | DeviceKind::TaintRule => claimants.values().copied().collect(),
+                // A holder takes the devices of its nodes under the name that the class gives them.
+                DeviceKind::Class => self.select(|it| {
+                    let is_placed = self.settings.gates.enabled(Gate::KueueDRADeviceFeasibility);
+                    (it.held().is_none() || is_placed) && !it.is_finished()
+                }),
             };
             self.enqueue_workloads(concerned, effects);
         }

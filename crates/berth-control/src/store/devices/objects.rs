@@ -1,5 +1,6 @@
-//! The parts of `resource.k8s.io` objects that a charge depends on.
+//! The parts of `resource.k8s.io` objects that a charge or a placement depends on.
 
+use berth_api::meta::Taint;
 use berth_api::{Map, Quantity, ResourceList, SmolStr, Time};
 use berth_jobs::Attribute;
 use serde::Deserialize;
@@ -54,6 +55,49 @@ pub(super) struct Exactly {
     pub(super) admin_access: Option<bool>,
     #[serde(deserialize_with = "or_default")]
     pub(super) capacity: CapacityRequests,
+    #[serde(deserialize_with = "or_default")]
+    pub(super) tolerations: Vec<DeviceToleration>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(default)]
+pub(super) struct DeviceToleration {
+    key: SmolStr,
+    operator: SmolStr,
+    value: SmolStr,
+    effect: SmolStr,
+}
+
+impl DeviceToleration {
+    pub(super) fn tolerates(&self, taint: &berth_engine::Taint) -> bool {
+        let Self { key, operator, value, effect } = self.clone();
+        berth_engine::Toleration { key, operator, value, effect, expires: false }.tolerates(taint)
+    }
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct TaintRule {
+    device_selector: Option<TaintSelector>,
+    taint: Option<Taint>,
+}
+
+#[derive(PartialEq, Deserialize)]
+struct TaintSelector {
+    driver: Option<SmolStr>,
+    pool: Option<SmolStr>,
+    device: Option<SmolStr>,
+}
+
+impl TaintRule {
+    /// A rule without a selector taints nothing, and one with an empty selector everything.
+    pub(super) fn taint_on(&self, slice: &SliceSpec, device: &Device) -> Option<&Taint> {
+        let it = self.device_selector.as_ref()?;
+        let pairs = [(&it.driver, &slice.driver), (&it.pool, &slice.pool.name), (&it.device, &device.name)];
+        self.taint
+            .as_ref()
+            .filter(|_| pairs.iter().all(|(wanted, own)| wanted.as_ref().is_none_or(|it| it == *own)))
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
@@ -98,9 +142,10 @@ pub(super) struct ClassSpec {
 }
 
 #[derive(Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct SliceSpec {
     pub(super) driver: SmolStr,
+    pub(super) node_name: Option<SmolStr>,
     pub(super) pool: Pool,
     #[serde(deserialize_with = "or_default")]
     pub(super) devices: Vec<Device>,
@@ -123,6 +168,9 @@ pub(super) struct Device {
     pub(super) capacity: Vec<(SmolStr, Capacity)>,
     pub(super) consumes_counters: Vec<Consumption>,
     pub(super) allow_multiple_allocations: bool,
+    pub(super) node_name: Option<SmolStr>,
+    #[serde(deserialize_with = "or_default")]
+    pub(super) taints: Vec<Taint>,
 }
 
 /// A map of one or two large entries would take many times the memory.

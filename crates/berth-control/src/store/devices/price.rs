@@ -20,7 +20,7 @@ struct Candidates<'a> {
 }
 
 impl Exactly {
-    fn wanted(&self) -> u64 {
+    pub(super) fn wanted(&self) -> u64 {
         self.count.max(1)
     }
 

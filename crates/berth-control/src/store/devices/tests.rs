@@ -266,3 +266,22 @@ fn an_output_with_the_name_of_a_backed_resource_is_still_charged() {
     let shape = PodSetShape::new(&berth_api::v1beta2::PodSet { template, ..Default::default() });
     assert_eq!(charge(0, &shape, &context).requests, [("v/card".into(), 5)]);
 }
+
+#[test]
+fn a_rule_taints_the_devices_that_it_selects() {
+    let mut site = Site::new();
+    let gates = settings(json!({}), "KueueDRADeviceFeasibility=true,KueueDRAIntegrationDeviceTaints=true,TASNodeFeasibilityForAllLevels=true").gates;
+    site.publish("cards", ("pool", 1, 1), &["x", "y"].map(|name| json!({"name": name, "nodeName": "a"})));
+    let mut untainted = |selector: Value, effect: &str| {
+        let spec = json!({"deviceSelector": selector, "taint": {"key": "broken", "effect": effect}});
+        site.store(DeviceKind::TaintRule, "rule", json!({"spec": spec}));
+        let amounts = Map::from_iter(site.devices.on_nodes(gates).remove("a").unwrap());
+        assert_eq!(amounts["deviceclass.resource.kubernetes.io/whole"], 2);
+        amounts["untainted.deviceclass.resource.kubernetes.io/whole"]
+    };
+    assert_eq!(untainted(json!({}), "NoSchedule"), 0);
+    assert_eq!(untainted(json!({"pool": "pool", "device": "x"}), "NoExecute"), 1);
+    assert_eq!(untainted(json!({"driver": "other.io"}), "NoSchedule"), 2);
+    assert_eq!(untainted(Value::Null, "NoSchedule"), 2);
+    assert_eq!(untainted(json!({}), "None"), 2);
+}

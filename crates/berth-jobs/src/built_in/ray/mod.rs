@@ -2,6 +2,7 @@
 
 mod pods;
 mod progress;
+mod worker_size;
 
 use berth_api::field::FieldError;
 use berth_api::gates::Gate;
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use self::pods::default_submitter;
 pub(super) use self::pods::worker_count;
+pub use self::worker_size::reflected_size;
 use crate::dependency::Dependency;
 use crate::job::Progress;
 use crate::job_pod_set::{JobPodSet, MAX_POD_SETS, PodSetLocation};
@@ -105,7 +107,7 @@ impl Adapter for Ray {
         }
     }
 
-    fn validate(&self, it: JobInput, _: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
+    fn validate(&self, it: JobInput, old: Option<&Value>) -> Result<Vec<FieldError>, FieldError> {
         let (mut errors, path) = (it.kind.rules.refusals(it.job), json::path(self.cluster_pointer()));
         let (groups, groups_path) =
             (&self.cluster(it.job)["workerGroupSpecs"], path.child("workerGroupSpecs"));
@@ -117,9 +119,20 @@ impl Adapter for Ray {
                 "a queued job can autoscale only if it is annotated {}=true",
                 keys::ELASTIC_JOB
             ));
+        } else if self.scales_on_worker(it.job, it.gates) {
+            let is_resized = old.is_some_and(|old| self.changes_replicas(it.job, old));
+            let cause = "the autoscaler on its worker cluster sets the replicas while it runs";
+            errors.extend(is_resized.then(|| FieldError::forbidden(&groups_path, cause)));
         } else if self.autoscales(it.job) && it.job["spec"]["managedBy"] == keys::MULTIKUEUE_CONTROLLER {
             refuse_autoscaling(&format!("a {} cannot autoscale under MultiKueue", it.kind.resource.kind));
         }
+        let has_hosts =
+            |(_, group): &(usize, &Value)| it.grows_in_part() && group["numOfHosts"].as_i64() > Some(1);
+        errors.extend(json::items(groups).enumerate().filter(has_hosts).map(|(index, _)| {
+            let cause =
+                "must be 1 for a job that grows in part, or a replica could get only some of its hosts";
+            FieldError::forbidden(groups_path.index(index).child("numOfHosts"), cause)
+        }));
         if *self == Self::Service
             && it.gates.enabled(Gate::RayServiceValidateUpgradeStrategy)
             && !it.is_elastic()
@@ -187,6 +200,9 @@ impl Adapter for Ray {
     }
 
     fn elastic_annotations(&self, it: JobInput, job_pod_sets: &[JobPodSet]) -> Vec<(&'static str, String)> {
+        if self.scales_on_worker(it.job, it.gates) {
+            return self.forget_worker(it.job).into_iter().collect();
+        }
         if *self == Self::Cluster {
             return Vec::new();
         }

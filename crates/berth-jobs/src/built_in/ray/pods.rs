@@ -31,7 +31,9 @@ pub(super) fn job_pod_sets(ray: Ray, it: JobInput<'_>) -> Result<Vec<JobPodSet<'
         }
         add_collector(ray.cluster(it.job), &mut job_pod_set.template);
     }
-    if let Some(cluster) = it.dependency.filter(|_| it.is_elastic() && ray.autoscales(it.job)) {
+    if ray.scales_on_worker(it.job, it.gates) {
+        ray.follow_worker(it.job, job_pod_sets.get_mut(1..).unwrap_or_default());
+    } else if let Some(cluster) = it.dependency.filter(|_| it.is_elastic() && ray.autoscales(it.job)) {
         follow_live_cluster(&mut job_pod_sets, cluster)?;
     }
     if ray.submission_mode(it.job) == Some("K8sJobMode") {

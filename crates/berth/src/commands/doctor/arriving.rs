@@ -38,11 +38,6 @@ pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<
                 "gates",
                 if changed.is_empty() { "the defaults".to_owned() } else { changed.join(", ") },
             ));
-            all.extend(settings.gates.unsupported().map(|gate| {
-                Blocker
-                    .about(format!("gate {gate}"), "Berth does not have its feature")
-                    .with_remedy("turn it off if no job relies on it")
-            }));
         }
     }
     all.push(match missing_rights {

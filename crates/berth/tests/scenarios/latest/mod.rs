@@ -1,6 +1,8 @@
 //! What Kueue 0.20 adds, under its own install. The manager is never told the version on a real server.
 
+mod devices;
 mod flavor_change;
+mod growth;
 mod pods_ready;
 mod preemption;
 mod quota;
@@ -33,7 +35,7 @@ crate::scenarios![
         .with(json!({"resources": {"deviceClassMappings": [{"name": "example.com/gpu", "deviceClassNames": ["new", "old"]}]}})),
 ];
 
-fn latest(gates: &[&str]) -> Value {
+pub(crate) fn latest(gates: &[&str]) -> Value {
     let gates: Value = gates.iter().map(|name| (*name, true)).collect();
     json!({Scene::KUEUE_VERSION: "0.20", "featureGates": gates})
 }

@@ -1,6 +1,7 @@
 //! The ProvisioningRequest check.
 
 mod autoscaler;
+mod elastic;
 
 use berth_api::KueueVersion;
 use berth_testbed::fixtures::{With, job, pod_template, workload};
