@@ -10,7 +10,7 @@ use crate::config::{ConfigError, Integrations, Settings, WEBHOOK_SECRET};
 use crate::frameworks::Framework;
 use crate::{Kind, KueueVersion, documents};
 
-/// The tag that the manual gives the Dockerfile's build.
+/// The tag that the manual gives the image.
 pub const DEFAULT_IMAGE: &str = concat!("berth:v", env!("CARGO_PKG_VERSION"));
 const SPARK: &str = "sparkoperator.k8s.io/sparkapplication";
 /// The pods of these kinds are queued, whether or not `pod` is listed.

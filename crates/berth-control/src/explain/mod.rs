@@ -51,7 +51,7 @@ use crate::features::time::{Estimator, Runtimes};
 use crate::owners;
 use crate::reconcile::{Context, identity, reason_for_waiting, waiting};
 use crate::scheduler::EngineInput;
-use crate::store::{Hold, Phase, QueueEntry, Store, WorkloadEntry, hold, is_pending};
+use crate::store::{Hold, Phase, QueueEntry, Store, WorkloadEntry, has_several_holds, hold, is_pending};
 
 const MAX_NAMED_JOBS: usize = 5;
 const MAX_OTHER_QUEUES: usize = 8;
@@ -233,7 +233,8 @@ pub(crate) fn explainer(
             true => others_in_local_queue(context, id, workload),
             false => Vec::new(),
         },
-        can_be_released: hold.is_some_and(|hold| !matches!(hold, Hold::Deleting | Hold::Awaits(_))),
+        can_be_released: hold.is_some_and(|hold| !matches!(hold, Hold::Deleting | Hold::Awaits(_)))
+            && !has_several_holds(workload, route),
         queues: queues
             .filter_map(|name| Some((name.into(), store.cluster_queues().get(name)?.clone())))
             .collect(),

@@ -38,8 +38,9 @@ pub(super) fn reasons(flavor: &str, findings: &NodeFindings) -> Vec<Reason> {
     };
     let in_maintenance: Vec<SmolStr> = in_maintenance.iter().map(window).collect();
     let tainted: Vec<SmolStr> = tainted.iter().map(|(node, key)| format!("{node} ({key})").into()).collect();
-    let lack =
-        (!lacking.is_empty()).then(|| format!("the nodes of flavor {flavor} lack {}", lacking.join(" and ")));
+    let lack = (!lacking.is_empty()).then(|| {
+        format!("the nodes of flavor {flavor} have too little {} for more of its pods", lacking.join(" and "))
+    });
     let groups = [
         ("are not ready", not_ready),
         ("are cordoned", cordoned),

@@ -115,7 +115,10 @@ fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob 
     let requests = requests_of_all_pods(store, workload);
     let end = workload.since(FINISHED).map_or(now.as_second(), |end| end.0);
     let present = workload.since(ADMITTED).map_or(0, |start| (end - start.0).max(0));
-    let used = present + i64::from(workload.status.accumulated_past_execution_time_seconds.unwrap_or(0));
+    let earlier = workload.status.accumulated_past_execution_time_seconds;
+    // Running out of time clears the record, so that a new start has the whole limit.
+    let all = store.time_limit(workload).filter(|_| status.state == JobState::TimedOut);
+    let used = (present + i64::from(earlier.unwrap_or(0))).max(all.map_or(0, i64::from));
     let gpus = requests.iter().filter(|(resource, _)| is_gpu(resource)).map(|(_, it)| it.units_ceil());
     let is_judged = scheduler.engine().why_waiting(id).is_some() || !scheduler.engine().is_waiting(id);
     QueuedJob {

@@ -86,6 +86,18 @@ pub(crate) fn hold(workload: &WorkloadEntry, route: Route, now: Timestamp) -> Op
         })
 }
 
+/// Returns whether several people or jobs hold it back, so that no single step lets it start.
+pub(crate) fn has_several_holds(workload: &WorkloadEntry, route: Route) -> bool {
+    let holds = [
+        // One command resumes both.
+        !workload.active || route.is_stopped_locally(),
+        workload.is_held_by_user(),
+        !workload.details().awaits.is_empty(),
+        !workload.gated_by.is_empty(),
+    ];
+    holds.into_iter().filter(|it| *it).count() > 1
+}
+
 /// Returns what holds it back whatever the state of its queues.
 pub(crate) fn workload_hold(workload: &WorkloadEntry, now: Timestamp) -> Option<Hold> {
     let waits = Phase::of(&workload.status) == Phase::Waiting;

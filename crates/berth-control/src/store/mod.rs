@@ -57,7 +57,9 @@ pub(crate) use self::demand::{
 pub use self::demand::{as_reported, pod_requests};
 use self::devices::Devices;
 pub(crate) use self::group_status::{Fit, GroupStatus, PodAction};
-pub(crate) use self::holds::{Hold, hold, is_on_hold, is_pending, keeps_quota, may_start, workload_hold};
+pub(crate) use self::holds::{
+    Hold, has_several_holds, hold, is_on_hold, is_pending, keeps_quota, may_start, workload_hold,
+};
 pub use self::job_state::{JobState, JobStatus};
 pub(crate) use self::jobs::JobEntry;
 use self::jobs::Jobs;

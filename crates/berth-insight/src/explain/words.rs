@@ -327,7 +327,7 @@ impl Words<'_> {
         ]
     }
 
-    fn suggestion(&self, Suggestion { change, start, resubmit, later, .. }: &Suggestion) -> String {
+    fn suggestion(&self, Suggestion { change, start, resubmit, later, command, .. }: &Suggestion) -> String {
         let (whole, several) =
             (self.0.asks.iter().map(|ask| i64::from(ask.pods)).sum::<i64>(), self.0.asks.len() > 1);
         let condition = match change {
@@ -348,7 +348,7 @@ impl Words<'_> {
         let is_part = start.pods < whole && !matches!(change, Change::Pods { .. });
         let part = if is_part { format!(" with {}", counted(start.pods, "pod")) } else { String::new() };
         let cost = match change {
-            Change::Release => " Lifting it may take an administrator.",
+            Change::Release if command.is_none() => " Lifting it may take an administrator.",
             _ if *resubmit => " That takes a new job, which gives up this one's place.",
             _ => "",
         };

@@ -121,8 +121,26 @@ async fn a_job_that_has_failed_at_its_limit_is_not_requeued() {
     scene.queue(cluster_queue("team", &[("plain", 1)]).annotated("berth/on-timeout", "Fail")).await;
     scene.create([job("train", "team", 1).labelled("kueue.x-k8s.io/max-exec-time-seconds", "1")]).await;
     scene.workload("train").is("Finished=True").await;
-    let output = Shell::on(&scene).await.output("berth requeue job/train").await;
+    let shell = Shell::on(&scene).await;
+    let output = shell.output("berth requeue job/train").await;
     assert!(output.contains("is not requeued: it has timed out and failed"), "{output}");
+    let listed = shell.output("berth queue -o json").await;
+    assert!(listed.contains(r#""usedSeconds": 1,"#), "{listed}");
+}
+
+#[tokio::test]
+async fn a_release_is_not_promised_to_start_a_job_that_also_waits_for_another() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    scene.queue(cluster_queue("team", &[("plain", 4)])).await;
+    let held = |name| job(name, "team", 1).annotated("berth/hold", "true");
+    scene.create([held("first"), held("second").annotated("berth/after", "job/first")]).await;
+    scene.workload("second").is("QuotaReserved=False").await;
+    let shell = Shell::on(&scene).await;
+    for (name, would_start) in [("first", true), ("second", false)] {
+        let told = shell.output(&format!("berth explain job/{name}")).await;
+        assert_eq!(told.contains("it would start now"), would_start, "{told}");
+        assert!(!told.contains("administrator"), "{told}");
+    }
 }
 
 #[tokio::test]

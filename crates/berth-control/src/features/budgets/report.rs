@@ -158,7 +158,7 @@ impl Budgets {
         let late: Vec<_> = begun.filter(|(from, _)| Seconds::of_day(days.start).0 < *from).collect();
         if let Some((from, queue)) = late.iter().max() {
             let (count, from) = (late.len(), Timestamp::from_second(*from).unwrap_or_default());
-            gaps.push(format!("the ledgers of {count} LocalQueue(s) may lack earlier runs; that of {queue} is whole from {from}"));
+            gaps.push(format!("the ledgers of {count} LocalQueue(s) may lack earlier runs; that of {queue} is complete only since {from}"));
         }
         gaps
     }
