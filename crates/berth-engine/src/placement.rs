@@ -48,24 +48,6 @@ impl Placement {
         taints.iter().all(|taint| !taint.repels() || lasting().any(|each| each.tolerates(taint)))
     }
 
-    /// Keeps the pod off the nodes of these names.
-    pub fn avoid(&mut self, nodes: Vec<Name>) {
-        if nodes.is_empty() {
-            return;
-        }
-        let avoided =
-            Requirement { key: Requirement::NODE_NAME.into(), operator: "NotIn".into(), values: nodes };
-        if self.required_terms.is_empty() {
-            self.required_terms.push(vec![avoided]);
-        } else {
-            // No node meets an empty term, and that must stay so.
-            self.required_terms
-                .iter_mut()
-                .filter(|it| !it.is_empty())
-                .for_each(|it| it.push(avoided.clone()));
-        }
-    }
-
     pub(crate) fn allows(&self, node: &Node, flavor: &Flavor) -> bool {
         self.untolerated(&node.taints, flavor).is_none()
             && self.node_selector.iter().all(|(key, wanted)| node.label(key) == Some(wanted))

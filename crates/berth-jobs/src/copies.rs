@@ -5,7 +5,7 @@ use berth_api::keys;
 use berth_api::resource::Resource;
 use serde_json::{Value, json};
 
-pub use crate::built_in::reflected_size;
+pub use crate::built_in::{changes_reflected_size, reflected_size};
 use crate::job::{Job, stopping_mark};
 use crate::json;
 use crate::kind::JobKind;

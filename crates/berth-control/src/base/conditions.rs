@@ -26,9 +26,12 @@ pub(crate) const LAST_RUN: &str = "berth/LastRun";
 pub(crate) const NOTICE: &str = "berth/Notice";
 /// Berth's own: the job is being moved, and the message has its new place. It turns false once the job is there.
 pub(crate) const MOVING: &str = "berth/Moving";
+/// Berth's own: the slice got its quota while its job ran, and was not admitted at once. The message has the pods of
+/// each pod set that ran.
+pub(crate) const TOOK_OVER: &str = "berth/TookOver";
 
 /// The conditions that the field manager `kueue-admission` owns.
-pub(crate) const OWNED: [&str; 14] = [
+pub(crate) const OWNED: [&str; 15] = [
     QUOTA_RESERVED,
     ADMITTED,
     EVICTED,
@@ -43,6 +46,7 @@ pub(crate) const OWNED: [&str; 14] = [
     LAST_RUN,
     NOTICE,
     MOVING,
+    TOOK_OVER,
 ];
 
 pub(crate) const LONGEST_MESSAGE: usize = 32 * 1024;

@@ -52,9 +52,9 @@ pub(super) fn notes_on(context: Context, workload: &WorkloadEntry, audience: Aud
         Some(format!("It is shrinking from {} pods to {keeps}.", it.pods))
     });
     let earlier = owners::predecessor_of(store, workload).filter(|_| workload.held().is_none());
-    let growing = earlier.map(|slice| {
-        let pods: i64 =
-            slice.shapes.iter().map(|shape| i64::from(slice.granted_pods(&shape.name, false))).sum();
+    let running = earlier.or(workload.pods_taken_over().map(|_| workload));
+    let growing = running.map(|slice| {
+        let pods: i64 = slice.billed_pods().into_values().map(i64::from).sum();
         format!("The job runs on with {pods} of its pods meanwhile. Only the others wait.")
     });
     moved.into_iter().chain(shrinking).chain(growing).chain(hit).collect()

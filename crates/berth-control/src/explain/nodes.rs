@@ -20,8 +20,11 @@ pub(super) fn findings(
     for refusal in refusals {
         let Some(pod_set) = waiting.pod_sets.iter().find(|it| it.name == refusal.name) else { continue };
         for cause in &refusal.causes {
-            if let Cause::Topology { flavor, failure: PlacementFailure::NoRoom(_) } = cause {
-                all.push((flavor.clone(), engine.node_findings(flavor, pod_set, waiting.identity.run)));
+            if let Cause::Topology { flavor, failure: PlacementFailure::NoRoom(shortfall) } = cause {
+                let mut findings = engine.node_findings(flavor, pod_set, waiting.identity.run);
+                // The domains that spreading rules out may have plenty.
+                findings.lacking.retain(|_| shortfall.excluded == 0);
+                all.push((flavor.clone(), findings));
             }
         }
     }

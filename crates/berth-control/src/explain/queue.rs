@@ -7,7 +7,7 @@ use berth_engine::WorkloadId;
 use serde::{Deserialize, Serialize};
 
 use super::pending_in_order;
-use crate::base::conditions::{ADMITTED, Conditions, FINISHED, QUOTA_RESERVED};
+use crate::base::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::features::time::{self, Estimate, Estimator, Runtimes};
 use crate::owners::{self, Role};
 use crate::reconcile::{Context, reason_for_waiting};
@@ -114,7 +114,7 @@ fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob 
     let (status, (kind, name)) = (workload.job_status(now), job_or_group_of(workload));
     let requests = requests_of_all_pods(store, workload);
     let end = workload.since(FINISHED).map_or(now.as_second(), |end| end.0);
-    let present = workload.since(ADMITTED).map_or(0, |start| (end - start.0).max(0));
+    let present = workload.started_at().map_or(0, |start| (end - start.0).max(0));
     let earlier = workload.status.accumulated_past_execution_time_seconds;
     // Running out of time clears the record, so that a new start has the whole limit.
     let all = store.time_limit(workload).filter(|_| status.state == JobState::TimedOut);

@@ -26,6 +26,14 @@ impl Case {
             self.offer(Change::LocalQueue { name: name.clone() }, waiting.clone())
         });
         let own: Vec<_> = match &self.waiting {
+            // The rest would take a new job, and this one runs.
+            Some(waiting) if waiting.pod_sets.iter().any(|it| it.inheritance.is_some()) => {
+                return self
+                    .higher_priority(waiting)
+                    .into_iter()
+                    .chain(self.more_quota(&shortages))
+                    .collect();
+            }
             Some(waiting) if !self.is_held => {
                 let smaller = self.fewer_pods(waiting).or_else(|| self.smaller_pods(waiting, &shortages));
                 [

@@ -9,10 +9,10 @@ use super::Step;
 use super::eviction_reason::{EvictionReason, Requeue};
 use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, DEACTIVATION_TARGET, EVICTED, FINISHED, NOTICE,
-    REQUEUED,
+    REQUEUED, TOOK_OVER,
 };
 use crate::base::{Event, Lane, Reason};
-use crate::store::WorkloadEntry;
+use crate::store::{WorkloadEntry, running_since};
 
 pub(super) const OUT_OF_TIME: &str = "MaximumExecutionTimeExceeded";
 
@@ -92,7 +92,7 @@ impl Step<'_> {
 
     /// Only the queue knows the length of a notice, and a job's owner may not be able to read that.
     pub(super) fn record_notice(&mut self) {
-        let runs = self.status().holds(ADMITTED) && !self.status().holds(FINISHED);
+        let runs = running_since(self.status()).is_some() && !self.status().holds(FINISHED);
         let Some(until) = self.situation.notice_until.filter(|_| runs) else { return self.unset(NOTICE) };
         let cause =
             self.status().affirmed(EVICTED).or(self.status().affirmed(crate::base::conditions::MOVING));
@@ -158,12 +158,15 @@ impl Step<'_> {
     pub(super) fn release(&mut self, reason: Reason, message: &str) {
         self.raise_lane(Lane::Decide);
         self.record_run();
-        self.next.status.admission = None;
-        self.deny_quota(reason, message);
-        if let Some(admitted) = self.status().affirmed(ADMITTED) {
-            let ran = i32::try_from(self.seconds_since(admitted.last_transition_time)).unwrap_or(i32::MAX);
+        if let Some(start) = running_since(self.status()) {
+            let ran = i32::try_from(self.seconds_since(start)).unwrap_or(i32::MAX);
             let total = self.next.status.accumulated_past_execution_time_seconds.get_or_insert(0);
             *total = total.saturating_add(ran);
+        }
+        self.next.status.admission = None;
+        self.unset(TOOK_OVER);
+        self.deny_quota(reason, message);
+        if self.status().holds(ADMITTED) {
             match self.checks_are_ready() {
                 true => self.set(ADMITTED, false, "NoReservation", "The workload has no reservation"),
                 false => {

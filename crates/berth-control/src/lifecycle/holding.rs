@@ -7,10 +7,10 @@ use super::eviction::{Eviction, FAILS, OUT_OF_TIME};
 use super::{AssignmentUpdate, Step, Transition, after_seconds};
 use crate::base::conditions::{
     ADMITTED, BLOCKED_ON_PREEMPTION_GATES, Conditions, EVICTED, FINISHED, MOVING, PREEMPTED, QUOTA_RESERVED,
-    REQUEUED,
+    REQUEUED, TOOK_OVER,
 };
 use crate::base::{Event, Lane, Reason, has_detailed_reasons};
-use crate::store::{ADMITTED_AS, Phase, moving_message, record_default_limit};
+use crate::store::{ADMITTED_AS, Phase, moving_message, record_default_limit, running_since};
 
 impl Step<'_> {
     pub(super) fn reserve(&mut self, admission: &Admission) {
@@ -37,6 +37,11 @@ impl Step<'_> {
         }
         self.add_missing_checks();
         self.admit_if_ready();
+        self.unset(TOOK_OVER);
+        if let Some(pods) = self.situation.inherited_pods.as_ref().filter(|_| !self.status().holds(ADMITTED))
+        {
+            self.set(TOOK_OVER, true, "PodsRunning", &serde_json::json!(pods).to_string());
+        }
         self.report_pods_ready();
     }
 
@@ -215,15 +220,15 @@ impl Step<'_> {
     }
 
     fn enforce_execution_time(&mut self) -> bool {
-        let (Some(limit), Some(admitted)) = (
+        let (Some(limit), Some(start)) = (
             self.situation.time_limit.filter(|_| !self.situation.workload.is_variant()),
-            self.status().affirmed(ADMITTED),
+            running_since(self.status()),
         ) else {
             return false;
         };
         let left =
             i64::from(limit) - i64::from(self.status().accumulated_past_execution_time_seconds.unwrap_or(0));
-        if !self.is_due(after_seconds(admitted.last_transition_time, left)) {
+        if !self.is_due(after_seconds(start, left)) {
             return false;
         }
         self.next.status.accumulated_past_execution_time_seconds = None;

@@ -47,6 +47,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) default_limit: Option<i32>,
     /// The seconds that a slice takes over from the one that it replaces.
     pub(crate) inherited_seconds: Option<i32>,
+    /// The running pods of each pod set that it takes over.
+    pub(crate) inherited_pods: Option<berth_api::Map<i32>>,
     pub(crate) fails_on_timeout: bool,
     /// When it will be stopped, once its notice has begun.
     pub(crate) notice_until: Option<Time>,

@@ -24,6 +24,7 @@ fn step(store: &mut Store, job: JobFacts, transition: Option<Transition>) -> Arc
         time_limit,
         default_limit: None,
         inherited_seconds: None,
+        inherited_pods: None,
         fails_on_timeout: false,
         notice_until: None,
         billing: None,

@@ -7,7 +7,6 @@ use berth_jobs::RunState;
 use jiff::Timestamp;
 
 use super::{WorkloadOwner, owner_of};
-use crate::base::conditions::{ADMITTED, Conditions};
 use crate::base::{Action, Event, Lane, Source, Target, Write};
 use crate::scheduler::{Scheduler, notice_period_end};
 use crate::store::{Phase, PodSetTerms, Stage, Store, Terms, WorkloadEntry, to_amount};
@@ -111,7 +110,7 @@ pub(crate) fn has_live_pods(store: &Store, workload: &WorkloadEntry) -> bool {
 /// A job that is gone says nothing of its pods, and their watch may lag behind its own. So they are listed.
 pub(crate) fn list_unreported_pods(store: &Store, workload: &WorkloadEntry) -> Option<Write> {
     let may_have_pods = workload.held().is_some()
-        && workload.status.holds(ADMITTED)
+        && workload.started_at().is_some()
         && !workload.details().stands_for_pods()
         && store.dispatch_check(workload).is_none();
     let is_sure = workload.marks.last_pod_version.is_some_and(|it| store.live_pods().is_current_to(it));

@@ -40,7 +40,7 @@ pub(crate) fn elasticity(store: &Store, slice: &WorkloadEntry) -> Option<Elastic
     };
     let can_shrink = runs
         && Phase::of(&slice.status) == Phase::Admitted
-        && pods == shape.count
+        && slice.needed_pods(shape, store.reclaims_pods()) == shape.count
         && store.dispatch_check(slice).is_none()
         && store.live_pods().of(slice).excess().is_empty();
     let min_pods = if can_shrink { min_pods } else { pods };

@@ -6,7 +6,7 @@ use berth_engine::{
 use jiff::Timestamp;
 
 use super::Context;
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
+use crate::base::conditions::{Conditions, EVICTED, PODS_READY, QUOTA_RESERVED};
 use crate::features::topology;
 use crate::lifecycle::{AssignmentUpdate, queued_at};
 use crate::owners;
@@ -110,7 +110,7 @@ impl<'a> Context<'a> {
                 .filter(|_| scheduler.assignment_update(id).is_none())
                 .unzip();
             Box::new(RunTimes {
-                started_at: workload.since(ADMITTED),
+                started_at: workload.started_at(),
                 ends_at: latest_end(store, scheduler, workload),
                 billed: if is_open { workload.billed_usage() } else { Vec::new() },
                 recorded_until: recorded_until.map(Seconds),

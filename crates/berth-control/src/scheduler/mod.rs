@@ -205,7 +205,7 @@ impl Scheduler {
         }
         // A victim that has been admitted since may have a minimum runtime ahead of it.
         let is_unchanged =
-            |it: &&Preemption| !self.engine.has_time_rules() || it.victim_start == workload.since(ADMITTED);
+            |it: &&Preemption| !self.engine.has_time_rules() || it.victim_start == workload.started_at();
         let evicting = self
             .intents
             .preemption(id)
@@ -324,7 +324,7 @@ impl Scheduler {
             Decision::Preempt { victim, by, reason } => {
                 let message = self.preemption_message(victim, by, reason, store);
                 let reason = model::preemption_reason(reason).0;
-                let victim_start = store.workloads().get(victim).and_then(|it| it.since(ADMITTED));
+                let victim_start = store.workloads().get(victim).and_then(|it| it.started_at());
                 self.intents
                     .preemptions
                     .insert(victim, Preemption { by, reason, message, victim_start, sequence });

@@ -7,9 +7,7 @@ use jiff::Timestamp;
 
 use super::Scheduler;
 use super::policies::QueuePolicy;
-use crate::base::conditions::{
-    ADMITTED, Conditions, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED,
-};
+use crate::base::conditions::{Conditions, DEACTIVATION_TARGET, EVICTED, PREEMPTED, QUOTA_RESERVED};
 use crate::lifecycle::{EvictionReason, eviction_reason};
 use crate::store::{Store, WorkloadEntry};
 
@@ -51,7 +49,7 @@ pub(crate) fn longest_run(store: &Store, workload: &WorkloadEntry) -> Option<Non
 
 /// Returns when a holder's quota is back at the latest.
 pub(crate) fn latest_end(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<Seconds> {
-    let start = workload.since(ADMITTED).or(workload.since(QUOTA_RESERVED));
+    let start = workload.started_at().or(workload.since(QUOTA_RESERVED));
     let by_limit = start.zip(seconds_left(store, workload)).map(|(start, left)| start.plus(left));
     let stopped = match notice_for(store, scheduler, workload).filter(|notice| notice.is_evicted) {
         Some(notice) => Some(Seconds(notice.stop_at.as_second())),
@@ -64,7 +62,7 @@ pub(crate) fn latest_end(store: &Store, scheduler: &Scheduler, workload: &Worklo
 pub(crate) fn notice_for(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry) -> Option<Notice> {
     let length = Some(policy_for(store, scheduler, workload).notice).filter(|length| *length > 0)?;
     let runs = workload.held().is_some() && workload.active && !workload.deleting && !workload.is_variant();
-    let start = workload.since(ADMITTED).filter(|_| runs)?;
+    let start = workload.started_at().filter(|_| runs)?;
     let deadline = seconds_left(store, workload).map(|left| start.plus(left));
     let (evicted, moving) = (workload.since(EVICTED), workload.moving_since());
     let is_planned = matches!(

@@ -75,7 +75,7 @@ pub(crate) use self::pod_groups::{
 use self::preemption_configs::PreemptionConfigs;
 pub(crate) use self::queues::{QueueEntry, Route, parameters_of};
 pub use self::runs::last_run_seconds;
-pub(crate) use self::runs::{RunEnd, ShownRun, hours};
+pub(crate) use self::runs::{RunEnd, ShownRun, hours, running_since};
 use self::sources::wanted_sources;
 pub(crate) use self::sources::{Mode, NodeSync};
 pub(crate) use self::totals::Totals;

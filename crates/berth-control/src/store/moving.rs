@@ -4,7 +4,7 @@ use berth_api::v1beta2::{Admission, TopologyAssignment};
 use berth_engine::{Seconds, StopCost, Work};
 
 use super::{Phase, WorkloadEntry};
-use crate::base::conditions::{ADMITTED, Conditions, MOVING, preemptor_uid};
+use crate::base::conditions::{Conditions, MOVING, preemptor_uid};
 
 /// It stands between the cause of a move and its new place. Another layout needs other words.
 const NEW_PLACE: &str = ". Its new place is ";
@@ -48,7 +48,7 @@ impl WorkloadEntry {
 
     /// Returns its present run, if it is admitted.
     pub(crate) fn work(&self) -> Option<Work> {
-        let (admitted, stated) = (self.since(ADMITTED)?, &self.details().annotations);
+        let (admitted, stated) = (self.started_at()?, &self.details().annotations);
         let moved = self.status.denied(MOVING).map(|it| Seconds(it.last_transition_time.0.as_second()));
         Some(Work {
             since: moved.into_iter().fold(admitted, Ord::max),

@@ -1,14 +1,16 @@
 //! The runs that a Workload's status shows: the one of its admission, and the last one that was recorded.
 
-use berth_api::SmolStr;
 use berth_api::meta::Condition;
 use berth_api::resource::Key;
 use berth_api::v1beta2::WorkloadStatus;
-use berth_engine::{Amount, Usage};
+use berth_api::{Map, SmolStr, Time};
+use berth_engine::{Amount, Seconds, Usage};
 use serde::{Deserialize, Serialize};
 
 use super::{Store, WorkloadEntry};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, LAST_RUN, Moment};
+use crate::base::conditions::{
+    ADMITTED, Conditions, EVICTED, FINISHED, LAST_RUN, Moment, QUOTA_RESERVED, TOOK_OVER,
+};
 
 const VERSION: u64 = 1;
 /// The value of [`Marks::ran_until`](super::workload::Marks::ran_until) while the Workload runs.
@@ -52,6 +54,15 @@ pub fn last_run_seconds(status: &WorkloadStatus) -> Option<i64> {
     Record::of(status).map(|(record, _)| record.end - record.start)
 }
 
+/// Returns since when pods run on its present quota. A slice may have taken some over before its own admission.
+pub(crate) fn running_since(status: &WorkloadStatus) -> Option<Time> {
+    let since = |kind| status.affirmed(kind).map(|it| it.last_transition_time);
+    // Another manager may have left the condition on an earlier reservation.
+    let took_over =
+        since(TOOK_OVER).filter(|it| status.admission.is_some() && Some(*it) >= since(QUOTA_RESERVED));
+    took_over.or(since(ADMITTED))
+}
+
 impl Record {
     fn of(status: &WorkloadStatus) -> Option<(Self, &Condition)> {
         let condition = status.affirmed(LAST_RUN)?;
@@ -82,12 +93,34 @@ impl ShownRun {
 impl WorkloadEntry {
     /// Returns the start of the run on its admission. A variant's run is its parent's.
     pub(crate) fn run_start(&self) -> Option<i64> {
-        self.since(ADMITTED).filter(|_| self.status.admission.is_some() && !self.is_variant()).map(|it| it.0)
+        self.started_at().filter(|_| self.status.admission.is_some() && !self.is_variant()).map(|it| it.0)
+    }
+
+    pub(crate) fn started_at(&self) -> Option<Seconds> {
+        running_since(&self.status).map(|it| Seconds(it.0.as_second()))
+    }
+
+    /// Returns the pods of each pod set that run on a slice which is not admitted yet.
+    pub(crate) fn pods_taken_over(&self) -> Option<Map<i32>> {
+        let condition = self.status.affirmed(TOOK_OVER).filter(|_| !self.status.holds(ADMITTED))?;
+        serde_json::from_str(&condition.message).ok().filter(|_| self.started_at().is_some())
+    }
+
+    /// Returns for how many pods of each pod set a run on its admission is billed now.
+    pub(crate) fn billed_pods(&self) -> Map<i32> {
+        let taken_over = self.pods_taken_over();
+        let pods = |name: &SmolStr| {
+            let running = taken_over.as_ref().and_then(|it| it.get(name)).map_or(i32::MAX, |it| (*it).max(0));
+            (name.clone(), self.granted_pods(name, false).min(running))
+        };
+        self.shapes.iter().map(|shape| pods(&shape.name)).collect()
     }
 
     /// Returns what a run on its admission is billed for now: less after a resize, but not for pods that end early.
     pub(crate) fn billed_usage(&self) -> Vec<Usage> {
-        self.status.admission.as_ref().map(|admission| self.usage(admission, false)).unwrap_or_default()
+        let (assignments, pods) =
+            (self.status.admission.iter().flat_map(|it| &it.pod_set_assignments), self.billed_pods());
+        assignments.flat_map(|it| self.usage_of_pods(it, pods.get(&it.name).copied())).collect()
     }
 
     /// Returns the run on its admission.
@@ -133,7 +166,8 @@ impl WorkloadEntry {
     /// Returns when its run ended, if `next` no longer shows that run. `next` is what has replaced this version.
     pub(crate) fn end_of_erased(&self, run: &ShownRun, next: Option<&Self>, now: i64) -> i64 {
         // The news of a release may come late.
-        let released = next.filter(|it| it.uid == self.uid).and_then(|it| it.status.denied(ADMITTED));
+        let ended = if self.status.holds(ADMITTED) { ADMITTED } else { QUOTA_RESERVED };
+        let released = next.filter(|it| it.uid == self.uid).and_then(|it| it.status.denied(ended));
         released
             .map(|it| it.last_transition_time.0.as_second())
             .filter(|at| (run.start..now).contains(at))

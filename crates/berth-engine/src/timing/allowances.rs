@@ -221,8 +221,7 @@ impl Allowances {
             Allowance::Budget(index) => {
                 let rate_on = |item: &GroupDemand, flavor: FlavorId| -> Amount {
                     let usage = item.resources.iter().map(|(resource, request)| {
-                        let whole = request.by_pod_set(counts).map(|(_, whole, _)| whole).sum();
-                        (FlavorResource { resource: *resource, flavor }, whole)
+                        (FlavorResource { resource: *resource, flavor }, request.total(counts))
                     });
                     self.rate(index, usage, names)
                 };

@@ -12,8 +12,8 @@ use std::sync::{Arc, OnceLock};
 
 use berth_api::frameworks::Framework;
 
-pub use self::ray::reflected_size;
 pub(crate) use self::ray::relevant_cluster_fields;
+pub use self::ray::{changes_reflected_size, reflected_size};
 use crate::dependency::Dependency;
 use crate::description::Plain;
 use crate::kind::{Adapter, Children, JobKind, Quirks};

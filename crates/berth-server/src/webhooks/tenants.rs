@@ -11,7 +11,7 @@ use berth_api::meta::ObjectMeta;
 use berth_api::resource::{Key, Resource};
 use berth_control::Verb;
 use berth_jobs::pods::{POD, ServingKind, required_creator};
-use berth_jobs::{Update, guarded_pod_changes, known_kind};
+use berth_jobs::{Update, copies, guarded_pod_changes, known_kind};
 use serde_json::{Value, json};
 
 use super::Webhooks;
@@ -109,6 +109,11 @@ impl Webhooks {
         review: &Review,
         update: Update<'_>,
     ) -> Result<Vec<FieldError>, Denial> {
+        if let Some(error) = copies::changes_reflected_size(update.new, update.old, &self.settings.gates)
+            && !self.is_controller(review, &[]).await?
+        {
+            return Ok(vec![error]);
+        }
         if update.new["spec"] == update.old["spec"] {
             return Ok(Vec::new());
         }

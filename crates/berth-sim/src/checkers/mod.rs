@@ -188,6 +188,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
         (Checker::PreemptionRules, latest::a_rule_takes_only_its_candidates),
         (Checker::Spreading, latest::no_block_is_crowded),
+        (Checker::Growth, time::a_growing_job_runs_without_a_gap),
         (Checker::Growth, latest::a_slice_admitted_in_part_adds_pods),
         (Checker::Quota, quota::a_reservation_fits),
         (Checker::LivePods, live_pods::quota_is_held_until_its_pods_have_ended),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::time::{billed_core_seconds, rule, since};
+use super::time::{billed_core_seconds, rule, run_start};
 use super::{Rest, Step, Verdict, require};
 use crate::view::{JOBS, Read, WORKLOADS};
 
@@ -42,7 +42,7 @@ pub(super) fn the_history_has_each_run_once(rest: &Rest) -> Verdict {
         return Ok(());
     }
     let running = view.holders().filter(|(it, _)| !it.is_variant());
-    let running = running.filter_map(|(it, _)| Some((it.name(), since(it, "Admitted")?, i64::MAX)));
+    let running = running.filter_map(|(it, _)| Some((it.name(), run_start(it)?, i64::MAX)));
     let happened: Vec<_> = executions.spans().chain(running).collect();
     let mut recorded = BTreeSet::new();
     for run in database.records().flat_map(|record| &record.runs) {

@@ -31,12 +31,27 @@ struct Execution {
     most: i64,
 }
 
+const TOOK_OVER: &str = "berth/TookOver";
+
 fn second(time: &Value) -> Option<i64> {
     Some(time.text().parse::<jiff::Timestamp>().ok()?.as_second())
 }
 
 pub(super) fn since(workload: &Value, kind: &str) -> Option<i64> {
     second(&workload.condition(kind)?["lastTransitionTime"])
+}
+
+pub(super) fn run_start(workload: &Value) -> Option<i64> {
+    since(workload, TOOK_OVER).or(since(workload, "Admitted"))
+}
+
+pub(super) fn a_growing_job_runs_without_a_gap(step: &Step) -> Verdict {
+    let is_reserved =
+        step.resource == WORKLOADS && step.new.is("QuotaReserved") && !step.old.is("QuotaReserved");
+    let earlier = step.new.replaces().and_then(|name| step.view.get(WORKLOADS, name));
+    let ran = earlier.is_some_and(|it| it.reservation().is_some() && it.is("Admitted"));
+    require!(!is_reserved || !ran || run_start(step.new).is_some(), "{} is not billed", step.new.name());
+    Ok(())
 }
 
 fn queue_of(workload: &Value) -> &str {
@@ -47,10 +62,13 @@ fn cores(workload: &Value) -> i64 {
     workload.assignment()["resourceUsage"]["cpu"].int()
 }
 
-/// Returns its cores after any shrink. It had at least these for its whole run.
+/// Returns its cores before its admission or after any shrink. It had at least these for its whole run.
 fn last_cores(workload: &Value) -> i64 {
     let granted = workload.assignment()["count"].int().max(1);
-    cores(workload) / granted * granted.min(workload.pod_set()["count"].int())
+    let at_first =
+        workload.condition(TOOK_OVER).and_then(|it| serde_json::from_str::<Value>(it["message"].text()).ok());
+    let at_first = at_first.map_or(granted, |pods| pods["main"].int());
+    cores(workload) / granted * granted.min(workload.pod_set()["count"].int()).min(at_first)
 }
 
 pub(super) fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {
@@ -72,7 +90,7 @@ fn first_sign_of_end(workload: &Value) -> Option<i64> {
 
 impl Executions {
     pub(crate) fn after(step: &Step) -> Self {
-        let start = |it: &Value| since(it, "Admitted").filter(|_| !it.is("Finished") && !it.is_variant());
+        let start = |it: &Value| run_start(it).filter(|_| !it.is("Finished") && !it.is_variant());
         let ended =
             start(step.old).filter(|_| step.resource == WORKLOADS && start(step.new) != start(step.old));
         let execution = ended.map(|start| {
@@ -135,8 +153,7 @@ pub(super) fn a_protected_job_is_not_preempted(step: &Step) -> Verdict {
         _ if is_from_sibling() => "reclaim-min-runtime",
         _ => return Ok(()),
     };
-    let (Some(least), Some(start)) = (rule(step, queue_of(step.new), key), since(step.old, "Admitted"))
-    else {
+    let (Some(least), Some(start)) = (rule(step, queue_of(step.new), key), run_start(step.old)) else {
         return Ok(());
     };
     require!(step.second - start >= least, "{} is preempted after {}s", step.new.name(), step.second - start);
@@ -197,7 +214,7 @@ fn most_of_open_runs(view: &View, queue: &str) -> i64 {
     let ledger = ledger(view, queue);
     let parts = ledger["recent"].items().filter(|it| it["open"] == true).filter_map(|part| {
         let (workload, _) = view.holders().find(|(it, _)| it["metadata"]["uid"] == part["uid"])?;
-        let start = since(workload, "Admitted").filter(|start| *start == part["start"].int())?;
+        let start = run_start(workload).filter(|start| *start == part["start"].int())?;
         Some(cores(workload) * (part["end"].int() - start))
     });
     parts.sum()
@@ -225,7 +242,7 @@ pub(super) fn the_ledger_has_each_run_once(Rest { view, executions, .. }: &Rest)
 
 pub(super) fn default_limits_have_run_out(Rest { view, setup, .. }: &Rest) -> Verdict {
     // A limit counts from the admission, so it does not end the wait for nodes.
-    let mut admitted = view.holders().filter(|(workload, _)| workload.is("Admitted"));
+    let mut admitted = view.holders().filter(|(workload, _)| run_start(workload).is_some());
     let overdue = admitted.find(|(workload, reservation)| {
         setup.rule(reservation.queue, "default-time-limit").is_some() && !is_serving(view, workload)
     });

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
-use berth_testbed::fixtures::{With, cluster_queue, job, priority_class};
+use berth_api::keys::QUEUE_LABEL as QUEUE;
+use berth_testbed::fixtures::{With, admission_check, cluster_queue, job, priority_class};
 use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use crate::elastic::{elastic, resize};
 use crate::kinds::see_event;
 use crate::lifecycle::TIME_LIMIT;
 use crate::time::{second, since};
@@ -17,6 +19,8 @@ crate::scenarios![
     a_preempted_run_reaches_the_ledger_across_a_restart,
     a_run_stays_on_the_bill_of_the_queue_that_its_job_has_left,
     an_elastic_job_is_billed_for_each_of_its_sizes,
+    a_job_is_billed_and_timed_while_its_growth_waits_for_a_check,
+    a_growing_job_needs_budget_only_for_its_new_pods,
     a_run_ends_when_its_job_did_although_no_manager_ran,
     a_new_price_leaves_the_past_as_it_was,
     a_job_without_a_limit_gets_notice_and_queues_again_when_the_budget_runs_out,
@@ -150,6 +154,34 @@ async fn an_elastic_job_is_billed_for_each_of_its_sizes(scene: &mut Scene) {
     ledger(scene, "shrinking")
         .until("the whole bill", |it| (least..=least + 1).contains(&core_seconds(it)))
         .await;
+}
+
+async fn a_job_is_billed_and_timed_while_its_growth_waits_for_a_check(scene: &mut Scene) {
+    let checks = json!({"admissionChecksStrategy": {"admissionChecks": [{"name": "scan"}]}});
+    scene.create([admission_check("scan")]).await;
+    scene.queue(queue("growing").with_spec(checks)).await;
+    scene.create([elastic(1).labelled(QUEUE, "growing").labelled(TIME_LIMIT, "15")]).await;
+    scene.workload("train").is("QuotaReserved=True").await;
+    crate::checks::answer(scene, "Ready", json!({})).await;
+    scene.job("train").runs().await;
+    let start = since(scene, "train", "Admitted=True").await;
+    let next = scene.object("Workload", &resize(scene, 2).await);
+    assert_eq!(next.is("berth/TookOver=True").await["message"], r#"{"main":1}"#);
+
+    let end = second(&next.is("Evicted=True").await["lastTransitionTime"]);
+    assert!(end - start >= 15, "{start} to {end}");
+    scene.job("train").has("/spec/suspend", true).await;
+    scene.job("train").stops().await;
+    let released = second(&next.is("QuotaReserved=False").await["lastTransitionTime"]);
+    // Only one pod ever ran.
+    let bill = end - start..=released - start + 1;
+    ledger(scene, "growing").until("the whole bill", |it| bill.contains(&core_seconds(it))).await;
+}
+
+async fn a_growing_job_needs_budget_only_for_its_new_pods(scene: &mut Scene) {
+    scene.queue(queue("modest").annotated("berth/budget-per-month", "cpu: 2500m")).await;
+    run(scene, elastic(1).labelled(QUEUE, "modest").labelled(TIME_LIMIT, "3570")).await;
+    scene.object("Workload", &resize(scene, 2).await).is("Admitted=True").await;
 }
 
 async fn a_run_ends_when_its_job_did_although_no_manager_ran(scene: &mut Scene) {

@@ -260,6 +260,12 @@ async fn rays_autoscaler_grows_a_cluster_on_its_worker_within_the_quota_at_home(
     let stored = original.has("/spec/workerGroupSpecs/0/replicas", 2).await;
     let refusal = home.api.patch(&stored, replicas(5)).await.unwrap_err().message;
     assert!(refusal.contains("the autoscaler on its worker cluster"), "{refusal}");
+    if home.cluster().is_some() {
+        let tenant = crate::tenants::account(home, "tenant", &["pods", "rayclusters"]).await;
+        let smaller = json!({}).annotated("kueue.x-k8s.io/raycluster-podset-replica-sizes", "[]");
+        let refusal = tenant.patch(&stored, berth_testbed::Patch::Merge(smaller)).await.unwrap_err().message;
+        assert!(refusal.contains("only the manager may change it"), "{refusal}");
+    }
 
     at_home.patch(json!({"spec": {"stopPolicy": "HoldAndDrain"}})).await;
     at_home.has(cores, "0").await;

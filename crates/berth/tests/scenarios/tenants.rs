@@ -9,9 +9,9 @@ const QUEUE: &str = "kueue.x-k8s.io/queue-name";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 /// A client that may write those resources in the namespace `default`.
-async fn account(scene: &Scene, name: &str, resources: &[&str]) -> Api {
+pub(crate) async fn account(scene: &Scene, name: &str, resources: &[&str]) -> Api {
     let verbs = ["create", "get", "list", "update", "patch", "delete"];
-    let rule = json!({"apiGroups": ["", "batch", "apps"], "resources": resources, "verbs": verbs});
+    let rule = json!({"apiGroups": ["", "batch", "apps", "ray.io"], "resources": resources, "verbs": verbs});
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": "default"}],

@@ -20,6 +20,7 @@ use crate::store::{Phase, Store, WorkloadEntry};
 
 /// What is in the way is not the Workload's own, so nothing tells when it has gone. A reconcile costs no request.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+const NOT_NEEDED: &str = "the provisioning request is not needed";
 
 /// How one check stands.
 struct Progress<'a> {
@@ -86,8 +87,7 @@ impl ProvisioningState {
                 let usable =
                     attempts.filter(|it| requirements.is_served_by(it.request) && !it.is_spent(stored));
                 if pod_sets.is_empty() {
-                    progress.next =
-                        with_state(stored, CheckState::Ready, "the provisioning request is not needed");
+                    progress.next = with_state(stored, CheckState::Ready, NOT_NEEDED);
                 } else if let Some(current) = usable.max_by_key(|attempt| attempt.number) {
                     progress.next = current.verdict(stored, config, &pod_sets, admitted);
                     progress.current = Some(current);
@@ -100,6 +100,7 @@ impl ProvisioningState {
                     progress.next_request = Some(next_request);
                 }
             }
+            (CheckState::Ready, _) if stored.message == NOT_NEEDED => {}
             // The nodes are there, so no later edit of the config takes the request away.
             (state, config) => {
                 progress.current = attempts.max_by_key(|attempt| attempt.number);

@@ -171,7 +171,7 @@ fn run_ahead(store: &Store, scheduler: &Scheduler, workload: &WorkloadEntry, now
     Run {
         local_queue: workload.local_queue.clone(),
         limit: store.time_limit(workload),
-        elapsed: workload.since(ADMITTED).map_or(0, |start| (now - start.0).max(0)),
+        elapsed: workload.started_at().map_or(0, |start| (now - start.0).max(0)),
         longest_rest: match workload.held() {
             Some(_) => latest_end(store, scheduler, workload).map(|end| end.0 - now),
             None => longest_run(store, workload).map(|run| run.get().into()),

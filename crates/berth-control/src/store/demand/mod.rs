@@ -161,8 +161,7 @@ pub(crate) fn charge(index: usize, shape: &PodSetShape, context: &ChargeContext)
     let on_node = context.places.then(|| {
         let needs = context.devices.node_needs(context.namespace, &pod.claims, context.settings.gates);
         let mut amounts = Map::from_iter(to_amounts(&total));
-        needs.amounts.into_iter().for_each(|(name, amount)| *amounts.entry(name).or_default() += amount);
-        placement.avoid(needs.unsuited);
+        needs.into_iter().for_each(|(name, amount)| *amounts.entry(name).or_default() += amount);
         amounts.into_iter().collect()
     });
     let devices = context.devices.charge(context.namespace, &pod.claims, &total, context.settings, &path);

@@ -9,7 +9,7 @@ mod price;
 #[cfg(test)]
 mod tests;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::hash::Hash;
@@ -22,8 +22,8 @@ use berth_api::{Map, Quantity, ResourceList, SmolStr};
 use serde::Deserialize;
 
 use self::inventory::Inventory;
-use self::objects::{Class, Exactly, Request, Slice, Specified, TaintRule, Template};
-use self::on_nodes::NodeNeeds;
+use self::objects::{Class, Request, Slice, Specified, TaintRule, Template};
+use self::on_nodes::Counts;
 use super::Store;
 use super::demand::add;
 use crate::base::{DeviceKind, Effects, RawObject, put};
@@ -45,7 +45,7 @@ pub(crate) struct Devices {
     inventory: Inventory,
     /// Equal templates are priced once, until a template, class or slice changes.
     prices: RefCell<BTreeMap<Vec<Request>, Result<ResourceList, String>>>,
-    node_needs: RefCell<BTreeMap<Exactly, NodeNeeds>>,
+    counts: OnceCell<Counts>,
     taint_rules: Map<TaintRule>,
     changes: u64,
 }
@@ -172,8 +172,8 @@ impl Devices {
         };
         if changed {
             self.prices.get_mut().clear();
-            self.node_needs.get_mut().clear();
-            self.changes += u64::from(kind != DeviceKind::Template);
+            self.counts.take();
+            self.changes += 1;
         }
         Ok(changed)
     }
@@ -193,14 +193,14 @@ impl Store {
     ) -> Result<(), FieldError> {
         if self.devices.set(kind, key, raw)? && self.is_current() {
             let claimants = self.workloads.by_claim_template();
+            // What any claim takes of its node may change too, also for a Workload that holds quota.
+            let is_placed = self.settings.gates.enabled(Gate::KueueDRADeviceFeasibility);
             let concerned = match kind {
-                DeviceKind::Template => claimants.get(key).copied().collect(),
-                DeviceKind::Slice | DeviceKind::TaintRule => claimants.values().copied().collect(),
-                // A holder takes the devices of its nodes under the name that the class gives them.
-                DeviceKind::Class => self.select(|it| {
-                    let is_placed = self.settings.gates.enabled(Gate::KueueDRADeviceFeasibility);
-                    (it.held().is_none() || is_placed) && !it.is_finished()
-                }),
+                DeviceKind::Template if !is_placed => claimants.get(key).copied().collect(),
+                DeviceKind::Class => {
+                    self.select(|it| (it.held().is_none() || is_placed) && !it.is_finished())
+                }
+                _ => claimants.values().copied().collect(),
             };
             self.enqueue_workloads(concerned, effects);
         }

@@ -68,6 +68,13 @@ pub(super) struct DeviceToleration {
     effect: SmolStr,
 }
 
+impl std::fmt::Display for DeviceToleration {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { key, operator, value, effect } = self;
+        write!(out, "{key}{}{value}:{effect}", if operator == "Exists" { "" } else { "=" })
+    }
+}
+
 impl DeviceToleration {
     pub(super) fn tolerates(&self, taint: &berth_engine::Taint) -> bool {
         let Self { key, operator, value, effect } = self.clone();

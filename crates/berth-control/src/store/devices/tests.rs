@@ -277,7 +277,7 @@ fn a_rule_taints_the_devices_that_it_selects() {
         site.store(DeviceKind::TaintRule, "rule", json!({"spec": spec}));
         let amounts = Map::from_iter(site.devices.on_nodes(gates).remove("a").unwrap());
         assert_eq!(amounts["deviceclass.resource.kubernetes.io/whole"], 2);
-        amounts["untainted.deviceclass.resource.kubernetes.io/whole"]
+        amounts["deviceclass.resource.kubernetes.io/whole without taints"]
     };
     assert_eq!(untainted(json!({}), "NoSchedule"), 0);
     assert_eq!(untainted(json!({"pool": "pool", "device": "x"}), "NoExecute"), 1);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use self::pods::default_submitter;
 pub(super) use self::pods::worker_count;
-pub use self::worker_size::reflected_size;
+pub use self::worker_size::{changes_reflected_size, reflected_size};
 use crate::dependency::Dependency;
 use crate::job::Progress;
 use crate::job_pod_set::{JobPodSet, MAX_POD_SETS, PodSetLocation};

@@ -1,5 +1,6 @@
 //! A Ray cluster whose autoscaler runs on a MultiKueue worker. Its size comes back in an annotation of the original.
 
+use berth_api::field::{FieldError, Path};
 use berth_api::gates::{Gate, Gates};
 use berth_api::{SmolStr, keys};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::json;
 
 const NONE: &str = "[]";
 
-#[derive(Deserialize, Serialize)]
+#[derive(PartialEq, Deserialize, Serialize)]
 struct Size {
     name: SmolStr,
     count: i32,
@@ -81,14 +82,24 @@ pub fn reflected_size(original: &Value, copy: &Value, gates: &Gates) -> Option<V
         Ray::Job | Ray::Service => sizes_in(copy),
     };
     sizes.retain(|size| ray.groups(original).any(|group| group_name(group) == size.name));
-    let (sizes, metadata) = (json!(sizes), &copy["metadata"]);
-    if ray.is_stopped(original) || sizes == json!(sizes_in(original)) {
+    if ray.is_stopped(original) || sizes == sizes_in(original) {
         return Some(Vec::new());
     }
+    let (sizes, metadata) = (json!(sizes), &copy["metadata"]);
     let revision = format!("{}-{}", metadata["uid"].as_str().unwrap_or_default(), metadata["generation"]);
     let annotations = [
         (keys::RAYCLUSTER_POD_SET_REPLICA_SIZES, sizes.to_string()),
         (keys::RAYCLUSTER_GENERATION, revision),
     ];
     Some(annotations.iter().map(|(key, value)| json::add_annotation(key, value)).collect())
+}
+
+/// Returns the refusal for anyone but the manager, if the update changes the size for which the job is charged.
+pub fn changes_reflected_size(new: &Value, old: &Value, gates: &Gates) -> Option<FieldError> {
+    Ray::of(old).filter(|ray| ray.scales_on_worker(old, gates) && sizes_in(new) != sizes_in(old))?;
+    let path = Path::root("metadata.annotations").key(keys::RAYCLUSTER_POD_SET_REPLICA_SIZES);
+    Some(FieldError::forbidden(
+        path,
+        "holds the size on the worker cluster, and only the manager may change it",
+    ))
 }

@@ -73,7 +73,8 @@ async fn selectors_and_taints_rule_nodes_out(scene: &mut Scene) {
     let new = json!({"deviceClassName": "card", "selectors": [selector]});
     let tolerant = new.clone().with(json!({"tolerations": [{"key": "hot", "operator": "Exists"}]}));
     let hot = model("new").with(json!({"taints": [{"key": "hot", "effect": "NoSchedule"}]}));
-    let slices = [cards_on("a", &[model("old")]), cards_on("b", &[hot]), cards_on("c", &[model("new")])];
+    let slices =
+        [cards_on("a", &[model("old")]), cards_on("b", &[hot]), cards_on("c", &[model("new"), model("old")])];
     site(scene, [template("new", new), template("tolerant", tolerant)].into_iter().chain(slices).collect())
         .await;
     assert_eq!(host_of(scene, claiming("first", 1, "new")).await, "c");

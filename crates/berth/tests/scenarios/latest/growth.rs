@@ -1,19 +1,20 @@
 //! Elastic jobs that grow by as many pods as there is quota for.
 
 use berth_testbed::Scene;
-use berth_testbed::fixtures::{With, quotas};
+use berth_testbed::fixtures::{With, job, named, priority_class, quotas};
 use serde_json::{Value, json};
 
 use super::latest;
 use crate::elastic::{elastic, resize, spawn};
 use crate::kinds::{all_kinds, install, submit, with_memory};
 use crate::pods::{is_charged, starts, stays_gated};
-use crate::{run, team};
+use crate::{PRIORITY, preempting, run, team};
 
 crate::scenarios![
     a_job_takes_what_is_free_and_the_rest_later with in_part(),
     a_stopped_job_returns_with_at_least_its_first_size with in_part(),
     a_job_can_shrink_below_its_first_size with in_part(),
+    a_job_that_has_grown_in_part_gives_up_pods with in_part(),
     the_first_group_of_a_ray_cluster_grows_first with in_part().with(all_kinds()),
     a_strategy_that_cannot_work_is_refused with in_part().with(all_kinds()),
 ];
@@ -78,6 +79,17 @@ async fn a_job_can_shrink_below_its_first_size(scene: &mut Scene) {
     is_charged(scene, 1).await;
 }
 
+async fn a_job_that_has_grown_in_part_gives_up_pods(scene: &mut Scene) {
+    scene.queue(preempting(team(4)).annotated("berth/victim-choice", "LeastWaste")).await;
+    run(scene, elastic(2).annotated(STRATEGY, "partial").annotated("berth/min-pods", "2")).await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 6}})).await;
+    is_charged(scene, 4).await;
+    scene.create([priority_class("high", 9)]).await;
+    run(scene, job("urgent", "team", 1).labelled(PRIORITY, "high")).await;
+    is_charged(scene, 4).await;
+    assert_eq!(scene.job("train").has("/spec/parallelism", 6).await["spec"]["suspend"], false);
+}
+
 async fn ray_cluster(scene: &Scene) -> Value {
     install(scene, "RayCluster")
         .await
@@ -100,7 +112,7 @@ async fn the_first_group_of_a_ray_cluster_grows_first(scene: &mut Scene) {
     cluster.patch(json!({"spec": spec})).await;
     is_charged(scene, 7).await;
 
-    let slices = scene.api.list(&berth_testbed::fixtures::named("Workload", "")).await.unwrap();
+    let slices = scene.api.list(&named("Workload", "")).await.unwrap();
     let granted = |slice: &Value| {
         let assignments = slice["status"]["admission"]["podSetAssignments"].as_array()?;
         Some(assignments.iter().map(|it| it["count"].clone()).collect::<Value>())
@@ -111,7 +123,7 @@ async fn the_first_group_of_a_ray_cluster_grows_first(scene: &mut Scene) {
 }
 
 async fn a_strategy_that_cannot_work_is_refused(scene: &mut Scene) {
-    let (hosts, plain) = (ray_cluster(scene).await, berth_testbed::fixtures::job("train", "team", 1));
+    let (hosts, plain) = (ray_cluster(scene).await, job("train", "team", 1));
     let whole = submit(scene, &hosts.clone().annotated(STRATEGY, "atomic")).await.0;
     let refusal =
         scene.api.update(&whole.has("/spec/suspend", true).await.annotated(STRATEGY, "partial")).await;

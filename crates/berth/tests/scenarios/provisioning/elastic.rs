@@ -12,6 +12,8 @@ use crate::pods::starts;
 crate::scenarios![
     each_step_asks_for_its_own_pods_and_a_stop_for_all_again
         with latest(&["ElasticJobsViaWorkloadSlicesForProvisioningRequests"]),
+    a_growth_that_is_taken_back_loses_its_request
+        with latest(&["ElasticJobsViaWorkloadSlicesForProvisioningRequests"]),
 ];
 
 /// Sees a request for so many pods, and provides it under that booking.
@@ -57,4 +59,15 @@ async fn each_step_asks_for_its_own_pods_and_a_stop_for_all_again(scene: &mut Sc
     slice.is("QuotaReserved=False").await;
     slice.patch(json!({"spec": {"active": true}})).await;
     provision(scene, &last, 3, "third").await;
+}
+
+async fn a_growth_that_is_taken_back_loses_its_request(scene: &mut Scene) {
+    provisioned_queue(scene, json!({})).await;
+    scene.create([elastic(1)]).await;
+    provision(scene, &slice_of(scene, 1).await, 1, "first").await;
+    scene.job("train").runs().await;
+    let request = request_named(scene, &format!("{}-nodes-1", resize(scene, 3).await));
+    request.exists().await;
+    scene.job("train").patch(json!({"spec": {"parallelism": 1}})).await;
+    request.is_gone().await;
 }
