@@ -49,7 +49,8 @@ pub(super) fn a_growing_job_runs_without_a_gap(step: &Step) -> Verdict {
     let is_reserved =
         step.resource == WORKLOADS && step.new.is("QuotaReserved") && !step.old.is("QuotaReserved");
     let earlier = step.new.replaces().and_then(|name| step.view.get(WORKLOADS, name));
-    let ran = earlier.is_some_and(|it| it.reservation().is_some() && it.is("Admitted"));
+    let is_started = |slice| step.view.job_of(slice).is_some_and(|job| !job.is_suspended());
+    let ran = earlier.is_some_and(|it| it.reservation().is_some() && it.is("Admitted") && is_started(it));
     require!(!is_reserved || !ran || run_start(step.new).is_some(), "{} is not billed", step.new.name());
     Ok(())
 }
