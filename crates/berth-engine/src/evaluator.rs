@@ -50,6 +50,8 @@ pub(crate) struct Evaluator<'a> {
     pub identity: &'a Identity,
     /// The uids of the holders that the head must not preempt.
     pub spared: Option<&'a BTreeSet<Name>>,
+    /// The uids of those that the head has preempted before. They are listed only if its queue has rules.
+    pub past_victims: Vec<&'a Name>,
     /// The uid of the Workload that the head replaces, which it must not preempt either.
     pub predecessor: Option<&'a Name>,
     /// Flavors that need preemption are skipped.

@@ -60,3 +60,9 @@ fn a_victim_is_not_preempted_without_end_beside_a_reserved_window() {
     let time = MODES.iter().find(|mode| mode.name == "time").unwrap();
     assert_eq!(simulate(296, time.options()).violation, None);
 }
+
+#[test]
+fn a_rule_and_a_reclaim_do_not_take_turns_for_ever() {
+    let features = berth_sim::Features { latest: true, time: true, ..Default::default() };
+    assert_eq!(simulate(132, Options { features, ..Options::default() }).violation, None);
+}

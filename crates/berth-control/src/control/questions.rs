@@ -67,7 +67,9 @@ impl Control {
     /// Plans every object again, and describes each write that the work queue does not know of. There is none unless
     /// some code has changed what a plan depends on, and has not enqueued its object. The simulation checks that.
     pub fn unqueued_writes(&self, now: Timestamp) -> Vec<String> {
-        if !self.is_leading() || self.work_queue.has_dirty() {
+        // A timer that is due has yet to enqueue what depends on its object.
+        let is_due = self.work_queue.next_deadline().is_some_and(|due| due <= now);
+        if !self.is_leading() || self.work_queue.has_dirty() || is_due {
             return Vec::new();
         }
         let checks = self.store.workloads().all().map(|(_, workload)| TURN.at(&workload.key));

@@ -236,8 +236,16 @@ impl Engine {
     ) -> Option<Evaluator<'a>> {
         self.effort += if demand.is_placed() { effort::PLACEMENT } else { effort::VERDICT };
         let (queue_state, identity) = (&self.queue_states[&queue], &self.entries[&id].identity);
+        let policy = queue_state.policy.as_ref()?;
+        let mut past_victims = Vec::new();
+        if policy.has_rules() {
+            let preemptions = self.queue_states.values().flat_map(|it| &it.preempted_by);
+            past_victims
+                .extend(preemptions.filter(|(_, by)| by.contains(&identity.uid)).map(|(victim, _)| victim));
+        }
         Some(Evaluator {
-            view: self.inputs.view(queue, queue_state.policy.as_ref()?),
+            view: self.inputs.view(queue, policy),
+            past_victims,
             forest: &mut self.forest,
             nodes: &mut self.nodes,
             obtainable,

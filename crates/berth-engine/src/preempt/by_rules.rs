@@ -44,6 +44,8 @@ impl<'a> VictimSearch<'a> {
         let allowed = all.filter(|(victim_order, holder)| {
             // Rules may allow two Workloads to preempt each other, so a victim never strikes back by one.
             !self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid))
+                // One that is back has reclaimed its own quota, and would do so again and again.
+                && ((holder.evicted && !holder.is_promised()) || !self.past_victims.contains(&&holder.identity.uid))
                 && !taken.contains(&victim_order.id)
                 && rules().any(|rule| rule.allows(forest, own, self.identity, holder))
         });

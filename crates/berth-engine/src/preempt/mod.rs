@@ -100,6 +100,7 @@ impl Evaluator<'_> {
             view,
             identity: self.identity,
             spared: self.spared,
+            past_victims: &self.past_victims,
             is_within_nominal,
             in_windows: self.bounds.map(|bounds| &bounds.in_windows),
             predecessor: self.predecessor,
@@ -125,6 +126,7 @@ struct VictimSearch<'a> {
     view: QueueView<'a>,
     identity: &'a Identity,
     spared: Option<&'a BTreeSet<Name>>,
+    past_victims: &'a [&'a Name],
     /// The whole request fits in the queue's own quota, which it may take back even from a past preemptor.
     is_within_nominal: bool,
     only_reclaims: bool,

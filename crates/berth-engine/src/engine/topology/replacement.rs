@@ -161,6 +161,7 @@ impl Engine {
             obtainable: &mut Obtainable::default(),
             identity: &holder.identity,
             spared: queue_state.preempted_by.get(&holder.identity.uid),
+            past_victims: Vec::new(),
             predecessor: Some(&holder.identity.uid),
             only_fits: false,
             pinned: None,
