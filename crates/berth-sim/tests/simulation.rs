@@ -66,3 +66,9 @@ fn a_rule_and_a_reclaim_do_not_take_turns_for_ever() {
     let features = berth_sim::Features { latest: true, time: true, ..Default::default() };
     assert_eq!(simulate(132, Options { features, ..Options::default() }).violation, None);
 }
+
+#[test]
+fn a_preemptor_heeds_a_window_that_is_set_while_its_victim_stops() {
+    let waste = MODES.iter().find(|mode| mode.name == "waste").unwrap();
+    assert_eq!(simulate(6052, waste.options()).violation, None);
+}

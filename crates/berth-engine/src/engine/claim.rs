@@ -114,6 +114,13 @@ impl Engine {
         fits_without(&mut plan.assignment, &plan.victims).then_some(plan)
     }
 
+    /// A plan knows only the windows of maintenance that there were when it was made.
+    pub(super) fn forget_planned_places(&mut self) {
+        let claims = self.queue_states.values_mut().filter_map(|it| it.claim.as_mut());
+        claims.filter(|it| it.plan.assignment.placement_plan.is_some()).for_each(Claim::forget_flavors);
+        self.revoke_placed();
+    }
+
     /// Returns true if the queue has a record of who preempted the waiting Workload.
     pub(super) fn was_victim(&self, queue: QuotaNodeId, id: WorkloadId) -> bool {
         self.queue_states[&queue].preempted_by.contains_key(&self.entries[&id].identity.uid)

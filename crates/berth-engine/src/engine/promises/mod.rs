@@ -137,6 +137,19 @@ impl Engine {
         }
     }
 
+    pub(super) fn revoke_placed(&mut self) {
+        for id in self.promises.oldest_first() {
+            if self
+                .promises
+                .by_workload
+                .get(&id)
+                .is_some_and(|it| it.plan.assignment.placement_plan.is_some())
+            {
+                self.revoke(id);
+            }
+        }
+    }
+
     /// A strict queue starts in order, so a head that outranks promised Workloads goes before them.
     pub(super) fn revoke_behind(
         &mut self,

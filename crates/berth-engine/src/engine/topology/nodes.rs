@@ -50,6 +50,7 @@ impl Engine {
         if has_new_window {
             let timing = &mut self.inputs.timing;
             (timing.has_maintenance, timing.outdated) = (!self.nodes.windows().is_empty(), true);
+            self.forget_planned_places();
         }
         if changed {
             self.neighbours.node_changes += 1;

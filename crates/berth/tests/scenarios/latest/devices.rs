@@ -55,7 +55,8 @@ async fn pods_go_where_devices_are_free_and_preempt_for_them(scene: &mut Scene) 
     let pair = template("pair", json!({"deviceClassName": "card", "count": 2}));
     site(scene, vec![pair, cards_on("a", &[model("new")]), cards_on("b", &[model("new"), model("new")])])
         .await;
-    assert_eq!(host_of(scene, claiming("first", 1, "pair")).await, "b");
+    scene.create([priority_class("high", 9)]).await;
+    assert_eq!(host_of(scene, claiming("first", 1, "pair").labelled(PRIORITY, "high")).await, "b");
     scene.kill_manager().await;
     scene.start_manager().await;
     leave_waiting_as(scene, claiming("second", 1, "pair"), NO_ROOM).await;
@@ -63,7 +64,7 @@ async fn pods_go_where_devices_are_free_and_preempt_for_them(scene: &mut Scene) 
     scene.workload("second").has(ONLY_HOST, "c").await;
     scene.job("second").runs().await;
 
-    scene.create([priority_class("high", 9), claiming("urgent", 1, "pair").labelled(PRIORITY, "high")]).await;
+    scene.create([claiming("urgent", 1, "pair").labelled(PRIORITY, "high")]).await;
     see_evicted(scene, "second", "Preempted").await;
     scene.workload("urgent").has(ONLY_HOST, "c").await;
 }
