@@ -38,16 +38,22 @@ impl Step<'_> {
         self.add_missing_checks();
         self.admit_if_ready();
         self.unset(TOOK_OVER);
-        if let Some(pods) = self.situation.inherited_pods.as_ref().filter(|_| !self.status().holds(ADMITTED))
-        {
-            self.set(TOOK_OVER, true, "PodsRunning", &serde_json::json!(pods).to_string());
-        }
+        self.take_over_pods();
         self.report_pods_ready();
     }
 
     pub(super) fn take_over(&mut self, admission: &Admission, variant: &str) {
         self.reserve(admission);
         self.set(ADMITTED, true, ADMITTED, &ADMITTED_AS.join(variant));
+    }
+
+    /// A slice that is not admitted at once answers for its job's running pods all the same.
+    fn take_over_pods(&mut self) {
+        let pods = self.situation.inherited_pods.as_ref();
+        if let Some(pods) = pods.filter(|_| running_since(self.status()).is_none()) {
+            self.unset(TOOK_OVER);
+            self.set(TOOK_OVER, true, "PodsRunning", &serde_json::json!(pods).to_string());
+        }
     }
 
     pub(super) fn while_holding(&mut self) {
@@ -69,6 +75,7 @@ impl Step<'_> {
             || self.follow_dispatch();
         if !ended {
             self.admit_if_ready();
+            self.take_over_pods();
         }
     }
 

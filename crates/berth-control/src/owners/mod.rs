@@ -36,8 +36,8 @@ pub(crate) use self::priority::priority_of;
 pub(crate) use self::run_end::{earlier_end, still_runs};
 pub(crate) use self::shrinking::elasticity;
 pub(crate) use self::slices::{
-    REPLACED, awaits_assignment_update, has_its_share_ready, is_being_replaced, is_provisioned_in_steps,
-    last_admitted, may_leave_flavor, outgrown_slice, predecessor_of,
+    REPLACED, awaits_assignment_update, has_its_share_ready, inherited_pods, is_being_replaced,
+    is_provisioned_in_steps, last_admitted, may_leave_flavor, outgrown_slice, predecessor_of,
 };
 use self::slices::{current_slice, is_past, owner_of_slice};
 pub(crate) use self::spec::{adopt, follow_job, reprice, rewrite_outdated};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use berth_api::annotations::EXTENSION;
 use berth_api::gates::Gate;
 use berth_api::v1beta2::WorkloadSpec;
-use berth_api::{SmolStr, keys};
+use berth_api::{Map, SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{RunState, workload_name};
 
@@ -193,6 +193,19 @@ pub(crate) fn last_admitted<'a>(store: &'a Store, slice: &'a WorkloadEntry) -> O
     };
     let mut chain = std::iter::successors(earlier(&slice), earlier).take(FARTHEST);
     chain.find(|it| it.status.holds(ADMITTED)).filter(|it| !it.status.holds(EVICTED))
+}
+
+/// Returns the pods of each pod set that run on an earlier slice, and that this one takes over with its quota.
+pub(crate) fn inherited_pods(store: &Store, slice: &WorkloadEntry) -> Option<Map<i32>> {
+    let earlier = match slice.held() {
+        None => predecessor_of(store, slice).filter(|it| it.run_start().is_some()),
+        // The job may have started while this reservation was being written, or another manager may have made it.
+        Some(_) => {
+            let job = store.jobs().get(slice.job.as_ref()?)?;
+            last_admitted(store, slice).filter(|_| job.job.state == RunState::Running)
+        }
+    };
+    Some(earlier?.billed_pods())
 }
 
 /// Returns whether it is a slice whose empty pod sets may get other flavors as they grow.

@@ -116,7 +116,7 @@ impl<'a> Context<'a> {
             time_limit: store.time_limit(workload),
             default_limit: store.default_limit(workload),
             inherited_seconds: store.inherited_seconds(workload, now.as_second()),
-            inherited_pods: store.inherited_pods(workload),
+            inherited_pods: owners::inherited_pods(store, workload),
             fails_on_timeout: false,
             notice_until: notice.map(|notice| Time(notice.stop_at)),
             billing: None,

@@ -96,13 +96,6 @@ impl Store {
         Some(ran.saturating_add(earlier.status.accumulated_past_execution_time_seconds.unwrap_or(0)))
     }
 
-    /// Returns the pods that run on the slice which a waiting one is to replace, if that has started.
-    pub(crate) fn inherited_pods(&self, slice: &WorkloadEntry) -> Option<berth_api::Map<i32>> {
-        let earlier =
-            self.continued_by(slice).filter(|it| it.is_sibling_of(slice) && it.run_start().is_some())?;
-        Some(earlier.billed_pods())
-    }
-
     /// Returns why the limits on that route keep a waiting Workload out.
     pub(crate) fn breach(&self, workload: &WorkloadEntry, route: Route) -> Option<String> {
         let local = &route.local.filter(|_| self.has_limits())?.metadata;

@@ -49,8 +49,10 @@ pub(super) fn a_growing_job_runs_without_a_gap(step: &Step) -> Verdict {
     let is_reserved =
         step.resource == WORKLOADS && step.new.is("QuotaReserved") && !step.old.is("QuotaReserved");
     let earlier = step.new.replaces().and_then(|name| step.view.get(WORKLOADS, name));
+    // A write may land 8 seconds after it was sent. One that was sent before the admission is made up for later.
+    let is_old = |slice| since(slice, "Admitted").is_some_and(|start| step.second - start > 9);
     let is_started = |slice| step.view.job_of(slice).is_some_and(|job| !job.is_suspended());
-    let ran = earlier.is_some_and(|it| it.reservation().is_some() && it.is("Admitted") && is_started(it));
+    let ran = earlier.is_some_and(|it| it.reservation().is_some() && is_old(it) && is_started(it));
     require!(!is_reserved || !ran || run_start(step.new).is_some(), "{} is not billed", step.new.name());
     Ok(())
 }

@@ -266,3 +266,17 @@ async fn a_ledger_of_version_1_is_carried_on(scene: &mut Scene) {
     assert_eq!(core_seconds(&migrated), 7200 + ran(scene, "train").await);
     assert_eq!([0, 1].map(|place| content(&migrated)["series"][place]["flavor"].clone()), ["", "plain"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_growth_that_another_manager_reserved_is_billed_too() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    crate::checks::checked_queue(&scene).await;
+    scene.create([elastic(1)]).await;
+    scene.workload("train").is("QuotaReserved=True").await;
+    crate::checks::answer(&scene, "Ready", json!({})).await;
+    scene.job("train").runs().await;
+    let next = scene.object("Workload", &resize(&scene, 2).await);
+    let reserved = next.is("QuotaReserved=True").await;
+    next.patch_status(json!({"conditions": [reserved]})).await;
+    assert_eq!(next.is("berth/TookOver=True").await["message"], r#"{"main":1}"#);
+}
