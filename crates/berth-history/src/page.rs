@@ -81,7 +81,9 @@ pub(crate) async fn read(
     for sql in statements(filter, visible) {
         // Once the page is full, only a job that ended later can still get on it.
         let least = found.keys().nth(limit).map(|Reverse(Position(end, _))| *end);
-        let sql = sql.given(" AND ended >= ", least).text(" ORDER BY ended DESC, uid DESC LIMIT ");
+        // Without a bound on the end, SQLite sorts the whole table rather than walk an index.
+        let sql = sql.text(" AND ended >= ").value(least.unwrap_or(i64::MIN));
+        let sql = sql.text(" ORDER BY ended DESC, uid DESC LIMIT ");
         let rows = sql
             .value(i64::try_from(limit + 1).unwrap_or(OPEN))
             .rows::<(i64, String, String)>(connection)

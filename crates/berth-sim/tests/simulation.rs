@@ -72,3 +72,9 @@ fn a_preemptor_heeds_a_window_that_is_set_while_its_victim_stops() {
     let waste = MODES.iter().find(|mode| mode.name == "waste").unwrap();
     assert_eq!(simulate(6052, waste.options()).violation, None);
 }
+
+#[test]
+fn a_failed_hosts_pod_rejoins_its_slice_although_a_short_one_is_elsewhere() {
+    let waste = MODES.iter().find(|mode| mode.name == "waste").unwrap();
+    assert_eq!(simulate(4990, waste.options()).violation, None);
+}

@@ -29,8 +29,11 @@ impl Nodes {
         let layers = &mut Arc::make_mut(&mut gang.shape).layers;
         // A last slice may be short, and is not broken if all of it was on that host.
         let stay = assignment.pods().unsigned_abs().saturating_sub(gang.pods);
-        let is_broken =
-            |layer: &Layer| !gang.pods.is_multiple_of(layer.size) && !stay.is_multiple_of(layer.size);
+        let is_broken = |layer: &Layer| {
+            let is_short = |pods: &u64| !pods.is_multiple_of(layer.size.into());
+            let leaves_a_part = pods_by_domain(tree, assignment, layer.level, host).values().any(is_short);
+            is_short(&gang.pods.into()) && (is_short(&stay.into()) || leaves_a_part)
+        };
         if let Some(broken) = layers.iter().rposition(is_broken) {
             let layer = layers[broken];
             layers.drain(..=broken);
