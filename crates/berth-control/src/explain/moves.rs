@@ -54,7 +54,7 @@ pub(super) fn notes_on(context: Context, workload: &WorkloadEntry, audience: Aud
     let earlier = owners::predecessor_of(store, workload).filter(|_| workload.held().is_none());
     let running = earlier.or(workload.pods_taken_over().map(|_| workload));
     let growing = running.map(|slice| {
-        let pods: i64 = slice.billed_pods().into_values().map(i64::from).sum();
+        let pods: i64 = slice.pods_allowed().into_values().map(i64::from).sum();
         format!("The job runs on with {pods} of its pods meanwhile. Only the others wait.")
     });
     moved.into_iter().chain(shrinking).chain(growing).chain(hit).collect()

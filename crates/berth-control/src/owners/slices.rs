@@ -205,7 +205,7 @@ pub(crate) fn inherited_pods(store: &Store, slice: &WorkloadEntry) -> Option<Map
             last_admitted(store, slice).filter(|_| job.job.state == RunState::Running)
         }
     };
-    Some(earlier?.billed_pods())
+    Some(earlier?.pods_allowed())
 }
 
 /// Returns whether it is a slice whose empty pod sets may get other flavors as they grow.

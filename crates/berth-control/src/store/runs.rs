@@ -106,8 +106,8 @@ impl WorkloadEntry {
         serde_json::from_str(&condition.message).ok().filter(|_| self.started_at().is_some())
     }
 
-    /// Returns for how many pods of each pod set a run on its admission is billed now.
-    pub(crate) fn billed_pods(&self) -> Map<i32> {
+    /// Returns how many pods of each pod set may run on its admission now.
+    pub(crate) fn pods_allowed(&self) -> Map<i32> {
         let taken_over = self.pods_taken_over();
         let pods = |name: &SmolStr| {
             let running = taken_over.as_ref().and_then(|it| it.get(name)).map_or(i32::MAX, |it| (*it).max(0));
@@ -118,9 +118,7 @@ impl WorkloadEntry {
 
     /// Returns what a run on its admission is billed for now: less after a resize, but not for pods that end early.
     pub(crate) fn billed_usage(&self) -> Vec<Usage> {
-        let (assignments, pods) =
-            (self.status.admission.iter().flat_map(|it| &it.pod_set_assignments), self.billed_pods());
-        assignments.flat_map(|it| self.usage_of_pods(it, pods.get(&it.name).copied())).collect()
+        self.status.admission.as_ref().map(|admission| self.usage(admission, false)).unwrap_or_default()
     }
 
     /// Returns the run on its admission.

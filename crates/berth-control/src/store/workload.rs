@@ -233,15 +233,9 @@ impl WorkloadEntry {
 
     pub(crate) fn usage_of(&self, assignment: &PodSetAssignment, reclaims: bool) -> Vec<Usage> {
         let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
-        self.usage_of_pods(assignment, shape.map(|shape| self.needed_pods(shape, reclaims)))
-    }
-
-    /// Returns the share of so many pods, or without a number of all.
-    pub(super) fn usage_of_pods(&self, assignment: &PodSetAssignment, pods: Option<i32>) -> Vec<Usage> {
         let mut usage = Vec::new();
-        let shape = self.shapes.iter().find(|shape| shape.name == assignment.name);
         let granted = assignment.count.or(shape.map(|shape| shape.count)).unwrap_or_default();
-        let needed = pods.unwrap_or(granted);
+        let needed = shape.map_or(granted, |shape| self.needed_pods(shape, reclaims));
         for (resource, quantity) in &assignment.resource_usage {
             let Some(flavor) = assignment.flavors.get(resource) else { continue };
             let whole = to_amount(resource, *quantity);

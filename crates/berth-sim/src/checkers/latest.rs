@@ -111,7 +111,7 @@ pub(super) fn no_block_is_crowded(step: &Step) -> Verdict {
 pub(super) fn a_slice_admitted_in_part_adds_pods(step: &Step) -> Verdict {
     let new =
         step.new.reservation().filter(|_| step.resource == WORKLOADS && step.old.reservation().is_none());
-    let in_part = new.filter(|it| it.pods < step.new.needed_pods());
+    let in_part = new.filter(|it| step.new.is_elastic() && it.pods < step.new.needed_pods());
     let Some((new, old)) = in_part.zip(step.view.inheritance(step.new)) else { return Ok(()) };
     require!(new.pods > old.pods, "{} went from {old:?} to {new:?}", step.new.name());
     Ok(())

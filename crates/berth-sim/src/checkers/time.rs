@@ -65,13 +65,10 @@ fn cores(workload: &Value) -> i64 {
     workload.assignment()["resourceUsage"]["cpu"].int()
 }
 
-/// Returns its cores before its admission or after any shrink. It had at least these for its whole run.
+/// Returns its cores after any shrink. It had at least these for its whole run.
 fn last_cores(workload: &Value) -> i64 {
     let granted = workload.assignment()["count"].int().max(1);
-    let at_first =
-        workload.condition(TOOK_OVER).and_then(|it| serde_json::from_str::<Value>(it["message"].text()).ok());
-    let at_first = at_first.map_or(granted, |pods| pods["main"].int());
-    cores(workload) / granted * granted.min(workload.pod_set()["count"].int()).min(at_first)
+    cores(workload) / granted * granted.min(workload.pod_set()["count"].int())
 }
 
 pub(super) fn rule(step: &Step, queue: &str, key: &str) -> Option<i64> {

@@ -8,7 +8,7 @@ use berth_testbed::{Scene, Subject, reference};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::elastic::{elastic, resize};
+use crate::elastic::{elastic, resize, slice_of};
 use crate::kinds::see_event;
 use crate::lifecycle::TIME_LIMIT;
 use crate::time::{second, since};
@@ -164,17 +164,19 @@ async fn a_job_is_billed_and_timed_while_its_growth_waits_for_a_check(scene: &mu
     scene.workload("train").is("QuotaReserved=True").await;
     crate::checks::answer(scene, "Ready", json!({})).await;
     scene.job("train").runs().await;
-    let start = since(scene, "train", "Admitted=True").await;
+    let first = scene.object("Workload", &slice_of(scene, 1).await);
+    let start = second(&first.is("Admitted=True").await["lastTransitionTime"]);
     let next = scene.object("Workload", &resize(scene, 2).await);
     assert_eq!(next.is("berth/TookOver=True").await["message"], r#"{"main":1}"#);
 
+    let grown = second(&next.is("QuotaReserved=True").await["lastTransitionTime"]);
+    let before = second(&first.is("Finished=True").await["lastTransitionTime"]) - start;
     let end = second(&next.is("Evicted=True").await["lastTransitionTime"]);
     assert!(end - start >= 15, "{start} to {end}");
     scene.job("train").has("/spec/suspend", true).await;
     scene.job("train").stops().await;
     let released = second(&next.is("QuotaReserved=False").await["lastTransitionTime"]);
-    // Only one pod ever ran.
-    let bill = end - start..=released - start + 1;
+    let bill = before + 2 * (end - grown)..=before + 2 * (released - grown);
     ledger(scene, "growing").until("the whole bill", |it| bill.contains(&core_seconds(it))).await;
 }
 
