@@ -1,6 +1,6 @@
 //! These tests run a handful of seeds, and show that the simulation itself can be trusted.
 
-use berth_sim::{Counts, MODES, Mode, Options, Plant, simulate};
+use berth_sim::{Counts, Features, MODES, Mode, Options, Plant, simulate};
 use clap::ValueEnum;
 
 #[test]
@@ -49,32 +49,36 @@ fn each_planted_fault_is_caught_by_its_checker() {
     }
 }
 
+fn assert_clean(seed: u64, features: Features) {
+    assert_eq!(simulate(seed, Options { features, ..Options::default() }).violation, None);
+}
+
 #[test]
 fn a_gated_pod_that_a_new_stateful_set_adopts_is_not_stranded() {
-    let serving = MODES.iter().find(|mode| mode.name == "serving").unwrap();
-    assert_eq!(simulate(13, serving.options()).violation, None);
+    assert_clean(13, Features { serving: true, ..Features::default() });
 }
 
 #[test]
 fn a_victim_is_not_preempted_without_end_beside_a_reserved_window() {
-    let time = MODES.iter().find(|mode| mode.name == "time").unwrap();
-    assert_eq!(simulate(296, time.options()).violation, None);
+    assert_clean(296, Features { time: true, ..Features::default() });
 }
 
 #[test]
 fn a_rule_and_a_reclaim_do_not_take_turns_for_ever() {
-    let features = berth_sim::Features { latest: true, time: true, ..Default::default() };
-    assert_eq!(simulate(132, Options { features, ..Options::default() }).violation, None);
+    assert_clean(132, Features { latest: true, time: true, ..Features::default() });
+}
+
+#[test]
+fn a_rule_takes_a_job_of_its_own_queue_that_is_protected_only_from_others() {
+    assert_clean(188, Features { latest: true, time: true, ..Features::default() });
 }
 
 #[test]
 fn a_preemptor_heeds_a_window_that_is_set_while_its_victim_stops() {
-    let waste = MODES.iter().find(|mode| mode.name == "waste").unwrap();
-    assert_eq!(simulate(6052, waste.options()).violation, None);
+    assert_clean(6052, Features { waste: true, ..Features::default() });
 }
 
 #[test]
 fn a_failed_hosts_pod_rejoins_its_slice_although_a_short_one_is_elsewhere() {
-    let waste = MODES.iter().find(|mode| mode.name == "waste").unwrap();
-    assert_eq!(simulate(4990, waste.options()).violation, None);
+    assert_clean(4990, Features { waste: true, ..Features::default() });
 }

@@ -143,14 +143,11 @@ pub(super) fn a_protected_job_is_not_preempted(step: &Step) -> Verdict {
     let Some(preempted) = step.new.condition("Preempted").filter(|_| !step.old.is("Preempted")) else {
         return Ok(());
     };
-    let is_from_sibling = || {
-        let paths: Vec<_> = preempted["message"].text().split("path: ").skip(1).collect();
-        let cohorts = paths.iter().map(|path| path.rsplit_once('/').map(|(cohorts, _)| cohorts));
-        cohorts.clone().eq(cohorts.rev())
-    };
-    let key = match preempted["reason"].text() {
-        "InClusterQueue" => "min-runtime",
-        _ if is_from_sibling() => "reclaim-min-runtime",
+    let paths = preempted["message"].text().split("path: ").skip(1);
+    let paths: Vec<_> = paths.filter_map(|it| it.split(';').next()?.rsplit_once('/')).collect();
+    let key = match paths[..] {
+        [one, other] if one == other => "min-runtime",
+        [(cohorts, _), (others, _)] if cohorts == others => "reclaim-min-runtime",
         _ => return Ok(()),
     };
     let (Some(least), Some(start)) = (rule(step, queue_of(step.new), key), run_start(step.old)) else {

@@ -48,7 +48,9 @@ pub async fn installed_sandbox(
     static ORIGINALS: [OnceCell<Embedded>; KueueVersion::ALL.len()] =
         [const { OnceCell::const_new() }; KueueVersion::ALL.len()];
     let start = jiff::Timestamp::constant(1_767_225_600, 0);
-    let mut settings = berth_sandbox::Settings { start, ..Default::default() };
+    // A scenario that rests on the order of UIDs fails under some seeds, as it would now and then on a real server.
+    let seed = std::env::var("BERTH_SANDBOX_SEED").map_or(0, |it| it.parse().expect("a seed is a number"));
+    let mut settings = berth_sandbox::Settings { start, seed, ..Default::default() };
     let install = || Embedded::install(Sandbox::new(settings.clone()), DEFAULT_NAMESPACE, version);
     let original = ORIGINALS[version as usize].get_or_try_init(install).await.expect("the install is valid");
     change(&mut settings);

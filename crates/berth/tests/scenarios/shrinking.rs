@@ -75,6 +75,8 @@ async fn a_second_preemptor_takes_more_pods_and_a_kill_loses_nothing(scene: &mut
 
 async fn a_job_is_stopped_only_once_no_pod_can_be_spared(scene: &mut Scene) {
     train(scene, 4, &["a", "b", "c"], "2").await;
+    // Within one second neither job is newer, and the UIDs would decide.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     run(scene, job("newest", "team", 1)).await;
     scene.create([urgent("first", 2)]).await;
     see_evicted(scene, "newest", "Preempted").await;
