@@ -57,13 +57,13 @@ impl Nodes {
         Ok(gang)
     }
 
-    /// Returns `assignment` with the new hosts in the position of `host`, so that ranks keep their order. The
-    /// assignment must already be charged.
+    /// Returns `assignment`, which must already be charged, with new hosts for `host`. With slices they take its
+    /// position, since a pod's rank decides its slice. Otherwise the hosts are in the topology's order.
     pub(crate) fn replace_host(
         &mut self,
         displaced: &Gang,
         assignment: &TopologyAssignment,
-        host: &str,
+        (host, has_slices): (&str, bool),
         names: &Names,
     ) -> Result<TopologyAssignment, PlacementFailure> {
         let mut rest = assignment.clone();
@@ -72,6 +72,11 @@ impl Nodes {
         let found = self
             .uncounted(std::slice::from_ref(assignment), |nodes| nodes.place_one(displaced, false, names))?;
         found.into_iter().for_each(|found| rest.absorb(found, position));
+        if !has_slices && let Some(tree) = self.tree(displaced.flavor, names) {
+            let mut domains = std::mem::take(&mut rest.domains);
+            domains.sort_by_cached_key(|(values, _)| tree.leaf_of(&rest, values));
+            rest.domains = domains;
+        }
         Ok(rest)
     }
 }

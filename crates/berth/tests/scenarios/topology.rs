@@ -120,7 +120,8 @@ async fn a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted(s
     site(scene, &[("r1", "a", 1), ("r1", "c", 1)]).await;
     let train = run(scene, in_one_rack("train", 2)).await;
     add_pod(scene, &train, "stranded", 0).await;
-    assert_eq!(host_of(scene, "stranded").await, "a");
+    add_pod(scene, &train, "bystander", 1).await;
+    assert_eq!([host_of(scene, "stranded").await, host_of(scene, "bystander").await], ["a", "c"]);
     add_node(scene, "r0", "far", 2).await;
     add_node(scene, "r1", "near", 3).await;
 
@@ -132,7 +133,22 @@ async fn a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted(s
     node(scene, "near").delete().await;
     scene.workload("train").is("Evicted=True/NodeFailures").await;
     scene.job("train").stops().await;
+    pod(scene, "bystander").delete().await;
     scene.workload("train").has(ONLY_HOST, "far").await;
+}
+
+/// It needs paused time, since a busy machine could take over a second for two requests.
+#[tokio::test(start_paused = true)]
+async fn a_failed_host_is_listed_first_and_keeps_its_pods_if_it_is_back_within_a_second() {
+    let scene = &Scene::in_sandbox(json!({})).await;
+    site(scene, &[("r1", "a", 1)]).await;
+    run(scene, in_one_rack("train", 1)).await;
+    add_node(scene, "r1", "spare", 1).await;
+    node(scene, "a").patch(json!({"spec": {"taints": [{"key": "repair", "effect": "NoSchedule"}]}})).await;
+    scene.workload("train").has("/status/unhealthyNodes/0/name", "a").await;
+    node(scene, "a").patch(json!({"spec": {"taints": null}})).await;
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    assert_eq!(scene.workload("train").has(ONLY_HOST, "a").await["status"]["unhealthyNodes"], Value::Null);
 }
 
 async fn a_job_that_may_start_in_part_waits_for_one_whole_slice(scene: &mut Scene) {

@@ -47,6 +47,8 @@ pub(crate) struct TopologyState {
     capacity_generation: u64,
     /// Holds why the last placement of a holder failed, until one succeeds or is no longer needed.
     failed_placements: BTreeMap<WorkloadId, FailedPlacement>,
+    /// Holds when a holder was first seen with failed hosts, until it has none.
+    failing_since: BTreeMap<WorkloadId, Timestamp>,
     /// Says when an assignment needs another reconcile, even if nothing changes.
     reviews: BTreeMap<WorkloadId, Timestamp>,
     devices: NodeDevices,
@@ -58,7 +60,8 @@ pub(crate) struct TopologyState {
 struct FailedPlacement {
     /// It is empty for a delayed placement.
     hosts: Vec<SmolStr>,
-    cause: String,
+    /// It is `None` until a placement has been tried.
+    cause: Option<String>,
 }
 
 impl TopologyState {
@@ -72,7 +75,7 @@ impl TopologyState {
     }
 
     pub(crate) fn placement_warning(&self, id: WorkloadId) -> Option<Event> {
-        self.failed_placements.get(&id).map(|it| Event::warning("SecondPassFailed", &it.cause))
+        Some(Event::warning("SecondPassFailed", self.failed_placements.get(&id)?.cause.as_ref()?))
     }
 
     pub(crate) fn node_warning(&self, node: &Key) -> Option<Event> {
@@ -120,6 +123,7 @@ impl TopologyState {
 
         self.unplaced.remove(&id);
         self.failed_placements.remove(&id);
+        self.failing_since.remove(&id);
         self.reviews.remove(&id);
     }
 }

@@ -23,6 +23,9 @@ use crate::store::{Mode, NodeSync, Store, WorkloadEntry, keeps_quota};
 /// New room brings a retry at once. This one finds new victims, as after a change of priority or policy.
 const RETRY: Duration = Duration::from_secs(30);
 
+/// A failed host is only listed for so long. It may come back, or be the first of a whole rack.
+const GRACE: Duration = Duration::from_secs(1);
+
 /// The limit of `status.unhealthyNodes`.
 const MOST_FAILED_HOSTS: usize = 8;
 
@@ -59,6 +62,8 @@ impl TopologyState {
             self.set_hosts(id, topology_assignments.flat_map(TopologyAssignment::hosts).cloned().collect());
             self.unplaced.remove(&id);
             self.failed_placements.remove(&id);
+            let grace_end = self.grace_end(store, id, &failed, now);
+            review_at = review_at.into_iter().chain(grace_end).min();
             if !matches!(
                 scheduler.assignment_update(id),
                 Some(
@@ -71,7 +76,8 @@ impl TopologyState {
                 let assignment_update = match hit.take_if(|hit| hit.notice_at() <= now) {
                     Some(hit) => Some(hit.leave(store, scheduler, workload)),
                     None => redirect(store, scheduler, (id, workload)).or_else(|| {
-                        layout.as_ref().and_then(|it| self.next_update(store, scheduler, id, it, &failed))
+                        let need = self.need_of(store, scheduler, workload, layout.as_ref()?, &failed)?;
+                        self.next_update(store, scheduler, id, layout.as_ref()?, need, grace_end.is_some())
                     }),
                 };
                 review_at = review_at.into_iter().chain(hit.map(|hit| hit.notice_at())).min();
@@ -112,23 +118,43 @@ impl TopologyState {
         true
     }
 
+    /// Returns when its failed hosts are to be replaced, if that is still to come.
+    fn grace_end(
+        &mut self,
+        store: &Store,
+        id: WorkloadId,
+        failed: &BTreeSet<SmolStr>,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        // In a snapshot, nothing comes back.
+        if failed.is_empty() || !store.is_live() {
+            self.failing_since.remove(&id);
+            return None;
+        }
+        Some(later(*self.failing_since.entry(id).or_insert(now), GRACE)).filter(|end| *end > now)
+    }
+
     fn next_update(
         &mut self,
         store: &Store,
         scheduler: &mut Scheduler,
         id: WorkloadId,
         layout: &Layout,
-        failed: &BTreeSet<SmolStr>,
+        need: Need,
+        is_in_grace: bool,
     ) -> Option<AssignmentUpdate> {
-        let workload = store.workloads().get(id)?;
-        let (need, gates) =
-            (self.need_of(store, scheduler, workload, layout, failed)?, &store.settings().gates);
+        let (workload, gates) = (store.workloads().get(id)?, &store.settings().gates);
         let can_wait = !gates.enabled(Gate::TASFailedNodeReplacementFailFast);
         let most_hosts =
             if gates.enabled(Gate::TASReplaceMultipleFailedNodes) { MOST_FAILED_HOSTS } else { 1 };
         let outcome = match &need {
             Need::Trimming(topology_assignments) => Ok(topology_assignments.clone()),
             Need::Placement(flavors) => scheduler.place_pods(id, &layout.pod_sets, flavors),
+            Need::Replacement(hosts) if is_in_grace && hosts.len() <= most_hosts => {
+                let hosts = hosts.iter().cloned().collect();
+                self.failed_placements.insert(id, FailedPlacement { hosts, cause: None });
+                return None;
+            }
             Need::Replacement(hosts) if hosts.len() > most_hosts => {
                 let hosts: Vec<_> = hosts.iter().map(SmolStr::as_str).take(MOST_FAILED_HOSTS).collect();
                 let message = format!(
@@ -174,7 +200,7 @@ impl TopologyState {
             (Err(refusal), need) => {
                 let hosts =
                     if let Need::Replacement(hosts) = need { Vec::from_iter(hosts) } else { Vec::new() };
-                self.failed_placements.insert(id, FailedPlacement { hosts, cause: describe(&refusal) });
+                self.failed_placements.insert(id, FailedPlacement { hosts, cause: Some(describe(&refusal)) });
                 self.unplaced.insert(id);
                 None
             }

@@ -61,11 +61,12 @@ impl Engine {
                 else {
                     continue;
                 };
+                let has_slices = pod_set.topology.as_ref().is_some_and(|it| !it.slices.is_empty());
                 let after = engine
                     .displaced(id, pod_sets, &replaced, (index, topology_assignment), host)
                     .and_then(|gang| {
-                        let after =
-                            engine.nodes.replace_host(&gang, topology_assignment, host, &engine.inputs.names);
+                        let (lost, names) = ((host, has_slices), &engine.inputs.names);
+                        let after = engine.nodes.replace_host(&gang, topology_assignment, lost, names);
                         wanted.push(gang);
                         after.map_err(|failure| {
                             Cause::Topology { flavor: topology_assignment.flavor.clone(), failure }.into()

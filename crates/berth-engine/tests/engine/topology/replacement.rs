@@ -25,9 +25,15 @@ fn replace(nodes: &str, pod_sets: &[PodSet], spares: &str, host: &str) -> String
 }
 
 #[test]
-fn a_host_is_replaced_in_its_rank_and_inside_what_is_required() {
+fn a_host_is_replaced_inside_what_is_required() {
     let (rack, pair) = ([pods(2, required("rack"), &[])], "b/r1/a:1 b/r1/c:1");
-    assert_eq!(replace(pair, &rack, "b/r0/far:1 b/r1/near:2", "a"), "near:1 c:1");
+    assert_eq!(replace(pair, &rack, "b/r0/far:1 b/r1/near:2", "a"), "c:1 near:1");
+    let in_slices = [pods(4, required("block"), &[("rack", 2)])];
+    assert_eq!(
+        replace("b/r1/a:2 b/r2/c:2", &in_slices, "b/r3/d:2", "a"),
+        "d:2 c:2",
+        "ranks keep their slices"
+    );
     assert_eq!(replace(pair, &rack, "b/r0/far:1", "a"), "none");
     let sliced = [pods(4, required("block"), &[("rack", 2)])];
     assert_eq!(
