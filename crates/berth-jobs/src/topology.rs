@@ -141,8 +141,8 @@ pub(crate) fn topology_request(
         [(SLICE_SIZE, request.pod_set_slice_size), (SLICE_REQUIRED_TOPOLOGY_CONSTRAINTS, outer_layer)]
     {
         if let Some(size) = size.filter(|size| *size > pod_set.count) {
-            let cause = format!("must not be greater than the pod set's count, {}", pod_set.count);
-            reader.errors.push(FieldError::invalid(reader.path.key(key), size, cause));
+            let cause = format!("must not be greater than pod set count {}", pod_set.count);
+            reader.errors.push(FieldError::invalid(reader.path.key(key), size.to_string(), cause));
         }
     }
     match reader.errors.is_empty() {

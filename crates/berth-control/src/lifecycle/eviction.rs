@@ -152,6 +152,8 @@ impl Step<'_> {
             if evicted.reason.ends_with(OUT_OF_TIME) {
                 self.next.status.accumulated_past_execution_time_seconds = None;
             }
+        } else {
+            self.requeue_if_due();
         }
     }
 

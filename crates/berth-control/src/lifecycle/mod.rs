@@ -31,7 +31,7 @@ pub(crate) use self::eviction::{deactivated_by_manager_at, eviction_reason, must
 pub(crate) use self::eviction_reason::EvictionReason;
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::leftovers::leftovers;
-use crate::base::conditions::{Conditions, FINISHED, Moment, QUOTA_RESERVED};
+use crate::base::conditions::{Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED, REQUEUED};
 use crate::base::{Event, Lane, Reason, later};
 use crate::store::{Phase, Route, WorkloadEntry};
 
@@ -221,6 +221,11 @@ impl Step<'_> {
 
     fn finish(&mut self, reason: &str, message: &str) {
         self.raise_lane(if self.status().holds(QUOTA_RESERVED) { Lane::Decide } else { Lane::Tidy });
+        if Phase::of(self.status()) == Phase::Evicted
+            && let Some(evicted) = self.status().affirmed(EVICTED).cloned()
+        {
+            self.set(REQUEUED, false, &evicted.reason, &evicted.message);
+        }
         self.set(FINISHED, true, reason, message);
         if self.situation.billing.is_some_and(|billing| billing.ended_at.is_some()) {
             self.record_run();

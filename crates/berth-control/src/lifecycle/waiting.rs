@@ -55,7 +55,7 @@ impl Step<'_> {
         }
     }
 
-    fn requeue_if_due(&mut self) {
+    pub(super) fn requeue_if_due(&mut self) {
         if let Some(until) = self.status().requeue_state.as_ref().and_then(|state| state.requeue_at)
             && !self.is_due(until.0)
         {

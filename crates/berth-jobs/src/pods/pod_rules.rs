@@ -128,7 +128,7 @@ fn check_marks(pod: &Value, metadata: &ObjectMeta, settings: &Settings) -> Vec<F
     }
     let (total, total_path) =
         (metadata.annotations.get(keys::POD_GROUP_TOTAL_COUNT), annotation_path(keys::POD_GROUP_TOTAL_COUNT));
-    let both = "a pod group needs both its name and its total count";
+    let both = &format!("a pod group needs both {} and its total count", keys::POD_GROUP_NAME);
     let Some(group) = Group::read(metadata, settings) else {
         errors.extend(total.map(|_| FieldError::required(group_path(metadata), both)));
         return errors;

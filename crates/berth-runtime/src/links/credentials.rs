@@ -41,13 +41,13 @@ pub(super) async fn follow(
         (Some(_), _) if !settings.gates.enabled(Gate::MultiKueueClusterProfile) => {
             publish(Err(fault(
                 "MultiKueueClusterProfileFeatureDisabled",
-                "The gate MultiKueueClusterProfile is off",
+                "The MultiKueueClusterProfile feature gate is disabled",
             )));
         }
         (Some(profile), _) => {
             let missing = fault(
                 BAD_PROFILE,
-                format!("ClusterProfile {} doesn't exist, or cannot be read", profile.name),
+                format!("ClusterProfile {} was not found, or cannot be read", profile.name),
             );
             let read = |it: Value| kubeconfig::from_profile(&it, &settings.multi_kueue.cluster_profile);
             follow_object(client, PROFILE, &own(&profile.name), |it| {
@@ -78,7 +78,7 @@ pub(super) async fn follow(
 
 fn from_secret(name: &str, secret: Option<Value>) -> Credentials {
     let secret =
-        secret.ok_or_else(|| fault(BAD, format!("Secret {name} doesn't exist, or cannot be read")))?;
+        secret.ok_or_else(|| fault(BAD, format!("Secret {name} was not found, or cannot be read")))?;
     let text = secret["data"]["kubeconfig"].as_str().and_then(|text| STANDARD.decode(text).ok());
     kubeconfig::validate(&text.ok_or_else(|| fault(BAD, format!("Secret {name} has no key \"kubeconfig\"")))?)
 }
@@ -89,7 +89,8 @@ fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {
         let is_inside =
             real.as_ref().ok().zip(folder.canonicalize().ok()).is_some_and(|(real, it)| real.starts_with(it));
         if !is_inside || path.is_relative() {
-            return Err(std::io::Error::other(format!("it is not a file under {}", folder.display())));
+            let cause = format!("the kubeconfig path is not under the allowed prefix {}", folder.display());
+            return Err(std::io::Error::other(cause));
         }
     }
     // Opening a pipe would wait for ever.

@@ -100,7 +100,7 @@ pub(super) fn from_profile(profile: &Value, settings: &ClusterProfile) -> Result
     let mut providers = settings.access_providers.iter().chain(&settings.credentials_providers);
     let (plugin, offer) =
         providers.find_map(|provider| Some((&provider.exec_config, offered(&provider.name)?))).ok_or_else(
-            || fault(BAD_PROFILE, "The ClusterProfile offers none of the Configuration's access providers"),
+            || fault(BAD_PROFILE, "There is no access provider configured that the ClusterProfile offers"),
         )?;
     let variables: Vec<_> = plugin.env.iter().map(|it| json!({"name": it.name, "value": it.value})).collect();
     let exec = json!({

@@ -27,7 +27,7 @@ impl Exactly {
     fn countable(&self) -> Result<&Self, String> {
         match self.allocation_mode.as_str() {
             "" | "ExactCount" => Ok(self),
-            mode => Err(format!("allocationMode {mode} is not supported")),
+            mode => Err(format!("AllocationMode '{mode}' is not supported")),
         }
     }
 }
@@ -39,7 +39,7 @@ impl Devices {
             let price = match (&request.exactly, &request.first_available) {
                 // It only looks at devices, and takes none from others.
                 (Some(Exactly { admin_access: Some(true), .. }), _) => match settings.version() {
-                    KueueVersion::V0_19 => Err("adminAccess is not supported".to_owned()),
+                    KueueVersion::V0_19 => Err("AdminAccess is not supported".to_owned()),
                     KueueVersion::V0_20 => Ok(ResourceList::new()),
                 },
                 (Some(exactly), _) => {
@@ -50,7 +50,9 @@ impl Devices {
                 {
                     price_of_each(alternatives, settings)
                 }
-                (None, _) => Err("only `exactly` is supported, not `firstAvailable`".to_owned()),
+                (None, _) => {
+                    Err("FirstAvailable device selection is not supported; use `exactly`".to_owned())
+                }
             };
             add(&mut total, &price.map_err(|cause| format!("devices.requests[{index}]: {cause}"))?);
         }
@@ -104,7 +106,7 @@ impl Devices {
             .chain(expressions(&request.selectors));
         let selection = self.inventory.select(all.cloned().collect(), source.map(|it| it.driver.as_str()))?;
         match (
-            enough(selection.devices.len(), request.wanted(), &format!("DeviceClass {name}")),
+            enough(selection.devices.len(), request.wanted(), &format!("CEL selector of DeviceClass {name}")),
             selection.error,
         ) {
             (Ok(()), _) => Ok(selection.devices),

@@ -110,13 +110,13 @@ fn what_cannot_be_counted_is_named() {
     let mut site = Site::new();
     for (request, cause) in [
         (json!({"deviceClassName": "other"}), "DeviceClass other is not mapped"),
-        (json!({"deviceClassName": "whole", "allocationMode": "All"}), "allocationMode All"),
-        (json!({"deviceClassName": "whole", "adminAccess": true}), "adminAccess"),
+        (json!({"deviceClassName": "whole", "allocationMode": "All"}), "AllocationMode 'All'"),
+        (json!({"deviceClassName": "whole", "adminAccess": true}), "AdminAccess"),
         (
             json!({"deviceClassName": "whole", "selectors": [selector("1 +")]}),
             "the selector \"1 +\" is not valid CEL",
         ),
-        (Value::Null, "only `exactly`"),
+        (Value::Null, "FirstAvailable"),
     ] {
         let told = site.claim(&[request]);
         assert!(told.starts_with(&format!("devices.requests[0]: {cause}")), "{told}");
