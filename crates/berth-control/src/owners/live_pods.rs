@@ -71,7 +71,6 @@ fn pod_set_terms(
 ) -> Option<PodSetTerms> {
     let shape = workload.shapes.iter().find(|shape| shape.name == assignment.name)?;
     let granted = assignment.count.unwrap_or(shape.count);
-    let needed = workload.needed_pods(shape, store.reclaims_pods());
     // An earlier manager may have counted fewer pods for the same job. That is corrected at its next admission.
     let uncounted = match owner {
         WorkloadOwner::Current(entry) if !entry.is_elastic() => {
@@ -96,7 +95,7 @@ fn pod_set_terms(
     });
     Some(PodSetTerms {
         name: shape.name.clone(),
-        pods: granted.min(needed).saturating_add(uncounted.max(0)),
+        pods: workload.granted_pods(&shape.name, store.reclaims_pods()).saturating_add(uncounted.max(0)),
         charge: charge.collect(),
         containers: shape.pod.as_ref().map_or(0, |pod| pod.lasting_containers()),
     })

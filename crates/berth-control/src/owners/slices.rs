@@ -199,6 +199,7 @@ pub(crate) fn last_admitted<'a>(store: &'a Store, slice: &'a WorkloadEntry) -> O
 pub(crate) fn inherited_pods(store: &Store, slice: &WorkloadEntry) -> Option<Map<i32>> {
     let earlier = match slice.held() {
         None => predecessor_of(store, slice).filter(|it| it.run_start().is_some()),
+        Some(_) if slice.run_start().is_some() => None,
         // The job may have started while this reservation was being written, or another manager may have made it.
         Some(_) => {
             let job = store.jobs().get(slice.job.as_ref()?)?;

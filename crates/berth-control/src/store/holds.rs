@@ -88,14 +88,9 @@ pub(crate) fn hold(workload: &WorkloadEntry, route: Route, now: Timestamp) -> Op
 
 /// Returns whether several people or jobs hold it back, so that no single step lets it start.
 pub(crate) fn has_several_holds(workload: &WorkloadEntry, route: Route) -> bool {
-    let holds = [
-        // One command resumes both.
-        !workload.active || route.is_stopped_locally(),
-        workload.is_held_by_user(),
-        !workload.details().awaits.is_empty(),
-        !workload.gated_by.is_empty(),
-    ];
-    holds.into_iter().filter(|it| *it).count() > 1
+    // One command resumes both.
+    let is_stopped = !workload.active || route.is_stopped_locally();
+    usize::from(is_stopped) + waiting_holds(workload).count() > 1
 }
 
 /// Returns what holds it back whatever the state of its queues.
@@ -136,13 +131,20 @@ fn own_hold(workload: &WorkloadEntry) -> Option<Hold> {
         Some(Hold::Deactivated)
     } else if put_on_hold || (waits && status.holds(WAITING_FOR_REPLACEMENT_PODS)) {
         Some(Hold::ByController)
-    } else if waits && workload.is_held_by_user() {
-        Some(Hold::ByUser)
-    } else if waits && !workload.details().awaits.is_empty() {
-        Some(Hold::Awaits(workload.details().awaits.clone()))
     } else {
-        (waits && !workload.gated_by.is_empty()).then(|| Hold::Gated(workload.gated_by.clone()))
+        waits.then(|| waiting_holds(workload).next()).flatten()
     }
+}
+
+/// Returns the holds that keep it from getting quota, and take none away.
+fn waiting_holds(workload: &WorkloadEntry) -> impl Iterator<Item = Hold> {
+    let (awaits, gates) = (&workload.details().awaits, &workload.gated_by);
+    let holds = [
+        workload.is_held_by_user().then_some(Hold::ByUser),
+        (!awaits.is_empty()).then(|| Hold::Awaits(awaits.clone())),
+        (!gates.is_empty()).then(|| Hold::Gated(gates.clone())),
+    ];
+    holds.into_iter().flatten()
 }
 
 fn queue_hold(workload: &WorkloadEntry, route: Route) -> Option<Hold> {

@@ -5,7 +5,7 @@ use berth_api::meta::Condition;
 use berth_api::v1beta2::{PriorityClassKind, PriorityClassRef};
 
 use super::{Route, Store, WorkloadEntry};
-use crate::base::conditions::{ADMITTED, Conditions, EVICTED, Moment, QUOTA_RESERVED, TIME_LIMIT};
+use crate::base::conditions::{Conditions, Moment, QUOTA_RESERVED, TIME_LIMIT};
 
 const RECORD: (&str, &str) = ("Its queue limits it to ", " seconds");
 
@@ -59,11 +59,8 @@ impl Store {
         if let Some(earlier) = self.continued_by(workload) {
             return self.default_limit(earlier);
         }
-        let has_taken_over = workload.details().replaces.is_some()
-            && status.holds(QUOTA_RESERVED)
-            && status.condition(EVICTED).is_none();
         let recorded = match recorded_limit(status) {
-            recorded if status.holds(ADMITTED) || has_taken_over => recorded?,
+            recorded if super::running_since(status).is_some() => recorded?,
             recorded => {
                 let from_now =
                     default.saturating_add(status.accumulated_past_execution_time_seconds.unwrap_or(0));

@@ -88,8 +88,7 @@ fn groups<'a>(
         };
         let have_nodes =
             running.flatten().map_or(0, |it| it.granted_pods(&shape.name, store.reclaims_pods()));
-        let (count, template) =
-            (assignment.count.unwrap_or(shape.count).min(shape.count) - have_nodes, with_requests(text));
+        let (count, template) = (workload.granted_pods(&shape.name, false) - have_nodes, with_requests(text));
         if count <= 0 || !uses_any(&template, &config.managed_resources) {
             continue;
         }

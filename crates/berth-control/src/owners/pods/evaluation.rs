@@ -81,15 +81,12 @@ fn ungate_within(store: &Store, workload: &WorkloadEntry, wanted: &[i32], member
         return;
     }
     // A write that lowers them may be under way.
-    let Some(admission) = workload.held().filter(|_| may_start(workload) && !workload.sent.may_land()) else {
+    if !may_start(workload) || workload.sent.may_land() {
         return;
-    };
+    }
     for (index, shape) in workload.shapes.iter().enumerate() {
-        let Some(assignment) = admission.pod_set_assignments.iter().find(|it| it.name == shape.name) else {
-            continue;
-        };
-        let needed = workload.needed_pods(shape, store.reclaims_pods());
-        let limit = assignment.count.iter().chain(wanted.get(index)).fold(needed, |least, it| least.min(*it));
+        let granted = workload.granted_pods(&shape.name, store.reclaims_pods());
+        let limit = wanted.get(index).map_or(granted, |wanted| granted.min(*wanted));
         members.ungate(|pod| pod.role == shape.name || pod.is_alone(), limit);
     }
 }
