@@ -133,7 +133,6 @@ async fn a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted(s
     node(scene, "near").delete().await;
     scene.workload("train").is("Evicted=True/NodeFailures").await;
     scene.job("train").stops().await;
-    pod(scene, "bystander").delete().await;
     scene.workload("train").has(ONLY_HOST, "far").await;
 }
 
