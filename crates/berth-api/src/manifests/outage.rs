@@ -35,6 +35,10 @@ pub(super) fn is_marked() -> String {
     format!("({})", places.concat().join(" || "))
 }
 
+pub(super) fn without_a_queue() -> Value {
+    json!({"matchExpressions": [{"key": keys::QUEUE_LABEL, "operator": "DoesNotExist"}]})
+}
+
 fn has_controller(object: &str, test: &str) -> String {
     format!(
         "(has({object}.metadata.ownerReferences) && \
@@ -89,7 +93,7 @@ pub(super) fn policy(namespace: &str, frameworks: &[&Framework]) -> [Value; 2] {
         "paramKind": {"apiVersion": format!("{GROUP}/v1beta2"), "kind": "LocalQueue"},
         "matchConstraints": {
             "namespaceSelector": all_namespaces_but(namespace),
-            "objectSelector": {"matchExpressions": [{"key": keys::QUEUE_LABEL, "operator": "DoesNotExist"}]},
+            "objectSelector": without_a_queue(),
             "resourceRules": frameworks.iter().map(rule).collect::<Value>(),
         },
         "matchConditions": std::iter::once(unreviewed).chain(not_children).collect::<Value>(),

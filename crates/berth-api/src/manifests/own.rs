@@ -151,6 +151,10 @@ fn entries_for(webhook: Webhook, entry: Value, namespace: &str) -> Vec<Value> {
     let (must_be_reviewed, mut unqueued) = (outage::must_be_reviewed(webhook.verb, framework), entry.clone());
     unqueued["name"] = format!("{}{}", outage::UNQUEUED, entry["name"].as_str().unwrap_or_default()).into();
     unqueued["failurePolicy"] = "Ignore".into();
+    // The condition leaves out labelled jobs too, but the API server must convert an object to evaluate it.
+    if framework.name != "pod" {
+        unqueued["objectSelector"] = outage::without_a_queue();
+    }
     // In this order, an object that the second one labels is not sent to the first as well.
     vec![with(entry, Some(must_be_reviewed.clone())), with(unqueued, Some(format!("!{must_be_reviewed}")))]
 }
