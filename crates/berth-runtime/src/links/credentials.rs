@@ -86,9 +86,12 @@ fn from_secret(name: &str, secret: Option<Value>) -> Credentials {
 fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {
     let real = path.canonicalize();
     if let Some(folder) = folder {
+        if path.is_relative() {
+            return Err(std::io::Error::other("the path must be absolute"));
+        }
         let is_inside =
             real.as_ref().ok().zip(folder.canonicalize().ok()).is_some_and(|(real, it)| real.starts_with(it));
-        if !is_inside || path.is_relative() {
+        if !is_inside {
             let cause = format!("the kubeconfig path is not under the allowed prefix {}", folder.display());
             return Err(std::io::Error::other(cause));
         }
@@ -118,6 +121,8 @@ mod tests {
         for path in [allowed.join("link"), allowed.join("../allowed-not"), outside] {
             assert!(read_file(&path, Some(&allowed)).is_err() && read_file(&path, None).is_ok());
         }
+        let relative = read_file(Path::new("inside"), Some(&allowed));
+        assert!(relative.is_err_and(|error| error.to_string() == "the path must be absolute"));
         Ok(())
     }
 }
