@@ -41,6 +41,7 @@ async fn jobs_are_submitted_refused_listed_and_acted_on() {
         berth run odd --image i --after nothing -- true
         berth run odd --image i --memory 64 -- true 2>&1 | head -1
         berth run pair --template usual --nodes 2 --gpus 2 --flavor a100 --volume data:/data:ro --env 'A=$(B)' --dry-run=client -o yaml -- sh -c 'echo $$' --wait=true
+        berth run train --image i --gpus 99 --time 1h --test-only -- true > /dev/null
         berth run train --image i --gpus 3 --time 1h --test-only -- true
         berth run train --image i --gpus 3 --time 1h -- true
         berth run sweep --image i --array 0-2%1 --after train -- true | head -1

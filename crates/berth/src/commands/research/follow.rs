@@ -54,9 +54,10 @@ pub(super) async fn follow(
 ) -> anyhow::Result<()> {
     let (interrupted, (found, mut new_logs)) = (interruption()?, mpsc::unbounded_channel());
     let (has_ended, ended) = tokio::sync::oneshot::channel::<()>();
-    let watching = async move {
+    let mut watched = None;
+    let watching = async {
         let _has_ended = has_ended;
-        watch(cluster, jobs, logs.map(|container| (container, found))).await
+        watched = Some(watch(cluster, jobs, logs.map(|container| (container, found))).await);
     };
     let copying = async {
         let mut copies = FuturesUnordered::new();
@@ -73,14 +74,19 @@ pub(super) async fn follow(
             }
         }
     };
-    let failures = tokio::select! {
-        (failures, ()) = join(watching, copying) => failures?,
-        () = interrupted => {
-            let name = jobs[0]["metadata"]["labels"][berth_api::annotations::ARRAY].as_str().filter(|_| jobs.len() > 1);
-            let name = name.map_or_else(|| reference(&jobs[0]), Into::into);
-            let message = format!("interrupted; {name} keeps running or waiting. `berth logs -f {name}` follows it again, and `berth cancel {name}` ends it");
-            return Err(Ended { message, code: INTERRUPTED }.into());
-        }
+    tokio::select! {
+        _ = join(watching, copying) => {}
+        () = interrupted => {}
+    }
+    // Once the jobs have ended, an interruption only cuts their logs short.
+    let Some(failures) = watched.transpose()? else {
+        let name =
+            jobs[0]["metadata"]["labels"][berth_api::annotations::ARRAY].as_str().filter(|_| jobs.len() > 1);
+        let name = name.map_or_else(|| reference(&jobs[0]), Into::into);
+        let message = format!(
+            "interrupted; {name} keeps running or waiting. `berth logs -f {name}` follows it again, and `berth cancel {name}` ends it"
+        );
+        return Err(Ended { message, code: INTERRUPTED }.into());
     };
     let Some((job, cause)) = failures.first().filter(|_| until == Until::Succeeded) else { return Ok(()) };
     let others = if jobs.len() > 1 {

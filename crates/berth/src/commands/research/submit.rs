@@ -67,7 +67,9 @@ pub(super) async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let jobs = request.jobs(&facts(request, &cluster).await?)?;
     if arguments.test_only {
         let answer = try_job(&cluster, &jobs[0]).await?.map_err(anyhow::Error::msg)?;
-        return Ok(print(&render(&answer, *output)?)?);
+        print(&render(&answer, *output)?)?;
+        anyhow::ensure!(answer.state != State::NeverFits, "the job could never start");
+        return Ok(());
     }
     check(&cluster, &jobs, arguments.force).await?;
     if *dry_run == DryRun::Server {
