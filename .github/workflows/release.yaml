@@ -22,15 +22,14 @@ jobs:
       - if: runner.os != 'Linux'
         run: cargo build --locked --release --package berth
       - if: runner.os == 'Linux'
-        run: packaging/static
-      - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
       - if: runner.os == 'Linux'
-        name: Run the image
+        name: Build the static binary, and run the image
         run: |
-          sudo apt-get update && sudo apt-get install -y umoci bubblewrap
+          sudo apt-get update && sudo apt-get install -y umoci bubblewrap valgrind lld
+          packaging/static
           BERTH_STATIC_BINARY=$PWD/target/release/berth cargo test --locked --workspace --test scenarios image:: -- --ignored
       - run: tar -czf berth-${{ matrix.platform }}.tar.gz LICENSE -C target/release berth
       - uses: actions/upload-artifact@v4
