@@ -10,7 +10,7 @@ pub(super) enum Kind {
     Histogram(&'static [f64]),
 }
 
-pub(super) struct VariantSet {
+pub(super) struct Family {
     /// A LocalQueue's series of `kueue_x` are named `kueue_local_queue_x`.
     pub(super) name: &'static str,
     pub(super) kind: Kind,
@@ -41,12 +41,12 @@ macro_rules! catalog {
             $($metric),*
         }
 
-        static FAMILIES: &[VariantSet] = &[$(VariantSet { name: $name, kind: $kind, labels: $labels, help: $help }),*];
+        static FAMILIES: &[Family] = &[$(Family { name: $name, kind: $kind, labels: $labels, help: $help }),*];
     };
 }
 
 impl Metric {
-    pub(super) fn variant_set(self) -> &'static VariantSet {
+    pub(super) fn family(self) -> &'static Family {
         &FAMILIES[self as usize]
     }
 }
@@ -207,9 +207,9 @@ mod tests {
                 words.filter(|it| it.starts_with("kueue_") || it.starts_with("berth_")).collect();
             assert!(names.len() > 5);
             for name in names {
-                let is_series_of = |variant_set: &VariantSet| match variant_set.kind {
-                    Histogram(_) => name.strip_suffix("_bucket") == Some(variant_set.name),
-                    Counter | Gauge => name == variant_set.name,
+                let is_series_of = |family: &Family| match family.kind {
+                    Histogram(_) => name.strip_suffix("_bucket") == Some(family.name),
+                    Counter | Gauge => name == family.name,
                 };
                 assert!(FAMILIES.iter().any(is_series_of), "{name}");
             }
@@ -219,9 +219,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_metric() {
         let manual = include_str!("../../../../docs/metrics.md");
-        let listed = |variant_set: &&VariantSet| manual.contains(&format!("`{}`", variant_set.name));
-        let missing: Vec<_> =
-            FAMILIES.iter().filter(|variant_set| !listed(variant_set)).map(|it| it.name).collect();
+        let listed = |family: &&Family| manual.contains(&format!("`{}`", family.name));
+        let missing: Vec<_> = FAMILIES.iter().filter(|family| !listed(family)).map(|it| it.name).collect();
         assert_eq!(missing, [""; 0]);
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::fmt::{Display, Formatter, Write};
 use std::sync::Arc;
 
-use super::catalog::{Kind, VariantSet};
+use super::catalog::{Family, Kind};
 use super::series::{Series, SeriesSet};
 
 const LOCAL_PREFIX: &str = "kueue_local_queue_";
@@ -49,19 +49,19 @@ impl Display for Metrics {
         all.sort_by_key(group);
         for members in all.chunk_by(|left, right| group(left) == group(right)) {
             let (metric, of_local_queue) = group(&members[0]);
-            let variant_set = metric.variant_set();
-            let name = match of_local_queue && !variant_set.name.starts_with(LOCAL_PREFIX) {
-                true => variant_set.name.replacen("kueue_", LOCAL_PREFIX, 1),
-                false => variant_set.name.to_owned(),
+            let family = metric.family();
+            let name = match of_local_queue && !family.name.starts_with(LOCAL_PREFIX) {
+                true => family.name.replacen("kueue_", LOCAL_PREFIX, 1),
+                false => family.name.to_owned(),
             };
-            let kind = match variant_set.kind {
+            let kind = match family.kind {
                 Kind::Counter => "counter",
                 Kind::Gauge => "gauge",
                 Kind::Histogram(_) => "histogram",
             };
-            writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", variant_set.help)?;
+            writeln!(out, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
             for (section, series) in members {
-                write_series(out, &name, variant_set, section.labels.clone(), series)?;
+                write_series(out, &name, family, section.labels.clone(), series)?;
             }
         }
         Ok(())
@@ -71,13 +71,13 @@ impl Display for Metrics {
 fn write_series(
     out: &mut Formatter<'_>,
     name: &str,
-    variant_set: &VariantSet,
+    family: &Family,
     mut labels: Labels,
     series: &Series,
 ) -> fmt::Result {
-    variant_set.labels.iter().zip(&series.labels).for_each(|(label, value)| labels.add(label, value));
+    family.labels.iter().zip(&series.labels).for_each(|(label, value)| labels.add(label, value));
     let (Labels(labels), value) = (labels, Number(series.value));
-    let Kind::Histogram(bounds) = variant_set.kind else {
+    let Kind::Histogram(bounds) = family.kind else {
         return writeln!(out, "{name}{{{labels}}} {value}");
     };
     let mut count = 0;

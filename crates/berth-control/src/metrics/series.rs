@@ -22,9 +22,9 @@ pub(super) struct SeriesSet(pub(super) Vec<Series>);
 impl SeriesSet {
     /// Adds to a counter or gauge, or makes one observation for a histogram.
     pub(super) fn add(&mut self, metric: Metric, labels: &[&str], value: f64) {
-        let variant_set = metric.variant_set();
-        debug_assert_eq!(labels.len(), variant_set.labels.len(), "the labels of {}", variant_set.name);
-        let bounds = if let Kind::Histogram(bounds) = variant_set.kind { Some(bounds) } else { None };
+        let family = metric.family();
+        debug_assert_eq!(labels.len(), family.labels.len(), "the labels of {}", family.name);
+        let bounds = if let Kind::Histogram(bounds) = family.kind { Some(bounds) } else { None };
         let found = self.0.binary_search_by(|series| {
             let own = series.labels.iter().map(SmolStr::as_str);
             series.metric.cmp(&metric).then_with(|| own.cmp(labels.iter().copied()))
