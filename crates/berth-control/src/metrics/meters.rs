@@ -1,6 +1,7 @@
 //! Counters and histograms, kept for as long as what they are about.
 
 use std::collections::BTreeMap;
+use std::mem::replace;
 use std::sync::Arc;
 
 use berth_api::SmolStr;
@@ -44,6 +45,15 @@ struct Record {
     custom: Vec<SmolStr>,
     /// It is shared with the scrapes that are being written out.
     series_set: Arc<SeriesSet>,
+    /// Holds what a cohort counted under other values of its custom labels.
+    earlier: BTreeMap<Vec<SmolStr>, Arc<SeriesSet>>,
+}
+
+impl Record {
+    fn relabel(&mut self, custom: Vec<SmolStr>) {
+        let resumed = self.earlier.remove(&custom).unwrap_or_default();
+        self.earlier.insert(replace(&mut self.custom, custom), replace(&mut self.series_set, resumed));
+    }
 }
 
 impl Meters {
@@ -62,7 +72,10 @@ impl Meters {
         } else if let Some(custom) = custom_values(store, scheduler, subject) {
             let mut series_set = SeriesSet::default();
             series_set.add(metric, labels, value);
-            self.records.insert(subject.clone(), Record { custom, series_set: Arc::new(series_set) });
+            self.records.insert(
+                subject.clone(),
+                Record { custom, series_set: Arc::new(series_set), earlier: BTreeMap::new() },
+            );
         }
     }
 
@@ -76,7 +89,7 @@ impl Meters {
         self.count(store, scheduler, &Subject::Dispatcher(queue), Metric::Dispatches, &[worker], 1.0);
     }
 
-    /// Drops the series of an object that has gone, is no longer selected, or has other custom labels.
+    /// Drops the series of an object that has gone, is no longer selected, or is a queue with other custom labels.
     pub(crate) fn on_change(&mut self, store: &Store, scheduler: &Scheduler, target: &Target) {
         let name = || target.key.text().clone();
         let mut subjects = match target.source {
@@ -92,19 +105,22 @@ impl Meters {
             subjects.extend(self.records.keys().filter(|it| matches!(it, Subject::Cohort(_))).cloned());
         }
         for subject in subjects {
-            let record = self.records.get(&subject);
-            if record.is_some_and(|record| {
-                custom_values(store, scheduler, &subject).as_ref() != Some(&record.custom)
-            }) {
-                self.records.remove(&subject);
+            let Some(record) = self.records.get_mut(&subject) else { continue };
+            match (custom_values(store, scheduler, &subject), &subject) {
+                (Some(custom), _) if custom == record.custom => {}
+                (Some(custom), Subject::Cohort(_)) => record.relabel(custom),
+                _ => drop(self.records.remove(&subject)),
             }
         }
     }
 
     pub(super) fn counted(&self, store: &Store, scheduler: &Scheduler) -> impl Iterator<Item = Section> {
-        self.records
-            .iter()
-            .filter_map(|(subject, record)| section_of(store, scheduler, subject, record.series_set.clone()))
+        self.records.iter().flat_map(|(subject, record)| {
+            let present = section_of(store, scheduler, subject, record.series_set.clone());
+            let earlier =
+                record.earlier.iter().map(|(custom, it)| labelled(store, subject, custom, it.clone()));
+            present.into_iter().chain(earlier)
+        })
     }
 }
 
@@ -152,13 +168,13 @@ pub(super) fn section_of(
     subject: &Subject,
     series_set: impl Into<Arc<SeriesSet>>,
 ) -> Option<Section> {
-    let (custom, mut labels) = (custom_values(store, scheduler, subject)?, plain_labels(store, subject));
-    subject.source_kind().into_iter().for_each(|kind| add_custom(store, &mut labels, kind, &custom));
-    Some(Section {
-        of_local_queue: matches!(subject, Subject::LocalQueue(_)),
-        labels,
-        series_set: series_set.into(),
-    })
+    Some(labelled(store, subject, &custom_values(store, scheduler, subject)?, series_set.into()))
+}
+
+fn labelled(store: &Store, subject: &Subject, custom: &[SmolStr], series_set: Arc<SeriesSet>) -> Section {
+    let mut labels = plain_labels(store, subject);
+    subject.source_kind().into_iter().for_each(|kind| add_custom(store, &mut labels, kind, custom));
+    Section { of_local_queue: matches!(subject, Subject::LocalQueue(_)), labels, series_set }
 }
 
 pub(super) fn plain_labels(store: &Store, subject: &Subject) -> Labels {

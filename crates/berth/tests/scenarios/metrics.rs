@@ -230,3 +230,19 @@ async fn custom_labels_and_the_local_queue_selector_follow_their_objects() {
     seen.shows(r#"custom_unit="speech""#, &[("reserving_active_workloads", 2)]);
     assert!(!seen.0.contains("vision") && !seen.0.contains("kueue_admitted_workloads_total"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_cohort_keeps_what_it_counted_under_its_former_label() {
+    let metrics = json!({"customLabels": [{"name": "unit", "sourceKind": "Cohort"}]});
+    let scene =
+        Scene::in_sandbox(json!({"featureGates": {"CustomMetricLabels": true}, "metrics": metrics})).await;
+    scene.create([berth_testbed::fixtures::named("Cohort", "lab")]).await;
+    scene.queue(team(3).with_spec(json!({"cohortName": "lab"}))).await;
+    for (name, unit) in [("one", "vision"), ("two", "speech"), ("three", "vision")] {
+        scene.object("Cohort", "lab").patch(json!({}).labelled("unit", unit)).await;
+        run(&scene, job(name, "team", 1)).await;
+    }
+    let seen = scrape(&scene).await;
+    seen.shows(r#"custom_unit="vision""#, &[("cohort_subtree_admitted_workloads_total", 2)]);
+    seen.shows(r#"custom_unit="speech""#, &[("cohort_subtree_admitted_workloads_total", 1)]);
+}
