@@ -34,6 +34,6 @@ pub use lease::LeaseLost;
 pub use links::Dialer;
 pub use manager::{Handle, Manager};
 pub use shadow::Shadowing;
-pub use single::follow_object;
+pub use single::{Absence, follow_object};
 pub use snapshot::{SnapshotError, list_all};
 pub use watch::{Watch, Watcher};

@@ -7,12 +7,19 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::watch::{Watch, Watcher};
 
-/// Gives `take` each version of the object, and `None` while there is none or it may not be read. It never ends.
+/// Why there is no object to give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    NotFound,
+    Forbidden,
+}
+
+/// Gives `take` each version of the object, or why there is none. It never ends.
 pub async fn follow_object(
     client: Client,
     resource: Resource,
     key: &Key,
-    mut take: impl FnMut(Option<Value>),
+    mut take: impl FnMut(Result<Value, Absence>),
 ) {
     let watch = Watch { namespace: key.namespace().into(), name: key.name().into(), ..Watch::all(resource) };
     let (mut watcher, mut is_listed) = (Watcher::new(client, watch), false);
@@ -21,13 +28,13 @@ pub async fn follow_object(
             Ok(Change::ListBegan) => is_listed = false,
             Ok(Change::Stored(json)) => {
                 is_listed = true;
-                take(serde_json::from_slice(&json).ok());
+                take(serde_json::from_slice(&json).or(Err(Absence::NotFound)));
             }
             Ok(Change::ListEnded { .. }) if is_listed => {}
-            Ok(_) => take(None),
+            Ok(_) => take(Err(Absence::NotFound)),
             Err(failure) => {
-                if matches!(failure, Failure::Refused { code: 403 | 404, .. }) {
-                    take(None);
+                if let Failure::Refused { code: code @ (403 | 404), .. } = failure {
+                    take(Err(if code == 403 { Absence::Forbidden } else { Absence::NotFound }));
                     // A watch that resumed would not bring it back until it changes.
                     watcher.relist();
                 }
@@ -71,8 +78,8 @@ mod tests {
     async fn an_object_comes_back_when_it_may_be_read_again() {
         let (client, mut seen) = (Client::new(Restarting(Mutex::new(Some(403)))), Vec::new());
         let (secret, key) = (Resource::of("v1", "Secret", "secrets"), Key::new("team", "worker"));
-        let following = follow_object(client, secret, &key, |object| seen.push(object.is_some()));
+        let following = follow_object(client, secret, &key, |object| seen.push(object.err()));
         let _ = tokio::time::timeout(Duration::from_secs(10), following).await;
-        assert_eq!(seen, [true, false, true]);
+        assert_eq!(seen, [None, Some(Absence::Forbidden), None]);
     }
 }

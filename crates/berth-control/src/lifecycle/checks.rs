@@ -100,6 +100,13 @@ impl Step<'_> {
             .then(|| format!("AdmissionCheck{plural} in {state:?} state: {}", checks.join("; ")))
     }
 
+    /// A rejected check shows its retries for as long as the Workload is inactive, and then has them all again.
+    pub(super) fn forget_spent_retries(&mut self) {
+        let rejected = format!("{RESET}{:?}", CheckState::Rejected);
+        let checks = self.next.status.admission_checks.iter_mut();
+        checks.filter(|check| check.message == rejected).for_each(|check| check.retry_count = None);
+    }
+
     /// A verdict belongs to one reservation.
     pub(super) fn reset_checks(&mut self) {
         for check in
@@ -111,8 +118,11 @@ impl Step<'_> {
                 last_transition_time: self.at.time,
                 message: format!("{RESET}{:?}", check.state).into(),
                 requeue_after_seconds: check.requeue_after_seconds,
-                retry_count: (check.state == CheckState::Retry)
-                    .then(|| check.retry_count.unwrap_or(0).saturating_add(1)),
+                retry_count: match check.state {
+                    CheckState::Retry => Some(check.retry_count.unwrap_or(0).saturating_add(1)),
+                    CheckState::Rejected => check.retry_count,
+                    CheckState::Pending | CheckState::Ready => None,
+                },
                 pod_set_updates: Vec::new(),
             };
         }

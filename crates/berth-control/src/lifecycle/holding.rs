@@ -35,6 +35,7 @@ impl Step<'_> {
                 self.set(kind, false, QUOTA_RESERVED, &previous);
             }
         }
+        self.forget_spent_retries();
         self.add_missing_checks();
         self.admit_if_ready();
         self.unset(TOOK_OVER);

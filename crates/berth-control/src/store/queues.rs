@@ -60,7 +60,7 @@ pub(crate) fn parameters_of<'a, T>(
             "spec.parameters must name a {kind} of {GROUP}, not a {} of {}",
             it.kind, it.api_group
         )),
-        Some(it) => configs.get(&it.name).ok_or_else(|| format!("{kind} {} doesn't exist", it.name)),
+        Some(it) => configs.get(&it.name).ok_or_else(|| format!("{kind}.{GROUP} {:?} not found", it.name)),
     }
 }
 

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 
 use super::kubeconfig::{self, BAD, BAD_PROFILE, fault};
 use crate::client::Client;
-use crate::single::follow_object;
+use crate::single::{Absence, follow_object};
 
 const SECRET: Resource = Resource::of("v1", "Secret", "secrets");
 const PROFILE: Resource = Resource::of("multicluster.x-k8s.io/v1alpha1", "ClusterProfile", "clusterprofiles");
@@ -41,17 +41,15 @@ pub(super) async fn follow(
         (Some(_), _) if !settings.gates.enabled(Gate::MultiKueueClusterProfile) => {
             publish(Err(fault(
                 "MultiKueueClusterProfileFeatureDisabled",
-                "The MultiKueueClusterProfile feature gate is disabled",
+                "MultiKueueClusterProfile feature gate is disabled",
             )));
         }
         (Some(profile), _) => {
-            let missing = fault(
-                BAD_PROFILE,
-                format!("ClusterProfile {} was not found, or cannot be read", profile.name),
-            );
+            let kind = format!("{}.{}", PROFILE.kind, PROFILE.group());
+            let missing = |absence| fault(BAD_PROFILE, describe(absence, &kind, &profile.name));
             let read = |it: Value| kubeconfig::from_profile(&it, &settings.multi_kueue.cluster_profile);
             follow_object(client, PROFILE, &own(&profile.name), |it| {
-                publish(it.ok_or(missing.clone()).and_then(read))
+                publish(it.map_err(missing).and_then(read))
             })
             .await;
         }
@@ -68,7 +66,7 @@ pub(super) async fn follow(
             let read = tokio::task::spawn_blocking(move || read_file(&path, folder))
                 .await
                 .unwrap_or_else(|error| Err(error.into()));
-            let text = read.map_err(|error| fault(BAD, format!("Cannot read {}: {error}", place.location)));
+            let text = read.map_err(|error| fault(BAD, cannot_open(&place.location, &error)));
             publish(text.and_then(|text| kubeconfig::validate(&text)));
             tokio::time::sleep(POLL).await;
         },
@@ -76,11 +74,26 @@ pub(super) async fn follow(
     }
 }
 
-fn from_secret(name: &str, secret: Option<Value>) -> Credentials {
-    let secret =
-        secret.ok_or_else(|| fault(BAD, format!("Secret {name} was not found, or cannot be read")))?;
+fn describe(absence: Absence, kind: &str, name: &str) -> String {
+    match absence {
+        Absence::NotFound => format!("{kind} {name:?} not found"),
+        Absence::Forbidden => format!("the manager may not list and watch {kind} {name:?}"),
+    }
+}
+
+fn cannot_open(path: &str, error: &std::io::Error) -> String {
+    match error.kind() {
+        std::io::ErrorKind::NotFound => format!("open {path}: no such file or directory"),
+        _ => format!("open {path}: {error}"),
+    }
+}
+
+fn from_secret(name: &str, secret: Result<Value, Absence>) -> Credentials {
+    let secret = secret.map_err(|absence| fault(BAD, describe(absence, &SECRET.kind, name)))?;
     let text = secret["data"]["kubeconfig"].as_str().and_then(|text| STANDARD.decode(text).ok());
-    kubeconfig::validate(&text.ok_or_else(|| fault(BAD, format!("Secret {name} has no key \"kubeconfig\"")))?)
+    kubeconfig::validate(
+        &text.ok_or_else(|| fault(BAD, format!("Secret {name:?} has no key \"kubeconfig\"")))?,
+    )
 }
 
 fn read_file(path: &Path, folder: Option<&Path>) -> std::io::Result<Vec<u8>> {

@@ -1,4 +1,5 @@
-//! Which kubeconfigs may be used for a worker. No message here quotes one, since any part may be a credential.
+//! Which kubeconfigs may be used for a worker. A message quotes only a cluster's name, since any other part may be a
+//! credential.
 
 use berth_api::config::ClusterProfile;
 use berth_api::{documents, names};
@@ -12,47 +13,57 @@ pub(super) const BAD_PROFILE: &str = "BadClusterProfile";
 pub(super) const MAX_BYTES: usize = 1 << 20;
 
 const FORBIDDEN_FOR_CLUSTERS: [(&str, &str); 2] = [
-    ("insecure-skip-tls-verify", "skips TLS checks"),
-    ("certificate-authority", "reads a local file; use certificate-authority-data"),
+    ("insecure-skip-tls-verify", "insecure TLS verification is not allowed"),
+    (
+        "certificate-authority",
+        "certificate-authority file paths are not allowed, use certificate-authority-data",
+    ),
 ];
 const FORBIDDEN_FOR_USERS: [(&str, &str); 7] = [
-    ("tokenFile", "reads a local file; use token"),
-    ("client-certificate", "reads a local file; use client-certificate-data"),
-    ("client-key", "reads a local file; use client-key-data"),
-    ("username", "is basic authentication"),
-    ("password", "is basic authentication"),
-    ("exec", "runs a program"),
-    ("auth-provider", "runs a plugin"),
+    ("tokenFile", "tokenFile is not allowed"),
+    ("client-certificate", "client-certificate file paths are not allowed, use client-certificate-data"),
+    ("client-key", "client-key file paths are not allowed, use client-key-data"),
+    ("username", "username is not allowed, since it is basic authentication"),
+    ("password", "password is not allowed, since it is basic authentication"),
+    ("exec", "exec is not allowed, since it runs a program"),
+    ("auth-provider", "auth-provider is not allowed, since it runs a plugin"),
 ];
 
-pub(super) fn fault(reason: &'static str, message: impl Into<String>) -> LinkFault {
-    LinkFault { reason, message: message.into() }
+/// The start of the message is Kueue's, which alerts may match.
+pub(super) fn fault(reason: &'static str, cause: impl std::fmt::Display) -> LinkFault {
+    LinkFault { reason, message: format!("load client config failed: {cause}") }
 }
 
 fn entries<'a>(object: &'a Value, list: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
     object[list].as_array().into_iter().flatten()
 }
 
-fn forbid(part: &Value, path: &str, rules: &[(&str, &str)]) -> Result<(), String> {
+fn forbid(part: &Value, rules: &[(&str, &str)]) -> Result<(), String> {
     let is_set = |value: &Value| !(value.is_null() || *value == false || value == "");
     let broken = rules.iter().find(|(field, _)| is_set(&part[field]));
-    broken.map_or(Ok(()), |(field, cause)| Err(format!("{path}.{field} is not allowed: it {cause}")))
+    broken.map_or(Ok(()), |(_, cause)| Err((*cause).to_owned()))
+}
+
+/// `entry` has a `name` and a `cluster`.
+fn check_cluster(entry: &Value) -> Result<(), String> {
+    let name = entry["name"].as_str().unwrap_or_default();
+    forbid(&entry["cluster"], &FORBIDDEN_FOR_CLUSTERS)
+        .map_err(|cause| format!("{cause} for cluster {name:.253}"))
 }
 
 /// Validates a kubeconfig, and returns one with only the current context's cluster and user.
 pub(super) fn validate(text: &[u8]) -> Result<Value, LinkFault> {
     let check = || {
-        let documents =
-            (text.len() <= MAX_BYTES).then(|| documents::read(text)).ok_or("it is larger than 1 MiB")?;
-        let config =
-            documents.ok().and_then(|all| all.into_iter().next()).ok_or("it is neither YAML nor JSON")?.1;
-        for (list, part, rules) in
-            [("clusters", "cluster", &FORBIDDEN_FOR_CLUSTERS[..]), ("users", "user", &FORBIDDEN_FOR_USERS)]
-        {
-            for (index, entry) in entries(&config, list).enumerate() {
-                forbid(&entry[part], &format!("{list}[{index}].{part}"), rules)?;
-            }
-        }
+        let documents = (text.len() <= MAX_BYTES)
+            .then(|| documents::read(text))
+            .ok_or("the kubeconfig is larger than 1 MiB")?;
+        let config = documents
+            .ok()
+            .and_then(|all| all.into_iter().next())
+            .ok_or("the kubeconfig is neither YAML nor JSON")?
+            .1;
+        entries(&config, "users").try_for_each(|entry| forbid(&entry["user"], &FORBIDDEN_FOR_USERS))?;
+        entries(&config, "clusters").try_for_each(check_cluster)?;
         let named = |list, name: &Value| {
             entries(&config, list).find(|entry| name.is_string() && entry["name"] == *name)
         };
@@ -64,7 +75,7 @@ pub(super) fn validate(text: &[u8]) -> Result<Value, LinkFault> {
             named("users", &context["user"]).map_or(json!({}), |user| user["user"].clone()),
         )
     };
-    check().map_err(|cause| fault(INSECURE, format!("The kubeconfig cannot be used: {cause}")))
+    check().map_err(|cause| fault(INSECURE, cause))
 }
 
 fn plain_authority(url: &Value) -> Option<Authority> {
@@ -98,18 +109,21 @@ pub(super) fn from_profile(profile: &Value, settings: &ClusterProfile) -> Result
         lists.flat_map(|list| entries(&profile["status"], list)).find(|provider| provider["name"] == name)
     };
     let mut providers = settings.access_providers.iter().chain(&settings.credentials_providers);
-    let (plugin, offer) =
-        providers.find_map(|provider| Some((&provider.exec_config, offered(&provider.name)?))).ok_or_else(
-            || fault(BAD_PROFILE, "There is no access provider configured that the ClusterProfile offers"),
-        )?;
+    let lack = match providers.clone().next() {
+        Some(_) => "no access provider configured that the ClusterProfile offers",
+        None => "no access provider configured",
+    };
+    let (plugin, offer) = providers
+        .find_map(|provider| Some((&provider.exec_config, offered(&provider.name)?)))
+        .ok_or_else(|| fault(BAD_PROFILE, lack))?;
     let variables: Vec<_> = plugin.env.iter().map(|it| json!({"name": it.name, "value": it.value})).collect();
     let exec = json!({
         "apiVersion": plugin.api_version, "command": plugin.command, "args": plugin.args, "env": variables,
         "provideClusterInfo": plugin.provide_cluster_info, "interactiveMode": "Never",
     });
-    forbid(&offer["cluster"], "cluster", &FORBIDDEN_FOR_CLUSTERS)
+    check_cluster(offer)
         .and_then(|()| assemble(&offer["cluster"], json!({"exec": exec})))
-        .map_err(|cause| fault("BadRestConfig", format!("The ClusterProfile cannot be used: {cause}")))
+        .map_err(|cause| fault("BadRestConfig", cause))
 }
 
 #[cfg(test)]
@@ -130,11 +144,11 @@ mod tests {
         assert_eq!(message(SERVER, "token: hush"), None);
         assert_eq!(message(&format!("{SERVER}, proxy-url: 'http://me:hush@gate.example'"), ""), None);
         for (cluster, user, cause) in [
-            (SERVER, "tokenFile: hush", "users[0].user.tokenFile"),
-            (SERVER, "client-key: hush", "users[0].user.client-key"),
+            (SERVER, "tokenFile: hush", "load client config failed: tokenFile is not allowed"),
+            (SERVER, "client-key: hush", "use client-key-data"),
             (SERVER, "exec: {command: hush}", "runs a program"),
             (SERVER, "token: [hush", "neither YAML nor JSON"),
-            ("insecure-skip-tls-verify: true", "", "skips TLS checks"),
+            ("insecure-skip-tls-verify: true", "", "insecure TLS verification is not allowed for cluster b"),
             ("server: 'https://worker.example', proxy-url: hush", "", "proxy-url must be a URL"),
             ("server: 'https://me:hush@worker.example'", "", "plain host name"),
         ] {

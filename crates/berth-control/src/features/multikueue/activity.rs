@@ -55,7 +55,9 @@ impl Workers {
             return None;
         }
         let (active, reason, message) = match self.config_of_check(check) {
-            Err(fault) => (false, "BadConfig", fault),
+            Err(fault) => {
+                (false, "BadConfig", format!("Cannot load the AdmissionChecks parameters: {fault}"))
+            }
             Ok(config) => self.usability(config),
         };
         activity_write(target, &check.metadata, &check.status.conditions, (active, reason, &message), now)

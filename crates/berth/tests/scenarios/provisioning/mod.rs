@@ -38,7 +38,7 @@ async fn the_check_is_active_once_it_has_its_api_and_its_config(scene: &mut Scen
     active.is("Active=False/APIUnavailable").await;
     install_autoscaler(scene).await;
     let missing = active.is("Active=False/BadParametersRef").await;
-    assert_eq!(missing["message"], "ProvisioningRequestConfig pool doesn't exist");
+    assert_eq!(missing["message"], r#"ProvisioningRequestConfig.kueue.x-k8s.io "pool" not found"#);
     configure(scene, json!({})).await;
     active.is("Active=True/Active").await;
     active.patch(json!({"spec": {"parameters": {"kind": "ConfigMap"}}})).await;
@@ -91,6 +91,7 @@ async fn failures_are_retried_with_backoff_and_then_rejected(scene: &mut Scene) 
     report(&last, &["Failed=True"]).await;
     see_evicted(scene, "train", "DeactivatedDueToAdmissionCheck").await;
     last.is_gone().await;
+    scene.workload("train").has("/status/admissionChecks/0/retryCount", 2).await;
 
     scene.workload("train").patch(json!({"spec": {"active": true}})).await;
     let afresh = request(scene, "train", 1).await;
