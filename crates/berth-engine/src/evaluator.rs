@@ -1,17 +1,17 @@
 //! Evaluates one head: its flavors, its victims, and how many of its pods can start.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::assign::{Assignment, Cursor, Mode};
 use crate::demand::{Counts, Demand};
 use crate::forest::{Forest, QuotaNodeId};
-use crate::holders::{Cutoff, Holders};
-use crate::names::Names;
-use crate::obtainable::Obtainable;
+use crate::holders::{Cutoff, Holder, Holders};
+use crate::names::{FlavorResource, Names};
+use crate::obtainable::{Obtainable, entitlement};
 use crate::preempt::Victim;
 use crate::timing::{Bounds, FuturePoint, Timing};
 use crate::topology::Nodes;
-use crate::{Identity, Name, Queue, Seconds, Settings, Victims};
+use crate::{Amount, Identity, Name, Queue, Seconds, Settings, Victims};
 
 /// One queue, and the state that an evaluation reads without changing it.
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub(crate) struct QueueView<'a> {
     pub holders: &'a Holders,
     pub local_usage: &'a HashMap<Name, f64>,
     pub orders_by_usage: &'a BTreeSet<QuotaNodeId>,
+    /// The reclaim policy of every queue.
+    pub reclaim_policies: &'a BTreeMap<QuotaNodeId, Victims>,
     pub timing: &'a Timing,
     /// This is set when evaluating a future start.
     pub future: Option<&'a FuturePoint>,
@@ -31,6 +33,24 @@ pub(crate) struct QueueView<'a> {
 impl QueueView<'_> {
     pub(crate) fn cutoff(&self, policy: Victims, priority: i32, queued_at: Seconds) -> Cutoff {
         Cutoff::new(policy, priority, queued_at.plus(self.settings.age_margin_seconds))
+    }
+
+    /// Returns true if the holder, once evicted, could reclaim its quota from a preemptor that takes this amount.
+    pub(crate) fn would_be_reclaimed(
+        &self,
+        forest: &Forest,
+        preemptor: &Identity,
+        (flavor_resource, amount): (FlavorResource, Amount),
+        holder: &Holder,
+    ) -> bool {
+        let Identity { priority, queued_at, .. } = holder.identity;
+        let reclaims = |policy: &Victims| self.cutoff(*policy, priority, queued_at).allows(preemptor);
+        holder.queue != self.queue
+            && !holder.evicted
+            && holder.usage.get(flavor_resource).is_some()
+            && amount > entitlement(forest, self.queue, flavor_resource)
+            && !forest.borrows_any(holder.queue, [flavor_resource])
+            && self.reclaim_policies.get(&holder.queue).is_some_and(reclaims)
     }
 
     /// Returns true if a request above the queue's nominal quota may search for victims.

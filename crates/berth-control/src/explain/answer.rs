@@ -153,6 +153,7 @@ records! {
         WouldBorrow,
         Share,
         Displacer,
+        WouldReclaim,
         Unstoppable,
     }
 

@@ -205,6 +205,7 @@ impl From<Exemption> for Protection {
             Exemption::AboveQuota => Self::AboveQuota,
             Exemption::WouldBorrow => Self::WouldBorrow,
             Exemption::Share => Self::Share,
+            Exemption::WouldReclaim => Self::WouldReclaim,
             Exemption::PreviousPreemptor => Self::Displacer,
             Exemption::Unstoppable => Self::Unstoppable,
         }

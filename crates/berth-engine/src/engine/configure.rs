@@ -78,6 +78,10 @@ impl Engine {
             true => self.inputs.orders_by_usage.insert(id),
             false => self.inputs.orders_by_usage.remove(&id),
         };
+        match &queue {
+            Some(queue) => self.inputs.reclaim_policies.insert(id, queue.reclaim),
+            None => self.inputs.reclaim_policies.remove(&id),
+        };
         let queue_state = self.queue_state(id);
         (queue_state.policy, queue_state.layout) = (queue, layout);
         queue_state.claim.iter_mut().for_each(|claim| claim.forget_flavors());

@@ -49,6 +49,8 @@ pub enum Exemption {
     Share,
     /// The holder has preempted this Workload, which may not take the quota straight back.
     PreviousPreemptor,
+    /// A rule selects the holder, but that would reclaim its quota at once.
+    WouldReclaim,
     /// Attempts to stop the holder keep failing.
     Unstoppable,
 }
@@ -204,6 +206,9 @@ impl Evaluator<'_> {
         });
         if has_rule && forest[holder.queue].active && self.may_preempt() && !self.only_reclaims() {
             match self.spared.is_some_and(|spared| spared.contains(&holder.identity.uid)) {
+                _ if self.view.would_be_reclaimed(forest, self.identity, (flavor_resource, need), holder) => {
+                    Exemption::WouldReclaim
+                }
                 _ if is_protected => Exemption::MinimumRuntime,
                 true => Exemption::PreviousPreemptor,
                 false if holder.unstoppable => Exemption::Unstoppable,

@@ -41,7 +41,9 @@ use crate::names::Names;
 use crate::obtainable::Obtainable;
 use crate::timing::Timing;
 use crate::topology::Nodes;
-use crate::{Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seconds, Settings, WorkloadId};
+use crate::{
+    Cohort, Decision, Identity, Name, PodSet, Pool, Queue, Refusal, Seconds, Settings, Victims, WorkloadId,
+};
 
 /// Decides which waiting Workloads get quota, and whom they preempt.
 ///
@@ -112,18 +114,21 @@ struct Inputs {
     local_usage: HashMap<Name, f64>,
     user_usage: recent_use::UserUsage,
     orders_by_usage: BTreeSet<QuotaNodeId>,
+    reclaim_policies: BTreeMap<QuotaNodeId, Victims>,
     timing: Timing,
 }
 
 impl Inputs {
     fn view<'a>(&'a self, queue: QuotaNodeId, policy: &'a Queue) -> QueueView<'a> {
-        let Self { settings, names, holders, local_usage, orders_by_usage, timing, .. } = self;
+        let Self { settings, names, holders, local_usage, orders_by_usage, reclaim_policies, timing, .. } =
+            self;
         QueueView {
             settings,
             names,
             holders,
             local_usage,
             orders_by_usage,
+            reclaim_policies,
             timing,
             future: None,
             queue,

@@ -4,6 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Candidate, Trial, VictimSearch};
 use crate::forest::Forest;
+use crate::holders::Holder;
 use crate::{PreemptionReason, Trigger, Victims};
 
 impl<'a> VictimSearch<'a> {
@@ -23,6 +24,10 @@ impl<'a> VictimSearch<'a> {
                 if !is_due(trial.forest) {
                     break;
                 }
+                // The job would be restarted for nothing. Where only nodes lack, it may find others.
+                if !has_quota(trial.forest) && self.would_be_reclaimed(trial.forest, candidate.1) {
+                    continue;
+                }
                 trial.take(candidate, PreemptionReason::ConfigurablePreemption);
                 if trial.fits(&has_quota) {
                     return true;
@@ -30,6 +35,11 @@ impl<'a> VictimSearch<'a> {
             }
         }
         false
+    }
+
+    fn would_be_reclaimed(self, forest: &Forest, holder: &Holder) -> bool {
+        let mut needs = self.request.positive().filter(|(it, _)| self.contested.contains(it));
+        needs.any(|need| self.view.would_be_reclaimed(forest, self.identity, need, holder))
     }
 
     fn allowed_by_rules(self, trial: &Trial, trigger: Trigger) -> Vec<Candidate<'a>> {

@@ -317,6 +317,9 @@ impl Words<'_> {
             Protection::Unstoppable => {
                 "It cannot preempt there: the API server refuses the writes that would stop them.".to_owned()
             }
+            Protection::WouldReclaim => {
+                "A preemption rule reaches there, but that queue would reclaim its own quota at once.".to_owned()
+            }
             Protection::Displacer => {
                 "It may not preempt there: that is where its own quota has just gone.".to_owned()
             }

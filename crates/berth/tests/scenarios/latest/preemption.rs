@@ -10,6 +10,7 @@ use crate::{run, see_evicted, team};
 crate::scenarios![
     a_new_rule_lets_a_waiting_job_take_the_least_valuable with with_rules(),
     a_rule_reaches_only_the_queues_that_it_selects with with_rules(),
+    a_rule_leaves_a_job_that_would_reclaim_its_quota_at_once with with_rules(),
     jobs_that_may_preempt_each_other_stay_as_they_are_across_a_restart with with_rules(),
 ];
 
@@ -85,4 +86,21 @@ async fn jobs_that_may_preempt_each_other_stay_as_they_are_across_a_restart(scen
     for name in ["second", "third"] {
         scene.workload(name).has("/status/schedulingStats", Value::Null).await;
     }
+}
+
+async fn a_rule_leaves_a_job_that_would_reclaim_its_quota_at_once(scene: &mut Scene) {
+    let member =
+        |name, cores| cluster_queue(name, &[("plain", cores)]).with_spec(json!({"cohortName": "lab"}));
+    let reclaiming = |policy| json!({"spec": {"preemption": {"reclaimWithinCohort": policy}}});
+    scene.create([config(json!({"scope": "WithinParentCohort"}))]).await;
+    scene.queue(member("urgent", 0).annotated(CONFIG, "rules")).await;
+    scene.queue(member("other", 2).with(reclaiming("Any"))).await;
+    run(scene, job("train", "other", 2)).await;
+    crate::leave_waiting_as(scene, job("fix", "urgent", 2), "WaitingForQuota").await;
+    scene.workload("train").has("/status/schedulingStats", Value::Null).await;
+
+    // The two are of one priority, so the victim can no longer come back.
+    scene.object("ClusterQueue", "other").patch(reclaiming("LowerPriority")).await;
+    see_evicted(scene, "train", "Preempted").await;
+    scene.job("fix").runs().await;
 }
