@@ -19,6 +19,7 @@ pub(crate) enum Effect {
     EnqueueLowPriority(Target),
     EnqueueBlocked,
     EnqueueQueueStatus(SmolStr),
+    PauseForEdits,
     Record(Box<(Target, Event, Timestamp)>),
 }
 
@@ -46,6 +47,11 @@ impl Effects {
     /// The ClusterQueue's usage has changed, and with it the shares of the cohorts above it.
     pub(crate) fn enqueue_queue_status(&mut self, cluster_queue: &str) {
         self.0.push(Effect::EnqueueQueueStatus(cluster_queue.into()));
+    }
+
+    /// A queue or a cohort has been edited, and more edits may follow.
+    pub(crate) fn pause_for_edits(&mut self) {
+        self.0.push(Effect::PauseForEdits);
     }
 
     pub(crate) fn record(&mut self, about: Target, event: Event, now: Timestamp) {

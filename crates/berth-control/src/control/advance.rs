@@ -36,7 +36,7 @@ impl Control {
             if !self.reconcile_within(now, &mut budget) || !self.is_leading() || is_spent {
                 return;
             }
-            if self.features.orchestration.pauses_scheduler(now) {
+            if self.edit_pause.holds(now) || self.features.orchestration.pauses_scheduler(now) {
                 self.at_rest = false;
                 return;
             }
@@ -266,7 +266,11 @@ impl Control {
     pub fn next_deadline(&self) -> Option<Timestamp> {
         debug_assert!(self.effects.is_empty(), "a method returned without applying its effects");
         let has_more = (!self.at_rest || self.work_queue.has_low_priority()) && self.is_leading();
-        let end_of_pause = self.features.orchestration.end_of_pause().filter(|_| self.is_leading());
+        let end_of_pause = self
+            .edit_pause
+            .end()
+            .or(self.features.orchestration.end_of_pause())
+            .filter(|_| self.is_leading());
         match self.store.is_current() {
             true if end_of_pause.is_some() && !self.work_queue.has_dirty() => {
                 self.work_queue.next_deadline().into_iter().chain(end_of_pause).min()

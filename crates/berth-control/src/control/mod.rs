@@ -2,6 +2,7 @@
 
 mod advance;
 mod changes;
+mod edit_pause;
 mod failures;
 mod questions;
 mod queues;
@@ -52,6 +53,7 @@ pub struct Control {
     unanswered: UnansweredWrites,
     /// Says whose turn it is among the sub-queues that only inform.
     informing_turn: usize,
+    edit_pause: edit_pause::EditPause,
     at_rest: bool,
 }
 
@@ -91,6 +93,7 @@ impl Control {
             stale: BTreeMap::new(),
             unanswered: UnansweredWrites::default(),
             informing_turn: 0,
+            edit_pause: edit_pause::EditPause::default(),
             at_rest: true,
             store,
         }
@@ -174,6 +177,7 @@ impl Control {
                 Effect::Enqueue(target) => self.work_queue.enqueue(target),
                 Effect::EnqueueIfIdle(target) => self.work_queue.enqueue_if_idle(target),
                 Effect::EnqueueLowPriority(target) => self.work_queue.enqueue_low_priority(target),
+                Effect::PauseForEdits => self.edit_pause.note_edit(),
                 Effect::EnqueueBlocked => {
                     self.blocking_events.keys().for_each(|target| self.work_queue.enqueue(target.clone()))
                 }

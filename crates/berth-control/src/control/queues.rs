@@ -111,6 +111,9 @@ pub(super) fn set_cohort(
     let before = store.put_cohort(key.text(), cohort);
     if before.as_ref().map(|it| &it.spec) != store.cohorts().get(key.text()).map(|it| &it.spec) {
         scheduler.sync_cohort(key.name(), store);
+        if before.is_some() {
+            effects.pause_for_edits();
+        }
         reconsider(store, scheduler, effects);
         reassess_queues(store, scheduler, |queue| !queue.object.spec.cohort_name.is_empty(), effects);
         store.enqueue_shares(effects);
@@ -144,6 +147,7 @@ pub(super) fn set_cluster_queue(
         return;
     }
     if let Some(before) = &before {
+        effects.pause_for_edits();
         reconsider(store, scheduler, effects);
         before.flavors().for_each(|flavor| effects.enqueue(Source::Flavor.named(flavor)));
         before.check_rules().for_each(|rule| effects.enqueue(Source::AdmissionCheck.named(&rule.name)));
@@ -167,15 +171,15 @@ pub(super) fn suppose_effective_quotas(
     store: &mut Store,
     scheduler: &mut Scheduler,
     Target { source, key }: &Target,
-    quotas: EffectiveQuotas,
+    quotas: Option<EffectiveQuotas>,
     effects: &mut Effects,
 ) {
     if *source == Source::Cohort {
         let mut cohort = store.cohorts().get(key.name()).cloned();
-        cohort.iter_mut().for_each(|it| it.status.effective_quotas = Some(quotas.clone()));
+        cohort.iter_mut().for_each(|it| it.status.effective_quotas.clone_from(&quotas));
         set_cohort(store, scheduler, key, cohort, effects);
     } else if let Some(mut queue) = store.cluster_queues().get(key.name()).map(|it| it.object.clone()) {
-        queue.status.effective_quotas = Some(quotas);
+        queue.status.effective_quotas = quotas;
         set_cluster_queue(store, scheduler, key, Some((queue, None)), effects);
     }
 }

@@ -72,3 +72,17 @@ async fn fair_sharing_evens_out_what_is_borrowed(scene: &mut Scene) {
         scene.object("ClusterQueue", queue).has(share, 500).await;
     }
 }
+
+/// It needs paused time, since a busy machine could take longer than the pause for two requests.
+#[tokio::test(start_paused = true)]
+async fn quota_that_is_moved_in_two_edits_is_never_lent_twice() {
+    let scene = &Scene::in_sandbox(json!({})).await;
+    scene.queue(member("vision", 2)).await;
+    scene.queue(member("speech", 2)).await;
+    leave_waiting(scene, job("large", "vision", 5)).await;
+    scene.object("ClusterQueue", "vision").patch(member("vision", 4)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    scene.object("ClusterQueue", "speech").patch(member("speech", 0)).await;
+    run(scene, job("fitting", "vision", 4)).await;
+    scene.workload("large").has("/status/admission", Value::Null).await;
+}

@@ -59,9 +59,9 @@ type Obstacle = (&'static str, String);
 #[derive(Default)]
 struct Conclusions {
     reports: Map<Report>,
-    /// What each member is to have in the end, and what is to be written to it now.
-    shares: BTreeMap<Target, EffectiveQuotas>,
-    next_writes: BTreeMap<Target, EffectiveQuotas>,
+    /// What each member is to have in the end, and what is to be written to it now. `None` takes its share away.
+    shares: BTreeMap<Target, Option<EffectiveQuotas>>,
+    next_writes: BTreeMap<Target, Option<EffectiveQuotas>>,
 }
 
 struct Report {
@@ -153,7 +153,7 @@ impl Orchestration {
         &mut self,
         scheduler: &Scheduler,
         now: Timestamp,
-    ) -> BTreeMap<Target, EffectiveQuotas> {
+    ) -> BTreeMap<Target, Option<EffectiveQuotas>> {
         // Files that have no node say nothing of the nodes.
         for (name, own) in self.own_providers.iter_mut().filter(|_| scheduler.engine().node_changes() > 0) {
             if let Some(provider) = self.providers.get_mut(name) {
@@ -176,10 +176,17 @@ impl Orchestration {
                 let (capacity, members) =
                     (capacity.as_ref().map_err(not_ready)?, self.members_of(orchestrator)?);
                 let shares = shares::divide(name, capacity, &members);
-                let writes = shares::next_writes(&members, &shares);
+                // The share of one that has left is taken back before it is given to the others.
+                let mut writes: Vec<_> = self.former_members(name).map(|it| (it.clone(), None)).collect();
+                conclusions.shares.extend(writes.clone());
+                if writes.is_empty() {
+                    let next = shares::next_writes(&members, &shares).into_iter();
+                    writes.extend(next.map(|(target, share)| (target, Some(share))));
+                }
                 let is_done = writes.is_empty();
                 conclusions.next_writes.extend(writes);
-                conclusions.shares.extend(members.iter().map(|(target, _)| (*target).clone()).zip(shares));
+                let targets = members.iter().map(|(target, _)| (*target).clone());
+                conclusions.shares.extend(targets.zip(shares.into_iter().map(Some)));
                 Ok(is_done)
             });
             conclusions.reports.insert(name.clone(), Report { capacity, distribution });

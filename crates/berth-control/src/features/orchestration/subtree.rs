@@ -2,6 +2,7 @@
 
 use berth_api::GROUP;
 use berth_api::v1alpha1::{AlphaKind, DynamicQuotaOrchestrator, SubtreeRootKind};
+use berth_api::v1beta2::OrchestratorRef;
 
 use super::{Member, Obstacle, Orchestration};
 use crate::base::{Source, Target};
@@ -15,6 +16,10 @@ fn root_of(orchestrator: &DynamicQuotaOrchestrator) -> Option<Target> {
     )
 }
 
+fn is_ours(by: &OrchestratorRef) -> bool {
+    by.kind == AlphaKind::DynamicQuotaOrchestrator.as_str() && by.api_group == GROUP
+}
+
 fn describe(target: &Target) -> String {
     format!("{} {:?}", target.source.resource().kind, target.key.name())
 }
@@ -25,6 +30,21 @@ impl Orchestration {
         let parent = |target: &Target| Some(Source::Cohort.named(&self.members.get(target)?.parent));
         let cohorts = std::iter::successors(parent(target), parent).take(self.members.len());
         cohorts.take_while(|cohort| self.members.contains_key(cohort))
+    }
+
+    fn is_within(&self, target: &Target, root: &Target) -> bool {
+        target == root || self.above(target).any(|it| it == *root)
+    }
+
+    /// Returns those that have a share from this orchestrator, and are no longer below the root of any.
+    pub(super) fn former_members<'a>(&'a self, orchestrator: &'a str) -> impl Iterator<Item = &'a Target> {
+        let has_share = move |member: &Member| {
+            let by = member.effective.as_ref().map(|it| &it.orchestrator_ref);
+            by.is_some_and(|by| is_ours(by) && by.name == orchestrator)
+        };
+        let roots: Vec<_> = self.orchestrators.values().filter_map(root_of).collect();
+        let holders = self.members.iter().filter(move |(_, it)| has_share(it)).map(|(target, _)| target);
+        holders.filter(move |target| !roots.iter().any(|root| self.is_within(target, root)))
     }
 
     /// No two orchestrators get the same member: the higher root wins, and then the older orchestrator.
@@ -46,11 +66,11 @@ impl Orchestration {
         if !self.members.contains_key(&root) {
             return Err(("Misconfigured", format!("{} not found", describe(&root))));
         }
-        let is_within = |target: &Target| *target == root || self.above(target).any(|it| it == root);
-        let members: Vec<_> = self.members.iter().filter(|(target, _)| is_within(target)).collect();
+        let members: Vec<_> =
+            self.members.iter().filter(|(target, _)| self.is_within(target, &root)).collect();
         for (target, member) in &members {
             let Some(by) = member.effective.as_ref().map(|it| &it.orchestrator_ref) else { continue };
-            if by.kind != AlphaKind::DynamicQuotaOrchestrator.as_str() || by.api_group != GROUP {
+            if !is_ours(by) {
                 let message = format!("{} already managed by {}/{}", describe(target), by.kind, by.name);
                 return Err(("EffectiveQuotasConflict", message));
             }

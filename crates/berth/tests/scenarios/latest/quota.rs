@@ -14,6 +14,7 @@ crate::scenarios![
     an_orchestrator_that_cannot_work_says_why_and_leaves_the_quota with latest(&["DynamicQuotaOrchestration"]),
     quota_follows_the_usable_nodes_but_not_one_that_flaps with latest(&["DynamicQuotaOrchestration"]),
     a_job_within_its_new_share_is_not_preempted_on_the_way with latest(&["DynamicQuotaOrchestration"]),
+    a_queue_that_leaves_the_cohort_gives_its_share_back with latest(&["DynamicQuotaOrchestration"]),
     without_the_gate_effective_quotas_are_ignored_and_kept with latest(&[]),
 ];
 
@@ -144,4 +145,18 @@ async fn a_job_within_its_new_share_is_not_preempted_on_the_way(scene: &mut Scen
     scene.subject(provider("")).patch_status(report("48", "True")).await;
     scene.job("wide").runs().await;
     assert_eq!(scene.workload("borrower").now().await["status"]["schedulingStats"], Value::Null);
+}
+
+async fn a_queue_that_leaves_the_cohort_gives_its_share_back(scene: &mut Scene) {
+    let member = |name| cluster_queue(name, &[("plain", 1)]).with_spec(json!({"cohortName": "lab"}));
+    scene.create([named("Cohort", "lab"), provider("12")]).await;
+    scene.queue(member("stays")).await;
+    scene.queue(member("leaves")).await;
+    orchestrate(scene, "all", "Cohort", "lab").await.is("Distributed=True").await;
+    let leaves = scene.object("ClusterQueue", "leaves");
+    leaves.has(QUOTA, "3").await;
+    leaves.patch(json!({"spec": {"cohortName": null}})).await;
+    scene.object("ClusterQueue", "stays").has(QUOTA, "6").await;
+    assert_eq!(leaves.now().await["status"]["effectiveQuotas"], Value::Null);
+    crate::leave_waiting_as(scene, job("train", "leaves", 2), "ExceedsMaxQuota").await;
 }
