@@ -152,6 +152,7 @@ impl Cluster {
         let flags = format!(
             "--etcd-servers={storage}
              --feature-gates=WatchList=false,DRADeviceTaints=true,DRAExtendedResource=true,DRAPartitionableDevices=true
+             --runtime-config=resource.k8s.io/v1alpha3=true
              --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24
              --tls-cert-file=server.crt --tls-private-key-file=server.key --client-ca-file=server-ca.crt

@@ -16,6 +16,8 @@ pub enum DeviceKind {
     Template,
     Slice,
     TaintRule,
+    /// Kubernetes 1.34 and 1.35 serve the rules only in this version.
+    AlphaTaintRule,
 }
 
 impl DeviceKind {
@@ -26,7 +28,7 @@ impl DeviceKind {
             !resources.exclude_resource_prefixes.is_empty() || !resources.transformations.is_empty();
         match gates.enabled(Gate::KueueDRAIntegration) {
             true if gates.enabled(Gate::KueueDRAIntegrationDeviceTaints) => {
-                &[Self::Class, Self::Template, Self::Slice, Self::TaintRule]
+                &[Self::Class, Self::Template, Self::Slice, Self::TaintRule, Self::AlphaTaintRule]
             }
             true if gates.enabled(Gate::KueueDRADeviceFeasibility)
                 || !resources.device_class_mappings.is_empty() =>
@@ -47,6 +49,9 @@ impl DeviceKind {
             Self::Template => Resource::of(VERSION, "ResourceClaimTemplate", "resourceclaimtemplates"),
             Self::Slice => Resource::of(VERSION, "ResourceSlice", "resourceslices"),
             Self::TaintRule => Resource::of("resource.k8s.io/v1beta2", "DeviceTaintRule", "devicetaintrules"),
+            Self::AlphaTaintRule => {
+                Resource::of("resource.k8s.io/v1alpha3", "DeviceTaintRule", "devicetaintrules")
+            }
         }
     }
 }

@@ -46,7 +46,8 @@ pub(crate) struct Devices {
     /// Equal templates are priced once, until a template, class or slice changes.
     prices: RefCell<BTreeMap<Vec<Request>, Result<ResourceList, String>>>,
     counts: OnceCell<Counts>,
-    taint_rules: Map<TaintRule>,
+    /// A rule that is served in two versions is here twice, since each has a watch of its own.
+    taint_rules: BTreeMap<(DeviceKind, Key), TaintRule>,
     changes: u64,
 }
 
@@ -164,10 +165,10 @@ impl Devices {
                 let slice = raw.map(RawObject::decode::<Slice>).transpose()?;
                 self.inventory.set(key.text(), slice.map(|slice| slice.spec))
             }
-            DeviceKind::TaintRule => {
+            DeviceKind::TaintRule | DeviceKind::AlphaTaintRule => {
                 let rule = raw.map(RawObject::decode::<Specified<TaintRule>>).transpose()?.map(|it| it.spec);
-                put(&mut self.taint_rules, key.text().clone(), rule).as_ref()
-                    != self.taint_rules.get(key.text())
+                let place = (kind, key.clone());
+                put(&mut self.taint_rules, place.clone(), rule).as_ref() != self.taint_rules.get(&place)
             }
         };
         if changed {

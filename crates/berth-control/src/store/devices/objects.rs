@@ -90,16 +90,23 @@ pub(super) struct TaintRule {
 }
 
 #[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct TaintSelector {
     driver: Option<SmolStr>,
     pool: Option<SmolStr>,
     device: Option<SmolStr>,
+    /// Only Kubernetes 1.34 has these two. A rule that uses them is left to kube-scheduler.
+    device_class_name: Option<SmolStr>,
+    selectors: Option<Vec<DeviceSelector>>,
 }
 
 impl TaintRule {
     /// A rule without a selector taints nothing, and one with an empty selector everything.
     pub(super) fn taint_on(&self, slice: &SliceSpec, device: &Device) -> Option<&Taint> {
-        let it = self.device_selector.as_ref()?;
+        let it = self
+            .device_selector
+            .as_ref()
+            .filter(|it| it.device_class_name.is_none() && it.selectors.is_none())?;
         let pairs = [(&it.driver, &slice.driver), (&it.pool, &slice.pool.name), (&it.device, &device.name)];
         self.taint
             .as_ref()

@@ -82,3 +82,20 @@ async fn selectors_and_taints_rule_nodes_out(scene: &mut Scene) {
     leave_waiting_as(scene, claiming("second", 1, "new"), NO_ROOM).await;
     assert_eq!(host_of(scene, claiming("repair", 1, "tolerant")).await, "b");
 }
+
+/// The sandbox does not serve these rules.
+#[tokio::test]
+#[ignore = "needs etcd and kube-apiserver"]
+async fn a_taint_rule_keeps_pods_off_a_node_on_a_real_server() {
+    let scene = &Scene::on_cluster(env!("CARGO_BIN_EXE_berth").as_ref(), feasible()).await;
+    let spec = json!({"deviceSelector": {"pool": "a"}, "taint": {"key": "repair", "effect": "NoSchedule"}});
+    let rule =
+        berth_testbed::reference("resource.k8s.io/v1alpha3", "DeviceTaintRule", "", "repair").with_spec(spec);
+    let one = template("one", json!({"deviceClassName": "card"}));
+    site(scene, vec![rule.clone(), one, cards_on("a", &[model("new")]), cards_on("b", &[model("new")])])
+        .await;
+    assert_eq!(host_of(scene, claiming("first", 1, "one")).await, "b");
+    leave_waiting_as(scene, claiming("second", 1, "one"), NO_ROOM).await;
+    scene.subject(rule).delete().await;
+    scene.workload("second").has(ONLY_HOST, "a").await;
+}
