@@ -65,6 +65,7 @@ pub(crate) use self::jobs::JobEntry;
 use self::jobs::Jobs;
 pub(crate) use self::limits::record_default_limit;
 use self::live_pods::LivePods;
+pub(crate) use self::live_pods::workload_annotated;
 pub use self::live_pods::workload_named;
 pub(crate) use self::live_pods::{PodSetTerms, Stage, Terms};
 pub(crate) use self::moving::moving_message;

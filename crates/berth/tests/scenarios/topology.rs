@@ -12,6 +12,7 @@ crate::scenarios![
     a_pod_that_was_there_before_the_topology_takes_room_until_it_ends,
     a_plain_pod_keeps_both_gates_until_a_node_has_room with queueing_pods(),
     a_failed_host_is_replaced_within_its_rack_and_else_the_job_is_evicted,
+    a_pod_needs_no_label_to_belong_to_the_only_pod_set,
     a_job_that_may_start_in_part_waits_for_one_whole_slice,
     a_topology_that_is_edited_while_waiting_reaches_the_workload,
     a_prebuilt_workload_must_ask_for_its_jobs_topology,
@@ -284,4 +285,31 @@ async fn a_victim_is_not_placed_again_beside_a_preemptor_with_a_short_slice() {
     scene.workload("new").is("QuotaReserved=False").await;
     scene.job("old").stops().await;
     crate::pods::starts(&scene, "owner").await;
+}
+
+async fn a_pod_needs_no_label_to_belong_to_the_only_pod_set(scene: &mut Scene) {
+    site(scene, &[("r1", "a", 2)]).await;
+    run(scene, in_one_rack("train", 1)).await;
+    let name = scene.workload("train").now().await["metadata"]["name"].take();
+    let own = |it| bare_pod(it).annotated("kueue.x-k8s.io/workload", name.as_str().unwrap());
+    scene.create([own("bound").with_spec(json!({"nodeName": "a"}))]).await;
+    scene.create([own("late").with_spec(json!({"nodeSelector": {HOST: "elsewhere"}}))]).await;
+    pod(scene, "late").is("TerminatedByKueue=True").await;
+    // The bound pod is within its Workload's place, and takes no second one.
+    run(scene, in_one_rack("beside", 1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_waits_for_a_host_is_warned_for_as_long_as_it_does() {
+    let scene =
+        &Scene::in_sandbox(json!({"featureGates": {"TASFailedNodeReplacementFailFast": false}})).await;
+    site(scene, &[("r1", "a", 1)]).await;
+    run(scene, in_one_rack("train", 1)).await;
+    node(scene, "a").delete().await;
+    for (seconds, times) in [(3, 1), (7, 2), (1790, 2), (20, 3)] {
+        tokio::time::sleep(std::time::Duration::from_secs(seconds)).await;
+        let events = scene.api.list(&reference("events.k8s.io/v1", "Event", "default", "")).await.unwrap();
+        let warnings = events.iter().filter(|it| it["reason"] == "SecondPassFailed");
+        assert_eq!(warnings.map(|it| it["series"]["count"].as_u64().unwrap_or(1)).sum::<u64>(), times);
+    }
 }

@@ -93,7 +93,7 @@ impl TopologyState {
         let mut bound = BTreeMap::<_, Vec<_>>::new();
         let workload_pods = self.pods_of(workload).map(|(_, workload_pod)| workload_pod);
         let mut workload_pods: Vec<_> =
-            workload_pods.filter(|workload_pod| workload_pod.pod_set == pod_set).collect();
+            workload_pods.filter(|workload_pod| workload_pod.is_of(workload, pod_set)).collect();
         // As for coverage, a pod that shuts down leaves its place to the one that follows it.
         workload_pods.sort_by_key(|workload_pod| workload_pod.deleting);
         for workload_pod in workload_pods {

@@ -108,7 +108,7 @@ fn covered_pods<'p>(
             *free.entry(values[wider..].to_vec()).or_default() += count;
         }
         for (pod, workload_pod) in
-            pods.iter().filter(|(_, workload_pod)| workload_pod.pod_set == assignment.name)
+            pods.iter().filter(|(_, workload_pod)| workload_pod.is_of(workload, &assignment.name))
         {
             let place = place_of(scheduler, workload_pod, &topology_assignment, by_host).unwrap_or_default();
             if let Some(left) = free.get_mut(&place).filter(|left| **left > 0) {
@@ -129,6 +129,5 @@ fn place_of(
     if !by_host {
         return workload_pod.domain(&topology_assignment.levels);
     }
-    let (node, _) = workload_pod.room.as_ref()?;
-    Some(vec![scheduler.engine().hostname(node).or(workload_pod.host())?.clone()])
+    Some(vec![workload_pod.bound_host(scheduler)?.clone()])
 }

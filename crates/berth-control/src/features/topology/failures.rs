@@ -45,7 +45,7 @@ impl TopologyState {
     ) -> BTreeMap<SmolStr, Timestamp> {
         let workload_pods = self.pods_of(workload).map(|(_, workload_pod)| workload_pod);
         let in_use: BTreeSet<_> =
-            workload_pods.filter(|it| it.room.is_some() && !it.deleting).filter_map(|it| it.host()).collect();
+            workload_pods.filter(|it| !it.deleting).filter_map(|it| it.bound_host(scheduler)).collect();
         let mut failures = BTreeMap::new();
         for (pod_set, topology_assignment) in layout.pod_sets.iter().zip(&layout.topology_assignments) {
             for (topology_assignment, host) in

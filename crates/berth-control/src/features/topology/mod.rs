@@ -47,6 +47,8 @@ pub(crate) struct TopologyState {
     capacity_generation: u64,
     /// Holds why the last placement of a holder failed, until one succeeds or is no longer needed.
     failed_placements: BTreeMap<WorkloadId, FailedPlacement>,
+    /// Holds when such a holder is to be warned again.
+    next_warnings: BTreeMap<WorkloadId, Timestamp>,
     /// Holds when a holder was first seen with failed hosts, until it has none.
     failing_since: BTreeMap<WorkloadId, Timestamp>,
     /// Says when an assignment needs another reconcile, even if nothing changes.
@@ -123,6 +125,7 @@ impl TopologyState {
 
         self.unplaced.remove(&id);
         self.failed_placements.remove(&id);
+        self.next_warnings.remove(&id);
         self.failing_since.remove(&id);
         self.reviews.remove(&id);
     }

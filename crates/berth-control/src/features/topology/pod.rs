@@ -8,13 +8,14 @@ use berth_engine::PodRequests;
 use serde::Deserialize;
 
 use crate::base::{RawObject, Sent};
-use crate::store::{RunningPod, workload_named};
+use crate::scheduler::Scheduler;
+use crate::store::{RunningPod, WorkloadEntry, workload_annotated};
 
 #[derive(Debug)]
 pub(super) struct WorkloadPod {
     /// For an elastic job, this is its first slice.
     pub(super) workload: Key,
-    pub(super) pod_set: SmolStr,
+    pod_set: Option<SmolStr>,
     /// Holds those of its labels that could give a rank.
     pub(super) numbers: Vec<(SmolStr, u32)>,
     /// They are kept only while disruption budgets are followed.
@@ -98,8 +99,8 @@ impl Pod {
         let gates = spec.scheduling_gates.unwrap_or_default();
         let number = |(name, value): (&SmolStr, &SmolStr)| Some((name.clone(), value.parse().ok()?));
         Some(WorkloadPod {
-            workload: workload_named(key, &self.metadata)?,
-            pod_set: labels.get(keys::POD_SET_LABEL)?.clone(),
+            workload: workload_annotated(key, &self.metadata)?,
+            pod_set: labels.get(keys::POD_SET_LABEL).cloned(),
             numbers: labels.iter().filter_map(number).collect(),
             labels: kept_labels,
             offset: annotations.get(keys::POD_INDEX_OFFSET).and_then(|text| text.parse().ok()).unwrap_or(0),
@@ -125,6 +126,11 @@ impl WorkloadPod {
         RunningPod { key, workload: &self.workload, stop_at: self.stop_at.as_ref(), deleting: self.deleting }
     }
 
+    /// A Workload that has one pod set needs no label to tell its pods apart.
+    pub(super) fn is_of(&self, workload: &WorkloadEntry, pod_set: &str) -> bool {
+        self.pod_set.as_ref().map_or(workload.shapes.len() == 1, |own| own == pod_set)
+    }
+
     /// Returns the selector by which it takes a place, or may be about to.
     pub(super) fn assigned_selector(&self) -> Option<&Map<SmolStr>> {
         match self.gate {
@@ -140,6 +146,12 @@ impl WorkloadPod {
 
     pub(super) fn host(&self) -> Option<&SmolStr> {
         self.assigned_selector()?.get(keys::HOSTNAME_LABEL)
+    }
+
+    /// Returns the host that it runs on. Its selector still names that once the node has gone.
+    pub(super) fn bound_host<'a>(&'a self, scheduler: &'a Scheduler) -> Option<&'a SmolStr> {
+        let (node, _) = self.room.as_ref()?;
+        scheduler.engine().hostname(node).or(self.host())
     }
 
     pub(super) fn number(&self, label: &str) -> Option<i64> {

@@ -76,7 +76,7 @@ impl TopologyState {
         for (index, assignment) in workload.held().iter().flat_map(|it| &it.pod_set_assignments).enumerate() {
             let workload_pods = self.pods_of(workload);
             let workload_pods: Vec<_> =
-                workload_pods.filter(|(_, it)| it.pod_set == assignment.name).collect();
+                workload_pods.filter(|(_, it)| it.is_of(workload, &assignment.name)).collect();
             let Some((layout, topology_assignment)) =
                 layout.and_then(|it| Some((it, it.topology_assignments.get(index)?.as_ref()?)))
             else {

@@ -22,6 +22,9 @@ use crate::store::{Mode, NodeSync, Store, WorkloadEntry, keeps_quota};
 
 /// New room brings a retry at once. This one finds new victims, as after a change of priority or policy.
 const RETRY: Duration = Duration::from_secs(30);
+/// The first repeat of a warning shows that its cause lasts. Later ones come before the Event expires, after an hour.
+const FIRST_REPEAT: Duration = Duration::from_secs(5);
+const LATER_REPEATS: Duration = Duration::from_mins(30);
 
 /// A failed host is only listed for so long. It may come back, or be the first of a whole rack.
 const GRACE: Duration = Duration::from_secs(1);
@@ -93,11 +96,33 @@ impl TopologyState {
             } else {
                 scheduler.stop_making_room(id);
             }
+            review_at = review_at.into_iter().chain(self.repeat_warning(id, workload, now, effects)).min();
             self.reviews.remove(&id);
             self.reviews.extend(review_at.map(|time| (id, time)));
         }
         self.assign_domains(store, scheduler, key, layout.as_ref(), &failed, effects);
         is_updated
+    }
+
+    /// Says again that its placement fails, if that is due. Returns when it is next due.
+    fn repeat_warning(
+        &mut self,
+        id: WorkloadId,
+        workload: &WorkloadEntry,
+        now: Timestamp,
+        effects: &mut Effects,
+    ) -> Option<Timestamp> {
+        let (due, warning) = (self.next_warnings.remove(&id), self.placement_warning(id)?);
+        let next = match due {
+            None => later(now, FIRST_REPEAT),
+            Some(due) if due > now => due,
+            Some(_) => {
+                effects.record(workload.target(), warning, now);
+                later(now, LATER_REPEATS)
+            }
+        };
+        self.next_warnings.insert(id, next);
+        Some(next)
     }
 
     /// Enqueues the holders that wait for room, if there may be more. Returns true if it did.
@@ -255,7 +280,7 @@ impl TopologyState {
                 continue;
             };
             let mut assigned = BTreeMap::<_, i32>::new();
-            let workload_pods = self.pods_of(slice).filter(|(_, it)| it.pod_set == pod_set.name);
+            let workload_pods = self.pods_of(slice).filter(|(_, it)| it.is_of(slice, &pod_set.name));
             workload_pods
                 .filter_map(|(_, it)| it.domain(&topology_assignment.levels))
                 .for_each(|it| *assigned.entry(it).or_default() += 1);

@@ -16,6 +16,7 @@ use berth_api::SmolStr;
 use berth_api::resource::Key;
 use berth_engine::{Pool, WorkloadId};
 
+pub(crate) use self::pod::workload_annotated;
 pub use self::pod::workload_named;
 use self::pod::{Pod, Requests};
 use self::summary::Summary;

@@ -50,10 +50,14 @@ pub(super) struct Deletion {
 
 /// Returns the name by which a pod knows its Workload. For an elastic job that is the name of its first slice.
 pub fn workload_named(pod: &Key, metadata: &ObjectMeta) -> Option<Key> {
+    workload_annotated(pod, metadata).filter(|_| metadata.labels.contains_key(keys::POD_SET_LABEL))
+}
+
+/// Like [`workload_named`], but also for a pod that does not name its pod set.
+pub(crate) fn workload_annotated(pod: &Key, metadata: &ObjectMeta) -> Option<Key> {
     let is_queued = metadata.labels.contains_key(keys::MANAGED_LABEL);
     let slice = metadata.annotations.get(keys::WORKLOAD_SLICE_NAME).filter(|_| !is_queued);
-    let name = slice.or(metadata.annotations.get(keys::WORKLOAD_ANNOTATION))?;
-    metadata.labels.contains_key(keys::POD_SET_LABEL).then(|| pod.sibling(name))
+    Some(pod.sibling(slice.or(metadata.annotations.get(keys::WORKLOAD_ANNOTATION))?))
 }
 
 impl Pod {
