@@ -227,6 +227,7 @@ pub const MODES: &[Mode] = &[
             "latest: evicted while unscheduled",
             "latest: kept from a crowded domain",
             "latest: grew in part",
+            "latest: placed by its devices",
         ],
     },
     Mode {

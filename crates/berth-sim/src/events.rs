@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::placement::{MOVING, Placed};
-use crate::view::{CLUSTER_QUEUES, PODS, PROVISIONING_REQUESTS, Read, View, WORKLOADS};
+use crate::view::{CLUSTER_QUEUES, PODS, PROVISIONING_REQUESTS, RESOURCE_SLICES, Read, View, WORKLOADS};
 use crate::world::provisioning::PROVISIONING_CHECK;
 
 fn happened<const N: usize>(cases: [(&'static str, bool); N]) -> Vec<&'static str> {
@@ -18,6 +18,13 @@ pub(crate) fn of_features(resource: &str, old: &Value, new: &Value, view: &View)
             of_devices(old, new),
             of_latest(old, new),
             happened([
+                (
+                    "latest: placed by its devices",
+                    gained(old, new, "QuotaReserved")
+                        && new.claim_template().is_some()
+                        && !new.places().is_empty()
+                        && view.get(RESOURCE_SLICES, "n0").is_some(),
+                ),
                 ("a move began", gained(old, new, MOVING)),
                 (
                     "a move for maintenance began",

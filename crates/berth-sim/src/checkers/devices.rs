@@ -32,7 +32,9 @@ fn possible_prices(step: &Step) -> Vec<i64> {
     let Some(template) = step.new.claim_template() else { return vec![0] };
     let known = |resource, name| step.history.known(resource, name, step.seen);
     let has_class = known(DEVICE_CLASSES, DEVICE_CLASS).iter().any(Option::is_some);
-    let slices = known(RESOURCE_SLICES, RESOURCE_SLICE);
+    let mut slices = known(RESOURCE_SLICES, RESOURCE_SLICE);
+    // A run whose devices are on nodes never has that slice.
+    slices.extend(slices.is_empty().then_some(None));
     let templates = known(CLAIM_TEMPLATES, template).into_iter().flatten();
     templates.flat_map(|it| slices.iter().filter_map(move |slice| price(it, has_class, *slice))).collect()
 }

@@ -102,6 +102,7 @@ pub enum Checker {
     PreemptionRules,
     /// A Workload that is spread goes to no block that has over its share.
     Spreading,
+    NodeDevices,
     Growth,
     /// A Workload has its job's submitter, and no user holds more than the cap for each.
     Users,
@@ -187,6 +188,7 @@ pub(crate) fn at_every_change(step: &Step) -> Result<(), Violation> {
         (Checker::Devices, devices::a_reservation_pays_for_its_claims),
         (Checker::Serving, serving::a_pod_starts_within_its_groups_admission),
         (Checker::PreemptionRules, latest::a_rule_takes_only_its_candidates),
+        (Checker::NodeDevices, room::new_places_have_their_devices),
         (Checker::Spreading, latest::no_block_is_crowded),
         (Checker::Growth, time::a_growing_job_runs_without_a_gap),
         (Checker::Growth, latest::a_slice_admitted_in_part_adds_pods),

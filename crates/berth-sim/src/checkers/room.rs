@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::devices::devices_per_pod;
 use super::{Step, Verdict, require};
 use crate::placement::{HOST, Placed, Places, node_name};
-use crate::view::{NODES, PODS, Read, View, WORKLOADS};
+use crate::view::{NODES, PODS, RESOURCE_SLICES, Read, View, WORKLOADS};
 
 /// Returns how many more pods of that size the node can take, which is negative if it is overcommitted.
 fn room<'a>(node: &Value, size: i64, holders: impl Iterator<Item = &'a Value>, foreign: &[&Value]) -> i64 {
@@ -18,6 +19,33 @@ fn room<'a>(node: &Value, size: i64, holders: impl Iterator<Item = &'a Value>, f
     let [mut pods, mut cores] = ["pods", "cpu"].map(|resource| node["status"]["allocatable"][resource].int());
     placed.chain(foreign).for_each(|(count, each)| (pods, cores) = (pods - count, cores - count * each));
     pods.min(cores.div_euclid(size))
+}
+
+/// Returns how many devices without a taint are left on the host, or `None` if devices belong to no node.
+fn free_devices<'a>(view: &View, host: &str, holders: impl Iterator<Item = &'a Value>) -> Option<i64> {
+    let devices = view.get(RESOURCE_SLICES, &node_name(host))?["spec"]["devices"].items();
+    let usable: i64 = devices.map(|device| i64::from(device["taints"].is_null())).sum();
+    let taken = |holder: &Value| {
+        let pods: i64 = [holder.places(), holder.new_places()].iter().filter_map(|it| it.get(host)).sum();
+        pods * devices_per_pod(view, holder).unwrap_or(0)
+    };
+    Some(usable - holders.map(taken).sum::<i64>())
+}
+
+pub(super) fn new_places_have_their_devices(step: &Step) -> Verdict {
+    if step.resource != WORKLOADS || step.new.reservation().is_none() || step.new.claim_template().is_none() {
+        return Ok(());
+    }
+    let (places, before) = (step.new.places(), places_before(step));
+    for (host, _) in places.iter().filter(|(host, pods)| before.get(*host) < Some(pods)) {
+        let free = free_devices(step.view, host, step.view.holders().map(|(it, _)| it));
+        require!(
+            free.is_none_or(|it| it >= 0),
+            "{} took {places:?}, and {host} lacks devices",
+            step.new.name()
+        );
+    }
+    Ok(())
 }
 
 fn serves(node: &Value, flavor: &str) -> bool {
@@ -136,8 +164,11 @@ pub(super) fn has_room(view: &View, workload: &Value, flavor: &str, pods: i64, h
         let is_uncovered = |pod: &&Value| pod.is_foreign_on(node.name()) || is_left_on(node, pod, holders);
         let foreign: Vec<_> = view.all(PODS).filter(is_uncovered).collect();
         let domains = (workload.required_level().map(|level| node.domain(level)), node.domain(slice_level));
-        *rooms.entry(domains).or_default() +=
-            room(node, workload.pod_set().cores_per_pod(), holders.iter().copied(), &foreign).max(0);
+        let by_cores = room(node, workload.pod_set().cores_per_pod(), holders.iter().copied(), &foreign);
+        let by_devices = free_devices(view, node.label(HOST), holders.iter().copied())
+            .zip(devices_per_pod(view, workload))
+            .and_then(|(free, each)| free.checked_div(each));
+        *rooms.entry(domains).or_default() += by_cores.min(by_devices.unwrap_or(by_cores)).max(0);
     }
     let mut in_slices = BTreeMap::<_, i64>::new();
     rooms

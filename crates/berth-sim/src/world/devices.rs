@@ -13,25 +13,53 @@ pub(crate) const DEVICE_CLASS: &str = "cards";
 pub(crate) const RESOURCE_SLICE: &str = "pool";
 /// The one selector of a run matches the devices of this model.
 pub(crate) const WANTED_MODEL: &str = "new";
+const API_VERSION: &str = "resource.k8s.io/v1";
 const DRIVER: &str = "gpu.example.com";
 const TEMPLATES: [&str; 2] = ["t0", "t1"];
 
 impl Setup {
     pub(super) fn add_devices(&mut self, random: &mut Random) {
+        self.add_device_class();
+        self.objects.push(slice(RESOURCE_SLICE, json!({"allNodes": true, "devices": devices(random)})));
+        self.objects.extend(TEMPLATES.map(|name| template(name).with_spec(claim(random))));
+    }
+
+    /// Each node has up to three devices, of which some are tainted. A slice is named after its node.
+    pub(super) fn add_node_devices(&mut self, random: &mut Random) {
+        self.add_device_class();
+        for gate in ["KueueDRADeviceFeasibility", "KueueDRAIntegrationDeviceTaints"] {
+            self.configuration["featureGates"][gate] = true.into();
+        }
+        for node in (0..super::nodes::MOST_NODES).map(|number| format!("n{number}")) {
+            let devices: Vec<_> = (0..random.number(1..=3))
+                .map(|number| {
+                    let taints = random.percent(25).then(|| json!([{"key": "hot", "effect": "NoSchedule"}]));
+                    json!({"name": format!("d{number}")}).with(json!({"taints": taints}))
+                })
+                .collect();
+            self.objects.push(slice(&node, json!({"nodeName": node, "devices": devices})));
+        }
+        let claims = [1, random.one_of([1, 2])]
+            .map(|count| asking(&json!({"deviceClassName": DEVICE_CLASS, "count": count})));
+        self.objects
+            .extend(TEMPLATES.into_iter().zip(claims).map(|(name, claim)| template(name).with_spec(claim)));
+    }
+
+    fn add_device_class(&mut self) {
         self.configuration["resources"] =
             json!({"deviceClassMappings": [{"name": GPU, "deviceClassNames": [DEVICE_CLASS]}]});
-        let object = |kind, namespace, name| reference("resource.k8s.io/v1", kind, namespace, name);
-        let pool = json!({"name": RESOURCE_SLICE, "generation": 1, "resourceSliceCount": 1});
-        self.objects.extend([
-            object("DeviceClass", "", DEVICE_CLASS).with_spec(json!({})),
-            object("ResourceSlice", "", RESOURCE_SLICE).with_spec(
-                json!({"driver": DRIVER, "allNodes": true, "pool": pool, "devices": devices(random)}),
-            ),
-        ]);
-        self.objects.extend(
-            TEMPLATES.map(|name| object("ResourceClaimTemplate", "default", name).with_spec(claim(random))),
-        );
+        self.objects.push(reference(API_VERSION, "DeviceClass", "", DEVICE_CLASS).with_spec(json!({})));
     }
+}
+
+fn slice(name: &str, spec: Value) -> Value {
+    let pool = json!({"name": name, "generation": 1, "resourceSliceCount": 1});
+    reference(API_VERSION, "ResourceSlice", "", name)
+        .with_spec(spec.with(json!({"driver": DRIVER, "pool": pool})))
+}
+
+fn template(name: &str) -> Value {
+    reference(API_VERSION, "ResourceClaimTemplate", "default", name)
 }
 
 fn devices(random: &mut Random) -> Value {
@@ -52,6 +80,10 @@ fn claim(random: &mut Random) -> Value {
         2..=5 => request["selectors"] = json!([{"cel": {"expression": expression}}]),
         _ => {}
     }
+    asking(&request)
+}
+
+fn asking(request: &Value) -> Value {
     json!({"spec": {"devices": {"requests": [{"name": "r", "exactly": request}]}}})
 }
 

@@ -11,7 +11,7 @@ use crate::random::Random;
 use crate::view::{FLAVORS, NODES, PODS, Read, TOPOLOGIES, View};
 
 const LEVELS: [&str; 3] = ["block", "rack", HOST];
-const MOST_NODES: i64 = 6;
+pub(super) const MOST_NODES: i64 = 6;
 const FOREIGN: &str = "foreign";
 
 pub(super) fn topology(name: &str) -> Value {

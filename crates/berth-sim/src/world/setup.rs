@@ -39,6 +39,8 @@ pub(crate) struct Setup {
     /// A queue may join any of these cohorts. Without any, every queue stands alone.
     pub(super) cohorts: &'static [&'static str],
     has_checks: bool,
+    /// Each device then belongs to one node, and neither they nor the claims change.
+    pub(crate) has_node_devices: bool,
     pub(crate) features: Features,
     pub(crate) script: Option<Script>,
     pub(crate) unwritable: Option<Unwritable>,
@@ -61,6 +63,7 @@ impl Setup {
             cohorts: random.one_of([&[][..], &["lab"], &["lab"], &["lab"], &["lab", "org"]]),
             has_checks: random.percent(35) || plant.is_some_and(Plant::needs_checks),
             has_gates: random.percent(40),
+            has_node_devices: false,
             topology_flavors: &[],
             features,
             script: None,
@@ -72,6 +75,9 @@ impl Setup {
         }
         if random.percent(40) || features.topology || features.waste {
             setup.topology_flavors = if random.percent(70) { setup.flavors } else { &setup.flavors[..1] };
+        }
+        if features.latest && !features.devices && setup.has_topology() && seed % 3 == 1 {
+            (setup.has_node_devices, setup.features.devices) = (true, true);
         }
         setup.script = Script::choose(seed, setup.has_topology());
         if features.waste && !seed.is_multiple_of(4) {
@@ -98,7 +104,9 @@ impl Setup {
         if features.provisioning {
             setup.add_provisioning();
         }
-        if features.devices {
+        if setup.has_node_devices {
+            setup.add_node_devices(&mut feature_random);
+        } else if features.devices {
             setup.add_devices(&mut feature_random);
         }
         if features.serving {

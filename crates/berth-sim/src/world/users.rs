@@ -110,7 +110,7 @@ pub(crate) fn choose(view: &View, setup: &Setup, random: &mut Random) -> Option<
     let features = [
         (setup.features.variants, WITH_VARIANTS),
         (setup.features.provisioning, WITH_PROVISIONING),
-        (setup.features.devices, WITH_DEVICES),
+        (setup.features.devices && !setup.has_node_devices, WITH_DEVICES),
         (setup.features.serving, WITH_SERVING),
         (setup.features.users, WITH_USERS),
         (setup.features.waste, WITH_WASTE),
@@ -298,8 +298,9 @@ const REMOVABLE: [&str; 10] = [
     RESOURCE_SLICES,
 ];
 
-fn delete_part_of_the_setup(view: &View, _: &Setup, random: &mut Random) -> Option<Action> {
-    Some(delete(random.any(REMOVABLE.iter().flat_map(|resource| view.all(resource)))?, random))
+fn delete_part_of_the_setup(view: &View, setup: &Setup, random: &mut Random) -> Option<Action> {
+    let may_go = |resource: &&&str| !(setup.has_node_devices && resource.ends_with(".resource.k8s.io"));
+    Some(delete(random.any(REMOVABLE.iter().filter(may_go).flat_map(|resource| view.all(resource)))?, random))
 }
 
 fn missing<'a>(view: &'a View, setup: &'a Setup) -> impl Iterator<Item = Action> {
