@@ -1,5 +1,6 @@
 //! Whether Berth can take Kueue's place.
 
+use berth_api::gates::{Gate, Gates};
 use berth_api::manifests::{CONFIG_MAP, DEPLOYMENT};
 use berth_api::{GROUP, KueueVersion};
 
@@ -33,6 +34,7 @@ pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<
                     format!("there is no ConfigMap {CONFIG_MAP}, so only the flags were checked"),
                 ),
             });
+            all.extend(default_class(facts, settings.gates));
             let changed: Vec<_> = settings.gates.changed().map(|(gate, on)| format!("{gate}={on}")).collect();
             all.push(Fine.about(
                 "gates",
@@ -56,6 +58,19 @@ pub(super) fn findings(facts: &ClusterFacts, missing_rights: anyhow::Result<Vec<
         all.push(Note.about("MultiKueue", "Berth refuses a worker's kubeconfig that has a proxy-url"));
     }
     all
+}
+
+/// Jobs that exist keep their priority, so a new one could preempt the same job that was submitted earlier.
+fn default_class(facts: &ClusterFacts, gates: Gates) -> Option<Finding> {
+    const GATE: Gate = Gate::WorkloadPriorityClassDefaulting;
+    let is_new = gates.version() > facts.installed && gates.enabled(GATE);
+    (facts.has_default_class && is_new).then(|| {
+        Note.about(
+            "WorkloadPriorityClass default",
+            "new jobs will get it, and may then preempt older ones that have no class",
+        )
+        .with_remedy(format!("to keep things as they are, set the gate {GATE}=false"))
+    })
 }
 
 /// Objects that are stored as v1beta1 can be read only through the conversion webhook, which 0.20 has no more.

@@ -44,6 +44,8 @@ pub(super) struct ClusterFacts {
     pub(super) descriptions: Vec<String>,
     pub(super) ledgers: Vec<String>,
     pub(super) has_workers: bool,
+    /// A WorkloadPriorityClass is named `default`.
+    pub(super) has_default_class: bool,
     pub(super) has_outage_policy: bool,
 }
 
@@ -81,6 +83,12 @@ impl ClusterFacts {
             descriptions: config_maps.with("labelSelector", DESCRIPTION_LABEL).names().await?,
             ledgers: config_maps.with("labelSelector", LEDGER_LABEL).names().await?,
             has_outage_policy: unless_absent(bindings.child(OUTAGE_POLICY).get().await)?.is_some(),
+            has_default_class: cluster
+                .all(Kind::WorkloadPriorityClass, "")
+                .names()
+                .await?
+                .iter()
+                .any(|it| it == "default"),
             has_workers: !cluster.all(Kind::MultiKueueCluster, "").names().await?.is_empty(),
         })
     }

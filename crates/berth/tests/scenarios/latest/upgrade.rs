@@ -14,6 +14,7 @@ async fn a_running_job_is_not_disturbed() {
     full_queue(&scene).await;
     leave_waiting(&scene, job("next", "team", 2)).await;
 
+    scene.create([berth_testbed::fixtures::priority_class("default", 100)]).await;
     let queues =
         reference("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "localqueues.kueue.x-k8s.io");
     for (versions, is_blocked) in [(json!(["v1beta1", "v1beta2"]), true), (json!(["v1beta2"]), false)] {
@@ -26,6 +27,7 @@ async fn a_running_job_is_not_disturbed() {
             .output()
             .unwrap();
         let report = String::from_utf8(output.stdout).unwrap();
+        assert!(report.contains("WorkloadPriorityClassDefaulting=false"), "{report}");
         assert_eq!(
             report.contains("localqueues.kueue.x-k8s.io may be stored as v1beta1"),
             is_blocked,
