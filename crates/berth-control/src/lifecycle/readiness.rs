@@ -57,7 +57,9 @@ impl<'a> Step<'a> {
         }
         let RequeuingStrategy { backoff_base_seconds, backoff_max_seconds, .. } = policy.requeuing_strategy;
         let wait = backoff_seconds(backoff_base_seconds, backoff_max_seconds, attempt);
-        self.back_off_until(after_seconds(self.at.time, wait.into()));
+        // The status holds whole seconds, and cutting off the rest would leave next to nothing of a short backoff.
+        let is_between_seconds = wait > 0 && self.situation.now > self.at.time.0;
+        self.back_off_until(after_seconds(self.at.time, i64::from(wait) + i64::from(is_between_seconds)));
         self.next.status.requeue_state.get_or_insert_default().count = Some(attempt);
         let message = format!("Exceeded the PodsReady timeout {}", self.situation.workload.key);
         self.evict(Eviction { reason: EvictionReason::PodsReadyTimeout, cause, message: &message });
