@@ -91,11 +91,10 @@ pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: 
         labels.insert(keys::JOB_UID_LABEL.into(), source.uid.clone());
     }
     let mut annotations = selected(&source.annotations, |key| {
-        let mut measured = settings.custom_labels(SourceKind::Workload);
         key.starts_with(keys::PROVISIONING_PREFIX)
             || key == SUBMITTER
             || JobAnnotations::KEYS.contains(&key)
-            || measured.any(|label| label.source_annotation_key.as_deref() == Some(key))
+            || is_measured(key, settings)
     });
     if let Some(gate) = Some(gated_by(source, &settings.gates)).filter(|gate| !gate.is_empty()) {
         annotations.insert(keys::ADMISSION_GATED_BY.into(), gate);
@@ -118,6 +117,17 @@ pub(crate) fn base_workload(resource: &Resource, source: &ObjectMeta, settings: 
         ..WorkloadSpec::default()
     };
     Workload { metadata, spec, ..Workload::default() }
+}
+
+fn is_measured(annotation: &str, settings: &Settings) -> bool {
+    settings
+        .custom_labels(SourceKind::Workload)
+        .any(|it| it.source_annotation_key.as_deref() == Some(annotation))
+}
+
+/// Returns the annotations that a Workload copies for the sake of its metrics.
+pub(crate) fn measured_annotations(source: &ObjectMeta, settings: &Settings) -> Map<SmolStr> {
+    selected(&source.annotations, |key| is_measured(key, settings))
 }
 
 pub(crate) fn copied_labels(source: &ObjectMeta, settings: &Settings) -> Map<SmolStr> {

@@ -22,6 +22,7 @@ mod waiting;
 use std::collections::BTreeSet;
 
 use berth_api::config::Settings;
+use berth_api::gates::Gate;
 use berth_api::v1beta2::{Admission, PodSetRequest, WorkloadStatus};
 use berth_api::{SmolStr, Time};
 use jiff::Timestamp;
@@ -29,6 +30,7 @@ use jiff::Timestamp;
 pub(crate) use self::dispatch::Dispatch;
 pub(crate) use self::eviction::{deactivated_by_manager_at, eviction_reason, must_fail, queued_at};
 pub(crate) use self::eviction_reason::EvictionReason;
+use self::eviction_reason::Requeue;
 pub(crate) use self::holding::backoff_seconds;
 pub(crate) use self::leftovers::leftovers;
 use crate::base::conditions::{Conditions, EVICTED, FINISHED, Moment, QUOTA_RESERVED, REQUEUED};
@@ -125,6 +127,8 @@ pub(crate) struct Verdict {
     pub(crate) evaluated: bool,
     /// It would preempt, but for a preemption gate.
     pub(crate) is_gated: bool,
+    /// It waits for its victims to stop.
+    pub(crate) preempts: bool,
 }
 
 pub(crate) struct Next {
@@ -224,7 +228,11 @@ impl Step<'_> {
         if Phase::of(self.status()) == Phase::Evicted
             && let Some(evicted) = self.status().affirmed(EVICTED).cloned()
         {
-            self.set(REQUEUED, false, &evicted.reason, &evicted.message);
+            // Without this gate, the condition of a pod's Workload tells only of the eviction, as any other's does.
+            let is_requeued = self.situation.workload.details().pod_owner.is_some()
+                && !self.situation.settings.gates.enabled(Gate::SkipReassignmentForPodOwnedWorkloads)
+                && EvictionReason::of(&evicted.reason).requeue() == Requeue::AtOnce;
+            self.set(REQUEUED, is_requeued, &evicted.reason, &evicted.message);
         }
         self.set(FINISHED, true, reason, message);
         if self.situation.billing.is_some_and(|billing| billing.ended_at.is_some()) {

@@ -1,7 +1,8 @@
 //! Waiting for quota: coming back after an eviction, and saying why it waits.
 
 use berth_api::gates::Gate;
-use berth_api::v1beta2::StopPolicy;
+use berth_api::keys::CONCURRENT_ADMISSION_PREEMPTION_GATE;
+use berth_api::v1beta2::{PreemptionGatePosition, PreemptionGateState, StopPolicy};
 
 use super::eviction_reason::{EvictionReason, Requeue};
 use super::{Step, Transition, Verdict};
@@ -128,12 +129,26 @@ impl Step<'_> {
         }
     }
 
+    /// A variant's gate shows whether it is the one that preempts. The engine decides that, and does not read the gate.
+    fn report_variant_gate(&mut self, verdict: &Verdict) {
+        let (name, workload) = (CONCURRENT_ADMISSION_PREEMPTION_GATE, self.situation.workload);
+        if !workload.is_variant() || verdict.preempts == workload.opened_at(name).is_some() {
+            return;
+        }
+        let position =
+            if verdict.preempts { PreemptionGatePosition::Open } else { PreemptionGatePosition::Closed };
+        let gates = &mut self.next.status.preemption_gates;
+        gates.retain(|gate| gate.name != name);
+        gates.push(PreemptionGateState { name: name.into(), position, last_transition_time: self.at.time });
+    }
+
     /// An equivalent Workload is told once. Rewriting them all whenever their numbers move would cost a write each.
     fn tell(&mut self, verdict: &Verdict) {
         if verdict.is_gated {
             self.set(BLOCKED_ON_PREEMPTION_GATES, true, "PreemptionGated", &verdict.message);
             self.raise_lane(Lane::Decide);
         }
+        self.report_variant_gate(verdict);
         let before = self.status().condition(QUOTA_RESERVED).cloned().unwrap_or_default();
         let reason = verdict.reason.word(self.situation.settings);
         let has_verdict = before.reason == reason && self.status().resource_requests == verdict.requests;

@@ -55,6 +55,10 @@ pub(super) fn verdict(
         requests: total_requests(&store.demand(workload).0),
         evaluated: scheduler.is_evaluated(id),
         is_gated: *refusal == Refusal::Obstacle(Obstacle::PreemptionGated),
+        preempts: matches!(
+            *refusal,
+            Refusal::Unassigned { victims: 1.., .. } | Refusal::FitsAfterPreemptions
+        ),
     }))
 }
 
@@ -81,7 +85,14 @@ pub(crate) fn verdict_outside_engine(
     };
     if let Some((reason, message)) = refused.or_else(breach).or_else(uncountable) {
         let evaluated = workload.status.condition(QUOTA_RESERVED).is_none_or(|told| told.message != message);
-        return Some(Verdict { reason, message, requests: Vec::new(), evaluated, is_gated: false });
+        return Some(Verdict {
+            reason,
+            message,
+            requests: Vec::new(),
+            evaluated,
+            is_gated: false,
+            preempts: false,
+        });
     }
     workload.is_parent().then(|| Verdict {
         reason: Reason::PENDING_EVALUATION,
@@ -89,6 +100,7 @@ pub(crate) fn verdict_outside_engine(
         requests: Vec::new(),
         evaluated: false,
         is_gated: false,
+        preempts: false,
     })
 }
 

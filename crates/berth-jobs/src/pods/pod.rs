@@ -16,7 +16,7 @@ use super::role::role_hash;
 use super::serving::{ServingKind, ServingPod};
 use super::size::Size;
 use super::{POD, annotation, are_queued, group_name, has_gate, has_parent, is_integration_enabled};
-use crate::draft::{base_workload, copied_labels, pod_set};
+use crate::draft::{base_workload, copied_labels, measured_annotations, pod_set};
 use crate::fingerprint::Fingerprint;
 use crate::job::{gated_by, label, max_seconds, prebuilt_name};
 use crate::job_pod_set::JobPodSet;
@@ -37,6 +37,8 @@ pub struct Pod {
     pub max_seconds: Option<i32>,
     /// The labels that its Workload copies.
     pub copied_labels: Map<SmolStr>,
+    /// The annotations that it copies for its metrics.
+    pub measured_annotations: Map<SmolStr>,
     pub fingerprint: Fingerprint,
     /// This is set only for a gated member of a group, whose role does not say what it requests.
     pub size: Option<Size>,
@@ -138,6 +140,7 @@ impl Pod {
             annotations: JobAnnotations::of(&metadata.annotations),
             max_seconds: max_seconds(&metadata),
             copied_labels: copied_labels(&metadata, settings),
+            measured_annotations: measured_annotations(&metadata, settings),
             fingerprint: match gated && membership == Membership::Alone {
                 true => Fingerprint { count: 1, ..job_pod_set(object).fingerprint(&settings.gates) },
                 false => Fingerprint::new(1, None, object),

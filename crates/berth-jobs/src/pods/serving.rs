@@ -9,7 +9,7 @@ use berth_api::gates::{Gate, Gates};
 use berth_api::meta::ObjectMeta;
 use berth_api::resource::Resource;
 use berth_api::v1beta2::{DEFAULT_POD_SET_NAME, Workload};
-use berth_api::{SmolStr, keys};
+use berth_api::{KueueVersion, SmolStr, keys};
 use serde_json::Value;
 
 use super::size::Size;
@@ -189,6 +189,12 @@ impl ServingWorkload {
             _ => self.name.to_string(),
         };
         workload_name(&self.kind.resource(), &name, &self.origin, "", gates)
+    }
+
+    /// Returns the other name under which Kueue 0.19 looks for a StatefulSet's Workload.
+    pub fn workload_name_without_uid(&self, gates: &Gates) -> Option<SmolStr> {
+        (self.kind == ServingKind::StatefulSet && gates.version() < KueueVersion::V0_20)
+            .then(|| workload_name(&self.kind.resource(), &self.name, "", "", gates))
     }
 
     /// Turns the common draft into that of one group.

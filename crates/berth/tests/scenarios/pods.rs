@@ -21,6 +21,9 @@ crate::scenarios![
     an_evicted_group_waits_for_new_pods with queueing_pods(),
     pods_that_disagree_wait_and_a_new_manager_starts_them_once_they_agree with queueing_pods(),
     a_fast_group_whose_pods_have_all_ended_gets_no_new_workload with queueing_pods(),
+    a_group_must_agree_on_the_annotations_that_metrics_read with measuring_stages(),
+    without_its_gate_the_workload_of_a_preempted_pod_counts_as_requeued with
+        queueing_pods_without("SkipReassignmentForPodOwnedWorkloads"),
     a_later_group_can_reuse_the_name with queueing_pods(),
     a_role_is_charged_for_its_largest_pod with queueing_pods(),
     a_role_whose_pods_do_not_cover_each_other_gets_no_workload with queueing_pods(),
@@ -392,4 +395,29 @@ async fn a_fast_group_whose_pods_have_all_ended_gets_no_new_workload(scene: &mut
     pod(scene, "b").delete().await;
     tokio::time::sleep(Duration::from_secs(1)).await;
     workload.is_gone().await;
+}
+
+fn measuring_stages() -> Value {
+    let label = json!({"name": "stage", "sourceKind": "Workload", "sourceAnnotationKey": "stage", "trackedValues": ["tune"]});
+    queueing_pods()
+        .with(json!({"featureGates": {"CustomMetricLabels": true}, "metrics": {"customLabels": [label]}}))
+}
+
+async fn a_group_must_agree_on_the_annotations_that_metrics_read(scene: &mut Scene) {
+    scene.queue(team(2)).await;
+    scene
+        .create([member("a", 2).annotated("stage", "tune"), member("b", 2).annotated("stage", "test")])
+        .await;
+    is_told(scene, "a", "Pod b differs from others of its group in stage").await;
+    pod(scene, "a").patch(json!({"metadata": {"annotations": {"stage": null}}})).await;
+    scene.object("Workload", "crew").has("/metadata/annotations/stage", "test").await;
+}
+
+async fn without_its_gate_the_workload_of_a_preempted_pod_counts_as_requeued(scene: &mut Scene) {
+    scene.queue(preempting(team(1))).await;
+    scene.create([priority_class("urgent", 9), single("low")]).await;
+    starts(scene, "low").await;
+    scene.create([single("high").labelled(PRIORITY, "urgent")]).await;
+    scene.workload("low").is("Requeued=True/Preempted").await;
+    starts(scene, "high").await;
 }

@@ -29,6 +29,7 @@ crate::scenarios![
     a_running_deployment_can_be_edited_after_a_default_queue_has_come with queueing_pods(),
     a_waiting_statefulsets_new_topology_reaches_its_workload with queueing_pods(),
     a_statefulset_that_is_made_again_takes_over_the_workload_of_its_pods with queueing_pods(),
+    a_statefulset_takes_over_a_workload_whose_name_has_no_uid with queueing_pods(),
     a_surge_group_keeps_its_quota_for_as_long_as_it_has_pods with queueing_groups(),
     a_new_priority_makes_no_group_preempt_another with queueing_groups(),
     a_terminating_orphan_is_refused_only_if_its_ancestors_are_checked with
@@ -356,4 +357,19 @@ async fn a_pod_that_is_heard_of_before_its_recreated_statefulset_starts() {
     stays_gated(&scene, "web-0").await;
     drop(lag);
     starts(&scene, "web-0").await;
+}
+
+async fn a_statefulset_takes_over_a_workload_whose_name_has_no_uid(scene: &mut Scene) {
+    let kind = berth_api::resource::Resource::of("apps/v1", "StatefulSet", "statefulsets");
+    let name =
+        berth_jobs::workload_name(&kind, "web", "", "", &berth_api::gates::Gates::of(KueueVersion::V0_19));
+    let earlier = berth_testbed::fixtures::workload(&name, "team", 1);
+    scene.create([earlier.annotated("kueue.x-k8s.io/is-group-workload", "true")]).await;
+    let set = serve(scene, "StatefulSet", 2).await;
+    scene.object("Workload", &name).has("/spec/podSets/0/count", 2).await;
+    scene.queue(team(2)).await;
+    spawn(scene, &set, &["web-0", "web-1"]).await;
+    starts(scene, "web-1").await;
+    is_charged(scene, 2).await;
+    assert_eq!(scene.api.list(&named("Workload", "")).await.unwrap().len(), 1);
 }

@@ -171,6 +171,12 @@ async fn a_preemptor_evicts_on_one_flavor_and_its_victim_races_again(scene: &mut
     scene.workload("first").is("Evicted=True/Preempted").await;
     // The victim is slow to stop, so the queue moves on to the next variant.
     variant(scene, "urgent", "spot").await.is("BlockedOnPreemptionGates=True").await;
+    let best = variant(scene, "urgent", "best").await.has("/status/preemptionGates/0/position", "Open").await;
+    assert_eq!(best["spec"]["preemptionGates"], json!([{"name": "kueue.x-k8s.io/concurrent-admission"}]));
+    assert_ne!(
+        variant(scene, "urgent", "spot").await.now().await["status"]["preemptionGates"][0]["position"],
+        "Open"
+    );
     stays_on(scene, "second", "spot").await;
     scene.job("urgent").has("/spec/suspend", true).await;
     scene.job("first").stops().await;

@@ -9,7 +9,7 @@ use berth_api::resource::Key;
 use berth_api::v1beta2::{PodSet, Workload};
 use berth_api::{Map, SmolStr, keys};
 use berth_jobs::controller_reference;
-use berth_jobs::pods::{Group, POD, Phase, role_hash};
+use berth_jobs::pods::{Group, POD, Phase, Pod, role_hash};
 
 use super::serving::{create_surge_workload, replace_stranded_pod};
 use super::sizes::largest_pod;
@@ -80,7 +80,9 @@ fn compose(store: &Store, pod_group: &PodGroup, lead: Creator, group: &Group) ->
     creators.truncate(size);
     // One that has been started has its flavors' node selector, and must not be its role's template.
     creators.sort_by_key(|(_, entry)| !entry.pod.gated);
-    let labels = agreed_labels(&creators, lead).map_err(refusal)?;
+    check_queue_and_size(&creators, lead).map_err(refusal)?;
+    let labels = agreed(&creators, lead, |pod| &pod.copied_labels).map_err(refusal)?;
+    let annotations = agreed(&creators, lead, |pod| &pod.measured_annotations).map_err(refusal)?;
 
     let mut roles = BTreeMap::<&SmolStr, (Creator, i32)>::new();
     match group.fast_admission {
@@ -114,15 +116,15 @@ fn compose(store: &Store, pod_group: &PodGroup, lead: Creator, group: &Group) ->
     }
     let metadata = &mut workload.metadata;
     (metadata.name, metadata.labels) = (group.name.clone(), labels);
+    metadata.annotations.extend(annotations);
     metadata.annotations.insert(keys::IS_GROUP_WORKLOAD.into(), "true".into());
     metadata.owner_references = creators.iter().map(|(key, entry)| member_reference(key, entry)).collect();
     Ok(workload)
 }
 
-/// Returns the labels that the Workload copies. The error names two pods that disagree.
-fn agreed_labels(creators: &[Creator], (first_key, lead): Creator) -> Result<Map<SmolStr>, String> {
-    let (mut labels, total) =
-        (lead.pod.copied_labels.clone(), |entry: &PodEntry| entry.pod.group().and_then(|it| it.total));
+/// The error names two pods that disagree.
+fn check_queue_and_size(creators: &[Creator], (first_key, lead): Creator) -> Result<(), String> {
+    let total = |entry: &PodEntry| entry.pod.group().and_then(|it| it.total);
     for (key, entry) in creators {
         let differ = |on: &str| {
             Err(format!("Pods {} and {} of one group differ in {on}", first_key.name(), key.name()))
@@ -133,11 +135,23 @@ fn agreed_labels(creators: &[Creator], (first_key, lead): Creator) -> Result<Map
         if total(entry) != total(lead) {
             return differ(keys::POD_GROUP_TOTAL_COUNT);
         }
-        for (label, value) in &entry.pod.copied_labels {
-            if labels.entry(label.clone()).or_insert_with(|| value.clone()) != value {
-                return Err(format!("Pod {} differs from others of its group in {label}", key.name()));
+    }
+    Ok(())
+}
+
+/// Merges the labels or annotations that the Workload copies. The error names a pod that disagrees.
+fn agreed(
+    creators: &[Creator],
+    (_, lead): Creator,
+    copied: impl Fn(&Pod) -> &Map<SmolStr>,
+) -> Result<Map<SmolStr>, String> {
+    let mut merged = copied(&lead.pod).clone();
+    for (key, entry) in creators {
+        for (name, value) in copied(&entry.pod) {
+            if merged.entry(name.clone()).or_insert_with(|| value.clone()) != value {
+                return Err(format!("Pod {} differs from others of its group in {name}", key.name()));
             }
         }
     }
-    Ok(labels)
+    Ok(merged)
 }

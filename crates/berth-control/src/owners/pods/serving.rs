@@ -55,7 +55,7 @@ fn wants_workloads(store: &Store, ServingEntry { target, serving, .. }: &Serving
 }
 
 /// Returns the Workload of that group under an earlier serving workload of this name, which was deleted without its
-/// pods.
+/// pods, or one without an owner that has the StatefulSet's other name.
 ///
 /// The new one adopts those pods and replaces them one by one. With a second Workload it would pay twice, or
 /// wait for ever for the quota of the first.
@@ -75,6 +75,8 @@ pub(super) fn left_behind<'a>(
         let pod_group = store.pods().pod_group(&PodGroupId::Group(workload.key.clone()));
         pod_group.is_some_and(|it| it.pods.values().any(|it| it.pod.has_parent && !it.pod.is_deleting()))
     };
+    let other_name = entry.serving.workload_name_without_uid(&store.settings().gates);
+    let is_prebuilt = |it: &WorkloadEntry| it.is_ownerless() && other_name.as_deref() == Some(it.key.name());
     let workloads = store.workloads();
     let prefix = own.sibling(&format!("{}-", own.name()));
     workloads.with_prefix(&prefix).filter_map(|id| workloads.get(id)).find(|it| {
@@ -82,8 +84,7 @@ pub(super) fn left_behind<'a>(
         stem(it.key.name()).as_ref() == Some(&own)
             && (details.is_group && details.serving.is_none() && details.group_index == index)
             && !(it.deleting || it.is_finished() || store.dispatch_check(it).is_some())
-            && has_pods(it)
-            && is_alike(it)
+            && (is_prebuilt(it) || (has_pods(it) && is_alike(it)))
     })
 }
 

@@ -1,6 +1,6 @@
 //! What a variant set asks of each member's status and spec.
 
-use berth_api::v1beta2::Workload;
+use berth_api::v1beta2::{PreemptionGate, Workload};
 use berth_api::{SmolStr, keys};
 use berth_engine::WorkloadId;
 use berth_jobs::{controller_reference, pointer_to, variant_name};
@@ -210,6 +210,10 @@ impl<'a> VariantSet<'a> {
             .annotations
             .retain(|key, _| key != keys::ADMISSION_GATED_BY && key != keys::IS_GROUP_WORKLOAD);
         variant.spec.maximum_execution_time_seconds = None;
+        let gate = keys::CONCURRENT_ADMISSION_PREEMPTION_GATE;
+        // After a swap, this keeps Kueue from preempting for all the variants at once.
+        variant.spec.preemption_gates.retain(|it| it.name != gate);
+        variant.spec.preemption_gates.push(PreemptionGate { name: gate.into() });
         variant.spec.active = self.idle_cause(self.rank_of(flavor)).is_none();
         let created = Event::normal("CreatedVariant", format!("Variant Workload \"{key}\" created"));
         let write = Write::new(Lane::Create, Source::Workload.at(&key), Action::CreateObject(json!(variant)));
