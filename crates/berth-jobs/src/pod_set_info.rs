@@ -15,8 +15,13 @@ const TOLERATIONS: &str = "/spec/tolerations";
 const SCHEDULING_GATES: &str = "/spec/schedulingGates";
 
 /// Keys that only a start writes. One left from an earlier run is replaced, not a conflict.
-const OWN_KEYS: [&str; 4] =
-    [keys::POD_SET_LABEL, keys::LOCAL_QUEUE_LABEL, keys::CLUSTER_QUEUE_LABEL, keys::WORKLOAD_ANNOTATION];
+const OWN_KEYS: [&str; 5] = [
+    keys::WORKLOAD_SLICE_NAME,
+    keys::POD_SET_LABEL,
+    keys::LOCAL_QUEUE_LABEL,
+    keys::CLUSTER_QUEUE_LABEL,
+    keys::WORKLOAD_ANNOTATION,
+];
 
 /// The prefixes of the annotations that an admission or its ProvisioningRequest adds.
 const ADMISSION_PREFIXES: [&str; 2] = ["kueue.x-k8s.io/", "autoscaling.x-k8s.io/"];

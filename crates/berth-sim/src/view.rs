@@ -326,7 +326,11 @@ pub(crate) trait Read {
 
     /// Returns a Workload's pods, less the reclaimable ones.
     fn needed_pods(&self) -> i64 {
-        self.pod_set()["count"].int() - self.json()["status"]["reclaimablePods"][0]["count"].int()
+        let (count, object) = (self.pod_set()["count"].int(), self.json());
+        let noted = object["metadata"]["annotations"]["berth-needed-pods"].text();
+        let noted: Value = serde_json::from_str(noted).unwrap_or_default();
+        let least = if object["status"]["admission"].is_null() { i64::MIN } else { noted["main"].int() };
+        (count - object["status"]["reclaimablePods"][0]["count"].int()).max(least.min(count))
     }
 
     fn assignment(&self) -> &Value {

@@ -29,6 +29,9 @@ pub const REVIEWED: &str = "berth/reviewed";
 /// On a Workload: how its job was read. It has no [`PREFIX`], since the webhook of an earlier release, which may
 /// still answer here or on a worker, refuses such keys that it does not know.
 pub const JOB_DIGEST: &str = "berth-job-digest";
+/// On a slice, while its `reclaimablePods` are being lowered: the pods that each pod set pays for at least, as JSON. It
+/// has no [`PREFIX`] either.
+pub const NEEDED_PODS: &str = "berth-needed-pods";
 
 /// Returns whether one of the object's annotations may name another object.
 pub fn may_name_others(kind: &str, annotations: &Map<SmolStr>) -> bool {

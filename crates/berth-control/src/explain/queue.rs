@@ -11,8 +11,8 @@ use crate::base::conditions::{Conditions, FINISHED, QUOTA_RESERVED};
 use crate::features::time::{self, Estimate, Estimator, Runtimes};
 use crate::owners::{self, Role};
 use crate::reconcile::{Context, reason_for_waiting};
-use crate::scheduler::requests_of_all_pods;
-use crate::store::{JobEntry, JobState, WorkloadEntry, job_or_group_of, name_of};
+use crate::scheduler::requests_of_pods;
+use crate::store::{JobEntry, JobState, PodSetShape, WorkloadEntry, job_or_group_of, name_of};
 
 /// Each estimate holds a copy of the engine.
 const MAX_ESTIMATED_QUEUES: usize = 4;
@@ -33,7 +33,7 @@ pub struct QueuedJob {
     pub cluster_queue: SmolStr,
     pub priority: i32,
     pub pods: i64,
-    /// This and the requests are those of all its pods.
+    /// This and the requests are those of all its pods, or of those that it was admitted with in part.
     pub gpus: i64,
     pub requests: ResourceList,
     pub submitted: Option<Time>,
@@ -67,9 +67,7 @@ impl JobLister {
             Some(names) => names.iter().flat_map(|name| store.workloads().in_namespace(name)).collect(),
             None => store.workloads().all().collect(),
         };
-        let is_replaced =
-            |it: &WorkloadEntry| it.status.affirmed(FINISHED).is_some_and(|it| it.reason == owners::REPLACED);
-        let shown = workloads.into_iter().filter(|(_, it)| !it.is_variant() && !is_replaced(it));
+        let shown = workloads.into_iter().filter(|(_, it)| !it.is_variant() && !owners::is_past(it));
         let mut jobs: Vec<_> = shown.map(|(id, it)| (Some(id), row(context, id, it))).collect();
         let waiting = || jobs.iter().filter(|(_, it)| it.state == JobState::Waiting);
         let ids: BTreeSet<_> = waiting().filter_map(|it| it.0).collect();
@@ -112,7 +110,11 @@ impl JobLister {
 fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob {
     let Context { store, scheduler, now, .. } = context;
     let (status, (kind, name)) = (workload.job_status(now), job_or_group_of(workload));
-    let requests = requests_of_all_pods(store, workload);
+    let pods = |shape: &PodSetShape| match workload.status.admission {
+        Some(_) if shape.min_count.is_some() => workload.granted_pods(&shape.name, false),
+        _ => shape.count,
+    };
+    let requests = requests_of_pods(store, workload, workload.shapes.iter().map(pods));
     let end = workload.since(FINISHED).map_or(now.as_second(), |end| end.0);
     let present = workload.started_at().map_or(0, |start| (end - start.0).max(0));
     let earlier = workload.status.accumulated_past_execution_time_seconds;
@@ -135,7 +137,7 @@ fn row(context: Context, id: WorkloadId, workload: &WorkloadEntry) -> QueuedJob 
             .cluster_name
             .into(),
         priority: workload.priority,
-        pods: workload.shapes.iter().map(|shape| i64::from(shape.count)).sum(),
+        pods: workload.shapes.iter().map(|shape| i64::from(pods(shape))).sum(),
         gpus: gpus.sum::<i128>().try_into().unwrap_or(i64::MAX),
         requests,
         submitted: Some(workload.created),

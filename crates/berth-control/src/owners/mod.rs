@@ -9,6 +9,7 @@ mod live_pods;
 mod matching;
 mod pods;
 mod priority;
+mod reclaimed;
 mod run_end;
 mod shrinking;
 mod slices;
@@ -36,10 +37,10 @@ pub(crate) use self::priority::priority_of;
 pub(crate) use self::run_end::{earlier_end, still_runs};
 pub(crate) use self::shrinking::elasticity;
 pub(crate) use self::slices::{
-    REPLACED, awaits_assignment_update, has_its_share_ready, inherited_pods, is_being_replaced,
+    REPLACED, awaits_assignment_update, has_its_share_ready, inherited_pods, is_being_replaced, is_past,
     is_provisioned_in_steps, last_admitted, may_leave_flavor, outgrown_slice, predecessor_of,
 };
-use self::slices::{current_slice, is_past, owner_of_slice};
+use self::slices::{current_slice, owner_of_slice};
 pub(crate) use self::spec::{adopt, follow_job, reprice, rewrite_outdated};
 pub(crate) use self::variants::{
     follow_variants, may_ask, variant_facts, variant_transition, variant_uid, why_obsolete, yields_preemption,

@@ -11,7 +11,7 @@ use berth_jobs::{RunState, workload_name};
 
 use super::matching::{describes, runs_unedited};
 use super::spec::resize;
-use super::{WorkloadOwner, workloads_of};
+use super::{WorkloadOwner, reclaimed, workloads_of};
 use crate::base::conditions::{ADMITTED, Conditions, EVICTED, FINISHED, QUOTA_RESERVED};
 use crate::base::{Action, Draft, Lane, Write, add};
 use crate::lifecycle::AssignmentUpdate;
@@ -24,7 +24,7 @@ pub(crate) const OUT_OF_SYNC: &str = "OutOfSync";
 type Slice<'a> = (WorkloadId, &'a WorkloadEntry);
 
 /// Returns whether it is a slice that has had its turn. It is kept as a record, and says nothing of its job any more.
-pub(super) fn is_past(workload: &WorkloadEntry) -> bool {
+pub(crate) fn is_past(workload: &WorkloadEntry) -> bool {
     let ended = workload.status.affirmed(FINISHED).filter(|_| workload.details().chain.is_some());
     ended.is_some_and(|finished| matches!(finished.reason.as_str(), REPLACED | OUT_OF_SYNC))
 }
@@ -121,6 +121,8 @@ pub(super) fn slice_draft(store: &Store, entry: &JobEntry, draft: &Draft) -> Opt
             // The job's templates hold what its start added, which a later stop has to take out again.
             for (pod_set, original) in slice.spec.pod_sets.iter_mut().zip(&outgrown.pod_sets) {
                 original.info.restore(&mut pod_set.template, &[]);
+                // The chain outlasts a stop, so its name may stay.
+                pod_set.template["metadata"]["annotations"][keys::WORKLOAD_SLICE_NAME] = chain.into();
             }
         }
         set_minimums(&mut slice.spec, entry, outgrown);
@@ -153,6 +155,9 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
         .chain
         .as_ref()
         .filter(|_| job.is_elastic() && job.job.fault.is_none() && !job.job.is_copy)?;
+    if slice.details().needed_pods.is_some() {
+        return Some(reclaimed::go_on(slice, job));
+    }
     let is_binding = slice.status.holds(QUOTA_RESERVED);
     let reclaimed = |index: usize| {
         slice.shapes.get(index).filter(|_| is_binding).map_or(0, |it| it.count - slice.needed_pods(it, true))
@@ -162,9 +167,11 @@ pub(super) fn resize_slice(store: &Store, slice: &WorkloadEntry, job: &JobEntry)
     let counts: Vec<_> =
         counts.map(|(index, (own, needed))| own.count.max(needed.saturating_add(reclaimed(index)))).collect();
     let pod_group = store.pods().pod_group(&PodGroupId::Chain(slice.key.sibling(name)));
-    lower_minimums(slice, &counts).or_else(|| {
-        resize(slice, &counts, pod_group.map_or(&GroupStatus::default(), |pod_group| &pod_group.status))
-    })
+    let no_pods = GroupStatus::default();
+    let own_counts: Vec<_> = job.job.pod_sets.iter().map(|pod_set| pod_set.count).collect();
+    lower_minimums(slice, &own_counts)
+        .or_else(|| resize(slice, &counts, pod_group.map_or(&no_pods, |pod_group| &pod_group.status)))
+        .or_else(|| reclaimed::begin(store, slice, job))
 }
 
 /// Returns the slice that this one is to replace, while that holds quota.

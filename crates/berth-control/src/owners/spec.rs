@@ -258,7 +258,7 @@ pub(super) fn add_label(workload: &WorkloadEntry, key: &str, value: &str) -> Val
     }
 }
 
-fn add_annotation(workload: &WorkloadEntry, key: &str, value: &str) -> Value {
+pub(super) fn add_annotation(workload: &WorkloadEntry, key: &str, value: &str) -> Value {
     match workload.has_annotations {
         true => add(&pointer_to("/metadata/annotations", key), value),
         false => add("/metadata/annotations", json!({key: value})),

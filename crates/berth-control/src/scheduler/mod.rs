@@ -385,8 +385,17 @@ pub(crate) fn total_requests(pod_sets: &[PodSet]) -> Vec<PodSetRequest> {
 
 /// Returns what the Workload asks for at its full size.
 pub(crate) fn requests_of_all_pods(store: &Store, workload: &WorkloadEntry) -> ResourceList {
+    requests_of_pods(store, workload, workload.shapes.iter().map(|shape| shape.count))
+}
+
+/// `counts` has the pods of each pod set.
+pub(crate) fn requests_of_pods(
+    store: &Store,
+    workload: &WorkloadEntry,
+    counts: impl IntoIterator<Item = i32>,
+) -> ResourceList {
     let mut pod_sets = store.demand(workload).0;
-    pod_sets.iter_mut().zip(workload.shapes.iter()).for_each(|(pod_set, shape)| pod_set.count = shape.count);
+    pod_sets.iter_mut().zip(counts).for_each(|(pod_set, count)| pod_set.count = count);
     sum_by_resource(total_requests(&pod_sets).iter().flat_map(|it| &it.resources))
 }
 

@@ -34,6 +34,8 @@ pub(crate) struct Details {
     /// For a slice of an elastic job, this is the name of the first.
     pub(crate) chain: Option<SmolStr>,
     pub(crate) replaces: Option<Key>,
+    /// It is read from [`annotations::NEEDED_PODS`].
+    pub(crate) needed_pods: Option<Map<i32>>,
     pub(crate) variant_link: Option<VariantLink>,
     /// It is empty if any flavor will do.
     pub(crate) allowed_flavors: Vec<SmolStr>,
@@ -72,6 +74,7 @@ static NONE: Details = Details {
     group_index: 0,
     chain: None,
     replaces: None,
+    needed_pods: None,
     variant_link: None,
     allowed_flavors: Vec::new(),
     is_copy: false,
@@ -183,6 +186,9 @@ impl Details {
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
             chain: is_slice.then(|| annotation(keys::WORKLOAD_SLICE_NAME).unwrap_or(&metadata.name).clone()),
+            needed_pods: annotation(annotations::NEEDED_PODS)
+                .filter(|_| is_slice)
+                .map(|text| serde_json::from_str(text).unwrap_or_default()),
             replaces: replaced
                 .map(|(namespace, name)| Key::new(namespace, name))
                 .filter(|it| (is_slice || may_replace_by_hand) && it != key),
@@ -210,8 +216,8 @@ impl WorkloadEntry {
         (state.position == PreemptionGatePosition::Open).then_some(state.last_transition_time)
     }
 
-    /// Returns a variant's gate is that of a Kueue manager's own controller. Berth orders a variant set's preemptions
-    /// itself.
+    /// Returns whether a preemption gate is closed. A variant's own does not count, since the engine orders the
+    /// preemptions of a variant set.
     pub(crate) fn may_not_preempt(&self) -> bool {
         let mut gates = self.details().preemption_gates.iter();
         gates.any(|gate| gate != keys::CONCURRENT_ADMISSION_PREEMPTION_GATE && self.opened_at(gate).is_none())

@@ -211,7 +211,9 @@ impl WorkloadEntry {
     pub(crate) fn needed_pods(&self, shape: &PodSetShape, reclaims: bool) -> i32 {
         let reclaimed =
             self.status.reclaimable_pods.iter().find(|entry| reclaims && entry.name == shape.name);
-        shape.count.saturating_sub(reclaimed.map_or(0, |entry| entry.count.max(0))).max(0)
+        let noted = self.details().needed_pods.as_ref().and_then(|it| it.get(&shape.name));
+        let least = noted.filter(|_| self.status.admission.is_some()).map_or(0, |it| shape.count.min(*it));
+        shape.count.saturating_sub(reclaimed.map_or(0, |entry| entry.count.max(0))).max(least).max(0)
     }
 
     /// Returns for how many pods of that pod set its admission pays.

@@ -159,3 +159,28 @@ async fn what_a_victim_holds_through_its_notice_is_not_offered() {
     let output = Shell::on(&scene).await.output("berth capacity -o json | grep -A3 largestJob").await;
     assert!(output.contains(r#""total": "0""#), "{output}");
 }
+
+#[tokio::test]
+async fn the_queue_shows_the_pods_that_run_and_no_slice_that_was_given_up() {
+    let scene = Scene::in_sandbox(json!({})).await;
+    scene.queue(cluster_queue("team", &[("plain", 4)])).await;
+    let elastic = job("grows", "team", 1).annotated("kueue.x-k8s.io/elastic-job", "true");
+    scene.create([elastic.with_spec(json!({"completions": 9}))]).await;
+    scene.job("grows").runs().await;
+    scene.create([job("partial", "team", 5).annotated("kueue.x-k8s.io/job-min-parallelism", "1")]).await;
+    scene.job("partial").runs().await;
+    scene.job("grows").patch(json!({"spec": {"parallelism": 2}})).await;
+    let waiting = scene.object("ClusterQueue", "team");
+    waiting.has("/status/pendingWorkloads", 1).await;
+    scene.job("grows").patch(json!({"spec": {"parallelism": 1}})).await;
+    waiting.has("/status/pendingWorkloads", 0).await;
+
+    let listed = Shell::on(&scene).await.output("berth queue -o json 2>/dev/null").await;
+    let listed: serde_json::Value = serde_json::from_str(&listed).unwrap();
+    let rows = listed["jobs"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| json!([it["name"], it["pods"], it["requests"]["cpu"]]));
+    assert_eq!(rows.collect::<Vec<_>>(), [json!(["grows", 1, "1"]), json!(["partial", 3, "3"])]);
+}

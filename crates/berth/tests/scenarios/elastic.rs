@@ -14,6 +14,8 @@ crate::scenarios![
     a_slice_that_is_no_longer_wanted_is_withdrawn,
     an_evicted_job_stops_gets_its_templates_back_and_returns_at_its_latest_size,
     a_waiting_slice_shrinks_past_its_reclaimed_pods,
+    a_new_chain_writes_its_name_over_that_of_the_last,
+    a_running_slice_shrinks_past_its_reclaimed_pods_at_a_steady_charge,
     only_slices_that_follow_the_label_change_priority,
     a_workload_without_an_owner_replaces_another_and_shrinks_in_place,
     two_replacements_do_not_share_one_workloads_quota,
@@ -204,4 +206,26 @@ async fn a_workload_without_an_owner_cannot_take_a_jobs_quota(scene: &mut Scene)
     scene.object("Workload", "other").is("QuotaReserved=False/Pending").await;
     scene.object("ClusterQueue", "team").patch(team(5)).await;
     is_charged(scene, 5).await;
+}
+
+async fn a_running_slice_shrinks_past_its_reclaimed_pods_at_a_steady_charge(scene: &mut Scene) {
+    scene.queue(team(8)).await;
+    run(scene, elastic(8).with_spec(json!({"completions": 8}))).await;
+    scene.job("train").patch_status(json!({"succeeded": 6})).await;
+    is_charged(scene, 2).await;
+    crate::leave_waiting(scene, job("large", "team", 7)).await;
+    let slice = scene.object("Workload", &resize(scene, 4).await);
+    slice.has("/status/reclaimablePods/0/count", 2).await;
+    slice.has("/metadata/annotations/berth-needed-pods", Value::Null).await;
+    run(scene, job("small", "team", 6)).await;
+    is_charged(scene, 8).await;
+    scene.workload("large").has("/status/admission", Value::Null).await;
+}
+
+async fn a_new_chain_writes_its_name_over_that_of_the_last(scene: &mut Scene) {
+    const CHAIN: &str = "kueue.x-k8s.io/workload-slice-name";
+    scene.queue(team(2)).await;
+    let stale = json!({"template": {"metadata": {"annotations": {CHAIN: "gone"}}}});
+    let job = run(scene, elastic(1).with_spec(stale)).await;
+    assert_eq!(job["spec"]["template"]["metadata"]["annotations"][CHAIN], slice_of(scene, 1).await);
 }
