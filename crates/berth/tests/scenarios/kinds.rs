@@ -239,7 +239,7 @@ async fn a_rayjob_that_cannot_run_gives_its_quota_back(scene: &mut Scene) {
     remove(scene, &ray).await;
 }
 
-fn child_of(parent: &Value) -> Value {
+pub(crate) fn child_of(parent: &Value) -> Value {
     let metadata = &parent["metadata"];
     let owner = json!({"apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": metadata["name"], "uid": metadata["uid"], "controller": true});
     job("child", "team", 1).with(json!({"metadata": {"ownerReferences": [owner]}}))

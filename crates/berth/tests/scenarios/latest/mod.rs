@@ -6,6 +6,8 @@ mod growth;
 mod pods_ready;
 mod preemption;
 mod quota;
+mod reviews;
+mod sharing;
 mod spreading;
 mod upgrade;
 
