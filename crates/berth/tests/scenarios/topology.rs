@@ -297,6 +297,7 @@ async fn a_pod_needs_no_label_to_belong_to_the_only_pod_set(scene: &mut Scene) {
     pod(scene, "late").is("TerminatedByKueue=True").await;
     // The bound pod is within its Workload's place, and takes no second one.
     run(scene, in_one_rack("beside", 1)).await;
+    crate::pods::end(scene, "bound", "Succeeded").await;
 }
 
 #[tokio::test(start_paused = true)]
